@@ -1,0 +1,32 @@
+/* pool: a bounded set of threads that runs the most urgent task first (I6).
+ *
+ * Threads start when needed. A quarter of them are kept for demand, and background tasks run at the
+ * lowest disk priority, so neither speculation nor migration delays a reader.
+ */
+#pragma once
+
+#include <stdbool.h>
+
+enum priority {
+	PRIORITY_DEMAND,
+	PRIORITY_PREFETCH,
+	PRIORITY_BACKGROUND,
+	PRIORITY_COUNT,
+};
+
+struct pool;
+
+struct pool *pool_new(const char *name, unsigned threads_max);
+/* Runs what is queued, and whatever that queues, then ends the threads. */
+void pool_free(struct pool *pool);
+
+void pool_submit(struct pool *pool, enum priority priority, void (*run)(void *arg), void *arg);
+/* Moves the task submitted with `arg` up to `priority`, if it is still waiting at a lower one. */
+void pool_hasten(struct pool *pool, enum priority priority, const void *arg);
+/* Returns once nothing is queued or running. */
+void pool_drain(struct pool *pool);
+/* How many tasks of this priority are queued or running. */
+unsigned pool_load(struct pool *pool, enum priority priority);
+
+/* Sets the calling thread's disk priority. */
+void pool_set_disk_priority(enum priority priority);

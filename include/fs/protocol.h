@@ -1,0 +1,29 @@
+/* protocol: how the `tierfs` command talks to a mount. Paths in JSON are escaped as text.h says.
+ *
+ * Questions, which anyone may ask, are extended attributes read with lgetxattr() from a path in the mount.
+ * So the kernel decides who can see that path, and they work through bind mounts. They are never listed.
+ *
+ * Orders, which only root and the mount's owner may give, go to a SOCK_SEQPACKET socket in the private
+ * index directory: one JSON object a message. The client sends a request; the worker answers with any
+ * number of {"progress": P} and then {"done": P} or {"error": "text"}, after which the client may send
+ * another. Hanging up cancels. P has files, bytes, total_files and total_bytes (totals may still grow),
+ * and may have "note", which says what it is waiting for.
+ *
+ *   {"order": "promote", "inodes": [7, 9], "to": "hot"}   files or trees, by st_ino
+ *   {"order": "demote", "inodes": [7], "to": "cold"}
+ *   {"order": "refresh", "inodes": [1]}                   P also has added, changed and removed
+ *   {"order": "flush", "inodes": [1]}
+ */
+#pragma once
+
+#define PROTOCOL_PREFIX "system.tierfs."
+/* The object that `tierfs status --json` prints. */
+#define PROTOCOL_STATUS PROTOCOL_PREFIX "status"
+/* {"size_bytes", "tier", "flushed", "local_bytes"}, for a regular file; ENODATA for anything else. A file
+ * that is only partly on flash has the tier "cold", and "partial_tier" besides. */
+#define PROTOCOL_WHERE PROTOCOL_PREFIX "where"
+/* The socket's absolute path, as bytes. EPERM for anyone who may not give orders. */
+#define PROTOCOL_SOCKET PROTOCOL_PREFIX "socket"
+
+#define PROTOCOL_MESSAGE_BYTES 65536
+#define PROTOCOL_INODES_MAX 2048

@@ -1,0 +1,17 @@
+/* supervisor: the process that outlives workers. It holds the FUSE connection and the open table, starts
+ * a worker, and starts another when that one dies or hangs.
+ *
+ * SIGTERM and SIGINT unmount. SIGUSR1 replaces the worker. It exits after the worker, once the mount is
+ * gone. The mount's source in /proc/self/mountinfo is "tierfs:PID", with the supervisor's pid, and its
+ * type is "fuse.tierfs".
+ */
+#pragma once
+
+#include "base/config.h"
+
+/* Mounts at `mountpoint`, which is absolute and free of symlinks. In the foreground it returns when the
+ * mount has ended; otherwise as soon as the mount answers, leaving a daemon behind. */
+int supervisor_mount(const struct config *config, const char *mountpoint, bool foreground, struct error *err);
+
+/* The hidden `tierfs worker` command, with the arguments after that word. Returns the exit status. */
+int worker_main(char **arguments);

@@ -1,0 +1,47 @@
+/* heat: how long until a file is read again. Pure: no I/O, no locks; time is an argument.
+ *
+ * A file read much more often than its neighbours is judged by its own history, and any other by that of
+ * the tree around it. Times are seconds on the wall clock, so that heat survives a restart.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* One file's history. All zeros: never read. */
+struct heat {
+	double last_read_s;
+	float reads;
+	float interval_s;
+};
+
+#define HEAT_RECORD_BYTES 128
+/* Heat as it is stored: versioned and independent of byte order. Returns the length. */
+size_t heat_encode(const struct heat *heat, uint8_t record[HEAT_RECORD_BYTES]);
+/* A record that it cannot read gives a file that was never read. */
+struct heat heat_decode(const uint8_t *record, size_t bytes);
+
+/* Every directory, with how many files it holds and how they are being read. */
+struct heat_tree;
+
+struct heat_tree *heat_tree_new(void);
+void heat_tree_free(struct heat_tree *tree);
+/* Adds, moves or recounts a directory, in any order. `files` counts those directly in it. The root's
+ * parent is 0. */
+void heat_tree_set(struct heat_tree *tree, uint64_t directory, uint64_t parent, uint64_t files);
+void heat_tree_remove(struct heat_tree *tree, uint64_t directory);
+/* Gives the record of each directory whose heat changed since the last call. */
+void heat_tree_save(struct heat_tree *tree,
+		    void (*save)(void *arg, uint64_t directory, const uint8_t *record, size_t bytes), void *arg);
+void heat_tree_load(struct heat_tree *tree, uint64_t directory, const uint8_t *record, size_t bytes);
+
+/* Notes one read (an open) of a file in `directory`, which the tree need not know yet. */
+void heat_read(struct heat_tree *tree, uint64_t directory, struct heat *file, double now_s);
+/* The expected time until the file's next read; INFINITY if nothing suggests one. */
+double heat_next_read_s(struct heat_tree *tree, uint64_t directory, const struct heat *file, double now_s);
+
+/* How many random residents to weigh when looking for one to displace. */
+#define HEAT_SAMPLE 8
+/* Whether a newcomer is so clearly hotter than a resident that it should take its place. */
+bool heat_displaces(double newcomer_next_read_s, double resident_next_read_s);

@@ -1,0 +1,151 @@
+/* store: a cold tier, behind one table. Nothing above it may assume that it is fast, local or able to
+ * rename.
+ *
+ * Keys      A key is a path below the mount's root, as bytes: "a/b.jpg" for a file or symlink, "a/" for a
+ *           directory, "" for the root. Every component is a valid file name. A store whose own names
+ *           differ translates both ways, and lists each of its objects under exactly one key.
+ *           Keys under STORE_PRIVATE work like any other, need no parent to be put first, and are left
+ *           out of the root's listing.
+ * Locking   Calls block and may run concurrently, though never two changes to one key.
+ * Errors    -ENOENT means absent, never merely unreachable (I5).
+ *           -ESTALE: the object is not the version that the call named, or the key is not free (I7).
+ *           -EHOSTUNREACH: brief retries did not help, and a later call may work. The caller waits.
+ *           -ECANCELED: store->stopping was set, or a callback said to stop.
+ * Durability  A change that returned 0 survives power loss.
+ */
+#pragma once
+
+#include "base/budget.h"
+#include "base/config.h"
+#include "base/error.h"
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define STORE_PRIVATE ".tierfs/"
+#define KEY_BYTES 8192	   /* With the terminator, as are the next two. */
+#define VERSION_BYTES 96
+#define WRITE_ID_BYTES 64
+
+struct attributes {
+	uint32_t mode; /* With the type: S_IFREG, S_IFLNK or S_IFDIR in a store. */
+	uint32_t uid, gid;
+	int64_t mtime_ns;
+};
+
+/* What was seen under a key. */
+struct object {
+	struct attributes attributes;
+	/* The mode and owner are the configured ones, and mtime is the store's, as a listing had no better. */
+	bool guessed;
+	uint64_t size_bytes;
+	/* Opaque text that changes whenever the bytes do. The same from list, stat, put and copy. A directory
+	 * has "" if it might exist only through the keys below it, and otherwise "dir". */
+	char version[VERSION_BYTES];
+};
+
+struct store_entry {
+	const char *name; /* One component, with no slash. */
+	const char *target; /* For a symlink. */
+	struct object object;
+};
+
+/* What stat adds to an object. */
+struct store_details {
+	/* As given to the put or copy that made this very version, else "". It tells a lost reply from a
+	 * conflict. */
+	char write_id[WRITE_ID_BYTES];
+	char target[4096];
+};
+
+/* What a put or copy should leave under `key`. */
+struct store_change {
+	const char *key;
+	struct attributes attributes;
+	const char *write_id; /* Letters, digits and dashes. */
+	const char *storage_class; /* NULL for the configured one. */
+	/* Only this is replaced (a file may replace a symlink, or the reverse); NULL: the key must be free.
+	 * Putting a directory ignores it: that makes the directory or sets its attributes. */
+	const struct object *expected;
+	/* May be NULL. Called from any thread as bytes go out, and once more with 0 just before the object
+	 * becomes visible. False abandons the change (I3). */
+	bool (*proceed)(void *arg, uint64_t sent_bytes);
+	void *arg;
+};
+
+struct store_source {
+	int fd; /* A file's first size_bytes, each byte read once, as it may be changing. Too few: -EAGAIN. */
+	uint64_t size_bytes;
+	const char *target; /* A symlink's. */
+};
+
+struct store_removal {
+	const char *key;
+	struct object expected;
+	int result; /* 0 (also if it was gone already), -ESTALE, -ENOTEMPTY or another failure. */
+};
+
+/* Takes a page of a listing, in no particular order. A negative return ends the listing with that code. */
+typedef int store_page_fn(void *arg, const struct store_entry *entries, size_t count);
+
+struct store;
+
+struct store_ops {
+	/* Fills all of `buf` from exactly this version, or fails; -ESTALE if it is changed or gone (I5). */
+	int (*read)(struct store *store, const char *key, const char *version, uint64_t offset_bytes,
+		    void *buf, size_t bytes, struct error *err);
+	/* Lists one directory. Returns 0 only if every entry was given, each name once. A directory that is
+	 * gone lists as empty. */
+	int (*list)(struct store *store, const char *directory_key, store_page_fn *page, void *arg,
+		    struct error *err);
+	/* "a" finds only a file or symlink, and "a/" only a directory. */
+	int (*stat)(struct store *store, const char *key, struct object *ret, struct store_details *ret_details,
+		    struct error *err);
+	/* All or nothing. The caller puts a directory before what it holds. -ENOTDIR: the parent is gone. */
+	int (*put)(struct store *store, const struct store_change *change, const struct store_source *source,
+		   struct object *ret, struct error *err);
+	/* Like put, with the bytes of the file `from` and without their passing through this node. -ESTALE
+	 * may be about either end. With from_key equal to change->key it only sets attributes. `moving` says
+	 * that from_key will be removed or replaced next, so the two may share storage until then. Unless the
+	 * keys are equal, the source keeps its version. */
+	int (*copy)(struct store *store, const struct store_change *change, const char *from_key,
+		    const struct object *from, bool moving, struct object *ret, struct error *err);
+	/* Sets every result; `err` describes one that is neither -ESTALE nor -ENOTEMPTY. A directory is
+	 * removed only if it is empty. */
+	void (*remove)(struct store *store, struct store_removal *removals, size_t count, struct error *err);
+	/* Fails unless the store is reachable and is still the one that was opened: not an unmounted disk. */
+	int (*check)(struct store *store, struct error *err);
+	/* Returns 0, -ENAMETOOLONG or -EINVAL: whether `key` could be put. Does no I/O. */
+	int (*accepts)(struct store *store, const char *key);
+	/* Removes what interrupted changes of this node left behind before the store was opened. */
+	int (*tidy)(struct store *store, struct error *err);
+	/* Bytes in all and bytes free. -ENOTSUP if there is no such limit. */
+	int (*space)(struct store *store, uint64_t *ret_total_bytes, uint64_t *ret_free_bytes);
+	void (*close)(struct store *store);
+};
+
+struct store {
+	const struct store_ops *ops;
+	const char *name;     /* For messages: the directory, or the s3:// address. */
+	bool read_only;	      /* Known at open to refuse every change. */
+	bool remote;	      /* Opening it proves nothing, and a mount need not wait for it. */
+	unsigned parallelism; /* How many calls at once it serves best. */
+	size_t key_bytes_safe; /* A key of valid components no longer than this is always accepted. */
+	atomic_bool stopping; /* Once set, calls in progress give up soon. */
+	atomic_uint_fast64_t requests; /* Sent so far, retries included. */
+};
+
+struct store_setup {
+	const struct config *config; /* Outlives the store, as does the budget. */
+	struct budget *budget;
+	const char *node; /* Hex digits that name this index; they mark what `tidy` may remove. */
+	const char *state_path; /* A private local directory for whatever `tidy` must remember. */
+};
+
+/* Opens config->cold. A remote store is not contacted. */
+int store_open(const struct store_setup *setup, struct store **ret, struct error *err);
+
+int directory_store_open(const struct store_setup *setup, struct store **ret, struct error *err);
+int s3_store_open(const struct store_setup *setup, struct store **ret, struct error *err);

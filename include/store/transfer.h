@@ -1,0 +1,44 @@
+/* transfer: reads a local file chunk by chunk, to checksum it and perhaps to copy it.
+ *
+ * Reads and writes overlap through an io_uring ring that is restricted to those two operations, so it
+ * cannot open a socket. Where rings are refused it uses pread and pwrite.
+ */
+#pragma once
+
+#include "base/budget.h"
+#include "base/error.h"
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define CHUNK_BYTES (UINT64_C(1) << 20)
+
+/* The sum of each chunk's XXH3-128, seeded with the chunk's number; so chunks may arrive in any order. */
+struct checksum {
+	uint64_t low, high;
+};
+
+/* `offset_bytes` is at a chunk's start, and the bytes are whole chunks or end with the file. */
+void checksum_add(struct checksum *sum, uint64_t offset_bytes, const void *data, size_t bytes);
+void checksum_merge(struct checksum *sum, const struct checksum *part);
+bool checksum_equal(const struct checksum *a, const struct checksum *b);
+
+struct transfer {
+	int from_fd;
+	int to_fd; /* -1 only to checksum. Ends up size_bytes long; chunks of zeros are left as holes. */
+	uint64_t size_bytes; /* A shorter source is -EIO. */
+	struct budget *budget;
+	/* May be NULL. Called after each chunk, and may sleep. False ends the transfer with -ECANCELED. */
+	bool (*proceed)(void *arg, uint64_t chunk_bytes);
+	void *arg;
+	bool write_failed; /* Out: the failure was the destination's. */
+};
+
+/* Call once, before any transfer. Returns whether rings are in use, and logs why if they are refused. */
+bool transfer_setup(bool want_ring);
+int transfer_run(struct transfer *transfer, struct checksum *ret_sum, struct error *err);
+
+/* All of the bytes or a negative errno; reading past the end is -ENODATA. */
+int transfer_read(int fd, void *buf, size_t bytes, uint64_t offset_bytes);
+int transfer_write(int fd, const void *buf, size_t bytes, uint64_t offset_bytes);

@@ -1,0 +1,145 @@
+#include "base/pool.h"
+
+#include "base/scope.h"
+
+#include <linux/ioprio.h>
+#include <sys/syscall.h>
+
+struct task {
+	void (*run)(void *arg);
+	void *arg;
+};
+
+struct pool {
+	const char *name;
+	pthread_mutex_t lock;
+	pthread_cond_t work, drained;
+	GQueue queued[PRIORITY_COUNT];
+	unsigned running[PRIORITY_COUNT];
+	unsigned thread_count, threads_max;
+	pthread_t *threads;
+	bool ending;
+};
+
+void pool_set_disk_priority(enum priority priority)
+{
+	static _Thread_local bool lowered;
+	bool lower = priority == PRIORITY_BACKGROUND;
+	if (lower != lowered)
+		syscall(SYS_ioprio_set, IOPRIO_WHO_PROCESS, 0, lower ? IOPRIO_PRIO_VALUE(IOPRIO_CLASS_BE, 7) : 0);
+	lowered = lower;
+}
+
+static unsigned pool_total(const struct pool *pool)
+{
+	unsigned total = 0;
+	for (int p = 0; p < PRIORITY_COUNT; p++)
+		total += pool->queued[p].length + pool->running[p];
+	return total;
+}
+
+static struct task *pool_next(struct pool *pool, enum priority *ret_priority)
+{
+	unsigned others = pool->running[PRIORITY_PREFETCH] + pool->running[PRIORITY_BACKGROUND];
+	int last = others < MAX(1, pool->threads_max * 3 / 4) ? PRIORITY_BACKGROUND : PRIORITY_DEMAND;
+	for (int p = 0; p <= last; p++) {
+		if (pool->queued[p].length) {
+			*ret_priority = p;
+			return g_queue_pop_head(&pool->queued[p]);
+		}
+	}
+	return NULL;
+}
+
+static void *pool_thread(void *arg)
+{
+	struct pool *pool = arg;
+	pthread_setname_np(pthread_self(), pool->name);
+	LOCKED(&pool->lock);
+	while (!pool->ending) {
+		enum priority priority;
+		g_autofree struct task *task = pool_next(pool, &priority);
+		if (!task) {
+			pthread_cond_wait(&pool->work, &pool->lock);
+			continue;
+		}
+		pool->running[priority]++;
+		pthread_mutex_unlock(&pool->lock);
+		pool_set_disk_priority(priority);
+		task->run(task->arg);
+		pthread_mutex_lock(&pool->lock);
+		pool->running[priority]--;
+		if (!pool_total(pool))
+			pthread_cond_broadcast(&pool->drained);
+	}
+	return NULL;
+}
+
+struct pool *pool_new(const char *name, unsigned threads_max)
+{
+	struct pool *pool = g_new0(struct pool, 1);
+	pool->name = name;
+	pool->threads_max = threads_max;
+	pool->threads = g_new(pthread_t, threads_max);
+	pthread_mutex_init(&pool->lock, NULL);
+	pthread_cond_init(&pool->work, NULL);
+	pthread_cond_init(&pool->drained, NULL);
+	return pool;
+}
+
+void pool_drain(struct pool *pool)
+{
+	LOCKED(&pool->lock);
+	while (pool_total(pool))
+		pthread_cond_wait(&pool->drained, &pool->lock);
+}
+
+void pool_free(struct pool *pool)
+{
+	pool_drain(pool);
+	pthread_mutex_lock(&pool->lock);
+	pool->ending = true;
+	pthread_cond_broadcast(&pool->work);
+	pthread_mutex_unlock(&pool->lock);
+	for (unsigned i = 0; i < pool->thread_count; i++)
+		pthread_join(pool->threads[i], NULL);
+	g_free(pool->threads);
+	g_free(pool);
+}
+
+void pool_submit(struct pool *pool, enum priority priority, void (*run)(void *arg), void *arg)
+{
+	struct task *task = g_new(struct task, 1);
+	*task = (struct task){run, arg};
+
+	LOCKED(&pool->lock);
+	g_queue_push_tail(&pool->queued[priority], task);
+	if (pool->thread_count < MIN(pool_total(pool), pool->threads_max)) {
+		if (pthread_create(&pool->threads[pool->thread_count], NULL, pool_thread, pool) == 0)
+			pool->thread_count++;
+		else if (!pool->thread_count)
+			g_error("cannot start a %s thread; raise the limit on tasks", pool->name);
+	}
+	pthread_cond_signal(&pool->work);
+}
+
+void pool_hasten(struct pool *pool, enum priority priority, const void *arg)
+{
+	LOCKED(&pool->lock);
+	for (int p = (int)priority + 1; p < PRIORITY_COUNT; p++) {
+		for (GList *link = pool->queued[p].head; link; link = link->next) {
+			if (((struct task *)link->data)->arg != arg)
+				continue;
+			g_queue_unlink(&pool->queued[p], link);
+			g_queue_push_tail_link(&pool->queued[priority], link);
+			pthread_cond_signal(&pool->work);
+			return;
+		}
+	}
+}
+
+unsigned pool_load(struct pool *pool, enum priority priority)
+{
+	LOCKED(&pool->lock);
+	return pool->queued[priority].length + pool->running[priority];
+}
