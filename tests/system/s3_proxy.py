@@ -1,0 +1,263 @@
+"""A loopback HTTP proxy, in its own process, that makes an S3 server slow or faulty.
+
+    with s3_proxy(server.endpoint, latency_s=0.02, bandwidth_bytes_per_s=80e6) as proxy:
+        subprocess.run([...], env=server.env(proxy.endpoint))
+        proxy.set(fault_rate=0.05, seed=1)
+        proxy.set(outage=True)
+        proxy.counters()["bytes_down"]
+
+Bodies move by splice(2), so they never enter this process.
+"""
+
+import collections
+import contextlib
+import fcntl
+import json
+import os
+import random
+import re
+import socket
+import subprocess
+import sys
+import threading
+import time
+import urllib.parse
+
+SETTINGS = {
+    "latency_s": 0,  # Added before each reply's first byte.
+    "bandwidth_bytes_per_s": 0,  # For each connection and direction; 0 is no limit.
+    "outage": False,  # Drops every connection, open or new.
+    "fault_rate": 0,  # The share of matching requests that meet one of `faults`.
+    # cut: the connection closes partway through the reply. lost: the server acts, and no reply comes.
+    # delay: the reply comes delay_s late. 503: SlowDown. error200: a copy or the completion of an upload
+    # gets an error inside a 200 (other requests get a 500). reply: the text of `reply` is the answer.
+    "faults": ["cut", "delay", "503"],
+    "fault_match": "",  # A regular expression, searched for in the request's line and headers.
+    "fault_limit": None,  # How many more faults to inject.
+    "delay_s": 1,
+    "reply": "",
+    "seed": 0,
+}
+STEP_BYTES = 1 << 20
+
+
+class Proxy:
+    def __init__(self, process):
+        self.process = process
+        self.port = int(process.stdout.readline())
+        self.endpoint = f"http://127.0.0.1:{self.port}"
+        self.lock = threading.Lock()
+
+    def _ask(self, **message):
+        with self.lock:
+            print(json.dumps(message), file=self.process.stdin, flush=True)
+            return collections.Counter(json.loads(self.process.stdout.readline()))
+
+    def set(self, **settings):
+        """Changes some of SETTINGS; they are in force on return."""
+        unknown = settings.keys() - SETTINGS.keys()
+        assert not unknown, f"no such settings: {unknown}"
+        self._ask(settings=settings)
+
+    def counters(self, reset=False):
+        """connections, requests, faults, bytes_up and bytes_down (bodies), each method, and LIST."""
+        return self._ask(reset=reset)
+
+
+@contextlib.contextmanager
+def s3_proxy(upstream, **settings):
+    """`upstream` is the endpoint of a server on loopback."""
+    command = [sys.executable, __file__, str(urllib.parse.urlsplit(upstream).port)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            proxy = Proxy(process)
+            proxy.set(**settings)
+            yield proxy
+        finally:
+            process.kill()
+
+
+def error_reply(status, code, message="Injected by the test proxy", headers=""):
+    """A whole HTTP reply, fit for the `reply` setting."""
+    body = f"<Error><Code>{code}</Code><Message>{message}</Message></Error>"
+    return f"HTTP/1.1 {status} Injected\r\n{headers}Content-Length: {len(body)}\r\n\r\n{body}"
+
+
+class State:
+    def __init__(self):
+        self.lock = threading.Lock()
+        self.settings = dict(SETTINGS)
+        self.random = random.Random(0)
+        self.counters = collections.Counter()
+        self.clients = set()
+
+    def count(self, name, amount=1):
+        with self.lock:
+            self.counters[name] += amount
+
+    def draw_fault(self, head):
+        """Returns a fault or None, and the share of the reply that a cut lets through."""
+        with self.lock:
+            settings = self.settings
+            if (settings["fault_limit"] == 0 or not re.search(settings["fault_match"], head)
+                    or self.random.random() >= settings["fault_rate"]):
+                return None, 1
+            if settings["fault_limit"]:
+                settings["fault_limit"] -= 1
+            self.counters["faults"] += 1
+            return self.random.choice(settings["faults"]), self.random.random()
+
+    def obey(self, message):
+        with self.lock:
+            changes = message.get("settings", {})
+            self.settings.update(changes)
+            if "seed" in changes:
+                self.random.seed(changes["seed"])
+            for client in self.clients if self.settings["outage"] else ():
+                with contextlib.suppress(OSError):
+                    client.shutdown(socket.SHUT_RDWR)
+            answer = json.dumps(self.counters)
+            if message.get("reset"):
+                self.counters.clear()
+            return answer
+
+
+def read_until(source, end):
+    """Takes no byte past `end`, which leaves the body in the socket for splice."""
+    taken = b""
+    while not taken.endswith(end):
+        seen = source.recv(4096, socket.MSG_PEEK)
+        if not seen:
+            raise ConnectionError
+        at = (taken + seen).find(end)
+        taken += source.recv(len(seen) if at < 0 else at + len(end) - len(taken))
+    return taken.decode("latin-1")
+
+
+def header(head, name):
+    found = re.search(rf"\r\n{name}:[ \t]*([^\r]*)", head, re.IGNORECASE)
+    return found[1] if found else ""
+
+
+class Connection:
+    def __init__(self, state, client, server, pipe):
+        self.state, self.client, self.server, self.pipe = state, client, server, pipe
+
+    def move(self, source, sink, left, counter):
+        due = time.monotonic()
+        while left:
+            rate = self.state.settings["bandwidth_bytes_per_s"]
+            step = min(left, STEP_BYTES, int(rate / 100) + 1 if rate else left)
+            held = os.splice(source.fileno(), self.pipe[1], step)
+            if not held:
+                raise ConnectionError
+            left -= held
+            self.state.count(counter, held)
+            if rate:
+                # A little credit makes up for oversleeping, without allowing a burst after a stall.
+                due = max(due, time.monotonic() - 0.02) + held / rate
+                time.sleep(max(0, due - time.monotonic()))
+            while held:
+                held -= os.splice(self.pipe[0], sink.fileno(), held)
+
+    def move_body(self, head, source, sink, counter):
+        if header(head, "transfer-encoding").lower() != "chunked":
+            return self.move(source, sink, int(header(head, "content-length") or 0), counter)
+        size = None
+        while size != 0:
+            line = read_until(source, b"\r\n")
+            size = int(line.split(";")[0], 16)
+            sink.sendall(line.encode("latin-1"))
+            self.move(source, sink, size + 2, counter)
+
+    def answer_in_place(self, request, fault):
+        left = int(header(request, "content-length") or 0)
+        while left:
+            dropped = len(self.client.recv(min(left, STEP_BYTES)))
+            if not dropped:
+                raise ConnectionError
+            left -= dropped
+        slow = header(request, "x-amz-copy-source") or re.match(r"POST \S*uploadId=", request)
+        reply = {"503": error_reply(503, "SlowDown"), "reply": self.state.settings["reply"],
+                 "error200": error_reply(200 if slow else 500, "InternalError")}[fault]
+        if request.startswith("HEAD"):
+            reply = "".join(reply.partition("\r\n\r\n")[:2])
+        time.sleep(self.state.settings["latency_s"])
+        self.client.sendall(reply.encode("latin-1"))
+
+    def exchange(self):
+        """Carries one request and its reply. Returns whether the connection stays open."""
+        request = read_until(self.client, b"\r\n\r\n")
+        method, target, _ = request.split(" ", 2)
+        self.state.count("requests")
+        self.state.count("LIST" if "list-type=" in target else method)
+        fault, share = self.state.draw_fault(request)
+        if header(request, "expect"):
+            self.client.sendall(b"HTTP/1.1 100 Continue\r\n\r\n")
+        if fault in ("503", "error200", "reply"):
+            self.answer_in_place(request, fault)
+            return True
+
+        self.server.sendall(request.encode("latin-1"))
+        self.move_body(request, self.client, self.server, "bytes_up")
+        while (reply := read_until(self.server, b"\r\n\r\n")).split()[1] == "100":
+            pass
+        settings = self.state.settings
+        time.sleep(settings["latency_s"] + (settings["delay_s"] if fault == "delay" else 0))
+        has_body = method != "HEAD" and reply.split()[1] not in ("204", "304")
+        length = int(header(reply, "content-length") or 0) if has_body else 0
+        if fault == "lost" or (fault == "cut" and not length):
+            return False
+        self.client.sendall(reply.encode("latin-1"))
+        if fault == "cut":
+            self.move(self.server, self.client, int(length * share), "bytes_down")
+            return False
+        if has_body:
+            self.move_body(reply, self.server, self.client, "bytes_down")
+        return header(reply, "connection").lower() != "close"
+
+
+def serve(state, client, upstream_port):
+    with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+        stack.enter_context(client)
+        with state.lock:
+            if state.settings["outage"]:
+                return
+            state.clients.add(client)
+            state.counters["connections"] += 1
+
+        @stack.callback
+        def forget():
+            with state.lock:
+                state.clients.remove(client)
+
+        server = stack.enter_context(socket.create_connection(("127.0.0.1", upstream_port)))
+        pipe = os.pipe()
+        for end in pipe:
+            stack.callback(os.close, end)
+        with contextlib.suppress(PermissionError):  # Past a user's pipe quota, steps are merely smaller.
+            fcntl.fcntl(pipe[1], fcntl.F_SETPIPE_SZ, STEP_BYTES)
+        for end in client, server:
+            end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        connection = Connection(state, client, server, pipe)
+        while connection.exchange():
+            pass
+
+
+def main(upstream_port):
+    state = State()
+    listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
+
+    def accept():
+        while True:
+            client, _ = listener.accept()
+            threading.Thread(target=serve, args=(state, client, upstream_port), daemon=True).start()
+
+    threading.Thread(target=accept, daemon=True).start()
+    print(listener.getsockname()[1], flush=True)
+    for line in sys.stdin:
+        print(state.obey(json.loads(line)), flush=True)
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))
