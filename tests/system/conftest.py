@@ -1,0 +1,49 @@
+"""`rig` is a scratch mount, not yet mounted. A test that takes it runs once for each variant below."""
+
+import os
+
+import pytest
+
+from cold import DirectoryCold
+from rig import BINARY, KERNEL_HAS_PASSTHROUGH, Rig
+
+EVERY_VARIANT = ["dir-passthrough", "dir-served", "s3-passthrough", "s3-served"]
+
+
+def pytest_generate_tests(metafunc):
+    if "rig" not in metafunc.fixturenames:
+        return
+    marked = metafunc.definition.get_closest_marker
+    if marked("once"):
+        variants = ["dir"]
+    elif marked("directory_only"):
+        variants = EVERY_VARIANT[:2]
+    elif marked("every_variant") or os.environ.get("TIERFS_EVERY_VARIANT"):
+        variants = EVERY_VARIANT
+    else:
+        variants = [*EVERY_VARIANT[:2], "s3"]
+    metafunc.parametrize("rig", variants, indirect=True)
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = (yield).get_result()
+    if call.when == "call" and report.failed and "rig" in item.funcargs:
+        report.sections.append(("daemon log", item.funcargs["rig"].log()[-8000:]))
+
+
+@pytest.fixture
+def rig(request):
+    store, _, data_path = request.param.partition("-")
+    assert BINARY.exists(), f"{BINARY} does not exist: build it, or set TIERFS_BINARY"
+    if os.geteuid() != 0:
+        pytest.skip("system tests need root")
+    if data_path == "passthrough" and not KERNEL_HAS_PASSTHROUGH:
+        pytest.skip("FUSE passthrough needs Linux 6.9")
+    make_cold = request.getfixturevalue("make_s3_cold") if store == "s3" else DirectoryCold
+    marker = request.node.get_closest_marker("timeout")
+    timeout = marker.args[0] if marker else int(request.config.getini("timeout"))
+    os.umask(0o022)
+    made = Rig(make_cold, passthrough=data_path != "served", timeout=timeout)
+    yield made
+    made.close()

@@ -1,0 +1,261 @@
+"""One mount with its tiers, in a scratch folder, driven through the `tierfs` command."""
+
+import contextlib
+import json
+import os
+import platform
+import re
+import select
+import shutil
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
+
+from support import MIB, REPOSITORY, run, wait_for
+
+BINARY = Path(os.environ.get("TIERFS_BINARY", REPOSITORY / "build/tierfs")).resolve()
+KERNEL_HAS_PASSTHROUGH = tuple(map(int, re.findall(r"\d+", platform.release())[:2])) >= (6, 9)
+NEVER = "1h"  # A delay that no test outlasts.
+
+# A thread that waits for a stuck daemon cannot be interrupted, so another process cuts the connection. It
+# also unmounts if the test process dies.
+WATCHDOG = 'read -r -t "$1" _ || umount --force --lazy --no-canonicalize "$2"'
+
+
+def mounts_under(folder):
+    """{mount point: source}, in the order of mounting."""
+    rows = (line.split() for line in Path("/proc/self/mountinfo").read_text().splitlines())
+    return {row[4]: row[row.index("-") + 2] for row in rows if row[4].startswith(f"{folder}/")}
+
+
+def is_running(pid):
+    try:
+        handle = os.pidfd_open(pid)
+    except ProcessLookupError:
+        return False
+    exited, _, _ = select.select([handle], [], [], 0)
+    os.close(handle)
+    return not exited
+
+
+def send_signal(pids, number):
+    for pid in pids:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, number)
+
+
+class Rig:
+    def __init__(self, make_cold, passthrough, timeout):
+        self.root = Path(tempfile.mkdtemp(prefix="tierfs-")).resolve()
+        self.root.chmod(0o755)
+        self.mnt, self.hot, self.warm = self.root / "mnt", self.root / "hot", self.root / "warm"
+        self.index = None
+        self.mnt.mkdir()
+        self.cold = make_cold(self.root / "cold")
+        self.passthrough = passthrough
+        self.binary = BINARY
+        self.expected_restarts = 0
+        self._reports = self.root / "reports"
+        self._reports.mkdir()
+        self._reports.chmod(0o1777)
+        self._settings = {}
+        self._earlier_logs = ""
+        self._children = []
+        self.environment = {
+            "PATH": os.environ["PATH"],
+            "HOME": str(self.root),
+            "LC_ALL": "C.UTF-8",
+            "AWS_EC2_METADATA_DISABLED": "true",
+            # GCC's UBSan ignores log_path beside ASan, so it aborts and ASan reports that.
+            "ASAN_OPTIONS": f"log_path={self._reports}/asan:handle_abort=1:quarantine_size_mb=32",
+            "UBSAN_OPTIONS": f"log_path={self._reports}/ubsan:halt_on_error=1:abort_on_error=1",
+            "TSAN_OPTIONS": f"log_path={self._reports}/tsan",
+            "G_SLICE": "always-malloc",
+            "G_DEBUG": "fatal-criticals",
+        } | self.cold.environment
+        self._watchdog = subprocess.Popen(
+            ["bash", "-c", WATCHDOG, "watchdog", str(timeout + 5), self.mnt],
+            stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True,
+        )
+
+    def __truediv__(self, name):
+        return self.mnt / name
+
+    # The command
+
+    def tierfs(self, *arguments, **options):
+        __tracebackhide__ = True
+        return run(self.binary, *arguments, env=self.environment, **options)
+
+    def spawn(self, *command, **options):
+        """Starts a program that is killed, at the latest, when the test ends."""
+        child = subprocess.Popen([str(word) for word in command], env=self.environment, **options)
+        self._children.append(child)
+        return child
+
+    def mount_arguments(self, hot=64 * MIB, warm=64 * MIB, options=(), flags=(), **mount_keys):
+        """`hot` and `warm` are capacities, and warm may be None. Other keywords go under [mount]."""
+        sections = {"mount": {"writeback_delay": "100ms"} | mount_keys, "cold": self.cold.settings}
+        config = self.root / "tierfs.ini"
+        config.write_text("".join(
+            f"[{section}]\n" + "".join(f"{key} = {value}\n" for key, value in keys.items())
+            for section, keys in sections.items()
+        ))
+        arguments = ["mount", "--config", config, "--hot", f"{self.hot}:{hot}", "--cold", self.cold.address]
+        if warm:
+            arguments += ["--warm", f"{self.warm}:{warm}"]
+        if self.index:
+            arguments += ["--index", self.index]
+        if options := [*options, *([] if self.passthrough else ["no_passthrough"])]:
+            arguments += ["-o", ",".join(options)]
+        return [*arguments, *flags, self.mnt]
+
+    def mount(self, tree=None, **settings):
+        """Puts `tree` in the cold tier and mounts. Settings carry over to the next mount."""
+        self.cold.put(tree or {})
+        self._settings |= settings
+        self.tierfs(*self.mount_arguments(**self._settings))
+        assert self.is_mounted()
+        self.expected_restarts = 0
+
+    def refused_mount(self, **settings):
+        """Returns the message."""
+        result = self.tierfs(*self.mount_arguments(**self._settings | settings), expect=1)
+        assert not self.is_mounted()
+        return result.stderr
+
+    def umount(self):
+        self._check_restarts()
+        daemon = self.processes()
+        self.tierfs("umount", self.mnt)
+        assert not self.is_mounted()
+        assert not [pid for pid in daemon if is_running(pid)], "umount returned before the daemon exited"
+
+    def remount(self, **settings):
+        self.umount()
+        self.mount(**settings)
+
+    def status(self):
+        return json.loads(self.tierfs("status", "--json", self.mnt).stdout)
+
+    def peek(self):
+        """Like status(), without starting a process: for polling."""
+        return json.loads(os.getxattr(self.mnt, "system.tierfs.status"))
+
+    def tier(self, name):
+        return next(tier for tier in self.peek()["tiers"] if tier["name"] == name)
+
+    def flash(self, field):
+        """A figure of status, summed over hot and warm."""
+        return sum(tier[field] for tier in self.peek()["tiers"] if tier["name"] != "cold")
+
+    def where(self, name):
+        return json.loads(self.tierfs("where", "--json", self / name).stdout)
+
+    def tiers(self, name=""):
+        """{path: tier} for each file in a tree."""
+        rows = map(json.loads, self.tierfs("where", "-r", "--json", self / name).stdout.splitlines())
+        return {os.path.relpath(row["path"], self.mnt): row["tier"] for row in rows}
+
+    def promote(self, name="", to="hot", **options):
+        return self.tierfs("promote", "--to", to, self / name, **options)
+
+    def demote(self, name="", to="cold", **options):
+        return self.tierfs("demote", "--to", to, self / name, **options)
+
+    def flush(self, name="", timeout="60s", **options):
+        return self.tierfs("flush", "--timeout", timeout, self / name, **options)
+
+    def refresh(self, name="", **options):
+        return self.tierfs("refresh", self / name, **options)
+
+    # Waiting
+
+    def wait_status(self, **wanted):
+        wait_for(lambda: wanted.items() <= self.peek().items(), f"status to show {wanted}")
+
+    def wait_scanned(self):
+        self.wait_status(scanning=False, unlisted_directories=0)
+
+    def wait_closed(self):
+        """The kernel tells the daemon of a close some time after close() returns."""
+        self.wait_status(open_handles=0)
+
+    def wait_tier(self, name, *tiers):
+        wait_for(lambda: self.where(name)["tier"] in tiers, f"{name} to be on {' or '.join(tiers)}")
+
+    # The daemon and its disks
+
+    def is_mounted(self):
+        return str(self.mnt) in mounts_under(self.root)
+
+    def processes(self):
+        """The tierfs processes that were started on this rig's folder, then their children."""
+        ours, parents = [], {}
+        for entry in Path("/proc").glob("[0-9]*"):
+            with contextlib.suppress(OSError):
+                parents[int(entry.name)] = int((entry / "stat").read_bytes().rpartition(b")")[2].split()[1])
+                if os.readlink(entry / "exe").removesuffix(" (deleted)") == str(self.binary):
+                    if os.fsencode(f"{self.root}/") in (entry / "cmdline").read_bytes():
+                        ours.append(int(entry.name))
+        return ours + [pid for pid, parent in parents.items() if parent in ours and pid not in ours]
+
+    def kill(self):
+        """SIGKILL for supervisor and worker at one moment, with no chance for either to react."""
+        send_signal(self.processes(), signal.SIGSTOP)
+        daemon = self.processes()
+        send_signal(daemon, signal.SIGKILL)
+        wait_for(lambda: not any(map(is_running, daemon)), "the daemon to die")
+        if self.is_mounted():
+            run("umount", "--lazy", "--no-canonicalize", self.mnt)
+
+    def kill_worker(self):
+        worker = self.peek()["pid"]
+        self.expected_restarts += 1
+        os.kill(worker, signal.SIGKILL)
+        wait_for(lambda: not is_running(worker), "the worker to die")
+        self.wait_status(restarts=self.expected_restarts)
+
+    def copies(self, tier):
+        return [path for path in (getattr(self, tier) / "copies").rglob("*") if path.is_file()]
+
+    def wipe(self, *tiers):
+        """Empties tiers, as a cloud does to local disks at every stop."""
+        self._earlier_logs = self.log()
+        for tier in tiers:
+            shutil.rmtree(getattr(self, tier))
+            getattr(self, tier).mkdir()
+
+    def log(self):
+        with contextlib.suppress(OSError):
+            path = (self.index or self.hot / "index") / "tierfs.log"
+            return self._earlier_logs + path.read_text(errors="replace")
+        return self._earlier_logs
+
+    # The end of a test
+
+    def _check_restarts(self):
+        assert self.peek()["restarts"] == self.expected_restarts, "the worker died by itself"
+
+    def close(self):
+        """Leaves no mount, process or file. Fails if the daemon crashed or a sanitizer spoke."""
+        try:
+            for child in self._children:
+                child.kill()
+            if self.is_mounted():
+                self._check_restarts()
+                # A clean exit lets LeakSanitizer look. It fails if a failed test left a file open.
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    self.tierfs("umount", self.mnt, expect=None, timeout=30)
+        finally:
+            self.kill()
+            for child in self._children:
+                child.communicate()
+            self._watchdog.communicate(b"\n")
+            print(self.log()[-8000:], end="")
+            reports = [path.read_text(errors="replace") for path in self._reports.iterdir()]
+            for point in reversed(mounts_under(self.root)):
+                run("umount", "--lazy", "--no-canonicalize", point)
+            shutil.rmtree(self.root)
+            assert not reports, "sanitizer report:\n" + "\n".join(reports)[:12000]
