@@ -72,6 +72,7 @@ void config_free(struct config *config);
 
 /* `name` is section.key. Relative paths are taken from the working directory. */
 int config_set(struct config *config, const char *name, const char *value, struct error *err);
+/* Relative paths are taken from the file's directory. Call it before any other thread uses inih. */
 int config_load(struct config *config, const char *path, struct error *err);
 /* Fills in derived defaults, and refuses settings that are missing or contradict each other. */
 int config_finish(struct config *config, struct error *err);

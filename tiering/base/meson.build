@@ -1,1 +1,2 @@
 sources += files('budget.c', 'crash.c', 'error.c', 'log.c', 'pool.c', 'text.c')
+sources += files('config.c', 'config_file.c', 'config_keys.c', 'config_value.c', 'units.c')

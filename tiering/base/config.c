@@ -1,0 +1,157 @@
+#include "config_keys.h"
+
+#include "base/scope.h"
+
+#include <string.h>
+
+struct assignment {
+	const struct config_key *key;
+	char *value;  /* With paths made absolute, as a worker has another working directory. */
+	char *origin; /* "FILE:LINE: " or "". */
+};
+
+struct config_assignments {
+	GArray *list;
+};
+
+static const char *const tier_names[TIER_COUNT] = {"hot", "warm", "cold"};
+
+const char *tier_name(enum tier tier)
+{
+	return tier_names[tier];
+}
+
+int tier_from_name(const char *name)
+{
+	for (int tier = 0; tier < TIER_COUNT; tier++)
+		if (!g_ascii_strcasecmp(name, tier_names[tier]))
+			return tier;
+	return -EINVAL;
+}
+
+static void assignment_clear(void *data)
+{
+	struct assignment *assignment = data;
+	g_free(assignment->value);
+	g_free(assignment->origin);
+}
+
+struct config *config_new(void)
+{
+	struct config *config = g_new0(struct config, 1);
+	config->assignments = g_new(struct config_assignments, 1);
+	config->assignments->list = g_array_new(FALSE, FALSE, sizeof(struct assignment));
+	g_array_set_clear_func(config->assignments->list, assignment_clear);
+	config->cold.uid = getuid();
+	config->cold.gid = getgid();
+	for (const struct config_key *key = config_keys; key->name; key++)
+		if (key->initial && config_value_store(config, key, key->initial, "/", NULL) < 0)
+			g_error("the default of %s.%s is invalid", key->section, key->name);
+	return config;
+}
+
+void config_free(struct config *config)
+{
+	if (!config)
+		return;
+	for (const struct config_key *key = config_keys; key->name; key++)
+		if (config_string_field(config, key))
+			g_free(*config_string_field(config, key));
+	g_array_unref(config->assignments->list);
+	g_free(config->assignments);
+	g_free(config);
+}
+
+int config_assign(struct config *config, const struct config_key *key, const char *value, const char *base,
+		  const char *origin, struct error *err)
+{
+	struct error cause;
+	int r = config_value_store(config, key, value, base, &cause);
+	if (r < 0)
+		return error_set(err, r, "%s.%s: %s", key->section, key->name, cause.text);
+	char **string = config_string_field(config, key);
+	struct assignment assignment = {key, g_strdup(string ? *string : value), g_strdup(origin)};
+	g_array_append_val(config->assignments->list, assignment);
+	return 0;
+}
+
+int config_set(struct config *config, const char *name, const char *value, struct error *err)
+{
+	const char *dot = strrchr(name, '.');
+	if (!dot)
+		return error_set(err, -EINVAL, "'%.64s' is not a setting; name one as section.key", name);
+	g_autofree char *section = g_strndup(name, dot - name);
+	const struct config_key *key = config_key_find(section, dot + 1, err);
+	return key ? config_assign(config, key, value, NULL, "", err) : -EINVAL;
+}
+
+bool config_cold_is_s3(const struct config *config)
+{
+	return config->cold.path && g_str_has_prefix(config->cold.path, "s3://");
+}
+
+/* Refuses an assignment that could have no effect. */
+static int assignment_check(const struct config *config, const struct assignment *assignment,
+			    struct error *err)
+{
+	const struct config_key *key = assignment->key;
+	if (key->s3_only && !config_cold_is_s3(config))
+		return error_set(
+			err, -EINVAL,
+			"%s%s.%s is only for S3, and the cold tier is the directory %s; remove the setting",
+			assignment->origin, key->section, key->name, config->cold.path);
+	if (g_str_equal(key->section, "warm") && !config->local[TIER_WARM].path)
+		return error_set(err, -EINVAL, "%swarm.%s is set, but the warm tier has no path; give it one",
+				 assignment->origin, key->name);
+	return 0;
+}
+
+int config_finish(struct config *config, struct error *err)
+{
+	if (!config->local[TIER_HOT].path)
+		return error_set(err, -EINVAL, "there is no hot tier; give --hot DIR, or a path in [hot]");
+	if (!config->cold.path)
+		return error_set(err, -EINVAL, "there is no cold tier; give --cold DIR, or a path in [cold]");
+	if (config->local_only && config_cold_is_s3(config))
+		return error_set(err, -EINVAL,
+				 "local-only mode forbids the network, which the cold tier %s needs; use a "
+				 "directory, or turn local-only mode off",
+				 config->cold.path);
+	GArray *list = config->assignments->list;
+	for (guint i = 0; i < list->len; i++)
+		TRY(assignment_check(config, &g_array_index(list, struct assignment, i), err));
+	if (config->cold.anonymous && (config->cold.profile || config->cold.instance_metadata))
+		return error_set(err, -EINVAL,
+				 "cold.anonymous uses no credentials, but cold.%s asks for some; remove one",
+				 config->cold.profile ? "profile" : "instance_metadata");
+
+	if (!config->index_path)
+		config->index_path = g_build_filename(config->local[TIER_HOT].path, "index", NULL);
+	if (!config->log_path)
+		config->log_path = g_build_filename(config->index_path, "tierfs.log", NULL);
+	return 0;
+}
+
+char **config_export(const struct config *config)
+{
+	GArray *list = config->assignments->list;
+	char **lines = g_new0(char *, list->len + 1);
+	for (guint i = 0; i < list->len; i++) {
+		const struct assignment *it = &g_array_index(list, struct assignment, i);
+		lines[i] = g_strdup_printf("%s.%s=%s", it->key->section, it->key->name, it->value);
+	}
+	return lines;
+}
+
+int config_import(struct config *config, char *const *assignments, struct error *err)
+{
+	for (; *assignments; assignments++) {
+		const char *equals = strchr(*assignments, '=');
+		if (!equals)
+			return error_set(err, -EINVAL, "'%.64s' is not of the form section.key=value",
+					 *assignments);
+		g_autofree char *name = g_strndup(*assignments, equals - *assignments);
+		TRY(config_set(config, name, equals + 1, err));
+	}
+	return config_finish(config, err);
+}

@@ -1,0 +1,103 @@
+#include "config_keys.h"
+
+#include <glib.h>
+#include <limits.h>
+#include <string.h>
+
+#define NAME_BYTES_MAX 64
+#define KEY(in, called, of_type, field) \
+	.section = (in), .name = (called), .type = CONFIG_##of_type, .offset = offsetof(struct config, field)
+
+static const char *const addressings[] = {"auto", "path", "virtual", NULL};
+
+const struct config_key config_keys[] = {
+	{KEY("mount", "index", PATH, index_path)},
+	{KEY("mount", "log", PATH, log_path)},
+	{KEY("mount", "memory", SIZE, memory_bytes), .initial = "512MiB", .min = 64 << 20},
+	{KEY("mount", "writeback_delay", DURATION, writeback_delay_ns), .initial = "3s"},
+	{KEY("mount", "snapshot_after", DURATION, snapshot_after_ns), .initial = "5m"},
+	{KEY("mount", "local_only", BOOL, local_only)},
+	{KEY("mount", "read_only", BOOL, read_only)},
+	{KEY("mount", "passthrough", BOOL, passthrough), .initial = "true"},
+	{KEY("mount", "io_uring", BOOL, io_uring), .initial = "true"},
+	{KEY("mount", "scan", BOOL, scan), .initial = "true"},
+	{KEY("mount", "fuse_options", TEXT, fuse_options), .not_in_file = true},
+	{KEY("mount", "discard_unflushed", BOOL, discard_unflushed), .not_in_file = true},
+
+	{KEY("hot", "path", PATH, local[TIER_HOT].path)},
+	{KEY("hot", "capacity", AMOUNT, local[TIER_HOT].capacity), .initial = "90%", .min = 4096},
+	{KEY("warm", "path", PATH, local[TIER_WARM].path)},
+	{KEY("warm", "capacity", AMOUNT, local[TIER_WARM].capacity), .initial = "90%", .min = 4096},
+
+	{KEY("cold", "path", LOCATION, cold.path)},
+	{KEY("cold", "outage", DURATION, cold.outage_ns), .initial = "2m"},
+	{KEY("cold", "connections", NUMBER, cold.connections), .max = 1024},
+	{KEY("cold", "endpoint", URL, cold.endpoint), .s3_only = true},
+	{KEY("cold", "region", TEXT, cold.region), .s3_only = true},
+	{KEY("cold", "profile", TEXT, cold.profile), .s3_only = true},
+	{KEY("cold", "ca_file", PATH, cold.ca_file), .s3_only = true},
+	{KEY("cold", "addressing", CHOICE, cold.addressing), .choices = addressings, .s3_only = true},
+	{KEY("cold", "storage_class", TEXT, cold.storage_class), .s3_only = true},
+	{KEY("cold", "anonymous", BOOL, cold.anonymous), .s3_only = true},
+	{KEY("cold", "instance_metadata", BOOL, cold.instance_metadata), .s3_only = true},
+	{KEY("cold", "uid", NUMBER, cold.uid), .max = UINT32_MAX - 1, .s3_only = true},
+	{KEY("cold", "gid", NUMBER, cold.gid), .max = UINT32_MAX - 1, .s3_only = true},
+	{KEY("cold", "file_mode", MODE, cold.file_mode), .initial = "0644", .s3_only = true},
+	{KEY("cold", "directory_mode", MODE, cold.directory_mode), .initial = "0755", .s3_only = true},
+	{0},
+};
+
+/* How many letters must be added, dropped or changed to turn `typed` into `known`. */
+static unsigned edit_distance(const char *typed, const char *known)
+{
+	size_t length = strnlen(known, NAME_BYTES_MAX);
+	unsigned row[NAME_BYTES_MAX + 1];
+	for (size_t j = 0; j <= length; j++)
+		row[j] = j;
+	for (size_t i = 0; typed[i] && i < NAME_BYTES_MAX; i++) {
+		unsigned diagonal = row[0]++;
+		for (size_t j = 1; j <= length; j++) {
+			unsigned changed = diagonal + (g_ascii_tolower(typed[i]) != known[j - 1]);
+			diagonal = row[j];
+			row[j] = MIN(changed, MIN(row[j], row[j - 1]) + 1);
+		}
+	}
+	return row[length];
+}
+
+int config_section_check(const char *section, struct error *err)
+{
+	const char *nearest = config_keys[0].section;
+	for (const struct config_key *key = config_keys; key->name; key++)
+		if (edit_distance(section, key->section) < edit_distance(section, nearest))
+			nearest = key->section;
+	if (!g_ascii_strcasecmp(section, nearest))
+		return 0;
+	return error_set(err, -EINVAL, "unknown section [%.64s]; the nearest is [%s]", section, nearest);
+}
+
+const struct config_key *config_key_find(const char *section, const char *name, struct error *err)
+{
+	if (config_section_check(section, err) < 0)
+		return NULL;
+	g_autofree char *plain = g_strdelimit(g_ascii_strdown(name, -1), "- ", '_');
+	const struct config_key *nearest = config_keys;
+	unsigned nearest_cost = UINT_MAX;
+	for (const struct config_key *key = config_keys; key->name; key++) {
+		bool here = !g_ascii_strcasecmp(section, key->section);
+		unsigned distance = edit_distance(plain, key->name);
+		if (here && !distance)
+			return key;
+		/* A key of another section is worth suggesting only if it is all but the same word. */
+		if (key->not_in_file || (!here && distance > 1))
+			continue;
+		unsigned cost = 2 * distance + !here;
+		if (cost < nearest_cost) {
+			nearest = key;
+			nearest_cost = cost;
+		}
+	}
+	error_set(err, -EINVAL, "unknown key '%.64s' in [%s]; the nearest is '%s' in [%s]", name, section,
+		  nearest->name, nearest->section);
+	return NULL;
+}

@@ -1,0 +1,169 @@
+/* Turns the text of a setting into its field. */
+#include "config_keys.h"
+
+#include "base/scope.h"
+
+#include <limits.h>
+#include <string.h>
+
+#define S3_SCHEME "s3://"
+
+static int parse_bool(const char *value, bool *ret, struct error *err)
+{
+	static const char *const words[] = {"false", "true", "no", "yes", "off", "on", "0", "1"};
+	for (size_t i = 0; i < G_N_ELEMENTS(words); i++) {
+		if (!g_ascii_strcasecmp(value, words[i])) {
+			*ret = i % 2;
+			return 0;
+		}
+	}
+	return error_set(err, -EINVAL, "'%.64s' is neither true nor false", value);
+}
+
+static int parse_number(const struct config_key *key, const char *value, uint32_t *ret, struct error *err)
+{
+	guint64 number;
+	if (key->type == CONFIG_MODE) {
+		if (!g_ascii_string_to_unsigned(value, 8, 0, 07777, &number, NULL))
+			return error_set(err, -EINVAL, "'%.64s' is not a mode; write one in octal, like 0644",
+					 value);
+	} else if (!g_ascii_string_to_unsigned(value, 10, key->min, key->max, &number, NULL)) {
+		return error_set(err, -EINVAL, "'%.64s' is not a whole number from %llu to %llu", value,
+				 (unsigned long long)key->min, (unsigned long long)key->max);
+	}
+	*ret = (uint32_t)number;
+	return 0;
+}
+
+static int parse_size(const struct config_key *key, const char *value, void *field, struct error *err)
+{
+	struct amount amount = {0};
+	TRY(key->type == CONFIG_AMOUNT ? units_parse_amount(value, &amount, err)
+				       : units_parse_size(value, &amount.bytes, err));
+	if (amount.percent <= 0 && amount.bytes < key->min)
+		return error_set(err, -EINVAL, "%s is too small; give at least %s, with its unit",
+				 units_size(amount.bytes).text, units_size(key->min).text);
+	if (key->type == CONFIG_AMOUNT)
+		*(struct amount *)field = amount;
+	else
+		*(uint64_t *)field = amount.bytes;
+	return 0;
+}
+
+static bool has_prefix(const char *value, const char *prefix)
+{
+	return !g_ascii_strncasecmp(value, prefix, strlen(prefix));
+}
+
+/* Whether it starts like "nfs://" or "s3:/", which nobody means as a relative path. */
+static bool has_scheme(const char *value)
+{
+	size_t length = strspn(value, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "+");
+	return length && has_prefix(value + length, ":/");
+}
+
+/* Messages leave addresses out, as one may hold a password. */
+static int parse_path(const char *value, const char *base, char **ret, struct error *err)
+{
+	if (has_scheme(value))
+		return error_set(err, -EINVAL, "this is an address; give a local path");
+	if (*value == '~')
+		return error_set(err, -EINVAL, "'~' is not expanded here; write the full path");
+	char working[PATH_MAX];
+	if (!base && *value != '/' && !(base = getcwd(working, sizeof(working))))
+		return error_sys(err, -errno, "cannot find the working directory");
+	g_autofree char *path = g_canonicalize_filename(value, base);
+	if (strlen(path) >= PATH_MAX)
+		return error_set(err, -ENAMETOOLONG, "the path is over %d bytes; use a shorter one",
+				 PATH_MAX - 1);
+	*ret = g_steal_pointer(&path);
+	return 0;
+}
+
+static int parse_location(const char *value, const char *base, char **ret, struct error *err)
+{
+	if (!has_scheme(value) && !has_prefix(value, "s3:"))
+		return parse_path(value, base, ret, err);
+	if (!has_prefix(value, S3_SCHEME))
+		return error_set(err, -EINVAL,
+				 "unknown kind of address; give a directory or s3://BUCKET/PREFIX");
+	const char *bucket = value + strlen(S3_SCHEME);
+	size_t length = strspn(bucket, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS ".-_");
+	if (!length || (bucket[length] && bucket[length] != '/'))
+		return error_set(
+			err, -EINVAL,
+			"the address has no valid bucket name; write s3://BUCKET/PREFIX, and give the "
+			"server as 'endpoint'");
+	*ret = g_strconcat(S3_SCHEME, bucket, NULL);
+	return 0;
+}
+
+static int parse_url(const char *value, char **ret, struct error *err)
+{
+	if (strchr(value, '@'))
+		return error_set(err, -EINVAL,
+				 "the address holds credentials; put them in ~/.aws or AWS_* variables");
+	const char *scheme = has_prefix(value, "https://") ? "https://" : "http://";
+	if (!has_prefix(value, scheme) || !strcspn(value + strlen(scheme), "/:") || strpbrk(value, " ?#"))
+		return error_set(err, -EINVAL,
+				 "this is not a server's address; write one like https://HOST:PORT");
+	*ret = g_strconcat(scheme, value + strlen(scheme), NULL);
+	return 0;
+}
+
+static int parse_choice(const struct config_key *key, const char *value, char **ret, struct error *err)
+{
+	g_autofree char *lower = g_ascii_strdown(value, -1);
+	if (!g_strv_contains(key->choices, lower)) {
+		g_autofree char *choices = g_strjoinv(", ", (char **)key->choices);
+		return error_set(err, -EINVAL, "'%.64s' is not one of %s", value, choices);
+	}
+	*ret = g_steal_pointer(&lower);
+	return 0;
+}
+
+static int parse_string(const struct config_key *key, const char *value, const char *base, char **ret,
+			struct error *err)
+{
+	if (key->type == CONFIG_PATH)
+		return parse_path(value, base, ret, err);
+	if (key->type == CONFIG_LOCATION)
+		return parse_location(value, base, ret, err);
+	/* The rest may end up in a request's headers. */
+	for (const char *at = value; *at; at++)
+		if (g_ascii_iscntrl(*at))
+			return error_set(err, -EINVAL, "the value holds a control character; remove it");
+	if (key->type == CONFIG_URL)
+		return parse_url(value, ret, err);
+	if (key->type == CONFIG_CHOICE)
+		return parse_choice(key, value, ret, err);
+	*ret = g_strdup(value);
+	return 0;
+}
+
+int config_value_store(struct config *config, const struct config_key *key, const char *value,
+		       const char *base, struct error *err)
+{
+	if (!*value)
+		return error_set(err, -EINVAL, "the value is empty; give one, or leave the setting out");
+	void *field = (char *)config + key->offset;
+	switch (key->type) {
+	case CONFIG_BOOL:
+		return parse_bool(value, field, err);
+	case CONFIG_NUMBER:
+	case CONFIG_MODE:
+		return parse_number(key, value, field, err);
+	case CONFIG_SIZE:
+	case CONFIG_AMOUNT:
+		return parse_size(key, value, field, err);
+	case CONFIG_DURATION:
+		return units_parse_duration(value, field, err);
+	default: {
+		char *string = NULL;
+		TRY(parse_string(key, value, base, &string, err));
+		g_free(*(char **)field);
+		*(char **)field = string;
+		return 0;
+	}
+	}
+}
