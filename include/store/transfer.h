@@ -42,3 +42,5 @@ int transfer_run(struct transfer *transfer, struct checksum *ret_sum, struct err
 /* All of the bytes or a negative errno; reading past the end is -ENODATA. */
 int transfer_read(int fd, void *buf, size_t bytes, uint64_t offset_bytes);
 int transfer_write(int fd, const void *buf, size_t bytes, uint64_t offset_bytes);
+/* Whether the bytes are all zeros, so that a hole can stand for them. */
+bool transfer_is_hole(const void *data, size_t bytes);

@@ -1,1 +1,2 @@
 subdir('s3')
+sources += files('checksum.c', 'transfer.c')
