@@ -1,0 +1,267 @@
+/* Opening the directory store, and finding keys in it. */
+#include "directory.h"
+
+#include "base/clock.h"
+#include "base/log.h"
+
+#include <linux/openat2.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/statvfs.h>
+#include <sys/syscall.h>
+
+#define PARALLELISM 8
+
+bool directory_key_is_directory(const char *key)
+{
+	return !*key || g_str_has_suffix(key, "/");
+}
+
+static int directory_accepts(struct store *store, const char *key)
+{
+	if (strlen(key) >= KEY_BYTES)
+		return -ENAMETOOLONG;
+	while (*key) {
+		size_t length = strcspn(key, "/");
+		if (length > NAME_MAX)
+			return -ENAMETOOLONG;
+		if ((length <= 2 && strspn(key, ".") == length) || g_str_has_prefix(key, STAGE_PREFIX))
+			return -EINVAL;
+		key += length + (key[length] == '/');
+	}
+	return 0;
+}
+
+int directory_begin(struct directory *directory, const char *key, struct error *err)
+{
+	directory->store.requests++;
+	if (directory->store.stopping)
+		return error_set(err, -ECANCELED, "the cold tier is being closed");
+	int r = directory_accepts(&directory->store, key);
+	return r < 0 ? error_sys(err, r, "%s cannot hold the name %s", directory->store.name, key) : 0;
+}
+
+int directory_fail(struct directory *directory, int code, const char *verb, const char *key,
+		   struct error *err)
+{
+	error_sys(err, code, "cannot %s %s/%s", verb, directory->store.name, key);
+	switch (-code) {
+	case ESTALE: /* A network filesystem lost its handle. */
+	case EAGAIN: /* Someone holds a lease. */
+	case ENOTCONN:
+	case ETIMEDOUT:
+	case EHOSTDOWN:
+	case ENETUNREACH:
+		return -EHOSTUNREACH;
+	case ENOENT:
+		return -EIO;
+	default:
+		return code;
+	}
+}
+
+int directory_stale(struct directory *directory, const char *key, struct error *err)
+{
+	return error_set(err, -ESTALE, "%s/%s was changed from outside; run 'tierfs refresh'",
+			 directory->store.name, key);
+}
+
+static int open_beneath(int fd, const char *path, int flags)
+{
+	struct open_how how = {.flags = flags | O_CLOEXEC, .resolve = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS};
+	int opened = (int)TEMP_FAILURE_RETRY(syscall(SYS_openat2, fd, *path ? path : ".", &how, sizeof(how)));
+	if (opened >= 0)
+		return opened;
+	return errno == ELOOP || errno == ENOTDIR ? -ENOENT : -errno;
+}
+
+static int open_in_pieces(int root_fd, char *path, int flags)
+{
+	AUTO_CLOSE int piece_fd = -1;
+	while (strlen(path) >= PATH_MAX) {
+		char *slash = memrchr(path, '/', PATH_MAX);
+		if (!slash)
+			return -ENAMETOOLONG;
+		*slash = '\0';
+		int next_fd = open_beneath(piece_fd < 0 ? root_fd : piece_fd, path, O_PATH | O_DIRECTORY);
+		TRY(next_fd);
+		scope_close(&piece_fd);
+		piece_fd = next_fd;
+		path = slash + 1;
+	}
+	return open_beneath(piece_fd < 0 ? root_fd : piece_fd, path, flags);
+}
+
+int directory_open_key(struct directory *directory, const char *key, size_t bytes, int flags)
+{
+	g_autofree char *path = g_strndup(key, bytes);
+	AUTO_CLOSE int fd = open_in_pieces(directory->root_fd, path, flags);
+	if (fd == -ENOENT || (fd >= 0 && !bytes)) {
+		/* In a deleted root everything looks absent, when it is only out of reach (I5). */
+		struct stat root;
+		if (fstat(directory->root_fd, &root) < 0 || !root.st_nlink)
+			return -ESTALE;
+	}
+	return scope_take_fd(&fd);
+}
+
+int directory_open_private(struct directory *directory, const char *key, size_t bytes)
+{
+	int fd = directory_open_key(directory, key, bytes, O_RDONLY | O_DIRECTORY);
+	if (fd != -ENOENT)
+		return fd;
+	AUTO_CLOSE int parent_fd = directory_open_key(directory, "", 0, O_RDONLY | O_DIRECTORY);
+	for (size_t at = 0; at < bytes && parent_fd >= 0;) {
+		g_autofree char *name = g_strndup(key + at, strcspn(key + at, "/"));
+		/* Files that pass through tmp have left the directories that kept others out. */
+		int r = CHANGING(directory, parent_fd,
+				 mkdirat(parent_fd, name, g_str_equal(name, "tmp") ? 0700 : 0755));
+		if (r < 0 && r != -EEXIST)
+			return r;
+		if (fsync(parent_fd) < 0)
+			return -errno;
+		fd = open_beneath(parent_fd, name, O_RDONLY | O_DIRECTORY);
+		scope_close(&parent_fd);
+		parent_fd = fd;
+		at += strlen(name) + 1;
+	}
+	return scope_take_fd(&parent_fd);
+}
+
+int place_open(struct directory *directory, const char *key, int flags, struct place *ret)
+{
+	size_t end = strlen(key) - g_str_has_suffix(key, "/");
+	const char *slash = memrchr(key, '/', end);
+	ret->key = key;
+	ret->parent_bytes = slash ? slash + 1 - key : 0;
+	g_strlcpy(ret->name, end ? key + ret->parent_bytes : ".", sizeof(ret->name));
+	ret->name[strcspn(ret->name, "/")] = '\0';
+	ret->parent_fd = directory_open_key(directory, key, ret->parent_bytes, flags | O_DIRECTORY);
+	return MIN(ret->parent_fd, 0);
+}
+
+bool directory_describe(const struct stat *st, struct object *ret)
+{
+	*ret = (struct object){
+		.attributes = {st->st_mode, st->st_uid, st->st_gid, clock_from_timespec(st->st_mtim)},
+		.size_bytes = S_ISDIR(st->st_mode) ? 0 : st->st_size,
+	};
+	if (S_ISDIR(st->st_mode))
+		g_strlcpy(ret->version, "dir", sizeof(ret->version));
+	else if (S_ISREG(st->st_mode) || S_ISLNK(st->st_mode))
+		snprintf(ret->version, sizeof(ret->version), "%llx-%llx-%llx.%lx",
+			 (unsigned long long)st->st_ino, (unsigned long long)st->st_size,
+			 (unsigned long long)st->st_mtim.tv_sec, st->st_mtim.tv_nsec);
+	return *ret->version;
+}
+
+int directory_look(int fd, const char *name, struct object *ret)
+{
+	struct stat st;
+	*ret = (struct object){0};
+	if (fstatat(fd, name, &st, AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH) < 0)
+		return -errno;
+	directory_describe(&st, ret);
+	return 0;
+}
+
+int directory_loan_begin(struct directory *directory, int fd)
+{
+	struct stat st;
+	pthread_mutex_lock(&directory->mode_lock);
+	if (fstat(fd, &st) == 0 && st.st_uid == geteuid() && fchmod(fd, st.st_mode | S_IWUSR | S_IXUSR) == 0)
+		return (int)(st.st_mode & ALLPERMS);
+	pthread_mutex_unlock(&directory->mode_lock);
+	return -1;
+}
+
+void directory_loan_end(struct directory *directory, int fd, int mode)
+{
+	if (fchmod(fd, mode) < 0)
+		log_warning("cannot give a directory in %s its mode %o back: %s", directory->store.name, mode,
+			    g_strerror(errno));
+	pthread_mutex_unlock(&directory->mode_lock);
+}
+
+static int directory_check(struct store *store, struct error *err)
+{
+	struct stat held, named;
+	if (fstat(directory_of(store)->root_fd, &held) < 0 || stat(store->name, &named) < 0) {
+		error_sys(err, -errno, "cannot reach the cold directory %s (is its disk mounted?)",
+			  store->name);
+		return -EHOSTUNREACH;
+	}
+	if (held.st_dev != named.st_dev || held.st_ino != named.st_ino)
+		return error_set(
+			err, -EHOSTUNREACH,
+			"%s is no longer the directory that was mounted; put it back, or mount again",
+			store->name);
+	return 0;
+}
+
+static int directory_space(struct store *store, uint64_t *ret_total_bytes, uint64_t *ret_free_bytes)
+{
+	struct statvfs fs;
+	if (fstatvfs(directory_of(store)->root_fd, &fs) < 0)
+		return -errno;
+	*ret_total_bytes = (uint64_t)fs.f_blocks * fs.f_frsize;
+	*ret_free_bytes = (uint64_t)fs.f_bavail * fs.f_frsize;
+	return fs.f_blocks ? 0 : -ENOTSUP;
+}
+
+static void directory_close(struct store *store)
+{
+	struct directory *directory = directory_of(store);
+	close(directory->root_fd);
+	g_free(directory->state_path);
+	g_free(directory->node_prefix);
+	g_free(directory->session_prefix);
+	g_free(directory);
+}
+
+static const struct store_ops directory_ops = {
+	.read = directory_read,
+	.list = directory_list,
+	.stat = directory_stat,
+	.put = directory_put,
+	.copy = directory_copy,
+	.remove = directory_remove,
+	.check = directory_check,
+	.accepts = directory_accepts,
+	.tidy = directory_tidy,
+	.space = directory_space,
+	.close = directory_close,
+};
+
+int directory_store_open(const struct store_setup *setup, struct store **ret, struct error *err)
+{
+	const struct config_cold *cold = &setup->config->cold;
+	AUTO_CLOSE int fd = open(cold->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	if (fd == -1 && errno == ENOENT)
+		return error_set(err, -ENOENT,
+				 "the cold directory %s does not exist; mount its disk, or create it",
+				 cold->path);
+	if (fd < 0)
+		return error_sys(err, -errno, "cannot open the cold directory %s", cold->path);
+	AUTO_CLOSE int probe_fd = open_beneath(fd, "", O_PATH);
+	if (probe_fd < 0)
+		return error_sys(err, probe_fd,
+				 "cannot enter the cold directory %s with openat2 (Linux 5.6 or newer)",
+				 cold->path);
+
+	struct directory *directory = g_new0(struct directory, 1);
+	directory->store.ops = &directory_ops;
+	directory->store.name = cold->path;
+	directory->store.read_only = faccessat(fd, ".", W_OK, AT_EACCESS) < 0;
+	directory->store.parallelism = cold->connections ? cold->connections : PARALLELISM;
+	directory->store.key_bytes_safe = KEY_BYTES - 1;
+	directory->root_fd = scope_take_fd(&fd);
+	directory->budget = setup->budget;
+	directory->state_path = g_strdup(setup->state_path);
+	directory->node_prefix = g_strdup_printf(STAGE_PREFIX "%s-", setup->node);
+	directory->session_prefix =
+		g_strdup_printf("%s%08x%08x-", directory->node_prefix, g_random_int(), g_random_int());
+	pthread_mutex_init(&directory->mode_lock, NULL);
+	*ret = &directory->store;
+	return 0;
+}

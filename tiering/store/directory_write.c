@@ -1,0 +1,217 @@
+/* put and copy in the directory store. */
+#include "directory.h"
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "store/transfer.h"
+
+#include <string.h>
+
+/* `name` is "" to mean `fd` itself. An owner that we may not give is no failure. */
+static int set_owner(struct directory *directory, int fd, const char *name,
+		     const struct attributes *attributes)
+{
+	static atomic_bool warned;
+	const int flags = AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW;
+	if (fchownat(fd, name, attributes->uid, attributes->gid, flags) == 0)
+		return 0;
+	if (errno != EPERM && errno != EINVAL && errno != ENOTSUP)
+		return -errno;
+	if (geteuid() == 0 && !atomic_exchange(&warned, true))
+		log_warning("%s does not let root set owners; files there keep the owner it gives them",
+			    directory->store.name);
+	/* The group alone may be allowed. */
+	return fchownat(fd, name, -1, attributes->gid, flags) < 0 && errno == EIO ? -EIO : 0;
+}
+
+/* Gives an open file or directory the change's attributes and write id. */
+static int set_attributes(struct directory *directory, int fd, const struct store_change *change,
+			  struct object *ret)
+{
+	const struct attributes *wanted = &change->attributes;
+	const struct timespec times[] = {{.tv_nsec = UTIME_OMIT}, clock_to_timespec(wanted->mtime_ns)};
+	TRY(set_owner(directory, fd, "", wanted));
+	TRY(directory_look(fd, "", ret));
+	/* Someone else's directory can be filled, but its mode and time are not ours to set. */
+	bool optional = S_ISDIR(ret->attributes.mode) && ret->attributes.uid != geteuid();
+	if (ret->attributes.mtime_ns != wanted->mtime_ns && futimens(fd, times) < 0 &&
+	    !(optional && errno == EPERM))
+		return -errno;
+
+	mode_t mode = wanted->mode & ALLPERMS;
+	if (S_ISREG(ret->attributes.mode)) {
+		directory_set_write_id(fd, change->key, change->write_id);
+		/* A program must not come to run as someone it was not meant to. */
+		mode &= ~((ret->attributes.uid != wanted->uid ? S_ISUID : 0) |
+			  (ret->attributes.gid != wanted->gid ? S_ISGID : 0));
+	}
+	if ((ret->attributes.mode & ALLPERMS) != mode && fchmod(fd, mode) < 0 &&
+	    !(optional && errno == EPERM))
+		return -errno;
+	return directory_look(fd, "", ret);
+}
+
+static int change_open_place(struct directory *directory, const char *key, struct place *place,
+			     struct error *err)
+{
+	int r = place_open(directory, key, O_RDONLY, place);
+	if (r == -ENOENT && g_str_has_prefix(key, STORE_PRIVATE))
+		r = place->parent_fd = directory_open_private(directory, key, place->parent_bytes);
+	if (r == -ENOENT)
+		return error_set(err, -ENOTDIR, "the directory of %s/%s is gone", directory->store.name, key);
+	return r < 0 ? directory_fail(directory, r, "open the directory of", key, err) : 0;
+}
+
+static int make_directory(struct directory *directory, const struct store_change *change,
+			  const struct place *place, struct object *ret)
+{
+	int r = CHANGING(directory, place->parent_fd, mkdirat(place->parent_fd, place->name, 0700));
+	if (r < 0 && r != -EEXIST)
+		return r;
+	const int flags = O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC;
+	AUTO_CLOSE int fd = openat(place->parent_fd, place->name, flags);
+	if (fd < 0 && errno == EACCES &&
+	    fchmodat(place->parent_fd, place->name, 0700, AT_SYMLINK_NOFOLLOW) == 0)
+		fd = openat(place->parent_fd, place->name, flags);
+	if (fd < 0)
+		return -errno;
+	{
+		LOCKED(&directory->mode_lock);
+		TRY(set_attributes(directory, fd, change, ret));
+	}
+	return fsync(fd) < 0 || fsync(place->parent_fd) < 0 ? -errno : 0;
+}
+
+static int put_directory(struct directory *directory, const struct store_change *change,
+			 const struct place *place, struct object *ret, struct error *err)
+{
+	TRY(directory_proceed(directory, change, 0, err));
+	int r = make_directory(directory, change, place, ret);
+	if (r == -ENOTDIR || r == -ELOOP)
+		return directory_stale(directory, change->key, err);
+	return r < 0 ? directory_fail(directory, r, "make", change->key, err) : 0;
+}
+
+static int stage_symlink(struct stage *stage, const struct attributes *attributes, const char *target,
+			 struct object *ret)
+{
+	const struct timespec times[] = {{.tv_nsec = UTIME_OMIT}, clock_to_timespec(attributes->mtime_ns)};
+	TRY(CHANGING(stage->directory, stage->fd, symlinkat(target, stage->fd, stage->name)));
+	TRY(set_owner(stage->directory, stage->fd, stage->name, attributes));
+	if (utimensat(stage->fd, stage->name, times, AT_SYMLINK_NOFOLLOW) < 0 || fsync(stage->fd) < 0)
+		return -errno;
+	return directory_look(stage->fd, stage->name, ret);
+}
+
+static int file_finish(struct directory *directory, int fd, const struct store_change *change,
+		       struct object *ret, struct error *err)
+{
+	int r = set_attributes(directory, fd, change, ret);
+	if (r == 0 && fsync(fd) < 0)
+		r = -errno;
+	return r < 0 ? directory_fail(directory, r, "write", change->key, err) : 0;
+}
+
+static int stage_file(struct stage *stage, const struct store_change *change, int from_fd,
+		      uint64_t size_bytes, bool within, struct object *ret, struct error *err)
+{
+	struct directory *directory = stage->directory;
+	AUTO_CLOSE int fd =
+		CHANGING(directory, stage->fd,
+			 openat(stage->fd, stage->name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
+	if (fd < 0)
+		return directory_fail(directory, fd, "create", change->key, err);
+	TRY(directory_fill(directory, change, from_fd, fd, size_bytes, within, err));
+	TRY(file_finish(directory, fd, change, ret, err));
+	if (size_bytes >= CHUNK_BYTES)
+		posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
+	return 0;
+}
+
+/* Refuses a conflict before any bytes are moved for it. */
+static int change_stage(struct directory *directory, const struct store_change *change,
+			const struct place *place, struct stage *stage, struct error *err)
+{
+	TRY(place_expect(directory, place, change->expected, err));
+	int r = stage_begin(directory, place, stage);
+	return r < 0 ? directory_fail(directory, r, "prepare to write", change->key, err) : 0;
+}
+
+int directory_put(struct store *store, const struct store_change *change, const struct store_source *source,
+		  struct object *ret, struct error *err)
+{
+	struct directory *directory = directory_of(store);
+	TRY(directory_begin(directory, change->key, err));
+	AUTO(place_close) struct place place = {.parent_fd = -1};
+	TRY(change_open_place(directory, change->key, &place, err));
+	if (directory_key_is_directory(change->key))
+		return put_directory(directory, change, &place, ret, err);
+
+	AUTO(stage_end) struct stage stage = {0};
+	TRY(change_stage(directory, change, &place, &stage, err));
+	if (S_ISLNK(change->attributes.mode)) {
+		int r = stage_symlink(&stage, &change->attributes, source->target, ret);
+		if (r < 0)
+			return directory_fail(directory, r, "create", change->key, err);
+	} else {
+		TRY(stage_file(&stage, change, source->fd, source->size_bytes, false, ret, err));
+	}
+	TRY(directory_proceed(directory, change, 0, err));
+	return stage_publish(&stage, &place, ret->version, change->expected, err);
+}
+
+/* Whether the new name can be a link: the source keeps its version, and no other name gets a new mode. */
+static bool may_share(const struct stat *st, const struct attributes *wanted)
+{
+	if (clock_from_timespec(st->st_mtim) != wanted->mtime_ns)
+		return false;
+	return (st->st_nlink == 1 && (geteuid() == 0 || geteuid() == st->st_uid)) ||
+	       (st->st_mode == wanted->mode && st->st_uid == wanted->uid && st->st_gid == wanted->gid);
+}
+
+/* Links the open file itself, whatever its name holds by now. */
+static bool stage_link(struct stage *stage, int fd)
+{
+	g_autofree char *path = g_strdup_printf("/proc/self/fd/%d", fd);
+	return CHANGING(stage->directory, stage->fd,
+			linkat(AT_FDCWD, path, stage->fd, stage->name, AT_SYMLINK_FOLLOW)) == 0;
+}
+
+int directory_copy(struct store *store, const struct store_change *change, const char *from_key,
+		   const struct object *from, bool moving, struct object *ret, struct error *err)
+{
+	struct directory *directory = directory_of(store);
+	TRY(directory_begin(directory, change->key, err));
+	if (store->ops->accepts(store, from_key) < 0)
+		return error_set(err, -EINVAL, "%s cannot hold the name %s", store->name, from_key);
+	struct stat st = {0};
+	AUTO_CLOSE int from_fd = directory_open_version(directory, from_key, from->version, &st, err);
+	TRY(from_fd);
+
+	struct store_change exact = *change;
+	bool same_key = g_str_equal(from_key, change->key);
+	if (same_key)
+		exact.expected = from;
+	if (same_key && st.st_nlink == 1 && (geteuid() == 0 || geteuid() == st.st_uid)) {
+		TRY(directory_proceed(directory, change, 0, err));
+		/* Setting the mtime would hide an outside edit. */
+		TRY(directory_still(directory, from_fd, from_key, from->version, err));
+		return file_finish(directory, from_fd, change, ret, err);
+	}
+
+	AUTO(place_close) struct place place = {.parent_fd = -1};
+	TRY(change_open_place(directory, change->key, &place, err));
+	AUTO(stage_end) struct stage stage = {0};
+	TRY(change_stage(directory, &exact, &place, &stage, err));
+	if (moving && !same_key && may_share(&st, &change->attributes) && stage_link(&stage, from_fd)) {
+		TRY(directory_proceed(directory, change, 0, err));
+		TRY(directory_still(directory, from_fd, from_key, from->version, err));
+		TRY(file_finish(directory, from_fd, change, ret, err));
+	} else {
+		int r = stage_file(&stage, change, from_fd, st.st_size, true, ret, err);
+		TRY(directory_still(directory, from_fd, from_key, from->version, err));
+		TRY(r);
+		TRY(directory_proceed(directory, change, 0, err));
+	}
+	return stage_publish(&stage, &place, ret->version, exact.expected, err);
+}
