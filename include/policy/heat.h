@@ -1,7 +1,12 @@
 /* heat: how long until a file is read again. Pure: no I/O, no locks; time is an argument.
  *
- * A file read much more often than its neighbours is judged by its own history, and any other by that of
- * the tree around it. Times are seconds on the wall clock, so that heat survives a restart.
+ * A file read much more or less often than its neighbours is judged by its own history, and any other by
+ * that of the tree around it. docs/policy.md explains the rule.
+ *
+ * Time     Heat ages by ticks: one for each read anywhere in the mount. So a pause or a restart cools
+ *          nothing. Wall-clock seconds only tell repeated opens from reuse, and give estimates their unit.
+ * Locking  The caller's. Compare only estimates made with no heat_read() between them, and weigh a
+ *          newcomer straight after its own heat_read().
  */
 #pragma once
 
@@ -11,9 +16,13 @@
 
 /* One file's history. All zeros: never read. */
 struct heat {
+	uint64_t last_tick;
 	double last_read_s;
-	float reads;
-	float interval_s;
+	float span_ticks;       /* from the first of `reads` to the last */
+	float last_gap_ticks;   /* between the last two reads */
+	float recent_gap_ticks; /* a quickly moving mean of the gaps */
+	uint8_t reads;          /* stops at a limit, where the span shrinks instead */
+	uint8_t repeats;        /* opens in a row that closely followed another */
 };
 
 #define HEAT_RECORD_BYTES 128
@@ -33,7 +42,8 @@ void heat_tree_set(struct heat_tree *tree, uint64_t directory, uint64_t parent, 
 void heat_tree_remove(struct heat_tree *tree, uint64_t directory);
 /* Gives the record of each directory whose heat changed since the last call. */
 void heat_tree_save(struct heat_tree *tree,
-		    void (*save)(void *arg, uint64_t directory, const uint8_t *record, size_t bytes), void *arg);
+		    void (*save)(void *arg, uint64_t directory, const uint8_t *record, size_t bytes),
+		    void *arg);
 void heat_tree_load(struct heat_tree *tree, uint64_t directory, const uint8_t *record, size_t bytes);
 
 /* Notes one read (an open) of a file in `directory`, which the tree need not know yet. */

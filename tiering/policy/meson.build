@@ -1,0 +1,1 @@
+sources += files('heat.c', 'record.c', 'tree.c')

@@ -1,0 +1,117 @@
+/* Heat as it is stored: a version byte, then little-endian 64-bit words. Reals are IEEE 754 doubles. */
+#include "tree.h"
+
+#include <endian.h>
+#include <math.h>
+#include <string.h>
+
+#define VERSION 1
+#define FILE_WORDS 6
+#define DIRECTORY_WORDS 8
+#define RECORD_BYTES(words) (1 + (words) * sizeof(uint64_t))
+/* No count or time gets this far, so a record that does is damaged. */
+#define LIMIT 0x1p62
+
+G_STATIC_ASSERT(RECORD_BYTES(DIRECTORY_WORDS) <= HEAT_RECORD_BYTES);
+
+union word {
+	uint64_t count;
+	double real;
+};
+
+static size_t pack(const union word *words, size_t count, uint8_t *record)
+{
+	record[0] = VERSION;
+	for (size_t i = 0; i < count; i++) {
+		uint64_t little = htole64(words[i].count);
+		memcpy(record + RECORD_BYTES(i), &little, sizeof(little));
+	}
+	return RECORD_BYTES(count);
+}
+
+/* The first `counts` words are counts, and the others reals. */
+static bool unpack(const uint8_t *record, size_t bytes, union word *words, size_t count, size_t counts)
+{
+	if (bytes != RECORD_BYTES(count) || record[0] != VERSION)
+		return false;
+	for (size_t i = 0; i < count; i++) {
+		uint64_t little;
+		memcpy(&little, record + RECORD_BYTES(i), sizeof(little));
+		words[i].count = le64toh(little);
+		double value = i < counts ? (double)words[i].count : words[i].real;
+		if (isnan(value) || value < 0 || value > LIMIT)
+			return false;
+	}
+	return true;
+}
+
+size_t heat_encode(const struct heat *heat, uint8_t record[HEAT_RECORD_BYTES])
+{
+	const union word words[FILE_WORDS] = {
+		{.count = heat->last_tick},           {.count = (uint64_t)heat->repeats << 8 | heat->reads},
+		{.real = fmax(heat->last_read_s, 0)}, {.real = heat->span_ticks},
+		{.real = heat->last_gap_ticks},       {.real = heat->recent_gap_ticks},
+	};
+	return pack(words, FILE_WORDS, record);
+}
+
+struct heat heat_decode(const uint8_t *record, size_t bytes)
+{
+	union word words[FILE_WORDS];
+	if (!unpack(record, bytes, words, FILE_WORDS, 2))
+		return (struct heat){0};
+	return (struct heat){
+		.last_tick = words[0].count,
+		.reads = (uint8_t)words[1].count,
+		.repeats = (uint8_t)(words[1].count >> 8),
+		.last_read_s = words[2].real,
+		.span_ticks = (float)words[3].real,
+		.last_gap_ticks = (float)words[4].real,
+		.recent_gap_ticks = (float)words[5].real,
+	};
+}
+
+void heat_tree_save(struct heat_tree *tree,
+		    void (*save)(void *arg, uint64_t directory, const uint8_t *record, size_t bytes),
+		    void *arg)
+{
+	GHashTableIter changed;
+	g_hash_table_iter_init(&changed, tree->changed);
+	for (void *key; g_hash_table_iter_next(&changed, &key, NULL);) {
+		struct directory *directory = key;
+		const struct history *history = &directory->history;
+		const union word words[DIRECTORY_WORDS] = {
+			{.count = history->reads},      {.count = history->first_reads},
+			{.count = history->last_tick},  {.count = history->last_turn},
+			{.real = history->pace_ticks},  {.real = history->pace_turns},
+			{.real = history->pause_turns}, {.real = tree->tick_s},
+		};
+		uint8_t record[HEAT_RECORD_BYTES];
+		directory->changed = false;
+		if (!directory->removed)
+			save(arg, directory->id, record, pack(words, DIRECTORY_WORDS, record));
+	}
+	g_hash_table_remove_all(tree->changed);
+}
+
+void heat_tree_load(struct heat_tree *tree, uint64_t directory, const uint8_t *record, size_t bytes)
+{
+	union word words[DIRECTORY_WORDS];
+	if (!unpack(record, bytes, words, DIRECTORY_WORDS, 4) || words[7].real == 0)
+		return;
+	struct history *history = &tree_find_or_add(tree, directory)->history;
+	*history = (struct history){
+		.reads = words[0].count,
+		.first_reads = words[1].count,
+		.last_tick = words[2].count,
+		.last_turn = words[3].count,
+		.pace_ticks = words[4].real,
+		.pace_turns = words[5].real,
+		.pause_turns = words[6].real,
+	};
+	/* The clock goes on from the latest read that any record knows. */
+	if (history->last_tick > tree->top.history.reads) {
+		tree->top.history.reads = history->last_tick;
+		tree->tick_s = words[7].real;
+	}
+}
