@@ -25,7 +25,7 @@ static int directory_accepts(struct store *store, const char *key)
 		size_t length = strcspn(key, "/");
 		if (length > NAME_MAX)
 			return -ENAMETOOLONG;
-		if ((length <= 2 && strspn(key, ".") == length) || g_str_has_prefix(key, STAGE_PREFIX))
+		if ((length <= 2 && strspn(key, ".") == length) || stage_is_name(key))
 			return -EINVAL;
 		key += length + (key[length] == '/');
 	}

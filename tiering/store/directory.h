@@ -16,7 +16,6 @@
 #include <limits.h>
 #include <sys/stat.h>
 
-/* Names that start with this are never listed or accepted. */
 #define STAGE_PREFIX ".tierfs-tmp-"
 
 struct directory {
@@ -109,6 +108,8 @@ struct stage {
 	char *note_path; /* Only for a stage beside its place: the note that leads `tidy` there. */
 };
 
+/* Whether a key's first component is the stage name of any node. Those are never listed or accepted. */
+bool stage_is_name(const char *key);
 int stage_begin(struct directory *directory, const struct place *place, struct stage *ret);
 /* Gives the name under which only these two versions may be deleted. */
 int stage_guarded_name(const struct stage *stage, const char *ours, const char *theirs,

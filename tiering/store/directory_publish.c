@@ -142,6 +142,8 @@ static int remove_file(struct directory *directory, const struct place *place, c
 		r = CHANGING(directory, place->parent_fd, unlinkat(place->parent_fd, place->name, 0));
 		return r < 0 ? stage_fail(&stage, place, r, "remove", err) : 0;
 	}
+	if (r == -ENOENT && directory_look(place->parent_fd, place->name, &now) == -ENOENT)
+		return 0;
 	if (r < 0)
 		return stage_fail(&stage, place, r, "remove", err);
 	CRASH_POINT("directory.displaced");

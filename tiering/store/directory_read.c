@@ -107,9 +107,8 @@ static bool listing_repeats(struct listing *listing, const char *name)
 
 static bool listing_hides(const struct listing *listing, const char *name)
 {
-	return *name == '.' &&
-	       (g_str_equal(name, ".") || g_str_equal(name, "..") || g_str_has_prefix(name, STAGE_PREFIX) ||
-		(!*listing->key && g_str_equal(name, ".tierfs")));
+	return *name == '.' && (g_str_equal(name, ".") || g_str_equal(name, "..") || stage_is_name(name) ||
+				(!*listing->key && g_str_equal(name, ".tierfs")));
 }
 
 static int found_compare(const void *a, const void *b)

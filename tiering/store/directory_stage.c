@@ -14,6 +14,13 @@
 #define RESCUE_KEY STORE_PRIVATE "lost+found/"
 #define NOTE_SUFFIX ".where1"
 
+bool stage_is_name(const char *key)
+{
+	return g_str_has_prefix(key, STAGE_PREFIX) &&
+	       g_regex_match_simple("^[[:xdigit:]]+-[[:xdigit:]]{16}-[[:xdigit:]]+($|[+/])",
+				    key + strlen(STAGE_PREFIX), G_REGEX_RAW, 0);
+}
+
 static bool same_mount(int a_fd, int b_fd)
 {
 	struct statx a, b;

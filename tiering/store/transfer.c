@@ -77,8 +77,8 @@ static int ring_restrict(struct io_uring *ring)
 		{.opcode = IORING_RESTRICTION_SQE_OP, .sqe_op = IORING_OP_READ},
 		{.opcode = IORING_RESTRICTION_SQE_OP, .sqe_op = IORING_OP_WRITE},
 	};
-	TRY(io_uring_register_restrictions(ring, allowed, G_N_ELEMENTS(allowed)));
-	/* liburing 2.3 declares io_uring_enable_rings() but does not export it. */
+	/* liburing 2.3 declares wrappers for these two, but does not export them. */
+	TRY(io_uring_register(ring->ring_fd, IORING_REGISTER_RESTRICTIONS, allowed, G_N_ELEMENTS(allowed)));
 	TRY(io_uring_register(ring->ring_fd, IORING_REGISTER_ENABLE_RINGS, NULL, 0));
 	/* A sandbox may let a ring be made but not entered. */
 	return io_uring_enter(ring->ring_fd, 0, 0, 0, NULL);
