@@ -27,4 +27,7 @@ tiering = declare_dependency(
 
 subdir('fs')
 subdir('tools')
+if is_variable('fs')
+  tierfs = executable('tierfs', tools, dependencies: [fs, tiering], install: true)
+endif
 subdir('tests/unit')

@@ -1,0 +1,77 @@
+#include "command.h"
+
+#include "base/text.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+static G_GNUC_PRINTF(1, 0) void say(const char *format, va_list args)
+{
+	g_autofree char *raw = g_strdup_vprintf(format, args);
+	g_autofree char *text = text_escape(raw);
+	fprintf(stderr, "tierfs: %s\n", text);
+}
+
+void command_say(const char *format, ...)
+{
+	va_list args;
+	va_start(args, format);
+	say(format, args);
+	va_end(args);
+}
+
+int command_fail(const char *format, ...)
+{
+	va_list args;
+	va_start(args, format);
+	say(format, args);
+	va_end(args);
+	return EXIT_FAILURE;
+}
+
+int command_misused(const struct command *command, const char *format, ...)
+{
+	va_list args;
+	va_start(args, format);
+	say(format, args);
+	va_end(args);
+	fprintf(stderr, "Try 'tierfs %s%s--help'.\n", command ? command->name : "", command ? " " : "");
+	return EXIT_USAGE;
+}
+
+int command_parse(const struct command *command, char **arguments, const GOptionEntry *options,
+		  char ***ret_operands)
+{
+	gboolean help = FALSE;
+	const GOptionEntry common[] = {
+		{"help", 'h', 0, G_OPTION_ARG_NONE, &help, "Show this help", NULL},
+		{G_OPTION_REMAINING, 0, 0, G_OPTION_ARG_FILENAME_ARRAY, ret_operands, NULL,
+		 command->operands},
+		{0},
+	};
+	g_autofree char *program = g_strconcat("tierfs ", command->name, NULL);
+	g_set_prgname(program);
+	g_autoptr(GOptionContext) context = g_option_context_new(NULL);
+	/* GLib's own --help would pass the text through the locale. */
+	g_option_context_set_help_enabled(context, FALSE);
+	g_option_context_set_summary(context, command->summary);
+	g_option_context_set_description(context, command->details);
+	if (options)
+		g_option_context_add_main_entries(context, options, NULL);
+	g_option_context_add_main_entries(context, common, NULL);
+
+	g_auto(GStrv) rest = g_strdupv(arguments);
+	g_autoptr(GError) error = NULL;
+	if (!g_option_context_parse_strv(context, &rest, &error))
+		return command_misused(command, "%s", error->message);
+	if (help) {
+		g_autofree char *text = g_option_context_get_help(context, TRUE, NULL);
+		exit(puts(g_strchomp(text)) < 0 || fflush(stdout) ? EXIT_FAILURE : EXIT_SUCCESS);
+	}
+	if (!*ret_operands)
+		return command_misused(command, "%s needs %s", command->name, command->operands);
+	if ((*ret_operands)[1] && !g_str_has_suffix(command->operands, "..."))
+		return command_misused(command, "%s takes one %s, so '%s' is one too many", command->name,
+				       command->operands, (*ret_operands)[1]);
+	return 0;
+}

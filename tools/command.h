@@ -1,0 +1,46 @@
+/* command: what the subcommands of `tierfs` share. Results go to stdout; messages go to stderr.
+ *
+ * A function here that returns an exit status has already said why it is not 0.
+ */
+#pragma once
+
+#include "base/scope.h"
+
+#include <stdbool.h>
+#include <stdlib.h>
+
+#define EXIT_USAGE 2
+
+/* Returns from the calling function unless `call` gives the exit status 0. */
+#define STEP(call) \
+	do { \
+		int status_ = (call); \
+		if (status_) \
+			return status_; \
+	} while (0)
+
+struct command {
+	const char *name;
+	const char *operands; /* Exactly one, unless this ends in "...". */
+	const char *summary;
+	const char *details; /* Follows the options in --help. May be NULL. */
+	int (*run)(char **arguments);
+};
+
+extern const struct command command_mount, command_umount, command_status, command_where, command_promote,
+	command_demote, command_refresh, command_flush, command_restart;
+
+/* `arguments` starts with the command's name. Exits after --help. Give every option with a value the type
+ * G_OPTION_ARG_FILENAME, which leaves its bytes alone. */
+int command_parse(const struct command *command, char **arguments, const GOptionEntry *options,
+		  char ***ret_operands);
+
+/* These escape the message as text.h says. The last two return the exit status. */
+void command_say(const char *format, ...) G_GNUC_PRINTF(1, 2);
+int command_fail(const char *format, ...) G_GNUC_PRINTF(1, 2);
+int command_misused(const struct command *command, const char *format, ...) G_GNUC_PRINTF(2, 3);
+
+static inline const char *command_plural(long long count)
+{
+	return count == 1 ? "" : "s";
+}

@@ -1,0 +1,54 @@
+#include "command.h"
+
+#include "fs/supervisor.h"
+
+#include <stdio.h>
+
+static const struct command *const commands[] = {
+	&command_mount,  &command_umount, &command_status,  &command_where,   &command_promote,
+	&command_demote, &command_flush,  &command_refresh, &command_restart,
+};
+
+static void print_help(FILE *out)
+{
+	fputs("Usage: tierfs COMMAND [OPTION...] PATH...\n\n"
+	      "A filesystem that keeps datasets on a cold tier (a directory or S3) and serves\n"
+	      "what is being read from flash.\n\nCommands:\n",
+	      out);
+	for (size_t i = 0; i < G_N_ELEMENTS(commands); i++)
+		fprintf(out, "  %-9s %s\n", commands[i]->name, commands[i]->summary);
+	fputs("\n'tierfs COMMAND --help' lists a command's options, and 'tierfs --version'\n"
+	      "prints the version. Exit status: 0 done, 1 failed, 2 wrong usage.\n",
+	      out);
+}
+
+static int dispatch(char **arguments)
+{
+	const char *word = arguments[0];
+	if (g_str_equal(word, "worker"))
+		return worker_main(arguments + 1);
+	if (g_str_equal(word, "--version")) {
+		puts("tierfs " TIERFS_VERSION);
+		return 0;
+	}
+	if (g_str_equal(word, "--help") || g_str_equal(word, "-h")) {
+		print_help(stdout);
+		return 0;
+	}
+	for (size_t i = 0; i < G_N_ELEMENTS(commands); i++)
+		if (g_str_equal(word, commands[i]->name))
+			return commands[i]->run(arguments);
+	return command_misused(NULL, "unknown command '%s'", word);
+}
+
+int main(int argc, char **argv)
+{
+	if (argc < 2) {
+		print_help(stderr);
+		return EXIT_USAGE;
+	}
+	int status = dispatch(argv + 1);
+	if (fflush(stdout) || ferror(stdout))
+		return command_fail("cannot write to standard output: %s", g_strerror(errno));
+	return status;
+}

@@ -1,0 +1,179 @@
+#include "command.h"
+
+#include "base/config.h"
+#include "fs/supervisor.h"
+
+#include <limits.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+
+typedef struct config mount_config;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(mount_config, config_free)
+
+struct flags {
+	char *config, *local[LOCAL_TIERS], *cold, *index;
+	char **options;
+	gboolean local_only, foreground, discard_unflushed;
+};
+
+static const struct {
+	const char *option, *setting, *value;
+} own_options[] = {
+	{"ro", "mount.read_only", "true"},
+	{"rw", "mount.read_only", "false"},
+	{"no_passthrough", "mount.passthrough", "false"},
+	{"no_io_uring", "mount.io_uring", "false"},
+	{"no_scan", "mount.scan", "false"},
+};
+
+static const char *const fuse_options[] = {
+	"allow_other", "allow_root", "suid", "nosuid", "dev", "nodev", "exec", "noexec", "noatime", NULL,
+};
+
+static void flags_clear(struct flags *flags)
+{
+	g_free(flags->config);
+	g_free(flags->local[TIER_HOT]);
+	g_free(flags->local[TIER_WARM]);
+	g_free(flags->cold);
+	g_free(flags->index);
+	g_strfreev(flags->options);
+}
+
+/* A NULL value leaves the setting alone. */
+static int set(struct config *config, const char *name, const char *value, struct error *err)
+{
+	return value ? config_set(config, name, value, err) : 0;
+}
+
+/* DIR[:SIZE]. A colon with a slash after it is part of the path. */
+static int set_local(struct config *config, enum tier tier, const char *text, struct error *err)
+{
+	if (!text)
+		return 0;
+	const char *colon = strrchr(text, ':');
+	const char *size = colon && !strchr(colon, '/') ? colon + 1 : NULL;
+	g_autofree char *path = size ? g_strndup(text, colon - text) : g_strdup(text);
+	g_autofree char *path_name = g_strconcat(tier_name(tier), ".path", NULL);
+	g_autofree char *size_name = g_strconcat(tier_name(tier), ".capacity", NULL);
+	TRY(set(config, path_name, path, err));
+	return set(config, size_name, size, err);
+}
+
+static int set_option(struct config *config, const char *option, GString *passed, struct error *err)
+{
+	for (size_t i = 0; i < G_N_ELEMENTS(own_options); i++)
+		if (g_str_equal(option, own_options[i].option))
+			return set(config, own_options[i].setting, own_options[i].value, err);
+	if (g_strv_contains(fuse_options, option))
+		g_string_append_printf(passed, "%s%s", passed->len ? "," : "", option);
+	else if (*option && !g_str_equal(option, "defaults"))
+		return error_set(err, -EINVAL, "unknown mount option '%.*s'", (int)strcspn(option, "="),
+				 option);
+	return 0;
+}
+
+static int set_options(struct config *config, char **lists, struct error *err)
+{
+	if (!lists)
+		return 0;
+	g_autofree char *joined = g_strjoinv(",", lists);
+	g_auto(GStrv) options = g_strsplit(joined, ",", -1);
+	g_autoptr(GString) passed = g_string_new(NULL);
+	for (char **option = options; *option; option++)
+		TRY(set_option(config, g_strstrip(*option), passed, err));
+	if (strstr(passed->str, "allow_other") && strstr(passed->str, "allow_root"))
+		return error_set(err, -EINVAL, "allow_other and allow_root exclude each other; give one");
+	return set(config, "mount.fuse_options", passed->len ? passed->str : NULL, err);
+}
+
+static int set_flags(struct config *config, const struct flags *flags, struct error *err)
+{
+	for (int tier = 0; tier < LOCAL_TIERS; tier++)
+		TRY(set_local(config, tier, flags->local[tier], err));
+	TRY(set(config, "cold.path", flags->cold, err));
+	TRY(set(config, "mount.index", flags->index, err));
+	TRY(set(config, "mount.local_only", flags->local_only ? "true" : NULL, err));
+	TRY(set(config, "mount.discard_unflushed", flags->discard_unflushed ? "true" : NULL, err));
+	return set_options(config, flags->options, err);
+}
+
+static int configure(struct config *config, const struct flags *flags)
+{
+	struct error err;
+	if (flags->config && config_load(config, flags->config, &err) < 0)
+		return command_fail("%s", err.text);
+	if (set_flags(config, flags, &err) < 0)
+		return command_misused(&command_mount, "%s", err.text);
+	if (config_finish(config, &err) < 0)
+		return flags->config ? command_fail("%s", err.text)
+				     : command_misused(&command_mount, "%s", err.text);
+	return 0;
+}
+
+static int mountpoint_resolve(const char *given, char ret[PATH_MAX])
+{
+	struct stat st;
+	/* statvfs() is never answered from a cache, so it notices a dead mount. */
+	struct statvfs fs;
+	if (realpath(given, ret) && statvfs(ret, &fs) == 0 && stat(ret, &st) == 0)
+		return S_ISDIR(st.st_mode) ? 0 : command_fail("the mount point %s is not a directory", given);
+	if (errno == ENOTCONN)
+		return command_fail("%s is a mount whose daemon is gone; run 'tierfs umount' on it first",
+				    given);
+	if (errno == ENOENT)
+		return command_fail("the mount point %s does not exist; create it first", given);
+	return command_fail("cannot use %s as the mount point: %s", given, g_strerror(errno));
+}
+
+static int mount_run(char **arguments)
+{
+	AUTO(flags_clear) struct flags flags = {0};
+	const GOptionArg text = G_OPTION_ARG_FILENAME, none = G_OPTION_ARG_NONE;
+	const GOptionEntry options[] = {
+		{"config", 0, 0, text, &flags.config, "Read settings from an INI file; flags override it",
+		 "FILE"},
+		{"hot", 0, 0, text, &flags.local[TIER_HOT], "The fastest tier, and how much of it to use",
+		 "DIR[:SIZE]"},
+		{"warm", 0, 0, text, &flags.local[TIER_WARM], "An optional second tier on flash",
+		 "DIR[:SIZE]"},
+		{"cold", 0, 0, text, &flags.cold, "The data's home: DIR or s3://BUCKET/PREFIX", "WHERE"},
+		{"index", 0, 0, text, &flags.index, "Where to keep the index (default: HOT/index)", "DIR"},
+		{"local-only", 0, 0, none, &flags.local_only, "Have the kernel forbid all use of the network",
+		 NULL},
+		{"foreground", 0, 0, none, &flags.foreground, "Stay in the foreground, and log to stderr",
+		 NULL},
+		{"discard-unflushed", 0, 0, none, &flags.discard_unflushed,
+		 "Give up unflushed files whose tier is gone", NULL},
+		{"options", 'o', 0, G_OPTION_ARG_FILENAME_ARRAY, &flags.options,
+		 "Mount options, separated by commas", "LIST"},
+		{0},
+	};
+	g_auto(GStrv) paths = NULL;
+	STEP(command_parse(&command_mount, arguments, options, &paths));
+	g_autoptr(mount_config) config = config_new();
+	STEP(configure(config, &flags));
+	char mountpoint[PATH_MAX];
+	STEP(mountpoint_resolve(paths[0], mountpoint));
+	struct error err;
+	return supervisor_mount(config, mountpoint, flags.foreground, &err) < 0 ? command_fail("%s", err.text)
+										: 0;
+}
+
+const struct command command_mount = {
+	.name = "mount",
+	.operands = "MOUNTPOINT",
+	.summary = "Mount a cold directory or bucket, with flash in front of it",
+	.details = "SIZE is like 200G or 4TiB, or a share of the disk like 90% (the default).\n\n"
+		   "Mount options:\n"
+		   "  ro, rw            Refuse or allow changes\n"
+		   "  no_passthrough    Serve all reads and writes through the daemon\n"
+		   "  no_io_uring       Copy between tiers with pread and pwrite\n"
+		   "  no_scan           List cold directories only when they are first used\n"
+		   "  allow_other, allow_root, [no]suid, [no]dev, [no]exec, noatime\n"
+		   "                    As for any FUSE mount\n\n"
+		   "Example:\n"
+		   "  tierfs mount --hot /nvme/t:200G --warm /ssd/t:2T --cold /hdd/datasets /data",
+	.run = mount_run,
+};

@@ -1,0 +1,23 @@
+/* progress: shows how an order is going, on stderr. A bar on a terminal; elsewhere, only new notes. */
+#pragma once
+
+#include <jansson.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+struct progress {
+	/* Sums over the requests that are done. */
+	long long files, bytes, added, changed, removed;
+	int64_t began_ns, drawn_ns;
+	unsigned note_hash;
+	bool on_screen;
+};
+
+struct progress progress_begin(void);
+/* `report` is P of fs/protocol.h. */
+void progress_update(struct progress *progress, const json_t *report);
+void progress_add_done(struct progress *progress, const json_t *report);
+/* Takes the bar away, so that something else can be said. */
+void progress_clear(struct progress *progress);
+/* Says, for instance, "promoted 3 files (1.0 GiB) in 2s". */
+void progress_conclude(const struct progress *progress, const char *verb);

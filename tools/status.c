@@ -1,0 +1,155 @@
+/* tierfs status. The mount's texts come escaped, so they are printed as they are. */
+#include "client.h"
+
+#include "base/clock.h"
+#include "base/units.h"
+#include "fs/protocol.h"
+
+#include <stdio.h>
+
+#define LABEL "%-11s"
+#define TIER_ROW "%-4s %10s %10s %10s %11s %10s %10s\n"
+
+static struct units_text size_of(const json_t *object, const char *field)
+{
+	return units_size(client_number(object, field));
+}
+
+static struct units_text count_of(const json_t *object, const char *field)
+{
+	struct units_text out;
+	snprintf(out.text, sizeof(out.text), "%lld", client_number(object, field));
+	return out;
+}
+
+static void print_daemon(const json_t *status)
+{
+	printf(LABEL "%s%s%s\n", "Mount", client_text(status, "mountpoint"),
+	       client_flag(status, "read_only") ? ", read-only" : "",
+	       client_flag(status, "local_only") ? ", local-only" : "");
+	long long restarts = client_number(status, "restarts");
+	printf(LABEL "tierfs %s, worker %lld, supervisor %lld, %lld restart%s\n", "Daemon",
+	       client_text(status, "version"), client_number(status, "pid"),
+	       client_number(status, "supervisor_pid"), restarts, command_plural(restarts));
+	printf(LABEL "passthrough %s, io_uring %s, %lld open, %s of buffers\n", "Data path",
+	       client_flag(status, "passthrough") ? "on" : "off",
+	       client_flag(status, "io_uring") ? "on" : "off", client_number(status, "open_handles"),
+	       size_of(status, "buffer_bytes").text);
+	if (*client_text(status, "passthrough_off_reason"))
+		printf(LABEL "no passthrough: %s\n", "", client_text(status, "passthrough_off_reason"));
+}
+
+static void print_contents(const json_t *status)
+{
+	long long files = client_number(status, "files"), directories = client_number(status, "directories");
+	printf(LABEL "%s in %lld file%s and %lld director%s\n", "Contents", size_of(status, "bytes").text,
+	       files, command_plural(files), directories, directories == 1 ? "y" : "ies");
+	long long unlisted = client_number(status, "unlisted_directories");
+	if (unlisted)
+		printf(LABEL "so far: %lld director%s not listed yet%s\n", "", unlisted,
+		       unlisted == 1 ? "y is" : "ies are",
+		       client_flag(status, "scanning") ? " (scanning)" : "");
+	const json_t *ratio = json_object_get(status, "hit_ratio");
+	if (json_is_number(ratio))
+		printf(LABEL "%.1f%% of opens were served from flash\n", "Hit ratio",
+		       100 * json_number_value(ratio));
+	else
+		printf(LABEL "no opens yet\n", "Hit ratio");
+}
+
+static void print_write_back(const json_t *status)
+{
+	long long files = client_number(status, "unflushed_files"),
+		  changes = client_number(status, "queued_changes");
+	if (!files && !changes) {
+		printf(LABEL "nothing\n", "Unflushed");
+		return;
+	}
+	printf(LABEL "%s in %lld file%s, %lld change%s queued, oldest %s\n", "Unflushed",
+	       size_of(status, "unflushed_bytes").text, files, command_plural(files), changes,
+	       command_plural(changes),
+	       units_duration(MIN(client_number(status, "unflushed_age_s"), INT32_MAX) * NS_PER_S).text);
+}
+
+static void print_trouble(const json_t *status)
+{
+	size_t i;
+	const json_t *item;
+	long long failing = client_number(status, "failing_count"),
+		  conflicts = client_number(status, "conflicts");
+	if (failing)
+		printf(LABEL "%lld change%s cannot be written back, and will be retried\n", "Failing",
+		       failing, command_plural(failing));
+	json_array_foreach(json_object_get(status, "failing"), i, item)
+	{
+		long long attempts = client_number(item, "attempts");
+		printf("  %s (%lld attempt%s)\n    %s\n", client_text(item, "path"), attempts,
+		       command_plural(attempts), client_text(item, "error"));
+	}
+	if (conflicts)
+		printf(LABEL "%lld file%s changed both here and outside; both versions are kept\n",
+		       "Conflicts", conflicts, command_plural(conflicts));
+	json_array_foreach(json_object_get(status, "recent_conflicts"), i, item)
+	{
+		if (json_is_string(item))
+			printf("  %s\n", json_string_value(item));
+	}
+}
+
+static void print_tiers(const json_t *tiers)
+{
+	size_t i;
+	const json_t *tier;
+	printf("\n" TIER_ROW, "TIER", "USED", "CAPACITY", "FILES", "OPENS", "READ", "WRITTEN");
+	json_array_foreach(tiers, i, tier)
+	{
+		printf(TIER_ROW, client_text(tier, "name"), size_of(tier, "used_bytes").text,
+		       client_number(tier, "capacity_bytes") ? size_of(tier, "capacity_bytes").text : "-",
+		       count_of(tier, "files").text, count_of(tier, "opens").text,
+		       size_of(tier, "read_bytes").text, size_of(tier, "written_bytes").text);
+	}
+	putchar('\n');
+	json_array_foreach(tiers, i, tier)
+	{
+		printf("%-4s  %-7s  %s", client_text(tier, "name"),
+		       client_flag(tier, "healthy") ? "healthy" : "FAILING", client_text(tier, "path"));
+		long long requests = client_number(tier, "requests");
+		if (requests)
+			printf(" (%lld request%s)", requests, command_plural(requests));
+		putchar('\n');
+		if (*client_text(tier, "error"))
+			printf("      %s\n", client_text(tier, "error"));
+	}
+}
+
+static int status_run(char **arguments)
+{
+	gboolean json = FALSE;
+	const GOptionEntry options[] = {
+		{"json", 0, 0, G_OPTION_ARG_NONE, &json, "Print one JSON object", NULL}, {0}};
+	g_auto(GStrv) paths = NULL;
+	STEP(command_parse(&command_status, arguments, options, &paths));
+	g_autofree char *path = client_resolve(paths[0]);
+	g_autoptr(json_t) status = NULL;
+	int r = client_ask(path, PROTOCOL_STATUS, &status);
+	if (r < 0)
+		return client_fail(paths[0], r);
+	if (json) {
+		json_dumpf(status, stdout, JSON_REAL_PRECISION(9));
+		putchar('\n');
+		return 0;
+	}
+	print_daemon(status);
+	print_contents(status);
+	print_write_back(status);
+	print_trouble(status);
+	print_tiers(json_object_get(status, "tiers"));
+	return 0;
+}
+
+const struct command command_status = {
+	.name = "status",
+	.operands = "PATH",
+	.summary = "Show a mount's tiers, hit ratio, unflushed data and health",
+	.run = status_run,
+};
