@@ -65,6 +65,30 @@ static void directory_read(struct directory *directory, uint64_t tick, bool firs
 	history->last_turn = turn;
 }
 
+/* Hands a leaf's history to its loose files, which had every turn. */
+static void split_leaf(struct directory *directory)
+{
+	struct history *history = &tree_loose(directory)->history;
+	*history = directory->history;
+	history->last_turn = history->reads;
+	history->pace_turns = history->pause_turns = 1;
+	directory->leaf = false;
+}
+
+static void ancestors_read(struct heat_tree *tree, struct directory *directory, uint64_t tick, bool first)
+{
+	if (directory->history.reads == 0)
+		directory->leaf = true;
+	if (!directory->leaf)
+		directory_read(tree_loose(directory), tick, first);
+	for (struct directory *at = directory; at->parent; at = at->parent) {
+		if (at->leaf && at != directory)
+			split_leaf(at);
+		directory_read(at, tick, first);
+		tree_mark_changed(tree, at);
+	}
+}
+
 static void file_read(struct heat *file, uint64_t tick)
 {
 	if (file->reads > 0) {
@@ -108,10 +132,7 @@ void heat_read(struct heat_tree *tree, uint64_t directory, struct heat *file, do
 	}
 
 	uint64_t tick = now_tick(tree) + 1;
-	for (struct directory *at = tree_find_or_add(tree, directory); at->parent; at = at->parent) {
-		directory_read(at, tick, file->reads == 0);
-		tree_mark_changed(tree, at);
-	}
+	ancestors_read(tree, tree_find_or_add(tree, directory), tick, file->reads == 0);
 	file_read(file, tick);
 	clock_advance(tree, now_s);
 }
@@ -199,7 +220,7 @@ double heat_next_read_s(struct heat_tree *tree, uint64_t directory, const struct
 	const struct directory *found = tree_find(tree, directory);
 	if (!found)
 		return INFINITY;
-	struct verdict verdict = ask_ancestors(found, now_tick(tree));
+	struct verdict verdict = ask_ancestors(found->loose ? found->loose : found, now_tick(tree));
 	if (!verdict.judge)
 		return INFINITY;
 	/* A first pass may still reach a file that was never read. A later one has left it out. */

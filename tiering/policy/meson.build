@@ -1,1 +1,1 @@
-sources += files('heat.c', 'record.c', 'tree.c')
+sources += files('heat.c', 'record.c', 'simulate.c', 'tree.c', 'yardstick.c')

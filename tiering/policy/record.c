@@ -7,10 +7,18 @@
 
 #define VERSION 1
 #define FILE_WORDS 6
-#define DIRECTORY_WORDS 8
 #define RECORD_BYTES(words) (1 + (words) * sizeof(uint64_t))
 /* No count or time gets this far, so a record that does is damaged. */
 #define LIMIT 0x1p62
+
+/* A directory's record: the counts of its history and of its own files', the reals of both, and the tick. */
+enum {
+	OWN_COUNTS_AT = 4,
+	REALS_AT = 8,
+	OWN_REALS_AT = 11,
+	TICK_AT = 14,
+	DIRECTORY_WORDS
+};
 
 G_STATIC_ASSERT(RECORD_BYTES(DIRECTORY_WORDS) <= HEAT_RECORD_BYTES);
 
@@ -71,6 +79,40 @@ struct heat heat_decode(const uint8_t *record, size_t bytes)
 	};
 }
 
+static void put_history(const struct history *history, union word *counts, union word *reals)
+{
+	counts[0].count = history->reads;
+	counts[1].count = history->first_reads;
+	counts[2].count = history->last_tick;
+	counts[3].count = history->last_turn;
+	reals[0].real = history->pace_ticks;
+	reals[1].real = history->pace_turns;
+	reals[2].real = history->pause_turns;
+}
+
+static struct history get_history(const union word *counts, const union word *reals)
+{
+	return (struct history){
+		.reads = counts[0].count,
+		.first_reads = counts[1].count,
+		.last_tick = counts[2].count,
+		.last_turn = counts[3].count,
+		.pace_ticks = reals[0].real,
+		.pace_turns = reals[1].real,
+		.pause_turns = reals[2].real,
+	};
+}
+
+static size_t directory_encode(const struct directory *directory, double tick_s, uint8_t *record)
+{
+	union word words[DIRECTORY_WORDS] = {[TICK_AT] = {.real = tick_s}};
+	put_history(&directory->history, words, words + REALS_AT);
+	const struct directory *own = directory->leaf ? directory : directory->loose;
+	if (own)
+		put_history(&own->history, words + OWN_COUNTS_AT, words + OWN_REALS_AT);
+	return pack(words, DIRECTORY_WORDS, record);
+}
+
 void heat_tree_save(struct heat_tree *tree,
 		    void (*save)(void *arg, uint64_t directory, const uint8_t *record, size_t bytes),
 		    void *arg)
@@ -79,17 +121,10 @@ void heat_tree_save(struct heat_tree *tree,
 	g_hash_table_iter_init(&changed, tree->changed);
 	for (void *key; g_hash_table_iter_next(&changed, &key, NULL);) {
 		struct directory *directory = key;
-		const struct history *history = &directory->history;
-		const union word words[DIRECTORY_WORDS] = {
-			{.count = history->reads},      {.count = history->first_reads},
-			{.count = history->last_tick},  {.count = history->last_turn},
-			{.real = history->pace_ticks},  {.real = history->pace_turns},
-			{.real = history->pause_turns}, {.real = tree->tick_s},
-		};
 		uint8_t record[HEAT_RECORD_BYTES];
 		directory->changed = false;
 		if (!directory->removed)
-			save(arg, directory->id, record, pack(words, DIRECTORY_WORDS, record));
+			save(arg, directory->id, record, directory_encode(directory, tree->tick_s, record));
 	}
 	g_hash_table_remove_all(tree->changed);
 }
@@ -97,21 +132,18 @@ void heat_tree_save(struct heat_tree *tree,
 void heat_tree_load(struct heat_tree *tree, uint64_t directory, const uint8_t *record, size_t bytes)
 {
 	union word words[DIRECTORY_WORDS];
-	if (!unpack(record, bytes, words, DIRECTORY_WORDS, 4) || words[7].real == 0)
+	if (!unpack(record, bytes, words, DIRECTORY_WORDS, REALS_AT) || words[TICK_AT].real == 0)
 		return;
-	struct history *history = &tree_find_or_add(tree, directory)->history;
-	*history = (struct history){
-		.reads = words[0].count,
-		.first_reads = words[1].count,
-		.last_tick = words[2].count,
-		.last_turn = words[3].count,
-		.pace_ticks = words[4].real,
-		.pace_turns = words[5].real,
-		.pause_turns = words[6].real,
-	};
+	struct directory *found = tree_find_or_add(tree, directory);
+	struct history own = get_history(words + OWN_COUNTS_AT, words + OWN_REALS_AT);
+	found->history = get_history(words, words + REALS_AT);
+	found->leaf = own.reads == found->history.reads;
+	if (!found->leaf && own.reads > 0)
+		tree_loose(found)->history = own;
+
 	/* The clock goes on from the latest read that any record knows. */
-	if (history->last_tick > tree->top.history.reads) {
-		tree->top.history.reads = history->last_tick;
-		tree->tick_s = words[7].real;
+	if (found->history.last_tick > tree->top.history.reads) {
+		tree->top.history.reads = found->history.last_tick;
+		tree->tick_s = words[TICK_AT].real;
 	}
 }

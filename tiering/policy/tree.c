@@ -6,11 +6,17 @@ struct move {
 	uint64_t parent;
 };
 
+static void directory_free(void *directory)
+{
+	g_free(((struct directory *)directory)->loose);
+	g_free(directory);
+}
+
 struct heat_tree *heat_tree_new(void)
 {
 	struct heat_tree *tree = g_new0(struct heat_tree, 1);
 	tree->tick_s = 1e-3;
-	tree->directories = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
+	tree->directories = g_hash_table_new_full(g_int64_hash, g_int64_equal, directory_free, NULL);
 	tree->changed = g_hash_table_new(NULL, NULL);
 	tree->waiting = g_array_new(false, false, sizeof(struct move));
 	return tree;
@@ -42,6 +48,16 @@ struct directory *tree_find_or_add(struct heat_tree *tree, uint64_t id)
 	tree->top.children++;
 	g_hash_table_add(tree->directories, directory);
 	return directory;
+}
+
+struct directory *tree_loose(struct directory *directory)
+{
+	if (!directory->loose) {
+		directory->loose = g_new0(struct directory, 1);
+		directory->loose->parent = directory;
+		directory->loose->files = directory->own_files;
+	}
+	return directory->loose;
 }
 
 void tree_mark_changed(struct heat_tree *tree, struct directory *directory)
@@ -125,6 +141,8 @@ static void recount(struct directory *directory, uint64_t files)
 {
 	add_files(directory, files - directory->own_files);
 	directory->own_files = files;
+	if (directory->loose)
+		directory->loose->files = files;
 }
 
 void heat_tree_set(struct heat_tree *tree, uint64_t directory, uint64_t parent, uint64_t files)

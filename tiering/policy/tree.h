@@ -19,10 +19,14 @@ struct history {
 struct directory {
 	uint64_t id; /* first, as the table's key */
 	struct directory *parent;
+	/* Once both its own files and its subdirectories are read, the former get a nameless child, so
+	 * that they can be told from a dataset that appears beside them. */
+	struct directory *loose;
 	uint64_t own_files;
 	uint64_t files;
 	struct history history;
 	uint32_t children;
+	bool leaf; /* every read so far was of a file directly in it */
 	bool changed;
 	bool removed; /* and kept only until its children leave */
 };
@@ -40,4 +44,5 @@ struct heat_tree {
 /* NULL if the tree does not know `id`. */
 struct directory *tree_find(struct heat_tree *tree, uint64_t id);
 struct directory *tree_find_or_add(struct heat_tree *tree, uint64_t id);
+struct directory *tree_loose(struct directory *directory);
 void tree_mark_changed(struct heat_tree *tree, struct directory *directory);
