@@ -22,11 +22,11 @@ enum config_type {
 
 struct config_key {
 	const char *section, *name;
-	enum config_type type;
 	size_t offset;       /* Of its field in struct config. */
 	const char *initial; /* Parsed like any other value. */
 	uint64_t min, max;   /* Of a number or a size. */
 	const char *const *choices;
+	enum config_type type;
 	bool s3_only;
 	bool not_in_file;
 };

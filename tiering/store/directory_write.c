@@ -147,17 +147,20 @@ int directory_put(struct store *store, const struct store_change *change, const 
 	if (directory_key_is_directory(change->key))
 		return put_directory(directory, change, &place, ret, err);
 
+	struct object made = {0}; /* `ret` may be what the change expects. */
 	AUTO(stage_end) struct stage stage = {0};
 	TRY(change_stage(directory, change, &place, &stage, err));
 	if (S_ISLNK(change->attributes.mode)) {
-		int r = stage_symlink(&stage, &change->attributes, source->target, ret);
+		int r = stage_symlink(&stage, &change->attributes, source->target, &made);
 		if (r < 0)
 			return directory_fail(directory, r, "create", change->key, err);
 	} else {
-		TRY(stage_file(&stage, change, source->fd, source->size_bytes, false, ret, err));
+		TRY(stage_file(&stage, change, source->fd, source->size_bytes, false, &made, err));
 	}
 	TRY(directory_proceed(directory, change, 0, err));
-	return stage_publish(&stage, &place, ret->version, change->expected, err);
+	TRY(stage_publish(&stage, &place, made.version, change->expected, err));
+	*ret = made;
+	return 0;
 }
 
 /* Whether the new name can be a link: the source keeps its version, and no other name gets a new mode. */
@@ -199,6 +202,7 @@ int directory_copy(struct store *store, const struct store_change *change, const
 		return file_finish(directory, from_fd, change, ret, err);
 	}
 
+	struct object made = {0};
 	AUTO(place_close) struct place place = {.parent_fd = -1};
 	TRY(change_open_place(directory, change->key, &place, err));
 	AUTO(stage_end) struct stage stage = {0};
@@ -206,12 +210,14 @@ int directory_copy(struct store *store, const struct store_change *change, const
 	if (moving && !same_key && may_share(&st, &change->attributes) && stage_link(&stage, from_fd)) {
 		TRY(directory_proceed(directory, change, 0, err));
 		TRY(directory_still(directory, from_fd, from_key, from->version, err));
-		TRY(file_finish(directory, from_fd, change, ret, err));
+		TRY(file_finish(directory, from_fd, change, &made, err));
 	} else {
-		int r = stage_file(&stage, change, from_fd, st.st_size, true, ret, err);
+		int r = stage_file(&stage, change, from_fd, st.st_size, true, &made, err);
 		TRY(directory_still(directory, from_fd, from_key, from->version, err));
 		TRY(r);
 		TRY(directory_proceed(directory, change, 0, err));
 	}
-	return stage_publish(&stage, &place, ret->version, exact.expected, err);
+	TRY(stage_publish(&stage, &place, made.version, exact.expected, err));
+	*ret = made;
+	return 0;
 }

@@ -1,0 +1,194 @@
+#include "scratch.h"
+
+#include "store/transfer.h"
+
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+
+#define LARGE_BYTES (9 * CHUNK_BYTES + 17)
+
+static struct budget *budget;
+static char *data; /* LARGE_BYTES, with zeros in chunks 2 to 5. */
+
+static struct transfer transfer_of(uint64_t size_bytes)
+{
+	struct transfer transfer = {
+		.from_fd = open("from", O_RDWR | O_CREAT | O_TRUNC, 0600),
+		.to_fd = open("to", O_RDWR | O_CREAT, 0600),
+		.size_bytes = size_bytes,
+		.budget = budget,
+	};
+	assert_int_equal(transfer_write(transfer.from_fd, data, size_bytes, 0), 0);
+	return transfer;
+}
+
+static void transfer_close(struct transfer *transfer)
+{
+	close(transfer->from_fd);
+	close(transfer->to_fd);
+}
+
+static bool count_bytes(void *arg, uint64_t bytes)
+{
+	*(uint64_t *)arg += bytes;
+	return true;
+}
+
+static bool refuse(void *arg, uint64_t bytes)
+{
+	return false;
+}
+
+static void check_copy(uint64_t size_bytes)
+{
+	AUTO(transfer_close) struct transfer transfer = transfer_of(size_bytes);
+	assert_int_equal(transfer_write(transfer.to_fd, "old", 3, 3 * CHUNK_BYTES), 0);
+	uint64_t reported_bytes = 0;
+	transfer.proceed = count_bytes;
+	transfer.arg = &reported_bytes;
+	struct checksum sum, expected = {0};
+	assert_int_equal(transfer_run(&transfer, &sum, NULL), 0);
+	checksum_add(&expected, 0, data, size_bytes);
+	assert_true(checksum_equal(&sum, &expected));
+	assert_int_equal(reported_bytes, size_bytes);
+
+	g_autofree char *copy = NULL;
+	gsize length;
+	assert_true(g_file_get_contents("to", &copy, &length, NULL));
+	assert_int_equal(length, size_bytes);
+	assert_memory_equal(copy, data, size_bytes);
+	struct stat st;
+	assert_int_equal(fstat(transfer.to_fd, &st), 0);
+	assert_in_range(st.st_blocks * 512, 0, 6 * CHUNK_BYTES);
+}
+
+static void check_failures(void)
+{
+	AUTO(transfer_close) struct transfer good = transfer_of(LARGE_BYTES);
+	struct checksum sum;
+	struct transfer bad = good;
+	bad.size_bytes++;
+	assert_int_equal(transfer_run(&bad, &sum, NULL), -EIO);
+	assert_false(bad.write_failed);
+
+	bad = good;
+	bad.proceed = refuse;
+	assert_int_equal(transfer_run(&bad, &sum, NULL), -ECANCELED);
+
+	AUTO_CLOSE int sealed_fd = memfd_create("sealed", MFD_ALLOW_SEALING);
+	assert_int_equal(fcntl(sealed_fd, F_ADD_SEALS, F_SEAL_WRITE), 0);
+	bad = good;
+	bad.to_fd = sealed_fd;
+	assert_int_equal(transfer_run(&bad, &sum, NULL), -EPERM);
+	assert_true(bad.write_failed);
+
+	bad.to_fd = -1;
+	assert_int_equal(transfer_run(&bad, &sum, NULL), 0);
+	assert_int_equal(budget_used_bytes(budget), 0);
+}
+
+static void check_all(void)
+{
+	check_failures();
+	const uint64_t sizes[] = {LARGE_BYTES, 0, 1, CHUNK_BYTES, CHUNK_BYTES + 1, 4 * CHUNK_BYTES};
+	for (size_t i = 0; i < G_N_ELEMENTS(sizes); i++)
+		check_copy(sizes[i]);
+}
+
+static unsigned ring_count(void)
+{
+	unsigned count = 0;
+	g_autoptr(GDir) fds = g_dir_open("/proc/self/fd", 0, NULL);
+	for (const char *name; (name = g_dir_read_name(fds));) {
+		g_autofree char *link = g_strconcat("/proc/self/fd/", name, NULL);
+		g_autofree char *target = g_file_read_link(link, NULL);
+		count += target && strstr(target, "io_uring");
+	}
+	return count;
+}
+
+static void *copy_and_count_rings(void *arg)
+{
+	check_copy(LARGE_BYTES);
+	*(unsigned *)arg = ring_count();
+	return NULL;
+}
+
+static void copies_on_a_ring_that_ends_with_its_thread(void **state)
+{
+	if (syscall(SYS_io_uring_setup, 0, NULL) < 0 && (errno == EPERM || errno == ENOSYS)) {
+		print_message("SKIPPED: this machine refuses io_uring\n");
+		skip();
+	}
+	assert_true(transfer_setup(true));
+	check_all();
+	unsigned before = ring_count(), during = 0;
+	pthread_t thread;
+	assert_int_equal(pthread_create(&thread, NULL, copy_and_count_rings, &during), 0);
+	pthread_join(thread, NULL);
+	assert_int_equal(during, before + 1);
+	assert_int_equal(ring_count(), before);
+}
+
+static void copies_without_a_ring(void **state)
+{
+	assert_false(transfer_setup(false));
+	check_all();
+	assert_int_equal(ring_count(), 0);
+}
+
+/* As a container runtime does. */
+static bool copy_with_rings_refused(void)
+{
+	struct sock_filter code[] = {
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_io_uring_setup, 0, 1),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+	};
+	assert_int_equal(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
+	assert_int_equal(
+		prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){G_N_ELEMENTS(code), code}),
+		0);
+	assert_false(transfer_setup(true));
+	check_all();
+	return true;
+}
+
+static void copies_where_rings_are_refused(void **state)
+{
+	assert_in_child(copy_with_rings_refused);
+}
+
+static void a_checksum_depends_on_position_but_not_on_order(void **state)
+{
+	struct checksum whole = {0}, first = {0}, second = {0}, swapped = {0};
+	checksum_add(&whole, 0, data, 2 * CHUNK_BYTES);
+	checksum_add(&second, CHUNK_BYTES, data + CHUNK_BYTES, CHUNK_BYTES);
+	checksum_add(&first, 0, data, CHUNK_BYTES);
+	checksum_merge(&second, &first);
+	assert_true(checksum_equal(&whole, &second));
+	checksum_add(&swapped, 0, data + CHUNK_BYTES, CHUNK_BYTES);
+	checksum_add(&swapped, CHUNK_BYTES, data, CHUNK_BYTES);
+	assert_false(checksum_equal(&whole, &swapped));
+}
+
+int main(void)
+{
+	budget = budget_new(64 << 20);
+	data = g_malloc0(LARGE_BYTES);
+	g_autoptr(GRand) random = g_rand_new_with_seed(1);
+	for (size_t i = 0; i < LARGE_BYTES; i += 7)
+		data[i] = (char)(i / CHUNK_BYTES >= 2 && i / CHUNK_BYTES <= 5 ? 0 : g_rand_int(random));
+	/* The ring's test comes last, as this thread keeps its ring. */
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(a_checksum_depends_on_position_but_not_on_order),
+		SCRATCH_TEST(copies_without_a_ring),
+		SCRATCH_TEST(copies_where_rings_are_refused),
+		SCRATCH_TEST(copies_on_a_ring_that_ends_with_its_thread),
+	};
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
