@@ -25,7 +25,7 @@ struct heat {
 	uint8_t repeats;        /* opens in a row that closely followed another */
 };
 
-#define HEAT_RECORD_BYTES 128
+#define HEAT_RECORD_BYTES 144
 /* Heat as it is stored: versioned and independent of byte order. Returns the length. */
 size_t heat_encode(const struct heat *heat, uint8_t record[HEAT_RECORD_BYTES]);
 /* A record that it cannot read gives a file that was never read. */

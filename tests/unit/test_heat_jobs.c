@@ -68,6 +68,30 @@ static void epochs_keep_a_fixed_subset(void **state)
 	assert_int_equal(shortfalls, 0);
 }
 
+/* A pass in name order to compute statistics, say, or one that visits the classes in reverse. */
+static void a_change_of_order_changes_nothing(void **state)
+{
+	FOR_EACH_SETTING(setting)
+	{
+		g_autoptr(world_t) world = world_new(setting);
+		struct dataset dataset = world_dataset(world, FILES);
+		world_mount(world, dataset.bytes / 2);
+		g_autofree struct job *shuffled = job_new(world, dataset, SHUFFLED);
+		g_autofree struct job *by_name = job_new(world, dataset, BY_NAME);
+		g_autofree struct job *reversed = job_new(world, dataset, BY_NAME);
+		for (uint32_t i = 0; i < dataset.count; i++)
+			reversed->files[i] = by_name->files[dataset.count - 1 - i];
+		job_epochs(by_name, 1);
+		world_take_counts(world);
+		struct job *epochs[] = {shuffled, shuffled, by_name, reversed, by_name, shuffled};
+		for (size_t epoch = 0; epoch < G_N_ELEMENTS(epochs); epoch++) {
+			job_epochs(epochs[epoch], 1);
+			expect(world, dataset, half(world, dataset), MAX_WRITTEN_SHARE);
+		}
+	}
+	assert_int_equal(shortfalls, 0);
+}
+
 static void opening_each_sample_thrice_changes_nothing(void **state)
 {
 	FOR_EACH_SETTING(setting)
@@ -137,7 +161,7 @@ static void a_new_dataset_takes_over(void **state)
 		run_takeover(setting, FILES, 2, 1);
 		/* One that was read once could be the first half of an epoch, until the new one wraps around.
 		 */
-		run_takeover(setting, FILES, 1, 2);
+		run_takeover(setting, FILES, 1, MAX(allowed_epochs, 2));
 	}
 	assert_int_equal(shortfalls, 0);
 }
@@ -266,6 +290,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test_setup(epochs_keep_a_fixed_subset, reset_shortfalls),
+		cmocka_unit_test_setup(a_change_of_order_changes_nothing, reset_shortfalls),
 		cmocka_unit_test_setup(opening_each_sample_thrice_changes_nothing, reset_shortfalls),
 		cmocka_unit_test_setup(validation_leaves_the_cache_alone, reset_shortfalls),
 		cmocka_unit_test_setup(a_new_dataset_takes_over, reset_shortfalls),

@@ -7,6 +7,8 @@
 #define DISPLACE_MARGIN 2
 /* A tree with fewer files read is too noisy to speak for them, and leaves that to its parent. */
 #define QUORUM_FILES 48
+/* Fewer sibling directories than this are taken for datasets or splits, and not for classes. */
+#define MIN_CLASSES 5
 /* How many passes over its files a tree remembers, and how many reads a file does. */
 #define MEMORY_PASSES 3
 #define MEMORY_READS 16
@@ -48,6 +50,21 @@ static bool in_first_pass(const struct directory *directory)
 	return history->reads - history->reads / 64 <= history->first_reads;
 }
 
+static double passes(const struct directory *directory)
+{
+	return (double)directory->history.reads / (double)MAX(directory->history.first_reads, 1);
+}
+
+/* Whether it looks like one class of its parent. In whatever order an epoch goes through the classes, none
+ * gets more than one pass ahead of the whole or behind it. */
+static bool in_step(const struct directory *directory)
+{
+	const struct directory *parent = directory->parent;
+	return parent->parent && parent->children >= MIN_CLASSES &&
+	       directory->history.first_reads <= parent->history.first_reads / 3 &&
+	       fabs(passes(directory) - passes(parent)) <= 1;
+}
+
 static void directory_read(struct directory *directory, uint64_t tick, bool first)
 {
 	struct history *history = &directory->history;
@@ -60,7 +77,10 @@ static void directory_read(struct directory *directory, uint64_t tick, bool firs
 		history->pause_turns = MAX(turns, history->pause_turns * (1 - weight / 4));
 	}
 	history->reads++;
-	history->first_reads += first;
+	if (first) {
+		history->first_reads++;
+		history->last_first_tick = tick;
+	}
 	history->last_tick = tick;
 	history->last_turn = turn;
 }
@@ -153,6 +173,9 @@ static double overdue(const struct directory *directory)
 	/* In its first pass, it may be one class of a dataset that is read class by class. */
 	if (history->reads < QUORUM_FILES / 2 || in_first_pass(directory))
 		return 0;
+	/* A class is only waiting for its turn, unless new files have been read meanwhile. */
+	if (in_step(directory) && directory->parent->history.last_first_tick <= history->last_tick)
+		return 0;
 	/* A fifth of an epoch, or what chance alone can bring about in a small directory. */
 	double usual_turns = MAX(history->pace_turns, 1) * MAX(files_in_use(directory) / 5, 16);
 	return since(history->last_turn, directory->parent->history.reads) /
@@ -161,7 +184,7 @@ static double overdue(const struct directory *directory)
 
 /* What the directories above a file say about it. */
 struct verdict {
-	const struct directory *judge; /* the nearest with a quorum, or else the outermost that was read */
+	const struct directory *judge; /* the nearest that looks like a dataset, or else the outermost */
 	double interval_ticks;
 	double longest_ticks; /* the longest interval of any of them */
 	double overdue;
@@ -183,7 +206,8 @@ static struct verdict ask_ancestors(const struct directory *directory, uint64_t 
 		double pace = pace_ticks(directory, tick);
 		double interval = pace * files_in_use(directory);
 		verdict.longest_ticks = MAX(verdict.longest_ticks, interval);
-		if (!verdict.judge || verdict.judge->history.first_reads < QUORUM_FILES) {
+		if (!verdict.judge || verdict.judge->history.first_reads < QUORUM_FILES ||
+		    in_step(verdict.judge)) {
 			verdict.judge = directory;
 			verdict.interval_ticks = interval;
 		}

@@ -13,10 +13,10 @@
 
 /* A directory's record: the counts of its history and of its own files', the reals of both, and the tick. */
 enum {
-	OWN_COUNTS_AT = 4,
-	REALS_AT = 8,
-	OWN_REALS_AT = 11,
-	TICK_AT = 14,
+	OWN_COUNTS_AT = 5,
+	REALS_AT = 10,
+	OWN_REALS_AT = 13,
+	TICK_AT = 16,
 	DIRECTORY_WORDS
 };
 
@@ -85,6 +85,7 @@ static void put_history(const struct history *history, union word *counts, union
 	counts[1].count = history->first_reads;
 	counts[2].count = history->last_tick;
 	counts[3].count = history->last_turn;
+	counts[4].count = history->last_first_tick;
 	reals[0].real = history->pace_ticks;
 	reals[1].real = history->pace_turns;
 	reals[2].real = history->pause_turns;
@@ -97,6 +98,7 @@ static struct history get_history(const union word *counts, const union word *re
 		.first_reads = counts[1].count,
 		.last_tick = counts[2].count,
 		.last_turn = counts[3].count,
+		.last_first_tick = counts[4].count,
 		.pace_ticks = reals[0].real,
 		.pace_turns = reals[1].real,
 		.pause_turns = reals[2].real,

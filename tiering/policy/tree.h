@@ -10,6 +10,7 @@ struct history {
 	uint64_t reads;
 	uint64_t first_reads; /* of files never read before */
 	uint64_t last_tick;
+	uint64_t last_first_tick; /* of the latest first read */
 	uint64_t last_turn;
 	double pace_ticks;  /* the mean time between its reads */
 	double pace_turns;  /* the same, blind to whatever happens outside the parent */
