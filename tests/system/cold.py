@@ -3,8 +3,9 @@
 import contextlib
 import os
 import shutil
+import stat
 import tempfile
-import uuid
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from support import DIRECTORY, Link, read_tree, with_parents, write_tree
@@ -52,3 +53,66 @@ class DirectoryCold:
 
     def tree(self):
         return {path: value for path, value in read_tree(self.path).items() if not is_private(path)}
+
+
+class S3Cold:
+    """A prefix in a new bucket, with the same methods."""
+
+    PREFIX = "some/prefix/"
+
+    def __init__(self, server):
+        self.client = server.client
+        self.bucket = server.new_bucket()
+        self.address = f"s3://{self.bucket}/{self.PREFIX.rstrip('/')}"
+        self.settings = {"endpoint": server.endpoint}
+        self.environment = {name: value for name, value in server.env().items() if name.startswith("AWS_")}
+
+    def _object(self, name):
+        return {"Bucket": self.bucket, "Key": self.PREFIX + name}
+
+    def _names(self):
+        pages = self.client.get_paginator("list_objects_v2").paginate(Bucket=self.bucket)
+        keys = [item["Key"] for page in pages for item in page.get("Contents", [])]
+        assert all(key.startswith(self.PREFIX) for key in keys), "an object was put outside the prefix"
+        return [key.removeprefix(self.PREFIX) for key in keys]
+
+    def _put(self, name, value):
+        if value == DIRECTORY:
+            name, value = f"{name}/", b""
+        self.client.put_object(**self._object(name), Body=value)
+
+    def _value(self, name):
+        if name.endswith("/"):
+            return DIRECTORY
+        reply = self.client.get_object(**self._object(name))
+        body = reply["Body"].read()
+        metadata = {key.lower(): value for key, value in reply["Metadata"].items()}
+        _format, mode, *_ = metadata.get("tierfs", "1 0").split()
+        if stat.S_ISLNK(int(mode, 8)):
+            return Link(os.fsdecode(body.rstrip(b"\0")))
+        return body
+
+    def put(self, tree):
+        """Takes files and directories; a symlink is made through a mount."""
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(self._put, tree.keys(), tree.values()))
+
+    def read(self, name):
+        with contextlib.suppress(self.client.exceptions.NoSuchKey):
+            return self._value(name)
+
+    def version(self, name):
+        reply = self.client.head_object(**self._object(name))
+        return reply["ETag"], reply["LastModified"], reply["Metadata"]
+
+    def remove(self, name):
+        for other in self._names():
+            if other == name or other.startswith(f"{name}/"):
+                self.client.delete_object(**self._object(other))
+
+    def tree(self):
+        names = [name for name in self._names() if name and not is_private(name)]
+        tree = with_parents({name.rstrip("/"): self._value(name) for name in names})
+        files = {name for name in names if not name.endswith("/")}
+        assert not [name for name in names if name.rpartition("/")[0] in files], "a key is also a prefix"
+        return tree

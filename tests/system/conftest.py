@@ -4,7 +4,8 @@ import os
 
 import pytest
 
-from cold import DirectoryCold
+import s3_servers
+from cold import DirectoryCold, S3Cold
 from rig import BINARY, KERNEL_HAS_PASSTHROUGH, Rig
 
 EVERY_VARIANT = ["dir-passthrough", "dir-served", "s3-passthrough", "s3-served"]
@@ -30,6 +31,21 @@ def pytest_runtest_makereport(item, call):
     report = (yield).get_result()
     if call.when == "call" and report.failed and "rig" in item.funcargs:
         report.sections.append(("daemon log", item.funcargs["rig"].log()[-8000:]))
+
+
+@pytest.fixture(scope="session")
+def cold_s3_server():
+    try:
+        s3_servers.server_kind()
+    except s3_servers.NoServer as reason:
+        pytest.skip(str(reason))
+    with s3_servers.s3_server() as server:
+        yield server
+
+
+@pytest.fixture
+def make_s3_cold(cold_s3_server):
+    return lambda _path: S3Cold(cold_s3_server)
 
 
 @pytest.fixture

@@ -45,6 +45,21 @@ def send_signal(pids, number):
             os.kill(pid, number)
 
 
+@contextlib.contextmanager
+def paused(pid):
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        wait_for(lambda: is_stopped(pid), "the process to stop")
+        yield
+    finally:
+        send_signal([pid], signal.SIGCONT)
+
+
+def is_stopped(pid):
+    with contextlib.suppress(OSError):
+        return "State:\tT" in Path(f"/proc/{pid}/status").read_text()
+
+
 class Rig:
     def __init__(self, make_cold, passthrough, timeout):
         self.root = Path(tempfile.mkdtemp(prefix="tierfs-")).resolve()
@@ -56,6 +71,8 @@ class Rig:
         self.passthrough = passthrough
         self.binary = BINARY
         self.expected_restarts = 0
+        self.mount_wrapper = []  # A command that runs `tierfs mount`.
+        self.undo = contextlib.ExitStack()  # Runs once the daemon is gone.
         self._reports = self.root / "reports"
         self._reports.mkdir()
         self._reports.chmod(0o1777)
@@ -88,9 +105,15 @@ class Rig:
         __tracebackhide__ = True
         return run(self.binary, *arguments, env=self.environment, **options)
 
+    def share_binary(self):
+        """Lets other users run the command, wherever it was built. Call it before mounting."""
+        self.binary = Path(shutil.copy(BINARY, self.root / "tierfs"))
+        self.binary.chmod(0o755)
+
     def spawn(self, *command, **options):
         """Starts a program that is killed, at the latest, when the test ends."""
-        child = subprocess.Popen([str(word) for word in command], env=self.environment, **options)
+        words = [str(word) for word in command]
+        child = subprocess.Popen(words, env=self.environment, start_new_session=True, **options)
         self._children.append(child)
         return child
 
@@ -115,7 +138,7 @@ class Rig:
         """Puts `tree` in the cold tier and mounts. Settings carry over to the next mount."""
         self.cold.put(tree or {})
         self._settings |= settings
-        self.tierfs(*self.mount_arguments(**self._settings))
+        run(*self.mount_wrapper, self.binary, *self.mount_arguments(**self._settings), env=self.environment)
         assert self.is_mounted()
         self.expected_restarts = 0
 
@@ -242,7 +265,8 @@ class Rig:
         """Leaves no mount, process or file. Fails if the daemon crashed or a sanitizer spoke."""
         try:
             for child in self._children:
-                child.kill()
+                if child.poll() is None:
+                    os.killpg(child.pid, signal.SIGKILL)
             if self.is_mounted():
                 self._check_restarts()
                 # A clean exit lets LeakSanitizer look. It fails if a failed test left a file open.
@@ -251,10 +275,11 @@ class Rig:
         finally:
             self.kill()
             for child in self._children:
-                child.communicate()
+                child.wait()
             self._watchdog.communicate(b"\n")
             print(self.log()[-8000:], end="")
             reports = [path.read_text(errors="replace") for path in self._reports.iterdir()]
+            self.undo.close()
             for point in reversed(mounts_under(self.root)):
                 run("umount", "--lazy", "--no-canonicalize", point)
             shutil.rmtree(self.root)

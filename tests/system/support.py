@@ -1,6 +1,7 @@
 """Test data, waiting, and comparing trees."""
 
 import contextlib
+import ctypes
 import mmap
 import os
 import random
@@ -18,6 +19,9 @@ MIB = 1024 * KIB
 CHUNK = MIB
 NOBODY = 65534
 REPOSITORY = Path(__file__).resolve().parents[2]
+AT_FDCWD, NOREPLACE, EXCHANGE = -100, 1, 2
+
+libc = ctypes.CDLL(None, use_errno=True)
 
 # A tree is a dict from relative path to bytes, a Link or DIRECTORY.
 DIRECTORY = "directory"
@@ -130,6 +134,11 @@ def read_range(path, offset, size):
 def read_mapped(path):
     with opened(path) as fd, mmap.mmap(fd, 0, prot=mmap.PROT_READ) as mapping:
         return mapping[:]
+
+
+def rename2(old, new, flags):
+    if libc.renameat2(AT_FDCWD, bytes(old), AT_FDCWD, bytes(new), flags):
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
 
 def sync_path(path):

@@ -3,14 +3,13 @@
 import errno
 import fcntl
 import os
-import signal
 import stat
 import termios
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from rig import KERNEL_HAS_PASSTHROUGH
+from rig import KERNEL_HAS_PASSTHROUGH, paused
 from support import (
     CHUNK, DIRECTORY, KIB, MIB, Link, assert_same, assert_tree, dataset, fails_with, opened, pattern,
     read_mapped, read_range, read_tree, run,
@@ -137,16 +136,12 @@ def test_only_passthrough_keeps_the_daemon_off_the_data_path(rig):
     rig.promote("f")
     status = rig.status()
     assert status["passthrough"] == (rig.passthrough and KERNEL_HAS_PASSTHROUGH)
-    if not rig.passthrough:
+    if not status["passthrough"]:
         assert_same((rig / "f").read_bytes(), data)
         assert rig.tier("hot")["read_bytes"] >= len(data)
         return
-    with opened(rig / "f") as fd:
-        os.kill(status["pid"], signal.SIGSTOP)
-        try:
-            assert_same(os.pread(fd, len(data), 0), data)
-        finally:
-            os.kill(status["pid"], signal.SIGCONT)
+    with opened(rig / "f") as fd, paused(status["pid"]):
+        assert_same(os.pread(fd, len(data), 0), data)
 
 
 @pytest.mark.directory_only

@@ -1,0 +1,156 @@
+"""A case takes a Bench and yields Figures. Its docstring is its title."""
+
+import contextlib
+import json
+import os
+import random
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from peers import PEERS, scratch_rig
+from support import KIB, MIB, run, wait_for
+
+READERS = 8
+
+
+@dataclass
+class Figure:
+    name: str
+    samples: list
+    unit: str
+    at_least: float | None = None
+    at_most: float | None = None
+
+
+@dataclass
+class Bench:
+    folder: Path  # Empty at the start of a case.
+    reader: Path
+    peers: list
+    repeats: int
+    scale: float
+
+    def scaled(self, count):
+        return max(1, round(count * self.scale))
+
+    def make_files(self, count, size):
+        names = [f"d/{n // 1000}/{n}" for n in range(count)]
+        for name in names:
+            path = self.folder / name
+            if name.endswith(("/0", "000")):
+                path.parent.mkdir(parents=True)
+            path.write_bytes(os.urandom(size))
+        return names
+
+    def read_epoch(self, root, names, size, seed):
+        """MB/s for reading each file once, in an order that depends only on the seed."""
+        paths = "".join(f"{root}/{name}\n" for name in random.Random(seed).sample(names, len(names)))
+        total, seconds = run(self.reader, READERS, input=paths).stdout.split()
+        assert int(total) == len(names) * size
+        return int(total) / float(seconds) / 1e6
+
+    def compare(self, measure, unit, target):
+        """Takes turns between the peers, so that a slow spell of the machine is shared."""
+        samples = {peer: [] for peer in self.peers}
+        with contextlib.ExitStack() as stack:
+            roots = {peer: stack.enter_context(PEERS[peer](self.folder)) for peer in self.peers}
+            for repeat in range(self.repeats):
+                first = repeat % len(self.peers)
+                for peer in self.peers[first:] + self.peers[:first]:
+                    samples[peer].append(measure(roots[peer], repeat))
+        yardstick = self.peers[0]
+        for peer in self.peers:
+            yield Figure(peer, samples[peer], unit)
+        for peer in self.peers[1:]:
+            ratios = [ours / theirs for ours, theirs in zip(samples[peer], samples[yardstick])]
+            yield Figure(f"{peer} / {yardstick}", ratios, "x", at_least=target if peer == "tierfs" else None)
+
+
+def drop_caches(inodes=False):
+    os.sync()
+    Path("/proc/sys/vm/drop_caches").write_text("3" if inodes else "1")
+
+
+def hot_reads(bench, count, size, target):
+    names = bench.make_files(bench.scaled(count), size)
+
+    def measure(root, repeat):
+        run("find", root, "-size", "+0")  # Names and attributes are cached, as in any epoch but the first.
+        drop_caches()
+        return bench.read_epoch(root, names, size, repeat)
+
+    return bench.compare(measure, "MB/s", target)
+
+
+def read_large(bench):
+    """Hot 140 MB files, 8 readers, page cache dropped"""
+    return hot_reads(bench, 16, 140_000_000, target=0.9)
+
+
+def read_small(bench):
+    """Hot 110 kB files, 8 readers, page cache dropped"""
+    return hot_reads(bench, 20_000, 110_000, target=0.7)
+
+
+def write_large(bench):
+    """One new 1 GiB file in 1 MiB writes, then fsync"""
+    def measure(root, repeat):
+        drop_caches()
+        path = root / "written"
+        report = run("fio", "--name=write", f"--filename={path}", "--rw=write", "--bs=1M", "--fallocate=none",
+                     f"--size={bench.scaled(1024)}M", "--end_fsync=1", "--create_on_open=1",
+                     "--output-format=json").stdout
+        path.unlink()
+        return json.loads(report)["jobs"][0]["write"]["bw_bytes"] / 1e6
+
+    return bench.compare(measure, "MB/s", target=0.85)
+
+
+def epochs(bench):
+    """Shuffled epochs after the first, with flash for half of the dataset"""
+    size = 108 * KIB
+    names = bench.make_files(bench.scaled(10_000), size)
+    total = len(names) * size
+    hits, writes = [], []
+    with scratch_rig(bench.folder) as rig:
+        rig.mount(hot=total // 8, warm=3 * total // 8)
+        bench.read_epoch(rig.mnt, names, size, seed=-1)
+        for seed in range(2, bench.repeats + 2):
+            opens, written = rig.flash("opens"), rig.flash("written_bytes")
+            bench.read_epoch(rig.mnt, names, size, seed)
+            hits.append(100 * (rig.flash("opens") - opens) / len(names))
+            writes.append(100 * (rig.flash("written_bytes") - written) / total)
+    yield Figure("served by flash", hits, "%", at_least=47)
+    yield Figure("dataset written to flash", writes, "%", at_most=2)
+
+
+def peak_memory(pid):
+    return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) * KIB
+
+
+def scan(bench):
+    """First mount of a cold directory of a million files, all caches dropped"""
+    count = len(bench.make_files(bench.scaled(1_000_000), 0))
+    mounts, scans, finds, peaks = [], [], [], []
+    for _ in range(bench.repeats):
+        drop_caches(inodes=True)
+        started = time.monotonic()
+        run("find", bench.folder, "-size", "+1G")
+        finds.append(time.monotonic() - started)
+        drop_caches(inodes=True)
+        with scratch_rig(bench.folder) as rig:
+            started = time.monotonic()
+            rig.mount()
+            mounts.append(time.monotonic() - started)
+            wait_for(lambda: rig.peek()["files"] == count, "the scan", timeout=3600)
+            scans.append(time.monotonic() - started)
+            peaks.append(sum(map(peak_memory, rig.processes())) / MIB)
+    yield Figure("mount", mounts, "s", at_most=1)
+    yield Figure("scan", scans, "s")
+    yield Figure("find, with a stat a file", finds, "s")
+    yield Figure("daemon's peak memory", peaks, "MiB", at_most=256)
+
+
+CASES = {case.__name__.replace("_", "-"): case
+         for case in (epochs, read_large, read_small, write_large, scan)}

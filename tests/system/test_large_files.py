@@ -1,0 +1,61 @@
+"""Large files arrive in chunks."""
+
+from support import CHUNK, MIB, assert_same, pattern, read_mapped, read_range, wait_for
+
+DATA = pattern("large", 48 * CHUNK + 123)
+
+
+def test_a_few_bytes_do_not_fetch_the_file_and_survive_a_remount(rig):
+    rig.mount({"f": DATA})
+    offset = 30 * CHUNK + 5
+    assert read_range(rig / "f", offset, 100) == DATA[offset:offset + 100]
+    wait_for(lambda: rig.where("f")["local_bytes"], "the chunk to be stored")
+    assert rig.tier("cold")["read_bytes"] <= 4 * CHUNK
+    rig.remount()
+    where = rig.where("f")
+    assert (where["tier"], where["partial_tier"]) == ("cold", "hot")
+    assert CHUNK <= where["local_bytes"] <= 4 * CHUNK
+    assert read_range(rig / "f", offset, 100) == DATA[offset:offset + 100]
+    assert rig.tier("cold")["read_bytes"] == 0
+    assert_same(read_mapped(rig / "f"), DATA)
+
+
+def test_a_file_that_was_mostly_read_is_completed_with_no_chunk_fetched_twice(rig):
+    rig.mount({"f": DATA})
+    assert_same(read_range(rig / "f", 0, 30 * CHUNK), DATA[:30 * CHUNK])
+    rig.wait_tier("f", "hot")
+    assert_same((rig / "f").read_bytes(), DATA)
+    assert len(DATA) <= rig.tier("cold")["read_bytes"] <= 1.1 * len(DATA)
+
+
+def test_a_file_larger_than_flash_is_read_and_partly_cached(rig):
+    rig.mount({"f": DATA}, hot=16 * MIB, warm=None)
+    assert_same((rig / "f").read_bytes(), DATA)
+    wait_for(lambda: rig.where("f")["local_bytes"] >= 8 * MIB, "chunks to be stored")
+    rig.remount()
+    assert_same((rig / "f").read_bytes(), DATA)
+    assert rig.tier("cold")["read_bytes"] <= len(DATA) - 8 * MIB
+    assert rig.tier("hot")["used_bytes"] <= 16 * MIB
+    assert sum(copy.stat().st_blocks * 512 for copy in rig.copies("hot")) <= 17 * MIB
+
+
+def test_a_partial_copy_can_be_promoted_or_dropped(rig):
+    rig.mount({"kept": DATA, "dropped": DATA})
+    for name in "kept", "dropped":
+        read_range(rig / name, 9 * CHUNK, 1)
+        wait_for(lambda: rig.where(name)["local_bytes"], "the chunk to be stored")
+    rig.promote("kept", to="warm")
+    rig.demote("dropped")
+    assert (rig.tier("hot")["used_bytes"], rig.where("kept")["tier"]) == (0, "warm")
+    assert_same((rig / "kept").read_bytes(), DATA)
+
+
+def test_a_write_to_a_partial_copy_keeps_the_rest(rig):
+    rig.mount({"f": DATA})
+    with open(rig / "f", "rb", buffering=0) as reader:
+        assert reader.read(10) == DATA[:10]
+        with open(rig / "f", "r+b") as writer:
+            writer.write(b"0123456789abcdef")
+        assert reader.read(6) == b"abcdef"
+    rig.flush()
+    assert_same(rig.cold.read("f"), b"0123456789abcdef" + DATA[16:])

@@ -1,0 +1,134 @@
+"""The mount and a plain directory stay equal under random operations.
+
+TIERFS_MODEL_SEEDS=7,8 (or `random`) and TIERFS_MODEL_STEPS=50000 make other and longer runs.
+"""
+
+import contextlib
+import os
+import random
+
+import pytest
+
+import model
+from support import (
+    CHUNK, DIRECTORY, assert_same, assert_tree, pattern, read_tree, sync_path, write_tree,
+)
+
+STEPS = int(os.environ.get("TIERFS_MODEL_STEPS", 2500))
+SEEDS = os.environ.get("TIERFS_MODEL_SEEDS", "1").split(",")
+
+
+def first_tree(chance):
+    tree = {}
+    for top in "abc":
+        for middle in "abc":
+            tree[f"{top}/{middle}/a"] = pattern(chance.random(), chance.choice([0, 5000, 70_000]))
+            tree[f"{top}/{middle}/b/c"] = pattern(chance.random(), 300)
+        tree[f"{top}/d"] = pattern(chance.random(), 2 * CHUNK + 11)
+        tree[f"{top}/e"] = DIRECTORY
+    return tree
+
+
+class Run:
+    def __init__(self, rig, seed):
+        self.rig = rig
+        self.chance = random.Random(seed)
+        self.reference = rig.root / "reference"
+        self.chooser = model.Chooser(self.chance, self.reference)
+        self.history = []
+        self.unsynced = set()  # Inode numbers in the reference.
+        tree = first_tree(self.chance)
+        write_tree(self.reference, tree)
+        rig.mount(tree, options=["no_scan"], writeback_delay=self.delay())
+
+    def delay(self):
+        return self.chance.choice(["1ms", "50ms", "1h"])
+
+    def operate(self):
+        function, arguments = self.chooser.operation()
+        self.history.append(f"{function.__name__}{tuple(arguments)}")
+        expected = model.apply(self.reference, function, arguments)
+        assert_same(model.apply(self.rig.mnt, function, arguments), expected, self.history[-1])
+        if function not in (model.read, model.attributes, model.listing, model.xattrs):
+            for name in arguments:
+                if isinstance(name, model.Name):
+                    with contextlib.suppress(OSError):
+                        self.unsynced.add((self.reference / name).lstat().st_ino)
+
+    def order(self, command, **options):
+        name = self.chooser.existing(lambda path: not path.is_symlink())
+        if not (self.reference / name).exists() or self.chance.random() < 0.2:
+            name = ""
+        self.history.append(f"tierfs {command} /{name} {options}")
+        getattr(self.rig, command)(name, **options)
+
+    def promote(self):
+        self.order("promote", to=self.chance.choice(["hot", "warm"]))
+
+    def demote(self):
+        self.order("demote", to=self.chance.choice(["warm", "cold"]))
+
+    def refresh(self):
+        self.order("refresh")
+
+    def flush_part(self):
+        self.order("flush")
+
+    def flush(self):
+        self.history.append("tierfs flush /, then compare the cold tier")
+        self.rig.flush()
+        assert_tree(self.rig.cold.tree(), read_tree(self.reference))
+
+    def remount(self):
+        delay = self.delay()
+        self.history.append(f"remount with a delay of {delay}")
+        self.rig.remount(writeback_delay=delay)
+
+    def crash(self):
+        self.history.append("fsync what changed, SIGKILL, mount")
+        for path in sorted(self.reference.rglob("*")):
+            if path.lstat().st_ino in self.unsynced and not path.is_symlink():
+                sync_path(self.rig / path.relative_to(self.reference))
+        sync_path(self.rig.mnt)
+        self.unsynced.clear()
+        assert self.rig.peek()["restarts"] == 0, "the worker died by itself"
+        self.rig.kill()
+        self.rig.mount()
+
+    def compare(self):
+        self.history.append("compare the trees")
+        expected = read_tree(self.reference)
+        assert_tree(read_tree(self.rig.mnt), expected)
+        for name in expected:
+            for look in model.attributes, model.xattrs:
+                seen, wanted = (model.apply(root, look, [model.Name(name)])
+                                for root in (self.rig.mnt, self.reference))
+                assert_same(seen, wanted, name)
+
+    def go(self, steps):
+        weights = {self.operate: 940, self.promote: 12, self.demote: 14, self.refresh: 10, self.flush_part: 8,
+                   self.flush: 5, self.remount: 3, self.crash: 4, self.compare: 4}
+        for _ in range(steps):
+            self.chance.choices(list(weights), list(weights.values()))[0]()
+        self.compare()
+        self.flush()
+        assert self.rig.status()["conflicts"] == 0
+        self.history.append("mount with empty flash")
+        self.rig.umount()
+        self.rig.wipe("hot", "warm")
+        self.rig.mount()
+        assert_tree(read_tree(self.rig.mnt), read_tree(self.reference))
+
+
+@pytest.mark.every_variant
+@pytest.mark.timeout(120 + STEPS // 10)
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_mount_matches_a_plain_directory(rig, seed):
+    seed = random.getrandbits(32) if seed == "random" else int(seed)
+    run = Run(rig, seed)
+    try:
+        run.go(STEPS)
+    except BaseException:
+        print(*run.history, sep="\n")
+        print(f"To repeat: TIERFS_MODEL_SEEDS={seed} TIERFS_MODEL_STEPS={STEPS}")
+        raise

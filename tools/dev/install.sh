@@ -1,0 +1,61 @@
+# shellcheck shell=bash
+# What tools/demo and tools/test need on Debian 12. They source this from the repository's root.
+
+BUILD_PACKAGES=(gcc g++ libc6-dev meson ninja-build pkg-config fuse3 libfuse3-dev libglib2.0-dev libjansson-dev
+	libinih-dev liburing-dev libxxhash-dev libzstd-dev librocksdb-dev libseccomp-dev libcurl4-openssl-dev
+	libssl-dev libexpat1-dev)
+TRAINING_PACKAGES=(python3 python3-torch python3-torchvision python3-pil dataset-fashion-mnist)
+CHECK_PACKAGES=(clang-format clang-tidy shellcheck flake8 mypy libcmocka-dev python3-pytest python3-pytest-xdist
+	python3-pytest-timeout python3-boto3 python3-lmdb python3-h5py python3-numpy fio git rsync sqlite3
+	e2fsprogs openssl)
+
+require_root() {
+	if [ "$(id -u)" != 0 ]; then
+		echo "$0 installs packages and mounts filesystems: run it with sudo" >&2
+		exit 1
+	fi
+}
+
+install_packages() {
+	local package missing=()
+	for package; do
+		dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' || missing+=("$package")
+	done
+	[ ${#missing[@]} = 0 ] && return
+	echo "Installing ${missing[*]}" >&2
+	apt-get -qq update &&
+		DEBIAN_FRONTEND=noninteractive apt-get -qq -y --no-install-recommends install "${missing[@]}" >/dev/null
+}
+
+# MinIO where it is at hand or micromamba can bring it, otherwise Ceph. Leaves it on PATH.
+install_s3_server() {
+	local prefix=$PWD/.cache/minio
+	PATH=$PATH:$prefix/bin
+	if [ "${TIERFS_S3_SERVER:-}" != ceph ]; then
+		command -v "${TIERFS_MINIO:-minio}" >/dev/null && return
+		if command -v micromamba >/dev/null; then
+			micromamba create -q -y -p "$prefix" -c conda-forge minio-server
+			return
+		fi
+	fi
+	install_packages radosgw ceph-mon ceph-osd
+}
+
+install_for_demo() {
+	install_packages "${BUILD_PACKAGES[@]}" "${TRAINING_PACKAGES[@]}"
+}
+
+install_for_tests() {
+	install_packages "${BUILD_PACKAGES[@]}" "${TRAINING_PACKAGES[@]}" "${CHECK_PACKAGES[@]}" && install_s3_server
+}
+
+# configure FOLDER OPTION...: sets a build folder up, or brings it up to date.
+configure() {
+	local again=()
+	[ -f "$1/build.ninja" ] && again=(--reconfigure)
+	mkdir -p "$1"
+	meson setup "${again[@]}" "$@" >"$1/setup.log" || {
+		cat "$1/setup.log"
+		return 1
+	}
+}
