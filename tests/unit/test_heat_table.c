@@ -69,7 +69,7 @@ static void zipf(struct world *world, const struct row *row, uint32_t files)
 {
 	struct dataset dataset = world_dataset(world, 5 * FULL_FILES);
 	g_autofree struct job *ranking = job_new(world, dataset, SAME_SHUFFLE);
-	g_autofree double *cumulative = g_new(double, dataset.count);
+	g_autofree double *cumulative = g_new0(double, dataset.count);
 	double total = 0;
 	for (uint32_t rank = 0; rank < dataset.count; rank++)
 		cumulative[rank] = total += pow(rank + 1, -0.9);
