@@ -1,0 +1,62 @@
+/* client: a signed request to the bucket, retried for a few seconds, with each failure put into words.
+ *
+ * Locking  Any thread may call.
+ * Errors   -ENOENT: no such key or upload. -ESTALE: a condition failed. -EHOSTUNREACH: try later.
+ *          -EACCES: denied, bad keys, a bad certificate or a wrong clock. -ENXIO: wrong bucket or region.
+ *          -ENODATA: archived. -ENOSPC: the bucket is full. -EIO: anything else.
+ */
+#pragma once
+
+#include "store/s3/credentials.h"
+#include "store/s3/xml.h"
+#include "store/store.h"
+
+#include <pthread.h>
+
+struct s3_client {
+	struct store *store; /* For its name, `stopping` and `requests`. */
+	struct s3_settings settings;
+	struct http *http;
+	struct s3_credentials *credentials; /* NULL if anonymous. */
+	atomic_bool bucket_seen;
+	pthread_mutex_t lock; /* For the region. */
+	char region[S3_REGION_BYTES];
+};
+
+struct s3_call {
+	const char *method;
+	const GString *key; /* The whole S3 key, which may hold NULs. NULL for the bucket. */
+	const char *query;  /* As sigv4.h wants it. May be NULL. */
+	GPtrArray *headers; /* Made by s3_call_header(). */
+	const void *body;
+	size_t body_bytes;
+	/* As in http.h. A reply that was cut after some bytes is a success, for the caller to resume. */
+	char *into;
+	size_t into_bytes;
+	const char *root; /* If set, only an XML reply with this root element is a success. */
+	bool slow;        /* The server may work for minutes in silence. */
+
+	struct http_reply reply;
+	struct xml *xml;
+};
+
+int s3_client_open(struct s3_client *client, struct store *store, const struct config_cold *cold,
+		   struct error *err);
+void s3_client_close(struct s3_client *client);
+
+/* Adds name:value, with the name in lower case. */
+void s3_call_header(struct s3_call *call, const char *format, ...) __attribute__((format(printf, 2, 3)));
+/* Sets the body, which stays the caller's, and its Content-MD5. */
+void s3_call_body(struct s3_call *call, const void *body, size_t bytes);
+int s3_call_run(struct s3_client *client, struct s3_call *call, struct error *err);
+void s3_call_clear(struct s3_call *call);
+#define AUTO_CALL __attribute__((cleanup(s3_call_clear)))
+
+/* Like error_set(), with the address of `key` (or of the store, for NULL) in front. */
+int s3_fail(const struct s3_client *client, const GString *key, struct error *err, int code,
+	    const char *format, ...) __attribute__((format(printf, 5, 6)));
+/* What an error reply means. `failure` is its Error element, or NULL. */
+int s3_explain(const struct http_reply *reply, const struct xml *failure, struct error *err);
+/* The region that an error reply says the bucket is in, or NULL. */
+const char *s3_named_region(const struct http_reply *reply, const struct xml *failure);
+bool s3_keys_were_refused(const struct xml *failure);

@@ -1,0 +1,42 @@
+/* settings: where the bucket is, from the [cold] section, the AWS_* variables and ~/.aws, in that order.
+ *
+ * Read once, when the store opens, and constant from then on. Nothing here uses the network.
+ */
+#pragma once
+
+#include "base/config.h"
+#include "store/s3/http.h"
+
+#define S3_KEY_BYTES_MAX 1024
+#define S3_REGION_BYTES 64
+
+struct s3_settings {
+	const struct config_cold *cold;
+	char *bucket;
+	char *prefix;             /* "", or ends in a slash. */
+	struct http_url endpoint; /* Empty for AWS, whose host depends on the region. */
+	bool virtual_host;
+	char *region;
+	char *ca_path;
+	char *sts_url;
+	char *profile;
+	char *config_path, *credentials_path;
+};
+
+int s3_settings_load(const struct config_cold *cold, struct s3_settings *ret, struct error *err);
+void s3_settings_clear(struct s3_settings *settings);
+
+/* The bucket's host and path when it is in `region`. The caller frees both. */
+void s3_settings_locate(const struct s3_settings *settings, const char *region, char **ret_authority,
+			char **ret_path);
+bool s3_region_is_valid(const char *region);
+/* NULL if the variable is unset or empty. */
+const char *s3_env(const char *name);
+
+/* Adds one section of an AWS config or credentials file to `values`. A nested setting is named like
+ * s3.addressing_style. Returns whether the section exists, or -EINVAL. No message quotes the text. */
+int s3_profile_parse(const char *text, const char *section, GHashTable *values, struct error *err);
+/* The chosen profile as the two files have it now, with its `services` section. */
+int s3_profile_load(const struct s3_settings *settings, GHashTable **ret, struct error *err);
+/* Reads a file of at most 1 MiB of text. */
+int s3_read_text(const char *path, char **ret, struct error *err);

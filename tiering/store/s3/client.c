@@ -1,0 +1,262 @@
+#include "store/s3/client.h"
+
+#include "base/clock.h"
+#include "base/scope.h"
+#include "store/s3/sigv4.h"
+
+#include <openssl/evp.h>
+#include <string.h>
+
+#define ATTEMPTS_MAX 6
+#define RETRY_SPAN_NS (3 * NS_PER_S)
+#define BACKOFF_FIRST_MS 50
+#define BACKOFF_STEP_MS 20
+/* A read soon drops a silent connection for a new one, and is patient with that, in case the server is slow.
+ */
+#define STALL_FIRST_READ_NS (3 * NS_PER_S)
+#define STALL_NS (20 * NS_PER_S)
+#define STALL_SLOW_NS (300 * NS_PER_S)
+#define EMPTY_SHA256 "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
+
+/* One try at a call. */
+struct attempt {
+	struct s3_keys keys;
+	char region[S3_REGION_BYTES];
+	int64_t stall_ns;
+};
+
+int s3_client_open(struct s3_client *client, struct store *store, const struct config_cold *cold,
+		   struct error *err)
+{
+	client->store = store;
+	pthread_mutex_init(&client->lock, NULL);
+	TRY(s3_settings_load(cold, &client->settings, err));
+	g_strlcpy(client->region, client->settings.region, sizeof(client->region));
+	client->http = http_new(client->settings.ca_path, &store->stopping);
+	if (!cold->anonymous)
+		client->credentials = s3_credentials_new(
+			&(struct s3_sources){&client->settings, client->http, &store->stopping});
+	return 0;
+}
+
+void s3_client_close(struct s3_client *client)
+{
+	g_clear_pointer(&client->credentials, s3_credentials_free);
+	g_clear_pointer(&client->http, http_free);
+	s3_settings_clear(&client->settings);
+}
+
+void s3_call_header(struct s3_call *call, const char *format, ...)
+{
+	if (!call->headers)
+		call->headers = g_ptr_array_new_with_free_func(g_free);
+	va_list args;
+	va_start(args, format);
+	g_ptr_array_add(call->headers, g_strdup_vprintf(format, args));
+	va_end(args);
+}
+
+void s3_call_body(struct s3_call *call, const void *body, size_t bytes)
+{
+	call->body = body;
+	call->body_bytes = bytes;
+	unsigned char digest[EVP_MAX_MD_SIZE];
+	unsigned digest_bytes = 0;
+	if (!EVP_Digest(body, bytes, digest, &digest_bytes, EVP_md5(), NULL))
+		g_error("libcrypto offers no MD5, which S3 uploads need");
+	g_autofree char *text = g_base64_encode(digest, digest_bytes);
+	s3_call_header(call, "content-md5:%s", text);
+}
+
+void s3_call_clear(struct s3_call *call)
+{
+	g_clear_pointer(&call->headers, g_ptr_array_unref);
+	g_clear_pointer(&call->xml, xml_free);
+	http_reply_clear(&call->reply);
+}
+
+static void client_sign(const struct s3_call *call, const struct attempt *attempt, const char *path,
+			GPtrArray *headers)
+{
+	char timestamp[sizeof("20130524T000000Z")];
+	struct tm now;
+	strftime(timestamp, sizeof(timestamp), "%Y%m%dT%H%M%SZ", gmtime_r(&(time_t){time(NULL)}, &now));
+	struct sigv4_request request = {
+		.method = call->method,
+		.path = path,
+		.query = call->query ? call->query : "",
+		.headers = headers,
+		/* The signed Content-MD5 covers a body, which saves a second pass over it. */
+		.payload_hash = call->body_bytes ? "UNSIGNED-PAYLOAD" : EMPTY_SHA256,
+		.timestamp = timestamp,
+		.region = attempt->region,
+	};
+	http_add_header(headers, "x-amz-date:%s", timestamp);
+	http_add_header(headers, "x-amz-content-sha256:%s", request.payload_hash);
+	if (attempt->keys.token)
+		http_add_header(headers, "x-amz-security-token:%s", attempt->keys.token);
+	g_autofree char *authorization =
+		sigv4_authorization(&request, attempt->keys.id, attempt->keys.secret);
+	http_add_header(headers, "authorization:%s", authorization);
+}
+
+/* Some servers quote the request in their refusal. */
+static void client_hide_secrets(const struct s3_keys *keys, struct xml *failure)
+{
+	for (struct xml *field = failure->first; field; field = field->next) {
+		if (!xml_is(field, "Message"))
+			continue;
+		if (keys->token)
+			g_string_replace(field->text, keys->token, "[hidden]", 0);
+		if (keys->secret)
+			g_string_replace(field->text, keys->secret, "[hidden]", 0);
+	}
+}
+
+static int client_exchange(struct s3_client *client, struct s3_call *call, const struct attempt *attempt,
+			   struct error *err)
+{
+	const struct s3_settings *settings = &client->settings;
+	g_autofree char *authority = NULL, *base = NULL;
+	s3_settings_locate(settings, attempt->region, &authority, &base);
+	g_autofree char *key = call->key ? sigv4_encode(call->key->str, call->key->len, true) : NULL;
+	g_autofree char *path =
+		key || settings->virtual_host ? g_strconcat(base, "/", key, NULL) : g_strdup(base);
+	g_autofree char *url =
+		g_strconcat(settings->endpoint.scheme ? settings->endpoint.scheme : "https", "://", authority,
+			    path, call->query ? "?" : NULL, call->query, NULL);
+
+	g_autoptr(GPtrArray) headers = g_ptr_array_new_with_free_func(g_free);
+	for (unsigned i = 0; call->headers && i < call->headers->len; i++)
+		g_ptr_array_add(headers, g_strdup(call->headers->pdata[i]));
+	http_add_header(headers, "host:%s", authority);
+	if (attempt->keys.id)
+		client_sign(call, attempt, path, headers);
+
+	struct http_request request = {.method = call->method,
+				       .url = url,
+				       .headers = headers,
+				       .body = call->body,
+				       .body_bytes = call->body_bytes,
+				       .into = call->into,
+				       .into_bytes = call->into_bytes,
+				       .stall_ns = attempt->stall_ns};
+	client->store->requests++;
+	int r = http_send(client->http, &request, &call->reply, err);
+	if (r == -EHOSTUNREACH && call->reply.into_bytes)
+		return 0;
+	if (r == -EHOSTUNREACH)
+		return error_set(err, r, "cannot reach %s: %s", authority, err->text);
+	TRY(r);
+	call->xml = call->reply.body->len ? xml_parse(call->reply.body->str, call->reply.body->len) : NULL;
+	if (xml_is(call->xml, "Error"))
+		client_hide_secrets(&attempt->keys, call->xml);
+	return 0;
+}
+
+/* A refused HEAD has no body to say why, so it borrows the refusal of a one-byte GET. */
+static int client_ask_why(struct s3_client *client, struct s3_call *head, const struct attempt *attempt,
+			  struct error *err)
+{
+	char byte;
+	AUTO_CALL struct s3_call get = {.method = "GET", .key = head->key, .into = &byte, .into_bytes = 1};
+	s3_call_header(&get, "range:bytes=0-0");
+	TRY(client_exchange(client, &get, attempt, err));
+	if (get.reply.status / 100 == 2 || get.reply.status == 416)
+		return error_set(err, -EHOSTUNREACH, "the server refused a HEAD (HTTP %ld) but not a GET",
+				 head->reply.status);
+	http_reply_clear(&head->reply);
+	head->reply = get.reply;
+	head->xml = g_steal_pointer(&get.xml);
+	get.reply = (struct http_reply){0};
+	return 0;
+}
+
+/* Returns -EAGAIN if something was learned that makes another try worthwhile. */
+static int client_judge(struct s3_client *client, const struct s3_call *call, const struct attempt *attempt,
+			struct error *err)
+{
+	const struct xml *failure = xml_is(call->xml, "Error") ? call->xml : NULL;
+	if (call->reply.status / 100 == 2 && !failure) {
+		if (call->root && !xml_is(call->xml, call->root))
+			return error_set(err, call->slow ? -EHOSTUNREACH : -EBADMSG,
+					 "the reply is not a whole %s; check that the endpoint is S3",
+					 call->root);
+		client->bucket_seen = true;
+		return 0;
+	}
+
+	const char *region = s3_named_region(&call->reply, failure);
+	if (region && strcmp(region, attempt->region) != 0) {
+		if (client->settings.cold->region)
+			return error_set(err, -ENXIO,
+					 "the bucket is in region %s, not %s; correct region in [cold]",
+					 region, attempt->region);
+		LOCKED(&client->lock);
+		g_strlcpy(client->region, region, sizeof(client->region));
+		return error_set(err, -EAGAIN,
+				 "the server keeps naming another region; set region in [cold]");
+	}
+	int r = s3_explain(&call->reply, failure, err);
+	if (r == -ENOENT)
+		client->bucket_seen = true;
+	if (r == -EACCES && client->credentials && s3_keys_were_refused(failure)) {
+		s3_credentials_doubt(client->credentials);
+		AUTO(s3_keys_clear) struct s3_keys fresh = {0};
+		if (s3_credentials_get(client->credentials, &fresh, NULL) == 0 &&
+		    (strcmp(fresh.secret, attempt->keys.secret) != 0 ||
+		     g_strcmp0(fresh.token, attempt->keys.token) != 0))
+			return -EAGAIN;
+	}
+	return r;
+}
+
+static int client_attempt(struct s3_client *client, struct s3_call *call, bool first, struct error *err)
+{
+	g_clear_pointer(&call->xml, xml_free);
+	bool head = g_str_equal(call->method, "HEAD");
+	struct attempt attempt = {.stall_ns = call->slow ? STALL_SLOW_NS : STALL_NS};
+	if (first && (head || call->into))
+		attempt.stall_ns = STALL_FIRST_READ_NS;
+	{
+		LOCKED(&client->lock);
+		memcpy(attempt.region, client->region, sizeof(attempt.region));
+	}
+	AUTO(s3_keys_clear) struct s3_keys keys = {0};
+	if (client->credentials)
+		TRY(s3_credentials_get(client->credentials, &keys, err));
+	attempt.keys = keys;
+
+	TRY(client_exchange(client, call, &attempt, err));
+	long status = call->reply.status;
+	if (head && status == 404 && client->bucket_seen)
+		return error_set(err, -ENOENT, "it does not exist");
+	if (head && status >= 300 && status < 500)
+		TRY(client_ask_why(client, call, &attempt, err));
+	return client_judge(client, call, &attempt, err);
+}
+
+static void client_back_off(const struct s3_client *client, unsigned failures)
+{
+	int left_ms = g_random_int_range(0, BACKOFF_FIRST_MS << (failures - 1));
+	for (; left_ms > 0 && !client->store->stopping; left_ms -= BACKOFF_STEP_MS)
+		g_usleep(MIN(left_ms, BACKOFF_STEP_MS) * G_TIME_SPAN_MILLISECOND);
+}
+
+int s3_call_run(struct s3_client *client, struct s3_call *call, struct error *err)
+{
+	struct error cause;
+	int64_t deadline_ns = 0;
+	for (unsigned attempts = 1;; attempts++) {
+		int r = client_attempt(client, call, attempts == 1, &cause);
+		if (r == 0)
+			return 0;
+		if (attempts == 1)
+			deadline_ns = clock_steady_ns() + RETRY_SPAN_NS;
+		bool passing = r == -EHOSTUNREACH || r == -EAGAIN || r == -EBADMSG;
+		if (!passing || attempts == ATTEMPTS_MAX || clock_steady_ns() > deadline_ns)
+			return s3_fail(client, call->key, err, r == -EAGAIN || r == -EBADMSG ? -EIO : r, "%s",
+				       cause.text);
+		client_back_off(client, attempts);
+	}
+}

@@ -1,0 +1,125 @@
+/* I7: a change replaces only what it has seen.
+ *
+ * Servers differ in which conditions they honour, and some accept one and ignore it. So the first write tries
+ * them on a key of our own, and a HEAD just before each change stands in for those that did not hold.
+ */
+#include "store/s3/s3.h"
+
+#include <string.h>
+
+enum condition {
+	CONDITION_PROBED = 1,      /* Or being probed. */
+	CONDITION_FREE = 2,        /* If-None-Match: * refuses a key that is taken. */
+	CONDITION_MATCH = 4,       /* If-Match tells one version from another, */
+	CONDITION_MATCH_BARE = 8,  /* though only if the ETag has no quotes, */
+	CONDITION_MATCH_GONE = 16, /* and it refuses a key that is gone. */
+};
+
+static void guard_match(struct s3_call *call, unsigned conditions, const char *version)
+{
+	const char *quote = conditions & CONDITION_MATCH_BARE ? "" : "\"";
+	s3_call_header(call, "if-match:%s%s%s", quote, version, quote);
+}
+
+/* Writes the probe, if it is `version`; if it is free, for ""; or in any case, for NULL. */
+static int guard_try(struct s3 *s3, const GString *key, unsigned conditions, const char *version,
+		     char ret_version[VERSION_BYTES])
+{
+	AUTO_CALL struct s3_call call = {.method = "PUT", .key = key};
+	s3_call_body(&call, "probe", strlen("probe"));
+	if (version && *version)
+		guard_match(&call, conditions, version);
+	else if (version)
+		s3_call_header(&call, "if-none-match:*");
+	int r = s3_call_run(&s3->client, &call, NULL);
+	if (r == 0 && ret_version && !s3_version_from_etag(http_header(&call.reply, "etag"), ret_version))
+		return -EIO;
+	return r == -ENOENT ? -ESTALE : r;
+}
+
+static int guard_delete(struct s3 *s3, const GString *key)
+{
+	AUTO_CALL struct s3_call call = {.method = "DELETE", .key = key};
+	return s3_call_run(&s3->client, &call, NULL);
+}
+
+/* Returns 0 if the server could not be asked. */
+static unsigned guard_probe(struct s3 *s3)
+{
+	g_autoptr(GString) key = g_string_new(s3->client.settings.prefix);
+	g_string_append_printf(key, STORE_PRIVATE "probe-%s", s3->node);
+	char version[VERSION_BYTES];
+	int r = guard_try(s3, key, 0, NULL, version);
+	if (r < 0)
+		return r == -EHOSTUNREACH ? 0 : CONDITION_PROBED;
+
+	unsigned found = CONDITION_PROBED;
+	if (guard_try(s3, key, found, "", NULL) == -ESTALE)
+		found |= CONDITION_FREE;
+	r = guard_try(s3, key, found, version, version);
+	if (r == -ESTALE) {
+		found |= CONDITION_MATCH_BARE;
+		r = guard_try(s3, key, found, version, version);
+	}
+	if (r == 0 && guard_try(s3, key, found, "00000000000000000000000000000000", NULL) == -ESTALE)
+		found |= CONDITION_MATCH;
+	r = guard_delete(s3, key);
+	if (r == 0 && (found & CONDITION_MATCH)) {
+		if (guard_try(s3, key, found, version, NULL) == -ESTALE)
+			found |= CONDITION_MATCH_GONE;
+		else
+			r = guard_delete(s3, key);
+	}
+	return r == -EHOSTUNREACH ? 0 : found;
+}
+
+/* Changes that come during the probe do not wait for it, and make do with a HEAD. */
+static unsigned guard_conditions(struct s3 *s3)
+{
+	unsigned known = 0;
+	if (atomic_compare_exchange_strong(&s3->conditions, &known, CONDITION_PROBED))
+		s3->conditions = known = guard_probe(s3);
+	return known;
+}
+
+int s3_expect(struct s3 *s3, const GString *key, const struct object *expected, struct http_reply *ret_reply,
+	      struct error *err)
+{
+	struct object now;
+	int r = s3_head(s3, key, &now, NULL, ret_reply, err);
+	if (r == -ENOENT)
+		return expected ? s3_fail(&s3->client, key, err, -ESTALE, "it is gone from the bucket") : 0;
+	TRY(r);
+	if (!expected || strcmp(now.version, expected->version) != 0)
+		return s3_fail(&s3->client, key, err, -ESTALE,
+			       "it changed in the bucket; run 'tierfs refresh'");
+	return 0;
+}
+
+int s3_proceed(struct s3 *s3, const struct store_change *change, uint64_t sent_bytes, struct error *err)
+{
+	if (s3->store.stopping || (change->proceed && !change->proceed(change->arg, sent_bytes)))
+		return error_set(err, -ECANCELED, "the change to %s was called off", change->key);
+	return 0;
+}
+
+int s3_publish(struct s3 *s3, const struct store_change *change, struct s3_call *call, struct error *err)
+{
+	unsigned conditions = guard_conditions(s3);
+	const struct object *expected = change->expected;
+	/* Only a plain PUT was probed. A copy or a completion, which answer in XML, may ignore its condition.
+	 */
+	bool proven = !call->root && (conditions & (expected ? CONDITION_MATCH_GONE : CONDITION_FREE));
+	if (!proven)
+		TRY(s3_expect(s3, call->key, expected, NULL, err));
+
+	/* On a copy, some servers apply these to the source, and others refuse them. */
+	bool copy = g_strcmp0(call->root, "CopyObjectResult") == 0;
+	if (!copy && expected && (conditions & CONDITION_MATCH))
+		guard_match(call, conditions, expected->version);
+	if (!copy && !expected && (conditions & CONDITION_FREE))
+		s3_call_header(call, "if-none-match:*");
+
+	TRY(s3_proceed(s3, change, 0, err));
+	return s3_call_run(&s3->client, call, err);
+}

@@ -1,0 +1,177 @@
+/* Sends an object's bytes, from a file or from another object, whole or in parallel parts. */
+#include "store/s3/s3.h"
+#include "store/s3/sigv4.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#define PARTS_MAX 10000
+#define PART_THREADS_MAX 8
+#define MIB (UINT64_C(1) << 20)
+
+struct multipart {
+	const struct s3_upload *upload;
+	const char *query; /* uploadId=... */
+	uint64_t part_bytes;
+	size_t count;
+	char (*etags)[VERSION_BYTES];
+};
+
+static int multipart_read(const struct s3_upload *upload, struct buffer *buffer, uint64_t offset_bytes,
+			  struct error *err)
+{
+	for (size_t done_bytes = 0; done_bytes < buffer->bytes;) {
+		ssize_t bytes = TEMP_FAILURE_RETRY(pread(upload->fd, buffer->data + done_bytes,
+							 buffer->bytes - done_bytes,
+							 (off_t)(offset_bytes + done_bytes)));
+		if (bytes < 0)
+			return error_sys(err, -errno, "cannot read the local copy of %s",
+					 upload->change->key);
+		if (bytes == 0)
+			return error_set(err, -EAGAIN, "%s shrank during its upload", upload->change->key);
+		done_bytes += bytes;
+	}
+	return 0;
+}
+
+int s3_send_range(const struct s3_upload *upload, struct s3_call *call, uint64_t offset_bytes, uint64_t bytes,
+		  char ret_version[VERSION_BYTES], struct error *err)
+{
+	struct s3 *s3 = upload->s3;
+	bool part = call->query;
+	/* The callback may sleep to limit the rate, so it comes before the buffer is taken. */
+	if (bytes && !upload->from_key)
+		TRY(s3_proceed(s3, upload->change, bytes, err));
+
+	AUTO_BUFFER struct buffer *buffer =
+		upload->from_key ? NULL : budget_take(s3->budget, bytes, BUDGET_WAIT);
+	if (buffer) {
+		TRY(multipart_read(upload, buffer, offset_bytes, err));
+		s3_call_body(call, buffer->data, bytes);
+	} else {
+		g_autofree char *source = sigv4_encode(upload->from_key->str, upload->from_key->len, true);
+		s3_call_header(call, "x-amz-copy-source:/%s/%s", s3->client.settings.bucket, source);
+		s3_call_header(call, "x-amz-copy-source-if-match:\"%s\"", upload->from->version);
+		if (part)
+			s3_call_header(call, "x-amz-copy-source-range:bytes=%" PRIu64 "-%" PRIu64,
+				       offset_bytes, offset_bytes + bytes - 1);
+		call->root = part ? "CopyPartResult" : "CopyObjectResult";
+		call->slow = true;
+	}
+	TRY(part ? s3_call_run(&s3->client, call, err) : s3_publish(s3, upload->change, call, err));
+	if (!s3_version_from_etag(buffer ? http_header(&call->reply, "etag") : xml_text(call->xml, "ETag"),
+				  ret_version))
+		return s3_fail(&s3->client, call->key, err, -EIO, "the server gave no usable ETag");
+	return 0;
+}
+
+static int multipart_send_part(void *arg, size_t nth, struct error *err)
+{
+	const struct multipart *multipart = arg;
+	const struct s3_upload *upload = multipart->upload;
+	uint64_t offset_bytes = nth * multipart->part_bytes;
+	g_autofree char *query = g_strdup_printf("partNumber=%zu&%s", nth + 1, multipart->query);
+	AUTO_CALL struct s3_call call = {.method = "PUT", .key = upload->key, .query = query};
+	return s3_send_range(upload, &call, offset_bytes,
+			     MIN(multipart->part_bytes, upload->size_bytes - offset_bytes),
+			     multipart->etags[nth], err);
+}
+
+/* For when the reply does not tell: the object is ours if it has our write id. */
+static int multipart_confirm(const struct s3_upload *upload, char ret_version[VERSION_BYTES],
+			     struct error *err)
+{
+	struct object now;
+	struct store_details details;
+	int r = s3_head(upload->s3, upload->key, &now, &details, NULL, err);
+	if (r < 0 && r != -ENOENT)
+		return r;
+	if (r < 0 || now.guessed || g_strcmp0(details.write_id, upload->change->write_id) != 0)
+		return -ENOENT;
+	g_strlcpy(ret_version, now.version, VERSION_BYTES);
+	return 0;
+}
+
+static int multipart_complete(const struct multipart *multipart, char ret_version[VERSION_BYTES],
+			      struct error *err)
+{
+	const struct s3_upload *upload = multipart->upload;
+	g_autoptr(GString) body = g_string_new("<CompleteMultipartUpload>");
+	for (size_t i = 0; i < multipart->count; i++) {
+		g_autofree char *etag = g_markup_escape_text(multipart->etags[i], -1);
+		g_string_append_printf(body, "<Part><PartNumber>%zu</PartNumber><ETag>\"%s\"</ETag></Part>",
+				       i + 1, etag);
+	}
+	g_string_append(body, "</CompleteMultipartUpload>");
+
+	/* Some servers ignore the condition on a part's source, which could mix two versions (I5). */
+	if (upload->from_key)
+		TRY(s3_expect(upload->s3, upload->from_key, upload->from, NULL, err));
+	AUTO_CALL struct s3_call call = {.method = "POST",
+					 .key = upload->key,
+					 .query = multipart->query,
+					 .root = "CompleteMultipartUploadResult",
+					 .slow = true};
+	s3_call_header(&call, "content-type:application/xml");
+	s3_call_body(&call, body->str, body->len);
+	int r = s3_publish(upload->s3, upload->change, &call, err);
+	if (r == 0 && s3_version_from_etag(xml_text(call.xml, "ETag"), ret_version))
+		return 0;
+	/* After a lost reply, the retry finds no such upload. */
+	return r == 0 || r == -ENOENT ? multipart_confirm(upload, ret_version, err) : r;
+}
+
+static int multipart_run(const struct s3_upload *upload, const char *id, uint64_t part_bytes_min,
+			 char ret_version[VERSION_BYTES], struct error *err)
+{
+	g_autofree char *encoded = sigv4_encode(id, strlen(id), false);
+	g_autofree char *query = g_strconcat("uploadId=", encoded, NULL);
+	struct multipart multipart = {
+		.upload = upload,
+		.query = query,
+		.part_bytes = MAX(part_bytes_min, (upload->size_bytes / PARTS_MAX / MIB + 1) * MIB),
+	};
+	multipart.count = (upload->size_bytes - 1) / multipart.part_bytes + 1;
+	g_autofree void *etags = multipart.etags = g_malloc_n(multipart.count, VERSION_BYTES);
+
+	/* One upload leaves half of the budget to readers. */
+	uint64_t affordable = budget_limit_bytes(upload->s3->budget) / 2 / multipart.part_bytes;
+	unsigned threads = upload->from_key ? PART_THREADS_MAX : CLAMP(affordable, 1, PART_THREADS_MAX);
+	TRY(s3_spread(multipart.count, threads, multipart_send_part, &multipart, err));
+	return multipart_complete(&multipart, ret_version, err);
+}
+
+int s3_multipart(const struct s3_upload *upload, struct s3_call *start, uint64_t part_bytes_min,
+		 char ret_version[VERSION_BYTES], struct error *err)
+{
+	struct s3 *s3 = upload->s3;
+	/* Hear of a conflict before the bytes go out. */
+	TRY(s3_expect(s3, upload->key, upload->change->expected, NULL, err));
+	if (atomic_exchange(&s3->uploads_to_tidy, false))
+		s3_tidy(&s3->store, NULL);
+
+	start->method = "POST";
+	start->query = "uploads=";
+	start->root = "InitiateMultipartUploadResult";
+	TRY(s3_call_run(&s3->client, start, err));
+	const char *id = xml_text(start->xml, "UploadId");
+	if (!id || !*id)
+		return s3_fail(&s3->client, upload->key, err, -EIO, "the server gave no upload id");
+
+	g_autofree char *record = NULL;
+	int r = s3_ledger_add(s3, upload->key, id, &record, err);
+	if (r == 0)
+		r = multipart_run(upload, id, part_bytes_min, ret_version, err);
+	if (r == 0)
+		unlink(record);
+	else
+		s3_ledger_abandon(s3, upload->key, id, record);
+	if (r != -ENOENT)
+		return r;
+
+	/* Either end of the change is gone, or else the upload itself is. */
+	TRY(s3_expect(s3, upload->key, upload->change->expected, NULL, err));
+	if (upload->from_key)
+		TRY(s3_expect(s3, upload->from_key, upload->from, NULL, err));
+	return s3_fail(&s3->client, upload->key, err, -EHOSTUNREACH, "the server dropped the upload");
+}

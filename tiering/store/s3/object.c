@@ -1,0 +1,228 @@
+/* One object: its metadata and its bytes. */
+#include "base/clock.h"
+#include "store/s3/s3.h"
+
+#include <inttypes.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#define FORMAT_VERSION 1
+
+bool s3_version_from_etag(const char *etag, char ret[VERSION_BYTES])
+{
+	if (!etag || !http_is_plain(etag))
+		return false;
+	/* A proxy that compresses replies marks their ETags as weak. */
+	etag += g_str_has_prefix(etag, "W/") ? 2 : 0;
+	etag += *etag == '"';
+	size_t bytes = strcspn(etag, "\"");
+	if (bytes == 0 || bytes >= VERSION_BYTES)
+		return false;
+	g_strlcpy(ret, etag, bytes + 1);
+	return true;
+}
+
+void s3_guess(const struct s3 *s3, bool directory, int64_t mtime_ns, struct object *ret)
+{
+	const struct config_cold *cold = s3->client.settings.cold;
+	uint32_t mode = directory ? S_IFDIR | cold->directory_mode : S_IFREG | cold->file_mode;
+	*ret = (struct object){.attributes = {mode, cold->uid, cold->gid, mtime_ns}, .guessed = true};
+}
+
+char *s3_metadata(const struct store_change *change)
+{
+	const struct attributes *attributes = &change->attributes;
+	return g_strdup_printf("%d %o %u %u %" PRId64 " %s", FORMAT_VERSION, attributes->mode,
+			       attributes->uid, attributes->gid, attributes->mtime_ns,
+			       change->write_id && *change->write_id ? change->write_id : ".");
+}
+
+static bool object_number(const char *text, unsigned base, uint64_t max, uint64_t *ret)
+{
+	return text && g_ascii_string_to_unsigned(text, base, 0, max, ret, NULL);
+}
+
+/* Metadata that makes no sense is ignored, as if another client had written the object. */
+static int object_read_metadata(const char *text, bool marker, struct object *object,
+				struct store_details *details)
+{
+	g_auto(GStrv) words = g_strsplit(text ? text : "", " ", 7);
+	uint64_t format, mode, uid, gid;
+	int64_t mtime_ns;
+	if (!object_number(words[0], 10, UINT32_MAX, &format))
+		return 0;
+	if (format > FORMAT_VERSION)
+		return -EPROTONOSUPPORT;
+	if (g_strv_length(words) != 6 || !object_number(words[1], 8, UINT16_MAX, &mode) ||
+	    !object_number(words[2], 10, UINT32_MAX, &uid) ||
+	    !object_number(words[3], 10, UINT32_MAX, &gid) ||
+	    !g_ascii_string_to_signed(words[4], 10, INT64_MIN, INT64_MAX, &mtime_ns, NULL))
+		return 0;
+	if (marker ? !S_ISDIR(mode)
+		   : !S_ISREG(mode) && !(S_ISLNK(mode) && object->size_bytes == S3_SYMLINK_BYTES))
+		return 0;
+	object->attributes = (struct attributes){mode, uid, gid, mtime_ns};
+	object->guessed = false;
+	if (details && strcmp(words[5], ".") != 0)
+		g_strlcpy(details->write_id, words[5], sizeof(details->write_id));
+	return 0;
+}
+
+static int object_describe(struct s3 *s3, const struct s3_call *call, uint64_t size_bytes, struct object *ret,
+			   struct store_details *ret_details, struct error *err)
+{
+	const GString *key = call->key;
+	bool marker = key->str[key->len - 1] == '/' && !size_bytes;
+	int64_t mtime_s = http_parse_date(http_header(&call->reply, "last-modified"));
+	s3_guess(s3, marker, clock_from_timespec((struct timespec){.tv_sec = MAX(mtime_s, 0)}), ret);
+	ret->size_bytes = size_bytes;
+	if (ret_details)
+		ret_details->write_id[0] = ret_details->target[0] = '\0';
+	if (marker)
+		g_strlcpy(ret->version, "dir", VERSION_BYTES);
+	else if (!s3_version_from_etag(http_header(&call->reply, "etag"), ret->version))
+		return s3_fail(&s3->client, key, err, -EIO, "the server gave no usable ETag");
+	int r = object_read_metadata(http_header(&call->reply, S3_METADATA), marker, ret, ret_details);
+	return r < 0 ? s3_fail(&s3->client, key, err, r, "a newer tierfs wrote it; upgrade this one") : 0;
+}
+
+int s3_head(struct s3 *s3, const GString *key, struct object *ret, struct store_details *ret_details,
+	    struct http_reply *ret_reply, struct error *err)
+{
+	AUTO_CALL struct s3_call call = {.method = "HEAD", .key = key};
+	TRY(s3_call_run(&s3->client, &call, err));
+	uint64_t size_bytes;
+	if (!object_number(http_header(&call.reply, "content-length"), 10, INT64_MAX, &size_bytes))
+		return s3_fail(&s3->client, key, err, -EIO, "the server gave no size");
+	TRY(object_describe(s3, &call, size_bytes, ret, ret_details, err));
+	if (ret_reply) {
+		*ret_reply = call.reply;
+		call.reply = (struct http_reply){0};
+	}
+	return 0;
+}
+
+/* Checks that the body of a successful GET starts at `offset_bytes`, and gives the object's size. */
+static bool object_range_is_right(const struct http_reply *reply, uint64_t offset_bytes,
+				  uint64_t *ret_size_bytes)
+{
+	const char *range = http_header(reply, "content-range");
+	uint64_t length_bytes = 0, first, last;
+	bool sized = object_number(http_header(reply, "content-length"), 10, INT64_MAX, &length_bytes);
+	if (!range) {
+		*ret_size_bytes = length_bytes;
+		return reply->status == 200 && offset_bytes == 0 && sized;
+	}
+	g_auto(GStrv) words = g_strsplit_set(range, " -/", 5);
+	return g_strv_length(words) == 4 && object_number(words[1], 10, INT64_MAX, &first) &&
+	       object_number(words[2], 10, INT64_MAX, &last) &&
+	       object_number(words[3], 10, INT64_MAX, ret_size_bytes) && first == offset_bytes &&
+	       first <= last && last < *ret_size_bytes && reply->into_bytes <= last - first + 1 &&
+	       (!sized || length_bytes == last - first + 1);
+}
+
+static int object_fill(struct s3 *s3, const GString *key, const char *version, uint64_t offset_bytes,
+		       char *buf, size_t bytes, struct error *err)
+{
+	const uint64_t end_bytes = offset_bytes + bytes;
+	while (offset_bytes < end_bytes) {
+		AUTO_CALL struct s3_call call = {
+			.method = "GET", .key = key, .into = buf, .into_bytes = end_bytes - offset_bytes};
+		s3_call_header(&call, "range:bytes=%" PRIu64 "-%" PRIu64, offset_bytes, end_bytes - 1);
+		s3_call_header(&call, "if-match:\"%s\"", version);
+		TRY(s3_call_run(&s3->client, &call, err));
+
+		char seen[VERSION_BYTES];
+		uint64_t size_bytes;
+		if (!s3_version_from_etag(http_header(&call.reply, "etag"), seen))
+			return s3_fail(&s3->client, key, err, -EIO, "the server gave no usable ETag");
+		if (strcmp(seen, version) != 0)
+			return s3_fail(&s3->client, key, err, -ESTALE,
+				       "it changed in the bucket; open it again");
+		if (!object_range_is_right(&call.reply, offset_bytes, &size_bytes) || !call.reply.into_bytes)
+			return s3_fail(&s3->client, key, err, -EIO,
+				       "the server sent another range than was asked for");
+		if (size_bytes < end_bytes)
+			return s3_fail(&s3->client, key, err, -EIO,
+				       "it ends at byte %" PRIu64 ", before the read does", size_bytes);
+		buf += call.reply.into_bytes;
+		offset_bytes += call.reply.into_bytes;
+	}
+	return 0;
+}
+
+int s3_read(struct store *store, const char *key, const char *version, uint64_t offset_bytes, void *buf,
+	    size_t bytes, struct error *err)
+{
+	struct s3 *s3 = s3_of(store);
+	g_autoptr(GString) whole = NULL;
+	int r = s3_resolve(s3, key, &whole, err);
+	if (r == 0 && bytes) {
+		r = object_fill(s3, whole, version, offset_bytes, buf, bytes, err);
+	} else if (r == 0) {
+		struct object expected = {0};
+		g_strlcpy(expected.version, version, VERSION_BYTES);
+		r = s3_expect(s3, whole, &expected, NULL, err);
+	}
+	return r == -ENOENT ? -ESTALE : r;
+}
+
+int s3_read_symlink(struct s3 *s3, const GString *key, struct object *ret, struct store_details *ret_details,
+		    struct error *err)
+{
+	char body[S3_SYMLINK_BYTES];
+	AUTO_CALL struct s3_call call = {
+		.method = "GET", .key = key, .into = body, .into_bytes = sizeof(body)};
+	TRY(s3_call_run(&s3->client, &call, err));
+	uint64_t size_bytes;
+	if (!object_range_is_right(&call.reply, 0, &size_bytes))
+		return s3_fail(&s3->client, key, err, -EIO, "the server gave no size");
+	TRY(object_describe(s3, &call, size_bytes, ret, ret_details, err));
+	if (!S_ISLNK(ret->attributes.mode))
+		return 0;
+
+	size_t got_bytes = call.reply.into_bytes;
+	int r = object_fill(s3, key, ret->version, got_bytes, body + got_bytes, sizeof(body) - got_bytes,
+			    err);
+	if (r < 0)
+		return r == -ESTALE ? -EHOSTUNREACH : r;
+	size_t target_bytes = strnlen(body, sizeof(body));
+	if (target_bytes == 0 || target_bytes >= sizeof(ret_details->target)) {
+		ret->attributes.mode = S_IFREG | s3->client.settings.cold->file_mode;
+		return 0;
+	}
+	ret->size_bytes = g_strlcpy(ret_details->target, body, sizeof(ret_details->target));
+	return 0;
+}
+
+static int object_stat_directory(struct s3 *s3, const GString *key, bool root, struct object *ret,
+				 struct store_details *ret_details, struct error *err)
+{
+	bool marked, occupied;
+	TRY(s3_peek(s3, key, &marked, &occupied, err));
+	int r = marked ? s3_head(s3, key, ret, ret_details, NULL, err) : -ENOENT;
+	if (r != -ENOENT && (r < 0 || S_ISDIR(ret->attributes.mode)))
+		return r;
+	if (!occupied && !root)
+		return s3_fail(&s3->client, key, err, -ENOENT, "it does not exist");
+	s3_guess(s3, true, 0, ret);
+	return 0;
+}
+
+int s3_stat(struct store *store, const char *key, struct object *ret, struct store_details *ret_details,
+	    struct error *err)
+{
+	struct s3 *s3 = s3_of(store);
+	struct store_details unwanted;
+	struct store_details *details = ret_details ? ret_details : &unwanted;
+	details->write_id[0] = details->target[0] = '\0';
+	g_autoptr(GString) whole = NULL;
+	TRY(s3_resolve(s3, key, &whole, err));
+	if (s3_is_directory(key))
+		return object_stat_directory(s3, whole, !*key, ret, details, err);
+
+	TRY(s3_head(s3, whole, ret, details, NULL, err));
+	if (S_ISDIR(ret->attributes.mode))
+		return s3_fail(&s3->client, whole, err, -ENOENT, "it is not a file");
+	return S_ISLNK(ret->attributes.mode) ? s3_read_symlink(s3, whole, ret, details, err) : 0;
+}

@@ -1,0 +1,71 @@
+#include "store/s3/s3.h"
+
+#include <string.h>
+
+#define PARALLELISM 32
+
+static int s3_check(struct store *store, struct error *err)
+{
+	struct s3 *s3 = s3_of(store);
+	g_autoptr(GString) prefix = g_string_new(s3->client.settings.prefix);
+	AUTO(s3_page_clear) struct s3_page page = {0};
+	return s3_page_next(s3, prefix, 1, &page, err);
+}
+
+static int s3_space(struct store *store, uint64_t *ret_total_bytes, uint64_t *ret_free_bytes)
+{
+	return -ENOTSUP;
+}
+
+static void s3_close(struct store *store)
+{
+	struct s3 *s3 = s3_of(store);
+	s3_client_close(&s3->client);
+	g_hash_table_unref(s3->long_parts);
+	g_free(s3->state_path);
+	g_free(s3->opening);
+	g_free(s3->node);
+	g_free(s3);
+}
+
+static const struct store_ops s3_ops = {
+	.read = s3_read,
+	.list = s3_list,
+	.stat = s3_stat,
+	.put = s3_put,
+	.copy = s3_copy,
+	.remove = s3_remove,
+	.check = s3_check,
+	.accepts = s3_accepts,
+	.tidy = s3_tidy,
+	.space = s3_space,
+	.close = s3_close,
+};
+
+int s3_store_open(const struct store_setup *setup, struct store **ret, struct error *err)
+{
+	const struct config_cold *cold = &setup->config->cold;
+	struct s3 *s3 = g_new(struct s3, 1);
+	*s3 = (struct s3){
+		.store = {.ops = &s3_ops,
+			  .name = cold->path,
+			  .read_only = cold->anonymous,
+			  .remote = true,
+			  .parallelism = cold->connections ? cold->connections : PARALLELISM},
+		.budget = setup->budget,
+		.state_path = g_strdup(setup->state_path),
+		.opening = g_uuid_string_random(),
+		.node = g_strdup(setup->node),
+		.long_parts =
+			g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)g_bytes_unref),
+	};
+	pthread_mutex_init(&s3->lock, NULL);
+	int r = s3_client_open(&s3->client, &s3->store, cold, err);
+	if (r < 0) {
+		s3_close(&s3->store);
+		return r;
+	}
+	s3->store.key_bytes_safe = S3_KEY_BYTES_MAX - strlen(s3->client.settings.prefix);
+	*ret = &s3->store;
+	return 0;
+}

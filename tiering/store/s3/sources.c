@@ -1,0 +1,201 @@
+/* The places that credentials come from, in the AWS CLI's order. */
+#include "base/clock.h"
+#include "base/scope.h"
+#include "store/s3/credentials.h"
+#include "store/s3/xml.h"
+
+#include <string.h>
+
+#define ECS_HOST "169.254.170.2"
+#define INSTANCE_METADATA_URL "http://169.254.169.254"
+#define STALL_NS (5 * NS_PER_S)
+
+static int sources_ask(const struct s3_sources *sources, const char *source, struct http_request *request,
+		       struct http_reply *reply, struct error *err)
+{
+	struct error cause;
+	request->stall_ns = STALL_NS;
+	int r = http_send(sources->http, request, reply, &cause);
+	if (r < 0)
+		return error_set(err, r, "cannot get credentials from %s: %s", source, cause.text);
+	if (reply->status == 200)
+		return 0;
+
+	/* Only the code is shown, since the rest of a refusal may quote the token. */
+	g_autoptr(xml) root = xml_parse(reply->body->str, reply->body->len);
+	const char *code = xml_text(xml_child(root, "Error"), "Code");
+	bool passing = reply->status >= 500 || reply->status == 429 || g_strcmp0(code, "Throttling") == 0 ||
+		       g_strcmp0(code, "IDPCommunicationError") == 0;
+	return error_set(err, passing ? -EHOSTUNREACH : -EACCES,
+			 "%s gave no credentials (HTTP %ld%s%.40s); check the role and its token", source,
+			 reply->status, code ? " " : "", code ? code : "");
+}
+
+static int sources_checked(bool well_formed, const char *source, struct error *err)
+{
+	return well_formed ? 0
+			   : error_set(err, -EACCES, "the credentials from %s are incomplete or malformed",
+				       source);
+}
+
+static int sources_web_identity(const struct s3_sources *sources, const char *token_path, const char *role,
+				const char *session, struct s3_keys *ret, struct error *err)
+{
+	AUTO(http_url_clear) struct http_url url = {0};
+	if (!role)
+		return error_set(err, -EACCES, "a web identity needs a role; set AWS_ROLE_ARN or role_arn");
+	if (!http_url_parse(sources->settings->sts_url, &url))
+		return error_set(err, -EACCES, "the STS endpoint must look like https://HOST[:PORT]");
+	g_autofree char *token = NULL;
+	TRY(s3_read_text(token_path, &token, err));
+
+	g_autoptr(GString) form = g_string_new("Action=AssumeRoleWithWebIdentity&Version=2011-06-15");
+	const char *fields[][2] = {{"RoleArn", role},
+				   {"RoleSessionName", session ? session : "tierfs"},
+				   {"WebIdentityToken", g_strstrip(token)}};
+	for (size_t i = 0; i < G_N_ELEMENTS(fields); i++) {
+		g_string_append_printf(form, "&%s=", fields[i][0]);
+		g_string_append_uri_escaped(form, fields[i][1], NULL, FALSE);
+	}
+	g_autoptr(GPtrArray) headers = g_ptr_array_new_with_free_func(g_free);
+	http_add_header(headers, "content-type:application/x-www-form-urlencoded");
+	struct http_request request = {.method = "POST",
+				       .url = sources->settings->sts_url,
+				       .headers = headers,
+				       .body = form->str,
+				       .body_bytes = form->len};
+	AUTO(http_reply_clear) struct http_reply reply = {0};
+	g_autofree char *source = g_strconcat("STS at ", url.authority, NULL);
+	TRY(sources_ask(sources, source, &request, &reply, err));
+	return sources_checked(s3_keys_from_sts(reply.body, ret), source, err);
+}
+
+bool s3_container_url_is_safe(const char *text)
+{
+	static const char *const agents[] = {"localhost",      "[::1]",          ECS_HOST,
+					     "169.254.170.23", "[fd00:ec2::23]", NULL};
+	AUTO(http_url_clear) struct http_url url = {0};
+	return http_url_parse(text, &url) &&
+	       (g_str_equal(url.scheme, "https") || g_strv_contains(agents, url.host) ||
+		(g_str_has_prefix(url.host, "127.") && g_hostname_is_ip_address(url.host)));
+}
+
+static int sources_container(const struct s3_sources *sources, const char *url, struct s3_keys *ret,
+			     struct error *err)
+{
+	const char *source = "the container endpoint";
+	if (!s3_container_url_is_safe(url))
+		return error_set(err, -EACCES, "%s must use https, loopback, or the ECS or EKS address",
+				 source);
+
+	const char *token_path = s3_env("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE");
+	g_autofree char *token = token_path ? NULL : g_strdup(s3_env("AWS_CONTAINER_AUTHORIZATION_TOKEN"));
+	if (token_path)
+		TRY(s3_read_text(token_path, &token, err));
+	g_autoptr(GPtrArray) headers = g_ptr_array_new_with_free_func(g_free);
+	if (token && !http_is_plain(g_strstrip(token)))
+		return error_set(err, -EACCES, "the token for %s must be one line of ASCII", source);
+	if (token)
+		http_add_header(headers, "authorization:%s", token);
+
+	struct http_request request = {.method = "GET", .url = url, .headers = headers, .direct = true};
+	AUTO(http_reply_clear) struct http_reply reply = {0};
+	TRY(sources_ask(sources, source, &request, &reply, err));
+	return sources_checked(s3_keys_from_json(reply.body, false, ret), source, err);
+}
+
+static int sources_instance(const struct s3_sources *sources, struct s3_keys *ret, struct error *err)
+{
+	const char *source = "instance metadata", *endpoint = s3_env("AWS_EC2_METADATA_SERVICE_ENDPOINT");
+	const char *disabled = s3_env("AWS_EC2_METADATA_DISABLED");
+	if (disabled && g_ascii_strcasecmp(disabled, "true") == 0)
+		return error_set(err, -EACCES,
+				 "instance_metadata is on, but so is AWS_EC2_METADATA_DISABLED");
+	if (!endpoint)
+		endpoint = INSTANCE_METADATA_URL;
+
+	g_autoptr(GPtrArray) headers = g_ptr_array_new_with_free_func(g_free);
+	g_autofree char *token_url = g_build_path("/", endpoint, "latest/api/token", NULL);
+	struct http_request request = {.method = "PUT", .url = token_url, .headers = headers, .direct = true};
+	AUTO(http_reply_clear) struct http_reply reply = {0};
+	http_add_header(headers, "x-aws-ec2-metadata-token-ttl-seconds:60");
+	TRY(sources_ask(sources, source, &request, &reply, err));
+	TRY(sources_checked(http_is_plain(g_strstrip(reply.body->str)), source, err));
+
+	g_autofree char *roles_url =
+		g_build_path("/", endpoint, "latest/meta-data/iam/security-credentials/", NULL);
+	g_ptr_array_set_size(headers, 0);
+	http_add_header(headers, "x-aws-ec2-metadata-token:%s", reply.body->str);
+	request.method = "GET";
+	request.url = roles_url;
+	TRY(sources_ask(sources, source, &request, &reply, err));
+
+	g_autofree char *role = g_uri_escape_string(g_strstrip(reply.body->str), "+=,@", FALSE);
+	g_autofree char *keys_url = g_strconcat(roles_url, role, NULL);
+	request.url = keys_url;
+	TRY(sources_ask(sources, source, &request, &reply, err));
+	return sources_checked(s3_keys_from_json(reply.body, false, ret), source, err);
+}
+
+/* Returns 1 if the profile names no source. */
+static int sources_profile(const struct s3_sources *sources, struct s3_keys *ret, struct error *err)
+{
+	const struct s3_settings *settings = sources->settings;
+	g_autoptr(GHashTable) profile = NULL;
+	TRY(s3_profile_load(settings, &profile, err));
+#define VALUE(name) ((const char *)g_hash_table_lookup(profile, name))
+
+	if (VALUE("web_identity_token_file"))
+		return sources_web_identity(sources, VALUE("web_identity_token_file"), VALUE("role_arn"),
+					    VALUE("role_session_name"), ret, err);
+	/* Going on to a later source would act as somebody else. */
+	if (VALUE("role_arn") || (VALUE("sso_account_id") && !VALUE("credential_process")))
+		return error_set(
+			err, -EACCES,
+			"the AWS profile '%s' assumes a role or uses SSO; use another profile that has "
+			"credential_process = aws configure export-credentials --profile %s",
+			settings->profile, settings->profile);
+	if (VALUE("aws_access_key_id"))
+		return sources_checked(s3_keys_set(ret, VALUE("aws_access_key_id"),
+						   VALUE("aws_secret_access_key"), VALUE("aws_session_token"),
+						   NULL),
+				       settings->credentials_path, err);
+	if (VALUE("credential_process"))
+		return s3_keys_from_process(VALUE("credential_process"), sources->stopping, ret, err);
+	if (VALUE("config.aws_access_key_id"))
+		return sources_checked(s3_keys_set(ret, VALUE("config.aws_access_key_id"),
+						   VALUE("config.aws_secret_access_key"),
+						   VALUE("config.aws_session_token"), NULL),
+				       settings->config_path, err);
+#undef VALUE
+	return 1;
+}
+
+int s3_keys_fetch(const struct s3_sources *sources, struct s3_keys *ret, struct error *err)
+{
+	const struct config_cold *cold = sources->settings->cold;
+	if (!cold->profile && s3_env("AWS_ACCESS_KEY_ID"))
+		return sources_checked(s3_keys_set(ret, s3_env("AWS_ACCESS_KEY_ID"),
+						   s3_env("AWS_SECRET_ACCESS_KEY"),
+						   s3_env("AWS_SESSION_TOKEN"), NULL),
+				       "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY", err);
+	if (!cold->profile && s3_env("AWS_WEB_IDENTITY_TOKEN_FILE"))
+		return sources_web_identity(sources, s3_env("AWS_WEB_IDENTITY_TOKEN_FILE"),
+					    s3_env("AWS_ROLE_ARN"), s3_env("AWS_ROLE_SESSION_NAME"), ret,
+					    err);
+	int r = sources_profile(sources, ret, err);
+	if (r <= 0)
+		return r;
+
+	const char *relative = s3_env("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI");
+	g_autofree char *container = relative ? g_strconcat("http://" ECS_HOST, relative, NULL)
+					      : g_strdup(s3_env("AWS_CONTAINER_CREDENTIALS_FULL_URI"));
+	if (container)
+		return sources_container(sources, container, ret, err);
+	if (cold->instance_metadata)
+		return sources_instance(sources, ret, err);
+	return error_set(
+		err, -EACCES,
+		"found no AWS credentials; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or in [cold] "
+		"set profile, instance_metadata = true (on EC2) or anonymous = true (for a public bucket)");
+}
