@@ -6,6 +6,7 @@ add_project_arguments(
   '-D_GNU_SOURCE', '-D_FILE_OFFSET_BITS=64', '-DFUSE_USE_VERSION=312',
   '-DTIERFS_VERSION="@0@"'.format(meson.project_version()),
   '-Wshadow', '-Wstrict-prototypes', '-Wmissing-prototypes', '-Wvla', '-Wno-unused-parameter',
+  '-Wno-missing-field-initializers',
   language: 'c')
 if get_option('crash_points')
   add_project_arguments('-DTIERFS_CRASH_POINTS', language: 'c')

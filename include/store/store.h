@@ -18,6 +18,7 @@
 #include "base/budget.h"
 #include "base/config.h"
 #include "base/error.h"
+#include "base/object.h"
 
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -25,26 +26,7 @@
 #include <stdint.h>
 
 #define STORE_PRIVATE ".tierfs/"
-#define KEY_BYTES 8192	   /* With the terminator, as are the next two. */
-#define VERSION_BYTES 96
 #define WRITE_ID_BYTES 64
-
-struct attributes {
-	uint32_t mode; /* With the type: S_IFREG, S_IFLNK or S_IFDIR in a store. */
-	uint32_t uid, gid;
-	int64_t mtime_ns;
-};
-
-/* What was seen under a key. */
-struct object {
-	struct attributes attributes;
-	/* The mode and owner are the configured ones, and mtime is the store's, as a listing had no better. */
-	bool guessed;
-	uint64_t size_bytes;
-	/* Opaque text that changes whenever the bytes do. The same from list, stat, put and copy. A directory
-	 * has "" if it might exist only through the keys below it, and otherwise "dir". */
-	char version[VERSION_BYTES];
-};
 
 struct store_entry {
 	const char *name; /* One component, with no slash. */

@@ -7,17 +7,11 @@
 
 #include "base/budget.h"
 #include "base/error.h"
+#include "base/object.h"
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
-
-#define CHUNK_BYTES (UINT64_C(1) << 20)
-
-/* The sum of each chunk's XXH3-128, seeded with the chunk's number; so chunks may arrive in any order. */
-struct checksum {
-	uint64_t low, high;
-};
 
 /* `offset_bytes` is at a chunk's start, and the bytes are whole chunks or end with the file. */
 void checksum_add(struct checksum *sum, uint64_t offset_bytes, const void *data, size_t bytes);

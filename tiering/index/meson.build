@@ -1,0 +1,1 @@
+sources += files('contents.c', 'index.c', 'namespace.c', 'pending.c', 'records.c', 'table.c')

@@ -1,0 +1,33 @@
+/* object: what the stores report and the index records. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* Both with the terminator. */
+#define KEY_BYTES 8192
+#define VERSION_BYTES 96
+
+struct attributes {
+	uint32_t mode; /* With the type: S_IFREG, S_IFLNK or S_IFDIR in a store. */
+	uint32_t uid, gid;
+	int64_t mtime_ns;
+};
+
+/* What was seen under a key. */
+struct object {
+	struct attributes attributes;
+	/* The mode and owner are the configured ones, and mtime is the store's, as a listing had no better. */
+	bool guessed;
+	uint64_t size_bytes;
+	/* Opaque text that changes whenever the bytes do. The same from list, stat, put and copy. A directory
+	 * has "" if it might exist only through the keys below it, and otherwise "dir". */
+	char version[VERSION_BYTES];
+};
+
+#define CHUNK_BYTES (UINT64_C(1) << 20)
+
+/* The sum of each chunk's XXH3-128, seeded with the chunk's number; so chunks may arrive in any order. */
+struct checksum {
+	uint64_t low, high;
+};

@@ -1,0 +1,128 @@
+/* records: what the index holds. directory entry -> inode -> content -> copies. */
+#pragma once
+
+#include "base/config.h"
+#include "base/object.h"
+
+#include <inttypes.h>
+#include <limits.h>
+
+#define ROOT_INO 1
+
+struct entry {
+	uint64_t ino;
+	uint64_t cookie; /* Its place in the listing, for as long as it has this name. */
+	uint32_t type;	 /* The S_IFMT bits. */
+	char name[NAME_MAX + 1];
+};
+
+struct inode {
+	uint64_t ino; /* Never reused. */
+	struct attributes attributes;
+	int64_t atime_ns, ctime_ns;
+	uint32_t names; /* 0: unlinked, and kept only until nothing uses it. */
+	uint32_t rdev;
+	uint64_t parent; /* With `name`, one of its names. */
+	char name[NAME_MAX + 1];
+	bool has_xattrs;
+	uint64_t content; /* A regular file's. */
+	/* A directory's. */
+	uint64_t entries, files, subdirectories;
+	bool unlisted;
+	/* A symlink's target; or the cold key of an unlisted directory, which a rename does not change. */
+	char text[KEY_BYTES];
+};
+
+enum copy_form {
+	COPY_NONE,
+	COPY_PARTIAL,
+	COPY_PLAIN,
+};
+
+/* A content's one local copy. */
+struct copy {
+	uint32_t form, tier;
+	uint64_t serial;     /* In its file name, so that no two copies ever share one. */
+	uint64_t stamp;	     /* An id taken after its last byte was written; see meta.synced_stamp (I1). */
+	uint64_t disk_bytes; /* What it counts against the tier's capacity. */
+	uint64_t chunks;     /* How many a partial copy holds. */
+};
+
+struct content {
+	uint64_t id;
+	uint64_t ino;
+	uint64_t size_bytes;
+	uint64_t generation; /* Raised whenever it is opened for writing (I3). Starts at 1. */
+	bool open;	     /* It may be changing; its copy has the true size and mtime. */
+	bool suspect;	     /* Open, and perhaps changed whatever copy_mtime_ns says. */
+	bool fsynced;	     /* Unflushed, and someone was promised that it survives power loss. */
+	bool summed;	     /* `sum` covers the bytes as last sealed. In a partial copy: the chunks held. */
+	int64_t copy_mtime_ns; /* Open: the copy's mtime when last looked at. */
+	struct checksum sum;
+	struct copy copy;
+	/* Where the cold tier has it, or an earlier generation (0 for a snapshot). The key may be "". */
+	uint64_t cold_generation;
+	char cold_version[VERSION_BYTES];
+	char cold_key[KEY_BYTES];
+};
+
+/* What a cold key held when it was last seen or written. */
+struct seen {
+	struct object object;
+	uint64_t id; /* A file's content, or a symlink's inode. Either may be gone. */
+	uint64_t generation;
+};
+
+/* A key whose wanted state may differ from the one seen. */
+struct queued {
+	uint64_t first_seq; /* When its oldest unflushed change was made; 0 for a moved tree. */
+	uint64_t seq;	    /* When its latest was. */
+	int64_t since_ns, due_ns;
+	bool tree;   /* Everything below it, wanted or seen, has yet to be queued. */
+	bool forced; /* Something else waits for it, so it waits for no delay and no earlier upload. */
+	bool mapped; /* Its writers have closed it, but a writable mapping remained. */
+	bool tried;  /* A change to the key may have begun. */
+	uint32_t attempts; /* Failures in a row. */
+	int64_t failed_ns;
+	char failure[512];
+};
+
+/* Something the kernel may have cached that is no longer true: a name in `ino`, or with no name, `ino`. */
+struct stale {
+	uint64_t ino;
+	char name[NAME_MAX + 1];
+};
+
+/* A request that has taken effect, in case the kernel sends it again. */
+struct answered {
+	uint64_t connection, unique, ino;
+};
+
+struct meta {
+	char node[17];
+	char cold[PATH_MAX];
+	char tier_instance[LOCAL_TIERS][17];
+	/* While mounted, what changes if the disks' caches are lost. Empty after a clean stop. */
+	char boot[128];
+	bool needs_sweep; /* There may be copies that nothing names. */
+	uint64_t synced_stamp; /* Copies stamped no later than this are on disk. */
+};
+
+/* Kept up by the index, in the same batch as what they count. */
+struct totals {
+	uint64_t files, directories, bytes, unlisted, queued, unflushed_files;
+	uint64_t key_bytes_max; /* No key has been longer. */
+	struct {
+		uint64_t files, used_bytes, unflushed_bytes, unflushed_disk_bytes;
+	} tier[LOCAL_TIERS];
+};
+
+static inline bool content_flushed(const struct content *content)
+{
+	return content->cold_key[0] && content->cold_generation == content->generation;
+}
+
+static inline uint64_t content_chunks(uint64_t size_bytes)
+{
+	return (size_bytes + CHUNK_BYTES - 1) / CHUNK_BYTES;
+}

@@ -1,0 +1,96 @@
+/* files: what is known in memory about regular files that are in use, or lately were.
+ *
+ * Ownership  files_get() gives a reference, and each handle holds one. Files with none stay in a bounded
+ *            cache, backing id and all, so that opening one again does not touch the index.
+ * Locking    Whoever opens a file or changes its copy holds its lock.
+ */
+#pragma once
+
+#include "mover/tiers.h"
+#include "policy/heat.h"
+
+struct file {
+	struct tiers *tiers;
+	uint64_t ino, content;
+	atomic_uint write_opens; /* Rises before a writer can change a byte, which an upload checks (I3). */
+	atomic_uint handles, writers; /* Changed under `lock`. */
+
+	pthread_mutex_t lock;
+	int backing_id; /* With handles and no id, the daemon serves it: one mode until the last closes. */
+	int fds[2];	/* For reading and for writing, or -1; kept only while it has handles. */
+	uint64_t fds_serial; /* The copy that they are of, which may since have been lost. */
+	bool moving;
+	/* As in the index. */
+	bool plain, open;
+	enum tier tier;
+	uint64_t serial, size_bytes, disk_bytes;
+
+	struct stream *stream; /* Under the streams' lock. */
+
+	/* Under warmth's lock. */
+	uint64_t parent;
+	struct heat heat;
+	bool heat_unsaved;
+
+	/* Under the table's lock. */
+	unsigned references;
+	bool gone;
+	GList idle_link;
+};
+
+struct files *files_new(void);
+void files_free(struct tiers *tiers);
+
+/* -ESTALE if the inode is gone or is no regular file. Not inside a transaction. */
+int files_get(struct tiers *tiers, uint64_t ino, struct file **ret);
+/* NULL unless it is in memory. */
+struct file *files_find(struct tiers *tiers, uint64_t ino);
+struct file *file_ref(struct file *file);
+/* Accepts NULL. */
+void file_unref(struct file *file);
+static inline void file_unref_scoped(struct file *const *file)
+{
+	file_unref(*file);
+}
+#define AUTO_FILE AUTO(file_unref_scoped)
+
+/* References to the files that have handles, or only to those that have writers. */
+GPtrArray *files_in_use(struct tiers *tiers, bool only_written);
+bool files_any_open(struct tiers *tiers);
+bool files_has_writers(struct tiers *tiers, uint64_t ino);
+/* The rest need the file's lock. */
+void file_add_handle(struct file *file, bool write);
+void file_remove_handle(struct file *file, bool write);
+
+/* Call after committing a change to the content's copy or state. */
+void file_note_content(struct file *file, const struct content *content);
+/* Lets go of the copy, so that the kernel no longer holds it open. Only when it has no handles. */
+void file_release_copy(struct file *file);
+
+/* A descriptor for a plain copy, from a bounded cache if the file has a handle of that kind. */
+struct copy_fd {
+	int fd; /* Or a negative errno. */
+	bool cached;
+	uint64_t serial; /* The file's, at the time. */
+	unsigned write_opens;
+};
+/* Takes a read-only descriptor into that cache, if there is room. */
+void file_keep_descriptor(struct file *file, int *fd);
+/* Takes the file's lock itself. */
+struct copy_fd file_descriptor(struct file *file, bool write);
+void copy_fd_done(const struct copy_fd *copy);
+#define AUTO_COPY_FD AUTO(copy_fd_done)
+
+/* Inodes that lost their last name stay until the kernel forgets them. None of these is for a transaction. */
+void orphans_add(struct tiers *tiers, uint64_t ino);
+/* Deletes `ino` and its content, if it is such an inode and has no handles. */
+void orphans_reap(struct tiers *tiers, uint64_t ino);
+/* Does both for those that an earlier worker left. */
+void orphans_load(struct tiers *tiers);
+
+struct files {
+	pthread_mutex_t lock;
+	GHashTable *by_ino, *opened, *written, *orphans;
+	GQueue idle;
+	atomic_uint cached_fds;
+};

@@ -1,0 +1,25 @@
+/* health: which tiers are failing and why, and waiting out an unreachable cold tier. */
+#pragma once
+
+#include "mover/tiers.h"
+
+struct health *health_new(void);
+void health_free(struct health *health);
+
+/* A failing local tier gets no new copies until a probe finds it well again. */
+void health_fail(struct tiers *tiers, enum tier tier, const char *cause);
+void health_restore(struct tiers *tiers, enum tier tier);
+/* `ret_cause` may be NULL. */
+bool health_is_failing(struct tiers *tiers, enum tier tier, struct error *ret_cause);
+/* Describes a failure of a local copy, and marks the tier if the disk is to blame. Returns `code`. */
+int health_local_error(struct tiers *tiers, enum tier tier, int code, const char *doing, struct error *err);
+
+/* Notes how a call to the store ended. Returns `result`. */
+int health_note_cold(struct tiers *tiers, int result, const struct error *err);
+/* The same; then, if the store was unreachable, pauses and says to call again. It gives up with -EIO once
+ * the configured outage has passed, counted from `since_ns` or from the outage's start if that is later. */
+bool health_retry_cold(struct tiers *tiers, int *result, int64_t since_ns, struct error *err);
+/* Asks the store whether it is still the one that was mounted, and notes the answer. */
+int health_check_cold(struct tiers *tiers, struct error *err);
+/* Ends the pauses. */
+void health_wake(struct tiers *tiers);

@@ -1,0 +1,18 @@
+/* move: carries a flushed content's copy between hot and warm, or drops it.
+ *
+ * Both give -EBUSY for a copy that is open, mapped or unflushed (I2, I9), and 0 if `from` no longer has it.
+ */
+#pragma once
+
+#include "mover/place.h"
+
+/* `need` says what the copy may displace; its size is filled in. -ENOSPC if it gets no room. */
+int move_copy(struct file *file, enum tier from, enum tier to, const struct need *need, struct error *err);
+int move_drop(struct file *file, enum tier from, struct error *err);
+
+/* Forgets and removes the copy, in use or not, if it is flushed and still has this serial. Needs the file's
+ * lock. */
+int move_forget(struct file *file, uint64_t serial, struct error *err);
+/* Labels a copy as holding the flushed `content`, or as unflushed data for `key`. */
+void move_label_flushed(int fd, const struct content *content);
+void move_label_unflushed(int fd, const char *key);

@@ -1,0 +1,85 @@
+/* tiers: one mount's index, tiers and movers, opened together. Everything in mover/ works on one of these.
+ *
+ * Lock order  a file's lock, then the index's transaction, then any one module's own lock. Only a file's
+ *             lock is held across I/O, and only that file's own, on a local tier (I6).
+ */
+#pragma once
+
+#include "base/clock.h"
+#include "base/pool.h"
+#include "index/index.h"
+#include "store/local.h"
+#include "store/store.h"
+
+/* What tiering needs from the filesystem above it. */
+struct tiers_hooks {
+	/* Hands a copy to the kernel. Returns an id above 0, or 0 if the daemon must serve the file. */
+	int (*attach)(void *arg, int fd);
+	void (*detach)(void *arg, int backing_id);
+	/* The index has new stale records. May be called before they are committed. */
+	void (*stale)(void *arg);
+	void *arg;
+};
+
+struct tier_state {
+	struct local *local; /* NULL for cold, and for an absent warm tier. */
+	atomic_uint_fast64_t capacity_bytes, wanted_spare_bytes;
+	atomic_uint_fast64_t opens, written_bytes, read_bytes;
+};
+
+struct tiers {
+	const struct config *config;
+	struct tiers_hooks hooks;
+	char node[17];
+	char *store_path;
+	bool read_only, uses_ring;
+	uint64_t first_id; /* Lower ids are an earlier worker's. */
+	atomic_bool stopping;
+	atomic_int_fast64_t last_open_ns;
+
+	struct index *index;
+	struct store *store;
+	struct budget *budget;
+	struct tier_state tier[TIER_COUNT];
+	struct pool *cold_pool; /* Reads and listings. Its tasks never wait for another task. */
+	struct pool *move_pool; /* Everything else; may wait for the cold pool. */
+
+	struct health *health;
+	struct jobs *jobs;
+	struct files *files;
+	struct warmth *warmth;
+	struct place *place;
+	struct streams *streams;
+	struct listings *listings;
+	struct writeback *writeback;
+	struct upkeep *upkeep;
+};
+
+/* Opens and recovers what claim_take() has claimed, or refuses. Nothing moves until tiers_start(). */
+int tiers_open(const struct config *config, const struct tiers_hooks *hooks, struct tiers **ret,
+	       struct error *err);
+/* Call once every handle of an earlier worker has been resumed. */
+void tiers_start(struct tiers *tiers);
+/* Ends background work, and wakes whatever is parked. */
+void tiers_stop(struct tiers *tiers);
+/* `unmounted` says that no job can still be writing, so that all it wrote can be made durable. */
+void tiers_close(struct tiers *tiers, bool unmounted);
+
+/* Called by background work after each piece, which took `work_ns`: rests as long, if jobs are reading. */
+void tiers_yield(struct tiers *tiers, int64_t work_ns);
+
+static inline struct local_name content_copy_name(const struct content *content)
+{
+	return (struct local_name){content->id, content->copy.serial};
+}
+
+static inline struct local *tiers_local(struct tiers *tiers, const struct content *content)
+{
+	return tiers->tier[content->copy.tier].local;
+}
+
+static inline uint64_t tiers_new_id(struct tiers *tiers)
+{
+	TRANSACTION(tiers->index);
+	return index_new_id(tiers->index);
+}

@@ -1,0 +1,20 @@
+/* warmth: feeds opens to the heat rule, answers from it, and saves it in batches. */
+#pragma once
+
+#include "mover/files.h"
+
+int warmth_open(struct tiers *tiers);
+void warmth_free(struct warmth *warmth);
+
+struct heat warmth_stored(struct tiers *tiers, uint64_t content);
+void warmth_read(struct file *file);
+void warmth_moved(struct tiers *tiers, uint64_t ino, uint64_t parent);
+double warmth_next_read_s(struct file *file);
+/* For a file that may not be in memory. */
+double warmth_content_next_read_s(struct tiers *tiers, const struct content *content);
+
+/* Files that stay open are read without our seeing it, so they count as read now. */
+void warmth_read_open_files(struct tiers *tiers);
+int warmth_save(struct tiers *tiers, struct error *err);
+/* Saves in the background. */
+void warmth_save_soon(struct tiers *tiers);

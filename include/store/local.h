@@ -1,0 +1,69 @@
+/* local: the directory of copies on a hot or warm tier. It knows files, not what they are copies of.
+ *
+ * Locking  Any thread may call. Calls that fail for a sick disk return its errno and say nothing.
+ */
+#pragma once
+
+#include "base/error.h"
+#include "store/transfer.h"
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/stat.h>
+
+#define LOCAL_COPIES "copies"
+#define LOCAL_BLOCK_BYTES 4096
+
+struct local_name {
+	uint64_t content, serial;
+};
+
+/* In an xattr on each copy: enough to adopt it again if the index is lost. */
+struct local_label {
+	bool flushed;
+	uint64_t version_hash; /* These two only if flushed. */
+	struct checksum sum;
+	char key[1024]; /* The cold key; if unflushed, the path that the file last had. "" if too long. */
+};
+
+struct local {
+	char *path;
+	int fd;
+	bool has_leases;	 /* Without them a live mapping cannot be found, so passthrough is unsafe. */
+	bool mtime_misses_mmap; /* A store through a mapping may leave the mtime as it was. */
+};
+
+/* Opens the folder `name` in a tier's directory, making it if need be. */
+int local_open(const char *tier_path, const char *name, struct local **ret, struct error *err);
+void local_close(struct local *local);
+
+/* Return a descriptor. */
+int local_create(struct local *local, struct local_name name);
+int local_open_copy(struct local *local, struct local_name name, int flags);
+
+int local_stat(struct local *local, struct local_name name, struct stat *ret);
+void local_remove(struct local *local, struct local_name name);
+int local_move(struct local *from, struct local_name old_name, struct local *to, struct local_name new_name);
+/* Makes a new copy's directory entry durable. */
+int local_sync_name(struct local *local, struct local_name name);
+/* Calls `visit` for each copy until it returns false. Files that are not named like copies are skipped. */
+int local_scan(struct local *local, bool (*visit)(void *arg, struct local_name name), void *arg);
+
+/* Whether anything still has the copy open or mapped: for writing, or at all. The caller's own descriptors
+ * count. The kernel sends RELEASE while a passthrough mapping lives on, so only this can tell (I9). */
+bool local_in_use(struct local *local, struct local_name name, bool only_writing);
+
+/* Best effort: a filesystem without xattrs only loses adoption. */
+void local_set_label(int fd, const struct local_label *label);
+int local_get_label(int fd, struct local_label *ret);
+uint64_t local_version_hash(const char *version);
+
+struct local_space {
+	uint64_t total_bytes, free_bytes, free_files;
+};
+int local_space(struct local *local, struct local_space *ret);
+
+static inline uint64_t local_disk_bytes(uint64_t size_bytes)
+{
+	return (size_bytes + LOCAL_BLOCK_BYTES - 1) / LOCAL_BLOCK_BYTES * LOCAL_BLOCK_BYTES;
+}

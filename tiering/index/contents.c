@@ -1,0 +1,139 @@
+/* Contents, their local copies, and heat. */
+#include "index/table.h"
+
+int index_get_content(struct index *index, uint64_t id, struct content *ret)
+{
+	struct row row;
+	ret->id = id;
+	return table_get(index, row_of_id(&row, TABLE_CONTENT, id), record_content, ret);
+}
+
+static struct row *row_of_resident(struct row *row, const struct content *content)
+{
+	/* An odd multiplier is one-to-one, and scatters neighbours: any run of rows is a fair sample. */
+	return row_number(row_of_id(row, TABLE_RESIDENT, content->copy.tier),
+			  content->id * UINT64_C(0x9e3779b97f4a7c15));
+}
+
+/* `sign` is 1 or -1. */
+static void totals_count(struct totals *totals, const struct content *content, uint64_t sign)
+{
+	bool unflushed = !content_flushed(content);
+	totals->files += sign;
+	totals->bytes += sign * content->size_bytes;
+	totals->unflushed_files += sign * unflushed;
+	if (content->copy.form == COPY_NONE)
+		return;
+	totals->tier[content->copy.tier].files += sign;
+	totals->tier[content->copy.tier].used_bytes += sign * content->copy.disk_bytes;
+	totals->tier[content->copy.tier].unflushed_bytes += sign * unflushed * content->size_bytes;
+	totals->tier[content->copy.tier].unflushed_disk_bytes += sign * unflushed * content->copy.disk_bytes;
+}
+
+/* Keeps the totals and the derived tables in step. Either side may be NULL. */
+static void index_track_content(struct index *index, const struct content *old, const struct content *new)
+{
+	struct row row;
+	bool was_unflushed = old && !content_flushed(old);
+	bool is_unflushed = new && !content_flushed(new);
+	if (was_unflushed && !is_unflushed)
+		table_delete(index, row_of_id(&row, TABLE_UNFLUSHED, old->id));
+	if (is_unflushed && !was_unflushed)
+		table_put_bytes(index, row_of_id(&row, TABLE_UNFLUSHED, new->id), "", 0);
+
+	bool had_copy = old && old->copy.form != COPY_NONE;
+	bool has_copy = new && new->copy.form != COPY_NONE;
+	bool same_copy = had_copy && has_copy && old->copy.serial == new->copy.serial;
+	if (had_copy && !same_copy)
+		table_delete(index, row_of_resident(&row, old));
+	if (has_copy && !(same_copy && old->copy.stamp == new->copy.stamp))
+		table_put(index, row_of_resident(&row, new), record_resident, (uint64_t[]){new->id, new->copy.stamp});
+	if (had_copy && old->copy.form == COPY_PARTIAL && !(same_copy && new->copy.form == COPY_PARTIAL))
+		table_delete_prefix(index, row_of_id(&row, TABLE_CHUNK, old->id));
+
+	if (old)
+		totals_count(&index->batch_totals, old, (uint64_t)-1);
+	if (new)
+		totals_count(&index->batch_totals, new, 1);
+}
+
+void index_add_content(struct index *index, const struct content *content)
+{
+	struct row row;
+	index_track_content(index, NULL, content);
+	table_put(index, row_of_id(&row, TABLE_CONTENT, content->id), record_content, content);
+}
+
+void index_put_content(struct index *index, const struct content *content)
+{
+	struct row row;
+	struct content old;
+	index_track_content(index, index_get_content(index, content->id, &old) == 0 ? &old : NULL, content);
+	table_put(index, row_of_id(&row, TABLE_CONTENT, content->id), record_content, content);
+}
+
+void index_delete_content(struct index *index, const struct content *content)
+{
+	struct row row;
+	index_track_content(index, content, NULL);
+	table_delete(index, row_of_id(&row, TABLE_HEAT, content->id));
+	table_delete(index, row_of_id(&row, TABLE_CONTENT, content->id));
+}
+
+int index_scan_unflushed(struct index *index, index_id_fn *visit, void *arg)
+{
+	struct row row;
+	return table_scan_ids(index, row_begin(&row, TABLE_UNFLUSHED), visit, arg);
+}
+
+int index_scan_residents(struct index *index, enum tier tier, uint64_t from,
+			 bool (*visit)(void *arg, uint64_t id, uint64_t stamp), void *arg)
+{
+	struct row prefix, after;
+	uint64_t id_and_stamp[2];
+	SCAN(scan, index, row_of_id(&prefix, TABLE_RESIDENT, tier),
+	     row_number(row_of_id(&after, TABLE_RESIDENT, tier), from));
+	while (scan_next_record(&scan, record_resident, id_and_stamp) && visit(arg, id_and_stamp[0], id_and_stamp[1]))
+		;
+	return scan.result;
+}
+
+void index_put_chunk(struct index *index, uint64_t content, uint64_t chunk)
+{
+	struct row row;
+	table_put_bytes(index, row_number(row_of_id(&row, TABLE_CHUNK, content), chunk), "", 0);
+}
+
+int index_scan_chunks(struct index *index, uint64_t content, index_id_fn *visit, void *arg)
+{
+	struct row row;
+	return table_scan_ids(index, row_of_id(&row, TABLE_CHUNK, content), visit, arg);
+}
+
+int index_get_heat(struct index *index, uint64_t content, GBytes **ret)
+{
+	struct row row;
+	return table_get_bytes(index, row_of_id(&row, TABLE_HEAT, content), ret);
+}
+
+void index_put_heat(struct index *index, uint64_t content, const void *record, size_t bytes)
+{
+	struct row row;
+	table_put_bytes(index, row_of_id(&row, TABLE_HEAT, content), record, bytes);
+}
+
+void index_put_directory_heat(struct index *index, uint64_t ino, const void *record, size_t bytes)
+{
+	struct row row;
+	table_put_bytes(index, row_of_id(&row, TABLE_DIRECTORY_HEAT, ino), record, bytes);
+}
+
+int index_scan_directory_heat(struct index *index,
+			      void (*visit)(void *arg, uint64_t ino, const void *record, size_t bytes), void *arg)
+{
+	struct row row;
+	SCAN(scan, index, row_begin(&row, TABLE_DIRECTORY_HEAT), NULL);
+	while (scan_next(&scan))
+		visit(arg, row_read_number(scan.rest), scan.value, scan.value_bytes);
+	return scan.result;
+}

@@ -1,0 +1,257 @@
+/* Opening the database, transactions, syncs and ids. */
+#include "base/log.h"
+#include "index/table.h"
+
+#include <assert.h>
+
+#define IDS_PER_BLOCK 65536
+
+static _Thread_local const struct index *transaction_held;
+
+static void index_configure(struct index *index, uint64_t memory_bytes)
+{
+	index->cache = rocksdb_cache_create_lru(memory_bytes / 8);
+
+	rocksdb_block_based_table_options_t *table = rocksdb_block_based_options_create();
+	rocksdb_block_based_options_set_block_cache(table, index->cache);
+	rocksdb_block_based_options_set_filter_policy(table, rocksdb_filterpolicy_create_bloom_full(10));
+	rocksdb_block_based_options_set_cache_index_and_filter_blocks(table, 1);
+	rocksdb_block_based_options_set_pin_l0_filter_and_index_blocks_in_cache(table, 1);
+	rocksdb_block_based_options_set_format_version(table, 5); /* Any RocksDB since 6.6 reads it. */
+
+	rocksdb_options_t *options = index->options = rocksdb_options_create();
+	rocksdb_options_set_block_based_table_factory(options, table);
+	rocksdb_block_based_options_destroy(table);
+	rocksdb_options_set_create_if_missing(options, 1);
+	rocksdb_options_set_compression(options, rocksdb_lz4_compression);
+	/* A small buffer is also a short log to replay, and so a quick restart. */
+	rocksdb_options_set_write_buffer_size(options, MIN(memory_bytes / 32, 16 << 20));
+	rocksdb_options_set_max_write_buffer_number(options, 3);
+	rocksdb_options_set_memtable_prefix_bloom_size_ratio(options, 0.05);
+	rocksdb_options_set_memtable_whole_key_filtering(options, 1);
+	rocksdb_options_set_target_file_size_base(options, 8 << 20);
+	rocksdb_options_set_level_compaction_dynamic_level_bytes(options, 1);
+	rocksdb_options_set_max_open_files(options, 256);
+	rocksdb_options_set_skip_stats_update_on_db_open(options, 1);
+	rocksdb_options_set_max_file_opening_threads(options, 1);
+	rocksdb_options_set_max_manifest_file_size(options, 8 << 20);
+	rocksdb_options_set_manifest_preallocation_size(options, 64 << 10);
+	rocksdb_options_set_info_log_level(options, 2);
+	rocksdb_options_set_keep_log_file_num(options, 2);
+	rocksdb_options_set_max_log_file_size(options, 1 << 20);
+	rocksdb_options_set_stats_dump_period_sec(options, 0);
+	rocksdb_options_set_stats_persist_period_sec(options, 0);
+}
+
+/* Writes one number at once and durably, outside the batch. */
+static int index_store_number(struct index *index, enum table table, uint64_t number, struct error *err)
+{
+	uint8_t value[RECORD_BYTES_MAX];
+	char key = (char)table;
+	g_autofree char *failure = NULL;
+	rocksdb_put(index->db, index->writing_durably, &key, 1, (char *)value,
+		    table_encode(record_number, &number, value), &failure);
+	if (failure)
+		return error_set(err, -EIO, "cannot write the index in %s: %s", index->path, failure);
+	return 0;
+}
+
+static int index_load(struct index *index, struct error *err)
+{
+	struct row row;
+	uint64_t format = INDEX_FORMAT;
+	int r = table_get(index, row_begin(&row, TABLE_FORMAT), record_number, &format);
+	if (r == -ENOENT)
+		TRY(index_store_number(index, TABLE_FORMAT, format, err));
+	if (format > INDEX_FORMAT)
+		return error_set(err, -EPROTO,
+				 "the index in %s has format %" PRIu64 ", and this tierfs reads up to %d; upgrade tierfs",
+				 index->path, format, INDEX_FORMAT);
+
+	index->ids_reserved = ROOT_INO + 2; /* Readdir keeps the lowest cookies for "." and "..". */
+	if (r == -EIO || table_get(index, row_begin(&row, TABLE_IDS), record_number, &index->ids_reserved) == -EIO ||
+	    table_get(index, row_begin(&row, TABLE_TOTALS), record_totals, &index->totals) == -EIO)
+		return error_set(err, -EUCLEAN, "the index in %s is damaged", index->path);
+	index->last_id = index->ids_reserved;
+	return 0;
+}
+
+bool index_exists(const char *path)
+{
+	g_autofree char *current = g_build_filename(path, "CURRENT", NULL);
+	return access(current, F_OK) == 0;
+}
+
+int index_open(const char *path, uint64_t memory_bytes, struct index **ret, struct error *err)
+{
+	struct index *index = g_new0(struct index, 1);
+	index->path = g_strdup(path);
+	pthread_mutex_init(&index->transaction, NULL);
+	pthread_mutex_init(&index->totals_lock, NULL);
+	pthread_mutex_init(&index->sync_lock, NULL);
+	index->batch = rocksdb_writebatch_wi_create(0, 1);
+	index->batch_directories = g_array_new(FALSE, FALSE, sizeof(struct directory_change));
+	index->reading = rocksdb_readoptions_create();
+	index->writing = rocksdb_writeoptions_create();
+	index->writing_durably = rocksdb_writeoptions_create();
+	rocksdb_writeoptions_set_sync(index->writing_durably, 1);
+	index_configure(index, memory_bytes);
+
+	g_autofree char *failure = NULL;
+	index->db = rocksdb_open(index->options, path, &failure);
+	int r = failure ? error_set(err, g_str_has_prefix(failure, "Corruption") ? -EUCLEAN : -EIO,
+				    "cannot open the index in %s: %s", path, failure)
+			: index_load(index, err);
+	if (r < 0) {
+		index_close(index);
+		return r;
+	}
+	*ret = index;
+	return 0;
+}
+
+void index_close(struct index *index)
+{
+	if (index->db)
+		rocksdb_close(index->db);
+	rocksdb_options_destroy(index->options);
+	rocksdb_cache_destroy(index->cache);
+	rocksdb_readoptions_destroy(index->reading);
+	rocksdb_writeoptions_destroy(index->writing);
+	rocksdb_writeoptions_destroy(index->writing_durably);
+	rocksdb_writebatch_wi_destroy(index->batch);
+	g_array_unref(index->batch_directories);
+	g_free(index->path);
+	g_free(index);
+}
+
+bool index_in_transaction(const struct index *index)
+{
+	return transaction_held == index;
+}
+
+static void index_reset_batch(struct index *index)
+{
+	if (rocksdb_writebatch_wi_count(index->batch))
+		rocksdb_writebatch_wi_clear(index->batch);
+	g_array_set_size(index->batch_directories, 0);
+	index->batch_totals = index->totals;
+	index->batch_failed = false;
+}
+
+struct index *index_begin(struct index *index)
+{
+	assert(!transaction_held);
+	pthread_mutex_lock(&index->transaction);
+	transaction_held = index;
+	index_reset_batch(index);
+	return index;
+}
+
+void index_end(struct index *const *index)
+{
+	transaction_held = NULL;
+	pthread_mutex_unlock(&(*index)->transaction);
+}
+
+static int index_write_failure(struct index *index, const char *failure, struct error *err)
+{
+	/* RocksDB gives the cause only as text. */
+	return error_set(err, strstr(failure, "No space") ? -ENOSPC : -EIO, "cannot write the index in %s: %s",
+			 index->path, failure);
+}
+
+int index_commit(struct index *index, struct error *err)
+{
+	assert(index_in_transaction(index));
+	if (index->batch_failed)
+		return error_set(err, -EIO, "the index in %s failed; see the log", index->path);
+
+	struct row row;
+	if (memcmp(&index->batch_totals, &index->totals, sizeof(index->totals)) != 0)
+		table_put(index, row_begin(&row, TABLE_TOTALS), record_totals, &index->batch_totals);
+	if (!rocksdb_writebatch_wi_count(index->batch))
+		return 0;
+
+	g_autofree char *failure = NULL;
+	rocksdb_write_writebatch_wi(index->db, index->writing, index->batch, &failure);
+	if (failure) {
+		index->batch_failed = true;
+		return index_write_failure(index, failure, err);
+	}
+
+	pthread_mutex_lock(&index->totals_lock);
+	index->totals = index->batch_totals;
+	pthread_mutex_unlock(&index->totals_lock);
+	for (unsigned i = 0; index->watch && i < index->batch_directories->len; i++) {
+		struct directory_change *change = &g_array_index(index->batch_directories, struct directory_change, i);
+		index->watch(index->watch_arg, change->ino, change->parent, change->files, change->gone);
+	}
+	index_reset_batch(index);
+	return 0;
+}
+
+uint64_t index_position(struct index *index)
+{
+	return rocksdb_get_latest_sequence_number(index->db);
+}
+
+int index_sync(struct index *index, uint64_t position, struct error *err)
+{
+	if (index->synced_position >= position)
+		return 0;
+	LOCKED(&index->sync_lock);
+	if (index->synced_position >= position)
+		return 0;
+
+	uint64_t reached = index_position(index);
+	g_autofree char *failure = NULL;
+	rocksdb_flush_wal(index->db, 1, &failure);
+	if (failure)
+		return index_write_failure(index, failure, err);
+	index->synced_position = reached;
+	return 0;
+}
+
+uint64_t index_new_id(struct index *index)
+{
+	assert(index_in_transaction(index));
+	if (index->last_id >= index->ids_reserved) {
+		struct error err;
+		if (index_store_number(index, TABLE_IDS, index->last_id + IDS_PER_BLOCK, &err) < 0) {
+			log_error("%s", err.text);
+			index->batch_failed = true;
+		} else {
+			index->ids_reserved = index->last_id + IDS_PER_BLOCK;
+		}
+	}
+	return ++index->last_id;
+}
+
+uint64_t index_last_id(struct index *index)
+{
+	return index->last_id;
+}
+
+struct totals index_totals(struct index *index)
+{
+	LOCKED(&index->totals_lock);
+	return index->totals;
+}
+
+void index_note_key_bytes(struct index *index, uint64_t key_bytes)
+{
+	index->batch_totals.key_bytes_max = MAX(index->batch_totals.key_bytes_max, key_bytes);
+}
+
+int index_get_meta(struct index *index, struct meta *ret)
+{
+	struct row row;
+	return table_get(index, row_begin(&row, TABLE_META), record_meta, ret);
+}
+
+void index_put_meta(struct index *index, const struct meta *meta)
+{
+	struct row row;
+	table_put(index, row_begin(&row, TABLE_META), record_meta, meta);
+}

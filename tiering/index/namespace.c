@@ -1,0 +1,195 @@
+/* Inodes, directory entries, hard links and extended attributes. */
+#include "index/table.h"
+
+#include <sys/stat.h>
+
+int index_get_inode(struct index *index, uint64_t ino, struct inode *ret)
+{
+	struct row row;
+	ret->ino = ino;
+	return table_get(index, row_of_id(&row, TABLE_INODE, ino), record_inode, ret);
+}
+
+static void index_note_directory(struct index *index, const struct inode *inode, bool gone)
+{
+	struct row row;
+	struct directory_change change = {inode->ino, inode->parent, inode->files, gone};
+	g_array_append_val(index->batch_directories, change);
+	if (gone) {
+		table_delete(index, row_of_id(&row, TABLE_DIRECTORY, inode->ino));
+		table_delete(index, row_of_id(&row, TABLE_DIRECTORY_HEAT, inode->ino));
+	} else {
+		table_put(index, row_of_id(&row, TABLE_DIRECTORY, inode->ino), record_directory, &change);
+	}
+}
+
+/* Keeps the tables that are derived from directories in step. `old` is NULL for a new one. */
+static void index_track_directory(struct index *index, const struct inode *old, const struct inode *inode)
+{
+	struct row row;
+	index->batch_totals.directories += (uint64_t)inode->names - (old ? old->names : 0);
+	if (!old || old->names != inode->names || old->parent != inode->parent || old->files != inode->files)
+		index_note_directory(index, inode, !inode->names);
+
+	if (!old && inode->unlisted) {
+		table_put(index, row_of_key(&row, TABLE_UNLISTED, inode->text), record_number, &inode->ino);
+		index->batch_totals.unlisted++;
+	} else if (old && old->unlisted && !inode->unlisted) {
+		table_delete(index, row_of_key(&row, TABLE_UNLISTED, old->text));
+		index->batch_totals.unlisted--;
+	}
+}
+
+void index_add_inode(struct index *index, const struct inode *inode)
+{
+	struct row row;
+	if (S_ISDIR(inode->attributes.mode))
+		index_track_directory(index, NULL, inode);
+	table_put(index, row_of_id(&row, TABLE_INODE, inode->ino), record_inode, inode);
+}
+
+void index_put_inode(struct index *index, const struct inode *inode)
+{
+	struct row row;
+	struct inode old;
+	if (S_ISDIR(inode->attributes.mode) && index_get_inode(index, inode->ino, &old) == 0)
+		index_track_directory(index, &old, inode);
+	if (!inode->names)
+		table_put_bytes(index, row_of_id(&row, TABLE_ORPHAN, inode->ino), "", 0);
+	table_put(index, row_of_id(&row, TABLE_INODE, inode->ino), record_inode, inode);
+}
+
+void index_delete_inode(struct index *index, const struct inode *inode)
+{
+	struct row row;
+	if (inode->has_xattrs)
+		table_delete_prefix(index, row_of_id(&row, TABLE_XATTR, inode->ino));
+	table_delete(index, row_of_id(&row, TABLE_ORPHAN, inode->ino));
+	table_delete(index, row_of_id(&row, TABLE_INODE, inode->ino));
+}
+
+int index_scan_orphans(struct index *index, index_id_fn *visit, void *arg)
+{
+	struct row row;
+	return table_scan_ids(index, row_begin(&row, TABLE_ORPHAN), visit, arg);
+}
+
+int index_get_entry(struct index *index, uint64_t parent, const char *name, struct entry *ret)
+{
+	struct row row;
+	if (strlen(name) > NAME_MAX)
+		return -ENOENT;
+	return table_get(index, row_of_name(&row, TABLE_ENTRY, parent, name), record_entry, ret);
+}
+
+void index_put_entry(struct index *index, uint64_t parent, const struct entry *entry)
+{
+	struct row row;
+	table_put(index, row_of_name(&row, TABLE_ENTRY, parent, entry->name), record_entry, entry);
+	table_put(index, row_number(row_of_id(&row, TABLE_ORDER, parent), entry->cookie), record_entry, entry);
+}
+
+void index_delete_entry(struct index *index, uint64_t parent, const struct entry *entry)
+{
+	struct row row;
+	table_delete(index, row_of_name(&row, TABLE_ENTRY, parent, entry->name));
+	table_delete(index, row_number(row_of_id(&row, TABLE_ORDER, parent), entry->cookie));
+}
+
+int index_scan_entries(struct index *index, uint64_t parent, uint64_t after_cookie,
+		       bool (*visit)(void *arg, const struct entry *entry), void *arg)
+{
+	struct row prefix, after;
+	struct entry entry;
+	SCAN(scan, index, row_of_id(&prefix, TABLE_ORDER, parent),
+	     row_number(row_of_id(&after, TABLE_ORDER, parent), after_cookie));
+	while (scan_next_record(&scan, record_entry, &entry) && visit(arg, &entry))
+		;
+	return scan.result;
+}
+
+static struct row *row_of_link(struct row *row, uint64_t ino, uint64_t parent, const char *name)
+{
+	return row_text(row_number(row_of_id(row, TABLE_LINK, ino), parent), name, strlen(name));
+}
+
+void index_put_link(struct index *index, uint64_t ino, uint64_t parent, const char *name)
+{
+	struct row row;
+	table_put_bytes(index, row_of_link(&row, ino, parent, name), "", 0);
+}
+
+void index_delete_link(struct index *index, uint64_t ino, uint64_t parent, const char *name)
+{
+	struct row row;
+	table_delete(index, row_of_link(&row, ino, parent, name));
+}
+
+int index_scan_links(struct index *index, uint64_t ino, bool (*visit)(void *arg, uint64_t parent, const char *name),
+		     void *arg)
+{
+	struct row row;
+	SCAN(scan, index, row_of_id(&row, TABLE_LINK, ino), NULL);
+	while (scan_next(&scan) && visit(arg, row_read_number(scan.rest), scan.rest + sizeof(uint64_t)))
+		;
+	return scan.result;
+}
+
+int index_get_xattr(struct index *index, uint64_t ino, const char *name, GBytes **ret)
+{
+	struct row row;
+	return table_get_bytes(index, row_of_name(&row, TABLE_XATTR, ino, name), ret);
+}
+
+void index_put_xattr(struct index *index, uint64_t ino, const char *name, const void *value, size_t bytes)
+{
+	struct row row;
+	table_put_bytes(index, row_of_name(&row, TABLE_XATTR, ino, name), value, bytes);
+}
+
+void index_delete_xattr(struct index *index, uint64_t ino, const char *name)
+{
+	struct row row;
+	table_delete(index, row_of_name(&row, TABLE_XATTR, ino, name));
+}
+
+int index_scan_xattrs(struct index *index, uint64_t ino, bool (*visit)(void *arg, const char *name), void *arg)
+{
+	struct row row;
+	SCAN(scan, index, row_of_id(&row, TABLE_XATTR, ino), NULL);
+	while (scan_next(&scan) && visit(arg, scan.rest))
+		;
+	return scan.result;
+}
+
+int index_get_unlisted(struct index *index, const char *key, uint64_t *ret_ino)
+{
+	struct row row;
+	return table_get(index, row_of_key(&row, TABLE_UNLISTED, key), record_number, ret_ino);
+}
+
+int index_scan_unlisted(struct index *index, const char *after_key,
+			bool (*visit)(void *arg, const char *key, uint64_t ino), void *arg)
+{
+	struct row prefix, after;
+	uint64_t ino;
+	SCAN(scan, index, row_begin(&prefix, TABLE_UNLISTED),
+	     after_key ? row_of_key(&after, TABLE_UNLISTED, after_key) : NULL);
+	while (scan_next_record(&scan, record_number, &ino) && visit(arg, scan.rest, ino))
+		;
+	return scan.result;
+}
+
+int index_watch_directories(struct index *index, index_directory_fn *watch, void *arg)
+{
+	TRANSACTION(index);
+	index->watch = watch;
+	index->watch_arg = arg;
+
+	struct row row;
+	struct directory_change directory;
+	SCAN(scan, index, row_begin(&row, TABLE_DIRECTORY), NULL);
+	while (scan_next_record(&scan, record_directory, &directory))
+		watch(arg, row_read_number(scan.rest), directory.parent, directory.files, false);
+	return scan.result;
+}

@@ -1,0 +1,213 @@
+/* The stored form of every record. Append fields; never reorder or drop one. */
+#include "index/table.h"
+
+void codec_u64(struct codec *codec, uint64_t *value)
+{
+	if (codec->writing) {
+		uint64_t rest = *value;
+		for (; rest >= 0x80; rest >>= 7)
+			*codec->at++ = (uint8_t)(rest | 0x80);
+		*codec->at++ = (uint8_t)rest;
+		return;
+	}
+	*value = 0;
+	for (unsigned shift = 0; codec->at < codec->end && shift < 64; shift += 7) {
+		uint8_t byte = *codec->at++;
+		*value |= (uint64_t)(byte & 0x7f) << shift;
+		if (byte < 0x80)
+			return;
+		codec->bad |= codec->at == codec->end || shift == 63;
+	}
+}
+
+void codec_u32(struct codec *codec, uint32_t *value)
+{
+	uint64_t wide = codec->writing ? *value : 0;
+	codec_u64(codec, &wide);
+	if (!codec->writing)
+		*value = (uint32_t)wide;
+}
+
+void codec_i64(struct codec *codec, int64_t *value)
+{
+	codec_u64(codec, (uint64_t *)value);
+}
+
+void codec_bool(struct codec *codec, bool *value)
+{
+	uint64_t wide = codec->writing && *value;
+	codec_u64(codec, &wide);
+	if (!codec->writing)
+		*value = wide;
+}
+
+void codec_text(struct codec *codec, char *text, size_t capacity)
+{
+	uint64_t bytes = codec->writing ? strlen(text) : 0;
+	codec_u64(codec, &bytes);
+	if (bytes >= capacity || bytes > (size_t)(codec->end - codec->at)) {
+		codec->bad = true;
+		bytes = 0;
+	}
+	if (codec->writing) {
+		memcpy(codec->at, text, bytes);
+	} else {
+		memcpy(text, codec->at, bytes);
+		text[bytes] = '\0';
+	}
+	codec->at += bytes;
+}
+
+#define TEXT(codec, field) codec_text(codec, field, sizeof(field))
+
+static void record_attributes(struct codec *codec, struct attributes *attributes)
+{
+	codec_u32(codec, &attributes->mode);
+	codec_u32(codec, &attributes->uid);
+	codec_u32(codec, &attributes->gid);
+	codec_i64(codec, &attributes->mtime_ns);
+}
+
+void record_number(struct codec *codec, void *record)
+{
+	codec_u64(codec, record);
+}
+
+void record_meta(struct codec *codec, void *record)
+{
+	struct meta *meta = record;
+	TEXT(codec, meta->node);
+	TEXT(codec, meta->cold);
+	TEXT(codec, meta->tier_instance[TIER_HOT]);
+	TEXT(codec, meta->tier_instance[TIER_WARM]);
+	TEXT(codec, meta->boot);
+	codec_bool(codec, &meta->needs_sweep);
+	codec_u64(codec, &meta->synced_stamp);
+}
+
+void record_totals(struct codec *codec, void *record)
+{
+	struct totals *totals = record;
+	codec_u64(codec, &totals->files);
+	codec_u64(codec, &totals->directories);
+	codec_u64(codec, &totals->bytes);
+	codec_u64(codec, &totals->unlisted);
+	codec_u64(codec, &totals->queued);
+	codec_u64(codec, &totals->unflushed_files);
+	codec_u64(codec, &totals->key_bytes_max);
+	for (int tier = 0; tier < LOCAL_TIERS; tier++) {
+		codec_u64(codec, &totals->tier[tier].files);
+		codec_u64(codec, &totals->tier[tier].used_bytes);
+		codec_u64(codec, &totals->tier[tier].unflushed_bytes);
+		codec_u64(codec, &totals->tier[tier].unflushed_disk_bytes);
+	}
+}
+
+void record_inode(struct codec *codec, void *record)
+{
+	struct inode *inode = record;
+	record_attributes(codec, &inode->attributes);
+	codec_i64(codec, &inode->atime_ns);
+	codec_i64(codec, &inode->ctime_ns);
+	codec_u32(codec, &inode->names);
+	codec_u32(codec, &inode->rdev);
+	codec_u64(codec, &inode->parent);
+	TEXT(codec, inode->name);
+	codec_bool(codec, &inode->has_xattrs);
+	codec_u64(codec, &inode->content);
+	codec_u64(codec, &inode->entries);
+	codec_u64(codec, &inode->files);
+	codec_u64(codec, &inode->subdirectories);
+	codec_bool(codec, &inode->unlisted);
+	TEXT(codec, inode->text);
+}
+
+void record_entry(struct codec *codec, void *record)
+{
+	struct entry *entry = record;
+	codec_u64(codec, &entry->ino);
+	codec_u64(codec, &entry->cookie);
+	codec_u32(codec, &entry->type);
+	TEXT(codec, entry->name);
+}
+
+void record_directory(struct codec *codec, void *record)
+{
+	struct directory_change *directory = record;
+	codec_u64(codec, &directory->parent);
+	codec_u64(codec, &directory->files);
+}
+
+void record_content(struct codec *codec, void *record)
+{
+	struct content *content = record;
+	codec_u64(codec, &content->ino);
+	codec_u64(codec, &content->size_bytes);
+	codec_u64(codec, &content->generation);
+	codec_bool(codec, &content->open);
+	codec_bool(codec, &content->suspect);
+	codec_bool(codec, &content->fsynced);
+	codec_bool(codec, &content->summed);
+	codec_i64(codec, &content->copy_mtime_ns);
+	codec_u64(codec, &content->sum.low);
+	codec_u64(codec, &content->sum.high);
+	codec_u32(codec, &content->copy.form);
+	codec_u32(codec, &content->copy.tier);
+	codec_u64(codec, &content->copy.serial);
+	codec_u64(codec, &content->copy.stamp);
+	codec_u64(codec, &content->copy.disk_bytes);
+	codec_u64(codec, &content->copy.chunks);
+	codec_u64(codec, &content->cold_generation);
+	TEXT(codec, content->cold_version);
+	TEXT(codec, content->cold_key);
+	codec->bad |= content->copy.form > COPY_PLAIN || content->copy.tier >= LOCAL_TIERS;
+}
+
+void record_resident(struct codec *codec, void *record)
+{
+	uint64_t *id_and_stamp = record;
+	codec_u64(codec, &id_and_stamp[0]);
+	codec_u64(codec, &id_and_stamp[1]);
+}
+
+void record_seen(struct codec *codec, void *record)
+{
+	struct seen *seen = record;
+	record_attributes(codec, &seen->object.attributes);
+	codec_bool(codec, &seen->object.guessed);
+	codec_u64(codec, &seen->object.size_bytes);
+	TEXT(codec, seen->object.version);
+	codec_u64(codec, &seen->id);
+	codec_u64(codec, &seen->generation);
+}
+
+void record_queued(struct codec *codec, void *record)
+{
+	struct queued *queued = record;
+	codec_u64(codec, &queued->first_seq);
+	codec_u64(codec, &queued->seq);
+	codec_i64(codec, &queued->since_ns);
+	codec_i64(codec, &queued->due_ns);
+	codec_bool(codec, &queued->tree);
+	codec_bool(codec, &queued->forced);
+	codec_bool(codec, &queued->mapped);
+	codec_bool(codec, &queued->tried);
+	codec_u32(codec, &queued->attempts);
+	codec_i64(codec, &queued->failed_ns);
+	TEXT(codec, queued->failure);
+}
+
+void record_stale(struct codec *codec, void *record)
+{
+	struct stale *stale = record;
+	codec_u64(codec, &stale->ino);
+	TEXT(codec, stale->name);
+}
+
+void record_answered(struct codec *codec, void *record)
+{
+	struct answered *answered = record;
+	codec_u64(codec, &answered->connection);
+	codec_u64(codec, &answered->unique);
+	codec_u64(codec, &answered->ino);
+}

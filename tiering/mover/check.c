@@ -1,0 +1,90 @@
+/* Asking the store about one key that is not as it was last seen. */
+#include "mover/health.h"
+#include "mover/names.h"
+#include "mover/outside.h"
+#include "mover/queue.h"
+#include "mover/settle.h"
+
+/* Whether the object is this node's own doing, whose reply or record was lost. Fills in `seen` if so. */
+static bool check_is_ours(struct tiers *tiers, const char *key, const struct store_details *details, struct seen *seen)
+{
+	struct queued queued;
+	struct inode inode;
+	if (index_get_queued(tiers->index, key, &queued) < 0 || !queued.tried)
+		return false;
+	if (!S_ISLNK(seen->object.attributes.mode))
+		return settle_recognise(tiers, key, details->write_id, seen);
+	/* Not every store can mark a symlink; one with the wanted target will do. */
+	if (names_resolve(tiers->index, key, &inode) < 0 || strcmp(inode.text, details->target) != 0)
+		return settle_recognise(tiers, key, details->write_id, seen);
+	seen->id = inode.ino;
+	return true;
+}
+
+static int check_absorb(struct tiers *tiers, const char *key, const struct store_entry *found,
+			const struct store_details *details, GArray *orphans, struct error *err)
+{
+	TRANSACTION(tiers->index);
+	struct seen before, own = {0};
+	if (found)
+		own.object = found->object;
+	bool changed = true;
+	if (!found || !check_is_ours(tiers, key, details, &own))
+		changed = outside_absorb(tiers, key, found, orphans) != OUTCOME_NONE;
+	else if (index_get_seen(tiers->index, key, &before) < 0 || before.id != own.id ||
+		 before.generation != own.generation || strcmp(before.object.version, own.object.version) != 0)
+		settle_record(tiers, key, &own);
+	else
+		changed = false;
+	TRY(index_commit(tiers->index, err));
+	queue_note_flushed(tiers);
+	return changed;
+}
+
+int outside_check(struct tiers *tiers, const char *key, struct error *err)
+{
+	g_autofree char *name = key_name(key);
+	struct store_details details;
+	struct store_entry found = {name, details.target};
+	int r = health_note_cold(tiers, tiers->store->ops->stat(tiers->store, key, &found.object, &details, err), err);
+	if (r < 0 && r != -ENOENT)
+		return r;
+	if (r < 0 && !tiers->store->remote)
+		TRY(health_check_cold(tiers, err)); /* A disk that has gone has not lost its files. */
+
+	struct seen seen;
+	uint64_t removed = 0;
+	if (r < 0 && key_is_directory(key) && index_get_seen(tiers->index, key, &seen) == 0) {
+		TRY(outside_remove_tree(tiers, key, &removed, err));
+		return 1;
+	}
+	g_autoptr(GArray) orphans = g_array_new(FALSE, FALSE, sizeof(uint64_t));
+	r = check_absorb(tiers, key, r == 0 ? &found : NULL, &details, orphans, err);
+	if (r >= 0)
+		outside_reap(tiers, orphans);
+	return r;
+}
+
+static bool check_and_unclaim(struct tiers *tiers, const char *key)
+{
+	struct error ignored;
+	int r = outside_check(tiers, key, &ignored);
+	writeback_unclaim(tiers, key);
+	return r > 0;
+}
+
+bool outside_check_if_free(struct tiers *tiers, const char *key)
+{
+	return writeback_claim(tiers, key) && check_and_unclaim(tiers, key);
+}
+
+bool outside_check_when_free(struct tiers *tiers, const char *key)
+{
+	while (!writeback_claim(tiers, key)) {
+		if (tiers->stopping)
+			return false;
+		LOCKED(&tiers->writeback->lock);
+		clock_wait(&tiers->writeback->settled, &tiers->writeback->lock, 10 * NS_PER_MS);
+	}
+	return check_and_unclaim(tiers, key);
+}

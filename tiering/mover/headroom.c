@@ -1,0 +1,105 @@
+/* Room for writers: evicting ahead of them, and making them wait for write-back. */
+#include "mover/health.h"
+#include "mover/place.h"
+#include "mover/upkeep.h"
+#include "mover/writeback.h"
+
+#define HEADROOM_STEP_BYTES (UINT64_C(64) << 20)
+
+/* The first tier with half of its headroom spare, or -1. */
+static int headroom_find(struct tiers *tiers)
+{
+	for (int tier = 0; tier < LOCAL_TIERS; tier++)
+		if (place_spare_bytes(tiers, tier) > (int64_t)place_headroom_bytes(tiers, tier) / 2)
+			return tier;
+	return -1;
+}
+
+static uint64_t headroom_clean_bytes(struct tiers *tiers, enum tier tier)
+{
+	struct totals totals = index_totals(tiers->index);
+	return totals.tier[tier].used_bytes - totals.tier[tier].unflushed_disk_bytes;
+}
+
+/* Evicts clean copies until `bytes` are spare, or none can go. */
+static void headroom_evict(struct tiers *tiers, enum tier tier, uint64_t bytes)
+{
+	for (uint64_t step_bytes = UINT64_MAX; step_bytes && !tiers->stopping;) {
+		int64_t spare_bytes = place_spare_bytes(tiers, tier);
+		if (spare_bytes >= (int64_t)bytes)
+			return;
+		step_bytes = MIN(step_bytes, MIN(bytes - (uint64_t)spare_bytes, headroom_clean_bytes(tiers, tier)));
+		step_bytes = MIN(step_bytes, HEADROOM_STEP_BYTES);
+		struct need need = {
+			.bytes = MIN((uint64_t)MAX(spare_bytes, 0) + step_bytes, tiers->tier[tier].capacity_bytes),
+			.forced = true,
+			.for_write = true,
+			.hurried = spare_bytes < 0,
+		};
+		if (step_bytes && place_reserve(tiers, tier, &need)) {
+			place_release(tiers, tier, need.bytes);
+			if (place_spare_bytes(tiers, tier) <= spare_bytes)
+				return; /* Writers are ahead; the next tick comes back. */
+		} else {
+			step_bytes /= 4; /* Some of the clean copies are in use. */
+		}
+	}
+}
+
+static int headroom_keep_job(struct tiers *tiers, const struct job *job, struct error *err)
+{
+	headroom_evict(tiers, (enum tier)job->id, tiers->tier[job->id].wanted_spare_bytes);
+	return 0;
+}
+
+void headroom_keep(struct tiers *tiers, enum tier tier, uint64_t bytes)
+{
+	tiers->tier[tier].wanted_spare_bytes = bytes;
+	if (!tiers->tier[tier].local || place_spare_bytes(tiers, tier) >= (int64_t)bytes)
+		return;
+	if (headroom_clean_bytes(tiers, tier))
+		job_start(tiers, &(struct job){.run = headroom_keep_job, .id = tier, .pool = tiers->move_pool});
+}
+
+/* A tier whose disk can take more, whatever its capacity says, or -1. */
+static int headroom_find_disk(struct tiers *tiers)
+{
+	for (int tier = 0; tier < LOCAL_TIERS; tier++)
+		if (place_disk_bytes(tiers, tier) > 0)
+			return tier;
+	return -1;
+}
+
+static int headroom_wait_job(struct tiers *tiers, const struct job *job, struct error *err)
+{
+	for (;;) {
+		TRY(upkeep_empty_trash(tiers, err));
+		for (int tier = 0; tier < LOCAL_TIERS; tier++) {
+			headroom_evict(tiers, tier, place_headroom_bytes(tiers, tier));
+			if (headroom_find(tiers) >= 0)
+				return 0;
+		}
+		int r = writeback_await_upload(tiers, err);
+		if (r == -ECANCELED)
+			return r;
+		/* Only open files hold the room. They may be waiting for this one, so the capacity gives way. */
+		if (r == -ENOENT && headroom_find_disk(tiers) >= 0)
+			return 0;
+		if (r == -ENOENT)
+			return error_set(err, -ENOSPC, "the hot and warm disks are full or failing; see 'tierfs status'");
+		if (r < 0)
+			return error_set(err, -ENOSPC, "flash is full of data that cannot be flushed: %s", err->text);
+	}
+}
+
+int headroom_choose_tier(struct tiers *tiers, struct waiter *waiter)
+{
+	place_note_writing(tiers);
+	int tier = headroom_find(tiers);
+	if (waiter->waited & WAIT_ROOM)
+		return tier >= 0 ? tier : MAX(headroom_find_disk(tiers), TIER_HOT);
+	if (tier == TIER_HOT ||
+	    (tier >= 0 && headroom_clean_bytes(tiers, TIER_HOT) < place_headroom_bytes(tiers, TIER_HOT)))
+		return tier;
+	return job_await(tiers, &(struct job){.run = headroom_wait_job, .pool = tiers->move_pool}, waiter, WAIT_ROOM);
+}

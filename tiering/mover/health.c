@@ -1,0 +1,108 @@
+#include "mover/health.h"
+
+#include "base/log.h"
+
+#define RETRY_PAUSE_NS (500 * NS_PER_MS)
+
+struct health {
+	pthread_mutex_t lock;
+	pthread_cond_t changed;
+	struct {
+		atomic_int_fast64_t since_ns; /* 0 while it is well. */
+		struct error cause;
+	} failing[TIER_COUNT];
+};
+
+struct health *health_new(void)
+{
+	struct health *health = g_new0(struct health, 1);
+	pthread_mutex_init(&health->lock, NULL);
+	pthread_cond_init(&health->changed, NULL);
+	return health;
+}
+
+void health_free(struct health *health)
+{
+	g_free(health);
+}
+
+void health_fail(struct tiers *tiers, enum tier tier, const char *cause)
+{
+	struct health *health = tiers->health;
+	LOCKED(&health->lock);
+	error_set(&health->failing[tier].cause, 0, "%s", cause);
+	if (!health->failing[tier].since_ns) {
+		health->failing[tier].since_ns = clock_steady_ns();
+		log_error("the %s tier is failing: %s", tier_name(tier), cause);
+	}
+}
+
+void health_restore(struct tiers *tiers, enum tier tier)
+{
+	if (!atomic_exchange(&tiers->health->failing[tier].since_ns, 0))
+		return;
+	log_info("the %s tier works again", tier_name(tier));
+	health_wake(tiers);
+}
+
+void health_wake(struct tiers *tiers)
+{
+	LOCKED(&tiers->health->lock);
+	pthread_cond_broadcast(&tiers->health->changed);
+}
+
+bool health_is_failing(struct tiers *tiers, enum tier tier, struct error *ret_cause)
+{
+	struct health *health = tiers->health;
+	if (!health->failing[tier].since_ns)
+		return false;
+	LOCKED(&health->lock);
+	if (ret_cause)
+		*ret_cause = health->failing[tier].cause;
+	return true;
+}
+
+int health_local_error(struct tiers *tiers, enum tier tier, int code, const char *doing, struct error *err)
+{
+	error_sys(err, code, "cannot %s in %s", doing, tiers->config->local[tier].path);
+	if (code == -EIO || code == -EROFS || code == -EUCLEAN || code == -ENODEV || code == -ENXIO ||
+	    code == -ENOTCONN || code == -ESHUTDOWN || code == -ENOENT)
+		health_fail(tiers, tier, err->text);
+	return code;
+}
+
+int health_note_cold(struct tiers *tiers, int result, const struct error *err)
+{
+	if (result == -EHOSTUNREACH)
+		health_fail(tiers, TIER_COLD, err->text);
+	else if (result >= 0 && tiers->store->remote) /* A directory is well again only once it passes a check. */
+		health_restore(tiers, TIER_COLD);
+	return result;
+}
+
+bool health_retry_cold(struct tiers *tiers, int *result, int64_t since_ns, struct error *err)
+{
+	if (health_note_cold(tiers, *result, err) != -EHOSTUNREACH)
+		return false;
+
+	struct health *health = tiers->health;
+	LOCKED(&health->lock);
+	int64_t outage_ns = health->failing[TIER_COLD].since_ns;
+	int64_t left_ns = MAX(since_ns, outage_ns) + tiers->config->cold.outage_ns - clock_steady_ns();
+	if (tiers->stopping || left_ns <= 0) {
+		*result = tiers->stopping ? -ECANCELED : -EIO;
+		return false;
+	}
+	clock_wait(&health->changed, &health->lock, MIN(left_ns, RETRY_PAUSE_NS));
+	return true;
+}
+
+int health_check_cold(struct tiers *tiers, struct error *err)
+{
+	int r = tiers->store->ops->check(tiers->store, err);
+	if (r == 0)
+		health_restore(tiers, TIER_COLD);
+	else if (r != -ECANCELED)
+		health_fail(tiers, TIER_COLD, err->text);
+	return r;
+}

@@ -1,0 +1,108 @@
+#include "mover/queue.h"
+
+#include "mover/names.h"
+#include "mover/settle.h"
+
+/* A file that is rewritten without pause still goes after this many delays. */
+#define DELAYS_MAX 10
+
+/* The key's entry, or a new one, with one more change in it. */
+static struct queued queue_touch(struct tiers *tiers, const char *key)
+{
+	int64_t now_ns = clock_wall_ns(), delay_ns = tiers->config->writeback_delay_ns;
+	uint64_t seq = index_new_id(tiers->index);
+	struct queued queued;
+	if (index_get_queued(tiers->index, key, &queued) < 0)
+		queued = (struct queued){.first_seq = seq, .since_ns = now_ns};
+	queued.seq = seq;
+	queued.mapped = false;
+	queued.due_ns = now_ns + delay_ns;
+	if (now_ns - queued.since_ns > DELAYS_MAX * delay_ns)
+		queued.due_ns = now_ns + delay_ns / DELAYS_MAX;
+	return queued;
+}
+
+static void queue_store(struct tiers *tiers, const char *key, const struct queued *queued)
+{
+	struct writeback *writeback = tiers->writeback;
+	index_put_queued(tiers->index, key, queued);
+	writeback->inherited_seq = MIN(writeback->inherited_seq, queued->first_seq);
+
+	LOCKED(&writeback->lock);
+	if (!writeback->oldest_ns)
+		writeback->oldest_ns = queued->since_ns;
+	bool hurried = queued->forced || writeback->flushes || queued->first_seq <= writeback->hurry_seq;
+	writeback_wake_by(writeback, hurried ? 0 : queued->due_ns);
+}
+
+void queue_key(struct tiers *tiers, const char *key)
+{
+	if (!key[0])
+		return; /* The root's own attributes stay in the index. */
+	struct queued queued = queue_touch(tiers, key);
+	queue_store(tiers, key, &queued);
+}
+
+int queue_inode(struct tiers *tiers, const struct inode *inode)
+{
+	g_autoptr(GPtrArray) keys = NULL;
+	if (!names_type_is_stored(inode->attributes.mode))
+		return 0;
+	TRY(names_keys(tiers->index, inode, &keys));
+	for (unsigned i = 0; i < keys->len; i++)
+		queue_key(tiers, keys->pdata[i]);
+	return 0;
+}
+
+void queue_rename(struct tiers *tiers, const char *from_key, const char *to_key)
+{
+	bool tree = key_is_directory(from_key);
+	struct queued from = queue_touch(tiers, from_key);
+	from.tree |= tree;
+	queue_store(tiers, from_key, &from);
+
+	struct queued to = queue_touch(tiers, to_key);
+	to.tree |= tree;
+	/* Finding the oldest change in a tree would mean walking it, so a tree counts as older than anything. */
+	to.first_seq = tree ? 0 : MIN(to.first_seq, from.first_seq);
+	to.since_ns = MIN(to.since_ns, from.since_ns);
+	queue_store(tiers, to_key, &to);
+}
+
+void queue_inherit(struct tiers *tiers, const char *key, const struct queued *tree)
+{
+	struct queued queued = queue_touch(tiers, key);
+	queued.first_seq = MIN(queued.first_seq, tree->first_seq);
+	queued.since_ns = MIN(queued.since_ns, tree->since_ns);
+	queued.due_ns = tree->due_ns;
+	queued.tree |= key_is_directory(key);
+	queued.forced |= tree->forced;
+	queue_store(tiers, key, &queued);
+}
+
+void queue_force(struct tiers *tiers, const char *key, bool tree)
+{
+	struct queued queued;
+	if (index_get_queued(tiers->index, key, &queued) == 0 && queued.forced)
+		return;
+	queued = queue_touch(tiers, key);
+	queued.forced = true;
+	queued.tree |= tree && key_is_directory(key);
+	queue_store(tiers, key, &queued);
+}
+
+void queue_leave_cold_key(struct tiers *tiers, const struct content *content)
+{
+	if (g_str_has_prefix(content->cold_key, HELD_PREFIX))
+		queue_key(tiers, content->cold_key);
+}
+
+void queue_note_flushed(struct tiers *tiers)
+{
+	tiers->writeback->flushed_position = index_position(tiers->index);
+}
+
+uint64_t queue_flushed_position(struct tiers *tiers)
+{
+	return tiers->writeback->flushed_position;
+}

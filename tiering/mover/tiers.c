@@ -1,0 +1,155 @@
+#include "mover/tiers.h"
+
+#include "base/crash.h"
+#include "base/log.h"
+#include "mover/health.h"
+#include "mover/listing.h"
+#include "mover/recover.h"
+#include "mover/stream.h"
+#include "mover/upkeep.h"
+#include "mover/warmth.h"
+
+#define MOVE_THREADS_MIN 16
+#define READERS_RECENT_NS NS_PER_S
+#define YIELD_NS_MAX (100 * NS_PER_MS)
+
+static int tiers_recover(struct tiers *tiers, struct meta *meta, const bool lost[LOCAL_TIERS], struct error *err)
+{
+	char boot[sizeof(meta->boot)];
+	recover_describe_boot(tiers, boot, sizeof(boot));
+	for (int tier = 0; tier < LOCAL_TIERS; tier++)
+		if (lost[tier])
+			TRY(recover_lost_tier(tiers, tier, err));
+	if (meta->boot[0] && strcmp(meta->boot, boot) != 0)
+		TRY(recover_power_loss(tiers, meta->synced_stamp, err));
+	CRASH_POINT("recover.done");
+
+	if (meta->boot[0]) {
+		meta->needs_sweep = true;
+		upkeep_note_unsynced(tiers);
+	}
+	g_strlcpy(meta->boot, boot, sizeof(meta->boot));
+	{
+		TRANSACTION(tiers->index);
+		index_put_meta(tiers->index, meta);
+		tiers->first_id = index_new_id(tiers->index);
+		TRY(index_commit(tiers->index, err));
+	}
+	return index_sync(tiers->index, index_position(tiers->index), err);
+}
+
+static int tiers_assemble(struct tiers *tiers, struct error *err)
+{
+	struct meta meta;
+	bool lost[LOCAL_TIERS];
+	TRY(attach_tiers(tiers, &meta, lost, err));
+	tiers->read_only = tiers->config->read_only || tiers->store->read_only;
+	tiers->uses_ring = transfer_setup(tiers->config->io_uring);
+	tiers->cold_pool = pool_new("cold", tiers->store->parallelism);
+	tiers->move_pool = pool_new("move", MAX(tiers->store->parallelism * 2, MOVE_THREADS_MIN));
+	tiers->writeback = writeback_new(tiers);
+	tiers->upkeep = upkeep_new(tiers, meta.synced_stamp);
+	if (warmth_open(tiers) < 0)
+		return error_set(err, -EUCLEAN, "the index in %s is damaged", tiers->config->index_path);
+	return tiers_recover(tiers, &meta, lost, err);
+}
+
+static void tiers_free(struct tiers *tiers)
+{
+	g_clear_pointer(&tiers->move_pool, pool_free);
+	g_clear_pointer(&tiers->cold_pool, pool_free);
+	streams_free(tiers);
+	files_free(tiers);
+	g_clear_pointer(&tiers->writeback, writeback_free);
+	g_clear_pointer(&tiers->upkeep, upkeep_free);
+	g_clear_pointer(&tiers->index, index_close);
+	g_clear_pointer(&tiers->warmth, warmth_free);
+	if (tiers->store)
+		tiers->store->ops->close(tiers->store);
+	for (int tier = 0; tier < LOCAL_TIERS; tier++)
+		g_clear_pointer(&tiers->tier[tier].local, local_close);
+	listings_free(tiers->listings);
+	place_free(tiers->place);
+	jobs_free(tiers->jobs);
+	health_free(tiers->health);
+	budget_free(tiers->budget);
+	g_free(tiers->store_path);
+	g_free(tiers);
+}
+
+int tiers_open(const struct config *config, const struct tiers_hooks *hooks, struct tiers **ret, struct error *err)
+{
+	struct tiers *tiers = g_new0(struct tiers, 1);
+	tiers->config = config;
+	tiers->hooks = *hooks;
+	tiers->budget = budget_new(config->memory_bytes / 2); /* The index and the tables have the rest. */
+	tiers->health = health_new();
+	tiers->jobs = jobs_new();
+	tiers->files = files_new();
+	tiers->place = place_new();
+	tiers->streams = streams_new();
+	tiers->listings = listings_new();
+	int r = tiers_assemble(tiers, err);
+	if (r < 0) {
+		tiers_free(tiers);
+		return r;
+	}
+	*ret = tiers;
+	return 0;
+}
+
+void tiers_start(struct tiers *tiers)
+{
+	orphans_load(tiers);
+	upkeep_start(tiers);
+	writeback_start(tiers);
+	scan_start(tiers);
+	sweep_start(tiers);
+}
+
+void tiers_stop(struct tiers *tiers)
+{
+	tiers->stopping = true;
+	tiers->store->stopping = true;
+	health_wake(tiers);
+	upkeep_stop(tiers);
+	writeback_stop(tiers);
+	for (int pass = 0; pass < 2; pass++) { /* Each may hand the other a last task. */
+		pool_drain(tiers->move_pool);
+		pool_drain(tiers->cold_pool);
+	}
+}
+
+static int tiers_finish(struct tiers *tiers, bool unmounted, struct error *err)
+{
+	TRY(warmth_save(tiers, err));
+	TRY(upkeep_empty_trash(tiers, err));
+	if (!unmounted)
+		return 0;
+	TRY(upkeep_sync(tiers, err));
+	TRY(recover_note_synced(tiers, err));
+	{
+		TRANSACTION(tiers->index);
+		struct meta meta;
+		TRY(index_get_meta(tiers->index, &meta));
+		meta.boot[0] = '\0';
+		index_put_meta(tiers->index, &meta);
+		TRY(index_commit(tiers->index, err));
+	}
+	return index_sync(tiers->index, index_position(tiers->index), err);
+}
+
+void tiers_close(struct tiers *tiers, bool unmounted)
+{
+	struct error err = {"the index cannot be read"};
+	tiers_stop(tiers);
+	if (tiers_finish(tiers, unmounted, &err) < 0)
+		log_error("the next mount will have to recover: %s", err.text);
+	tiers_free(tiers);
+}
+
+void tiers_yield(struct tiers *tiers, int64_t work_ns)
+{
+	if (clock_steady_ns() - tiers->last_open_ns < READERS_RECENT_NS || files_any_open(tiers))
+		g_usleep((gulong)MIN(work_ns, YIELD_NS_MAX) / 1000);
+}
