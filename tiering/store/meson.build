@@ -1,4 +1,3 @@
 subdir('s3')
-sources += files('checksum.c', 'transfer.c')
-sources += files('store.c', 'directory.c', 'directory_fill.c', 'directory_publish.c', 'directory_read.c',
-  'directory_stage.c', 'directory_write.c')
+sources += files('checksum.c', 'local.c', 'transfer.c', 'store.c', 'directory.c', 'directory_fill.c',
+  'directory_publish.c', 'directory_read.c', 'directory_stage.c', 'directory_write.c')
