@@ -28,7 +28,5 @@ tiering = declare_dependency(
 
 subdir('fs')
 subdir('tools')
-if is_variable('fs')
-  tierfs = executable('tierfs', tools, dependencies: [fs, tiering], install: true)
-endif
+tierfs = executable('tierfs', tools, dependencies: [fs, tiering], install: true)
 subdir('tests/unit')

@@ -12,6 +12,20 @@ static inline bool names_type_is_stored(uint32_t mode)
 	return S_ISREG(mode) || S_ISDIR(mode) || S_ISLNK(mode);
 }
 
+/* Names found in the cold tier are listed in the order found. Names made here come before them, newest first,
+ * so that a program that makes a file for each one it lists comes to an end. */
+#define NAMES_COOKIE_MIDDLE (UINT64_C(1) << 48)
+
+static inline uint64_t names_cookie_found(uint64_t id)
+{
+	return NAMES_COOKIE_MIDDLE + id;
+}
+
+static inline uint64_t names_cookie_made(uint64_t id)
+{
+	return NAMES_COOKIE_MIDDLE - id;
+}
+
 /* The key of one of the inode's names, which the caller frees. -ENOENT if it has none. */
 int names_key(struct index *index, const struct inode *inode, char **ret_key);
 int names_key_of(struct index *index, uint64_t ino, char **ret_key);

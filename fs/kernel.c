@@ -1,0 +1,92 @@
+#include "fs/kernel.h"
+
+#include "base/log.h"
+#include "base/scope.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/ioctl.h>
+
+enum {
+	OPEN_KEEP_CACHE = 1 << 1,
+	OPEN_NO_FLUSH = 1 << 5,
+	OPEN_PASSTHROUGH = 1 << 7,
+	NOTIFY_RESEND = 7,
+	/* Places in the bodies of INIT and its reply, as 32-bit words. */
+	INIT_FLAGS = 3,
+	INIT_REQUEST_FLAGS2 = 4,
+	INIT_REPLY_FLAGS2 = 8,
+	INIT_REPLY_STACK_DEPTH = 9,
+};
+
+struct backing_map {
+	int32_t fd;
+	uint32_t flags;
+	uint64_t padding;
+};
+#define BACKING_OPEN _IOW(229, 1, struct backing_map)
+#define BACKING_CLOSE _IOW(229, 2, uint32_t)
+
+struct kernel_opened kernel_opened(uint64_t fh, int backing_id)
+{
+	/* The kernel fails an open that asks for both. Keeping the cache is safe, since a passthrough open
+	 * drops it, and a file changed from outside becomes a new inode. */
+	return (struct kernel_opened){fh, OPEN_NO_FLUSH | (backing_id ? OPEN_PASSTHROUGH : OPEN_KEEP_CACHE), backing_id};
+}
+
+uint64_t kernel_offers(const void *init_request)
+{
+	const uint32_t *words = (const uint32_t *)((const struct fuse_in_header *)init_request + 1);
+	uint64_t flags = words[INIT_FLAGS];
+	return flags & KERNEL_INIT_EXT ? flags | (uint64_t)words[INIT_REQUEST_FLAGS2] << 32 : flags;
+}
+
+void kernel_patch_init(void *reply, uint64_t flags, uint32_t stack_depth)
+{
+	uint32_t *words = reply;
+	words[INIT_FLAGS] |= (uint32_t)flags;
+	words[INIT_REPLY_FLAGS2] |= (uint32_t)(flags >> 32);
+	if (flags & KERNEL_PASSTHROUGH)
+		words[INIT_REPLY_STACK_DEPTH] = stack_depth;
+}
+
+int kernel_add_backing(int device, int fd)
+{
+	int id = ioctl(device, BACKING_OPEN, &(struct backing_map){.fd = fd});
+	return id < 0 ? -errno : id;
+}
+
+void kernel_remove_backing(int device, int backing_id)
+{
+	ioctl(device, BACKING_CLOSE, &backing_id);
+}
+
+static int kernel_send(int device, uint64_t unique, int code)
+{
+	struct fuse_out_header header = {.len = sizeof(header), .error = code, .unique = unique};
+	return write(device, &header, sizeof(header)) < 0 ? -errno : 0;
+}
+
+void kernel_resend(int device)
+{
+	int r = kernel_send(device, 0, NOTIFY_RESEND);
+	if (r < 0 && kernel_is_connected(device))
+		log_error("the kernel will not send unanswered requests again: %s", g_strerror(-r));
+}
+
+void kernel_reply_error(int device, uint64_t unique, int code)
+{
+	kernel_send(device, unique, code); /* It fails only if nobody waits any more. */
+}
+
+int kernel_clone(int device)
+{
+	AUTO_CLOSE int fd = open("/dev/fuse", O_RDWR | O_CLOEXEC);
+	return fd < 0 || ioctl(fd, FUSE_DEV_IOC_CLONE, &device) < 0 ? -errno : scope_take_fd(&fd);
+}
+
+bool kernel_is_connected(int device)
+{
+	struct pollfd state = {.fd = device};
+	return poll(&state, 1, 0) <= 0 || !(state.revents & POLLERR);
+}

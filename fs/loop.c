@@ -1,0 +1,111 @@
+/* The threads that take requests. One more starts whenever all are busy, since a local disk may block. */
+#include "base/log.h"
+#include "fs/request.h"
+#include "fs/session.h"
+
+#include <signal.h>
+
+#define THREADS_MAX 64
+#define READERS_MIN 4
+#define REQUEST_BYTES_MAX (SESSION_WRITE_BYTES + 4096)
+#define WAKE_SIGNAL SIGUSR2
+
+struct loop {
+	struct filesystem *fs;
+	unsigned readers_max; /* The kernel wakes readers in turn, so more than a few only cool the caches. */
+	atomic_uint readers, answered;
+	unsigned answered_before;
+	atomic_bool stopping;
+
+	pthread_mutex_t lock;
+	pthread_cond_t wanted;
+	unsigned resting, count;
+	pthread_t threads[THREADS_MAX];
+};
+
+static void *loop_run(void *arg);
+
+static void loop_add_reader(struct loop *loop)
+{
+	LOCKED(&loop->lock);
+	if (loop->resting)
+		pthread_cond_signal(&loop->wanted);
+	else if (!loop->stopping && loop->count < THREADS_MAX)
+		loop->count += pthread_create(&loop->threads[loop->count], NULL, loop_run, loop) == 0;
+}
+
+static void loop_rest(struct loop *loop)
+{
+	LOCKED(&loop->lock);
+	loop->resting++;
+	if (!loop->stopping && loop->readers >= loop->readers_max)
+		pthread_cond_wait(&loop->wanted, &loop->lock);
+	loop->resting--;
+}
+
+static void *loop_run(void *arg)
+{
+	struct loop *loop = arg;
+	g_autofree struct fuse_in_header *request = g_malloc(REQUEST_BYTES_MAX);
+	pthread_setname_np(pthread_self(), "fuse");
+	while (!loop->stopping) {
+		loop->readers++;
+		int code = read(loop->fs->device, request, REQUEST_BYTES_MAX) < 0 ? errno : 0;
+		if (!--loop->readers && !code)
+			loop_add_reader(loop);
+		if (code == ENODEV || code == ECONNABORTED) {
+			kill(getpid(), SIGTERM);
+			break;
+		}
+		if (code && code != EINTR && code != ENOENT)
+			log_error("cannot take a request from the kernel: %s", g_strerror(code));
+		if (!code)
+			request_run(loop->fs, request);
+		loop->answered++;
+		if (loop->readers >= loop->readers_max)
+			loop_rest(loop);
+	}
+	return NULL;
+}
+
+static void loop_wake(int signal)
+{
+}
+
+void loop_start(struct filesystem *fs)
+{
+	sigaction(WAKE_SIGNAL, &(struct sigaction){.sa_handler = loop_wake}, NULL);
+	fs->loop = g_new(struct loop, 1);
+	*fs->loop = (struct loop){
+		.fs = fs,
+		.readers_max = CLAMP(g_get_num_processors(), READERS_MIN, THREADS_MAX / 2),
+		.lock = PTHREAD_MUTEX_INITIALIZER,
+		.wanted = PTHREAD_COND_INITIALIZER,
+	};
+	loop_add_reader(fs->loop);
+}
+
+void loop_stop(struct filesystem *fs)
+{
+	g_autofree struct loop *loop = g_steal_pointer(&fs->loop);
+	{
+		LOCKED(&loop->lock);
+		loop->stopping = true;
+		pthread_cond_broadcast(&loop->wanted);
+	}
+	for (unsigned i = 0; i < loop->count; i++) {
+		struct timespec until;
+		do { /* Again and again, as the signal may come just before the read. */
+			pthread_kill(loop->threads[i], WAKE_SIGNAL);
+			until = clock_to_timespec(clock_wall_ns() + 10 * NS_PER_MS);
+		} while (pthread_timedjoin_np(loop->threads[i], NULL, &until) == ETIMEDOUT);
+	}
+}
+
+bool loop_is_alive(struct filesystem *fs)
+{
+	struct loop *loop = fs->loop;
+	unsigned before = loop->answered_before;
+	loop->answered_before = loop->answered;
+	return loop->readers || loop->answered_before != before;
+}

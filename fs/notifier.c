@@ -1,0 +1,125 @@
+#include "fs/notifier.h"
+
+#include "base/log.h"
+#include "fs/channel.h"
+
+#include <fuse_lowlevel.h>
+#include <sys/socket.h>
+
+#define BATCH 256
+#define PAUSE_NS (200 * NS_PER_MS)
+
+struct notifier {
+	GThread *thread;
+	atomic_bool stopping;
+	pthread_mutex_t lock;
+	pthread_cond_t changed;
+	uint64_t asked, done; /* Counts of wake-ups. */
+};
+
+struct batch {
+	unsigned count;
+	uint64_t ids[BATCH];
+	struct stale records[BATCH];
+};
+
+static bool notifier_collect(void *arg, uint64_t id, const struct stale *stale)
+{
+	struct batch *batch = arg;
+	batch->ids[batch->count] = id;
+	batch->records[batch->count] = *stale;
+	return ++batch->count < BATCH;
+}
+
+static void notifier_send_all(struct filesystem *fs)
+{
+	struct index *index = fs->tiers->index;
+	g_autofree struct batch *batch = g_new(struct batch, 1);
+	{
+		TRANSACTION(index); /* Waits for the one that woke us. */
+	}
+	for (uint64_t after = 0;; after = batch->ids[batch->count - 1]) {
+		batch->count = 0;
+		if (index_scan_stale(index, after, notifier_collect, batch) < 0 || !batch->count)
+			return;
+		for (const struct stale *stale = batch->records; stale < batch->records + batch->count; stale++) {
+			if (fs->notifier->stopping)
+				return;
+			if (stale->name[0])
+				fuse_lowlevel_notify_inval_entry(fs->session, stale->ino, stale->name, strlen(stale->name));
+			else
+				fuse_lowlevel_notify_inval_inode(fs->session, stale->ino, 0, 0);
+		}
+		struct error err;
+		TRANSACTION(index);
+		for (unsigned i = 0; i < batch->count && !fs->notifier->stopping; i++)
+			index_delete_stale(index, batch->ids[i]);
+		if (index_commit(index, &err) < 0)
+			log_error("%s", err.text);
+	}
+}
+
+static void *notifier_run(void *arg)
+{
+	struct filesystem *fs = arg;
+	struct notifier *notifier = fs->notifier;
+	LOCKED(&notifier->lock);
+	while (!notifier->stopping) {
+		uint64_t asked = notifier->asked;
+		if (asked == notifier->done) {
+			pthread_cond_wait(&notifier->changed, &notifier->lock);
+			continue;
+		}
+		pthread_mutex_unlock(&notifier->lock);
+		notifier_send_all(fs);
+		pthread_mutex_lock(&notifier->lock);
+		notifier->done = asked;
+		pthread_cond_broadcast(&notifier->changed);
+	}
+	return NULL;
+}
+
+void notifier_wake(void *arg)
+{
+	struct notifier *notifier = ((struct filesystem *)arg)->notifier;
+	LOCKED(&notifier->lock);
+	notifier->asked++;
+	pthread_cond_broadcast(&notifier->changed);
+}
+
+int notifier_drain(struct filesystem *fs, struct progress *progress)
+{
+	struct notifier *notifier = fs->notifier;
+	LOCKED(&notifier->lock);
+	for (uint64_t asked = notifier->asked; notifier->done < asked && !notifier->stopping;) {
+		if (!progress->report(progress))
+			return -ECANCELED;
+		clock_wait(&notifier->changed, &notifier->lock, PAUSE_NS);
+	}
+	return notifier->stopping ? -ECANCELED : 0;
+}
+
+void notifier_open(struct filesystem *fs)
+{
+	fs->notifier = g_new(struct notifier, 1);
+	*fs->notifier =
+		(struct notifier){.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER, .asked = 1};
+}
+
+void notifier_start(struct filesystem *fs)
+{
+	fs->notifier->thread = g_thread_new("notify", notifier_run, fs);
+}
+
+void notifier_stop(struct filesystem *fs)
+{
+	fs->notifier->stopping = true;
+	notifier_wake(fs);
+	shutdown(CHANNEL_FD, SHUT_RD); /* Ends a wait for the supervisor. */
+	g_thread_join(fs->notifier->thread);
+}
+
+void notifier_close(struct filesystem *fs)
+{
+	g_clear_pointer(&fs->notifier, g_free);
+}

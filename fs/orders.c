@@ -1,0 +1,164 @@
+/* The orders of protocol.h. */
+#include "mover/orders.h"
+
+#include "base/text.h"
+#include "fs/control.h"
+#include "fs/notifier.h"
+#include "fs/protocol.h"
+#include "mover/listing.h"
+#include "mover/names.h"
+
+#include <poll.h>
+#include <sys/socket.h>
+
+#define REPORT_NS (100 * NS_PER_MS)
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(json_t, json_decref)
+
+struct order {
+	struct progress progress;
+	struct filesystem *fs;
+	int client;
+	int64_t reported_ns;
+	const json_t *request;
+	GArray *inodes;
+	struct error err;
+};
+
+static json_t *order_text(const char *bytes)
+{
+	g_autofree char *text = text_escape(bytes);
+	return json_string(text);
+}
+
+/* Takes `value`. */
+static void order_send(struct order *order, const char *kind, json_t *value, int flags)
+{
+	g_autoptr(json_t) message = json_pack("{so}", kind, value);
+	g_autofree char *text = json_dumps(message, JSON_COMPACT);
+	if (text)
+		send(order->client, text, strlen(text), MSG_NOSIGNAL | flags);
+}
+
+static json_t *order_describe(const struct progress *progress)
+{
+	json_t *counts = json_pack("{sI,sI,sI,sI,sI,sI,sI}", "files", (json_int_t)progress->files, "bytes",
+				   (json_int_t)progress->bytes, "total_files", (json_int_t)progress->total_files,
+				   "total_bytes", (json_int_t)progress->total_bytes, "added", (json_int_t)progress->added,
+				   "changed", (json_int_t)progress->changed, "removed", (json_int_t)progress->removed);
+	if (progress->note.text[0])
+		json_object_set_new(counts, "note", order_text(progress->note.text));
+	return counts;
+}
+
+static bool order_report(struct progress *progress)
+{
+	struct order *order = (struct order *)progress;
+	if (clock_steady_ns() - order->reported_ns < REPORT_NS)
+		return !order->fs->tiers->stopping;
+	struct pollfd state = {.fd = order->client, .events = POLLRDHUP};
+	if (poll(&state, 1, 0) > 0)
+		return false;
+	order->reported_ns = clock_steady_ns();
+	order_send(order, "progress", order_describe(progress), MSG_DONTWAIT);
+	return true;
+}
+
+static int order_tier(struct order *order)
+{
+	const char *name = json_string_value(json_object_get(order->request, "to"));
+	int tier = tier_from_name(name ? name : "");
+	return tier < 0 ? error_set(&order->err, tier, "the order names no tier") : tier;
+}
+
+static int order_run_promote(struct order *order)
+{
+	int tier = order_tier(order);
+	if (tier == TIER_COLD)
+		return error_set(&order->err, -EINVAL, "nothing can be promoted to cold; use demote");
+	return tier < 0 ? tier : order_promote(order->fs->tiers, order->inodes, tier, &order->progress, &order->err);
+}
+
+static int order_run_demote(struct order *order)
+{
+	int tier = order_tier(order);
+	if (tier == TIER_HOT)
+		return error_set(&order->err, -EINVAL, "nothing can be demoted to hot; use promote");
+	return tier < 0 ? tier : order_demote(order->fs->tiers, order->inodes, tier, &order->progress, &order->err);
+}
+
+typedef int key_fn(struct tiers *tiers, const char *key, struct progress *progress, struct error *err);
+
+static int order_each_key(struct order *order, key_fn *run)
+{
+	struct tiers *tiers = order->fs->tiers;
+	for (unsigned i = 0; i < order->inodes->len; i++) {
+		struct inode inode;
+		g_autoptr(GPtrArray) keys = NULL;
+		int r = index_get_inode(tiers->index, g_array_index(order->inodes, uint64_t, i), &inode);
+		if (r == 0)
+			r = names_keys(tiers->index, &inode, &keys);
+		if (r < 0 || !keys->len)
+			return error_sys(&order->err, r < 0 ? r : -ENOENT, "a path has just been removed or replaced");
+		for (unsigned k = 0; k < keys->len; k++)
+			TRY(run(tiers, keys->pdata[k], &order->progress, &order->err));
+	}
+	return 0;
+}
+
+static int order_run_refresh(struct order *order)
+{
+	TRY(order_each_key(order, refresh_run));
+	return notifier_drain(order->fs, &order->progress);
+}
+
+static int order_run_flush(struct order *order)
+{
+	return order_each_key(order, writeback_flush);
+}
+
+static const struct {
+	const char *name;
+	int (*run)(struct order *order);
+} order_kinds[] = {
+	{"promote", order_run_promote},
+	{"demote", order_run_demote},
+	{"refresh", order_run_refresh},
+	{"flush", order_run_flush},
+};
+
+static int order_run(struct order *order)
+{
+	const char *name = json_string_value(json_object_get(order->request, "order"));
+	const json_t *inodes = json_object_get(order->request, "inodes");
+	if (!name || json_array_size(inodes) > PROTOCOL_INODES_MAX)
+		return error_set(&order->err, -EINVAL, "an order is one JSON object of at most %d bytes and %d inodes",
+				 PROTOCOL_MESSAGE_BYTES, PROTOCOL_INODES_MAX);
+	for (size_t i = 0; i < json_array_size(inodes); i++) {
+		uint64_t ino = (uint64_t)json_integer_value(json_array_get(inodes, i));
+		g_array_append_val(order->inodes, ino);
+	}
+	for (size_t i = 0; i < G_N_ELEMENTS(order_kinds); i++)
+		if (g_str_equal(name, order_kinds[i].name))
+			return order_kinds[i].run(order);
+	return error_set(&order->err, -EINVAL, "the daemon knows no order '%s'; 'tierfs restart' brings it up to date",
+			 name);
+}
+
+void orders_serve(struct filesystem *fs, int client)
+{
+	g_autofree char *message = g_malloc(PROTOCOL_MESSAGE_BYTES);
+	for (ssize_t bytes; (bytes = recv(client, message, PROTOCOL_MESSAGE_BYTES, MSG_TRUNC)) > 0;) {
+		g_autoptr(json_t) request =
+			bytes > PROTOCOL_MESSAGE_BYTES ? NULL : json_loadb(message, (size_t)bytes, 0, NULL);
+		g_autoptr(GArray) inodes = g_array_new(FALSE, FALSE, sizeof(uint64_t));
+		struct order order = {{.report = order_report}, fs, client, 0, request, inodes};
+		int r = order_run(&order);
+		if (r < 0 && fs->tiers->stopping)
+			return; /* The client says that the daemon went away. */
+		if (r < 0)
+			order_send(&order, "error", order_text(order.err.text[0] ? order.err.text : g_strerror(-r)), 0);
+		else
+			order_send(&order, "done", order_describe(&order.progress), 0);
+	}
+}

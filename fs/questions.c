@@ -1,0 +1,34 @@
+/* The questions of protocol.h. */
+#include "base/text.h"
+#include "fs/control.h"
+#include "fs/protocol.h"
+#include "mover/orders.h"
+
+static json_t *questions_status(struct filesystem *fs, uint32_t uid)
+{
+	g_autofree char *mountpoint = text_escape(fs->mountpoint);
+	json_t *status = json_pack("{si,si,ss,ss,sb,ss*,si,si}", "pid", getpid(), "supervisor_pid",
+				   fs->shared->supervisor_pid, "version", TIERFS_VERSION, "mountpoint", mountpoint,
+				   "passthrough", !fs->passthrough_off, "passthrough_off_reason", fs->passthrough_off,
+				   "restarts", (int)fs->shared->restarts, "open_handles", (int)table_count_handles(fs->table));
+	json_object_update_new(status, describe_status(fs->tiers, control_allows(uid)));
+	return status;
+}
+
+int questions_answer(struct filesystem *fs, uint64_t ino, const char *name, uint32_t uid, char **ret)
+{
+	json_t *answer;
+	if (g_str_equal(name, PROTOCOL_SOCKET)) {
+		*ret = control_allows(uid) ? control_socket_path(fs) : NULL;
+		return *ret ? 0 : -EPERM;
+	}
+	if (g_str_equal(name, PROTOCOL_STATUS))
+		answer = questions_status(fs, uid);
+	else if (g_str_equal(name, PROTOCOL_WHERE))
+		TRY(describe_file(fs->tiers, ino, &answer));
+	else
+		return -ENODATA;
+	*ret = json_dumps(answer, JSON_COMPACT);
+	json_decref(answer);
+	return *ret ? 0 : -ENOMEM;
+}

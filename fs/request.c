@@ -1,0 +1,227 @@
+#include "fs/request.h"
+
+#include "base/log.h"
+#include "mover/health.h"
+
+#include <signal.h>
+
+#define RESUME_THREADS 16
+/* A caller that handles its signal may be about to save its work, so only a long wait is cut short. */
+#define PATIENCE_NS (5 * NS_PER_S)
+#define BRIEF_NS (200 * NS_PER_MS)
+#define SIGNAL_BIT(signal) (UINT64_C(1) << ((signal)-1))
+
+struct requests {
+	struct pool *pool;
+	pthread_mutex_t lock;
+	GQueue parked;
+	bool stopped;
+};
+
+struct parked {
+	struct ticket ticket;
+	struct filesystem *fs;
+	atomic_uint holders; /* The thread that parked it, and the ticket. The last resumes it. */
+	int64_t since_ns;
+	unsigned waited;
+	uint64_t changed_ino;
+	int change_slot;
+	int result;
+	char *failure;
+	GList link; /* Its data is NULL unless it is listed. */
+	bool interrupted;
+	struct fuse_in_header *header;
+};
+
+static _Thread_local struct request *current;
+
+struct request *request_of(fuse_req_t req)
+{
+	current->req = req;
+	return current;
+}
+
+/* Returns the errno to reply with, or 0 if the next worker should have the request instead. */
+static int request_failure(struct filesystem *fs, int result, const char *text)
+{
+	if (result == -ECANCELED && fs->tiers->stopping)
+		return 0;
+	if (text && text[0])
+		log_error("%s", text);
+	/* ENOSYS would turn the operation off for the whole mount. */
+	return result == -ENOSYS || result == -EHOSTUNREACH || result == -ECANCELED ? EIO : -result;
+}
+
+void request_end(fuse_req_t req, int result)
+{
+	if (result == REPLIED)
+		return;
+	int code = result < 0 && result != PARKED ? request_failure(current->fs, result, current->err.text) : 0;
+	if (code || result == 0)
+		fuse_reply_err(req, code);
+	else
+		fuse_reply_none(req);
+}
+
+static void parked_free(struct parked *parked)
+{
+	g_free(parked->failure);
+	g_free(parked->header);
+	g_free(parked);
+}
+
+static void request_resume(void *arg);
+
+static void parked_let_go(struct parked *parked)
+{
+	if (--parked->holders)
+		return;
+	struct requests *requests = parked->fs->requests;
+	LOCKED(&requests->lock);
+	if (!parked->interrupted)
+		g_queue_unlink(&requests->parked, &parked->link);
+	if (parked->interrupted || requests->stopped)
+		parked_free(parked);
+	else
+		pool_submit(requests->pool, PRIORITY_DEMAND, request_resume, parked);
+}
+
+static void parked_wake(struct ticket *ticket, int result, const struct error *err)
+{
+	struct parked *parked = (struct parked *)ticket;
+	parked->result = result;
+	parked->failure = result < 0 && err ? g_strdup(err->text) : NULL;
+	parked_let_go(parked);
+}
+
+static struct ticket *request_park(struct waiter *waiter)
+{
+	struct request *request = (struct request *)waiter;
+	request->parked = g_new(struct parked, 1);
+	*request->parked = (struct parked){
+		.ticket.wake = parked_wake,
+		.fs = request->fs,
+		.holders = 2,
+		.link.data = request->parked,
+		.header = g_memdup2(request->header, request->header->len),
+	};
+	return &request->parked->ticket;
+}
+
+/* `before` is how it was last parked, or NULL. */
+static void request_try(struct filesystem *fs, const struct fuse_in_header *header, const struct parked *before)
+{
+	struct request request; /* Not cleared as a whole: the message is large. */
+	request.waiter = (struct waiter){request_park, before ? before->waited : 0};
+	request.fs = fs;
+	request.tiers = fs->tiers;
+	request.index = fs->tiers->index;
+	request.header = header;
+	request.changed_ino = before ? before->changed_ino : 0;
+	request.change_slot = before ? before->change_slot : -1;
+	request.parked = NULL;
+	request.err.text[0] = '\0';
+	if (!before && header->unique & KERNEL_RESENT)
+		replay_recall(&request);
+
+	current = &request;
+	if (!before || before->result == 0) {
+		fuse_session_process_buf(fs->session, &(struct fuse_buf){.size = header->len, .mem = (void *)header});
+	} else {
+		int code = request_failure(fs, before->result, before->failure);
+		if (code)
+			kernel_reply_error(fs->device, header->unique, -code);
+	}
+	current = NULL;
+
+	struct parked *parked = request.parked;
+	if (!parked) {
+		replay_forget(&request);
+		return;
+	}
+	parked->since_ns = before ? before->since_ns : clock_steady_ns();
+	parked->waited = request.waiter.waited;
+	parked->changed_ino = request.changed_ino;
+	parked->change_slot = request.change_slot;
+	{
+		LOCKED(&fs->requests->lock);
+		g_queue_push_tail_link(&fs->requests->parked, &parked->link);
+	}
+	parked_let_go(parked);
+}
+
+static void request_resume(void *arg)
+{
+	struct parked *parked = arg;
+	request_try(parked->fs, parked->header, parked);
+	parked_free(parked);
+}
+
+void request_run(struct filesystem *fs, const struct fuse_in_header *header)
+{
+	/* INTERRUPT comes once, for any signal at all, and never for readahead. requests_interrupt() looks at
+	 * the callers instead. */
+	if (header->opcode != FUSE_INTERRUPT)
+		request_try(fs, header, NULL);
+}
+
+static uint64_t signals_in(const char *status, const char *field)
+{
+	const char *line = strstr(status, field);
+	return line ? g_ascii_strtoull(line + strlen(field), NULL, 16) : 0;
+}
+
+static uint64_t signals_pending(uint32_t thread)
+{
+	g_autofree char *path = g_strdup_printf("/proc/%u/status", thread);
+	g_autofree char *status = NULL;
+	if (!g_file_get_contents(path, &status, NULL, NULL))
+		return 0;
+	return (signals_in(status, "\nSigPnd:") | signals_in(status, "\nShdPnd:")) & ~signals_in(status, "\nSigBlk:");
+}
+
+void requests_interrupt(struct filesystem *fs)
+{
+	const uint64_t asking = SIGNAL_BIT(SIGINT) | SIGNAL_BIT(SIGTERM) | SIGNAL_BIT(SIGHUP) | SIGNAL_BIT(SIGQUIT);
+	bool outage = health_is_failing(fs->tiers, TIER_COLD, NULL);
+	int64_t now_ns = clock_steady_ns();
+	uint32_t thread = 0;
+	uint64_t pending = 0;
+
+	LOCKED(&fs->requests->lock);
+	for (GList *link = fs->requests->parked.head, *next; link; link = next) {
+		struct parked *parked = link->data;
+		next = link->next;
+		if (now_ns - parked->since_ns < BRIEF_NS || parked->changed_ino)
+			continue;
+		if (thread != parked->header->pid)
+			pending = signals_pending(thread = parked->header->pid);
+		bool long_wait = outage || now_ns - parked->since_ns > PATIENCE_NS;
+		if (pending & (SIGNAL_BIT(SIGKILL) | (long_wait ? asking : 0))) {
+			kernel_reply_error(fs->device, parked->header->unique, -EINTR);
+			parked->interrupted = true;
+			g_queue_unlink(&fs->requests->parked, link);
+		}
+	}
+}
+
+void requests_open(struct filesystem *fs)
+{
+	fs->requests = g_new(struct requests, 1);
+	*fs->requests = (struct requests){pool_new("resume", RESUME_THREADS), PTHREAD_MUTEX_INITIALIZER};
+}
+
+void requests_stop(struct filesystem *fs)
+{
+	{
+		LOCKED(&fs->requests->lock);
+		fs->requests->stopped = true;
+	}
+	pool_drain(fs->requests->pool);
+}
+
+void requests_close(struct filesystem *fs)
+{
+	pool_free(fs->requests->pool);
+	g_clear_pointer(&fs->requests, g_free);
+}

@@ -1,0 +1,18 @@
+/* control: the worker's side of protocol.h. */
+#pragma once
+
+#include "fs/filesystem.h"
+
+int control_open(struct filesystem *fs, struct error *err);
+void control_start(struct filesystem *fs);
+/* Cancels the orders under way, and waits for them. Call it after tiers_stop(). */
+void control_close(struct filesystem *fs);
+
+bool control_allows(uint32_t uid);
+/* The caller frees it. */
+char *control_socket_path(const struct filesystem *fs);
+
+/* Carries out the orders that come over one connection, until it ends. */
+void orders_serve(struct filesystem *fs, int client);
+/* Answers the question that an extended attribute's name asks. The caller frees the text. */
+int questions_answer(struct filesystem *fs, uint64_t ino, const char *name, uint32_t uid, char **ret);

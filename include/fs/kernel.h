@@ -1,0 +1,41 @@
+/* kernel: the parts of the FUSE protocol that are newer than libfuse 3.14. */
+#pragma once
+
+#include <linux/fuse.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+/* INIT flags, with flags2 as the upper half. */
+#define KERNEL_PARALLEL_DIROPS (UINT64_C(1) << 18)
+#define KERNEL_CACHE_SYMLINKS (UINT64_C(1) << 23)
+#define KERNEL_KILLPRIV_V2 (UINT64_C(1) << 28)
+#define KERNEL_INIT_EXT (UINT64_C(1) << 30)
+#define KERNEL_PASSTHROUGH (UINT64_C(1) << 37)
+#define KERNEL_RESEND (UINT64_C(1) << 39)
+
+/* In the `unique` of a request that was taken before. */
+#define KERNEL_RESENT (UINT64_C(1) << 63)
+
+struct kernel_opened {
+	uint64_t fh;
+	uint32_t flags;
+	int32_t backing_id;
+};
+/* The reply to an open; with a backing id of 0 the daemon serves the file. */
+struct kernel_opened kernel_opened(uint64_t fh, int backing_id);
+
+/* The flags that an INIT request offers. */
+uint64_t kernel_offers(const void *init_request);
+/* Adds flags to the body of libfuse's reply. `stack_depth` counts only with passthrough. */
+void kernel_patch_init(void *reply, uint64_t flags, uint32_t stack_depth);
+
+/* Returns the id, or a negative errno. */
+int kernel_add_backing(int device, int fd);
+void kernel_remove_backing(int device, int backing_id);
+
+/* Has every request that was taken but not answered delivered again. */
+void kernel_resend(int device);
+/* Another descriptor for the connection. Requests taken from it fail when it is closed. */
+int kernel_clone(int device);
+void kernel_reply_error(int device, uint64_t unique, int code);
+bool kernel_is_connected(int device);

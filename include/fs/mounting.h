@@ -1,0 +1,21 @@
+/* mounting: the kernel's side of a mount, from mount(2) to its end. For the supervisor. */
+#pragma once
+
+#include "base/config.h"
+#include "fs/table.h"
+
+struct mounting {
+	const char *mountpoint;
+	struct fuse_session *session; /* NULL unless it is mounted. */
+	int device;
+};
+
+/* Mounts, and saves the kernel's INIT request in `table`. */
+int mounting_begin(struct mounting *mounting, const struct config *config, bool read_only,
+		   struct table_memory *table, struct error *err);
+/* Returns once a worker has answered through the mount. */
+int mounting_await_answer(struct mounting *mounting, struct error *err);
+/* Takes the mount out of the tree. Files that are open carry on while there is a worker. */
+void mounting_detach(struct mounting *mounting);
+/* Also fails every request, now and from now on. */
+void mounting_end(struct mounting *mounting);

@@ -1,0 +1,67 @@
+/* request: one request from the kernel, from its arrival to its reply.
+ *
+ * An operation that must wait for a tier returns PARKED, having changed nothing. The request is then kept
+ * as the kernel sent it, and run again from the start when the wait is over (I6).
+ */
+#pragma once
+
+#include "fs/filesystem.h"
+#include "fs/kernel.h"
+#include "mover/jobs.h"
+
+#include <fuse_lowlevel.h>
+
+/* What an operation returns if it has sent its own reply. */
+#define REPLIED 1
+
+struct request {
+	struct waiter waiter;
+	struct filesystem *fs;
+	struct tiers *tiers;
+	struct index *index;
+	const struct fuse_in_header *header;
+	fuse_req_t req;
+	/* The inode of a change that this request has already made, before it was parked or sent again. */
+	uint64_t changed_ino;
+	int change_slot; /* Or -1. */
+	struct parked *parked;
+	struct error err;
+};
+
+void requests_open(struct filesystem *fs);
+/* Returns once no parked request is running, and none will. The kernel sends them to the next worker. */
+void requests_stop(struct filesystem *fs);
+/* Call once the tiers hold no more tickets. */
+void requests_close(struct filesystem *fs);
+/* Fails parked requests whose callers are being killed or interrupted. Call it several times a second. */
+void requests_interrupt(struct filesystem *fs);
+
+void request_run(struct filesystem *fs, const struct fuse_in_header *header);
+
+/* The request that this thread is running. */
+struct request *request_of(fuse_req_t req);
+/* Ends an operation with 0, REPLIED, PARKED or a failure, which it logs if `err` describes it. */
+void request_end(fuse_req_t req, int result);
+
+static inline uint64_t request_unique(const struct request *request)
+{
+	return request->header->unique & ~KERNEL_RESENT;
+}
+
+/* For flags that libfuse does not pass on. */
+static inline const void *request_body(const struct request *request)
+{
+	return request->header + 1;
+}
+
+/* ---- A change takes effect once, though the worker dies before its reply and the kernel resends it ---- */
+
+int replay_open(struct filesystem *fs, struct error *err);
+void replay_close(struct filesystem *fs);
+/* Call now and then: frees the slots of inherited requests that turn out to have been answered. */
+void replay_expire(struct filesystem *fs);
+/* Before and after a request runs. */
+void replay_recall(struct request *request);
+void replay_forget(struct request *request);
+/* Commits the transaction, together with the fact that this request changed `ino`. */
+int replay_commit(struct request *request, uint64_t ino);
