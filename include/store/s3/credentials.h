@@ -6,6 +6,7 @@
 #pragma once
 
 #include "store/s3/settings.h"
+#include "store/s3/sigv4.h"
 
 struct s3_keys {
 	char *id, *secret;
@@ -40,6 +41,23 @@ bool s3_keys_set(struct s3_keys *ret, const char *id, const char *secret, const 
 bool s3_keys_from_json(const GString *text, bool from_process, struct s3_keys *ret);
 bool s3_keys_from_sts(const GString *text, struct s3_keys *ret);
 void s3_keys_clear(struct s3_keys *keys);
+/* Adds the time, the token and the signature to request.headers. */
+void s3_keys_sign(const struct s3_keys *keys, struct sigv4_request request);
+
+/* Sends a request to a source of keys, which messages call `source`. Only a 200 is a success. */
+int s3_source_ask(const struct s3_sources *sources, const char *source, struct http_request *request,
+		  struct http_reply *reply, struct error *err);
+/* 0, or else -EACCES and a message. */
+int s3_source_checked(bool well_formed, const char *source, struct error *err);
+
+/* A role is assumed with a web identity's token, or else with other keys. Only `arn` is always needed. */
+struct s3_role {
+	const char *arn, *session, *external_id, *duration_s;
+	const char *token_path;
+	const struct s3_keys *keys;
+};
+int s3_keys_from_role(const struct s3_sources *sources, const struct s3_role *role, struct s3_keys *ret,
+		      struct error *err);
 
 /* Whether a container's token may be sent there: over TLS, to loopback, or to the ECS or EKS agent. */
 bool s3_container_url_is_safe(const char *text);

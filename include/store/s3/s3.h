@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "base/key.h"
 #include "base/scope.h"
 #include "store/s3/client.h"
 
@@ -27,11 +28,6 @@ struct s3 {
 static inline struct s3 *s3_of(struct store *store)
 {
 	return (struct s3 *)store;
-}
-
-static inline bool s3_is_directory(const char *key)
-{
-	return !*key || g_str_has_suffix(key, "/");
 }
 
 /* keys.c */
@@ -100,6 +96,7 @@ int s3_publish(struct s3 *s3, const struct store_change *change, struct s3_call 
 
 /* write.c */
 
+int s3_may_write(struct s3 *s3, struct error *err);
 int s3_put(struct store *store, const struct store_change *change, const struct store_source *source,
 	   struct object *ret, struct error *err);
 int s3_copy(struct store *store, const struct store_change *change, const char *from_key,

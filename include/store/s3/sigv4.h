@@ -1,4 +1,4 @@
-/* sigv4: AWS Signature Version 4 for S3, as pure functions. The caller frees each result with g_free(). */
+/* sigv4: AWS Signature Version 4, as pure functions. The caller frees each result with g_free(). */
 #pragma once
 
 #include <glib.h>
@@ -12,6 +12,7 @@ struct sigv4_request {
 	const char *payload_hash;
 	const char *timestamp; /* 20130524T000000Z */
 	const char *region;
+	const char *service; /* s3 or sts */
 };
 
 /* Percent-encodes any bytes, NULs too, the one way that SigV4 allows. */

@@ -77,7 +77,7 @@ enum alias_kind alias_read(const char *parent, const char *name, bool directory,
 	if (name[KIND_AT] == (directory ? 'D' : 'F'))
 		return alias_read_long(name + BODY_AT, part, ret_bytes);
 
-	g_autoptr(GBytes) bytes = g_uri_unescape_bytes(name + BODY_AT, -1, "/", NULL);
+	g_autoptr(GBytes) bytes = g_uri_unescape_bytes(name + BODY_AT, -1, NULL, NULL);
 	if (!bytes)
 		return ALIAS_INVALID;
 	const char *data = g_bytes_get_data(bytes, ret_bytes);

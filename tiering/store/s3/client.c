@@ -2,7 +2,6 @@
 
 #include "base/clock.h"
 #include "base/scope.h"
-#include "store/s3/sigv4.h"
 
 #include <openssl/evp.h>
 #include <string.h>
@@ -11,8 +10,7 @@
 #define RETRY_SPAN_NS (3 * NS_PER_S)
 #define BACKOFF_FIRST_MS 50
 #define BACKOFF_STEP_MS 20
-/* A read soon drops a silent connection for a new one, and is patient with that, in case the server is slow.
- */
+/* A read soon swaps a silent connection for a new one, and is patient with that: the server may be slow. */
 #define STALL_FIRST_READ_NS (3 * NS_PER_S)
 #define STALL_NS (20 * NS_PER_S)
 #define STALL_SLOW_NS (300 * NS_PER_S)
@@ -75,35 +73,10 @@ void s3_call_clear(struct s3_call *call)
 	http_reply_clear(&call->reply);
 }
 
-static void client_sign(const struct s3_call *call, const struct attempt *attempt, const char *path,
-			GPtrArray *headers)
-{
-	char timestamp[sizeof("20130524T000000Z")];
-	struct tm now;
-	strftime(timestamp, sizeof(timestamp), "%Y%m%dT%H%M%SZ", gmtime_r(&(time_t){time(NULL)}, &now));
-	struct sigv4_request request = {
-		.method = call->method,
-		.path = path,
-		.query = call->query ? call->query : "",
-		.headers = headers,
-		/* The signed Content-MD5 covers a body, which saves a second pass over it. */
-		.payload_hash = call->body_bytes ? "UNSIGNED-PAYLOAD" : EMPTY_SHA256,
-		.timestamp = timestamp,
-		.region = attempt->region,
-	};
-	http_add_header(headers, "x-amz-date:%s", timestamp);
-	http_add_header(headers, "x-amz-content-sha256:%s", request.payload_hash);
-	if (attempt->keys.token)
-		http_add_header(headers, "x-amz-security-token:%s", attempt->keys.token);
-	g_autofree char *authorization =
-		sigv4_authorization(&request, attempt->keys.id, attempt->keys.secret);
-	http_add_header(headers, "authorization:%s", authorization);
-}
-
 /* Some servers quote the request in their refusal. */
-static void client_hide_secrets(const struct s3_keys *keys, struct xml *failure)
+static void client_hide_secrets(const struct s3_keys *keys, struct xml *root)
 {
-	for (struct xml *field = failure->first; field; field = field->next) {
+	for (struct xml *field = root ? root->first : NULL; field; field = field->next) {
 		if (!xml_is(field, "Message"))
 			continue;
 		if (keys->token)
@@ -130,8 +103,18 @@ static int client_exchange(struct s3_client *client, struct s3_call *call, const
 	for (unsigned i = 0; call->headers && i < call->headers->len; i++)
 		g_ptr_array_add(headers, g_strdup(call->headers->pdata[i]));
 	http_add_header(headers, "host:%s", authority);
+	struct sigv4_request signing = {
+		.method = call->method,
+		.path = path,
+		.query = call->query ? call->query : "",
+		.headers = headers,
+		/* The signed Content-MD5 covers a body, which saves a second pass over it. */
+		.payload_hash = call->body_bytes ? "UNSIGNED-PAYLOAD" : EMPTY_SHA256,
+		.region = attempt->region,
+		.service = "s3",
+	};
 	if (attempt->keys.id)
-		client_sign(call, attempt, path, headers);
+		s3_keys_sign(&attempt->keys, signing);
 
 	struct http_request request = {.method = call->method,
 				       .url = url,
@@ -149,8 +132,7 @@ static int client_exchange(struct s3_client *client, struct s3_call *call, const
 		return error_set(err, r, "cannot reach %s: %s", authority, err->text);
 	TRY(r);
 	call->xml = call->reply.body->len ? xml_parse(call->reply.body->str, call->reply.body->len) : NULL;
-	if (xml_is(call->xml, "Error"))
-		client_hide_secrets(&attempt->keys, call->xml);
+	client_hide_secrets(&attempt->keys, call->xml);
 	return 0;
 }
 
@@ -204,7 +186,7 @@ static int client_judge(struct s3_client *client, const struct s3_call *call, co
 		s3_credentials_doubt(client->credentials);
 		AUTO(s3_keys_clear) struct s3_keys fresh = {0};
 		if (s3_credentials_get(client->credentials, &fresh, NULL) == 0 &&
-		    (strcmp(fresh.secret, attempt->keys.secret) != 0 ||
+		    (g_strcmp0(fresh.secret, attempt->keys.secret) != 0 ||
 		     g_strcmp0(fresh.token, attempt->keys.token) != 0))
 			return -EAGAIN;
 	}
@@ -216,7 +198,7 @@ static int client_attempt(struct s3_client *client, struct s3_call *call, bool f
 	g_clear_pointer(&call->xml, xml_free);
 	bool head = g_str_equal(call->method, "HEAD");
 	struct attempt attempt = {.stall_ns = call->slow ? STALL_SLOW_NS : STALL_NS};
-	if (first && (head || call->into))
+	if (first && (head || g_str_equal(call->method, "GET")))
 		attempt.stall_ns = STALL_FIRST_READ_NS;
 	{
 		LOCKED(&client->lock);
@@ -229,7 +211,8 @@ static int client_attempt(struct s3_client *client, struct s3_call *call, bool f
 
 	TRY(client_exchange(client, call, &attempt, err));
 	long status = call->reply.status;
-	if (head && status == 404 && client->bucket_seen)
+	/* A bare 404 may be about the bucket, or come from a load balancer that has lost its servers (I5). */
+	if (head && status == 404 && client->bucket_seen && http_header(&call->reply, "x-amz-request-id"))
 		return error_set(err, -ENOENT, "it does not exist");
 	if (head && status >= 300 && status < 500)
 		TRY(client_ask_why(client, call, &attempt, err));

@@ -54,6 +54,20 @@ bool s3_keys_set(struct s3_keys *ret, const char *id, const char *secret, const 
 	return true;
 }
 
+void s3_keys_sign(const struct s3_keys *keys, struct sigv4_request request)
+{
+	char timestamp[sizeof("20130524T000000Z")];
+	struct tm now;
+	strftime(timestamp, sizeof(timestamp), "%Y%m%dT%H%M%SZ", gmtime_r(&(time_t){time(NULL)}, &now));
+	request.timestamp = timestamp;
+	http_add_header(request.headers, "x-amz-date:%s", timestamp);
+	http_add_header(request.headers, "x-amz-content-sha256:%s", request.payload_hash);
+	if (keys->token)
+		http_add_header(request.headers, "x-amz-security-token:%s", keys->token);
+	g_autofree char *authorization = sigv4_authorization(&request, keys->id, keys->secret);
+	http_add_header(request.headers, "authorization:%s", authorization);
+}
+
 bool s3_keys_from_json(const GString *text, bool from_process, struct s3_keys *ret)
 {
 	json_auto_t *json = json_loadb(text->str, text->len, 0, NULL);
@@ -68,7 +82,9 @@ bool s3_keys_from_json(const GString *text, bool from_process, struct s3_keys *r
 bool s3_keys_from_sts(const GString *text, struct s3_keys *ret)
 {
 	g_autoptr(xml) root = xml_parse(text->str, text->len);
-	const struct xml *keys = xml_child(xml_child(root, "AssumeRoleWithWebIdentityResult"), "Credentials");
+	const struct xml *result =
+		xml_child(root, "AssumeRoleResult") ?: xml_child(root, "AssumeRoleWithWebIdentityResult");
+	const struct xml *keys = xml_child(result, "Credentials");
 	return s3_keys_set(ret, xml_text(keys, "AccessKeyId"), xml_text(keys, "SecretAccessKey"),
 			   xml_text(keys, "SessionToken"), xml_text(keys, "Expiration"));
 }

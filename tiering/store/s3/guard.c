@@ -48,7 +48,7 @@ static unsigned guard_probe(struct s3 *s3)
 {
 	g_autoptr(GString) key = g_string_new(s3->client.settings.prefix);
 	g_string_append_printf(key, STORE_PRIVATE "probe-%s", s3->node);
-	char version[VERSION_BYTES];
+	char version[VERSION_BYTES] = "";
 	int r = guard_try(s3, key, 0, NULL, version);
 	if (r < 0)
 		return r == -EHOSTUNREACH ? 0 : CONDITION_PROBED;

@@ -43,9 +43,9 @@ int s3_send_range(const struct s3_upload *upload, struct s3_call *call, uint64_t
 	if (bytes && !upload->from_key)
 		TRY(s3_proceed(s3, upload->change, bytes, err));
 
-	AUTO_BUFFER struct buffer *buffer =
-		upload->from_key ? NULL : budget_take(s3->budget, bytes, BUDGET_WAIT);
-	if (buffer) {
+	AUTO_BUFFER struct buffer *buffer = NULL;
+	if (!upload->from_key) {
+		buffer = budget_take(s3->budget, bytes, BUDGET_WAIT);
 		TRY(multipart_read(upload, buffer, offset_bytes, err));
 		s3_call_body(call, buffer->data, bytes);
 	} else {

@@ -218,7 +218,7 @@ int s3_stat(struct store *store, const char *key, struct object *ret, struct sto
 	details->write_id[0] = details->target[0] = '\0';
 	g_autoptr(GString) whole = NULL;
 	TRY(s3_resolve(s3, key, &whole, err));
-	if (s3_is_directory(key))
+	if (key_is_directory(key))
 		return object_stat_directory(s3, whole, !*key, ret, details, err);
 
 	TRY(s3_head(s3, whole, ret, details, NULL, err));

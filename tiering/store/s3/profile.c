@@ -101,13 +101,13 @@ static int profile_add(const char *path, const char *kind, const char *name, GHa
 	return 0;
 }
 
-int s3_profile_load(const struct s3_settings *settings, GHashTable **ret, struct error *err)
+int s3_profile_load(const struct s3_settings *settings, const char *name, GHashTable **ret, struct error *err)
 {
 	g_autoptr(GHashTable) values = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
-	bool found = g_str_equal(settings->profile, "default");
+	bool found = g_str_equal(name, "default");
 	if (found)
 		TRY(profile_add(settings->config_path, "", "default", values, &found, err));
-	TRY(profile_add(settings->config_path, "profile ", settings->profile, values, &found, err));
+	TRY(profile_add(settings->config_path, "profile ", name, values, &found, err));
 
 	/* Keys count as a set, and those in the config file rank below credential_process. */
 	const char *names[] = {"aws_access_key_id", "aws_secret_access_key", "aws_session_token"};
@@ -117,10 +117,10 @@ int s3_profile_load(const struct s3_settings *settings, GHashTable **ret, struct
 		g_hash_table_remove(values, names[i]);
 	}
 
-	TRY(profile_add(settings->credentials_path, "", settings->profile, values, &found, err));
+	TRY(profile_add(settings->credentials_path, "", name, values, &found, err));
 	if (!found)
-		return error_set(err, -EINVAL, "the AWS profile '%s' is in neither %s nor %s",
-				 settings->profile, settings->config_path, settings->credentials_path);
+		return error_set(err, -EINVAL, "the AWS profile '%s' is in neither %s nor %s", name,
+				 settings->config_path, settings->credentials_path);
 	const char *services = g_hash_table_lookup(values, "services");
 	if (services)
 		TRY(profile_add(settings->config_path, "services ", services, values, &found, err));

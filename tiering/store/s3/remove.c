@@ -136,14 +136,12 @@ static int remove_deepest_first(const void *left, const void *right)
 
 static int remove_all(struct s3 *s3, struct store_removal *removals, size_t count, struct error *err)
 {
-	if (s3->store.read_only)
-		return s3_fail(&s3->client, NULL, err, -EROFS,
-			       "anonymous access is read-only; give credentials");
+	TRY(s3_may_write(s3, err));
 	g_autofree struct batch *batch = g_new0(struct batch, 1);
 	g_autoptr(GPtrArray) directories = g_ptr_array_new();
 	batch->s3 = s3;
 	for (size_t i = 0; i < count; i++) {
-		if (s3_is_directory(removals[i].key))
+		if (key_is_directory(removals[i].key))
 			g_ptr_array_add(directories, &removals[i]);
 		else
 			batch->removals[batch->count++] = &removals[i];

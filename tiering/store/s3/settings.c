@@ -91,8 +91,8 @@ static int settings_choose_endpoint(struct s3_settings *settings, GHashTable *pr
 
 	const char *style =
 		FIRST(cold->addressing, g_hash_table_lookup(profile, "s3.addressing_style"), "auto");
-	if (g_ascii_strcasecmp(style, "auto") ==
-	    0) /* A dot in the bucket would not match AWS's certificate. */
+	/* A dot in the bucket would not match AWS's certificate. */
+	if (g_ascii_strcasecmp(style, "auto") == 0)
 		settings->virtual_host = !url && settings_made_of(settings->bucket, LOWER_AND_DIGITS "-");
 	else
 		settings->virtual_host = g_ascii_strcasecmp(style, "virtual") == 0;
@@ -107,14 +107,15 @@ int s3_settings_load(const struct config_cold *cold, struct s3_settings *ret, st
 {
 	*ret = (struct s3_settings){
 		.cold = cold,
-		.profile = g_strdup(FIRST(cold->profile, s3_env("AWS_PROFILE"), "default")),
+		.profile = g_strdup(FIRST(cold->profile, s3_env("AWS_PROFILE"), s3_env("AWS_DEFAULT_PROFILE"),
+					  "default")),
 		.config_path = settings_path(FIRST(s3_env("AWS_CONFIG_FILE"), "~/.aws/config")),
 		.credentials_path =
 			settings_path(FIRST(s3_env("AWS_SHARED_CREDENTIALS_FILE"), "~/.aws/credentials")),
 	};
 	TRY(settings_split_address(ret, err));
 	g_autoptr(GHashTable) profile = NULL;
-	TRY(s3_profile_load(ret, &profile, err));
+	TRY(s3_profile_load(ret, ret->profile, &profile, err));
 
 	ret->region = g_strdup(FIRST(cold->region, s3_env("AWS_REGION"), s3_env("AWS_DEFAULT_REGION"),
 				     g_hash_table_lookup(profile, "region"), "us-east-1"));

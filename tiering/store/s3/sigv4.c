@@ -72,7 +72,8 @@ static struct digest sigv4_hash_request(const struct sigv4_request *request, GSt
 char *sigv4_authorization(const struct sigv4_request *request, const char *key_id, const char *secret)
 {
 	g_autofree char *date = g_strndup(request->timestamp, DATE_BYTES);
-	g_autofree char *scope = g_strdup_printf("%s/%s/s3/aws4_request", date, request->region);
+	g_autofree char *scope =
+		g_strdup_printf("%s/%s/%s/aws4_request", date, request->region, request->service);
 	g_autoptr(GString) names = g_string_new(NULL);
 	g_autoptr(GString) statement = g_string_new(NULL);
 	g_string_printf(statement, "AWS4-HMAC-SHA256\n%s\n%s\n", request->timestamp, scope);
@@ -80,7 +81,7 @@ char *sigv4_authorization(const struct sigv4_request *request, const char *key_i
 
 	g_autofree char *seed = g_strconcat("AWS4", secret, NULL);
 	struct digest digest = sigv4_hmac(seed, strlen(seed), date);
-	const char *steps[] = {request->region, "s3", "aws4_request", statement->str};
+	const char *steps[] = {request->region, request->service, "aws4_request", statement->str};
 	for (size_t i = 0; i < G_N_ELEMENTS(steps); i++)
 		digest = sigv4_hmac(digest.bytes, sizeof(digest.bytes), steps[i]);
 

@@ -9,9 +9,12 @@
 #define ECS_HOST "169.254.170.2"
 #define INSTANCE_METADATA_URL "http://169.254.169.254"
 #define STALL_NS (5 * NS_PER_S)
+#define ROLE_CHAIN_MAX 8
+/* What a source returns if nothing points to it. */
+#define UNSET 1
 
-static int sources_ask(const struct s3_sources *sources, const char *source, struct http_request *request,
-		       struct http_reply *reply, struct error *err)
+int s3_source_ask(const struct s3_sources *sources, const char *source, struct http_request *request,
+		  struct http_reply *reply, struct error *err)
 {
 	struct error cause;
 	request->stall_ns = STALL_NS;
@@ -31,43 +34,11 @@ static int sources_ask(const struct s3_sources *sources, const char *source, str
 			 reply->status, code ? " " : "", code ? code : "");
 }
 
-static int sources_checked(bool well_formed, const char *source, struct error *err)
+int s3_source_checked(bool well_formed, const char *source, struct error *err)
 {
 	return well_formed ? 0
 			   : error_set(err, -EACCES, "the credentials from %s are incomplete or malformed",
 				       source);
-}
-
-static int sources_web_identity(const struct s3_sources *sources, const char *token_path, const char *role,
-				const char *session, struct s3_keys *ret, struct error *err)
-{
-	AUTO(http_url_clear) struct http_url url = {0};
-	if (!role)
-		return error_set(err, -EACCES, "a web identity needs a role; set AWS_ROLE_ARN or role_arn");
-	if (!http_url_parse(sources->settings->sts_url, &url))
-		return error_set(err, -EACCES, "the STS endpoint must look like https://HOST[:PORT]");
-	g_autofree char *token = NULL;
-	TRY(s3_read_text(token_path, &token, err));
-
-	g_autoptr(GString) form = g_string_new("Action=AssumeRoleWithWebIdentity&Version=2011-06-15");
-	const char *fields[][2] = {{"RoleArn", role},
-				   {"RoleSessionName", session ? session : "tierfs"},
-				   {"WebIdentityToken", g_strstrip(token)}};
-	for (size_t i = 0; i < G_N_ELEMENTS(fields); i++) {
-		g_string_append_printf(form, "&%s=", fields[i][0]);
-		g_string_append_uri_escaped(form, fields[i][1], NULL, FALSE);
-	}
-	g_autoptr(GPtrArray) headers = g_ptr_array_new_with_free_func(g_free);
-	http_add_header(headers, "content-type:application/x-www-form-urlencoded");
-	struct http_request request = {.method = "POST",
-				       .url = sources->settings->sts_url,
-				       .headers = headers,
-				       .body = form->str,
-				       .body_bytes = form->len};
-	AUTO(http_reply_clear) struct http_reply reply = {0};
-	g_autofree char *source = g_strconcat("STS at ", url.authority, NULL);
-	TRY(sources_ask(sources, source, &request, &reply, err));
-	return sources_checked(s3_keys_from_sts(reply.body, ret), source, err);
 }
 
 bool s3_container_url_is_safe(const char *text)
@@ -80,10 +51,14 @@ bool s3_container_url_is_safe(const char *text)
 		(g_str_has_prefix(url.host, "127.") && g_hostname_is_ip_address(url.host)));
 }
 
-static int sources_container(const struct s3_sources *sources, const char *url, struct s3_keys *ret,
-			     struct error *err)
+static int sources_container(const struct s3_sources *sources, struct s3_keys *ret, struct error *err)
 {
 	const char *source = "the container endpoint";
+	const char *relative = s3_env("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI");
+	g_autofree char *url = relative ? g_strconcat("http://" ECS_HOST, relative, NULL)
+					: g_strdup(s3_env("AWS_CONTAINER_CREDENTIALS_FULL_URI"));
+	if (!url)
+		return UNSET;
 	if (!s3_container_url_is_safe(url))
 		return error_set(err, -EACCES, "%s must use https, loopback, or the ECS or EKS address",
 				 source);
@@ -100,14 +75,16 @@ static int sources_container(const struct s3_sources *sources, const char *url, 
 
 	struct http_request request = {.method = "GET", .url = url, .headers = headers, .direct = true};
 	AUTO(http_reply_clear) struct http_reply reply = {0};
-	TRY(sources_ask(sources, source, &request, &reply, err));
-	return sources_checked(s3_keys_from_json(reply.body, false, ret), source, err);
+	TRY(s3_source_ask(sources, source, &request, &reply, err));
+	return s3_source_checked(s3_keys_from_json(reply.body, false, ret), source, err);
 }
 
 static int sources_instance(const struct s3_sources *sources, struct s3_keys *ret, struct error *err)
 {
 	const char *source = "instance metadata", *endpoint = s3_env("AWS_EC2_METADATA_SERVICE_ENDPOINT");
 	const char *disabled = s3_env("AWS_EC2_METADATA_DISABLED");
+	if (!sources->settings->cold->instance_metadata)
+		return UNSET;
 	if (disabled && g_ascii_strcasecmp(disabled, "true") == 0)
 		return error_set(err, -EACCES,
 				 "instance_metadata is on, but so is AWS_EC2_METADATA_DISABLED");
@@ -119,8 +96,8 @@ static int sources_instance(const struct s3_sources *sources, struct s3_keys *re
 	struct http_request request = {.method = "PUT", .url = token_url, .headers = headers, .direct = true};
 	AUTO(http_reply_clear) struct http_reply reply = {0};
 	http_add_header(headers, "x-aws-ec2-metadata-token-ttl-seconds:60");
-	TRY(sources_ask(sources, source, &request, &reply, err));
-	TRY(sources_checked(http_is_plain(g_strstrip(reply.body->str)), source, err));
+	TRY(s3_source_ask(sources, source, &request, &reply, err));
+	TRY(s3_source_checked(http_is_plain(g_strstrip(reply.body->str)), source, err));
 
 	g_autofree char *roles_url =
 		g_build_path("/", endpoint, "latest/meta-data/iam/security-credentials/", NULL);
@@ -128,72 +105,109 @@ static int sources_instance(const struct s3_sources *sources, struct s3_keys *re
 	http_add_header(headers, "x-aws-ec2-metadata-token:%s", reply.body->str);
 	request.method = "GET";
 	request.url = roles_url;
-	TRY(sources_ask(sources, source, &request, &reply, err));
+	TRY(s3_source_ask(sources, source, &request, &reply, err));
 
 	g_autofree char *role = g_uri_escape_string(g_strstrip(reply.body->str), "+=,@", FALSE);
 	g_autofree char *keys_url = g_strconcat(roles_url, role, NULL);
 	request.url = keys_url;
-	TRY(sources_ask(sources, source, &request, &reply, err));
-	return sources_checked(s3_keys_from_json(reply.body, false, ret), source, err);
+	TRY(s3_source_ask(sources, source, &request, &reply, err));
+	return s3_source_checked(s3_keys_from_json(reply.body, false, ret), source, err);
 }
 
-/* Returns 1 if the profile names no source. */
-static int sources_profile(const struct s3_sources *sources, struct s3_keys *ret, struct error *err)
+static int sources_environment(struct s3_keys *ret, struct error *err)
 {
-	const struct s3_settings *settings = sources->settings;
-	g_autoptr(GHashTable) profile = NULL;
-	TRY(s3_profile_load(settings, &profile, err));
+	const char *id = s3_env("AWS_ACCESS_KEY_ID"), *secret = s3_env("AWS_SECRET_ACCESS_KEY");
+	if (!id)
+		return UNSET;
+	return s3_source_checked(s3_keys_set(ret, id, secret, s3_env("AWS_SESSION_TOKEN"), NULL),
+				 "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY", err);
+}
+
 #define VALUE(name) ((const char *)g_hash_table_lookup(profile, name))
 
-	if (VALUE("web_identity_token_file"))
-		return sources_web_identity(sources, VALUE("web_identity_token_file"), VALUE("role_arn"),
-					    VALUE("role_session_name"), ret, err);
-	/* Going on to a later source would act as somebody else. */
-	if (VALUE("role_arn") || (VALUE("sso_account_id") && !VALUE("credential_process")))
-		return error_set(
-			err, -EACCES,
-			"the AWS profile '%s' assumes a role or uses SSO; use another profile that has "
-			"credential_process = aws configure export-credentials --profile %s",
-			settings->profile, settings->profile);
+/* The keys that a profile has without assuming a role. */
+static int sources_profile_own(const struct s3_sources *sources, GHashTable *profile, struct s3_keys *ret,
+			       struct error *err)
+{
 	if (VALUE("aws_access_key_id"))
-		return sources_checked(s3_keys_set(ret, VALUE("aws_access_key_id"),
-						   VALUE("aws_secret_access_key"), VALUE("aws_session_token"),
-						   NULL),
-				       settings->credentials_path, err);
+		return s3_source_checked(s3_keys_set(ret, VALUE("aws_access_key_id"),
+						     VALUE("aws_secret_access_key"),
+						     VALUE("aws_session_token"), NULL),
+					 sources->settings->credentials_path, err);
 	if (VALUE("credential_process"))
 		return s3_keys_from_process(VALUE("credential_process"), sources->stopping, ret, err);
 	if (VALUE("config.aws_access_key_id"))
-		return sources_checked(s3_keys_set(ret, VALUE("config.aws_access_key_id"),
-						   VALUE("config.aws_secret_access_key"),
-						   VALUE("config.aws_session_token"), NULL),
-				       settings->config_path, err);
-#undef VALUE
-	return 1;
+		return s3_source_checked(s3_keys_set(ret, VALUE("config.aws_access_key_id"),
+						     VALUE("config.aws_secret_access_key"),
+						     VALUE("config.aws_session_token"), NULL),
+					 sources->settings->config_path, err);
+	return UNSET;
+}
+
+static int sources_named(const struct s3_sources *sources, const char *name, struct s3_keys *ret,
+			 struct error *err)
+{
+	if (g_ascii_strcasecmp(name, "Environment") == 0)
+		return sources_environment(ret, err);
+	if (g_ascii_strcasecmp(name, "EcsContainer") == 0)
+		return sources_container(sources, ret, err);
+	return g_ascii_strcasecmp(name, "Ec2InstanceMetadata") == 0 ? sources_instance(sources, ret, err)
+								    : UNSET;
+}
+
+/* `depth` counts the profiles whose source_profile led here. */
+static int sources_profile(const struct s3_sources *sources, const char *name, unsigned depth,
+			   struct s3_keys *ret, struct error *err)
+{
+	g_autoptr(GHashTable) profile = NULL;
+	TRY(s3_profile_load(sources->settings, name, &profile, err));
+	/* Going on to a later source would act as somebody else. */
+	if ((VALUE("sso_account_id") && !VALUE("credential_process")) ||
+	    (VALUE("role_arn") && VALUE("mfa_serial")))
+		return error_set(err, -EACCES,
+				 "the AWS profile '%s' uses SSO or MFA; use another profile that has "
+				 "credential_process = aws configure export-credentials --profile %s",
+				 name, name);
+	struct s3_role role = {VALUE("role_arn"), VALUE("role_session_name"), VALUE("external_id"),
+			       VALUE("duration_seconds"), VALUE("web_identity_token_file")};
+	if (role.token_path)
+		return s3_keys_from_role(sources, &role, ret, err);
+	if (!role.arn || (depth && (VALUE("aws_access_key_id") || VALUE("config.aws_access_key_id"))))
+		return sources_profile_own(sources, profile, ret, err);
+
+	AUTO(s3_keys_clear) struct s3_keys keys = {0};
+	int r = UNSET;
+	if (VALUE("credential_source"))
+		r = sources_named(sources, VALUE("credential_source"), &keys, err);
+	else if (VALUE("source_profile") && depth < ROLE_CHAIN_MAX)
+		r = sources_profile(sources, VALUE("source_profile"), depth + 1, &keys, err);
+	if (r == UNSET)
+		return error_set(
+			err, -EACCES,
+			"the AWS profile '%s' has no keys to assume its role with; check its source_profile "
+			"or credential_source (Ec2InstanceMetadata needs instance_metadata = true in [cold])",
+			name);
+	role.keys = &keys;
+	return r < 0 ? r : s3_keys_from_role(sources, &role, ret, err);
 }
 
 int s3_keys_fetch(const struct s3_sources *sources, struct s3_keys *ret, struct error *err)
 {
-	const struct config_cold *cold = sources->settings->cold;
-	if (!cold->profile && s3_env("AWS_ACCESS_KEY_ID"))
-		return sources_checked(s3_keys_set(ret, s3_env("AWS_ACCESS_KEY_ID"),
-						   s3_env("AWS_SECRET_ACCESS_KEY"),
-						   s3_env("AWS_SESSION_TOKEN"), NULL),
-				       "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY", err);
-	if (!cold->profile && s3_env("AWS_WEB_IDENTITY_TOKEN_FILE"))
-		return sources_web_identity(sources, s3_env("AWS_WEB_IDENTITY_TOKEN_FILE"),
-					    s3_env("AWS_ROLE_ARN"), s3_env("AWS_ROLE_SESSION_NAME"), ret,
-					    err);
-	int r = sources_profile(sources, ret, err);
-	if (r <= 0)
+	/* A profile in our config is like the CLI's --profile, which overrides the environment. */
+	bool chosen = sources->settings->cold->profile;
+	struct s3_role web = {s3_env("AWS_ROLE_ARN"), s3_env("AWS_ROLE_SESSION_NAME"),
+			      .token_path = s3_env("AWS_WEB_IDENTITY_TOKEN_FILE")};
+	int r = chosen ? UNSET : sources_environment(ret, err);
+	if (r == UNSET && !chosen && web.token_path)
+		r = s3_keys_from_role(sources, &web, ret, err);
+	if (r == UNSET)
+		r = sources_profile(sources, sources->settings->profile, 0, ret, err);
+	if (r == UNSET)
+		r = sources_container(sources, ret, err);
+	if (r == UNSET)
+		r = sources_instance(sources, ret, err);
+	if (r != UNSET)
 		return r;
-
-	const char *relative = s3_env("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI");
-	g_autofree char *container = relative ? g_strconcat("http://" ECS_HOST, relative, NULL)
-					      : g_strdup(s3_env("AWS_CONTAINER_CREDENTIALS_FULL_URI"));
-	if (container)
-		return sources_container(sources, container, ret, err);
-	if (cold->instance_metadata)
-		return sources_instance(sources, ret, err);
 	return error_set(
 		err, -EACCES,
 		"found no AWS credentials; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or in [cold] "

@@ -9,15 +9,24 @@
 #define COPY_BYTES_MAX UINT64_C(5000000000)
 #define OBJECT_BYTES_MAX (UINT64_C(5) << 40)
 
+int s3_may_write(struct s3 *s3, struct error *err)
+{
+	if (!s3->store.read_only)
+		return 0;
+	s3_fail(&s3->client, NULL, err, -EROFS, "anonymous access is read-only; give credentials");
+	return -EROFS;
+}
+
 static int write_resolve(struct s3 *s3, const struct store_change *change, GString **ret, struct error *err)
 {
-	if (s3->store.read_only)
-		return s3_fail(&s3->client, NULL, err, -EROFS,
-			       "anonymous access is read-only; give credentials");
+	TRY(s3_may_write(s3, err));
 	int r = s3_resolve(s3, change->key, ret, err);
 	if (r != -ENOENT)
 		return r;
-	return change->expected ? -ESTALE : s3_accepts(&s3->store, change->key) ?: -ENOTDIR;
+	if (change->expected)
+		return -ESTALE;
+	TRY(s3_accepts(&s3->store, change->key));
+	return -ENOTDIR;
 }
 
 static void write_add_metadata(struct s3_call *call, const struct store_change *change)
@@ -82,7 +91,7 @@ int s3_put(struct store *store, const struct store_change *change, const struct 
 	struct s3 *s3 = s3_of(store);
 	g_autoptr(GString) key = NULL;
 	TRY(write_resolve(s3, change, &key, err));
-	if (s3_is_directory(change->key))
+	if (key_is_directory(change->key))
 		return write_directory(s3, change, key, ret, err);
 	if (source->size_bytes > OBJECT_BYTES_MAX)
 		return s3_fail(&s3->client, key, err, -EFBIG,
