@@ -45,7 +45,8 @@ int channel_send_device(int channel, int device)
 	struct parcel parcel;
 	parcel_init(&parcel);
 	struct cmsghdr *rights = (struct cmsghdr *)parcel.control;
-	*rights = (struct cmsghdr){.cmsg_len = CMSG_LEN(sizeof(fds)), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+	*rights = (struct cmsghdr){
+		.cmsg_len = CMSG_LEN(sizeof(fds)), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
 	memcpy(CMSG_DATA(rights), fds, sizeof(fds));
 	return sendmsg(channel, &parcel.message, MSG_NOSIGNAL) < 0 ? -errno : 0;
 }

@@ -86,7 +86,8 @@ int control_open(struct filesystem *fs, struct error *err)
 	};
 	/* Through the descriptor, as an address holds only a short path. */
 	struct sockaddr_un address = {.sun_family = AF_UNIX};
-	g_snprintf(address.sun_path, sizeof(address.sun_path), "/proc/self/fd/%d/" SOCKET_NAME, control->directory);
+	g_snprintf(address.sun_path, sizeof(address.sun_path), "/proc/self/fd/%d/" SOCKET_NAME,
+		   control->directory);
 	unlinkat(control->directory, SOCKET_NAME, 0);
 	if (bind(control->listener, (struct sockaddr *)&address, sizeof(address)) < 0 ||
 	    listen(control->listener, SOMAXCONN) < 0)

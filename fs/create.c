@@ -13,7 +13,7 @@ struct creation {
 	uint64_t parent;
 	const char *name;
 	uint32_t mode, rdev;
-	const char *target;	 /* A symlink's. */
+	const char *target;      /* A symlink's. */
 	struct content *content; /* A regular file's. */
 };
 
@@ -125,7 +125,8 @@ static int create_and_open(struct request *request, const struct creation *creat
 	} reply;
 	TRY(lookup_describe(request, request->changed_ino, &entry));
 	TRY(handle_open(request, entry.ino, flags & ~O_TRUNC, &reply.opened));
-	/* libfuse cannot say "passthrough" in this reply, but a listing's entry begins with the same fields. */
+	/* libfuse cannot say "passthrough" in this reply, but a listing's entry begins with the same fields.
+	 */
 	struct fuse_direntplus listed;
 	fuse_add_direntry_plus(request->req, (char *)&listed, sizeof(listed), "", &entry, 0);
 	reply.entry = listed.entry_out;
@@ -134,7 +135,8 @@ static int create_and_open(struct request *request, const struct creation *creat
 
 void op_create(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode, struct fuse_file_info *info)
 {
-	request_end(req, create_and_open(request_of(req), &(struct creation){parent, name, mode}, info->flags));
+	request_end(req,
+		    create_and_open(request_of(req), &(struct creation){parent, name, mode}, info->flags));
 }
 
 static int create_link(struct request *request, uint64_t ino, uint64_t parent_ino, const char *name)
@@ -145,7 +147,8 @@ static int create_link(struct request *request, uint64_t ino, uint64_t parent_in
 	TRY(lookup_inode(request, ino, &inode));
 	if (!inode.names || inode.names >= NAMES_MAX)
 		return inode.names ? -EMLINK : -ENOENT;
-	TRY(create_check(request, &(struct creation){parent_ino, name, inode.attributes.mode}, &parent, &key));
+	TRY(create_check(request, &(struct creation){parent_ino, name, inode.attributes.mode}, &parent,
+			 &key));
 	create_name(request, &parent, name, key, &inode);
 	inode.ctime_ns = parent.ctime_ns;
 	index_put_inode(request->index, &inode);

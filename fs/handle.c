@@ -22,9 +22,10 @@ static int handle_promise_sync(struct request *request, uint64_t ino)
 
 int handle_open(struct request *request, uint64_t ino, int flags, struct kernel_opened *ret)
 {
-	const struct handle *inherited = request->header->unique & KERNEL_RESENT
-						 ? table_inherited_handle(request->fs->table, request_unique(request))
-						 : NULL;
+	const struct handle *inherited =
+		request->header->unique & KERNEL_RESENT
+			? table_inherited_handle(request->fs->table, request_unique(request))
+			: NULL;
 	if (inherited) {
 		*ret = kernel_opened(inherited->fh, inherited->backing_id);
 		return 0;

@@ -15,7 +15,8 @@ static int io_read(struct request *request, uint64_t ino, size_t bytes, off_t of
 {
 	AUTO_FILE struct file *file = NULL;
 	TRY(files_get(request->tiers, ino, &file));
-	TRY(file_read(file, (uint64_t)offset, bytes, &request->waiter, io_deliver, request->req, &request->err));
+	TRY(file_read(file, (uint64_t)offset, bytes, &request->waiter, io_deliver, request->req,
+		      &request->err));
 	return REPLIED;
 }
 
@@ -29,7 +30,8 @@ static int io_fail(struct request *request, struct file *file, int code, const c
 {
 	if (code == -EFBIG || code == -EINVAL || code == -EOPNOTSUPP || code == -ENXIO)
 		return code;
-	return health_local_error(request->tiers, file->tier, code == -ENOENT ? -EIO : code, doing, &request->err);
+	return health_local_error(request->tiers, file->tier, code == -ENOENT ? -EIO : code, doing,
+				  &request->err);
 }
 
 static int io_write(struct request *request, uint64_t ino, const char *data, size_t bytes, off_t offset)
@@ -77,7 +79,8 @@ static int io_allocate(struct request *request, uint64_t ino, int mode, off_t of
 	return written_absorb(file, false, &request->err);
 }
 
-void op_fallocate(fuse_req_t req, fuse_ino_t ino, int mode, off_t offset, off_t bytes, struct fuse_file_info *info)
+void op_fallocate(fuse_req_t req, fuse_ino_t ino, int mode, off_t offset, off_t bytes,
+		  struct fuse_file_info *info)
 {
 	request_end(req, io_allocate(request_of(req), ino, mode, offset, bytes));
 }
@@ -92,7 +95,9 @@ static int io_seek(struct request *request, uint64_t ino, off_t offset, int when
 	if (offset < 0 || offset >= entry.attr.st_size)
 		return -ENXIO;
 	AUTO_COPY_FD struct copy_fd copy = file_descriptor(file, false);
-	off_t found = copy.fd >= 0 ? lseek(copy.fd, offset, whence) : whence == SEEK_DATA ? offset : entry.attr.st_size;
+	off_t found = copy.fd >= 0          ? lseek(copy.fd, offset, whence)
+		      : whence == SEEK_DATA ? offset
+					    : entry.attr.st_size;
 	if (found < 0)
 		return io_fail(request, file, -errno, "seek in a file");
 	fuse_reply_lseek(request->req, found);

@@ -31,7 +31,8 @@ struct kernel_opened kernel_opened(uint64_t fh, int backing_id)
 {
 	/* The kernel fails an open that asks for both. Keeping the cache is safe, since a passthrough open
 	 * drops it, and a file changed from outside becomes a new inode. */
-	return (struct kernel_opened){fh, OPEN_NO_FLUSH | (backing_id ? OPEN_PASSTHROUGH : OPEN_KEEP_CACHE), backing_id};
+	return (struct kernel_opened){fh, OPEN_NO_FLUSH | (backing_id ? OPEN_PASSTHROUGH : OPEN_KEEP_CACHE),
+				      backing_id};
 }
 
 uint64_t kernel_offers(const void *init_request)

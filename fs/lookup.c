@@ -35,7 +35,8 @@ static int lookup_measure(struct request *request, struct inode *inode, uint64_t
 	/* Holes are known only in what was written here; tools take fewer blocks than bytes for holes. */
 	bool exact = content.copy.form == COPY_PLAIN && content.generation > 1;
 	ret->st_size = (off_t)content.size_bytes;
-	ret->st_blocks = (blkcnt_t)((exact ? content.copy.disk_bytes : local_disk_bytes(content.size_bytes)) / 512);
+	ret->st_blocks =
+		(blkcnt_t)((exact ? content.copy.disk_bytes : local_disk_bytes(content.size_bytes)) / 512);
 	return content.open;
 }
 
@@ -144,7 +145,8 @@ void op_statfs(fuse_req_t req, fuse_ino_t ino)
 	int r = tiers->store->ops->space(tiers->store, &total_bytes, &free_bytes);
 	if (r < 0)
 		free_bytes = r == -ENOTSUP ? UNLIMITED_BYTES : 0;
-	free_bytes -= MIN(free_bytes, totals.tier[TIER_HOT].unflushed_bytes + totals.tier[TIER_WARM].unflushed_bytes);
+	free_bytes -= MIN(free_bytes,
+			  totals.tier[TIER_HOT].unflushed_bytes + totals.tier[TIER_WARM].unflushed_bytes);
 
 	fuse_reply_statfs(req, &(struct statvfs){
 				       .f_bsize = LOCAL_BLOCK_BYTES,

@@ -42,11 +42,13 @@ static void notifier_send_all(struct filesystem *fs)
 		batch->count = 0;
 		if (index_scan_stale(index, after, notifier_collect, batch) < 0 || !batch->count)
 			return;
-		for (const struct stale *stale = batch->records; stale < batch->records + batch->count; stale++) {
+		for (const struct stale *stale = batch->records; stale < batch->records + batch->count;
+		     stale++) {
 			if (fs->notifier->stopping)
 				return;
 			if (stale->name[0])
-				fuse_lowlevel_notify_inval_entry(fs->session, stale->ino, stale->name, strlen(stale->name));
+				fuse_lowlevel_notify_inval_entry(fs->session, stale->ino, stale->name,
+								 strlen(stale->name));
 			else
 				fuse_lowlevel_notify_inval_inode(fs->session, stale->ino, 0, 0);
 		}
@@ -102,8 +104,8 @@ int notifier_drain(struct filesystem *fs, struct progress *progress)
 void notifier_open(struct filesystem *fs)
 {
 	fs->notifier = g_new(struct notifier, 1);
-	*fs->notifier =
-		(struct notifier){.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER, .asked = 1};
+	*fs->notifier = (struct notifier){
+		.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER, .asked = 1};
 }
 
 void notifier_start(struct filesystem *fs)

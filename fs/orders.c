@@ -42,10 +42,11 @@ static void order_send(struct order *order, const char *kind, json_t *value, int
 
 static json_t *order_describe(const struct progress *progress)
 {
-	json_t *counts = json_pack("{sI,sI,sI,sI,sI,sI,sI}", "files", (json_int_t)progress->files, "bytes",
-				   (json_int_t)progress->bytes, "total_files", (json_int_t)progress->total_files,
-				   "total_bytes", (json_int_t)progress->total_bytes, "added", (json_int_t)progress->added,
-				   "changed", (json_int_t)progress->changed, "removed", (json_int_t)progress->removed);
+	json_t *counts = json_pack(
+		"{sI,sI,sI,sI,sI,sI,sI}", "files", (json_int_t)progress->files, "bytes",
+		(json_int_t)progress->bytes, "total_files", (json_int_t)progress->total_files, "total_bytes",
+		(json_int_t)progress->total_bytes, "added", (json_int_t)progress->added, "changed",
+		(json_int_t)progress->changed, "removed", (json_int_t)progress->removed);
 	if (progress->note.text[0])
 		json_object_set_new(counts, "note", order_text(progress->note.text));
 	return counts;
@@ -76,7 +77,8 @@ static int order_run_promote(struct order *order)
 	int tier = order_tier(order);
 	if (tier == TIER_COLD)
 		return error_set(&order->err, -EINVAL, "nothing can be promoted to cold; use demote");
-	return tier < 0 ? tier : order_promote(order->fs->tiers, order->inodes, tier, &order->progress, &order->err);
+	return tier < 0 ? tier
+			: order_promote(order->fs->tiers, order->inodes, tier, &order->progress, &order->err);
 }
 
 static int order_run_demote(struct order *order)
@@ -84,7 +86,8 @@ static int order_run_demote(struct order *order)
 	int tier = order_tier(order);
 	if (tier == TIER_HOT)
 		return error_set(&order->err, -EINVAL, "nothing can be demoted to hot; use promote");
-	return tier < 0 ? tier : order_demote(order->fs->tiers, order->inodes, tier, &order->progress, &order->err);
+	return tier < 0 ? tier
+			: order_demote(order->fs->tiers, order->inodes, tier, &order->progress, &order->err);
 }
 
 typedef int key_fn(struct tiers *tiers, const char *key, struct progress *progress, struct error *err);
@@ -99,7 +102,8 @@ static int order_each_key(struct order *order, key_fn *run)
 		if (r == 0)
 			r = names_keys(tiers->index, &inode, &keys);
 		if (r < 0 || !keys->len)
-			return error_sys(&order->err, r < 0 ? r : -ENOENT, "a path has just been removed or replaced");
+			return error_sys(&order->err, r < 0 ? r : -ENOENT,
+					 "a path has just been removed or replaced");
 		for (unsigned k = 0; k < keys->len; k++)
 			TRY(run(tiers, keys->pdata[k], &order->progress, &order->err));
 	}
@@ -132,7 +136,8 @@ static int order_run(struct order *order)
 	const char *name = json_string_value(json_object_get(order->request, "order"));
 	const json_t *inodes = json_object_get(order->request, "inodes");
 	if (!name || json_array_size(inodes) > PROTOCOL_INODES_MAX)
-		return error_set(&order->err, -EINVAL, "an order is one JSON object of at most %d bytes and %d inodes",
+		return error_set(&order->err, -EINVAL,
+				 "an order is one JSON object of at most %d bytes and %d inodes",
 				 PROTOCOL_MESSAGE_BYTES, PROTOCOL_INODES_MAX);
 	for (size_t i = 0; i < json_array_size(inodes); i++) {
 		uint64_t ino = (uint64_t)json_integer_value(json_array_get(inodes, i));
@@ -141,8 +146,8 @@ static int order_run(struct order *order)
 	for (size_t i = 0; i < G_N_ELEMENTS(order_kinds); i++)
 		if (g_str_equal(name, order_kinds[i].name))
 			return order_kinds[i].run(order);
-	return error_set(&order->err, -EINVAL, "the daemon knows no order '%s'; 'tierfs restart' brings it up to date",
-			 name);
+	return error_set(&order->err, -EINVAL,
+			 "the daemon knows no order '%s'; 'tierfs restart' brings it up to date", name);
 }
 
 void orders_serve(struct filesystem *fs, int client)
@@ -157,7 +162,8 @@ void orders_serve(struct filesystem *fs, int client)
 		if (r < 0 && fs->tiers->stopping)
 			return; /* The client says that the daemon went away. */
 		if (r < 0)
-			order_send(&order, "error", order_text(order.err.text[0] ? order.err.text : g_strerror(-r)), 0);
+			order_send(&order, "error",
+				   order_text(order.err.text[0] ? order.err.text : g_strerror(-r)), 0);
 		else
 			order_send(&order, "done", order_describe(&order.progress), 0);
 	}

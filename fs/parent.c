@@ -13,7 +13,8 @@ int parent_load(struct request *request, uint64_t ino, struct inode *ret)
 	return listing_need(request->tiers, ret, &request->waiter);
 }
 
-int parent_key(struct request *request, const struct inode *parent, const char *name, uint32_t mode, char **ret)
+int parent_key(struct request *request, const struct inode *parent, const char *name, uint32_t mode,
+	       char **ret)
 {
 	g_autofree char *above = NULL;
 	TRY(names_key(request->index, parent, &above));
@@ -21,7 +22,8 @@ int parent_key(struct request *request, const struct inode *parent, const char *
 	return 0;
 }
 
-int parent_new_key(struct request *request, const struct inode *parent, const char *name, uint32_t mode, char **ret)
+int parent_new_key(struct request *request, const struct inode *parent, const char *name, uint32_t mode,
+		   char **ret)
 {
 	struct store *store = request->tiers->store;
 	g_autofree char *as_directory = key_child("", name, true);

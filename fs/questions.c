@@ -8,9 +8,10 @@ static json_t *questions_status(struct filesystem *fs, uint32_t uid)
 {
 	g_autofree char *mountpoint = text_escape(fs->mountpoint);
 	json_t *status = json_pack("{si,si,ss,ss,sb,ss*,si,si}", "pid", getpid(), "supervisor_pid",
-				   fs->shared->supervisor_pid, "version", TIERFS_VERSION, "mountpoint", mountpoint,
-				   "passthrough", !fs->passthrough_off, "passthrough_off_reason", fs->passthrough_off,
-				   "restarts", (int)fs->shared->restarts, "open_handles", (int)table_count_handles(fs->table));
+				   fs->shared->supervisor_pid, "version", TIERFS_VERSION, "mountpoint",
+				   mountpoint, "passthrough", !fs->passthrough_off, "passthrough_off_reason",
+				   fs->passthrough_off, "restarts", (int)fs->shared->restarts, "open_handles",
+				   (int)table_count_handles(fs->table));
 	json_object_update_new(status, describe_status(fs->tiers, control_allows(uid)));
 	return status;
 }

@@ -19,12 +19,15 @@ void op_opendir(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
 		fuse_reply_open(req, info);
 }
 
-static bool page_add(struct page *page, const char *name, const struct fuse_entry_param *entry, uint64_t cookie)
+static bool page_add(struct page *page, const char *name, const struct fuse_entry_param *entry,
+		     uint64_t cookie)
 {
 	char *end = page->data + page->bytes;
 	size_t room = page->capacity - page->bytes;
-	size_t bytes = page->plus ? fuse_add_direntry_plus(page->request->req, end, room, name, entry, (off_t)cookie)
-				  : fuse_add_direntry(page->request->req, end, room, name, &entry->attr, (off_t)cookie);
+	size_t bytes =
+		page->plus
+			? fuse_add_direntry_plus(page->request->req, end, room, name, entry, (off_t)cookie)
+			: fuse_add_direntry(page->request->req, end, room, name, &entry->attr, (off_t)cookie);
 	if (bytes <= room)
 		page->bytes += bytes;
 	return bytes <= room;
@@ -52,7 +55,8 @@ static int readdir_reply(struct request *request, uint64_t ino, size_t capacity,
 	const uint64_t dots[] = {ino, ino == ROOT_INO ? ino : directory.parent};
 	for (; after < G_N_ELEMENTS(dots); after++)
 		page_add(&page, after ? ".." : ".",
-			 &(struct fuse_entry_param){.attr = {.st_ino = dots[after], .st_mode = S_IFDIR}}, after + 1);
+			 &(struct fuse_entry_param){.attr = {.st_ino = dots[after], .st_mode = S_IFDIR}},
+			 after + 1);
 	TRY(index_scan_entries(request->index, ino, after, page_add_entry, &page));
 	TRY(page.result);
 	fuse_reply_buf(request->req, data, page.bytes);

@@ -86,7 +86,7 @@ static int rename_queue(struct request *request, const struct end *from, const s
 /* A listing under way sees a name that is replaced, or changed within its directory, exactly once. */
 static void rename_place(struct request *request, struct end *from, const struct end *to)
 {
-	uint64_t cookie = to->taken		       ? to->entry.cookie
+	uint64_t cookie = to->taken                    ? to->entry.cookie
 			  : from->parent == to->parent ? from->entry.cookie
 						       : names_cookie_made(index_new_id(request->index));
 	names_add(request->index, to->parent, to->name, cookie, &from->inode);
@@ -123,8 +123,8 @@ static int rename_commit(struct request *request, struct end *from, struct end *
 	return replay_commit(request, from->inode.ino);
 }
 
-static int rename_once(struct request *request, uint64_t from_parent, const char *from_name, uint64_t to_parent,
-		       const char *to_name, unsigned flags)
+static int rename_once(struct request *request, uint64_t from_parent, const char *from_name,
+		       uint64_t to_parent, const char *to_name, unsigned flags)
 {
 	if (request->changed_ino)
 		return 0;

@@ -56,7 +56,8 @@ void request_end(fuse_req_t req, int result)
 {
 	if (result == REPLIED)
 		return;
-	int code = result < 0 && result != PARKED ? request_failure(current->fs, result, current->err.text) : 0;
+	int code =
+		result < 0 && result != PARKED ? request_failure(current->fs, result, current->err.text) : 0;
 	if (code || result == 0)
 		fuse_reply_err(req, code);
 	else
@@ -109,7 +110,8 @@ static struct ticket *request_park(struct waiter *waiter)
 }
 
 /* `before` is how it was last parked, or NULL. */
-static void request_try(struct filesystem *fs, const struct fuse_in_header *header, const struct parked *before)
+static void request_try(struct filesystem *fs, const struct fuse_in_header *header,
+			const struct parked *before)
 {
 	struct request request; /* Not cleared as a whole: the message is large. */
 	request.waiter = (struct waiter){request_park, before ? before->waited : 0};
@@ -126,7 +128,8 @@ static void request_try(struct filesystem *fs, const struct fuse_in_header *head
 
 	current = &request;
 	if (!before || before->result == 0) {
-		fuse_session_process_buf(fs->session, &(struct fuse_buf){.size = header->len, .mem = (void *)header});
+		fuse_session_process_buf(fs->session,
+					 &(struct fuse_buf){.size = header->len, .mem = (void *)header});
 	} else {
 		int code = request_failure(fs, before->result, before->failure);
 		if (code)
@@ -177,12 +180,14 @@ static uint64_t signals_pending(uint32_t thread)
 	g_autofree char *status = NULL;
 	if (!g_file_get_contents(path, &status, NULL, NULL))
 		return 0;
-	return (signals_in(status, "\nSigPnd:") | signals_in(status, "\nShdPnd:")) & ~signals_in(status, "\nSigBlk:");
+	return (signals_in(status, "\nSigPnd:") | signals_in(status, "\nShdPnd:")) &
+	       ~signals_in(status, "\nSigBlk:");
 }
 
 void requests_interrupt(struct filesystem *fs)
 {
-	const uint64_t asking = SIGNAL_BIT(SIGINT) | SIGNAL_BIT(SIGTERM) | SIGNAL_BIT(SIGHUP) | SIGNAL_BIT(SIGQUIT);
+	const uint64_t asking =
+		SIGNAL_BIT(SIGINT) | SIGNAL_BIT(SIGTERM) | SIGNAL_BIT(SIGHUP) | SIGNAL_BIT(SIGQUIT);
 	bool outage = health_is_failing(fs->tiers, TIER_COLD, NULL);
 	int64_t now_ns = clock_steady_ns();
 	uint32_t thread = 0;

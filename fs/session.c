@@ -19,8 +19,8 @@ static void session_init(void *arg, struct fuse_conn_info *connection)
 	connection->max_background = BACKGROUND_MAX;
 	connection->congestion_threshold = BACKGROUND_MAX * 3 / 4;
 	/* A job opens what it lists, so every listing carries attributes. */
-	connection->want &= ~(unsigned)(FUSE_CAP_AUTO_INVAL_DATA | FUSE_CAP_READDIRPLUS_AUTO | FUSE_CAP_SPLICE_READ |
-					FUSE_CAP_HANDLE_KILLPRIV);
+	connection->want &= ~(unsigned)(FUSE_CAP_AUTO_INVAL_DATA | FUSE_CAP_READDIRPLUS_AUTO |
+					FUSE_CAP_SPLICE_READ | FUSE_CAP_HANDLE_KILLPRIV);
 }
 
 static const struct fuse_lowlevel_ops session_operations = {
@@ -77,10 +77,11 @@ static ssize_t session_write(int device, struct iovec *parts, int count, void *a
 	if (header->unique != ((const struct fuse_in_header *)fs->shared->init)->unique)
 		return writev(fs->device, parts, count);
 
-	uint64_t wanted = KERNEL_INIT_EXT | KERNEL_PARALLEL_DIROPS | KERNEL_CACHE_SYMLINKS | KERNEL_KILLPRIV_V2 |
-			  (fs->config->passthrough ? KERNEL_PASSTHROUGH : 0);
+	uint64_t wanted = KERNEL_INIT_EXT | KERNEL_PARALLEL_DIROPS | KERNEL_CACHE_SYMLINKS |
+			  KERNEL_KILLPRIV_V2 | (fs->config->passthrough ? KERNEL_PASSTHROUGH : 0);
 	if (count > 1)
-		kernel_patch_init(parts[1].iov_base, wanted & kernel_offers(fs->shared->init), session_stack_depth(fs));
+		kernel_patch_init(parts[1].iov_base, wanted & kernel_offers(fs->shared->init),
+				  session_stack_depth(fs));
 	return writev(device, parts, count); /* After a restart the kernel ignores it. */
 }
 
@@ -103,7 +104,8 @@ static const char *session_probe_passthrough(struct filesystem *fs)
 		return id == -EPERM ? "it needs CAP_SYS_ADMIN; mount as root"
 				    : "the kernel refuses files on the hot tier's filesystem";
 	kernel_remove_backing(fs->device, id);
-	return fs->tiers->tier[TIER_HOT].local->has_leases ? NULL : "the hot tier's filesystem has no file leases";
+	return fs->tiers->tier[TIER_HOT].local->has_leases ? NULL
+							   : "the hot tier's filesystem has no file leases";
 }
 
 int session_attach(void *arg, int fd)
@@ -127,7 +129,8 @@ int session_open(struct filesystem *fs, int device, struct error *err)
 {
 	static const struct fuse_custom_io hooks = {.writev = session_write, .read = session_read};
 	bool root_only = fs->config->fuse_options && strstr(fs->config->fuse_options, "allow_root");
-	struct fuse_args arguments = FUSE_ARGS_INIT(1 + root_only, ((char *[]){"tierfs", "-oallow_root", NULL}));
+	struct fuse_args arguments =
+		FUSE_ARGS_INIT(1 + root_only, ((char *[]){"tierfs", "-oallow_root", NULL}));
 	fs->session = fuse_session_new(&arguments, &session_operations, sizeof(session_operations), fs);
 	fuse_opt_free_args(&arguments);
 	if (!fs->session || fuse_session_custom_io(fs->session, &hooks, device) != 0)
@@ -144,7 +147,8 @@ int session_open(struct filesystem *fs, int device, struct error *err)
 		table_drop_idle_backing(fs->table, session_detach, fs);
 	fs->passthrough_off = session_probe_passthrough(fs);
 	if (fs->passthrough_off)
-		log_info("the daemon serves every read and write, as passthrough is off: %s", fs->passthrough_off);
+		log_info("the daemon serves every read and write, as passthrough is off: %s",
+			 fs->passthrough_off);
 	return 0;
 }
 

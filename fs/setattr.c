@@ -98,7 +98,8 @@ static int setattr_run(struct request *request, uint64_t ino, struct stat *wante
 	if (set & FUSE_SET_ATTR_ATIME_NOW)
 		wanted->st_atim = clock_to_timespec(clock_wall_ns());
 	if (set & FUSE_SET_ATTR_MTIME_NOW)
-		wanted->st_mtim = set & FUSE_SET_ATTR_ATIME_NOW ? wanted->st_atim : clock_to_timespec(clock_wall_ns());
+		wanted->st_mtim =
+			set & FUSE_SET_ATTR_ATIME_NOW ? wanted->st_atim : clock_to_timespec(clock_wall_ns());
 
 	struct inode inode;
 	if (request->tiers->read_only)

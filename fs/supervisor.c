@@ -37,7 +37,8 @@ static sigset_t supervisor_signals(void)
 {
 	sigset_t signals;
 	sigemptyset(&signals);
-	for (const int *signal = (const int[]){SIGTERM, SIGINT, SIGHUP, SIGUSR1, SIGCHLD, 0}; *signal; signal++)
+	for (const int *signal = (const int[]){SIGTERM, SIGINT, SIGHUP, SIGUSR1, SIGCHLD, 0}; *signal;
+	     signal++)
 		sigaddset(&signals, *signal);
 	return signals;
 }
@@ -60,9 +61,9 @@ static int supervisor_spawn(struct supervisor *supervisor, const char *program, 
 	g_autoptr(GError) error = NULL;
 	bool started = g_spawn_async_with_pipes_and_fds(
 		NULL, (const char *const *)arguments, NULL,
-		G_SPAWN_DO_NOT_REAP_CHILD | G_SPAWN_FILE_AND_ARGV_ZERO | G_SPAWN_STDOUT_TO_DEV_NULL, NULL, NULL, -1, -1,
-		-1, (int[]){ends[1], supervisor->table_fd}, (int[]){CHANNEL_FD, CHANNEL_TABLE_FD}, 2,
-		&supervisor->worker, NULL, NULL, NULL, &error);
+		G_SPAWN_DO_NOT_REAP_CHILD | G_SPAWN_FILE_AND_ARGV_ZERO | G_SPAWN_STDOUT_TO_DEV_NULL, NULL,
+		NULL, -1, -1, -1, (int[]){ends[1], supervisor->table_fd},
+		(int[]){CHANNEL_FD, CHANNEL_TABLE_FD}, 2, &supervisor->worker, NULL, NULL, NULL, &error);
 	close(ends[1]);
 	if (!started)
 		return error_set(&report->err, -ENOEXEC, "cannot start a worker: %s", error->message);
@@ -140,8 +141,10 @@ static int supervisor_watch(struct supervisor *supervisor)
 		/* Counted rather than timed, so that being frozen along with the worker proves nothing. */
 		silent_s = heartbeat == supervisor->table->heartbeat ? silent_s + (signal < 0) : 0;
 		heartbeat = supervisor->table->heartbeat;
-		if (silent_s >= (kernel_is_connected(supervisor->mounting.device) ? HUNG_S : HUNG_STOPPING_S)) {
-			log_error("worker %d has been hung for %u s, and is being killed", supervisor->worker, silent_s);
+		if (silent_s >=
+		    (kernel_is_connected(supervisor->mounting.device) ? HUNG_S : HUNG_STOPPING_S)) {
+			log_error("worker %d has been hung for %u s, and is being killed", supervisor->worker,
+				  silent_s);
 			kill(supervisor->worker, SIGKILL);
 			silent_s = 0;
 		}
@@ -169,17 +172,19 @@ static int supervisor_replace_worker(struct supervisor *supervisor, unsigned *fa
 			g_usleep((gulong)FIRST_PAUSE_US << *failures);
 		/* If a new binary is what fails, the one that made the mount can still serve it. */
 		struct report report;
-		int channel = supervisor_spawn(supervisor, *failures < 2 ? supervisor->program : OWN_PROGRAM, &report);
+		int channel = supervisor_spawn(supervisor, *failures < 2 ? supervisor->program : OWN_PROGRAM,
+					       &report);
 		if (channel >= 0) {
 			supervisor_hand_over(supervisor, channel);
 			return 0;
 		}
 		log_error("a new worker could not start: %s", report.err.text);
 	}
-	return error_set(err, -EIO,
-			 "%u workers in a row have failed, so %s is being unmounted; unflushed data is kept. Deal "
-			 "with the cause, logged above, and mount again",
-			 *failures, supervisor->mounting.mountpoint);
+	return error_set(
+		err, -EIO,
+		"%u workers in a row have failed, so %s is being unmounted; unflushed data is kept. Deal "
+		"with the cause, logged above, and mount again",
+		*failures, supervisor->mounting.mountpoint);
 }
 
 static int supervisor_serve(struct supervisor *supervisor, struct error *err)
@@ -189,7 +194,9 @@ static int supervisor_serve(struct supervisor *supervisor, struct error *err)
 		int status = supervisor_watch(supervisor);
 		bool failed = supervisor_note_exit(supervisor, status);
 		if (supervisor->stopping || !kernel_is_connected(supervisor->mounting.device))
-			return status ? error_set(err, -EIO, "the worker did not stop cleanly; the next mount recovers") : 0;
+			return status ? error_set(err, -EIO,
+						  "the worker did not stop cleanly; the next mount recovers")
+				      : 0;
 		failures = failed ? (clock_steady_ns() - began_ns < SETTLED_NS ? failures : 0) + 1 : 0;
 		TRY(supervisor_replace_worker(supervisor, &failures, err));
 	}
@@ -229,7 +236,8 @@ static int supervisor_run(const struct config *config, const char *mountpoint, i
 	bool started = r == 0;
 	GThread *greeter = NULL;
 	if (started) {
-		struct greeting greeting = {supervisor.mounting, caller < 0 ? -1 : fcntl(caller, F_DUPFD_CLOEXEC, 0)};
+		struct greeting greeting = {supervisor.mounting,
+					    caller < 0 ? -1 : fcntl(caller, F_DUPFD_CLOEXEC, 0)};
 		greeter = g_thread_new("greet", supervisor_greet, g_memdup2(&greeting, sizeof(greeting)));
 		r = supervisor_serve(&supervisor, err);
 	}
@@ -242,7 +250,8 @@ static int supervisor_run(const struct config *config, const char *mountpoint, i
 	return r;
 }
 
-static G_NORETURN void supervisor_become_daemon(const struct config *config, const char *mountpoint, int caller)
+static G_NORETURN void supervisor_become_daemon(const struct config *config, const char *mountpoint,
+						int caller)
 {
 	struct report report = {0};
 	setsid();

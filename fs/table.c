@@ -12,7 +12,7 @@ struct table {
 	pthread_mutex_t lock;
 	GArray *free_handles, *free_backing;
 	GHashTable *backing_slots; /* By id. */
-	GHashTable *inherited;	   /* An fh by the request that opened it. Never changes. */
+	GHashTable *inherited;     /* An fh by the request that opened it. Never changes. */
 };
 
 int table_map(int fd, struct table_memory **ret, struct error *err)
@@ -33,7 +33,8 @@ int table_create(struct error *err)
 {
 	const uint32_t version = TABLE_VERSION;
 	AUTO_CLOSE int fd = memfd_create("tierfs-open-table", MFD_CLOEXEC);
-	if (fd < 0 || ftruncate(fd, sizeof(struct table_memory)) < 0 || pwrite(fd, &version, sizeof(version), 0) < 0)
+	if (fd < 0 || ftruncate(fd, sizeof(struct table_memory)) < 0 ||
+	    pwrite(fd, &version, sizeof(version), 0) < 0)
 		return error_sys(err, -errno, "cannot make the table of open files");
 	return scope_take_fd(&fd);
 }
@@ -171,7 +172,8 @@ void table_drop_idle_backing(struct table *table, void (*drop)(void *arg, int ba
 		}
 	}
 	int64_t last = table->memory->last_backing_id;
-	for (int64_t id = MAX(last - UNRECORDED_IDS_MAX, 1); id < MIN(last + UNRECORDED_IDS_MAX, INT_MAX); id++)
+	for (int64_t id = MAX(last - UNRECORDED_IDS_MAX, 1); id < MIN(last + UNRECORDED_IDS_MAX, INT_MAX);
+	     id++)
 		if (!g_hash_table_contains(used, GINT_TO_POINTER(id)))
 			drop(arg, (int)id);
 }

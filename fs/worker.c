@@ -55,8 +55,8 @@ static int worker_open(struct filesystem *fs, struct config *config, char **sett
 		TRY(sandbox_forbid_network(err));
 	fs->table = table_open(fs->shared);
 	notifier_open(fs);
-	TRY(tiers_open(config, &(struct tiers_hooks){session_attach, session_detach, notifier_wake, fs}, &fs->tiers,
-		       err));
+	TRY(tiers_open(config, &(struct tiers_hooks){session_attach, session_detach, notifier_wake, fs},
+		       &fs->tiers, err));
 	TRY(replay_open(fs, err));
 	return control_open(fs, err);
 }
@@ -131,7 +131,8 @@ int worker_main(char **arguments)
 	}
 	worker_prepare_process();
 	struct config *config = config_new();
-	struct filesystem fs = {.config = config, .mountpoint = arguments[0], .device = -1, .passthrough_off = "starting"};
+	struct filesystem fs = {
+		.config = config, .mountpoint = arguments[0], .device = -1, .passthrough_off = "starting"};
 	struct report report = {0};
 	report.result = worker_open(&fs, config, arguments + 1, &report.err);
 	report.read_only = report.result == 0 && fs.tiers->read_only;

@@ -33,7 +33,8 @@ static int xattr_get(struct request *request, uint64_t ino, const char *name, si
 	if (g_str_has_prefix(name, PROTOCOL_PREFIX)) {
 		g_autofree char *answer = NULL;
 		int r = questions_answer(request->fs, ino, name, request->header->uid, &answer);
-		return r < 0 ? r == -ENOENT ? -ESTALE : r : xattr_reply(request, answer, strlen(answer), capacity);
+		return r < 0 ? r == -ENOENT ? -ESTALE : r
+			     : xattr_reply(request, answer, strlen(answer), capacity);
 	}
 	if (!xattr_is_storable(name))
 		return -EOPNOTSUPP;
@@ -75,8 +76,8 @@ void op_listxattr(fuse_req_t req, fuse_ino_t ino, size_t capacity)
 }
 
 /* A NULL value removes it. */
-static int xattr_change(struct request *request, uint64_t ino, const char *name, const char *value, size_t bytes,
-			int flags)
+static int xattr_change(struct request *request, uint64_t ino, const char *name, const char *value,
+			size_t bytes, int flags)
 {
 	if (request->changed_ino)
 		return 0;

@@ -16,7 +16,8 @@ struct buffer {
 };
 
 enum budget_need {
-	/* Someone is waiting for these bytes. Never refused: it may overdraw, by what a bounded pool holds. */
+	/* Someone is waiting for these bytes. Never refused: it may overdraw, by what a bounded pool holds.
+	 */
 	BUDGET_DEMAND,
 	/* Work that must happen some time, such as an upload. Waits until there is room. */
 	BUDGET_WAIT,

@@ -26,12 +26,12 @@ const char *tier_name(enum tier tier);
 int tier_from_name(const char *name);
 
 struct config_local {
-	char *path;		/* Absolute. NULL for an absent warm tier. */
+	char *path;             /* Absolute. NULL for an absent warm tier. */
 	struct amount capacity; /* 90% */
 };
 
 struct config_cold {
-	char *path;	      /* An absolute directory, or s3://BUCKET/PREFIX. */
+	char *path;           /* An absolute directory, or s3://BUCKET/PREFIX. */
 	int64_t outage_ns;    /* outage = 2m: how long a read waits for an unreachable cold tier. */
 	uint32_t connections; /* Requests at once. 0, the default, leaves it to the store. */
 	/* The rest are for S3. */
@@ -43,25 +43,25 @@ struct config_cold {
 	char *storage_class;
 	bool anonymous;
 	bool instance_metadata;
-	uint32_t uid, gid; /* Shown for objects known only from a listing. Whoever mounts. */
+	uint32_t uid, gid;                  /* Shown for objects known only from a listing. Whoever mounts. */
 	uint32_t file_mode, directory_mode; /* 0644, 0755 */
 };
 
 struct config {
 	struct config_local local[LOCAL_TIERS]; /* [hot], [warm] */
-	struct config_cold cold;		/* [cold] */
+	struct config_cold cold;                /* [cold] */
 	/* [mount] */
-	char *index_path; /* index = HOT/index */
-	char *log_path;	  /* log = INDEX/tierfs.log, unless in the foreground */
-	char *fuse_options; /* What -o held besides our own options, comma-separated. */
-	uint64_t memory_bytes;	    /* memory = 512MiB; at least 64MiB */
+	char *index_path;           /* index = HOT/index */
+	char *log_path;             /* log = INDEX/tierfs.log, unless in the foreground */
+	char *fuse_options;         /* What -o held besides our own options, comma-separated. */
+	uint64_t memory_bytes;      /* memory = 512MiB; at least 64MiB */
 	int64_t writeback_delay_ns; /* writeback_delay = 3s */
 	int64_t snapshot_after_ns;  /* snapshot_after = 5m: uploads of files that stay open for writing */
 	bool local_only;
-	bool read_only;		/* -o ro */
-	bool passthrough;	/* true; -o no_passthrough */
-	bool io_uring;		/* true; -o no_io_uring */
-	bool scan;		/* true; -o no_scan: list directories only on first use */
+	bool read_only;         /* -o ro */
+	bool passthrough;       /* true; -o no_passthrough */
+	bool io_uring;          /* true; -o no_io_uring */
+	bool scan;              /* true; -o no_scan: list directories only on first use */
 	bool discard_unflushed; /* --discard-unflushed: give up files whose tier is gone. Not a file key. */
 
 	struct config_assignments *assignments;

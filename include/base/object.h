@@ -17,7 +17,8 @@ struct attributes {
 /* What was seen under a key. */
 struct object {
 	struct attributes attributes;
-	/* The mode and owner are the configured ones, and mtime is the store's, as a listing had no better. */
+	/* The mode and owner are the configured ones, and mtime is the store's, as a listing had no better.
+	 */
 	bool guessed;
 	uint64_t size_bytes;
 	/* Opaque text that changes whenever the bytes do. The same from list, stat, put and copy. A directory

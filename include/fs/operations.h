@@ -50,12 +50,15 @@ int lookup_reply_attributes(struct request *request, uint64_t ino);
 /* Loads a directory that is about to change, which must be fully listed first (I7). */
 int parent_load(struct request *request, uint64_t ino, struct inode *ret);
 /* The key of `name` there, for an inode of this mode. The caller frees it. */
-int parent_key(struct request *request, const struct inode *parent, const char *name, uint32_t mode, char **ret);
+int parent_key(struct request *request, const struct inode *parent, const char *name, uint32_t mode,
+	       char **ret);
 /* The same for a name that is being given, which is refused if the cold tier could never hold it. */
-int parent_new_key(struct request *request, const struct inode *parent, const char *name, uint32_t mode, char **ret);
+int parent_new_key(struct request *request, const struct inode *parent, const char *name, uint32_t mode,
+		   char **ret);
 
 /* Takes one name from an inode, and puts the inode. The caller puts `parent`, and commits. */
-int remove_name(struct request *request, struct inode *parent, const struct entry *entry, struct inode *inode);
+int remove_name(struct request *request, struct inode *parent, const struct entry *entry,
+		struct inode *inode);
 /* Call once that transaction has ended, and before replying. */
 void remove_finish(struct request *request, const struct inode *inode);
 

@@ -60,5 +60,6 @@ unsigned table_count_handles(struct table *table);
 /* False if the table is full. */
 bool table_add_backing(struct table *table, int backing_id);
 void table_remove_backing(struct table *table, int backing_id);
-/* Gives each backing id that an earlier worker may have registered and that no handle uses, and forgets it. */
+/* Gives each backing id that an earlier worker may have registered and that no handle uses, and forgets it.
+ */
 void table_drop_idle_backing(struct table *table, void (*drop)(void *arg, int backing_id), void *arg);

@@ -63,13 +63,14 @@ int index_scan_entries(struct index *index, uint64_t parent, uint64_t after_cook
 /* An inode's names other than the one in its record. */
 void index_put_link(struct index *index, uint64_t ino, uint64_t parent, const char *name);
 void index_delete_link(struct index *index, uint64_t ino, uint64_t parent, const char *name);
-int index_scan_links(struct index *index, uint64_t ino, bool (*visit)(void *arg, uint64_t parent, const char *name),
-		     void *arg);
+int index_scan_links(struct index *index, uint64_t ino,
+		     bool (*visit)(void *arg, uint64_t parent, const char *name), void *arg);
 
 int index_get_xattr(struct index *index, uint64_t ino, const char *name, GBytes **ret);
 void index_put_xattr(struct index *index, uint64_t ino, const char *name, const void *value, size_t bytes);
 void index_delete_xattr(struct index *index, uint64_t ino, const char *name);
-int index_scan_xattrs(struct index *index, uint64_t ino, bool (*visit)(void *arg, const char *name), void *arg);
+int index_scan_xattrs(struct index *index, uint64_t ino, bool (*visit)(void *arg, const char *name),
+		      void *arg);
 
 /* Unlisted directories, by their cold key. */
 int index_get_unlisted(struct index *index, const char *key, uint64_t *ret_ino);
@@ -98,7 +99,8 @@ int index_get_heat(struct index *index, uint64_t content, GBytes **ret);
 void index_put_heat(struct index *index, uint64_t content, const void *record, size_t bytes);
 void index_put_directory_heat(struct index *index, uint64_t ino, const void *record, size_t bytes);
 int index_scan_directory_heat(struct index *index,
-			      void (*visit)(void *arg, uint64_t ino, const void *record, size_t bytes), void *arg);
+			      void (*visit)(void *arg, uint64_t ino, const void *record, size_t bytes),
+			      void *arg);
 
 /* `gone` is set for a directory that was removed. */
 typedef void index_directory_fn(void *arg, uint64_t ino, uint64_t parent, uint64_t files, bool gone);
@@ -129,4 +131,5 @@ int index_scan_stale(struct index *index, uint64_t after_id,
 		     bool (*visit)(void *arg, uint64_t id, const struct stale *stale), void *arg);
 
 void index_put_answered(struct index *index, uint64_t slot, const struct answered *answered);
-int index_scan_answered(struct index *index, void (*visit)(void *arg, const struct answered *answered), void *arg);
+int index_scan_answered(struct index *index, void (*visit)(void *arg, const struct answered *answered),
+			void *arg);

@@ -12,7 +12,7 @@
 struct entry {
 	uint64_t ino;
 	uint64_t cookie; /* Its place in the listing, for as long as it has this name. */
-	uint32_t type;	 /* The S_IFMT bits. */
+	uint32_t type;   /* The S_IFMT bits. */
 	char name[NAME_MAX + 1];
 };
 
@@ -43,7 +43,7 @@ enum copy_form {
 struct copy {
 	uint32_t form, tier;
 	uint64_t serial;     /* In its file name, so that no two copies ever share one. */
-	uint64_t stamp;	     /* An id taken after its last byte was written; see meta.synced_stamp (I1). */
+	uint64_t stamp;      /* An id taken after its last byte was written; see meta.synced_stamp (I1). */
 	uint64_t disk_bytes; /* What it counts against the tier's capacity. */
 	uint64_t chunks;     /* How many a partial copy holds. */
 };
@@ -53,10 +53,10 @@ struct content {
 	uint64_t ino;
 	uint64_t size_bytes;
 	uint64_t generation; /* Raised whenever it is opened for writing (I3). Starts at 1. */
-	bool open;	     /* It may be changing; its copy has the true size and mtime. */
-	bool suspect;	     /* Open, and perhaps changed whatever copy_mtime_ns says. */
-	bool fsynced;	     /* Unflushed, and someone was promised that it survives power loss. */
-	bool summed;	     /* `sum` covers the bytes as last sealed. In a partial copy: the chunks held. */
+	bool open;           /* It may be changing; its copy has the true size and mtime. */
+	bool suspect;        /* Open, and perhaps changed whatever copy_mtime_ns says. */
+	bool fsynced;        /* Unflushed, and someone was promised that it survives power loss. */
+	bool summed;         /* `sum` covers the bytes as last sealed. In a partial copy: the chunks held. */
 	int64_t copy_mtime_ns; /* Open: the copy's mtime when last looked at. */
 	struct checksum sum;
 	struct copy copy;
@@ -76,12 +76,12 @@ struct seen {
 /* A key whose wanted state may differ from the one seen. */
 struct queued {
 	uint64_t first_seq; /* When its oldest unflushed change was made; 0 for a moved tree. */
-	uint64_t seq;	    /* When its latest was. */
+	uint64_t seq;       /* When its latest was. */
 	int64_t since_ns, due_ns;
-	bool tree;   /* Everything below it, wanted or seen, has yet to be queued. */
-	bool forced; /* Something else waits for it, so it waits for no delay and no earlier upload. */
-	bool mapped; /* Its writers have closed it, but a writable mapping remained. */
-	bool tried;  /* A change to the key may have begun. */
+	bool tree;         /* Everything below it, wanted or seen, has yet to be queued. */
+	bool forced;       /* Something else waits for it, so it waits for no delay and no earlier upload. */
+	bool mapped;       /* Its writers have closed it, but a writable mapping remained. */
+	bool tried;        /* A change to the key may have begun. */
 	uint32_t attempts; /* Failures in a row. */
 	int64_t failed_ns;
 	char failure[512];
@@ -104,7 +104,7 @@ struct meta {
 	char tier_instance[LOCAL_TIERS][17];
 	/* While mounted, what changes if the disks' caches are lost. Empty after a clean stop. */
 	char boot[128];
-	bool needs_sweep; /* There may be copies that nothing names. */
+	bool needs_sweep;      /* There may be copies that nothing names. */
 	uint64_t synced_stamp; /* Copies stamped no later than this are on disk. */
 };
 

@@ -19,24 +19,24 @@ enum table {
 	TABLE_META = 'M',
 	TABLE_IDS = 'G',
 	TABLE_TOTALS = 'S',
-	TABLE_INODE = 'I',	    /* ino */
-	TABLE_ORPHAN = 'N',	    /* ino */
-	TABLE_ENTRY = 'D',	    /* parent, name */
-	TABLE_ORDER = 'O',	    /* parent, cookie */
-	TABLE_LINK = 'L',	    /* ino, parent, name */
-	TABLE_XATTR = 'X',	    /* ino, name */
-	TABLE_UNLISTED = 'U',	    /* key */
-	TABLE_DIRECTORY = 'R',	    /* ino */
-	TABLE_CONTENT = 'C',	    /* id */
-	TABLE_UNFLUSHED = 'W',	    /* id */
-	TABLE_RESIDENT = 'T',	    /* tier, shuffled id */
-	TABLE_CHUNK = 'B',	    /* id, chunk */
-	TABLE_HEAT = 'h',	    /* id */
+	TABLE_INODE = 'I',          /* ino */
+	TABLE_ORPHAN = 'N',         /* ino */
+	TABLE_ENTRY = 'D',          /* parent, name */
+	TABLE_ORDER = 'O',          /* parent, cookie */
+	TABLE_LINK = 'L',           /* ino, parent, name */
+	TABLE_XATTR = 'X',          /* ino, name */
+	TABLE_UNLISTED = 'U',       /* key */
+	TABLE_DIRECTORY = 'R',      /* ino */
+	TABLE_CONTENT = 'C',        /* id */
+	TABLE_UNFLUSHED = 'W',      /* id */
+	TABLE_RESIDENT = 'T',       /* tier, shuffled id */
+	TABLE_CHUNK = 'B',          /* id, chunk */
+	TABLE_HEAT = 'h',           /* id */
 	TABLE_DIRECTORY_HEAT = 'H', /* ino */
-	TABLE_SEEN = 'K',	    /* parent's key, NUL, the rest of the key */
-	TABLE_QUEUED = 'Q',	    /* key */
-	TABLE_STALE = 'V',	    /* id */
-	TABLE_ANSWERED = 'Z',	    /* slot */
+	TABLE_SEEN = 'K',           /* parent's key, NUL, the rest of the key */
+	TABLE_QUEUED = 'Q',         /* key */
+	TABLE_STALE = 'V',          /* id */
+	TABLE_ANSWERED = 'Z',       /* slot */
 };
 
 struct directory_change {
@@ -97,8 +97,8 @@ void codec_i64(struct codec *codec, int64_t *value);
 void codec_bool(struct codec *codec, bool *value);
 void codec_text(struct codec *codec, char *text, size_t capacity);
 
-codec_fn record_number, record_meta, record_totals, record_inode, record_entry, record_directory, record_content,
-	record_resident, record_seen, record_queued, record_stale, record_answered;
+codec_fn record_number, record_meta, record_totals, record_inode, record_entry, record_directory,
+	record_content, record_resident, record_seen, record_queued, record_stale, record_answered;
 
 /* Logs, and spoils this thread's transaction. Returns -EIO. */
 int table_fail(struct index *index, const char *cause);

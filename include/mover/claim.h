@@ -10,7 +10,7 @@
 
 struct marker {
 	char role[8];
-	char node[17];	   /* The index that it belongs to. */
+	char node[17];     /* The index that it belongs to. */
 	char instance[17]; /* New whenever the directory is made ours, so that a wipe shows. */
 	char cold[PATH_MAX], index[PATH_MAX];
 };

@@ -12,7 +12,7 @@
 struct streams {
 	pthread_mutex_t lock;
 	pthread_cond_t changed;
-	GQueue ready; /* Extents in memory, least recently read first. */
+	GQueue ready;     /* Extents in memory, least recently read first. */
 	unsigned windows; /* Streams that are fetching ahead, and so share the memory. */
 	atomic_int_fast64_t last_demand_ns;
 };
@@ -40,8 +40,8 @@ struct stream {
 	enum admission admission;
 	enum tier tier;
 	uint64_t serial; /* Of the copy; 0 if there is none. */
-	bool indexed;	 /* The index names the copy. */
-	uint8_t *held;	 /* A bit for each chunk in the copy. */
+	bool indexed;    /* The index names the copy. */
+	uint8_t *held;   /* A bit for each chunk in the copy. */
 	uint64_t held_chunks;
 	uint64_t spent_bytes, reserved_bytes; /* Disk: in the copy or on the way there; and still to use. */
 };

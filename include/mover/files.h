@@ -17,7 +17,7 @@ struct file {
 
 	pthread_mutex_t lock;
 	int backing_id; /* With handles and no id, the daemon serves it: one mode until the last closes. */
-	int fds[2];	/* For reading and for writing, or -1; kept only while it has handles. */
+	int fds[2];     /* For reading and for writing, or -1; kept only while it has handles. */
 	uint64_t fds_serial; /* The copy that they are of, which may since have been lost. */
 	bool moving;
 	/* As in the index. */

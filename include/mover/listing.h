@@ -16,7 +16,8 @@ void listings_free(struct listings *listings);
 int listing_need(struct tiers *tiers, const struct inode *directory, struct waiter *waiter);
 /* For a name that an unlisted directory lacks so far: PARKED while the cold tier is asked about that name
  * alone, and -ENOENT once it has been. */
-int listing_probe(struct tiers *tiers, const struct inode *directory, const char *name, struct waiter *waiter);
+int listing_probe(struct tiers *tiers, const struct inode *directory, const char *name,
+		  struct waiter *waiter);
 /* Blocks until every cold directory above `key`, and `key` itself if it is one, is listed. */
 int listing_ensure_above(struct tiers *tiers, const char *key, struct error *err);
 
@@ -26,7 +27,8 @@ bool scan_is_running(struct tiers *tiers);
 
 /* Picks up outside changes to the file or tree at `key`. */
 int refresh_run(struct tiers *tiers, const char *key, struct progress *progress, struct error *err);
-/* Call in the transaction that changes what is seen at `key`: a listing under way may be out of date there. */
+/* Call in the transaction that changes what is seen at `key`: a listing under way may be out of date there.
+ */
 void listing_note_change(struct tiers *tiers, const char *key);
 
 struct listings {

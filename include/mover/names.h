@@ -33,12 +33,14 @@ int names_key_of(struct index *index, uint64_t ino, char **ret_key);
 int names_keys(struct index *index, const struct inode *inode, GPtrArray **ret_keys);
 /* The inode that should be stored under `key`, or -ENOENT. */
 int names_resolve(struct index *index, const char *key, struct inode *ret);
-int names_child(struct index *index, uint64_t parent, const char *name, struct entry *ret_entry, struct inode *ret);
+int names_child(struct index *index, uint64_t parent, const char *name, struct entry *ret_entry,
+		struct inode *ret);
 
 /* A new inode with no name yet. */
 void names_init_inode(struct inode *inode, uint64_t ino, const struct attributes *attributes);
 /* These store the entry, and change both inodes in memory only: the caller puts them. */
-void names_add(struct index *index, struct inode *parent, const char *name, uint64_t cookie, struct inode *inode);
+void names_add(struct index *index, struct inode *parent, const char *name, uint64_t cookie,
+	       struct inode *inode);
 void names_remove(struct index *index, struct inode *parent, const struct entry *entry, struct inode *inode);
 /* Marks a directory as modified now, and puts it. */
 void names_put_modified(struct index *index, struct inode *directory);

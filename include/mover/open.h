@@ -10,7 +10,8 @@ struct opening {
 };
 
 /* Adds a handle. Returns the backing id to pass through, 0 if the daemon serves it, PARKED, or a failure. */
-int file_open(struct tiers *tiers, uint64_t ino, struct opening opening, struct waiter *waiter, struct error *err);
+int file_open(struct tiers *tiers, uint64_t ino, struct opening opening, struct waiter *waiter,
+	      struct error *err);
 /* Adds a handle that an earlier worker opened. */
 int file_resume(struct tiers *tiers, uint64_t ino, bool write, int backing_id);
 void file_close(struct tiers *tiers, uint64_t ino, bool write);

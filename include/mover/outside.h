@@ -23,10 +23,12 @@ int outside_remove_tree(struct tiers *tiers, const char *key, uint64_t *removed,
 /* The rest need a transaction. */
 
 /* Adds an object to `directory`, which the caller puts. */
-void outside_import(struct tiers *tiers, struct inode *directory, const char *key, const struct store_entry *found);
+void outside_import(struct tiers *tiers, struct inode *directory, const char *key,
+		    const struct store_entry *found);
 /* Takes in that `key` holds `found`, or with NULL, nothing. Inodes that lose their last name are added to
  * `orphans`, for outside_reap() once the transaction has ended. */
-enum outcome outside_absorb(struct tiers *tiers, const char *key, const struct store_entry *found, GArray *orphans);
+enum outcome outside_absorb(struct tiers *tiers, const char *key, const struct store_entry *found,
+			    GArray *orphans);
 /* Brings back a removed directory, if its name is free. */
 void outside_restore(struct tiers *tiers, const char *key, const struct object *object);
 

@@ -13,11 +13,11 @@ void place_free(struct place *place);
 /* What a newcomer needs, and what entitles it. */
 struct need {
 	uint64_t bytes;
-	double next_read_s; /* It displaces only residents that are clearly colder... */
-	bool forced;	    /* ...unless it was asked for, or is being written: then the coldest go. */
-	bool uses_headroom; /* It may use the room kept for writers. */
-	bool for_write;     /* A writer waits for it, so it does too, and does not yield to readers. */
-	bool hurried;	    /* Victims are dropped, as there is no time to move them to warm. */
+	double next_read_s;        /* It displaces only residents that are clearly colder... */
+	bool forced;               /* ...unless it was asked for, or is being written: then the coldest go. */
+	bool uses_headroom;        /* It may use the room kept for writers. */
+	bool for_write;            /* A writer waits for it, so it does too, and does not yield to readers. */
+	bool hurried;              /* Victims are dropped, as there is no time to move them to warm. */
 	uint64_t spare_from_stamp; /* Unless 0, copies stamped since are never victims. */
 };
 

@@ -26,7 +26,8 @@ struct writeback {
 	pthread_t thread;
 	bool started;
 	atomic_uint_fast64_t flushed_position;
-	uint64_t inherited_seq; /* Under the transaction: the oldest first_seq handed on since a round began. */
+	uint64_t inherited_seq; /* Under the transaction: the oldest first_seq handed on since a round began.
+				 */
 
 	pthread_mutex_t lock;
 	pthread_cond_t wake, settled;
@@ -75,7 +76,8 @@ int settle_commit_to(struct task **tasks, size_t count, struct error *err);
 void settle_dequeue(struct task *task, bool unfinished);
 /* Before a key is replaced or removed, sees to the content that still needs its bytes, other than
  * `wanted_content` (I2). With `may_wait` it would rather wait for the content's own upload than copy it. */
-int settle_spare_dependant(struct task *task, const struct seen *seen, uint64_t wanted_content, bool may_wait);
+int settle_spare_dependant(struct task *task, const struct seen *seen, uint64_t wanted_content,
+			   bool may_wait);
 
 /* Points the content at one of `keys` that holds it too, if there is one. Needs a transaction. */
 bool settle_find_other_name(struct tiers *tiers, struct content *content, GPtrArray *keys);

@@ -7,7 +7,8 @@
 
 #include "mover/files.h"
 
-/* Makes an empty copy on `tier`, and fills in an open content of this id that has it. Not in a transaction. */
+/* Makes an empty copy on `tier`, and fills in an open content of this id that has it. Not in a transaction.
+ */
 int written_create(struct tiers *tiers, enum tier tier, uint64_t id, const char *key, struct content *ret,
 		   struct error *err);
 /* Marks the content open, durably (I3). With `fresh_tier` at 0 or above, a new empty copy there replaces its

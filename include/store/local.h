@@ -29,7 +29,7 @@ struct local_label {
 struct local {
 	char *path;
 	int fd;
-	bool has_leases;	 /* Without them a live mapping cannot be found, so passthrough is unsafe. */
+	bool has_leases;        /* Without them a live mapping cannot be found, so passthrough is unsafe. */
 	bool mtime_misses_mmap; /* A store through a mapping may leave the mtime as it was. */
 };
 

@@ -29,7 +29,7 @@
 #define WRITE_ID_BYTES 64
 
 struct store_entry {
-	const char *name; /* One component, with no slash. */
+	const char *name;   /* One component, with no slash. */
 	const char *target; /* For a symlink. */
 	struct object object;
 };
@@ -46,7 +46,7 @@ struct store_details {
 struct store_change {
 	const char *key;
 	struct attributes attributes;
-	const char *write_id; /* Letters, digits and dashes. */
+	const char *write_id;      /* Letters, digits and dashes. */
 	const char *storage_class; /* NULL for the configured one. */
 	/* Only this is replaced (a file may replace a symlink, or the reverse); NULL: the key must be free.
 	 * Putting a directory ignores it: that makes the directory or sets its attributes. */
@@ -83,8 +83,8 @@ struct store_ops {
 	int (*list)(struct store *store, const char *directory_key, store_page_fn *page, void *arg,
 		    struct error *err);
 	/* "a" finds only a file or symlink, and "a/" only a directory. */
-	int (*stat)(struct store *store, const char *key, struct object *ret, struct store_details *ret_details,
-		    struct error *err);
+	int (*stat)(struct store *store, const char *key, struct object *ret,
+		    struct store_details *ret_details, struct error *err);
 	/* All or nothing. The caller puts a directory before what it holds. -ENOTDIR: the parent is gone. */
 	int (*put)(struct store *store, const struct store_change *change, const struct store_source *source,
 		   struct object *ret, struct error *err);
@@ -110,19 +110,19 @@ struct store_ops {
 
 struct store {
 	const struct store_ops *ops;
-	const char *name;     /* For messages: the directory, or the s3:// address. */
-	bool read_only;	      /* Known at open to refuse every change. */
-	bool remote;	      /* Opening it proves nothing, and a mount need not wait for it. */
-	unsigned parallelism; /* How many calls at once it serves best. */
-	size_t key_bytes_safe; /* A key of valid components no longer than this is always accepted. */
-	atomic_bool stopping; /* Once set, calls in progress give up soon. */
+	const char *name;              /* For messages: the directory, or the s3:// address. */
+	bool read_only;                /* Known at open to refuse every change. */
+	bool remote;                   /* Opening it proves nothing, and a mount need not wait for it. */
+	unsigned parallelism;          /* How many calls at once it serves best. */
+	size_t key_bytes_safe;         /* A key of valid components no longer than this is always accepted. */
+	atomic_bool stopping;          /* Once set, calls in progress give up soon. */
 	atomic_uint_fast64_t requests; /* Sent so far, retries included. */
 };
 
 struct store_setup {
 	const struct config *config; /* Outlives the store, as does the budget. */
 	struct budget *budget;
-	const char *node; /* Hex digits that name this index; they mark what `tidy` may remove. */
+	const char *node;       /* Hex digits that name this index; they mark what `tidy` may remove. */
 	const char *state_path; /* A private local directory for whatever `tidy` must remember. */
 };
 

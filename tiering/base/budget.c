@@ -67,7 +67,8 @@ static void budget_trim(struct budget *budget)
 }
 
 /* Counts `bytes` as used. *ret_kept is a kept buffer of that size, if there is one. */
-static bool budget_charge(struct budget *budget, size_t bytes, enum budget_need need, struct buffer **ret_kept)
+static bool budget_charge(struct budget *budget, size_t bytes, enum budget_need need,
+			  struct buffer **ret_kept)
 {
 	LOCKED(&budget->lock);
 	if (need == BUDGET_SPARE && budget->used_bytes + bytes > budget->limit_bytes / 4 * 3)

@@ -26,7 +26,8 @@ void pool_set_disk_priority(enum priority priority)
 	static _Thread_local bool lowered;
 	bool lower = priority == PRIORITY_BACKGROUND;
 	if (lower != lowered)
-		syscall(SYS_ioprio_set, IOPRIO_WHO_PROCESS, 0, lower ? IOPRIO_PRIO_VALUE(IOPRIO_CLASS_BE, 7) : 0);
+		syscall(SYS_ioprio_set, IOPRIO_WHO_PROCESS, 0,
+			lower ? IOPRIO_PRIO_VALUE(IOPRIO_CLASS_BE, 7) : 0);
 	lowered = lower;
 }
 

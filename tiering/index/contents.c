@@ -42,12 +42,13 @@ static void index_track_content(struct index *index, const struct content *old, 
 		table_put_bytes(index, row_of_id(&row, TABLE_UNFLUSHED, new->id), "", 0);
 
 	bool had_copy = old && old->copy.form != COPY_NONE;
-	bool has_copy = new && new->copy.form != COPY_NONE;
+	bool has_copy = new &&new->copy.form != COPY_NONE;
 	bool same_copy = had_copy && has_copy && old->copy.serial == new->copy.serial;
 	if (had_copy && !same_copy)
 		table_delete(index, row_of_resident(&row, old));
 	if (has_copy && !(same_copy && old->copy.stamp == new->copy.stamp))
-		table_put(index, row_of_resident(&row, new), record_resident, (uint64_t[]){new->id, new->copy.stamp});
+		table_put(index, row_of_resident(&row, new), record_resident,
+			  (uint64_t[]){new->id, new->copy.stamp});
 	if (had_copy && old->copy.form == COPY_PARTIAL && !(same_copy && new->copy.form == COPY_PARTIAL))
 		table_delete_prefix(index, row_of_id(&row, TABLE_CHUNK, old->id));
 
@@ -93,7 +94,8 @@ int index_scan_residents(struct index *index, enum tier tier, uint64_t from,
 	uint64_t id_and_stamp[2];
 	SCAN(scan, index, row_of_id(&prefix, TABLE_RESIDENT, tier),
 	     row_number(row_of_id(&after, TABLE_RESIDENT, tier), from));
-	while (scan_next_record(&scan, record_resident, id_and_stamp) && visit(arg, id_and_stamp[0], id_and_stamp[1]))
+	while (scan_next_record(&scan, record_resident, id_and_stamp) &&
+	       visit(arg, id_and_stamp[0], id_and_stamp[1]))
 		;
 	return scan.result;
 }
@@ -129,7 +131,8 @@ void index_put_directory_heat(struct index *index, uint64_t ino, const void *rec
 }
 
 int index_scan_directory_heat(struct index *index,
-			      void (*visit)(void *arg, uint64_t ino, const void *record, size_t bytes), void *arg)
+			      void (*visit)(void *arg, uint64_t ino, const void *record, size_t bytes),
+			      void *arg)
 {
 	struct row row;
 	SCAN(scan, index, row_begin(&row, TABLE_DIRECTORY_HEAT), NULL);

@@ -65,11 +65,13 @@ static int index_load(struct index *index, struct error *err)
 		TRY(index_store_number(index, TABLE_FORMAT, format, err));
 	if (format > INDEX_FORMAT)
 		return error_set(err, -EPROTO,
-				 "the index in %s has format %" PRIu64 ", and this tierfs reads up to %d; upgrade tierfs",
+				 "the index in %s has format %" PRIu64
+				 ", and this tierfs reads up to %d; upgrade tierfs",
 				 index->path, format, INDEX_FORMAT);
 
 	index->ids_reserved = ROOT_INO + 2; /* Readdir keeps the lowest cookies for "." and "..". */
-	if (r == -EIO || table_get(index, row_begin(&row, TABLE_IDS), record_number, &index->ids_reserved) == -EIO ||
+	if (r == -EIO ||
+	    table_get(index, row_begin(&row, TABLE_IDS), record_number, &index->ids_reserved) == -EIO ||
 	    table_get(index, row_begin(&row, TABLE_TOTALS), record_totals, &index->totals) == -EIO)
 		return error_set(err, -EUCLEAN, "the index in %s is damaged", index->path);
 	index->last_id = index->ids_reserved;
@@ -157,8 +159,8 @@ void index_end(struct index *const *index)
 static int index_write_failure(struct index *index, const char *failure, struct error *err)
 {
 	/* RocksDB gives the cause only as text. */
-	return error_set(err, strstr(failure, "No space") ? -ENOSPC : -EIO, "cannot write the index in %s: %s",
-			 index->path, failure);
+	return error_set(err, strstr(failure, "No space") ? -ENOSPC : -EIO,
+			 "cannot write the index in %s: %s", index->path, failure);
 }
 
 int index_commit(struct index *index, struct error *err)
@@ -184,7 +186,8 @@ int index_commit(struct index *index, struct error *err)
 	index->totals = index->batch_totals;
 	pthread_mutex_unlock(&index->totals_lock);
 	for (unsigned i = 0; index->watch && i < index->batch_directories->len; i++) {
-		struct directory_change *change = &g_array_index(index->batch_directories, struct directory_change, i);
+		struct directory_change *change =
+			&g_array_index(index->batch_directories, struct directory_change, i);
 		index->watch(index->watch_arg, change->ino, change->parent, change->files, change->gone);
 	}
 	index_reset_batch(index);

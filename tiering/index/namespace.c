@@ -86,7 +86,8 @@ void index_put_entry(struct index *index, uint64_t parent, const struct entry *e
 {
 	struct row row;
 	table_put(index, row_of_name(&row, TABLE_ENTRY, parent, entry->name), record_entry, entry);
-	table_put(index, row_number(row_of_id(&row, TABLE_ORDER, parent), entry->cookie), record_entry, entry);
+	table_put(index, row_number(row_of_id(&row, TABLE_ORDER, parent), entry->cookie), record_entry,
+		  entry);
 }
 
 void index_delete_entry(struct index *index, uint64_t parent, const struct entry *entry)
@@ -125,8 +126,8 @@ void index_delete_link(struct index *index, uint64_t ino, uint64_t parent, const
 	table_delete(index, row_of_link(&row, ino, parent, name));
 }
 
-int index_scan_links(struct index *index, uint64_t ino, bool (*visit)(void *arg, uint64_t parent, const char *name),
-		     void *arg)
+int index_scan_links(struct index *index, uint64_t ino,
+		     bool (*visit)(void *arg, uint64_t parent, const char *name), void *arg)
 {
 	struct row row;
 	SCAN(scan, index, row_of_id(&row, TABLE_LINK, ino), NULL);
@@ -153,7 +154,8 @@ void index_delete_xattr(struct index *index, uint64_t ino, const char *name)
 	table_delete(index, row_of_name(&row, TABLE_XATTR, ino, name));
 }
 
-int index_scan_xattrs(struct index *index, uint64_t ino, bool (*visit)(void *arg, const char *name), void *arg)
+int index_scan_xattrs(struct index *index, uint64_t ino, bool (*visit)(void *arg, const char *name),
+		      void *arg)
 {
 	struct row row;
 	SCAN(scan, index, row_of_id(&row, TABLE_XATTR, ino), NULL);

@@ -103,7 +103,8 @@ int index_scan_stale(struct index *index, uint64_t after_id,
 	struct row prefix, after;
 	struct stale stale;
 	SCAN(scan, index, row_begin(&prefix, TABLE_STALE), row_of_id(&after, TABLE_STALE, after_id));
-	while (scan_next_record(&scan, record_stale, &stale) && visit(arg, row_read_number(scan.rest), &stale))
+	while (scan_next_record(&scan, record_stale, &stale) &&
+	       visit(arg, row_read_number(scan.rest), &stale))
 		;
 	return scan.result;
 }
@@ -114,7 +115,8 @@ void index_put_answered(struct index *index, uint64_t slot, const struct answere
 	table_put(index, row_of_id(&row, TABLE_ANSWERED, slot), record_answered, answered);
 }
 
-int index_scan_answered(struct index *index, void (*visit)(void *arg, const struct answered *answered), void *arg)
+int index_scan_answered(struct index *index, void (*visit)(void *arg, const struct answered *answered),
+			void *arg)
 {
 	struct row row;
 	struct answered answered;

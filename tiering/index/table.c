@@ -77,10 +77,11 @@ static int table_fetch(struct index *index, const struct row *row, char **ret_va
 {
 	g_autofree char *failure = NULL;
 	if (index_in_transaction(index))
-		*ret_value = rocksdb_writebatch_wi_get_from_batch_and_db(index->batch, index->db, index->reading,
-									 row->data, row->bytes, ret_bytes, &failure);
+		*ret_value = rocksdb_writebatch_wi_get_from_batch_and_db(
+			index->batch, index->db, index->reading, row->data, row->bytes, ret_bytes, &failure);
 	else
-		*ret_value = rocksdb_get(index->db, index->reading, row->data, row->bytes, ret_bytes, &failure);
+		*ret_value =
+			rocksdb_get(index->db, index->reading, row->data, row->bytes, ret_bytes, &failure);
 	if (failure)
 		return table_fail(index, failure);
 	return *ret_value ? 0 : -ENOENT;

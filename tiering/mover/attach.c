@@ -77,9 +77,10 @@ static int attach_check_stray(struct attaching *attaching, enum tier tier, struc
 	const struct config *config = attaching->tiers->config;
 	const char *path = config->local[tier].path;
 	if (strcmp(attaching->markers[tier].index, config->index_path) != 0)
-		return error_set(err, -EEXIST,
-				 "the %s tier %s belongs to another mount, whose index is %s; name another directory",
-				 tier_name(tier), path, attaching->markers[tier].index);
+		return error_set(
+			err, -EEXIST,
+			"the %s tier %s belongs to another mount, whose index is %s; name another directory",
+			tier_name(tier), path, attaching->markers[tier].index);
 	if (config->discard_unflushed || !attach_has_copies(attaching, tier))
 		return 0;
 
@@ -93,7 +94,8 @@ static int attach_check_stray(struct attaching *attaching, enum tier tier, struc
 	if (!stake.count)
 		return 0;
 	return error_set(err, -EUCLEAN,
-			 "the index in %s is gone, and the %s tier %s holds %" PRIu64 " unflushed files: %s. Bring the "
+			 "the index in %s is gone, and the %s tier %s holds %" PRIu64
+			 " unflushed files: %s. Bring the "
 			 "index's disk back, or mount with --discard-unflushed to give them up",
 			 config->index_path, tier_name(tier), path, stake.count, names->str);
 }
@@ -101,8 +103,8 @@ static int attach_check_stray(struct attaching *attaching, enum tier tier, struc
 static bool attach_is_lost(const struct attaching *attaching, enum tier tier)
 {
 	const char *instance = attaching->meta->tier_instance[tier];
-	return instance[0] &&
-	       (!attach_has_copies(attaching, tier) || strcmp(attaching->markers[tier].instance, instance) != 0);
+	return instance[0] && (!attach_has_copies(attaching, tier) ||
+			       strcmp(attaching->markers[tier].instance, instance) != 0);
 }
 
 static int attach_check_lost(struct attaching *attaching, enum tier tier, struct error *err)
@@ -115,7 +117,8 @@ static int attach_check_lost(struct attaching *attaching, enum tier tier, struct
 	if (!stake.count || tiers->config->discard_unflushed)
 		return 0;
 	return error_set(err, -EUCLEAN,
-			 "the %s tier%s%s is missing or was wiped, and held %" PRIu64 " unflushed files: %s. Bring it back, "
+			 "the %s tier%s%s is missing or was wiped, and held %" PRIu64
+			 " unflushed files: %s. Bring it back, "
 			 "or mount with --discard-unflushed to give them up",
 			 tier_name(tier), path ? " " : "", path ? path : "", stake.count, names->str);
 }
@@ -157,7 +160,8 @@ static int attach_check_cold(struct attaching *attaching, struct error *err)
 	if (has_files || r < 0)
 		return has_files ? 0 : r;
 	return error_set(err, -ENOENT,
-			 "the cold directory %s is empty, but held files at the last mount; is its disk mounted? If it was "
+			 "the cold directory %s is empty, but held files at the last mount; is its disk "
+			 "mounted? If it was "
 			 "emptied on purpose, create .tierfs in it",
 			 store->name);
 }
@@ -171,7 +175,8 @@ static int attach_open_index(struct attaching *attaching, struct error *err)
 		return error_set(err, -EUCLEAN, "the index in %s is damaged", attaching->database);
 	attaching->fresh = r == -ENOENT;
 	if (strcmp(attaching->meta->cold, attaching->cold) != 0)
-		return error_set(err, -EEXIST, "the index in %s belongs to another mount, of %s; name another directory",
+		return error_set(err, -EEXIST,
+				 "the index in %s belongs to another mount, of %s; name another directory",
 				 tiers->config->index_path, attaching->meta->cold);
 	return 0;
 }
@@ -198,7 +203,8 @@ static int attach_check(struct attaching *attaching, struct error *err)
 			TRY(attach_check_lost(attaching, tier, err));
 	}
 	tiers->store_path = g_build_filename(config->index_path, "store", NULL);
-	TRY(store_open(&(struct store_setup){config, tiers->budget, tiers->node, tiers->store_path}, &tiers->store, err));
+	TRY(store_open(&(struct store_setup){config, tiers->budget, tiers->node, tiers->store_path},
+		       &tiers->store, err));
 	return attach_check_cold(attaching, err);
 }
 
@@ -206,7 +212,8 @@ static int attach_create_index(struct attaching *attaching, struct error *err)
 {
 	struct tiers *tiers = attaching->tiers;
 	const struct config_cold *cold = &tiers->config->cold;
-	struct object root = {.attributes = {S_IFDIR | cold->directory_mode, cold->uid, cold->gid, clock_wall_ns()}};
+	struct object root = {
+		.attributes = {S_IFDIR | cold->directory_mode, cold->uid, cold->gid, clock_wall_ns()}};
 	struct store_details details;
 	if (!tiers->store->remote)
 		TRY(tiers->store->ops->stat(tiers->store, "", &root, &details, err));
@@ -233,7 +240,8 @@ static int attach_tier(struct attaching *attaching, enum tier tier, struct error
 	bool renew = !attaching->marked[tier] || stray || attach_is_lost(attaching, tier);
 	if (stray) {
 		g_autofree char *copies = g_build_filename(config->path, LOCAL_COPIES, NULL);
-		g_autofree char *strays = g_strdup_printf("%s/" RECOVER_STRAYS "-%s", config->path, marker->instance);
+		g_autofree char *strays =
+			g_strdup_printf("%s/" RECOVER_STRAYS "-%s", config->path, marker->instance);
 		if (rename(copies, strays) < 0 && errno != ENOENT)
 			return error_sys(err, -errno, "cannot set aside %s", copies);
 	}
@@ -251,16 +259,18 @@ static int attach_tier(struct attaching *attaching, enum tier tier, struct error
 	if (renew && syncfs(tiers->tier[tier].local->fd) < 0)
 		return error_sys(err, -errno, "cannot sync %s", config->path);
 	/* Copies of a tier that was away while the index went on without it are now nobody's. */
-	attaching->meta->needs_sweep |= !renew && strcmp(attaching->meta->tier_instance[tier], marker->instance) != 0;
+	attaching->meta->needs_sweep |=
+		!renew && strcmp(attaching->meta->tier_instance[tier], marker->instance) != 0;
 	g_strlcpy(attaching->meta->tier_instance[tier], marker->instance, sizeof(marker->instance));
 
 	struct local_space space;
 	int r = local_space(tiers->tier[tier].local, &space);
 	if (r < 0)
 		return error_sys(err, r, "cannot measure %s", config->path);
-	tiers->tier[tier].capacity_bytes = config->capacity.percent > 0
-						   ? (uint64_t)((double)space.total_bytes * config->capacity.percent / 100)
-						   : config->capacity.bytes;
+	tiers->tier[tier].capacity_bytes =
+		config->capacity.percent > 0
+			? (uint64_t)((double)space.total_bytes * config->capacity.percent / 100)
+			: config->capacity.bytes;
 	return 0;
 }
 
@@ -269,7 +279,8 @@ int attach_tiers(struct tiers *tiers, struct meta *ret_meta, bool ret_lost[LOCAL
 	g_autofree char *cold = claim_cold_name(tiers->config);
 	g_autofree char *database = g_build_filename(tiers->config->index_path, "db", NULL);
 	g_autofree struct attaching *attaching = g_new0(struct attaching, 1);
-	*attaching = (struct attaching){.tiers = tiers, .cold = cold, .database = database, .fresh = true, .meta = ret_meta};
+	*attaching = (struct attaching){
+		.tiers = tiers, .cold = cold, .database = database, .fresh = true, .meta = ret_meta};
 	memset(ret_meta, 0, sizeof(*ret_meta));
 	attach_random(ret_meta->node);
 	g_strlcpy(ret_meta->cold, cold, sizeof(ret_meta->cold));

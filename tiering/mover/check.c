@@ -6,7 +6,8 @@
 #include "mover/settle.h"
 
 /* Whether the object is this node's own doing, whose reply or record was lost. Fills in `seen` if so. */
-static bool check_is_ours(struct tiers *tiers, const char *key, const struct store_details *details, struct seen *seen)
+static bool check_is_ours(struct tiers *tiers, const char *key, const struct store_details *details,
+			  struct seen *seen)
 {
 	struct queued queued;
 	struct inode inode;
@@ -32,7 +33,8 @@ static int check_absorb(struct tiers *tiers, const char *key, const struct store
 	if (!found || !check_is_ours(tiers, key, details, &own))
 		changed = outside_absorb(tiers, key, found, orphans) != OUTCOME_NONE;
 	else if (index_get_seen(tiers->index, key, &before) < 0 || before.id != own.id ||
-		 before.generation != own.generation || strcmp(before.object.version, own.object.version) != 0)
+		 before.generation != own.generation ||
+		 strcmp(before.object.version, own.object.version) != 0)
 		settle_record(tiers, key, &own);
 	else
 		changed = false;
@@ -46,7 +48,8 @@ int outside_check(struct tiers *tiers, const char *key, struct error *err)
 	g_autofree char *name = key_name(key);
 	struct store_details details;
 	struct store_entry found = {name, details.target};
-	int r = health_note_cold(tiers, tiers->store->ops->stat(tiers->store, key, &found.object, &details, err), err);
+	int r = health_note_cold(
+		tiers, tiers->store->ops->stat(tiers->store, key, &found.object, &details, err), err);
 	if (r < 0 && r != -ENOENT)
 		return r;
 	if (r < 0 && !tiers->store->remote)

@@ -38,11 +38,13 @@ int marker_read(const char *directory, struct marker *ret, struct error *err)
 	g_autoptr(GKeyFile) file = g_key_file_new();
 	g_autoptr(GError) failure = NULL;
 	if (!g_key_file_load_from_file(file, path, G_KEY_FILE_NONE, &failure))
-		return error_set(err, g_error_matches(failure, G_FILE_ERROR, G_FILE_ERROR_NOENT) ? -ENOENT : -EIO,
+		return error_set(err,
+				 g_error_matches(failure, G_FILE_ERROR, G_FILE_ERROR_NOENT) ? -ENOENT : -EIO,
 				 "cannot read %s: %s", path, failure->message);
 	int format = g_key_file_get_integer(file, MARKER_GROUP, "format", NULL);
 	if (format > MARKER_FORMAT)
-		return error_set(err, -EPROTO, "%s has format %d, and this tierfs reads up to %d; upgrade tierfs", path,
+		return error_set(err, -EPROTO,
+				 "%s has format %d, and this tierfs reads up to %d; upgrade tierfs", path,
 				 format, MARKER_FORMAT);
 	if (!marker_get(file, "role", ret->role, sizeof(ret->role)) ||
 	    !marker_get(file, "node", ret->node, sizeof(ret->node)) ||
@@ -66,7 +68,8 @@ int marker_write(const char *directory, const struct marker *marker, struct erro
 	g_autofree char *path = g_build_filename(directory, CLAIM_MARKER, NULL);
 	g_autofree char *text = g_key_file_to_data(file, NULL, NULL);
 	g_autoptr(GError) failure = NULL;
-	if (!g_file_set_contents_full(path, text, -1, G_FILE_SET_CONTENTS_CONSISTENT | G_FILE_SET_CONTENTS_DURABLE, 0600,
+	if (!g_file_set_contents_full(path, text, -1,
+				      G_FILE_SET_CONTENTS_CONSISTENT | G_FILE_SET_CONTENTS_DURABLE, 0600,
 				      &failure))
 		return error_set(err, -EIO, "cannot mark %s as ours: %s", directory, failure->message);
 	return 0;
@@ -99,8 +102,8 @@ char *claim_cold_name(const struct config *config)
 static bool claim_same_directory(const char *a, const char *b)
 {
 	struct stat one, other;
-	return strcmp(a, b) == 0 || (stat(a, &one) == 0 && stat(b, &other) == 0 && one.st_dev == other.st_dev &&
-				     one.st_ino == other.st_ino);
+	return strcmp(a, b) == 0 || (stat(a, &one) == 0 && stat(b, &other) == 0 &&
+				     one.st_dev == other.st_dev && one.st_ino == other.st_ino);
 }
 
 /* By identity as well as by name, so that a bind mount hides nothing. */
@@ -120,25 +123,31 @@ static int claim_check_apart(const struct site *sites, size_t count, struct erro
 			if (a == b || !claim_is_within(a->path, b->path))
 				continue;
 			if (claim_same_directory(a->path, b->path))
-				return error_set(err, -EINVAL, "the %s and the %s are the same directory, %s; give each its own",
-						 a->role, b->role, a->given);
+				return error_set(
+					err, -EINVAL,
+					"the %s and the %s are the same directory, %s; give each its own",
+					a->role, b->role, a->given);
 			bool on_flash = g_str_has_prefix(b->role, "hot") || g_str_has_prefix(b->role, "warm");
 			g_autofree char *copies = g_build_filename(b->path, LOCAL_COPIES, NULL);
 			if (strcmp(a->role, "index") != 0 || !on_flash || claim_is_within(a->path, copies))
-				return error_set(err, -EINVAL,
-						 "the %s %s is inside the %s %s; they must not be nested, so move one",
-						 a->role, a->given, b->role, b->given);
+				return error_set(
+					err, -EINVAL,
+					"the %s %s is inside the %s %s; they must not be nested, so move one",
+					a->role, a->given, b->role, b->given);
 		}
 	}
 	return 0;
 }
 
 /* Succeeds if the directory is missing, or holds only names that begin like `ours` or lead to `index`. */
-static int claim_check_empty(const struct site *site, const char *index, const char *const *ours, struct error *err)
+static int claim_check_empty(const struct site *site, const char *index, const char *const *ours,
+			     struct error *err)
 {
 	g_autoptr(DIR) directory = opendir(site->path);
 	if (!directory)
-		return errno == ENOENT ? 0 : error_sys(err, -errno, "cannot use %s as the %s", site->given, site->role);
+		return errno == ENOENT
+			       ? 0
+			       : error_sys(err, -errno, "cannot use %s as the %s", site->given, site->role);
 	for (struct dirent *entry; (entry = readdir(directory));) {
 		g_autofree char *path = g_build_filename(site->path, entry->d_name, NULL);
 		bool known = !strcmp(entry->d_name, ".") || !strcmp(entry->d_name, "..") ||
@@ -147,14 +156,15 @@ static int claim_check_empty(const struct site *site, const char *index, const c
 			known |= g_str_has_prefix(entry->d_name, *prefix);
 		if (!known)
 			return error_set(err, -ENOTEMPTY,
-					 "the %s %s is not empty and is not tierfs's (it holds %s); name an empty or new directory",
+					 "the %s %s is not empty and is not tierfs's (it holds %s); name an "
+					 "empty or new directory",
 					 site->role, site->given, entry->d_name);
 	}
 	return 0;
 }
 
-static int claim_check_tier(const struct config *config, enum tier tier, const struct site *site, const char *index,
-			    struct error *err)
+static int claim_check_tier(const struct config *config, enum tier tier, const struct site *site,
+			    const char *index, struct error *err)
 {
 	struct marker marker;
 	int r = marker_read(site->path, &marker, err);
@@ -164,10 +174,12 @@ static int claim_check_tier(const struct config *config, enum tier tier, const s
 
 	g_autofree char *cold = claim_cold_name(config);
 	if (strcmp(marker.cold, cold) != 0)
-		return error_set(err, -EEXIST, "the %s %s belongs to another mount, of %s; name another directory",
+		return error_set(err, -EEXIST,
+				 "the %s %s belongs to another mount, of %s; name another directory",
 				 site->role, site->given, marker.cold);
 	if (strcmp(marker.role, tier_name(tier)) != 0)
-		return error_set(err, -EEXIST, "%s belongs to a mount as its %s tier; give it as --%s, or name another",
+		return error_set(err, -EEXIST,
+				 "%s belongs to a mount as its %s tier; give it as --%s, or name another",
 				 site->given, marker.role, marker.role);
 	return 0;
 }
@@ -192,15 +204,18 @@ static int claim_lock(struct claim *claim, const struct site *site, struct error
 	if (fd < 0)
 		return error_sys(err, -errno, "cannot use %s as the %s", site->given, site->role);
 	g_array_append_val(claim->lock_fds, fd);
-	for (int64_t until_ns = clock_steady_ns() + LOCK_PATIENCE_NS; flock(fd, LOCK_EX | LOCK_NB) < 0; g_usleep(20000))
+	for (int64_t until_ns = clock_steady_ns() + LOCK_PATIENCE_NS; flock(fd, LOCK_EX | LOCK_NB) < 0;
+	     g_usleep(20000))
 		if (errno != EWOULDBLOCK || clock_steady_ns() > until_ns)
-			return error_set(err, -EBUSY, "the %s %s is already in use by another tierfs mount; unmount that first",
-					 site->role, site->given);
+			return error_set(
+				err, -EBUSY,
+				"the %s %s is already in use by another tierfs mount; unmount that first",
+				site->role, site->given);
 	return 0;
 }
 
-static int claim_check(struct claim *claim, const struct config *config, const struct site *sites, size_t count,
-		       struct error *err)
+static int claim_check(struct claim *claim, const struct config *config, const struct site *sites,
+		       size_t count, struct error *err)
 {
 	TRY(claim_check_apart(sites, count, err));
 	if (!config_cold_is_s3(config) && access(config->cold.path, F_OK) < 0)
@@ -208,7 +223,8 @@ static int claim_check(struct claim *claim, const struct config *config, const s
 				 config->cold.path, g_strerror(errno));
 
 	int tiers = config->local[TIER_WARM].path ? 2 : 1;
-	TRY(claim_check_empty(&sites[0], "/", (const char *[]){"db", "store", "tierfs.", "control.", "ballast", NULL}, err));
+	TRY(claim_check_empty(&sites[0], "/",
+			      (const char *[]){"db", "store", "tierfs.", "control.", "ballast", NULL}, err));
 	for (int tier = 0; tier < tiers; tier++)
 		TRY(claim_check_tier(config, tier, &sites[1 + tier], sites[0].path, err));
 	for (int site = tiers; site >= 0; site--)
@@ -223,7 +239,8 @@ int claim_take(struct claim *claim, const struct config *config, const char *mou
 	claim->lock_fds = g_array_new(FALSE, FALSE, sizeof(int));
 	claim->created = g_ptr_array_new_with_free_func(g_free);
 
-	struct site sites[5] = {{"index", config->index_path, NULL}, {"hot tier", config->local[TIER_HOT].path, NULL}};
+	struct site sites[5] = {{"index", config->index_path, NULL},
+				{"hot tier", config->local[TIER_HOT].path, NULL}};
 	size_t count = 2;
 	if (config->local[TIER_WARM].path)
 		sites[count++] = (struct site){"warm tier", config->local[TIER_WARM].path, NULL};

@@ -27,7 +27,8 @@ static json_t *describe_tier(struct tiers *tiers, enum tier tier, const struct t
 		describe_text(object, "path", tiers->store->name);
 		describe_count(object, "capacity_bytes", total_bytes);
 		describe_count(object, "used_bytes",
-			       totals->bytes - totals->tier[TIER_HOT].unflushed_bytes - totals->tier[TIER_WARM].unflushed_bytes);
+			       totals->bytes - totals->tier[TIER_HOT].unflushed_bytes -
+				       totals->tier[TIER_WARM].unflushed_bytes);
 		describe_count(object, "files", totals->files - totals->unflushed_files);
 		describe_count(object, "requests", tiers->store->requests);
 	} else {
@@ -52,8 +53,9 @@ json_t *describe_status(struct tiers *tiers, bool names)
 {
 	bool scanning = scan_is_running(tiers);
 	struct totals totals = index_totals(tiers->index);
-	json_t *status = json_pack("{sb,sb,sb,sb}", "io_uring", tiers->uses_ring, "local_only", tiers->config->local_only,
-				   "read_only", tiers->read_only, "scanning", scanning);
+	json_t *status =
+		json_pack("{sb,sb,sb,sb}", "io_uring", tiers->uses_ring, "local_only",
+			  tiers->config->local_only, "read_only", tiers->read_only, "scanning", scanning);
 	describe_count(status, "files", totals.files);
 	describe_count(status, "directories", totals.directories);
 	describe_count(status, "bytes", totals.bytes);
@@ -61,9 +63,11 @@ json_t *describe_status(struct tiers *tiers, bool names)
 
 	uint64_t hits = tiers->tier[TIER_HOT].opens + tiers->tier[TIER_WARM].opens;
 	uint64_t opens = hits + tiers->tier[TIER_COLD].opens;
-	json_object_set_new(status, "hit_ratio", opens ? json_real((double)hits / (double)opens) : json_null());
+	json_object_set_new(status, "hit_ratio",
+			    opens ? json_real((double)hits / (double)opens) : json_null());
 
-	describe_count(status, "unflushed_bytes", totals.tier[TIER_HOT].unflushed_bytes + totals.tier[TIER_WARM].unflushed_bytes);
+	describe_count(status, "unflushed_bytes",
+		       totals.tier[TIER_HOT].unflushed_bytes + totals.tier[TIER_WARM].unflushed_bytes);
 	describe_count(status, "unflushed_files", totals.unflushed_files);
 	describe_count(status, "queued_changes", totals.queued);
 	writeback_describe(tiers, status, names);
@@ -105,7 +109,8 @@ int describe_file(struct tiers *tiers, uint64_t ino, json_t **ret)
 	*ret = json_pack("{sI,ss,sb}", "size_bytes", (json_int_t)content.size_bytes, "tier",
 			 tier_name(whole ? content.copy.tier : TIER_COLD), "flushed",
 			 describe_is_flushed(tiers, &inode, &content));
-	describe_count(*ret, "local_bytes", whole ? content.size_bytes : MIN(content.copy.disk_bytes, content.size_bytes));
+	describe_count(*ret, "local_bytes",
+		       whole ? content.size_bytes : MIN(content.copy.disk_bytes, content.size_bytes));
 	if (partial)
 		json_object_set_new(*ret, "partial_tier", json_string(tier_name(content.copy.tier)));
 	return 0;

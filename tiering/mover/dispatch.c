@@ -49,7 +49,8 @@ static void task_tell_flushes(struct task *task, const struct queued *queued)
 		    !(flush->blocked || flush_covers(flush, task->key, queued)))
 			continue;
 		if (queued->attempts >= FLUSH_ATTEMPTS && queued->failed_ns - flush->began_ns >= 2 * RETRY_NS)
-			flush->failure = error_set(&flush->err, task->result, "cannot flush %s", writeback->last_failure.text);
+			flush->failure = error_set(&flush->err, task->result, "cannot flush %s",
+						   writeback->last_failure.text);
 	}
 }
 
@@ -69,7 +70,8 @@ static void task_postpone(struct task *task)
 		if (!task->err.text[0])
 			error_sys(&task->err, task->result, "cannot settle it");
 		/* An outage is not this key's fault, and earns it no longer pause. */
-		queued.attempts = task->result == -EHOSTUNREACH ? MAX(queued.attempts, 1) : queued.attempts + 1;
+		queued.attempts =
+			task->result == -EHOSTUNREACH ? MAX(queued.attempts, 1) : queued.attempts + 1;
 		if (queued.attempts == FLUSH_ATTEMPTS)
 			log_error("cannot flush %s, and will keep trying: %s", task->key, task->err.text);
 		g_strlcpy(queued.failure, task->err.text, sizeof(queued.failure));
@@ -89,7 +91,8 @@ static void task_end(struct task *task, bool is_upload)
 	LOCKED(&writeback->lock);
 	writeback->uploads += is_upload && task->result == 0;
 	for (GList *each = writeback->flushes; each && task->result == 0; each = each->next)
-		((struct flush *)each->data)->files += is_upload && flush_covers(each->data, task->key, &task->queued) &&
+		((struct flush *)each->data)->files += is_upload &&
+						       flush_covers(each->data, task->key, &task->queued) &&
 						       !key_is_directory(task->key);
 	/* Whatever it waits for wakes the thread when it settles; the timer is for a race. */
 	writeback_wake_by(writeback, task->result == -EAGAIN ? clock_wall_ns() + RETRY_NS : 0);
@@ -161,10 +164,12 @@ static bool round_is_due(struct round *round, const struct task *task, bool hurr
 		int64_t pause_ns = MIN(RETRY_NS << MIN(queued->attempts - 1, 10), RETRY_NS_MAX);
 		if (hurried || health_is_failing(round->tiers, TIER_COLD, NULL))
 			pause_ns = MIN(pause_ns, OUTAGE_RETRY_NS);
-		return queued->failed_ns > round->now_ns || round_reached(round, queued->failed_ns + pause_ns);
+		return queued->failed_ns > round->now_ns ||
+		       round_reached(round, queued->failed_ns + pause_ns);
 	}
 	/* A due time further off than the delay was set by another configuration, or another clock. */
-	return hurried || queued->tried || queued->due_ns - clock_wall_ns() > round->tiers->config->writeback_delay_ns ||
+	return hurried || queued->tried ||
+	       queued->due_ns - clock_wall_ns() > round->tiers->config->writeback_delay_ns ||
 	       round_reached(round, queued->due_ns);
 }
 
@@ -199,7 +204,8 @@ static bool round_wants_snapshot(struct round *round, const struct task *task, s
 		return false;
 	if (index_get_seen(tiers->index, task->key, &seen) < 0)
 		return true;
-	if (seen.generation || seen.id != inode->content || index_get_content(tiers->index, seen.id, &content) < 0)
+	if (seen.generation || seen.id != inode->content ||
+	    index_get_content(tiers->index, seen.id, &content) < 0)
 		return false; /* It would replace a finished file. */
 	round_reached(round, round->now_ns + tiers->config->snapshot_after_ns);
 	written_look(tiers, inode, &content);
@@ -222,7 +228,8 @@ static bool round_wants_upload(struct round *round, struct task *task, struct in
 			 (inode && round_wants_snapshot(round, task, inode));
 	if (task->snapshot)
 		return round_is_due(round, task, true);
-	return !written && round_reached(round, queued->failed_ns + (hurried ? RETRY_NS / 5 : MAPPED_POLL_NS));
+	return !written &&
+	       round_reached(round, queued->failed_ns + (hurried ? RETRY_NS / 5 : MAPPED_POLL_NS));
 }
 
 static void round_note(struct round *round, const struct task *task)
@@ -233,8 +240,8 @@ static void round_note(struct round *round, const struct task *task)
 		return;
 	g_autofree char *path = text_escape(task->key);
 	g_autofree char *cause = text_escape(task->queued.failure);
-	json_array_append_new(round->failing, json_pack("{ss,ss,sI}", "path", path, "error", cause, "attempts",
-							(json_int_t)task->queued.attempts));
+	json_array_append_new(round->failing, json_pack("{ss,ss,sI}", "path", path, "error", cause,
+							"attempts", (json_int_t)task->queued.attempts));
 }
 
 /* These take the task if they start it. */
@@ -276,7 +283,8 @@ static bool round_visit_removal(struct round *round, struct task *task)
 	    index_get_seen(round->tiers->index, task->key, &seen) != -ENOENT) {
 		LOCKED(&writeback->lock);
 		for (GList *each = writeback->flushes; each; each = each->next)
-			((struct flush *)each->data)->blocked |= flush_covers(each->data, task->key, &task->queued);
+			((struct flush *)each->data)->blocked |=
+				flush_covers(each->data, task->key, &task->queued);
 		if (hurried && writeback->hurry_seq < task->queued.seq) {
 			writeback->hurry_seq = task->queued.seq;
 			writeback_wake_by(writeback, 0);

@@ -56,7 +56,8 @@ static void extents_trim(struct tiers *tiers, size_t bytes)
 		uint64_t wanted_bytes = budget_used_bytes(tiers->budget) + bytes;
 		if (wanted_bytes <= limit_bytes / 4 * 3)
 			return;
-		bool spare = now_ns - extent->touched_ns > UNREAD_NS || stream_holds(extent->stream, extent->first);
+		bool spare = now_ns - extent->touched_ns > UNREAD_NS ||
+			     stream_holds(extent->stream, extent->first);
 		if (!spare && wanted_bytes <= limit_bytes)
 			return;
 		if (!extent->users)
@@ -81,7 +82,8 @@ static int extent_read_cold(struct extent *extent, int64_t since_ns, struct erro
 
 		do
 			r = tiers->store->ops->read(tiers->store, content.cold_key, content.cold_version,
-						    extent->first * CHUNK_BYTES, extent->buffer->data, extent->bytes, err);
+						    extent->first * CHUNK_BYTES, extent->buffer->data,
+						    extent->bytes, err);
 		while (health_retry_cold(tiers, &r, since_ns, err));
 		if (r == 0)
 			tiers->tier[TIER_COLD].read_bytes += extent->bytes;

@@ -31,7 +31,8 @@ void files_free(struct tiers *tiers)
 	/* Backing ids are left alone: they end with the connection, or pass to the next worker. */
 	GHashTableIter each;
 	void *file;
-	for (g_hash_table_iter_init(&each, tiers->files->by_ino); g_hash_table_iter_next(&each, NULL, &file);) {
+	for (g_hash_table_iter_init(&each, tiers->files->by_ino);
+	     g_hash_table_iter_next(&each, NULL, &file);) {
 		file_close_fd(file, false);
 		file_close_fd(file, true);
 		g_free(file);
@@ -108,7 +109,8 @@ void file_unref(struct file *file)
 static bool files_insert(struct tiers *tiers, struct file *file)
 {
 	LOCKED(&tiers->files->lock);
-	if (g_hash_table_contains(tiers->files->by_ino, &file->ino) || pthread_mutex_trylock(&file->lock) != 0)
+	if (g_hash_table_contains(tiers->files->by_ino, &file->ino) ||
+	    pthread_mutex_trylock(&file->lock) != 0)
 		return false;
 	g_hash_table_insert(tiers->files->by_ino, &file->ino, file);
 	return true;
@@ -205,7 +207,8 @@ static bool file_cache_fd(struct file *file, bool write, int fd)
 	struct files *files = file->tiers->files;
 	if (file->fds[false] < 0 && file->fds[true] < 0)
 		file->fds_serial = file->serial;
-	if (fd < 0 || file->fds[write] >= 0 || file->fds_serial != file->serial || files->cached_fds >= CACHED_FDS_MAX)
+	if (fd < 0 || file->fds[write] >= 0 || file->fds_serial != file->serial ||
+	    files->cached_fds >= CACHED_FDS_MAX)
 		return false;
 	files->cached_fds++;
 	file->fds[write] = fd;
@@ -226,7 +229,8 @@ struct copy_fd file_descriptor(struct file *file, bool write)
 		return copy;
 	copy.fd = !file->plain ? -ENODATA
 			       : local_open_copy(file->tiers->tier[file->tier].local,
-						 (struct local_name){file->content, file->serial}, write ? O_RDWR : O_RDONLY);
+						 (struct local_name){file->content, file->serial},
+						 write ? O_RDWR : O_RDONLY);
 	copy.cached = (write ? file->writers : file->handles) && file_cache_fd(file, write, copy.fd);
 	return copy;
 }

@@ -42,7 +42,8 @@ static int fill_run(struct stream *stream, const struct fill *fill, struct error
 		}
 		clock_wait(&streams->changed, &streams->lock, REPORT_NS);
 
-		uint64_t held_bytes = MAX(MIN(stream->held_chunks * CHUNK_BYTES, stream->size_bytes), reported_bytes);
+		uint64_t held_bytes =
+			MAX(MIN(stream->held_chunks * CHUNK_BYTES, stream->size_bytes), reported_bytes);
 		pthread_mutex_unlock(&streams->lock);
 		bool proceed = !fill->proceed || fill->proceed(fill->arg, held_bytes - reported_bytes);
 		pthread_mutex_lock(&streams->lock);

@@ -85,7 +85,9 @@ static int flush_wait(struct tiers *tiers, struct flush *flush, struct progress 
 		if (!survey.pending)
 			break;
 		if (tiers->read_only)
-			return error_set(err, -EROFS, "changes are waiting, but the mount is read-only; mount it writable");
+			return error_set(
+				err, -EROFS,
+				"changes are waiting, but the mount is read-only; mount it writable");
 		if (!health_is_failing(tiers, TIER_COLD, &progress->note))
 			progress->note.text[0] = '\0';
 		if (tiers->stopping || !progress->report(progress))

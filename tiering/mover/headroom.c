@@ -28,10 +28,12 @@ static void headroom_evict(struct tiers *tiers, enum tier tier, uint64_t bytes)
 		int64_t spare_bytes = place_spare_bytes(tiers, tier);
 		if (spare_bytes >= (int64_t)bytes)
 			return;
-		step_bytes = MIN(step_bytes, MIN(bytes - (uint64_t)spare_bytes, headroom_clean_bytes(tiers, tier)));
+		step_bytes = MIN(step_bytes,
+				 MIN(bytes - (uint64_t)spare_bytes, headroom_clean_bytes(tiers, tier)));
 		step_bytes = MIN(step_bytes, HEADROOM_STEP_BYTES);
 		struct need need = {
-			.bytes = MIN((uint64_t)MAX(spare_bytes, 0) + step_bytes, tiers->tier[tier].capacity_bytes),
+			.bytes = MIN((uint64_t)MAX(spare_bytes, 0) + step_bytes,
+				     tiers->tier[tier].capacity_bytes),
 			.forced = true,
 			.for_write = true,
 			.hurried = spare_bytes < 0,
@@ -58,7 +60,8 @@ void headroom_keep(struct tiers *tiers, enum tier tier, uint64_t bytes)
 	if (!tiers->tier[tier].local || place_spare_bytes(tiers, tier) >= (int64_t)bytes)
 		return;
 	if (headroom_clean_bytes(tiers, tier))
-		job_start(tiers, &(struct job){.run = headroom_keep_job, .id = tier, .pool = tiers->move_pool});
+		job_start(tiers,
+			  &(struct job){.run = headroom_keep_job, .id = tier, .pool = tiers->move_pool});
 }
 
 /* A tier whose disk can take more, whatever its capacity says, or -1. */
@@ -82,13 +85,16 @@ static int headroom_wait_job(struct tiers *tiers, const struct job *job, struct 
 		int r = writeback_await_upload(tiers, err);
 		if (r == -ECANCELED)
 			return r;
-		/* Only open files hold the room. They may be waiting for this one, so the capacity gives way. */
+		/* Only open files hold the room. They may be waiting for this one, so the capacity gives way.
+		 */
 		if (r == -ENOENT && headroom_find_disk(tiers) >= 0)
 			return 0;
 		if (r == -ENOENT)
-			return error_set(err, -ENOSPC, "the hot and warm disks are full or failing; see 'tierfs status'");
+			return error_set(err, -ENOSPC,
+					 "the hot and warm disks are full or failing; see 'tierfs status'");
 		if (r < 0)
-			return error_set(err, -ENOSPC, "flash is full of data that cannot be flushed: %s", err->text);
+			return error_set(err, -ENOSPC, "flash is full of data that cannot be flushed: %s",
+					 err->text);
 	}
 }
 
@@ -101,5 +107,6 @@ int headroom_choose_tier(struct tiers *tiers, struct waiter *waiter)
 	if (tier == TIER_HOT ||
 	    (tier >= 0 && headroom_clean_bytes(tiers, TIER_HOT) < place_headroom_bytes(tiers, TIER_HOT)))
 		return tier;
-	return job_await(tiers, &(struct job){.run = headroom_wait_job, .pool = tiers->move_pool}, waiter, WAIT_ROOM);
+	return job_await(tiers, &(struct job){.run = headroom_wait_job, .pool = tiers->move_pool}, waiter,
+			 WAIT_ROOM);
 }

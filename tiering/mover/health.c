@@ -75,7 +75,8 @@ int health_note_cold(struct tiers *tiers, int result, const struct error *err)
 {
 	if (result == -EHOSTUNREACH)
 		health_fail(tiers, TIER_COLD, err->text);
-	else if (result >= 0 && tiers->store->remote) /* A directory is well again only once it passes a check. */
+	else if (result >= 0 &&
+		 tiers->store->remote) /* A directory is well again only once it passes a check. */
 		health_restore(tiers, TIER_COLD);
 	return result;
 }

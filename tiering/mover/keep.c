@@ -82,7 +82,8 @@ static int keep_grant(struct stream *stream, struct grant grant, struct error *e
 static struct grant keep_wanted(const struct stream *stream)
 {
 	return (struct grant){stream->serial ? stream->tier : TIER_HOT, stream->serial,
-			      local_disk_bytes(stream->size_bytes) - stream->spent_bytes - stream->reserved_bytes};
+			      local_disk_bytes(stream->size_bytes) - stream->spent_bytes -
+				      stream->reserved_bytes};
 }
 
 /* Reserves all of grant->bytes on the first of these tiers that has or can make room. */
@@ -130,7 +131,8 @@ static int keep_decide(struct stream *stream, const struct fill *fill, bool part
 {
 	struct tiers *tiers = stream->tiers;
 	struct grant grant = keep_wanted(stream);
-	enum tier first = grant.serial ? grant.tier : fill->first, last = grant.serial ? grant.tier : fill->last;
+	enum tier first = grant.serial ? grant.tier : fill->first,
+		  last = grant.serial ? grant.tier : fill->last;
 	pthread_mutex_unlock(&tiers->streams->lock);
 	if (keep_reserve_whole(tiers, first, last, fill->need, &grant) ||
 	    (part_will_do && keep_reserve_part(tiers, first, last, fill->need, &grant)))
@@ -199,7 +201,8 @@ static int keep_record(const struct extent *extent, struct grant grant, const st
 	    (content->copy.form != COPY_NONE && content->copy.serial != grant.serial))
 		return -EAGAIN;
 	if (content->copy.form == COPY_NONE) {
-		content->copy = (struct copy){.form = COPY_PARTIAL, .tier = grant.tier, .serial = grant.serial};
+		content->copy =
+			(struct copy){.form = COPY_PARTIAL, .tier = grant.tier, .serial = grant.serial};
 		content->sum = (struct checksum){0};
 	}
 	checksum_merge(&content->sum, part);
@@ -228,12 +231,13 @@ static int keep_write(struct extent *extent, struct grant grant, struct error *e
 	struct tiers *tiers = stream->tiers;
 	struct file *file = stream->file;
 	uint64_t offset_bytes = extent->first * CHUNK_BYTES;
-	AUTO_CLOSE int fd =
-		local_open_copy(tiers->tier[grant.tier].local, (struct local_name){file->content, grant.serial}, O_WRONLY);
+	AUTO_CLOSE int fd = local_open_copy(tiers->tier[grant.tier].local,
+					    (struct local_name){file->content, grant.serial}, O_WRONLY);
 	int r = fd < 0 ? fd : transfer_write(fd, extent->buffer->data, extent->bytes, offset_bytes);
 	if (r < 0)
-		return keep_still_wanted(stream, grant.serial) ? health_local_error(tiers, grant.tier, r, "write a copy", err)
-							       : -EAGAIN;
+		return keep_still_wanted(stream, grant.serial)
+			       ? health_local_error(tiers, grant.tier, r, "write a copy", err)
+			       : -EAGAIN;
 	struct checksum part = {0};
 	checksum_add(&part, offset_bytes, extent->buffer->data, extent->bytes);
 	tiers->tier[grant.tier].written_bytes += extent->bytes;
@@ -241,7 +245,8 @@ static int keep_write(struct extent *extent, struct grant grant, struct error *e
 
 	LOCKED(&file->lock);
 	struct content content;
-	TRY(keep_still_wanted(stream, grant.serial) ? keep_record(extent, grant, &part, &content, err) : -EAGAIN);
+	TRY(keep_still_wanted(stream, grant.serial) ? keep_record(extent, grant, &part, &content, err)
+						    : -EAGAIN);
 	CRASH_POINT("fetch.recorded");
 	file_note_content(file, &content);
 	if (file->plain)
@@ -266,8 +271,8 @@ void keep_extent(struct extent *extent)
 		keep_ask(stream);
 
 	struct grant grant = {stream->tier, stream->serial, local_disk_bytes(extent->bytes)};
-	if (stream->admission != ADMISSION_GRANTED || stream->detached || !extent->listed || extent->storing ||
-	    stream_holds(stream, extent->first) || stream->reserved_bytes < grant.bytes)
+	if (stream->admission != ADMISSION_GRANTED || stream->detached || !extent->listed ||
+	    extent->storing || stream_holds(stream, extent->first) || stream->reserved_bytes < grant.bytes)
 		return;
 	extent->storing = true;
 	stream->reserved_bytes -= grant.bytes;

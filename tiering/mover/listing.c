@@ -47,7 +47,8 @@ static int listing_add_page(void *arg, const struct store_entry *entries, size_t
 	bool fresh = !directory.entries;
 	for (const struct store_entry *found = entries; found < entries + count; found++) {
 		struct entry entry;
-		g_autofree char *key = key_child(listing->key, found->name, S_ISDIR(found->object.attributes.mode));
+		g_autofree char *key =
+			key_child(listing->key, found->name, S_ISDIR(found->object.attributes.mode));
 		if (strlen(key) >= KEY_BYTES)
 			log_warning("left out, as its path is over %d bytes: %s", KEY_BYTES - 1, key);
 		else if (fresh || index_get_entry(index, directory.ino, found->name, &entry) == -ENOENT)
@@ -118,7 +119,8 @@ int listing_probe(struct tiers *tiers, const struct inode *directory, const char
 		return -ENOENT;
 	if (tiers->config->scan) /* Its neighbours will be wanted next. */
 		listing_await(tiers, directory->ino, PRIORITY_PREFETCH, NULL);
-	struct job job = {.run = listing_probe_job, .id = directory->ino, .name = name, .pool = tiers->cold_pool};
+	struct job job = {
+		.run = listing_probe_job, .id = directory->ino, .name = name, .pool = tiers->cold_pool};
 	return job_await(tiers, &job, waiter, WAIT_PROBE);
 }
 
@@ -126,7 +128,8 @@ int listing_ensure_above(struct tiers *tiers, const char *key, struct error *err
 {
 	struct sleeper sleeper;
 	sleeper_init(&sleeper);
-	for (const char *end = key; end && index_totals(tiers->index).unlisted; end = strchr(end, '/'), end += !!end) {
+	for (const char *end = key; end && index_totals(tiers->index).unlisted;
+	     end = strchr(end, '/'), end += !!end) {
 		g_autofree char *above = g_strndup(key, (size_t)(end - key));
 		uint64_t ino;
 		int r = index_get_unlisted(tiers->index, above, &ino);

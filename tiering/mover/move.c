@@ -108,18 +108,21 @@ static bool move_proceed(void *arg, uint64_t chunk_bytes)
 }
 
 /* Copies and verifies. -EBADMSG if the source is at fault. */
-static int move_bytes(struct tiers *tiers, const struct content *content, const struct copy *copy, bool yields,
-		      struct error *err)
+static int move_bytes(struct tiers *tiers, const struct content *content, const struct copy *copy,
+		      bool yields, struct error *err)
 {
-	AUTO_CLOSE int to_fd = local_create(tiers->tier[copy->tier].local, (struct local_name){content->id, copy->serial});
+	AUTO_CLOSE int to_fd =
+		local_create(tiers->tier[copy->tier].local, (struct local_name){content->id, copy->serial});
 	if (to_fd < 0)
 		return health_local_error(tiers, copy->tier, to_fd, "create a copy", err);
-	AUTO_CLOSE int from_fd = local_open_copy(tiers_local(tiers, content), content_copy_name(content), O_RDONLY);
+	AUTO_CLOSE int from_fd =
+		local_open_copy(tiers_local(tiers, content), content_copy_name(content), O_RDONLY);
 	if (from_fd < 0)
 		return error_sys(err, from_fd, "cannot open it") == -EMFILE ? from_fd : -EBADMSG;
 
 	struct pace pace = {tiers, yields, clock_steady_ns()};
-	struct transfer transfer = {from_fd, to_fd, content->size_bytes, tiers->budget, move_proceed, &pace, false};
+	struct transfer transfer = {from_fd, to_fd, content->size_bytes, tiers->budget, move_proceed,
+				    &pace,   false};
 	struct checksum sum;
 	int r = transfer_run(&transfer, &sum, err);
 	if (r < 0 && transfer.write_failed)
@@ -144,8 +147,8 @@ static int move_finish(struct file *file, const struct content *before, unsigned
 	if (file->write_opens != write_opens)
 		return error_set(err, -EBUSY, "it is being written");
 	if (result == -EBADMSG) {
-		log_warning("the %s copy of %s is damaged, and will be fetched again: %s", tier_name(before->copy.tier),
-			    before->cold_key, err->text);
+		log_warning("the %s copy of %s is damaged, and will be fetched again: %s",
+			    tier_name(before->copy.tier), before->cold_key, err->text);
 		if (!file->handles)
 			move_forget(file, before->copy.serial, NULL);
 	}

@@ -2,7 +2,8 @@
 
 #include "base/clock.h"
 
-static int names_key_at(struct index *index, uint64_t parent, const char *name, bool is_directory, char **ret_key)
+static int names_key_at(struct index *index, uint64_t parent, const char *name, bool is_directory,
+			char **ret_key)
 {
 	g_autoptr(GString) key = g_string_new(name);
 	if (is_directory)
@@ -78,7 +79,8 @@ int names_resolve(struct index *index, const char *key, struct inode *ret)
 	return index_get_inode(index, entry.ino, ret);
 }
 
-int names_child(struct index *index, uint64_t parent, const char *name, struct entry *ret_entry, struct inode *ret)
+int names_child(struct index *index, uint64_t parent, const char *name, struct entry *ret_entry,
+		struct inode *ret)
 {
 	TRY(index_get_entry(index, parent, name, ret_entry));
 	return index_get_inode(index, ret_entry->ino, ret);
@@ -100,7 +102,8 @@ static void names_count(struct inode *parent, uint32_t type, uint64_t sign)
 	parent->subdirectories += sign * S_ISDIR(type);
 }
 
-void names_add(struct index *index, struct inode *parent, const char *name, uint64_t cookie, struct inode *inode)
+void names_add(struct index *index, struct inode *parent, const char *name, uint64_t cookie,
+	       struct inode *inode)
 {
 	struct entry entry = {.ino = inode->ino, .cookie = cookie, .type = inode->attributes.mode & S_IFMT};
 	g_strlcpy(entry.name, name, sizeof(entry.name));

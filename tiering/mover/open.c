@@ -27,9 +27,10 @@ static int file_lose_copy(struct file *file, int cause, struct error *err)
 	if (cause != -ENODATA && cause != -ENOENT)
 		health_local_error(file->tiers, file->tier, cause, "read a copy", err);
 	if (!content_flushed(&content))
-		return error_set(err, -EIO, "the only copy of inode %" PRIu64 ", in %s, cannot be read: %s", file->ino,
-				 tiers_local(file->tiers, &content)->path, why);
-	log_warning("the %s copy of %s will be fetched again: %s", tier_name(file->tier), content.cold_key, why);
+		return error_set(err, -EIO, "the only copy of inode %" PRIu64 ", in %s, cannot be read: %s",
+				 file->ino, tiers_local(file->tiers, &content)->path, why);
+	log_warning("the %s copy of %s will be fetched again: %s", tier_name(file->tier), content.cold_key,
+		    why);
 	return move_forget(file, file->serial, err) < 0 ? -EIO : 0;
 }
 
@@ -43,7 +44,10 @@ static int file_prepare_copy(struct file *file, struct error *err)
 
 	/* Read-only, or it would pass for a writer when the file is to be sealed. */
 	AUTO_CLOSE int fd = file->backing_id ? -1 : local_open_copy(local, name, O_RDONLY);
-	int r = file->backing_id ? local_stat(local, name, &copy) : fd < 0 ? fd : fstat(fd, &copy) < 0 ? -errno : 0;
+	int r = file->backing_id       ? local_stat(local, name, &copy)
+		: fd < 0               ? fd
+		: fstat(fd, &copy) < 0 ? -errno
+				       : 0;
 	if (r == 0 && !file->open && (uint64_t)copy.st_size != file->size_bytes)
 		r = -ENODATA;
 	if (r < 0)
@@ -61,7 +65,8 @@ static int file_fetch_job(struct tiers *tiers, const struct job *job, struct err
 {
 	AUTO_FILE struct file *file = NULL;
 	TRY(files_get(tiers, job->id, &file));
-	return stream_fill(file, &(struct fill){TIER_HOT, TIER_WARM, {.forced = true, .for_write = true}}, err);
+	return stream_fill(file, &(struct fill){TIER_HOT, TIER_WARM, {.forced = true, .for_write = true}},
+			   err);
 }
 
 static int file_prepare_write(struct file *file, bool truncate, struct waiter *waiter, struct error *err)
@@ -73,13 +78,16 @@ static int file_prepare_write(struct file *file, bool truncate, struct waiter *w
 	if (file->plain)
 		return written_begin(file, truncate, -1, err);
 	if (!truncate && file->size_bytes)
-		return job_await(tiers, &(struct job){.run = file_fetch_job, .id = file->ino, .pool = tiers->move_pool},
-				 waiter, WAIT_FETCH);
+		return job_await(
+			tiers,
+			&(struct job){.run = file_fetch_job, .id = file->ino, .pool = tiers->move_pool},
+			waiter, WAIT_FETCH);
 	TRY(written_begin(file, truncate, tier, err));
 	return file->handles ? 0 : file_prepare_copy(file, err);
 }
 
-static int file_open_locked(struct file *file, struct opening opening, struct waiter *waiter, struct error *err)
+static int file_open_locked(struct file *file, struct opening opening, struct waiter *waiter,
+			    struct error *err)
 {
 	if (file->plain && !file->handles)
 		TRY(file_prepare_copy(file, err));
@@ -92,7 +100,8 @@ static int file_open_locked(struct file *file, struct opening opening, struct wa
 	return stream_open(file, &content, waiter, err);
 }
 
-int file_open(struct tiers *tiers, uint64_t ino, struct opening opening, struct waiter *waiter, struct error *err)
+int file_open(struct tiers *tiers, uint64_t ino, struct opening opening, struct waiter *waiter,
+	      struct error *err)
 {
 	AUTO_FILE struct file *file = NULL;
 	TRY(files_get(tiers, ino, &file));
@@ -143,7 +152,8 @@ void file_close(struct tiers *tiers, uint64_t ino, bool write)
 }
 
 /* Returns how many bytes the file has there; -EAGAIN if it has no plain copy, or has just lost it. */
-static ssize_t file_read_copy(struct file *file, uint64_t offset_bytes, size_t bytes, char *out, struct error *err)
+static ssize_t file_read_copy(struct file *file, uint64_t offset_bytes, size_t bytes, char *out,
+			      struct error *err)
 {
 	AUTO_COPY_FD struct copy_fd copy = file_descriptor(file, false);
 	if (copy.fd == -ENODATA)
@@ -159,7 +169,8 @@ static ssize_t file_read_copy(struct file *file, uint64_t offset_bytes, size_t b
 	LOCKED(&file->lock);
 	if (!file->plain || file->serial != copy.serial)
 		return -EAGAIN;
-	if (r == 0 && (file->open || file->write_opens != copy.write_opens || offset_bytes + done >= file->size_bytes))
+	if (r == 0 &&
+	    (file->open || file->write_opens != copy.write_opens || offset_bytes + done >= file->size_bytes))
 		return (ssize_t)done;
 	TRY(file_lose_copy(file, r < 0 ? (int)r : -ENODATA, err));
 	return -EAGAIN;

@@ -57,7 +57,8 @@ static int step_move(struct step *step, struct file *file, struct error *err)
 	struct order *order = step->order;
 	struct content content;
 	if (order->up) {
-		struct fill fill = {order->to, order->to, order->need, PRIORITY_BACKGROUND, step_proceed, step};
+		struct fill fill = {order->to,           order->to,    order->need,
+				    PRIORITY_BACKGROUND, step_proceed, step};
 		TRY(stream_fill(file, &fill, err));
 		return order->to == TIER_HOT ? move_copy(file, TIER_WARM, TIER_HOT, &order->need, err) : 0;
 	}
@@ -170,7 +171,8 @@ static int order_walk(struct order *order, const GArray *inodes, walk_fn *visit,
 {
 	g_hash_table_remove_all(order->counted);
 	for (unsigned i = 0; i < inodes->len; i++)
-		TRY(walk_files(order->tiers, g_array_index(inodes, uint64_t, i), visit, order, order->progress, err));
+		TRY(walk_files(order->tiers, g_array_index(inodes, uint64_t, i), visit, order,
+			       order->progress, err));
 	return 0;
 }
 
@@ -182,8 +184,9 @@ static int order_check_fit(struct order *order, struct error *err)
 	uint64_t capacity_bytes = tiers->tier[order->to].capacity_bytes;
 	if (order->disk_bytes <= capacity_bytes)
 		return 0;
-	return error_set(err, -ENOSPC, "these files need %s, and do not fit the %s tier's capacity of %s; name fewer",
-			 units_size(order->disk_bytes).text, tier_name(order->to), units_size(capacity_bytes).text);
+	return error_set(
+		err, -ENOSPC, "these files need %s, and do not fit the %s tier's capacity of %s; name fewer",
+		units_size(order->disk_bytes).text, tier_name(order->to), units_size(capacity_bytes).text);
 }
 
 static int order_carry_out(struct order *order, const GArray *inodes, struct error *err)
@@ -205,13 +208,13 @@ static int order_carry_out(struct order *order, const GArray *inodes, struct err
 	uint64_t left = order->failures + order->busy->len;
 	if (!left)
 		return 0;
-	return error_set(err, order->failure ? order->failure : -EBUSY, "%" PRIu64 " %s not moved; %s%s", left,
-			 left == 1 ? "file was" : "files were", order->err.text,
+	return error_set(err, order->failure ? order->failure : -EBUSY, "%" PRIu64 " %s not moved; %s%s",
+			 left, left == 1 ? "file was" : "files were", order->err.text,
 			 order->failure ? "" : "; try again once it is closed");
 }
 
-static int order_run(struct tiers *tiers, const GArray *inodes, enum tier to, bool up, struct progress *progress,
-		     struct error *err)
+static int order_run(struct tiers *tiers, const GArray *inodes, enum tier to, bool up,
+		     struct progress *progress, struct error *err)
 {
 	if (to == TIER_WARM && !tiers->tier[TIER_WARM].local)
 		return error_set(err, -EINVAL, "this mount has no warm tier; mount it with --warm");

@@ -16,7 +16,8 @@ static void outside_mark_stale(struct tiers *tiers, uint64_t ino, const char *na
 	tiers->hooks.stale(tiers->hooks.arg);
 }
 
-void outside_import(struct tiers *tiers, struct inode *directory, const char *key, const struct store_entry *found)
+void outside_import(struct tiers *tiers, struct inode *directory, const char *key,
+		    const struct store_entry *found)
 {
 	struct index *index = tiers->index;
 	const struct object *object = &found->object;
@@ -39,7 +40,7 @@ void outside_import(struct tiers *tiers, struct inode *directory, const char *ke
 		g_strlcpy(content.cold_key, key, sizeof(content.cold_key));
 		index_add_content(index, &content);
 	}
-	names_add(index, directory, found->name, id, &inode);
+	names_add(index, directory, found->name, names_cookie_found(id), &inode);
 	index_add_inode(index, &inode);
 	index_put_seen(index, key, &(struct seen){*object, id, 1});
 }
@@ -63,7 +64,8 @@ static void outside_unlink(struct tiers *tiers, uint64_t parent, const char *nam
 }
 
 /* Moves what has `name` out of the way of an outside object. */
-static void outside_rename_ours(struct tiers *tiers, struct inode *directory, const char *parent_key, const char *name)
+static void outside_rename_ours(struct tiers *tiers, struct inode *directory, const char *parent_key,
+				const char *name)
 {
 	struct index *index = tiers->index;
 	struct inode inode;
@@ -83,7 +85,7 @@ static void outside_rename_ours(struct tiers *tiers, struct inode *directory, co
 			break;
 	}
 	names_remove(index, directory, &entry, &inode);
-	names_add(index, directory, new_name, id, &inode);
+	names_add(index, directory, new_name, names_cookie_found(id), &inode);
 	index_put_inode(index, &inode);
 	outside_mark_stale(tiers, directory->ino, new_name);
 
@@ -100,7 +102,8 @@ static void outside_lose_source(struct tiers *tiers, struct content *content, GA
 	struct index *index = tiers->index;
 	struct inode inode;
 	g_autoptr(GPtrArray) keys = NULL;
-	if (index_get_inode(index, content->ino, &inode) < 0 || names_keys(index, &inode, &keys) < 0 || !keys->len)
+	if (index_get_inode(index, content->ino, &inode) < 0 || names_keys(index, &inode, &keys) < 0 ||
+	    !keys->len)
 		return; /* Whoever has it open reads its local copy, or gets ESTALE. */
 	if (settle_find_other_name(tiers, content, keys))
 		return;
@@ -163,7 +166,8 @@ static enum outcome outside_absorb_attributes(struct tiers *tiers, const char *k
 	struct inode inode;
 	if (object->guessed || seen->object.guessed ||
 	    (now->mode == before->mode && now->uid == before->uid && now->gid == before->gid) ||
-	    index_get_queued(tiers->index, key, &queued) == 0 || names_resolve(tiers->index, key, &inode) < 0 ||
+	    index_get_queued(tiers->index, key, &queued) == 0 ||
+	    names_resolve(tiers->index, key, &inode) < 0 ||
 	    (!key_is_directory(key) && !outside_is_clean(tiers, &inode, seen)))
 		return OUTCOME_NONE;
 	inode.attributes.mode = before->mode = now->mode;
@@ -177,7 +181,8 @@ static enum outcome outside_absorb_attributes(struct tiers *tiers, const char *k
 }
 
 /* Gives a new object its name. Returns whether it could. */
-static bool outside_place(struct tiers *tiers, const char *key, const struct store_entry *found, GArray *orphans)
+static bool outside_place(struct tiers *tiers, const char *key, const struct store_entry *found,
+			  GArray *orphans)
 {
 	struct index *index = tiers->index;
 	g_autofree char *parent_key = key_parent(key);
@@ -189,10 +194,12 @@ static bool outside_place(struct tiers *tiers, const char *key, const struct sto
 			return false; /* That tree has to be found gone first. */
 		outside_forget(tiers, twin, &seen, orphans);
 	}
-	if (names_resolve(index, parent_key, &directory) < 0 || (directory.unlisted && strcmp(directory.text, parent_key)))
+	if (names_resolve(index, parent_key, &directory) < 0 ||
+	    (directory.unlisted && strcmp(directory.text, parent_key)))
 		return false; /* Removed or renamed here; it comes back when its directory will not go. */
 	if (key_is_directory(key) && names_resolve(index, key, &inode) == 0) {
-		index_put_seen(index, key, &(struct seen){found->object, inode.ino, 1}); /* Made on both sides. */
+		index_put_seen(index, key,
+			       &(struct seen){found->object, inode.ino, 1}); /* Made on both sides. */
 		return true;
 	}
 	outside_rename_ours(tiers, &directory, parent_key, found->name);
@@ -203,17 +210,20 @@ static bool outside_place(struct tiers *tiers, const char *key, const struct sto
 	return true;
 }
 
-enum outcome outside_absorb(struct tiers *tiers, const char *key, const struct store_entry *found, GArray *orphans)
+enum outcome outside_absorb(struct tiers *tiers, const char *key, const struct store_entry *found,
+			    GArray *orphans)
 {
 	struct seen seen;
 	bool was_seen = index_get_seen(tiers->index, key, &seen) == 0;
 	if (was_seen && found &&
-	    (key_is_directory(key) || (strcmp(seen.object.version, found->object.version) == 0 &&
-				       S_ISLNK(seen.object.attributes.mode) == S_ISLNK(found->object.attributes.mode))))
+	    (key_is_directory(key) ||
+	     (strcmp(seen.object.version, found->object.version) == 0 &&
+	      S_ISLNK(seen.object.attributes.mode) == S_ISLNK(found->object.attributes.mode))))
 		return outside_absorb_attributes(tiers, key, &seen, &found->object);
 	if (was_seen)
 		outside_forget(tiers, key, &seen, orphans);
-	bool placed = found && !g_str_has_prefix(key, STORE_PRIVATE) && outside_place(tiers, key, found, orphans);
+	bool placed =
+		found && !g_str_has_prefix(key, STORE_PRIVATE) && outside_place(tiers, key, found, orphans);
 	if (was_seen || placed)
 		listing_note_change(tiers, key);
 	return !was_seen ? placed ? OUTCOME_ADDED : OUTCOME_NONE : placed ? OUTCOME_CHANGED : OUTCOME_REMOVED;
@@ -263,7 +273,8 @@ int outside_remove_tree(struct tiers *tiers, const char *key, uint64_t *removed,
 	g_autofree char *next = g_strdup(key);
 	while (strlen(next) >= strlen(key)) {
 		g_autofree char *current = g_steal_pointer(&next);
-		TRY(tiers->stopping ? -ECANCELED : outside_remove_some(tiers, current, orphans, removed, &next, err));
+		TRY(tiers->stopping ? -ECANCELED
+				    : outside_remove_some(tiers, current, orphans, removed, &next, err));
 		outside_reap(tiers, orphans);
 	}
 	return 0;

@@ -79,8 +79,8 @@ int64_t place_disk_bytes(struct tiers *tiers, enum tier tier)
 /* Needs the lock. */
 static int64_t place_free_bytes(struct tiers *tiers, enum tier tier, int64_t disk_bytes, bool for_write)
 {
-	int64_t unused_bytes =
-		(int64_t)tiers->tier[tier].capacity_bytes - (int64_t)index_totals(tiers->index).tier[tier].used_bytes;
+	int64_t unused_bytes = (int64_t)tiers->tier[tier].capacity_bytes -
+			       (int64_t)index_totals(tiers->index).tier[tier].used_bytes;
 	int64_t bytes = MIN(unused_bytes, disk_bytes) - (int64_t)tiers->place->tier[tier].reserved_bytes;
 	int64_t last_write_ns = tiers->place->last_write_ns;
 	if (!for_write && last_write_ns && clock_steady_ns() - last_write_ns < HEADROOM_KEPT_NS)
@@ -135,8 +135,8 @@ static bool place_weigh(void *arg, uint64_t id, uint64_t stamp)
 	if (!need->forced && ++search->looks > LOOKS_MAX)
 		return false;
 	if ((need->spare_from_stamp && stamp >= need->spare_from_stamp) ||
-	    g_hash_table_contains(search->chosen, &id) || index_get_content(search->tiers->index, id, &content) < 0 ||
-	    !content_flushed(&content)) /* I2 */
+	    g_hash_table_contains(search->chosen, &id) ||
+	    index_get_content(search->tiers->index, id, &content) < 0 || !content_flushed(&content)) /* I2 */
 		return true;
 	AUTO_FILE struct file *file = files_find(search->tiers, content.ino);
 	if (file && file->handles) /* I9 */
@@ -203,14 +203,16 @@ static bool place_choose(struct search *search, enum tier tier, uint64_t bytes, 
 	return true;
 }
 
-static bool place_evict(struct tiers *tiers, enum tier tier, const struct victim *victim, const struct need *need)
+static bool place_evict(struct tiers *tiers, enum tier tier, const struct victim *victim,
+			const struct need *need)
 {
 	struct error err;
 	AUTO_FILE struct file *file = NULL;
 	if (files_get(tiers, victim->ino, &file) < 0)
 		return false;
 	if (tier == TIER_HOT && !need->hurried) {
-		struct need lower = {.next_read_s = victim->next_read_s, .spare_from_stamp = need->spare_from_stamp};
+		struct need lower = {.next_read_s = victim->next_read_s,
+				     .spare_from_stamp = need->spare_from_stamp};
 		int r = move_copy(file, TIER_HOT, TIER_WARM, &lower, &err);
 		if (r == 0 || r == -EBUSY)
 			return r == 0;
@@ -246,7 +248,8 @@ bool place_reserve(struct tiers *tiers, enum tier tier, const struct need *need)
 	/* Reserving first keeps others from taking the room that this is about to make. */
 	int64_t disk_bytes = place_disk_bytes(tiers, tier);
 	pthread_mutex_lock(&tiers->place->lock);
-	int64_t free_bytes = place_free_bytes(tiers, tier, disk_bytes, need->for_write || need->uses_headroom);
+	int64_t free_bytes =
+		place_free_bytes(tiers, tier, disk_bytes, need->for_write || need->uses_headroom);
 	tiers->place->tier[tier].reserved_bytes += need->bytes;
 	pthread_mutex_unlock(&tiers->place->lock);
 
@@ -262,7 +265,8 @@ static int place_rise(struct tiers *tiers, const struct job *job, struct error *
 {
 	AUTO_FILE struct file *file = NULL;
 	TRY(files_get(tiers, job->id, &file));
-	int r = move_copy(file, TIER_WARM, TIER_HOT, &(struct need){.next_read_s = warmth_next_read_s(file)}, err);
+	int r = move_copy(file, TIER_WARM, TIER_HOT, &(struct need){.next_read_s = warmth_next_read_s(file)},
+			  err);
 	return r == -EBUSY || r == -ENOSPC ? 0 : r;
 }
 

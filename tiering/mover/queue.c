@@ -63,7 +63,8 @@ void queue_rename(struct tiers *tiers, const char *from_key, const char *to_key)
 
 	struct queued to = queue_touch(tiers, to_key);
 	to.tree |= tree;
-	/* Finding the oldest change in a tree would mean walking it, so a tree counts as older than anything. */
+	/* Finding the oldest change in a tree would mean walking it, so a tree counts as older than anything.
+	 */
 	to.first_seq = tree ? 0 : MIN(to.first_seq, from.first_seq);
 	to.since_ns = MIN(to.since_ns, from.since_ns);
 	queue_store(tiers, to_key, &to);

@@ -27,24 +27,26 @@ void recover_describe_boot(struct tiers *tiers, char *ret, size_t capacity)
 	for (int tier = 0; tier < LOCAL_TIERS; tier++) {
 		struct statx mount = {0};
 		if (tiers->tier[tier].local)
-			statx(tiers->tier[tier].local->fd, "", AT_EMPTY_PATH, STATX_MNT_ID | STATX_MOUNT_UNIQUE, &mount);
+			statx(tiers->tier[tier].local->fd, "", AT_EMPTY_PATH,
+			      STATX_MNT_ID | STATX_MOUNT_UNIQUE, &mount);
 		g_string_append_printf(text, " %llu", (unsigned long long)mount.stx_mnt_id);
 	}
 	g_strlcpy(ret, text->str, capacity);
 }
 
 /* The cold file that an unflushed content was going to replace, if its bytes are no other file's. */
-static bool recover_find_original(struct tiers *tiers, const struct inode *inode, const struct content *content,
-				  char **ret_key, struct seen *ret)
+static bool recover_find_original(struct tiers *tiers, const struct inode *inode,
+				  const struct content *content, char **ret_key, struct seen *ret)
 {
 	struct content other;
 	struct inode owner;
-	if (content->cold_key[0] && index_get_seen(tiers->index, content->cold_key, ret) == 0 && ret->id == content->id) {
+	if (content->cold_key[0] && index_get_seen(tiers->index, content->cold_key, ret) == 0 &&
+	    ret->id == content->id) {
 		*ret_key = g_strdup(content->cold_key);
 		return true;
 	}
-	return names_key(tiers->index, inode, ret_key) == 0 && index_get_seen(tiers->index, *ret_key, ret) == 0 &&
-	       S_ISREG(ret->object.attributes.mode) &&
+	return names_key(tiers->index, inode, ret_key) == 0 &&
+	       index_get_seen(tiers->index, *ret_key, ret) == 0 && S_ISREG(ret->object.attributes.mode) &&
 	       (index_get_content(tiers->index, ret->id, &other) < 0 ||
 		(index_get_inode(tiers->index, other.ino, &owner) == 0 && !owner.names));
 }
@@ -131,7 +133,8 @@ int recover_lost_tier(struct tiers *tiers, enum tier tier, struct error *err)
 	struct recovery recovery = {.tiers = tiers, .err = err};
 	TRANSACTION(tiers->index);
 	TRY(index_scan_residents(tiers->index, tier, 0, recover_forget_resident, &recovery));
-	log_info("the %s tier is gone or was wiped; forgot its %" PRIu64 " copies", tier_name(tier), recovery.count);
+	log_info("the %s tier is gone or was wiped; forgot its %" PRIu64 " copies", tier_name(tier),
+		 recovery.count);
 	return recovery.result < 0 ? recovery.result : index_commit(tiers->index, err);
 }
 
@@ -145,8 +148,9 @@ static void recover_set_aside(struct tiers *tiers, const struct inode *from, str
 		return;
 	bool exists = names_child(index, ROOT_INO, LOST_AND_FOUND, &entry, &folder) == 0;
 	if (!exists) {
-		names_init_inode(&folder, index_new_id(index), &(struct attributes){S_IFDIR | 0700, getuid(), getgid(), 0});
-		names_add(index, &root, LOST_AND_FOUND, folder.ino, &folder);
+		names_init_inode(&folder, index_new_id(index),
+				 &(struct attributes){S_IFDIR | 0700, getuid(), getgid(), 0});
+		names_add(index, &root, LOST_AND_FOUND, names_cookie_found(folder.ino), &folder);
 		index_add_inode(index, &folder);
 		names_put_modified(index, &root);
 		queue_key(tiers, LOST_AND_FOUND "/");
@@ -162,13 +166,14 @@ static void recover_set_aside(struct tiers *tiers, const struct inode *from, str
 	g_autofree char *name = g_strdup_printf("%" PRIu64 "-%s", inode.ino, from->name);
 	if (strlen(name) > NAME_MAX || tiers->store->ops->accepts(tiers->store, name) < 0)
 		*strchr(name, '-') = '\0';
-	names_add(index, parent, name, inode.ino, &inode);
+	names_add(index, parent, name, names_cookie_found(inode.ino), &inode);
 	index_add_inode(index, &inode);
 	names_put_modified(index, parent);
 	queue_inode(tiers, &inode);
-	log_warning("changes to %s were never synced before the power was lost, so they do not replace the cold "
-		    "copy; they are in " LOST_AND_FOUND "/%s",
-		    from->name, name);
+	log_warning(
+		"changes to %s were never synced before the power was lost, so they do not replace the cold "
+		"copy; they are in " LOST_AND_FOUND "/%s",
+		from->name, name);
 }
 
 static bool recover_unflushed(void *arg, uint64_t id)
@@ -177,14 +182,16 @@ static bool recover_unflushed(void *arg, uint64_t id)
 	struct tiers *tiers = recovery->tiers;
 	struct content content;
 	struct inode inode;
-	if (index_get_content(tiers->index, id, &content) < 0 || index_get_inode(tiers->index, content.ino, &inode) < 0 ||
-	    !inode.names || (!content.open && content.copy.stamp <= recovery->synced_stamp))
+	if (index_get_content(tiers->index, id, &content) < 0 ||
+	    index_get_inode(tiers->index, content.ino, &inode) < 0 || !inode.names ||
+	    (!content.open && content.copy.stamp <= recovery->synced_stamp))
 		return true;
 
 	struct stat copy;
 	int r = local_stat(tiers_local(tiers, &content), content_copy_name(&content), &copy);
 	if (r < 0 && r != -ENOENT) {
-		recovery->result = error_sys(recovery->err, r, "cannot read %s", tiers_local(tiers, &content)->path);
+		recovery->result =
+			error_sys(recovery->err, r, "cannot read %s", tiers_local(tiers, &content)->path);
 		return false;
 	}
 	bool untouched = r == 0 && content.open && !content.suspect && !content.fsynced &&
@@ -218,14 +225,16 @@ static bool recover_unflushed(void *arg, uint64_t id)
 
 int recover_power_loss(struct tiers *tiers, uint64_t synced_stamp, struct error *err)
 {
-	struct recovery recovery = {.tiers = tiers, .synced_stamp = synced_stamp, .keeps_unflushed = true, .err = err};
+	struct recovery recovery = {
+		.tiers = tiers, .synced_stamp = synced_stamp, .keeps_unflushed = true, .err = err};
 	TRANSACTION(tiers->index);
 	TRY(index_scan_unflushed(tiers->index, recover_unflushed, &recovery));
 	TRY(recovery.result < 0 ? recovery.result : index_commit(tiers->index, err));
 	CRASH_POINT("recover.unflushed");
 	for (int tier = 0; tier < LOCAL_TIERS && recovery.result == 0; tier++)
 		TRY(index_scan_residents(tiers->index, tier, 0, recover_forget_resident, &recovery));
-	log_info("recovered from a power loss; %" PRIu64 " copies were not known to be on disk", recovery.count);
+	log_info("recovered from a power loss; %" PRIu64 " copies were not known to be on disk",
+		 recovery.count);
 	return recovery.result < 0 ? recovery.result : index_commit(tiers->index, err);
 }
 

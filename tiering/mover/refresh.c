@@ -13,7 +13,7 @@ struct refresh {
 	struct tiers *tiers;
 	const char *key;
 	GHashTable *changed; /* Keys in it that have changed, or below which something has, since it began. */
-	GArray *found;	     /* Hashes of the keys listed, which is all that a huge directory costs in memory. */
+	GArray *found; /* Hashes of the keys listed, which is all that a huge directory costs in memory. */
 	GArray *orphans;
 	bool again; /* A file has taken a directory's name, and gets it once that is found gone. */
 	struct progress *progress;
@@ -27,7 +27,8 @@ void listing_note_change(struct tiers *tiers, const char *key)
 		if (!g_str_has_prefix(key, refresh->key))
 			continue;
 		const char *slash = strchr(key + strlen(refresh->key), '/');
-		g_hash_table_add(refresh->changed, slash ? g_strndup(key, (size_t)(slash - key) + 1) : g_strdup(key));
+		g_hash_table_add(refresh->changed,
+				 slash ? g_strndup(key, (size_t)(slash - key) + 1) : g_strdup(key));
 	}
 }
 
@@ -63,7 +64,8 @@ static int refresh_page(void *arg, const struct store_entry *entries, size_t cou
 	{
 		TRANSACTION(index);
 		for (const struct store_entry *found = entries; found < entries + count; found++) {
-			g_autofree char *key = key_child(refresh->key, found->name, S_ISDIR(found->object.attributes.mode));
+			g_autofree char *key =
+				key_child(refresh->key, found->name, S_ISDIR(found->object.attributes.mode));
 			uint64_t hash = XXH3_64bits(key, strlen(key));
 			g_array_append_val(refresh->found, hash);
 			if (strlen(key) < KEY_BYTES - 1)
@@ -133,7 +135,8 @@ static void refresh_register(struct refresh *refresh, bool add)
 {
 	struct listings *listings = refresh->tiers->listings;
 	TRANSACTION(refresh->tiers->index);
-	listings->refreshes = add ? g_list_prepend(listings->refreshes, refresh) : g_list_remove(listings->refreshes, refresh);
+	listings->refreshes = add ? g_list_prepend(listings->refreshes, refresh)
+				  : g_list_remove(listings->refreshes, refresh);
 }
 
 static int refresh_directory(struct tiers *tiers, const char *key, GQueue *pending, struct progress *progress,
@@ -142,7 +145,8 @@ static int refresh_directory(struct tiers *tiers, const char *key, GQueue *pendi
 	struct inode directory;
 	struct seen seen;
 	/* One that has yet to be listed, or to be put, has nothing to compare. */
-	if (names_resolve(tiers->index, key, &directory) < 0 || (key[0] && index_get_seen(tiers->index, key, &seen) < 0))
+	if (names_resolve(tiers->index, key, &directory) < 0 ||
+	    (key[0] && index_get_seen(tiers->index, key, &seen) < 0))
 		return 0;
 	if (directory.unlisted && !directory.entries)
 		return 0;

@@ -24,7 +24,8 @@ static int removal_await_children(struct task *task)
 	if (!first->len)
 		return 0;
 	struct queued child, queued;
-	if ((index_get_queued(tiers->index, first->pdata[0], &child) < 0 || (task->queued.forced && !child.forced)) &&
+	if ((index_get_queued(tiers->index, first->pdata[0], &child) < 0 ||
+	     (task->queued.forced && !child.forced)) &&
 	    index_get_queued(tiers->index, task->key, &queued) == 0) {
 		queued.tree = true;
 		index_put_queued(tiers->index, task->key, &queued);
@@ -50,7 +51,8 @@ static int removal_prepare(struct task *task, struct seen *seen)
 
 	r = index_get_seen(index, task->key, seen);
 	if (r < 0)
-		return r == -ENOENT ? removal_finish(task) : error_sys(&task->err, r, "cannot read the index");
+		return r == -ENOENT ? removal_finish(task)
+				    : error_sys(&task->err, r, "cannot read the index");
 	if (g_str_has_prefix(task->key, HELD_PREFIX)) {
 		r = index_get_content(index, seen->id, &content);
 		if (r == -EIO)
@@ -116,6 +118,7 @@ void removal_run(struct task **tasks, size_t count)
 	CRASH_POINT("remove.sent");
 	for (size_t i = 0; i < ready; i++) {
 		owners[i]->err = err;
-		owners[i]->result = removal_record(owners[i], health_note_cold(tiers, r < 0 ? r : removals[i].result, &err));
+		owners[i]->result = removal_record(
+			owners[i], health_note_cold(tiers, r < 0 ? r : removals[i].result, &err));
 	}
 }

@@ -28,7 +28,8 @@ static struct ticket *scan_park(struct waiter *waiter)
 
 static void scan_wake(struct ticket *ticket, int result, const struct error *err)
 {
-	g_autofree struct scan_ticket *own = (struct scan_ticket *)((char *)ticket - offsetof(struct scan_ticket, ticket));
+	g_autofree struct scan_ticket *own =
+		(struct scan_ticket *)((char *)ticket - offsetof(struct scan_ticket, ticket));
 	struct scan *scan = own->scan;
 	bool outage = health_is_failing(scan->tiers, TIER_COLD, NULL);
 	if (result < 0 && result != -ECANCELED && !outage)
@@ -109,7 +110,9 @@ void scan_start(struct tiers *tiers)
 	if (!tiers->config->scan || atomic_exchange(&tiers->listings->scanning, true))
 		return;
 	/* A new id each time, or this could join a job that is just ending. */
-	job_start(tiers, &(struct job){.run = scan_job, .id = (uint64_t)clock_steady_ns(), .pool = tiers->move_pool});
+	job_start(
+		tiers,
+		&(struct job){.run = scan_job, .id = (uint64_t)clock_steady_ns(), .pool = tiers->move_pool});
 }
 
 bool scan_is_running(struct tiers *tiers)

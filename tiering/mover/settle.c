@@ -16,7 +16,8 @@ struct write_id settle_write_id(struct tiers *tiers, const char *key, uint64_t i
 {
 	struct write_id write_id;
 	uint64_t owner = XXH3_64bits_withSeed(key, strlen(key), g_ascii_strtoull(tiers->node, NULL, 16));
-	snprintf(write_id.text, sizeof(write_id.text), "%" PRIx64 "-%" PRIx64 "-%" PRIx64, owner, id, generation);
+	snprintf(write_id.text, sizeof(write_id.text), "%" PRIx64 "-%" PRIx64 "-%" PRIx64, owner, id,
+		 generation);
 	return write_id;
 }
 
@@ -30,7 +31,8 @@ bool settle_recognise(struct tiers *tiers, const char *key, const char *write_id
 	return strcmp(settle_write_id(tiers, key, seen->id, seen->generation).text, write_id) == 0;
 }
 
-static void settle_point_at(struct tiers *tiers, struct content *content, const char *key, const struct seen *seen)
+static void settle_point_at(struct tiers *tiers, struct content *content, const char *key,
+			    const struct seen *seen)
 {
 	if (strcmp(content->cold_key, key) != 0)
 		queue_leave_cold_key(tiers, content);
@@ -46,7 +48,8 @@ void settle_record(struct tiers *tiers, const char *key, const struct seen *seen
 	struct content content;
 	index_put_seen(tiers->index, key, seen);
 	listing_note_change(tiers, key);
-	bool alive = S_ISREG(seen->object.attributes.mode) && index_get_content(tiers->index, seen->id, &content) == 0;
+	bool alive = S_ISREG(seen->object.attributes.mode) &&
+		     index_get_content(tiers->index, seen->id, &content) == 0;
 	if (alive && (seen->generation >= content.cold_generation || !content_flushed(&content)))
 		settle_point_at(tiers, &content, key, seen);
 	else if (g_str_has_prefix(key, HELD_PREFIX))
@@ -177,12 +180,13 @@ int settle_spare_dependant(struct task *task, const struct seen *seen, uint64_t 
 	if (r == 0)
 		r = settle_commit_to(&(struct task *){&holding}, 1, &holding.err);
 	if (r == 0)
-		r = tiers->store->ops->copy(tiers->store, &change, task->key, &seen->object, true, &copy.object,
-					    &holding.err);
+		r = tiers->store->ops->copy(tiers->store, &change, task->key, &seen->object, true,
+					    &copy.object, &holding.err);
 	CRASH_POINT("hold.copied");
 	if (health_note_cold(tiers, r, &holding.err) == 0) {
 		TRANSACTION(tiers->index);
-		if (index_get_content(tiers->index, seen->id, &content) == 0 && !strcmp(content.cold_key, task->key))
+		if (index_get_content(tiers->index, seen->id, &content) == 0 &&
+		    !strcmp(content.cold_key, task->key))
 			settle_point_at(tiers, &content, held, &copy);
 		index_put_seen(tiers->index, held, &copy);
 		r = index_commit(tiers->index, &holding.err);

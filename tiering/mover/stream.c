@@ -105,7 +105,8 @@ void stream_put(struct stream *stream)
 	struct tiers *tiers = stream->tiers;
 	place_release(tiers, stream->tier, stream->reserved_bytes);
 	if (stream->serial && !stream->indexed)
-		local_remove(tiers->tier[stream->tier].local, (struct local_name){stream->file->content, stream->serial});
+		local_remove(tiers->tier[stream->tier].local,
+			     (struct local_name){stream->file->content, stream->serial});
 	file_unref(stream->file);
 	g_hash_table_unref(stream->extents);
 	g_free(stream->held);
@@ -168,7 +169,8 @@ int stream_open(struct file *file, const struct content *content, struct waiter 
 	AUTO_STREAM struct stream *stream = NULL;
 	TRY(stream_get(file, content, &stream, err));
 	LOCKED(&file->tiers->streams->lock);
-	if (waiter && content->size_bytes <= CHUNK_BYTES && !(waiter->waited & WAIT_FETCH) && !stream_want(stream, 0))
+	if (waiter && content->size_bytes <= CHUNK_BYTES && !(waiter->waited & WAIT_FETCH) &&
+	    !stream_want(stream, 0))
 		return stream_await(stream, 0, waiter);
 	stream->opened = true;
 	return 0;
@@ -178,7 +180,8 @@ static int stream_complete_job(struct tiers *tiers, const struct job *job, struc
 {
 	AUTO_FILE struct file *file = NULL;
 	TRY(files_get(tiers, job->id, &file));
-	struct fill fill = {TIER_HOT, TIER_WARM, {.next_read_s = warmth_next_read_s(file)}, .priority = job->priority};
+	struct fill fill = {
+		TIER_HOT, TIER_WARM, {.next_read_s = warmth_next_read_s(file)}, .priority = job->priority};
 	int r = stream_fill(file, &fill, err);
 	return r == -ENOSPC ? 0 : r;
 }
@@ -192,8 +195,9 @@ void stream_close(struct file *file)
 	pthread_mutex_lock(&tiers->streams->lock);
 	stream->opened = false;
 	/* Only a whole copy can be passed through, which is worth fetching as much again. */
-	bool complete = stream->admission == ADMISSION_GRANTED && stream->spent_bytes >= stream->size_bytes / 2 &&
-			stream->spent_bytes + stream->reserved_bytes >= stream->size_bytes && stream->reserved_bytes;
+	bool complete =
+		stream->admission == ADMISSION_GRANTED && stream->spent_bytes >= stream->size_bytes / 2 &&
+		stream->spent_bytes + stream->reserved_bytes >= stream->size_bytes && stream->reserved_bytes;
 	pthread_mutex_unlock(&tiers->streams->lock);
 	if (complete)
 		job_start(tiers, &(struct job){.run = stream_complete_job,
@@ -286,7 +290,8 @@ int stream_read(struct file *file, uint64_t offset_bytes, size_t bytes, struct w
 	if (stream->detached)
 		return -EAGAIN;
 
-	uint64_t first = offset_bytes / CHUNK_BYTES, last = (end_bytes - 1) / CHUNK_BYTES, missing = UINT64_MAX;
+	uint64_t first = offset_bytes / CHUNK_BYTES, last = (end_bytes - 1) / CHUNK_BYTES,
+		 missing = UINT64_MAX;
 	for (uint64_t chunk = first; chunk <= last; chunk++)
 		if (!stream_want(stream, chunk))
 			missing = MIN(missing, chunk);

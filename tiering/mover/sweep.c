@@ -53,15 +53,16 @@ static int sweep_unnamed(struct tiers *tiers, struct error *err)
 	return index_commit(tiers->index, err);
 }
 
-static bool sweep_is_wanted(const struct content *content, const struct local_label *label, const struct stat *copy)
+static bool sweep_is_wanted(const struct content *content, const struct local_label *label,
+			    const struct stat *copy)
 {
 	return content->copy.form == COPY_NONE && content_flushed(content) &&
 	       content->size_bytes == (uint64_t)copy->st_size &&
 	       local_version_hash(content->cold_version) == label->version_hash;
 }
 
-static int sweep_adopt(struct sweep *sweep, struct file *file, struct local_name name, const struct local_label *label,
-		       const struct stat *copy)
+static int sweep_adopt(struct sweep *sweep, struct file *file, struct local_name name,
+		       const struct local_label *label, const struct stat *copy)
 {
 	struct tiers *tiers = sweep->tiers;
 	struct content content;
@@ -74,8 +75,12 @@ static int sweep_adopt(struct sweep *sweep, struct file *file, struct local_name
 	TRANSACTION(tiers->index);
 	int r = index_get_content(tiers->index, file->content, &content);
 	if (r == 0 && sweep_is_wanted(&content, label, copy)) {
-		content.copy = (struct copy){COPY_PLAIN, sweep->tier, new_name.serial, index_new_id(tiers->index),
-					     local_disk_bytes(content.size_bytes), 0};
+		content.copy = (struct copy){COPY_PLAIN,
+					     sweep->tier,
+					     new_name.serial,
+					     index_new_id(tiers->index),
+					     local_disk_bytes(content.size_bytes),
+					     0};
 		content.sum = label->sum;
 		content.summed = true;
 		index_put_content(tiers->index, &content);
@@ -100,14 +105,17 @@ static int sweep_try_stray(struct sweep *sweep, struct local_name name)
 	struct checksum sum;
 	struct error err;
 	AUTO_CLOSE int fd = local_open_copy(sweep->local, name, O_RDONLY);
-	if (fd < 0 || fstat(fd, &copy) < 0 || local_get_label(fd, &label) < 0 || !label.flushed || !label.key[0])
+	if (fd < 0 || fstat(fd, &copy) < 0 || local_get_label(fd, &label) < 0 || !label.flushed ||
+	    !label.key[0])
 		return -ESTALE;
 	sweep->unfinished = listing_ensure_above(tiers, label.key, &err) < 0;
 	if (sweep->unfinished || index_get_seen(tiers->index, label.key, &seen) < 0 ||
-	    index_get_content(tiers->index, seen.id, &content) < 0 || !sweep_is_wanted(&content, &label, &copy))
+	    index_get_content(tiers->index, seen.id, &content) < 0 ||
+	    !sweep_is_wanted(&content, &label, &copy))
 		return -ESTALE;
 
-	struct transfer transfer = {.from_fd = fd, .to_fd = -1, .size_bytes = content.size_bytes, .budget = tiers->budget};
+	struct transfer transfer = {
+		.from_fd = fd, .to_fd = -1, .size_bytes = content.size_bytes, .budget = tiers->budget};
 	AUTO_FILE struct file *file = NULL;
 	if (transfer_run(&transfer, &sum, &err) < 0 || !checksum_equal(&sum, &label.sum) ||
 	    files_get(tiers, content.ino, &file) < 0)
@@ -144,7 +152,8 @@ static int sweep_strays(struct tiers *tiers, enum tier tier, struct error *err)
 		local_scan(sweep.local, sweep_visit_stray, &sweep);
 		nftw(sweep.local->path, sweep_remove_folder, 4, FTW_DEPTH | FTW_PHYS);
 		local_close(sweep.local);
-		log_info("adopted %" PRIu64 " copies that outlived their index on the %s tier", sweep.count, tier_name(tier));
+		log_info("adopted %" PRIu64 " copies that outlived their index on the %s tier", sweep.count,
+			 tier_name(tier));
 	}
 	return 0;
 }
@@ -166,5 +175,6 @@ static int sweep_job(struct tiers *tiers, const struct job *job, struct error *e
 
 void sweep_start(struct tiers *tiers)
 {
-	job_start(tiers, &(struct job){.run = sweep_job, .pool = tiers->move_pool, .priority = PRIORITY_BACKGROUND});
+	job_start(tiers,
+		  &(struct job){.run = sweep_job, .pool = tiers->move_pool, .priority = PRIORITY_BACKGROUND});
 }

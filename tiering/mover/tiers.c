@@ -13,7 +13,8 @@
 #define READERS_RECENT_NS NS_PER_S
 #define YIELD_NS_MAX (100 * NS_PER_MS)
 
-static int tiers_recover(struct tiers *tiers, struct meta *meta, const bool lost[LOCAL_TIERS], struct error *err)
+static int tiers_recover(struct tiers *tiers, struct meta *meta, const bool lost[LOCAL_TIERS],
+			 struct error *err)
 {
 	char boot[sizeof(meta->boot)];
 	recover_describe_boot(tiers, boot, sizeof(boot));
@@ -77,7 +78,8 @@ static void tiers_free(struct tiers *tiers)
 	g_free(tiers);
 }
 
-int tiers_open(const struct config *config, const struct tiers_hooks *hooks, struct tiers **ret, struct error *err)
+int tiers_open(const struct config *config, const struct tiers_hooks *hooks, struct tiers **ret,
+	       struct error *err)
 {
 	struct tiers *tiers = g_new0(struct tiers, 1);
 	tiers->config = config;

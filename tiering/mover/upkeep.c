@@ -148,8 +148,8 @@ static bool upkeep_watch_writers(struct tiers *tiers)
 		struct stat copy;
 		if (pthread_mutex_trylock(&file->lock) != 0)
 			continue;
-		if (file->open &&
-		    local_stat(tiers->tier[file->tier].local, (struct local_name){file->content, file->serial}, &copy) == 0) {
+		if (file->open && local_stat(tiers->tier[file->tier].local,
+					     (struct local_name){file->content, file->serial}, &copy) == 0) {
 			int64_t growth_bytes = copy.st_blocks * 512 - (int64_t)file->disk_bytes;
 			grown_bytes[file->tier] += (uint64_t)MAX(growth_bytes, 0);
 			if (llabs(growth_bytes) >= GROWTH_BYTES_MIN)
@@ -229,7 +229,8 @@ static void *upkeep_thread(void *arg)
 
 void upkeep_start(struct tiers *tiers)
 {
-	tiers->upkeep->started = pthread_create(&tiers->upkeep->thread, NULL, upkeep_thread, tiers->upkeep) == 0;
+	tiers->upkeep->started =
+		pthread_create(&tiers->upkeep->thread, NULL, upkeep_thread, tiers->upkeep) == 0;
 }
 
 void upkeep_stop(struct tiers *tiers)

@@ -108,7 +108,8 @@ static int upload_send(struct upload *upload, const struct store_source *source,
 	struct task *task = upload->task;
 	struct tiers *tiers = task->tiers;
 	struct store *store = tiers->store;
-	struct write_id write_id = settle_write_id(tiers, task->key, upload->result.id, upload->result.generation);
+	struct write_id write_id =
+		settle_write_id(tiers, task->key, upload->result.id, upload->result.generation);
 	struct store_change change = {
 		.key = task->key,
 		.attributes = upload->inode.attributes,
@@ -122,8 +123,9 @@ static int upload_send(struct upload *upload, const struct store_source *source,
 	TRY(settle_commit_to(&task, 1, &task->err));
 	CRASH_POINT("upload.ready");
 	if (!from)
-		return health_note_cold(tiers, store->ops->put(store, &change, source, &upload->result.object, &task->err),
-					&task->err);
+		return health_note_cold(
+			tiers, store->ops->put(store, &change, source, &upload->result.object, &task->err),
+			&task->err);
 
 	struct seen origin;
 	struct inode there;
@@ -131,7 +133,8 @@ static int upload_send(struct upload *upload, const struct store_source *source,
 	    origin.generation != upload->result.generation)
 		return -EAGAIN; /* Its bytes have just moved. */
 	bool moving = names_resolve(tiers->index, from, &there) < 0 || there.content != origin.id;
-	int r = store->ops->copy(store, &change, from, &origin.object, moving, &upload->result.object, &task->err);
+	int r = store->ops->copy(store, &change, from, &origin.object, moving, &upload->result.object,
+				 &task->err);
 	if (r == -ESTALE && strcmp(from, task->key) != 0)
 		outside_check_if_free(tiers, from);
 	return health_note_cold(tiers, r, &task->err);
@@ -141,7 +144,8 @@ static int upload_directory(struct upload *upload)
 {
 	/* A directory that exists only through what is in it would vanish with the last of that. */
 	if (upload->has_seen && upload_attributes_match(upload) &&
-	    (upload->seen.object.version[0] || names_any_seen(upload->task->tiers->index, upload->task->key))) {
+	    (upload->seen.object.version[0] ||
+	     names_any_seen(upload->task->tiers->index, upload->task->key))) {
 		upload->result = upload->seen;
 		return 0;
 	}
@@ -151,8 +155,8 @@ static int upload_directory(struct upload *upload)
 static int upload_symlink(struct upload *upload)
 {
 	upload->result.id = upload->inode.ino;
-	if (upload->has_seen && upload->seen.id == upload->inode.ino && S_ISLNK(upload->seen.object.attributes.mode) &&
-	    upload_attributes_match(upload)) {
+	if (upload->has_seen && upload->seen.id == upload->inode.ino &&
+	    S_ISLNK(upload->seen.object.attributes.mode) && upload_attributes_match(upload)) {
 		upload->result = upload->seen;
 		return 0;
 	}
@@ -184,7 +188,9 @@ static int upload_file(struct upload *upload)
 	const struct content *content = &upload->content;
 	upload->result.id = content->id;
 	/* A snapshot is of no generation. An open file that nobody has touched is still of the last one. */
-	upload->result.generation = !content->open ? content->generation : content->suspect ? 0 : content->generation - 1;
+	upload->result.generation = !content->open     ? content->generation
+				    : content->suspect ? 0
+						       : content->generation - 1;
 
 	if (upload->result.generation && upload->has_seen && upload->seen.id == content->id &&
 	    upload->seen.generation == upload->result.generation) {
@@ -198,7 +204,8 @@ static int upload_file(struct upload *upload)
 
 	if (content->open)
 		upload->result.generation = 0;
-	AUTO_CLOSE int fd = local_open_copy(tiers_local(task->tiers, content), content_copy_name(content), O_RDONLY);
+	AUTO_CLOSE int fd =
+		local_open_copy(tiers_local(task->tiers, content), content_copy_name(content), O_RDONLY);
 	if (fd < 0)
 		return health_local_error(task->tiers, content->copy.tier, fd == -ENOENT ? -EIO : fd,
 					  "read unflushed data", &task->err);
@@ -214,7 +221,8 @@ static void upload_label(struct file *file)
 	if (!file->plain || index_get_content(file->tiers->index, file->content, &content) < 0 ||
 	    !content_flushed(&content))
 		return;
-	AUTO_CLOSE int fd = local_open_copy(tiers_local(file->tiers, &content), content_copy_name(&content), O_RDONLY);
+	AUTO_CLOSE int fd =
+		local_open_copy(tiers_local(file->tiers, &content), content_copy_name(&content), O_RDONLY);
 	if (fd >= 0)
 		move_label_flushed(fd, &content);
 }
@@ -246,7 +254,8 @@ static int upload_explain(struct task *task, int result)
 	g_autofree char *twin = key_twin(task->key);
 	g_autofree char *parent = key_parent(task->key);
 	struct error ignored;
-	bool found = outside_check(task->tiers, task->key, &ignored) > 0 || outside_check_if_free(task->tiers, twin) ||
+	bool found = outside_check(task->tiers, task->key, &ignored) > 0 ||
+		     outside_check_if_free(task->tiers, twin) ||
 		     (parent[0] && outside_check_if_free(task->tiers, parent));
 	return found ? -EAGAIN : result;
 }
@@ -281,6 +290,8 @@ int upload_run(struct task *task)
 		return error_sys(&task->err, r, "cannot read the index");
 	upload->has_seen = r == 0;
 
-	r = file ? upload_file(upload) : key_is_directory(task->key) ? upload_directory(upload) : upload_symlink(upload);
+	r = file                          ? upload_file(upload)
+	    : key_is_directory(task->key) ? upload_directory(upload)
+					  : upload_symlink(upload);
 	return r < 0 ? upload_explain(task, r) : upload_record(upload);
 }

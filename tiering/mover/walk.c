@@ -20,7 +20,8 @@ static int walk_inode(struct walk *walk, uint64_t ino)
 	int r = index_get_inode(walk->tiers->index, ino, &inode);
 	if (r == 0 && S_ISDIR(inode.attributes.mode))
 		g_array_append_val(walk->directories, ino);
-	else if (r == 0 && inode.content && (r = index_get_content(walk->tiers->index, inode.content, &content)) == 0)
+	else if (r == 0 && inode.content &&
+		 (r = index_get_content(walk->tiers->index, inode.content, &content)) == 0)
 		return walk->visit(walk->arg, &inode, &content);
 	return r == -EIO ? error_sys(walk->err, r, "cannot read the index") : 0;
 }

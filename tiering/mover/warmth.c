@@ -151,8 +151,10 @@ int warmth_save(struct tiers *tiers, struct error *err)
 			struct inode directory;
 			if (!saving->is_directory)
 				index_put_heat(tiers->index, saving->id, saving->record, saving->bytes);
-			else if (index_get_inode(tiers->index, saving->id, &directory) == 0 && directory.names)
-				index_put_directory_heat(tiers->index, saving->id, saving->record, saving->bytes);
+			else if (index_get_inode(tiers->index, saving->id, &directory) == 0 &&
+				 directory.names)
+				index_put_directory_heat(tiers->index, saving->id, saving->record,
+							 saving->bytes);
 		}
 		TRY(index_commit(tiers->index, err));
 	}

@@ -49,7 +49,8 @@ static void *writeback_thread(void *arg)
 		writeback_round(writeback);
 		/* A long queue must not keep a core busy with reading it. */
 		int64_t work_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - began_ns;
-		rested_ns = clock_steady_ns() + CLAMP(4 * work_ns, ROUND_PAUSE_NS_MIN, MAX(work_ns, ROUND_PAUSE_NS_MAX));
+		rested_ns = clock_steady_ns() +
+			    CLAMP(4 * work_ns, ROUND_PAUSE_NS_MIN, MAX(work_ns, ROUND_PAUSE_NS_MAX));
 		pthread_mutex_lock(&writeback->lock);
 	}
 	return NULL;
@@ -58,7 +59,8 @@ static void *writeback_thread(void *arg)
 void writeback_start(struct tiers *tiers)
 {
 	struct writeback *writeback = tiers->writeback;
-	writeback->started = !tiers->read_only && pthread_create(&writeback->thread, NULL, writeback_thread, writeback) == 0;
+	writeback->started = !tiers->read_only &&
+			     pthread_create(&writeback->thread, NULL, writeback_thread, writeback) == 0;
 }
 
 void writeback_stop(struct tiers *tiers)
@@ -95,7 +97,8 @@ void writeback_unclaim(struct tiers *tiers, const char *key)
 	struct writeback *writeback = tiers->writeback;
 	LOCKED(&writeback->lock);
 	g_hash_table_remove(writeback->claims, key);
-	writeback_wake_by(writeback, clock_wall_ns() + ROUND_PAUSE_NS_MAX); /* A round may have passed it over. */
+	writeback_wake_by(writeback,
+			  clock_wall_ns() + ROUND_PAUSE_NS_MAX); /* A round may have passed it over. */
 	pthread_cond_broadcast(&writeback->settled);
 }
 
@@ -120,9 +123,11 @@ int writeback_await_upload(struct tiers *tiers, struct error *err)
 			return -ENOENT;
 		bool unreachable = tiers->store->remote && health_is_failing(tiers, TIER_COLD, NULL);
 		int64_t patience_ns = tiers->config->cold.outage_ns;
-		if (!writeback->failing_count || (!unreachable && writeback->tasks > writeback->failing_count))
+		if (!writeback->failing_count ||
+		    (!unreachable && writeback->tasks > writeback->failing_count))
 			stuck_ns = clock_steady_ns();
-		else if (clock_steady_ns() - stuck_ns > (unreachable ? patience_ns : MIN(patience_ns, FAILING_PATIENCE_NS)))
+		else if (clock_steady_ns() - stuck_ns >
+			 (unreachable ? patience_ns : MIN(patience_ns, FAILING_PATIENCE_NS)))
 			return error_set(err, -EIO, "%s", writeback->last_failure.text);
 		if (writeback->rounds < rounds + 2)
 			writeback_wake_by(writeback, 0);
@@ -150,7 +155,8 @@ void writeback_describe(struct tiers *tiers, json_t *status, bool names)
 	int64_t age_ns = queued && writeback->oldest_ns ? MAX(clock_wall_ns() - writeback->oldest_ns, 0) : 0;
 	json_object_set_new(status, "unflushed_age_s", json_real((double)age_ns / NS_PER_S));
 	json_object_set_new(status, "conflicts", json_integer((json_int_t)writeback->conflicts));
-	json_object_set_new(status, "failing_count", json_integer(queued ? (json_int_t)writeback->failing_count : 0));
+	json_object_set_new(status, "failing_count",
+			    json_integer(queued ? (json_int_t)writeback->failing_count : 0));
 	if (!names)
 		return;
 	json_object_set_new(status, "recent_conflicts", json_deep_copy(writeback->recent_conflicts));

@@ -18,7 +18,8 @@ static int written_load(struct file *file, struct inode *inode, struct content *
 	int r = index_get_inode(file->tiers->index, file->ino, inode);
 	if (r == 0)
 		r = index_get_content(file->tiers->index, file->content, content);
-	return r < 0 ? error_sys(err, r == -ENOENT ? -ESTALE : r, "cannot find inode %" PRIu64, file->ino) : 0;
+	return r < 0 ? error_sys(err, r == -ENOENT ? -ESTALE : r, "cannot find inode %" PRIu64, file->ino)
+		     : 0;
 }
 
 static int written_store(struct file *file, const struct inode *inode, const struct content *content,
@@ -33,8 +34,10 @@ static int written_store(struct file *file, const struct inode *inode, const str
 
 static int written_stat(struct file *file, struct stat *ret, struct error *err)
 {
-	int r = local_stat(file->tiers->tier[file->tier].local, (struct local_name){file->content, file->serial}, ret);
-	return r < 0 ? health_local_error(file->tiers, file->tier, r == -ENOENT ? -EIO : r, "find unflushed data", err)
+	int r = local_stat(file->tiers->tier[file->tier].local,
+			   (struct local_name){file->content, file->serial}, ret);
+	return r < 0 ? health_local_error(file->tiers, file->tier, r == -ENOENT ? -EIO : r,
+					  "find unflushed data", err)
 		     : 0;
 }
 
@@ -98,7 +101,8 @@ int written_create(struct tiers *tiers, enum tier tier, uint64_t id, const char 
 	ret->generation = 2;
 	ret->open = ret->suspect = true;
 	ret->copy_mtime_ns = clock_from_timespec(copy.st_mtim);
-	ret->copy = (struct copy){.form = COPY_PLAIN, .tier = tier, .serial = name.serial, .stamp = name.serial};
+	ret->copy =
+		(struct copy){.form = COPY_PLAIN, .tier = tier, .serial = name.serial, .stamp = name.serial};
 	return 0;
 }
 
@@ -108,15 +112,16 @@ static int written_stamp(struct file *file, int fd, int64_t *mtime_ns, struct er
 	struct timespec times[2] = {{.tv_nsec = UTIME_OMIT}, clock_to_timespec(*mtime_ns)};
 	struct stat copy;
 	if (fd < 0 || futimens(fd, times) < 0 || fstat(fd, &copy) < 0)
-		return health_local_error(file->tiers, file->tier, fd < 0 ? fd : -errno, "change a copy", err);
+		return health_local_error(file->tiers, file->tier, fd < 0 ? fd : -errno, "change a copy",
+					  err);
 	*mtime_ns = clock_from_timespec(copy.st_mtim);
 	return 0;
 }
 
 static int written_open_copy(struct file *file, int flags)
 {
-	return local_open_copy(file->tiers->tier[file->tier].local, (struct local_name){file->content, file->serial},
-			       flags);
+	return local_open_copy(file->tiers->tier[file->tier].local,
+			       (struct local_name){file->content, file->serial}, flags);
 }
 
 /* `fresh` is a content with a new copy, or NULL; `old` gets the content as it was. */
@@ -129,7 +134,8 @@ static int written_mark(struct file *file, bool truncate, int64_t copy_mtime_ns,
 	TRY(written_load(file, &inode, old, err));
 	struct content content = *old;
 	if (!content.open) {
-		content.fsynced = !content_flushed(old) && (old->fsynced || upkeep_is_synced(tiers, old->copy.stamp));
+		content.fsynced =
+			!content_flushed(old) && (old->fsynced || upkeep_is_synced(tiers, old->copy.stamp));
 		content.generation++;
 		content.open = true;
 		content.copy_mtime_ns = copy_mtime_ns;
@@ -152,7 +158,8 @@ static int written_mark(struct file *file, bool truncate, int64_t copy_mtime_ns,
 	return written_store(file, &inode, &content, err);
 }
 
-static int written_replace(struct file *file, bool truncate, enum tier tier, const char *key, struct error *err)
+static int written_replace(struct file *file, bool truncate, enum tier tier, const char *key,
+			   struct error *err)
 {
 	struct tiers *tiers = file->tiers;
 	struct content fresh, old;
@@ -253,13 +260,15 @@ int written_sync(struct file *file, struct error *err)
 }
 
 /* Succeeds if nothing can be writing, with the content up to date in `ret`. */
-static int written_settle(struct file *file, struct content *ret, unsigned *ret_write_opens, struct error *err)
+static int written_settle(struct file *file, struct content *ret, unsigned *ret_write_opens,
+			  struct error *err)
 {
 	LOCKED(&file->lock);
 	struct inode inode;
 	*ret_write_opens = file->write_opens;
-	if (file->open && (file->writers || local_in_use(file->tiers->tier[file->tier].local,
-							 (struct local_name){file->content, file->serial}, true)))
+	if (file->open &&
+	    (file->writers || local_in_use(file->tiers->tier[file->tier].local,
+					   (struct local_name){file->content, file->serial}, true)))
 		return -EBUSY;
 	TRY(written_absorb(file, false, err));
 	return written_load(file, &inode, ret, err);
@@ -282,8 +291,10 @@ int written_seal(struct file *file, struct error *err)
 
 	struct checksum sum = before.sum;
 	if (before.suspect || !before.summed) {
-		AUTO_CLOSE int fd = local_open_copy(tiers_local(tiers, &before), content_copy_name(&before), O_RDONLY);
-		struct transfer transfer = {fd, -1, before.size_bytes, tiers->budget, written_proceed, file, false};
+		AUTO_CLOSE int fd =
+			local_open_copy(tiers_local(tiers, &before), content_copy_name(&before), O_RDONLY);
+		struct transfer transfer = {fd,   -1,   before.size_bytes, tiers->budget, written_proceed,
+					    file, false};
 		int r = transfer_run(&transfer, &sum, err);
 		if (r < 0)
 			return file->write_opens != write_opens ? -EBUSY : r;

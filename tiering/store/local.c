@@ -36,8 +36,8 @@ static struct local_path local_folder(struct local_name name)
 static struct local_path local_path(struct local_name name)
 {
 	struct local_path path;
-	snprintf(path.text, sizeof(path.text), "%.2s/%" PRIx64 "-%" PRIx64, local_folder(name).text, name.content,
-		 name.serial);
+	snprintf(path.text, sizeof(path.text), "%.2s/%" PRIx64 "-%" PRIx64, local_folder(name).text,
+		 name.content, name.serial);
 	return path;
 }
 
@@ -45,7 +45,8 @@ static bool local_probe_leases(int directory_fd)
 {
 	AUTO_CLOSE int fd = openat(directory_fd, "probe", O_RDONLY | O_CREAT | O_CLOEXEC, 0600);
 	if (fd < 0)
-		return true; /* A full disk says nothing of its kind, and local_in_use() errs towards "yes". */
+		return true; /* A full disk says nothing of its kind, and local_in_use() errs towards "yes".
+			      */
 	unlinkat(directory_fd, "probe", 0);
 	return fcntl(fd, F_SETLEASE, F_RDLCK) == 0;
 }
@@ -104,7 +105,8 @@ void local_remove(struct local *local, struct local_name name)
 int local_move(struct local *from, struct local_name old_name, struct local *to, struct local_name new_name)
 {
 	mkdirat(to->fd, local_folder(new_name).text, 0700);
-	return renameat(from->fd, local_path(old_name).text, to->fd, local_path(new_name).text) < 0 ? -errno : 0;
+	return renameat(from->fd, local_path(old_name).text, to->fd, local_path(new_name).text) < 0 ? -errno
+												    : 0;
 }
 
 int local_sync_name(struct local *local, struct local_name name)
