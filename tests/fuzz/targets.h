@@ -138,7 +138,7 @@ static const struct target {
 	  "<Contents><Key>p/a+b%2B%00</Key><Size>12</Size><ETag>&quot;e-2&quot;</ETag>"
 	  "<LastModified>2024-01-02T03:04:05.678Z</LastModified></Contents>"
 	  "<CommonPrefixes><Prefix>p/d%2F</Prefix></CommonPrefixes></ListBucketResult>",
-	  "<ListBucketResult><IsTruncated>false</IsTruncated>"
+	  "<ListBucketResult><Prefix>&#x01;</Prefix><IsTruncated>false</IsTruncated>"
 	  "<Contents><Key>p/</Key><Size>0</Size></Contents></ListBucketResult>"}},
 	{"refusal",
 	 target_refusal,

@@ -100,6 +100,17 @@ static void keys_are_decoded_only_if_the_reply_says_so(void **state)
 	assert_string_equal(page.token, "a+%2B");
 }
 
+/* As Ceph sends them, in the prefix and the token. */
+static void control_characters_survive_though_xml_forbids_them(void **state)
+{
+	AUTO(s3_page_clear) struct s3_page page = {0};
+	assert_true(parse_page(
+		"<L><Prefix>&#x01;</Prefix><IsTruncated>true</IsTruncated>"
+		"<NextContinuationToken>&#x1f;\xc3\xa9&#x1;&amp;#x01;&#x41;</NextContinuationToken></L>",
+		&page));
+	assert_string_equal(page.token, "\x1f\xc3\xa9\x01&#x01;A");
+}
+
 static void any_key_survives_a_listing(void **state)
 {
 	g_autoptr(GRand) random = g_rand_new_with_seed(SEED);
@@ -216,6 +227,7 @@ int main(void)
 		cmocka_unit_test(signatures_match_the_published_examples),
 		cmocka_unit_test(headers_sort_by_name_and_bytes_are_encoded_once),
 		cmocka_unit_test(keys_are_decoded_only_if_the_reply_says_so),
+		cmocka_unit_test(control_characters_survive_though_xml_forbids_them),
 		cmocka_unit_test(any_key_survives_a_listing),
 		cmocka_unit_test(a_doubtful_page_is_refused),
 		cmocka_unit_test(each_refusal_has_its_own_message),

@@ -25,9 +25,10 @@ struct s3_client {
 
 struct s3_call {
 	const char *method;
-	const GString *key; /* The whole S3 key, which may hold NULs. NULL for the bucket. */
-	const char *query;  /* As sigv4.h wants it. May be NULL. */
-	GPtrArray *headers; /* Made by s3_call_header(). */
+	const GString *key;    /* The whole S3 key, which may hold NULs. NULL for the bucket. */
+	const GString *listed; /* A listing's prefix, for messages. */
+	const char *query;     /* As sigv4.h wants it. May be NULL. */
+	GPtrArray *headers;    /* Made by s3_call_header(). */
 	const void *body;
 	size_t body_bytes;
 	/* As in http.h. A reply that was cut after some bytes is a success, for the caller to resume. */

@@ -238,8 +238,8 @@ int s3_call_run(struct s3_client *client, struct s3_call *call, struct error *er
 			deadline_ns = clock_steady_ns() + RETRY_SPAN_NS;
 		bool passing = r == -EHOSTUNREACH || r == -EAGAIN || r == -EBADMSG;
 		if (!passing || attempts == ATTEMPTS_MAX || clock_steady_ns() > deadline_ns)
-			return s3_fail(client, call->key, err, r == -EAGAIN || r == -EBADMSG ? -EIO : r, "%s",
-				       cause.text);
+			return s3_fail(client, call->key ?: call->listed, err,
+				       r == -EAGAIN || r == -EBADMSG ? -EIO : r, "%s", cause.text);
 		client_back_off(client, attempts);
 	}
 }
