@@ -1,6 +1,7 @@
 """The cold tier as another program sees it, without going through tierfs."""
 
 import contextlib
+import json
 import os
 import shutil
 import stat
@@ -70,7 +71,7 @@ class S3Cold:
     def _object(self, name):
         return {"Bucket": self.bucket, "Key": self.PREFIX + name}
 
-    def _names(self):
+    def keys(self):
         pages = self.client.get_paginator("list_objects_v2").paginate(Bucket=self.bucket)
         keys = [item["Key"] for page in pages for item in page.get("Contents", [])]
         assert all(key.startswith(self.PREFIX) for key in keys), "an object was put outside the prefix"
@@ -97,21 +98,40 @@ class S3Cold:
         with ThreadPoolExecutor(4) as pool:
             list(pool.map(self._put, tree.keys(), tree.values()))
 
+    def head(self, name):
+        return self.client.head_object(**self._object(name))
+
+    def metadata(self, name):
+        return {key.lower(): value for key, value in self.head(name)["Metadata"].items()}
+
+    def body(self, name):
+        return self.client.get_object(**self._object(name))["Body"].read()
+
+    def allow_anyone(self, *actions):
+        rule = {"Effect": "Allow", "Principal": {"AWS": ["*"]}, "Action": actions,
+                "Resource": [f"arn:aws:s3:::{self.bucket}{keys}" for keys in ("", "/*")]}
+        policy = {"Version": "2012-10-17", "Statement": [rule]}
+        self.client.put_bucket_policy(Bucket=self.bucket, Policy=json.dumps(policy))
+
+    def uploads(self):
+        """The multipart uploads that have begun and not ended."""
+        return self.client.list_multipart_uploads(Bucket=self.bucket).get("Uploads", [])
+
     def read(self, name):
         with contextlib.suppress(self.client.exceptions.NoSuchKey):
             return self._value(name)
 
     def version(self, name):
-        reply = self.client.head_object(**self._object(name))
+        reply = self.head(name)
         return reply["ETag"], reply["LastModified"], reply["Metadata"]
 
     def remove(self, name):
-        for other in self._names():
+        for other in self.keys():
             if other == name or other.startswith(f"{name}/"):
                 self.client.delete_object(**self._object(other))
 
     def tree(self):
-        names = [name for name in self._names() if name and not is_private(name)]
+        names = [name for name in self.keys() if name and not is_private(name)]
         tree = with_parents({name.rstrip("/"): self._value(name) for name in names})
         files = {name for name in names if not name.endswith("/")}
         assert not [name for name in names if name.rpartition("/")[0] in files], "a key is also a prefix"

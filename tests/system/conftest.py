@@ -7,6 +7,7 @@ import pytest
 import s3_servers
 from cold import DirectoryCold, S3Cold
 from rig import BINARY, KERNEL_HAS_PASSTHROUGH, Rig
+from s3_proxy import s3_proxy
 
 EVERY_VARIANT = ["dir-passthrough", "dir-served", "s3-passthrough", "s3-served"]
 
@@ -17,6 +18,8 @@ def pytest_generate_tests(metafunc):
     marked = metafunc.definition.get_closest_marker
     if marked("once"):
         variants = ["dir"]
+    elif marked("s3_only"):
+        variants = ["s3"]
     elif marked("directory_only"):
         variants = EVERY_VARIANT[:2]
     elif marked("every_variant") or os.environ.get("TIERFS_EVERY_VARIANT"):
@@ -46,6 +49,14 @@ def cold_s3_server():
 @pytest.fixture
 def make_s3_cold(cold_s3_server):
     return lambda _path: S3Cold(cold_s3_server)
+
+
+@pytest.fixture
+def proxy(rig):
+    """Stands between the rig and its S3 server."""
+    made = rig.undo.enter_context(s3_proxy(rig.cold.settings["endpoint"]))
+    rig.cold.settings["endpoint"] = made.endpoint
+    return made
 
 
 @pytest.fixture

@@ -59,6 +59,15 @@ class Proxy:
         assert not unknown, f"no such settings: {unknown}"
         self._ask(settings=settings)
 
+    def inject(self, fault, match="", limit=None, **settings):
+        """Every matching request meets `fault`, until `limit` have. A whole reply is a fault too."""
+        if fault.startswith("HTTP/"):
+            fault, settings["reply"] = "reply", fault
+        self.set(fault_rate=1, faults=[fault], fault_match=match, fault_limit=limit, **settings)
+
+    def heal(self):
+        self.set(fault_rate=0, outage=False)
+
     def counters(self, reset=False):
         """connections, requests, faults, bytes_up and bytes_down (bodies), each method, and LIST."""
         return self._ask(reset=reset)
@@ -77,10 +86,13 @@ def s3_proxy(upstream, **settings):
             process.kill()
 
 
-def error_reply(status, code, message="Injected by the test proxy", headers=""):
-    """A whole HTTP reply, fit for the `reply` setting."""
-    body = f"<Error><Code>{code}</Code><Message>{message}</Message></Error>"
+def whole_reply(status, body="", headers=""):
+    """Fit for the `reply` setting."""
     return f"HTTP/1.1 {status} Injected\r\n{headers}Content-Length: {len(body)}\r\n\r\n{body}"
+
+
+def error_reply(status, code, message="Injected by the test proxy", headers=""):
+    return whole_reply(status, f"<Error><Code>{code}</Code><Message>{message}</Message></Error>", headers)
 
 
 class State:

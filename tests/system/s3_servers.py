@@ -23,6 +23,7 @@ from pathlib import Path
 
 import boto3
 import botocore.config
+import botocore.handlers
 
 REGION = "us-east-1"
 CEPH_PROGRAMS = ("monmaptool", "ceph-mon", "ceph-osd", "radosgw", "radosgw-admin", "ceph")
@@ -69,9 +70,12 @@ class Server:
     def client(self):
         config = botocore.config.Config(s3={"addressing_style": "path"}, proxies={}, max_pool_connections=32,
                                         signature_version="s3v4")
-        return boto3.session.Session().client(
+        client = boto3.session.Session().client(
             "s3", endpoint_url=self.endpoint, region_name=self.region, config=config,
             aws_access_key_id=self.access_key, aws_secret_access_key=self.secret_key)
+        # Debian's botocore misreads the next reply on a connection that got no "100 Continue".
+        client.meta.events.unregister("before-call.s3", botocore.handlers.add_expect_header)
+        return client
 
     def new_bucket(self):
         name = "test-" + secrets.token_hex(6)
