@@ -3,32 +3,31 @@
 #include "base/log.h"
 #include "mover/health.h"
 
+#include <semaphore.h>
 #include <signal.h>
 
-#define RESUME_THREADS 16
 /* A caller that handles its signal may be about to save its work, so only a long wait is cut short. */
 #define PATIENCE_NS (5 * NS_PER_S)
 #define BRIEF_NS (200 * NS_PER_MS)
 #define SIGNAL_BIT(signal) (UINT64_C(1) << ((signal)-1))
 
 struct requests {
-	struct pool *pool;
 	pthread_mutex_t lock;
+	pthread_cond_t quiet;
 	GQueue parked;
+	unsigned resuming;
 	bool stopped;
 };
 
 struct parked {
 	struct ticket ticket;
 	struct filesystem *fs;
-	atomic_uint holders; /* The thread that parked it, and the ticket. The last resumes it. */
+	sem_t left; /* Posted once the thread that parked it has finished with it. */
 	int64_t since_ns;
 	unsigned waited;
 	uint64_t changed_ino;
 	int change_slot;
-	int result;
-	char *failure;
-	GList link; /* Its data is NULL unless it is listed. */
+	GList link;
 	bool interrupted;
 	struct fuse_in_header *header;
 };
@@ -64,35 +63,34 @@ void request_end(fuse_req_t req, int result)
 		fuse_reply_none(req);
 }
 
-static void parked_free(struct parked *parked)
-{
-	g_free(parked->failure);
-	g_free(parked->header);
-	g_free(parked);
-}
+static void request_try(struct filesystem *fs, const struct fuse_in_header *header,
+			const struct parked *before, int result, const struct error *err);
 
-static void request_resume(void *arg);
-
-static void parked_let_go(struct parked *parked)
+/* False if it is no longer ours to answer. */
+static bool parked_claim(struct parked *parked)
 {
-	if (--parked->holders)
-		return;
 	struct requests *requests = parked->fs->requests;
 	LOCKED(&requests->lock);
-	if (!parked->interrupted)
-		g_queue_unlink(&requests->parked, &parked->link);
-	if (parked->interrupted || requests->stopped)
-		parked_free(parked);
-	else
-		pool_submit(requests->pool, PRIORITY_DEMAND, request_resume, parked);
+	if (parked->interrupted)
+		return false;
+	g_queue_unlink(&requests->parked, &parked->link);
+	requests->resuming += !requests->stopped;
+	return !requests->stopped;
 }
 
+/* Runs it on the waker's thread, which still holds what it was waiting for. */
 static void parked_wake(struct ticket *ticket, int result, const struct error *err)
 {
-	struct parked *parked = (struct parked *)ticket;
-	parked->result = result;
-	parked->failure = result < 0 && err ? g_strdup(err->text) : NULL;
-	parked_let_go(parked);
+	g_autofree struct parked *parked = (struct parked *)ticket;
+	struct requests *requests = parked->fs->requests;
+	TEMP_FAILURE_RETRY(sem_wait(&parked->left));
+	if (parked_claim(parked)) {
+		request_try(parked->fs, parked->header, parked, result, err);
+		LOCKED(&requests->lock);
+		if (!--requests->resuming && requests->stopped)
+			pthread_cond_signal(&requests->quiet);
+	}
+	g_free(parked->header);
 }
 
 static struct ticket *request_park(struct waiter *waiter)
@@ -102,16 +100,16 @@ static struct ticket *request_park(struct waiter *waiter)
 	*request->parked = (struct parked){
 		.ticket.wake = parked_wake,
 		.fs = request->fs,
-		.holders = 2,
 		.link.data = request->parked,
 		.header = g_memdup2(request->header, request->header->len),
 	};
+	sem_init(&request->parked->left, 0, 0);
 	return &request->parked->ticket;
 }
 
-/* `before` is how it was last parked, or NULL. */
+/* `before` is how it was last parked, or NULL; `result` is how that wait ended. */
 static void request_try(struct filesystem *fs, const struct fuse_in_header *header,
-			const struct parked *before)
+			const struct parked *before, int result, const struct error *err)
 {
 	struct request request; /* Not cleared as a whole: the message is large. */
 	request.waiter = (struct waiter){request_park, before ? before->waited : 0};
@@ -127,11 +125,11 @@ static void request_try(struct filesystem *fs, const struct fuse_in_header *head
 		replay_recall(&request);
 
 	current = &request;
-	if (!before || before->result == 0) {
+	if (result == 0) {
 		fuse_session_process_buf(fs->session,
 					 &(struct fuse_buf){.size = header->len, .mem = (void *)header});
 	} else {
-		int code = request_failure(fs, before->result, before->failure);
+		int code = request_failure(fs, result, err ? err->text : NULL);
 		if (code)
 			kernel_reply_error(fs->device, header->unique, -code);
 	}
@@ -150,14 +148,7 @@ static void request_try(struct filesystem *fs, const struct fuse_in_header *head
 		LOCKED(&fs->requests->lock);
 		g_queue_push_tail_link(&fs->requests->parked, &parked->link);
 	}
-	parked_let_go(parked);
-}
-
-static void request_resume(void *arg)
-{
-	struct parked *parked = arg;
-	request_try(parked->fs, parked->header, parked);
-	parked_free(parked);
+	sem_post(&parked->left);
 }
 
 void request_run(struct filesystem *fs, const struct fuse_in_header *header)
@@ -165,7 +156,7 @@ void request_run(struct filesystem *fs, const struct fuse_in_header *header)
 	/* INTERRUPT comes once, for any signal at all, and never for readahead. requests_interrupt() looks at
 	 * the callers instead. */
 	if (header->opcode != FUSE_INTERRUPT)
-		request_try(fs, header, NULL);
+		request_try(fs, header, NULL, 0, NULL);
 }
 
 static uint64_t signals_in(const char *status, const char *field)
@@ -213,20 +204,18 @@ void requests_interrupt(struct filesystem *fs)
 void requests_open(struct filesystem *fs)
 {
 	fs->requests = g_new(struct requests, 1);
-	*fs->requests = (struct requests){pool_new("resume", RESUME_THREADS), PTHREAD_MUTEX_INITIALIZER};
+	*fs->requests = (struct requests){PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER};
 }
 
 void requests_stop(struct filesystem *fs)
 {
-	{
-		LOCKED(&fs->requests->lock);
-		fs->requests->stopped = true;
-	}
-	pool_drain(fs->requests->pool);
+	LOCKED(&fs->requests->lock);
+	fs->requests->stopped = true;
+	while (fs->requests->resuming)
+		pthread_cond_wait(&fs->requests->quiet, &fs->requests->lock);
 }
 
 void requests_close(struct filesystem *fs)
 {
-	pool_free(fs->requests->pool);
 	g_clear_pointer(&fs->requests, g_free);
 }

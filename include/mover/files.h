@@ -31,6 +31,7 @@ struct file {
 	uint64_t parent;
 	struct heat heat;
 	bool heat_unsaved;
+	double newcomer_s; /* The estimate straight after its last read. */
 
 	/* Under the table's lock. */
 	unsigned references;
@@ -73,6 +74,7 @@ struct copy_fd {
 	bool cached;
 	uint64_t serial; /* The file's, at the time. */
 	unsigned write_opens;
+	enum tier tier;
 };
 /* Takes a read-only descriptor into that cache, if there is room. */
 void file_keep_descriptor(struct file *file, int *fd);
@@ -85,6 +87,7 @@ void copy_fd_done(const struct copy_fd *copy);
 void orphans_add(struct tiers *tiers, uint64_t ino);
 /* Deletes `ino` and its content, if it is such an inode and has no handles. */
 void orphans_reap(struct tiers *tiers, uint64_t ino);
+bool orphans_any(struct tiers *tiers);
 /* Does both for those that an earlier worker left. */
 void orphans_load(struct tiers *tiers);
 

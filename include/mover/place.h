@@ -30,6 +30,8 @@ bool place_reserve(struct tiers *tiers, enum tier tier, const struct need *need)
 /* Reserves whether or not there is room. */
 void place_overdraw(struct tiers *tiers, enum tier tier, uint64_t bytes);
 void place_release(struct tiers *tiers, enum tier tier, uint64_t bytes);
+/* On both tiers, copies that are about to be removed included. */
+uint64_t place_reserved_bytes(struct tiers *tiers);
 
 /* Call when a file on warm was read and closed: moves it up in the background, if it deserves that. */
 void place_consider_rise(struct file *file);

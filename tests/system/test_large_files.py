@@ -44,9 +44,9 @@ def test_a_partial_copy_can_be_promoted_or_dropped(rig):
     for name in "kept", "dropped":
         read_range(rig / name, 9 * CHUNK, 1)
         wait_for(lambda: rig.where(name)["local_bytes"], "the chunk to be stored")
-    rig.promote("kept", to="warm")
+    rig.promote("kept")
     rig.demote("dropped")
-    assert (rig.tier("hot")["used_bytes"], rig.where("kept")["tier"]) == (0, "warm")
+    assert (rig.flash("files"), rig.where("kept")["tier"], rig.where("dropped")["local_bytes"]) == (1, "hot", 0)
     assert_same((rig / "kept").read_bytes(), DATA)
 
 

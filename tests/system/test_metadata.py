@@ -129,7 +129,9 @@ def test_without_the_scan_a_directory_is_listed_on_first_use(rig):
     rig.mount({"a/b/c/f": b"f", "other/g": b"g"}, options=["no_scan"])
     assert (rig / "a/b/c/f").read_bytes() == b"f"
     status = rig.status()
-    assert (status["files"], status["unlisted_directories"]) == (1, 1)
+    assert (status["files"], status["unlisted_directories"]) == (1, 4), "a lookup needs no listing"
+    assert [sorted(os.listdir(rig / name)) for name in ("", "a")] == [["a", "other"], ["b"]]
+    assert rig.status()["unlisted_directories"] == 3
     rig.remount(options=[])
     rig.wait_scanned()
     assert rig.status()["files"] == 2

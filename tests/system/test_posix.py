@@ -254,8 +254,8 @@ def test_files_unlinked_or_renamed_while_open(rig):
         assert (os.pread(scratch, 10, 0), os.fstat(scratch).st_nlink) == (b"scratch", 0)
         assert_same(os.pread(cold, len(data), 0), data)
     rig.wait_closed()
+    wait_for(lambda: len(rig.copies("hot") + rig.copies("warm")) == 1, "the unlinked files to be freed")
     assert_lasting(rig, {"keep": b"", "whole": b"before after"})
-    wait_for(lambda: not rig.copies("hot") + rig.copies("warm"), "the unlinked files to be freed")
 
 
 def test_the_private_name_is_hidden_and_refused(rig):

@@ -30,6 +30,7 @@ def test_the_whole_tree_appears(rig):
 def test_every_tier_gives_the_same_bytes(rig, read):
     rig.mount(FILES)
     for tier, move in [("cold", rig.demote), ("warm", rig.promote), ("hot", rig.promote)]:
+        rig.demote()
         move(to=tier)
         rig.remount()  # Forgets the kernel's page cache.
         assert set(rig.tiers().values()) == {tier}

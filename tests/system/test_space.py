@@ -50,7 +50,7 @@ def test_unflushed_data_spills_to_warm_then_makes_writers_wait(rig):
     unblock = block(rig, "out/c0")
     writer = rig.spawn("cp", *sorted((rig.root / "source/out/c0").iterdir()), rig / "out/c0")
     wait_for(lambda: rig.peek()["unflushed_bytes"] >= 6 * MIB, "both tiers to take writes")
-    assert set(rig.tiers("out").values()) == {"hot", "warm"}
+    assert min(rig.tier(tier)["used_bytes"] for tier in ("hot", "warm")) >= 2 * MIB
     for name in list(clean) * 5:
         assert_same((rig / name).read_bytes(), clean[name])
     assert writer.poll() is None and rig.flash("used_bytes") <= 10 * MIB

@@ -88,7 +88,7 @@ def test_a_bind_mount_of_a_subdirectory(rig):
     bind(rig / "d", view)
     assert_tree(read_tree(view), {"f": b"f"})
     assert run("cat", view / "f", **OTHER).stdout == "f"
-    rig.tierfs("promote", "--to", "warm", view)
+    rig.tierfs("demote", "--to", "warm", view)
     assert rig.tiers() == {"d/f": "warm", "outside": "cold"}
     assert json.loads(rig.tierfs("where", "--json", view / "f", **OTHER).stdout)["tier"] == "warm"
     run("umount", view)
@@ -106,7 +106,7 @@ def test_a_mount_without_root(rig):
         cat mnt/f
         echo new > mnt/g
         ./tierfs flush mnt >&2
-        ./tierfs promote --to warm mnt/f >&2
+        ./tierfs demote --to warm mnt/f >&2
         ./tierfs where --json mnt/f
         ./tierfs umount mnt >&2
         ls mnt"""

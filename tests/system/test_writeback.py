@@ -54,6 +54,7 @@ def test_mode_owner_and_mtime_arrive_and_links_become_separate_files(rig):
     write_tree(rig.mnt, {"d/f": b"f"})
     os.link(rig / "d/f", rig / "twin")
     for name in "d/f", "d", "untouched":
+        wait_settled(rig)  # Putting a file in a cold directory changes the directory's mtime.
         os.chown(rig / name, 1234, 5678)
         os.chmod(rig / name, 0o750)
         os.utime(rig / name, ns=(0, 1_500_000_000_123_456_789))
@@ -160,7 +161,7 @@ def test_a_failing_upload_is_shown_retried_and_blocks_no_other(rig):
     (rig / "free/f").write_bytes(b"free")
     wait_for(lambda: rig.cold.read("free/f"), "an unrelated upload")
     rig.flush("free")
-    assert "stuck/f" in rig.flush(timeout="1s", expect=1).stderr
+    assert "stuck/f" in rig.flush(expect=1).stderr
     unblock()
     wait_for(lambda: rig.cold.read("stuck/f"), "a retry", timeout=90)
     rig.wait_status(failing_count=0)

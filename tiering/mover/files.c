@@ -224,7 +224,7 @@ void file_keep_descriptor(struct file *file, int *fd)
 struct copy_fd file_descriptor(struct file *file, bool write)
 {
 	LOCKED(&file->lock);
-	struct copy_fd copy = {file->fds[write], true, file->serial, file->write_opens};
+	struct copy_fd copy = {file->fds[write], true, file->serial, file->write_opens, file->tier};
 	if (file->plain && copy.fd >= 0 && file->fds_serial == file->serial)
 		return copy;
 	copy.fd = !file->plain ? -ENODATA

@@ -5,6 +5,9 @@
 #include "mover/writeback.h"
 
 #define HEADROOM_STEP_BYTES (UINT64_C(64) << 20)
+/* A removed file gives up its room a moment after unlink() returns. */
+#define FREEING_NS (2 * NS_PER_S)
+#define FREEING_POLL_US 5000
 
 /* The first tier with half of its headroom spare, or -1. */
 static int headroom_find(struct tiers *tiers)
@@ -89,6 +92,11 @@ static int headroom_wait_job(struct tiers *tiers, const struct job *job, struct 
 		 */
 		if (r == -ENOENT && headroom_find_disk(tiers) >= 0)
 			return 0;
+		if (r == -ENOENT && (orphans_any(tiers) || place_reserved_bytes(tiers)) &&
+		    clock_steady_ns() - job->since_ns < FREEING_NS) {
+			g_usleep(FREEING_POLL_US);
+			continue;
+		}
 		if (r == -ENOENT)
 			return error_set(err, -ENOSPC,
 					 "the hot and warm disks are full or failing; see 'tierfs status'");

@@ -157,7 +157,7 @@ static void keep_admission_run(void *arg)
 {
 	struct stream *stream = arg;
 	struct error err;
-	struct fill fill = {TIER_HOT, TIER_WARM, .need.next_read_s = warmth_next_read_s(stream->file)};
+	struct fill fill = {TIER_HOT, TIER_WARM, .need.next_read_s = warmth_newcomer_s(stream->file)};
 	pthread_mutex_lock(&stream->tiers->streams->lock);
 	if (stream->admission == ADMISSION_QUEUED && !stream->detached && !stream->tiers->stopping) {
 		stream->admission = ADMISSION_DECIDING;

@@ -163,6 +163,7 @@ static ssize_t file_read_copy(struct file *file, uint64_t offset_bytes, size_t b
 	for (r = copy.fd < 0 ? copy.fd : 1; r > 0 && done < bytes; done += (size_t)MAX(r, 0))
 		if ((r = pread(copy.fd, out + done, bytes - done, (off_t)(offset_bytes + done))) < 0)
 			r = -errno;
+	file->tiers->tier[copy.tier].read_bytes += done;
 	if (done == bytes)
 		return (ssize_t)done;
 

@@ -11,6 +11,12 @@ void orphans_add(struct tiers *tiers, uint64_t ino)
 	g_hash_table_add(tiers->files->orphans, g_memdup2(&ino, sizeof(ino)));
 }
 
+bool orphans_any(struct tiers *tiers)
+{
+	LOCKED(&tiers->files->lock);
+	return g_hash_table_size(tiers->files->orphans);
+}
+
 static bool orphans_has(struct tiers *tiers, uint64_t ino)
 {
 	LOCKED(&tiers->files->lock);

@@ -127,6 +127,12 @@ void place_release(struct tiers *tiers, enum tier tier, uint64_t bytes)
 	tiers->place->tier[tier].reserved_bytes -= bytes;
 }
 
+uint64_t place_reserved_bytes(struct tiers *tiers)
+{
+	LOCKED(&tiers->place->lock);
+	return tiers->place->tier[TIER_HOT].reserved_bytes + tiers->place->tier[TIER_WARM].reserved_bytes;
+}
+
 static bool place_weigh(void *arg, uint64_t id, uint64_t stamp)
 {
 	struct search *search = arg;
@@ -265,7 +271,7 @@ static int place_rise(struct tiers *tiers, const struct job *job, struct error *
 {
 	AUTO_FILE struct file *file = NULL;
 	TRY(files_get(tiers, job->id, &file));
-	int r = move_copy(file, TIER_WARM, TIER_HOT, &(struct need){.next_read_s = warmth_next_read_s(file)},
+	int r = move_copy(file, TIER_WARM, TIER_HOT, &(struct need){.next_read_s = warmth_newcomer_s(file)},
 			  err);
 	return r == -EBUSY || r == -ENOSPC ? 0 : r;
 }
@@ -273,7 +279,7 @@ static int place_rise(struct tiers *tiers, const struct job *job, struct error *
 void place_consider_rise(struct file *file)
 {
 	struct tiers *tiers = file->tiers;
-	if (place_skips(tiers, TIER_HOT, warmth_next_read_s(file)) ||
+	if (place_skips(tiers, TIER_HOT, warmth_newcomer_s(file)) ||
 	    pool_load(tiers->move_pool, PRIORITY_BACKGROUND) > RISES_QUEUED_MAX)
 		return;
 	job_start(tiers, &(struct job){.run = place_rise,

@@ -181,7 +181,7 @@ static int stream_complete_job(struct tiers *tiers, const struct job *job, struc
 	AUTO_FILE struct file *file = NULL;
 	TRY(files_get(tiers, job->id, &file));
 	struct fill fill = {
-		TIER_HOT, TIER_WARM, {.next_read_s = warmth_next_read_s(file)}, .priority = job->priority};
+		TIER_HOT, TIER_WARM, {.next_read_s = warmth_newcomer_s(file)}, .priority = job->priority};
 	int r = stream_fill(file, &fill, err);
 	return r == -ENOSPC ? 0 : r;
 }

@@ -68,6 +68,7 @@ void warmth_read(struct file *file)
 	struct warmth *warmth = file->tiers->warmth;
 	pthread_mutex_lock(&warmth->lock);
 	heat_read(warmth->tree, file->parent, &file->heat, warmth_now_s());
+	file->newcomer_s = heat_next_read_s(warmth->tree, file->parent, &file->heat, warmth_now_s());
 	bool first = !file->heat_unsaved;
 	file->heat_unsaved = true;
 	if (first)
@@ -91,6 +92,13 @@ double warmth_next_read_s(struct file *file)
 	struct warmth *warmth = file->tiers->warmth;
 	LOCKED(&warmth->lock);
 	return heat_next_read_s(warmth->tree, file->parent, &file->heat, warmth_now_s());
+}
+
+double warmth_newcomer_s(struct file *file)
+{
+	double now_s = warmth_next_read_s(file);
+	LOCKED(&file->tiers->warmth->lock);
+	return MAX(file->newcomer_s, now_s);
 }
 
 double warmth_content_next_read_s(struct tiers *tiers, const struct content *content)
