@@ -23,9 +23,9 @@ def epoch(rig, files, seed=None):
     return hits / len(files), written / (len(files) * FILE_BYTES)
 
 
-def fill(rig, files):
+def fill(rig, files, seed=0):
     rig.wait_scanned()
-    epoch(rig, files, seed=0)
+    epoch(rig, files, seed)
     wait_for(lambda: rig.flash("files") >= 0.49 * COUNT, "flash to fill")
 
 
@@ -34,7 +34,7 @@ def fill(rig, files):
 def test_a_dataset_twice_the_size_of_flash_does_not_thrash(rig, seeds):
     files = dataset("d", COUNT, FILE_BYTES)
     rig.mount(files, **HALF)
-    fill(rig, files)
+    fill(rig, files, None if None in seeds else 0)
     for number, seed in enumerate(seeds):
         if number == 2:
             rig.remount()
