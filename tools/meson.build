@@ -1,2 +1,3 @@
 tools = files('client.c', 'command.c', 'flush.c', 'main.c', 'mount.c', 'mounts.c', 'move.c', 'progress.c',
   'refresh.c', 'restart.c', 'status.c', 'umount.c', 'where.c')
+tools += files('policy.c')

@@ -47,6 +47,59 @@ struct config_cold {
 	uint32_t file_mode, directory_mode; /* 0644, 0755 */
 };
 
+/* A duration given as `never`. */
+#define CONFIG_NEVER_NS INT64_MAX
+#define CONFIG_RULES_MAX 256
+
+enum compress {
+	COMPRESS_OFF,
+	COMPRESS_AUTO, /* If a sample shows that it is worth it. */
+};
+
+enum pin {
+	PIN_NONE,
+	PIN_HOT,
+	PIN_WARM,
+};
+
+enum rule_setting {
+	RULE_PRIORITY,
+	RULE_PIN,
+	RULE_NEVER,
+	RULE_HOT_QUOTA,
+	RULE_WARM_QUOTA,
+	RULE_DEMOTE_AFTER,
+	RULE_WRITEBACK_DELAY,
+	RULE_COMPRESS,
+	RULE_PREFETCH,
+	RULE_STORAGE_CLASS,
+	RULE_SETTINGS,
+};
+#define RULE_BIT(setting) (1U << (setting))
+
+struct rule_settings {
+	int32_t priority;
+	uint32_t pin;   /* enum pin */
+	uint32_t never; /* A bit for each tier that it may not enter. */
+	struct amount
+		quota[LOCAL_TIERS]; /* For all of the rule's files. A share is of the tier's capacity. */
+	int64_t demote_after_ns, writeback_delay_ns;
+	uint32_t compress; /* enum compress */
+	bool prefetch;
+	char storage_class[32]; /* "" leaves it to cold.storage_class. */
+};
+
+/* [rule NAME]. policy/rules.h matches them. */
+struct config_rule {
+	char *name;
+	char *origin; /* Where it is first mentioned. */
+	char *match;
+	uint64_t min_size_bytes, max_size_bytes;
+	int64_t min_age_ns, max_age_ns;
+	uint32_t given; /* The RULE_BITs of the settings that it gives. */
+	struct rule_settings settings;
+};
+
 struct config {
 	struct config_local local[LOCAL_TIERS]; /* [hot], [warm] */
 	struct config_cold cold;                /* [cold] */
@@ -63,19 +116,36 @@ struct config {
 	bool io_uring;          /* true; -o no_io_uring */
 	bool scan;              /* true; -o no_scan: list directories only on first use */
 	bool discard_unflushed; /* --discard-unflushed: give up files whose tier is gone. Not a file key. */
+	bool prefetch;          /* true */
+
+	uint32_t compress; /* [warm] compress: enum compress */
+	/* [limits]. UINT64_MAX is no limit. */
+	uint64_t daily_egress_bytes;
+
+	struct config_rule *rules[CONFIG_RULES_MAX];
+	unsigned rule_count;
 
 	struct config_assignments *assignments;
 };
 
 struct config *config_new(void);
+struct config *config_copy(const struct config *config);
+/* Accepts NULL. */
 void config_free(struct config *config);
+static inline void config_free_scoped(struct config *const *config)
+{
+	config_free(*config);
+}
+#define AUTO_CONFIG __attribute__((cleanup(config_free_scoped)))
 
-/* `name` is section.key. Relative paths are taken from the working directory. */
+/* `name` is section.key or rule.NAME.key. Relative paths are taken from the working directory. */
 int config_set(struct config *config, const char *name, const char *value, struct error *err);
 /* Relative paths are taken from the file's directory. Call it before any other thread uses inih. */
 int config_load(struct config *config, const char *path, struct error *err);
 /* Fills in derived defaults, and refuses settings that are missing or contradict each other. */
 int config_finish(struct config *config, struct error *err);
+/* The part of that which concerns rules, and needs no tiers. */
+int config_check_rules(const struct config *config, struct error *err);
 
 /* Every assignment, as section.key=value, in order. The caller frees it with g_strfreev(). */
 char **config_export(const struct config *config);

@@ -49,6 +49,7 @@ struct tiers {
 	struct files *files;
 	struct warmth *warmth;
 	struct place *place;
+	struct rulebook *rulebook;
 	struct streams *streams;
 	struct listings *listings;
 	struct writeback *writeback;

@@ -6,8 +6,9 @@
 
 struct assignment {
 	const struct config_key *key;
+	char *name;
 	char *value;  /* With paths made absolute, as a worker has another working directory. */
-	char *origin; /* "FILE:LINE: " or "". */
+	char *origin; /* FILE:LINE, or "". */
 };
 
 struct config_assignments {
@@ -32,6 +33,7 @@ int tier_from_name(const char *name)
 static void assignment_clear(void *data)
 {
 	struct assignment *assignment = data;
+	g_free(assignment->name);
 	g_free(assignment->value);
 	g_free(assignment->origin);
 }
@@ -55,34 +57,65 @@ void config_free(struct config *config)
 	if (!config)
 		return;
 	for (const struct config_key *key = config_keys; key->name; key++)
-		if (config_string_field(config, key))
+		if (!config_key_is_rule(key) && config_string_field(config, key))
 			g_free(*config_string_field(config, key));
+	for (unsigned i = 0; i < config->rule_count; i++)
+		config_rule_free(config->rules[i]);
 	g_array_unref(config->assignments->list);
 	g_free(config->assignments);
 	g_free(config);
 }
 
-int config_assign(struct config *config, const struct config_key *key, const char *value, const char *base,
-		  const char *origin, struct error *err)
+int config_assign(struct config *config, struct config_rule *rule, const struct config_key *key,
+		  const char *value, const char *base, const char *origin, struct error *err)
 {
 	struct error cause;
-	int r = config_value_store(config, key, value, base, &cause);
+	void *owner = rule ? (void *)rule : config;
+	g_autofree char *name = rule ? g_strjoin(".", key->section, rule->name, key->name, NULL)
+				     : g_strjoin(".", key->section, key->name, NULL);
+	int r = config_value_store(owner, key, value, base, &cause);
 	if (r < 0)
-		return error_set(err, r, "%s.%s: %s", key->section, key->name, cause.text);
-	char **string = config_string_field(config, key);
-	struct assignment assignment = {key, g_strdup(string ? *string : value), g_strdup(origin)};
+		return error_set(err, r, "%s: %s", name, cause.text);
+	if (rule)
+		rule->given |= key->gives;
+	char **string = config_string_field(owner, key);
+	struct assignment assignment = {key, g_steal_pointer(&name), g_strdup(string ? *string : value),
+					g_strdup(origin)};
 	g_array_append_val(config->assignments->list, assignment);
 	return 0;
 }
 
-int config_set(struct config *config, const char *name, const char *value, struct error *err)
+static int config_set_from(struct config *config, const char *name, const char *value, const char *origin,
+			   struct error *err)
 {
 	const char *dot = strrchr(name, '.');
 	if (!dot)
 		return error_set(err, -EINVAL, "'%.64s' is not a setting; name one as section.key", name);
 	g_autofree char *section = g_strndup(name, dot - name);
-	const struct config_key *key = config_key_find(section, dot + 1, err);
-	return key ? config_assign(config, key, value, NULL, "", err) : -EINVAL;
+	const char *rule_name = config_rule_name(section);
+	const struct config_key *key = config_key_find(rule_name ? CONFIG_RULE : section, dot + 1, err);
+	if (!key)
+		return -EINVAL;
+	struct config_rule *rule = NULL;
+	if (rule_name)
+		TRY(config_rule_get(config, rule_name, origin, &rule, err));
+	return config_assign(config, rule, key, value, NULL, origin, err);
+}
+
+int config_set(struct config *config, const char *name, const char *value, struct error *err)
+{
+	return config_set_from(config, name, value, "", err);
+}
+
+struct config *config_copy(const struct config *config)
+{
+	struct config *copy = config_new();
+	GArray *list = config->assignments->list;
+	for (guint i = 0; i < list->len; i++) {
+		const struct assignment *it = &g_array_index(list, struct assignment, i);
+		config_set_from(copy, it->name, it->value, it->origin, NULL);
+	}
+	return copy;
 }
 
 bool config_cold_is_s3(const struct config *config)
@@ -95,14 +128,16 @@ static int assignment_check(const struct config *config, const struct assignment
 			    struct error *err)
 {
 	const struct config_key *key = assignment->key;
+	const char *colon = *assignment->origin ? ": " : "";
 	if (key->s3_only && !config_cold_is_s3(config))
 		return error_set(
 			err, -EINVAL,
-			"%s%s.%s is only for S3, and the cold tier is the directory %s; remove the setting",
-			assignment->origin, key->section, key->name, config->cold.path);
+			"%s%s%s.%s is only for S3, and the cold tier is the directory %s; remove the setting",
+			assignment->origin, colon, key->section, key->name, config->cold.path);
 	if (g_str_equal(key->section, "warm") && !config->local[TIER_WARM].path)
-		return error_set(err, -EINVAL, "%swarm.%s is set, but the warm tier has no path; give it one",
-				 assignment->origin, key->name);
+		return error_set(err, -EINVAL,
+				 "%s%swarm.%s is set, but the warm tier has no path; give it one",
+				 assignment->origin, colon, key->name);
 	return 0;
 }
 
@@ -124,6 +159,7 @@ int config_finish(struct config *config, struct error *err)
 		return error_set(err, -EINVAL,
 				 "cold.anonymous uses no credentials, but cold.%s asks for some; remove one",
 				 config->cold.profile ? "profile" : "instance_metadata");
+	TRY(config_check_rules(config, err));
 
 	if (!config->index_path)
 		config->index_path = g_build_filename(config->local[TIER_HOT].path, "index", NULL);
@@ -138,7 +174,7 @@ char **config_export(const struct config *config)
 	char **lines = g_new0(char *, list->len + 1);
 	for (guint i = 0; i < list->len; i++) {
 		const struct assignment *it = &g_array_index(list, struct assignment, i);
-		lines[i] = g_strdup_printf("%s.%s=%s", it->key->section, it->key->name, it->value);
+		lines[i] = g_strdup_printf("%s=%s", it->name, it->value);
 	}
 	return lines;
 }

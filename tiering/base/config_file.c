@@ -18,8 +18,9 @@ struct reading {
 	const char *base;
 	const char *next, *end;
 	int line;
-	char *section;    /* Kept here, as inih cuts long names short and never mentions an empty section. */
-	GHashTable *seen; /* The line on which each key was set. */
+	char *section; /* Kept here, as inih cuts long names short and never mentions an empty section. */
+	struct config_rule *rule; /* If the section is one. */
+	GHashTable *seen;         /* The line on which each key was set. */
 	int result;
 	struct error cause;
 };
@@ -37,7 +38,20 @@ static int section_begin(struct reading *reading, const char *line)
 		return error_set(&reading->cause, -EINVAL, "write a section as [name], on a line of its own");
 	g_free(reading->section);
 	reading->section = g_strstrip(g_strndup(line + 1, close - line - 1));
-	return config_section_check(reading->section, &reading->cause);
+	reading->rule = NULL;
+	const char *name = config_rule_name(reading->section);
+	if (!name)
+		return config_section_check(reading->section, &reading->cause);
+
+	const struct config_rule *earlier = config_rule_find(reading->config, name);
+	if (earlier)
+		return error_set(&reading->cause, -EINVAL, "there is already a rule %s, at %s; rename one",
+				 earlier->name, earlier->origin);
+	for (const struct config_key *key = config_keys; key->name; key++)
+		if (config_key_is_rule(key))
+			g_hash_table_remove(reading->seen, key);
+	g_autofree char *origin = g_strdup_printf("%s:%d", reading->path, reading->line);
+	return config_rule_get(reading->config, name, origin, &reading->rule, &reading->cause);
 }
 
 static int line_take(struct reading *reading, char *line, size_t room_bytes)
@@ -93,7 +107,8 @@ static int setting_take(struct reading *reading, const char *name, const char *w
 	if (!reading->section)
 		return error_set(cause, -EINVAL, "'%.64s' is in no section; put a line like [mount] above it",
 				 name);
-	const struct config_key *key = config_key_find(reading->section, name, cause);
+	const struct config_key *key =
+		config_key_find(reading->rule ? CONFIG_RULE : reading->section, name, cause);
 	if (!key)
 		return -EINVAL;
 	if (key->not_in_file)
@@ -108,8 +123,8 @@ static int setting_take(struct reading *reading, const char *name, const char *w
 	if (!value)
 		return error_set(cause, -EINVAL, "%s.%s: a quoted value must end with the same quote",
 				 key->section, key->name);
-	g_autofree char *origin = g_strdup_printf("%s:%d: ", reading->path, reading->line);
-	return config_assign(reading->config, key, value, reading->base, origin, cause);
+	g_autofree char *origin = g_strdup_printf("%s:%d", reading->path, reading->line);
+	return config_assign(reading->config, reading->rule, key, value, reading->base, origin, cause);
 }
 
 static int on_setting(void *arg, const char *section, const char *name, const char *value)

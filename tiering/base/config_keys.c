@@ -7,7 +7,14 @@
 #define NAME_BYTES_MAX 64
 #define KEY(in, called, of_type, field) \
 	.section = (in), .name = (called), .type = CONFIG_##of_type, .offset = offsetof(struct config, field)
+#define RULE_KEY(called, of_type, field) \
+	.section = CONFIG_RULE, .name = (called), .type = CONFIG_##of_type, \
+	.offset = offsetof(struct config_rule, field), .live = true
+#define RULE_SETTING(called, of_type, field, setting) \
+	RULE_KEY(called, of_type, settings.field), .gives = RULE_BIT(RULE_##setting)
 
+static const char *const compressions[] = {"off", "auto", NULL};
+static const char *const pins[] = {"off", "hot", "warm", NULL};
 static const char *const addressings[] = {"auto", "path", "virtual", NULL};
 
 const struct config_key config_keys[] = {
@@ -21,6 +28,7 @@ const struct config_key config_keys[] = {
 	{KEY("mount", "passthrough", BOOL, passthrough), .initial = "true"},
 	{KEY("mount", "io_uring", BOOL, io_uring), .initial = "true"},
 	{KEY("mount", "scan", BOOL, scan), .initial = "true"},
+	{KEY("mount", "prefetch", BOOL, prefetch), .initial = "true", .live = true},
 	{KEY("mount", "fuse_options", TEXT, fuse_options), .not_in_file = true},
 	{KEY("mount", "discard_unflushed", BOOL, discard_unflushed), .not_in_file = true},
 
@@ -28,6 +36,7 @@ const struct config_key config_keys[] = {
 	{KEY("hot", "capacity", AMOUNT, local[TIER_HOT].capacity), .initial = "90%", .min = 4096},
 	{KEY("warm", "path", PATH, local[TIER_WARM].path)},
 	{KEY("warm", "capacity", AMOUNT, local[TIER_WARM].capacity), .initial = "90%", .min = 4096},
+	{KEY("warm", "compress", ENUM, compress), .initial = "off", .choices = compressions, .live = true},
 
 	{KEY("cold", "path", LOCATION, cold.path)},
 	{KEY("cold", "outage", DURATION, cold.outage_ns), .initial = "2m"},
@@ -44,6 +53,27 @@ const struct config_key config_keys[] = {
 	{KEY("cold", "gid", NUMBER, cold.gid), .max = UINT32_MAX - 1, .s3_only = true},
 	{KEY("cold", "file_mode", MODE, cold.file_mode), .initial = "0644", .s3_only = true},
 	{KEY("cold", "directory_mode", MODE, cold.directory_mode), .initial = "0755", .s3_only = true},
+
+	{KEY("limits", "daily_egress", SIZE, daily_egress_bytes), .initial = "unlimited",
+	 .unbounded = "unlimited", .live = true},
+
+	{RULE_KEY("match", GLOB, match)},
+	{RULE_KEY("min_size", SIZE, min_size_bytes)},
+	{RULE_KEY("max_size", SIZE, max_size_bytes), .unbounded = "unlimited"},
+	{RULE_KEY("min_age", DURATION, min_age_ns)},
+	{RULE_KEY("max_age", DURATION, max_age_ns), .unbounded = "unlimited"},
+	{RULE_SETTING("priority", SIGNED, priority, PRIORITY), .max = 100},
+	{RULE_SETTING("pin", ENUM, pin, PIN), .choices = pins},
+	{RULE_SETTING("never", TIERS, never, NEVER)},
+	{RULE_SETTING("hot_quota", AMOUNT, quota[TIER_HOT], HOT_QUOTA), .min = 4096},
+	{RULE_SETTING("warm_quota", AMOUNT, quota[TIER_WARM], WARM_QUOTA), .min = 4096},
+	{RULE_SETTING("demote_after", DURATION, demote_after_ns, DEMOTE_AFTER), .unbounded = "never"},
+	{RULE_SETTING("writeback_delay", DURATION, writeback_delay_ns, WRITEBACK_DELAY),
+	 .unbounded = "never"},
+	{RULE_SETTING("compress", ENUM, compress, COMPRESS), .choices = compressions},
+	{RULE_SETTING("prefetch", BOOL, prefetch, PREFETCH)},
+	{RULE_SETTING("storage_class", WORD, storage_class, STORAGE_CLASS),
+	 .max = sizeof(((struct rule_settings *)0)->storage_class)},
 	{0},
 };
 

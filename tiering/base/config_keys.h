@@ -4,6 +4,7 @@
 #include "base/config.h"
 
 #include <stddef.h>
+#include <string.h>
 
 enum config_type {
 	CONFIG_BOOL,
@@ -12,7 +13,12 @@ enum config_type {
 	CONFIG_SIZE,
 	CONFIG_AMOUNT,
 	CONFIG_DURATION,
+	CONFIG_SIGNED, /* An int32_t, from -max to max. */
+	CONFIG_ENUM,   /* A uint32_t: its place in `choices`. If the first is "off", on is the second. */
+	CONFIG_TIERS,  /* A uint32_t with a bit for each local tier named. */
+	CONFIG_WORD,   /* Capitals in an array of `max` bytes. */
 	/* The rest are strings. */
+	CONFIG_GLOB,
 	CONFIG_TEXT,
 	CONFIG_PATH,
 	CONFIG_LOCATION, /* A path or an s3:// address. */
@@ -20,13 +26,19 @@ enum config_type {
 	CONFIG_CHOICE,
 };
 
+/* The section of the keys that every [rule NAME] has. */
+#define CONFIG_RULE "rule"
+
 struct config_key {
 	const char *section, *name;
-	size_t offset;       /* Of its field in struct config. */
+	size_t offset;       /* Of its field in struct config, or in struct config_rule. */
 	const char *initial; /* Parsed like any other value. */
 	uint64_t min, max;   /* Of a number or a size. */
 	const char *const *choices;
 	enum config_type type;
+	uint32_t gives;        /* A rule's setting: its RULE_BIT. */
+	const char *unbounded; /* The word, if any, for a size or duration without limit. */
+	bool live;             /* It may change while mounted; see mover/rulebook.h. */
 	bool s3_only;
 	bool not_in_file;
 };
@@ -38,14 +50,29 @@ extern const struct config_key config_keys[];
 int config_section_check(const char *section, struct error *err);
 const struct config_key *config_key_find(const char *section, const char *name, struct error *err);
 
-/* Sets the key's field, or changes nothing. Relative paths start at `base`, or else the working directory. */
-int config_value_store(struct config *config, const struct config_key *key, const char *value,
-		       const char *base, struct error *err);
-/* Stores the value and records the assignment. `origin` starts later messages about it. */
-int config_assign(struct config *config, const struct config_key *key, const char *value, const char *base,
-		  const char *origin, struct error *err);
-
-static inline char **config_string_field(struct config *config, const struct config_key *key)
+static inline bool config_key_is_rule(const struct config_key *key)
 {
-	return key->type >= CONFIG_TEXT ? (char **)((char *)config + key->offset) : NULL;
+	return !strcmp(key->section, CONFIG_RULE);
 }
+
+/* Sets the key's field in `owner`, a config or a rule, or changes nothing. Relative paths start at `base`, or
+ * else the working directory. */
+int config_value_store(void *owner, const struct config_key *key, const char *value, const char *base,
+		       struct error *err);
+/* Stores the value and records the assignment. `rule` is NULL unless the key is a rule's. `origin` is
+ * FILE:LINE, or "". */
+int config_assign(struct config *config, struct config_rule *rule, const struct config_key *key,
+		  const char *value, const char *base, const char *origin, struct error *err);
+
+static inline char **config_string_field(void *owner, const struct config_key *key)
+{
+	return key->type >= CONFIG_GLOB ? (char **)((char *)owner + key->offset) : NULL;
+}
+
+/* The NAME in "rule NAME" or "rule.NAME", which may be empty. NULL for any other section. */
+const char *config_rule_name(const char *section);
+struct config_rule *config_rule_find(const struct config *config, const char *name);
+/* Finds the rule, or adds it after the others. */
+int config_rule_get(struct config *config, const char *name, const char *origin, struct config_rule **ret,
+		    struct error *err);
+void config_rule_free(struct config_rule *rule);

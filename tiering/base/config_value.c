@@ -1,6 +1,7 @@
 /* Turns the text of a setting into its field. */
 #include "config_keys.h"
 
+#include "base/glob.h"
 #include "base/scope.h"
 
 #include <limits.h>
@@ -47,6 +48,43 @@ static int parse_size(const struct config_key *key, const char *value, void *fie
 		*(struct amount *)field = amount;
 	else
 		*(uint64_t *)field = amount.bytes;
+	return 0;
+}
+
+static int parse_signed(const struct config_key *key, const char *value, int32_t *ret, struct error *err)
+{
+	gint64 number, max = (gint64)key->max;
+	if (!g_ascii_string_to_signed(value, 10, -max, max, &number, NULL))
+		return error_set(err, -EINVAL, "'%.64s' is not a whole number from %d to %d", value,
+				 (int)-max, (int)max);
+	*ret = (int32_t)number;
+	return 0;
+}
+
+static int parse_tiers(const char *value, uint32_t *ret, struct error *err)
+{
+	g_auto(GStrv) words = g_strsplit_set(value, ", \t", -1);
+	uint32_t tiers = 0;
+	for (char **word = words; *word && g_ascii_strcasecmp(value, "off") != 0; word++) {
+		int tier = tier_from_name(*word);
+		if (tier == TIER_COLD)
+			return error_set(err, -EINVAL,
+					 "to keep files out of the cold tier, set writeback_delay = never");
+		if (tier < 0 && **word)
+			return error_set(err, -EINVAL, "'%.64s' is not hot, warm, 'hot, warm' or off", value);
+		tiers |= tier < 0 ? 0 : 1U << tier;
+	}
+	*ret = tiers;
+	return 0;
+}
+
+static int parse_word(const struct config_key *key, const char *value, char *ret, struct error *err)
+{
+	size_t length = strspn(value, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "_-");
+	if (value[length] || length >= key->max)
+		return error_set(err, -EINVAL, "'%.64s' is not one word like STANDARD_IA", value);
+	for (size_t i = 0; i <= length; i++)
+		ret[i] = g_ascii_toupper(value[i]);
 	return 0;
 }
 
@@ -122,6 +160,18 @@ static int parse_choice(const struct config_key *key, const char *value, char **
 	return 0;
 }
 
+static int parse_enum(const struct config_key *key, const char *value, uint32_t *ret, struct error *err)
+{
+	bool on = false;
+	if (g_str_equal(key->choices[0], "off") && parse_bool(value, &on, NULL) == 0)
+		value = key->choices[on];
+	g_autofree char *choice = NULL;
+	TRY(parse_choice(key, value, &choice, err));
+	for (*ret = 0; g_strcmp0(key->choices[*ret], choice) != 0;)
+		++*ret;
+	return 0;
+}
+
 static int parse_string(const struct config_key *key, const char *value, const char *base, char **ret,
 			struct error *err)
 {
@@ -137,17 +187,34 @@ static int parse_string(const struct config_key *key, const char *value, const c
 		return parse_url(value, ret, err);
 	if (key->type == CONFIG_CHOICE)
 		return parse_choice(key, value, ret, err);
+	if (key->type == CONFIG_GLOB) {
+		struct glob *glob;
+		TRY(glob_new(value, &glob, err));
+		glob_free(glob);
+	}
 	*ret = g_strdup(value);
 	return 0;
 }
 
-int config_value_store(struct config *config, const struct config_key *key, const char *value,
-		       const char *base, struct error *err)
+int config_value_store(void *owner, const struct config_key *key, const char *value, const char *base,
+		       struct error *err)
 {
 	if (!*value)
 		return error_set(err, -EINVAL, "the value is empty; give one, or leave the setting out");
-	void *field = (char *)config + key->offset;
+	void *field = (char *)owner + key->offset;
+	if (key->unbounded && !g_ascii_strcasecmp(value, key->unbounded)) {
+		*(uint64_t *)field = key->type == CONFIG_DURATION ? CONFIG_NEVER_NS : UINT64_MAX;
+		return 0;
+	}
 	switch (key->type) {
+	case CONFIG_SIGNED:
+		return parse_signed(key, value, field, err);
+	case CONFIG_ENUM:
+		return parse_enum(key, value, field, err);
+	case CONFIG_TIERS:
+		return parse_tiers(value, field, err);
+	case CONFIG_WORD:
+		return parse_word(key, value, field, err);
 	case CONFIG_BOOL:
 		return parse_bool(value, field, err);
 	case CONFIG_NUMBER:

@@ -5,6 +5,7 @@
 #include "mover/health.h"
 #include "mover/listing.h"
 #include "mover/recover.h"
+#include "mover/rulebook.h"
 #include "mover/stream.h"
 #include "mover/upkeep.h"
 #include "mover/warmth.h"
@@ -71,6 +72,7 @@ static void tiers_free(struct tiers *tiers)
 		g_clear_pointer(&tiers->tier[tier].local, local_close);
 	listings_free(tiers->listings);
 	place_free(tiers->place);
+	rulebook_free(tiers->rulebook);
 	jobs_free(tiers->jobs);
 	health_free(tiers->health);
 	budget_free(tiers->budget);
@@ -89,6 +91,7 @@ int tiers_open(const struct config *config, const struct tiers_hooks *hooks, str
 	tiers->jobs = jobs_new();
 	tiers->files = files_new();
 	tiers->place = place_new();
+	tiers->rulebook = rulebook_new(config);
 	tiers->streams = streams_new();
 	tiers->listings = listings_new();
 	int r = tiers_assemble(tiers, err);

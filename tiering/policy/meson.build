@@ -1,1 +1,2 @@
+sources += files('rules.c')
 sources += files('heat.c', 'record.c', 'simulate.c', 'tree.c', 'yardstick.c')

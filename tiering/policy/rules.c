@@ -1,0 +1,132 @@
+#include "policy/rules.h"
+
+#include "base/glob.h"
+#include "policy/heat.h"
+
+#include <glib.h>
+#include <string.h>
+
+struct rules {
+	const struct config *config;
+	struct glob **globs; /* NULL for a rule with no pattern. */
+	uint32_t given;
+	struct ruling unmatched;
+};
+
+#define SETTING(field) \
+	{ \
+		offsetof(struct rule_settings, field), sizeof(((struct rule_settings *)0)->field) \
+	}
+static const struct {
+	size_t offset, bytes;
+} setting_fields[RULE_SETTINGS] = {
+	[RULE_PRIORITY] = SETTING(priority),
+	[RULE_PIN] = SETTING(pin),
+	[RULE_NEVER] = SETTING(never),
+	[RULE_HOT_QUOTA] = SETTING(quota[TIER_HOT]),
+	[RULE_WARM_QUOTA] = SETTING(quota[TIER_WARM]),
+	[RULE_DEMOTE_AFTER] = SETTING(demote_after_ns),
+	[RULE_WRITEBACK_DELAY] = SETTING(writeback_delay_ns),
+	[RULE_COMPRESS] = SETTING(compress),
+	[RULE_PREFETCH] = SETTING(prefetch),
+	[RULE_STORAGE_CLASS] = SETTING(storage_class),
+};
+
+struct rules *rules_new(const struct config *config)
+{
+	struct rules *rules = g_new0(struct rules, 1);
+	rules->config = config;
+	rules->globs = g_new0(struct glob *, config->rule_count);
+	for (unsigned i = 0; i < config->rule_count; i++) {
+		const struct config_rule *rule = config->rules[i];
+		rules->given |= rule->given;
+		if (rule->match && glob_new(rule->match, &rules->globs[i], NULL) < 0)
+			g_error("the config accepted the pattern of rule %s", rule->name);
+	}
+	rules->unmatched.settings = (struct rule_settings){
+		.demote_after_ns = CONFIG_NEVER_NS,
+		.writeback_delay_ns = config->writeback_delay_ns,
+		.compress = config->compress,
+		.prefetch = config->prefetch,
+	};
+	for (int setting = 0; setting < RULE_SETTINGS; setting++)
+		rules->unmatched.from[setting] = NO_RULE;
+	return rules;
+}
+
+void rules_free(struct rules *rules)
+{
+	if (!rules)
+		return;
+	for (unsigned i = 0; i < rules->config->rule_count; i++)
+		glob_free(rules->globs[i]);
+	g_free(rules->globs);
+	g_free(rules);
+}
+
+bool rules_matches(const struct rules *rules, unsigned rule, const struct rule_subject *subject)
+{
+	const struct config_rule *it = rules->config->rules[rule];
+	int64_t age_ns = MAX(subject->age_ns, 0);
+	return subject->size_bytes >= it->min_size_bytes && subject->size_bytes <= it->max_size_bytes &&
+	       age_ns >= it->min_age_ns && age_ns <= it->max_age_ns &&
+	       (!rules->globs[rule] || glob_matches(rules->globs[rule], subject->key));
+}
+
+static void ruling_take(struct ruling *ruling, const struct config_rule *rule, int place)
+{
+	for (int setting = 0; setting < RULE_SETTINGS; setting++) {
+		if (!(rule->given & RULE_BIT(setting)))
+			continue;
+		size_t offset = setting_fields[setting].offset;
+		memcpy((char *)&ruling->settings + offset, (const char *)&rule->settings + offset,
+		       setting_fields[setting].bytes);
+		ruling->from[setting] = place;
+	}
+	/* Pinning to a tier and keeping out of it contradict each other, so there too the later wins. */
+	enum tier pin = ruling_pin(ruling);
+	if (pin == TIER_COLD || ruling_allows(ruling, pin))
+		return;
+	if (ruling->from[RULE_PIN] == place) {
+		ruling->settings.never &= ~(1U << pin);
+	} else {
+		ruling->settings.pin = PIN_NONE;
+		ruling->from[RULE_PIN] = NO_RULE;
+	}
+}
+
+struct ruling rules_apply(const struct rules *rules, const struct rule_subject *subject)
+{
+	struct ruling ruling = rules->unmatched;
+	for (unsigned i = 0; subject && i < rules->config->rule_count; i++)
+		if (rules_matches(rules, i, subject))
+			ruling_take(&ruling, rules->config->rules[i], (int)i);
+	return ruling;
+}
+
+bool rules_give(const struct rules *rules, uint32_t settings)
+{
+	return rules->given & settings;
+}
+
+bool rules_reach_below(const struct rules *rules, uint32_t settings, const char *directory_key)
+{
+	for (unsigned i = 0; i < rules->config->rule_count; i++)
+		if ((rules->config->rules[i]->given & settings) &&
+		    (!rules->globs[i] || glob_may_match_below(rules->globs[i], directory_key)))
+			return true;
+	return false;
+}
+
+bool rules_displaces(int newcomer_priority, double newcomer_next_read_s, int resident_priority,
+		     double resident_next_read_s)
+{
+	if (newcomer_priority != resident_priority)
+		return newcomer_priority > resident_priority;
+	return heat_displaces(newcomer_next_read_s, resident_next_read_s);
+}
+
+bool rules_leaves_first(int priority, double next_read_s, int other_priority, double other_next_read_s)
+{
+	return priority != other_priority ? priority < other_priority : next_read_s > other_next_read_s;
+}
