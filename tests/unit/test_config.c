@@ -54,7 +54,7 @@ static void refusals_name_line_and_cause(void **state)
 		 "t.ini:2: unknown key 'capcity' in [hot]; the nearest is 'capacity'"},
 		{"[hot]\nmemory = 1G\n", "'memory' in [mount]"},
 		{"\r\n\r\n[wram]\r\n", "t.ini:3: unknown section [wram]; the nearest is [warm]"},
-		{"[rule logs]\n", "unknown section [rule logs]"},
+		{"[rules logs]\n", "unknown section [rules logs]; the nearest is [rule]"},
 		{"path = /h\n", "t.ini:1: 'path' is in no section"},
 		{"[hot\n", "t.ini:1: "},
 		{"[hot]\npath /h\n", "t.ini:2: expected"},
