@@ -37,6 +37,7 @@ enum copy_form {
 	COPY_NONE,
 	COPY_PARTIAL,
 	COPY_PLAIN,
+	COPY_FRAMES, /* Whole and compressed (store/frames.h). Only on warm, and never of an open content. */
 };
 
 /* A content's one local copy. */
@@ -46,6 +47,7 @@ struct copy {
 	uint64_t stamp;      /* An id taken after its last byte was written; see meta.synced_stamp (I1). */
 	uint64_t disk_bytes; /* What it counts against the tier's capacity. */
 	uint64_t chunks;     /* How many a partial copy holds. */
+	bool sampled;        /* Plain, and found not to be worth compressing. */
 };
 
 struct content {
@@ -115,11 +117,17 @@ struct totals {
 	struct {
 		uint64_t files, used_bytes, unflushed_bytes, unflushed_disk_bytes;
 	} tier[LOCAL_TIERS];
+	uint64_t compressed_files, compressed_plain_bytes, compressed_disk_bytes;
 };
 
 static inline bool content_flushed(const struct content *content)
 {
 	return content->cold_key[0] && content->cold_generation == content->generation;
+}
+
+static inline bool copy_is_whole(const struct copy *copy)
+{
+	return copy->form == COPY_PLAIN || copy->form == COPY_FRAMES;
 }
 
 static inline uint64_t content_chunks(uint64_t size_bytes)

@@ -21,6 +21,7 @@ struct local_name {
 /* In an xattr on each copy: enough to adopt it again if the index is lost. */
 struct local_label {
 	bool flushed;
+	bool compressed;       /* The copy is frames. */
 	uint64_t version_hash; /* These two only if flushed. */
 	struct checksum sum;
 	char key[1024]; /* The cold key; if unflushed, the path that the file last had. "" if too long. */

@@ -32,6 +32,8 @@ struct transfer {
 /* Call once, before any transfer. Returns whether rings are in use, and logs why if they are refused. */
 bool transfer_setup(bool want_ring);
 int transfer_run(struct transfer *transfer, struct checksum *ret_sum, struct error *err);
+/* Describes how a transfer ended, given the errno of the step that failed, and returns its result. */
+int transfer_explain(const struct transfer *transfer, int code, struct error *err);
 
 /* All of the bytes or a negative errno; reading past the end is -ENODATA. */
 int transfer_read(int fd, void *buf, size_t bytes, uint64_t offset_bytes);

@@ -28,6 +28,11 @@ static void totals_count(struct totals *totals, const struct content *content, u
 	totals->tier[content->copy.tier].used_bytes += sign * content->copy.disk_bytes;
 	totals->tier[content->copy.tier].unflushed_bytes += sign * unflushed * content->size_bytes;
 	totals->tier[content->copy.tier].unflushed_disk_bytes += sign * unflushed * content->copy.disk_bytes;
+	if (content->copy.form != COPY_FRAMES)
+		return;
+	totals->compressed_files += sign;
+	totals->compressed_plain_bytes += sign * content->size_bytes;
+	totals->compressed_disk_bytes += sign * content->copy.disk_bytes;
 }
 
 /* Keeps the totals and the derived tables in step. Either side may be NULL. */

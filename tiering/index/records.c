@@ -101,6 +101,9 @@ void record_totals(struct codec *codec, void *record)
 		codec_u64(codec, &totals->tier[tier].unflushed_bytes);
 		codec_u64(codec, &totals->tier[tier].unflushed_disk_bytes);
 	}
+	codec_u64(codec, &totals->compressed_files);
+	codec_u64(codec, &totals->compressed_plain_bytes);
+	codec_u64(codec, &totals->compressed_disk_bytes);
 }
 
 void record_inode(struct codec *codec, void *record)
@@ -160,7 +163,8 @@ void record_content(struct codec *codec, void *record)
 	codec_u64(codec, &content->cold_generation);
 	TEXT(codec, content->cold_version);
 	TEXT(codec, content->cold_key);
-	codec->bad |= content->copy.form > COPY_PLAIN || content->copy.tier >= LOCAL_TIERS;
+	codec_bool(codec, &content->copy.sampled);
+	codec->bad |= content->copy.form > COPY_FRAMES || content->copy.tier >= LOCAL_TIERS;
 }
 
 void record_resident(struct codec *codec, void *record)

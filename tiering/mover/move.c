@@ -23,7 +23,12 @@ static void move_label(int fd, struct local_label *label, const char *key)
 
 void move_label_flushed(int fd, const struct content *content)
 {
-	struct local_label label = {true, local_version_hash(content->cold_version), content->sum, ""};
+	struct local_label label = {
+		.flushed = true,
+		.compressed = content->copy.form == COPY_FRAMES,
+		.version_hash = local_version_hash(content->cold_version),
+		.sum = content->sum,
+	};
 	move_label(fd, &label, content->cold_key);
 }
 

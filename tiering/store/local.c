@@ -14,9 +14,11 @@
 #define FOLDERS 256
 #define LABEL_XATTR "user.tfs" /* Short, so that most labels fit in the inode itself. */
 #define LABEL_VERSION 1
+#define LABEL_FLUSHED 1
+#define LABEL_COMPRESSED 2
 
 struct label_record {
-	uint8_t version, flushed;
+	uint8_t version, flags;
 	uint64_t version_hash, sum_low, sum_high; /* Little-endian. */
 	char key[sizeof(((struct local_label *)NULL)->key)];
 } __attribute__((packed));
@@ -164,7 +166,7 @@ void local_set_label(int fd, const struct local_label *label)
 {
 	struct label_record record = {
 		.version = LABEL_VERSION,
-		.flushed = label->flushed,
+		.flags = (label->flushed ? LABEL_FLUSHED : 0) | (label->compressed ? LABEL_COMPRESSED : 0),
 		.version_hash = GUINT64_TO_LE(label->version_hash),
 		.sum_low = GUINT64_TO_LE(label->sum.low),
 		.sum_high = GUINT64_TO_LE(label->sum.high),
@@ -182,7 +184,8 @@ int local_get_label(int fd, struct local_label *ret)
 		return -errno;
 	if (record.version != LABEL_VERSION || (size_t)bytes < offsetof(struct label_record, key))
 		return -EPROTO;
-	ret->flushed = record.flushed;
+	ret->flushed = record.flags & LABEL_FLUSHED;
+	ret->compressed = record.flags & LABEL_COMPRESSED;
 	ret->version_hash = GUINT64_FROM_LE(record.version_hash);
 	ret->sum = (struct checksum){GUINT64_FROM_LE(record.sum_low), GUINT64_FROM_LE(record.sum_high)};
 	g_strlcpy(ret->key, record.key, sizeof(ret->key));

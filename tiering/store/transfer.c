@@ -259,16 +259,21 @@ int transfer_run(struct transfer *transfer, struct checksum *ret_sum, struct err
 	else
 		run_chunks(&run);
 
+	if (ret_sum && run.result == 0)
+		*ret_sum = run.sum;
+	return transfer_explain(transfer, run.result, err);
+}
+
+int transfer_explain(const struct transfer *transfer, int code, struct error *err)
+{
 	if (transfer->write_failed)
-		return error_sys(err, run.result, "cannot write the new copy");
-	if (run.result == -ECANCELED)
+		return error_sys(err, code, "cannot write the new copy");
+	if (code == -ECANCELED)
 		return error_set(err, -ECANCELED, "the copy was cancelled");
-	if (run.result == -ENODATA)
+	if (code == -ENODATA)
 		return error_set(err, -EIO, "the local copy is shorter than its %llu bytes",
 				 (unsigned long long)transfer->size_bytes);
-	if (run.result < 0)
-		return error_sys(err, run.result, "cannot read the local copy");
-	if (ret_sum)
-		*ret_sum = run.sum;
-	return 0;
+	if (code == -EBADMSG)
+		return error_set(err, -EIO, "the local copy is damaged");
+	return code < 0 ? error_sys(err, code, "cannot read the local copy") : 0;
 }
