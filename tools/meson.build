@@ -1,3 +1,4 @@
 tools = files('client.c', 'command.c', 'flush.c', 'main.c', 'mount.c', 'mounts.c', 'move.c', 'progress.c',
   'refresh.c', 'restart.c', 'status.c', 'umount.c', 'where.c')
 tools += files('policy.c')
+tools += files('bench/command.c', 'bench/data.c', 'bench/loads.c', 'bench/trial.c')
