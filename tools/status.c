@@ -117,6 +117,12 @@ static void print_tiers(const json_t *tiers)
 		if (requests)
 			printf(" (%lld request%s)", requests, command_plural(requests));
 		putchar('\n');
+		long long compressed = client_number(tier, "compressed_files");
+		if (compressed)
+			printf("      compression saves %s of the %s in %lld file%s\n",
+			       size_of(tier, "saved_bytes").text,
+			       size_of(tier, "compressed_plain_bytes").text, compressed,
+			       command_plural(compressed));
 		if (*client_text(tier, "error"))
 			printf("      %s\n", client_text(tier, "error"));
 	}

@@ -16,6 +16,8 @@ static void print_line(const char *path, const json_t *answer)
 	if (*client_text(answer, "partial_tier"))
 		printf("  (%s on %s)", units_size(client_number(answer, "local_bytes")).text,
 		       client_text(answer, "partial_tier"));
+	if (client_number(answer, "compressed_bytes"))
+		printf("  (compressed to %s)", units_size(client_number(answer, "compressed_bytes")).text);
 	puts(client_flag(answer, "flushed") ? "" : "  (unflushed)");
 }
 

@@ -20,7 +20,8 @@
 /* The object that `tierfs status --json` prints. */
 #define PROTOCOL_STATUS PROTOCOL_PREFIX "status"
 /* {"size_bytes", "tier", "flushed", "local_bytes"}, for a regular file; ENODATA for anything else. A file
- * that is only partly on flash has the tier "cold", and "partial_tier" besides. */
+ * that is only partly on flash has the tier "cold", and "partial_tier" besides. A compressed one also has
+ * "compressed_bytes". */
 #define PROTOCOL_WHERE PROTOCOL_PREFIX "where"
 /* The socket's absolute path, as bytes. EPERM for anyone who may not give orders. */
 #define PROTOCOL_SOCKET PROTOCOL_PREFIX "socket"

@@ -19,9 +19,12 @@ struct file {
 	int backing_id; /* With handles and no id, the daemon serves it: one mode until the last closes. */
 	int fds[2];     /* For reading and for writing, or -1; kept only while it has handles. */
 	uint64_t fds_serial; /* The copy that they are of, which may since have been lost. */
-	bool moving;
+	unsigned moving;
+	atomic_uint moves_refused; /* Because another was under way. */
+	bool compress_queued;
+	struct frames *frames; /* The table of a compressed copy, or NULL; kept only while it has handles. */
 	/* As in the index. */
-	bool plain, open;
+	bool plain, compressed, sampled, open;
 	enum tier tier;
 	uint64_t serial, size_bytes, disk_bytes;
 

@@ -33,5 +33,5 @@ struct fill {
 	bool (*proceed)(void *arg, uint64_t bytes);
 	void *arg;
 };
-/* Blocks until the file has a plain copy: on the tier of its partial one, if there is room there. */
+/* Blocks until the file has a whole copy: on the tier of its partial one, if there is room there. */
 int stream_fill(struct file *file, const struct fill *fill, struct error *err);

@@ -41,8 +41,9 @@ struct tiers {
 	struct store *store;
 	struct budget *budget;
 	struct tier_state tier[TIER_COUNT];
-	struct pool *cold_pool; /* Reads and listings. Its tasks never wait for another task. */
-	struct pool *move_pool; /* Everything else; may wait for the cold pool. */
+	struct pool *cold_pool;     /* Reads and listings. Its tasks never wait for another task. */
+	struct pool *move_pool;     /* Everything else; may wait for the cold pool. */
+	struct pool *compress_pool; /* Compressing in place, which nothing waits for. */
 
 	struct health *health;
 	struct jobs *jobs;

@@ -117,9 +117,11 @@ class Rig:
         self._children.append(child)
         return child
 
-    def mount_arguments(self, hot=64 * MIB, warm=64 * MIB, options=(), flags=(), **mount_keys):
-        """`hot` and `warm` are capacities, and warm may be None. Other keywords go under [mount]."""
-        sections = {"mount": {"writeback_delay": "100ms"} | mount_keys, "cold": self.cold.settings}
+    def mount_arguments(self, hot=64 * MIB, warm=64 * MIB, options=(), flags=(), sections=(), **mount_keys):
+        """`hot` and `warm` are capacities, and warm may be None. `sections` are more of the config file, as
+        {name: {key: value}}. Other keywords go under [mount]."""
+        sections = {"mount": {"writeback_delay": "100ms"} | mount_keys, "cold": self.cold.settings,
+                    **dict(sections)}
         config = self.root / "tierfs.ini"
         config.write_text("".join(
             f"[{section}]\n" + "".join(f"{key} = {value}\n" for key, value in keys.items())

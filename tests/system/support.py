@@ -37,6 +37,13 @@ def pattern(seed, size):
     return random.Random(ascii(seed)).randbytes(size)
 
 
+def records(seed, size):
+    """Like pattern(), as lines of JSON that compress well."""
+    chance = random.Random(ascii(seed))
+    line = b'{"id": %d, "split": "train", "label": %d}\n'
+    return b"".join(line % (n, chance.randrange(1000)) for n in range(size // 30 + 1))[:size]
+
+
 def dataset(name, count, size, classes=4):
     paths = (f"{name}/c{n % classes}/{n:05}" for n in range(count))
     return {path: pattern(path, size) for path in paths}

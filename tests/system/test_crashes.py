@@ -12,8 +12,8 @@ import pytest
 from disks import FlashDisk
 from rig import BINARY, NEVER, is_stopped
 from support import (
-    CHUNK, KIB, assert_same, assert_tree, dataset, opened, pattern, read_tree, wait_for, write_synced,
-    write_tree,
+    CHUNK, KIB, assert_same, assert_tree, dataset, opened, pattern, read_tree, records, wait_for,
+    write_synced, write_tree,
 )
 
 FILES = dataset("d", 30, 60 * KIB) | dataset("large", 2, 5 * CHUNK + 1)
@@ -81,7 +81,7 @@ def test_open_files_survive_the_death_of_the_worker(rig):
     assert rig.cold.read("log") == b"before after"
 
 
-OLD = {"kept": pattern("kept", 2 * CHUNK + 1), "ckpt": b"old checkpoint", "a/f": b"f", "log": b"one\n"}
+OLD = {"kept": records("kept", 2 * CHUNK + 1), "ckpt": b"old checkpoint", "a/f": b"f", "log": b"one\n"}
 NEW_CHECKPOINT = pattern("ckpt", CHUNK + 1)
 # Each `echo` records a promise that the mount has made by then.
 STEPS = """
@@ -122,7 +122,8 @@ def test_every_crash_point(rig, power_cut):
         for name in os.listdir(rig.cold.path):
             rig.cold.remove(name)
         rig.cold.put(OLD)
-        mount = shlex.join(map(str, [*rig.mount_wrapper, rig.binary, *rig.mount_arguments()]))
+        arguments = rig.mount_arguments(sections={"warm": {"compress": "auto"}})
+        mount = shlex.join(map(str, [*rig.mount_wrapper, rig.binary, *arguments]))
         script = f"tierfs=$0; TIERFS_CRASH_AT={nth} {mount} >&2; {STEPS}"
         with open(rig.root / "promises", "w") as promises:
             job = rig.spawn("sh", "-ec", script, rig.binary, cwd=rig.root, stdout=promises)

@@ -37,6 +37,13 @@ static json_t *describe_tier(struct tiers *tiers, enum tier tier, const struct t
 		describe_count(object, "used_bytes", totals->tier[tier].used_bytes);
 		describe_count(object, "files", totals->tier[tier].files);
 	}
+	if (tier == TIER_WARM) {
+		uint64_t plain_bytes = totals->compressed_plain_bytes;
+		describe_count(object, "compressed_files", totals->compressed_files);
+		describe_count(object, "compressed_plain_bytes", plain_bytes);
+		describe_count(object, "saved_bytes",
+			       plain_bytes - MIN(totals->compressed_disk_bytes, plain_bytes));
+	}
 	describe_count(object, "opens", state->opens);
 	describe_count(object, "written_bytes", state->written_bytes);
 	describe_count(object, "read_bytes", state->read_bytes);
@@ -111,6 +118,8 @@ int describe_file(struct tiers *tiers, uint64_t ino, json_t **ret)
 			 describe_is_flushed(tiers, &inode, &content));
 	describe_count(*ret, "local_bytes",
 		       whole ? content.size_bytes : MIN(content.copy.disk_bytes, content.size_bytes));
+	if (content.copy.form == COPY_FRAMES)
+		describe_count(*ret, "compressed_bytes", content.copy.disk_bytes);
 	if (partial)
 		json_object_set_new(*ret, "partial_tier", json_string(tier_name(content.copy.tier)));
 	return 0;

@@ -75,7 +75,7 @@ static int extent_read_cold(struct extent *extent, int64_t since_ns, struct erro
 		int r = index_get_content(tiers->index, stream->file->content, &content);
 		if (r == -EIO)
 			return error_sys(err, r, "cannot read the index");
-		if (r < 0 || content.generation != stream->generation || content.copy.form == COPY_PLAIN)
+		if (r < 0 || content.generation != stream->generation || copy_is_whole(&content.copy))
 			return -EAGAIN;
 		if (!extent->bytes)
 			return 0;

@@ -1,6 +1,7 @@
 #include "mover/files.h"
 
 #include "mover/warmth.h"
+#include "store/frames.h"
 
 #include <fcntl.h>
 
@@ -35,6 +36,7 @@ void files_free(struct tiers *tiers)
 	     g_hash_table_iter_next(&each, NULL, &file);) {
 		file_close_fd(file, false);
 		file_close_fd(file, true);
+		g_clear_pointer(&((struct file *)file)->frames, frames_unref);
 		g_free(file);
 	}
 	g_hash_table_unref(tiers->files->by_ino);
@@ -47,6 +49,7 @@ void files_free(struct tiers *tiers)
 void file_release_copy(struct file *file)
 {
 	file_close_fd(file, false);
+	g_clear_pointer(&file->frames, frames_unref);
 	if (file->backing_id)
 		file->tiers->hooks.detach(file->tiers->hooks.arg, file->backing_id);
 	file->backing_id = 0;
@@ -54,7 +57,11 @@ void file_release_copy(struct file *file)
 
 void file_note_content(struct file *file, const struct content *content)
 {
+	if (file->serial != content->copy.serial)
+		g_clear_pointer(&file->frames, frames_unref);
 	file->plain = content->copy.form == COPY_PLAIN;
+	file->compressed = content->copy.form == COPY_FRAMES;
+	file->sampled = content->copy.sampled;
 	file->open = content->open;
 	file->tier = content->copy.tier;
 	file->serial = content->copy.serial;

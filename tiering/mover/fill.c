@@ -62,7 +62,7 @@ static int fill_stream(struct file *file, struct stream **ret, struct error *err
 	int r = index_get_content(file->tiers->index, file->content, &content);
 	if (r < 0)
 		return error_set(err, r == -ENOENT ? -ESTALE : r, "it is gone, or the index cannot be read");
-	return content.copy.form == COPY_PLAIN ? 0 : stream_get(file, &content, ret, err);
+	return copy_is_whole(&content.copy) ? 0 : stream_get(file, &content, ret, err);
 }
 
 int stream_fill(struct file *file, const struct fill *fill, struct error *err)

@@ -1,6 +1,7 @@
 /* Admitting a stream's file to flash, and storing its extents there. */
 #include "base/crash.h"
 #include "base/log.h"
+#include "mover/compress.h"
 #include "mover/extent.h"
 #include "mover/health.h"
 #include "mover/move.h"
@@ -253,6 +254,7 @@ static int keep_write(struct extent *extent, struct grant grant, struct error *e
 		move_label_flushed(fd, &content);
 	close(scope_take_fd(&fd)); /* Before the lock goes: it would pass for a writer. */
 	upkeep_note_unsynced(tiers);
+	compress_soon(file);
 
 	LOCKED(&tiers->streams->lock);
 	for (uint64_t chunk = extent->first; chunk < extent->first + extent->count; chunk++)

@@ -1,12 +1,14 @@
 #include "mover/open.h"
 
 #include "base/log.h"
+#include "mover/compress.h"
 #include "mover/health.h"
 #include "mover/move.h"
 #include "mover/stream.h"
 #include "mover/upkeep.h"
 #include "mover/warmth.h"
 #include "mover/written.h"
+#include "store/frames.h"
 
 #include <fcntl.h>
 
@@ -21,10 +23,12 @@ static int file_lose_copy(struct file *file, int cause, struct error *err)
 {
 	struct content content;
 	TRY(file_load(file, &content, err));
-	const char *why = cause == -ENODATA ? "it is not as long as it was" : g_strerror(-cause);
+	const char *why = cause == -ENODATA   ? "it is not as long as it was"
+			  : cause == -EBADMSG ? "it is damaged"
+					      : g_strerror(-cause);
 	if (cause == -EMFILE || cause == -ENFILE || cause == -ENOMEM)
 		return error_sys(err, cause, "cannot open a copy");
-	if (cause != -ENODATA && cause != -ENOENT)
+	if (cause != -ENODATA && cause != -ENOENT && cause != -EBADMSG)
 		health_local_error(file->tiers, file->tier, cause, "read a copy", err);
 	if (!content_flushed(&content))
 		return error_set(err, -EIO, "the only copy of inode %" PRIu64 ", in %s, cannot be read: %s",
@@ -61,10 +65,29 @@ static int file_prepare_copy(struct file *file, struct error *err)
 	return 0;
 }
 
+/* Opens a compressed copy, and reads its table unless the file has that. Needs the lock. */
+static int file_open_frames(struct file *file)
+{
+	AUTO_CLOSE int fd = local_open_copy(file->tiers->tier[file->tier].local,
+					    (struct local_name){file->content, file->serial}, O_RDONLY);
+	TRY(fd);
+	if (!file->frames)
+		TRY(frames_load(fd, file->size_bytes, &file->frames));
+	return scope_take_fd(&fd);
+}
+
+/* For the first handle: checks a compressed copy (I5). */
+static int file_prepare_frames(struct file *file, struct error *err)
+{
+	AUTO_CLOSE int fd = file_open_frames(file);
+	return fd < 0 ? file_lose_copy(file, fd, err) : 0;
+}
+
 static int file_fetch_job(struct tiers *tiers, const struct job *job, struct error *err)
 {
 	AUTO_FILE struct file *file = NULL;
 	TRY(files_get(tiers, job->id, &file));
+	TRY(move_expand(file, err));
 	return stream_fill(file, &(struct fill){TIER_HOT, TIER_WARM, {.forced = true, .for_write = true}},
 			   err);
 }
@@ -93,7 +116,9 @@ static int file_open_locked(struct file *file, struct opening opening, struct wa
 		TRY(file_prepare_copy(file, err));
 	if (opening.write || opening.truncate)
 		return file_prepare_write(file, opening.truncate, waiter, err);
-	if (file->plain || file->backing_id)
+	if (file->compressed && !file->handles)
+		TRY(file_prepare_frames(file, err));
+	if (file->plain || file->compressed || file->backing_id)
 		return 0;
 	struct content content;
 	TRY(file_load(file, &content, err));
@@ -114,7 +139,9 @@ int file_open(struct tiers *tiers, uint64_t ino, struct opening opening, struct 
 	TRY(file_open_locked(file, opening, waiter, err));
 	file_add_handle(file, opening.write);
 	if (opening.counts)
-		tiers->tier[file->plain && !(waiter->waited & WAIT_FETCH) ? file->tier : TIER_COLD].opens++;
+		tiers->tier[(file->plain || file->compressed) && !(waiter->waited & WAIT_FETCH) ? file->tier
+												: TIER_COLD]
+			.opens++;
 	if (opening.write)
 		upkeep_note_writer(tiers);
 	return file->backing_id;
@@ -146,8 +173,10 @@ void file_close(struct tiers *tiers, uint64_t ino, bool write)
 	if (!file->plain) {
 		file_release_copy(file);
 		stream_close(file);
-	} else if (file->tier == TIER_WARM && !file->open) {
+	}
+	if ((file->plain || file->compressed) && file->tier == TIER_WARM && !file->open) {
 		place_consider_rise(file);
+		compress_soon(file);
 	}
 }
 
@@ -177,11 +206,33 @@ static ssize_t file_read_copy(struct file *file, uint64_t offset_bytes, size_t b
 	return -EAGAIN;
 }
 
+/* The same for a compressed copy. */
+static ssize_t file_read_frames(struct file *file, uint64_t offset_bytes, size_t bytes, char *out,
+				struct error *err)
+{
+	pthread_mutex_lock(&file->lock);
+	uint64_t serial = file->serial;
+	AUTO_CLOSE int fd = file->compressed ? file_open_frames(file) : -EAGAIN;
+	g_autoptr(frames_t) frames = fd < 0 ? NULL : frames_ref(file->frames);
+	bytes = MIN(bytes, file->size_bytes - MIN(offset_bytes, file->size_bytes));
+	pthread_mutex_unlock(&file->lock);
+
+	int r = fd < 0 ? fd : frames_read(frames, fd, out, bytes, offset_bytes);
+	if (r == 0) {
+		file->tiers->tier[TIER_WARM].read_bytes += bytes;
+		return (ssize_t)bytes;
+	}
+	LOCKED(&file->lock);
+	if (r != -EAGAIN && file->compressed && file->serial == serial)
+		TRY(file_lose_copy(file, r, err));
+	return -EAGAIN;
+}
+
 static int file_ensure_stream(struct file *file, struct error *err)
 {
 	LOCKED(&file->lock);
 	struct content content;
-	if (file->plain)
+	if (file->plain || file->compressed)
 		return 0;
 	TRY(file_load(file, &content, err));
 	return stream_open(file, &content, NULL, err);
@@ -197,6 +248,8 @@ int file_read(struct file *file, uint64_t offset_bytes, size_t bytes, struct wai
 
 		g_autofree char *data = g_malloc(MAX(bytes, 1));
 		ssize_t got = file_read_copy(file, offset_bytes, bytes, data, err);
+		if (got == -EAGAIN)
+			got = file_read_frames(file, offset_bytes, bytes, data, err);
 		if (got >= 0) {
 			deliver(arg, data, (size_t)got);
 			return 0;

@@ -39,7 +39,7 @@ struct step {
 static bool order_needs_move(const struct order *order, const struct content *content)
 {
 	if (order->up)
-		return content->copy.form != COPY_PLAIN || content->copy.tier > order->to;
+		return !copy_is_whole(&content->copy) || content->copy.tier > order->to;
 	return content->copy.form != COPY_NONE && content->copy.tier < order->to;
 }
 
@@ -163,7 +163,9 @@ static int order_count(void *arg, const struct inode *inode, const struct conten
 	order->progress->total_files += moves;
 	order->progress->total_bytes += moves ? content->size_bytes : 0;
 	if ((moves || resident) && (resident || order->to != TIER_COLD))
-		order->disk_bytes += local_disk_bytes(content->size_bytes);
+		order->disk_bytes += resident && content->copy.form == COPY_FRAMES
+					     ? content->copy.disk_bytes
+					     : local_disk_bytes(content->size_bytes);
 	return resident ? order_spare(order, content->id) : 0;
 }
 

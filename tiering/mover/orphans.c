@@ -53,7 +53,7 @@ static int orphans_reap_file(struct file *file, struct error *err)
 
 	stream_abandon(file);
 	file_release_copy(file);
-	file->plain = false;
+	file->plain = file->compressed = false;
 	file->write_opens++; /* Stops an upload. */
 	if (content.copy.form != COPY_NONE)
 		upkeep_discard(file->tiers, &content);

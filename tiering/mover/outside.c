@@ -107,7 +107,7 @@ static void outside_lose_source(struct tiers *tiers, struct content *content, GA
 		return; /* Whoever has it open reads its local copy, or gets ESTALE. */
 	if (settle_find_other_name(tiers, content, keys))
 		return;
-	if (content->copy.form == COPY_PLAIN) {
+	if (copy_is_whole(&content->copy)) {
 		content->cold_key[0] = '\0';
 		content->cold_generation = 0;
 		index_put_content(index, content);

@@ -208,6 +208,9 @@ static bool recover_unflushed(void *arg, uint64_t id)
 		return recover_step(recovery);
 	}
 
+	if (content.copy.form == COPY_FRAMES)
+		return true; /* Nothing wrote to them, and their own checksums show any damage (I5). */
+
 	struct seen seen;
 	g_autofree char *key = NULL;
 	if (!content.fsynced && recover_find_original(tiers, &inode, &content, &key, &seen)) {

@@ -1,5 +1,6 @@
 /* Tidying the tiers after a mount: copies that nothing names, and copies that outlived their index. */
 #include "base/log.h"
+#include "mover/copy.h"
 #include "mover/health.h"
 #include "mover/listing.h"
 #include "mover/names.h"
@@ -57,7 +58,7 @@ static bool sweep_is_wanted(const struct content *content, const struct local_la
 			    const struct stat *copy)
 {
 	return content->copy.form == COPY_NONE && content_flushed(content) &&
-	       content->size_bytes == (uint64_t)copy->st_size &&
+	       (label->compressed || content->size_bytes == (uint64_t)copy->st_size) &&
 	       local_version_hash(content->cold_version) == label->version_hash;
 }
 
@@ -75,11 +76,11 @@ static int sweep_adopt(struct sweep *sweep, struct file *file, struct local_name
 	TRANSACTION(tiers->index);
 	int r = index_get_content(tiers->index, file->content, &content);
 	if (r == 0 && sweep_is_wanted(&content, label, copy)) {
-		content.copy = (struct copy){COPY_PLAIN,
+		content.copy = (struct copy){label->compressed ? COPY_FRAMES : COPY_PLAIN,
 					     sweep->tier,
 					     new_name.serial,
 					     index_new_id(tiers->index),
-					     local_disk_bytes(content.size_bytes),
+					     local_disk_bytes((uint64_t)copy->st_size),
 					     0};
 		content.sum = label->sum;
 		content.summed = true;
@@ -114,11 +115,10 @@ static int sweep_try_stray(struct sweep *sweep, struct local_name name)
 	    !sweep_is_wanted(&content, &label, &copy))
 		return -ESTALE;
 
-	struct transfer transfer = {
-		.from_fd = fd, .to_fd = -1, .size_bytes = content.size_bytes, .budget = tiers->budget};
+	content.copy.form = label.compressed ? COPY_FRAMES : COPY_PLAIN;
 	AUTO_FILE struct file *file = NULL;
-	if (transfer_run(&transfer, &sum, &err) < 0 || !checksum_equal(&sum, &label.sum) ||
-	    files_get(tiers, content.ino, &file) < 0)
+	if (copy_checksum(tiers, &content, fd, NULL, NULL, &sum, &err) < 0 ||
+	    !checksum_equal(&sum, &label.sum) || files_get(tiers, content.ino, &file) < 0)
 		return -ESTALE;
 	return sweep_adopt(sweep, file, name, &label, &copy); /* Upkeep evicts if that overfills the tier. */
 }

@@ -9,6 +9,7 @@
 #include "mover/stream.h"
 #include "mover/upkeep.h"
 #include "mover/warmth.h"
+#include "store/frames.h"
 
 #define MOVE_THREADS_MIN 16
 #define READERS_RECENT_NS NS_PER_S
@@ -49,6 +50,7 @@ static int tiers_assemble(struct tiers *tiers, struct error *err)
 	tiers->uses_ring = transfer_setup(tiers->config->io_uring);
 	tiers->cold_pool = pool_new("cold", tiers->store->parallelism);
 	tiers->move_pool = pool_new("move", MAX(tiers->store->parallelism * 2, MOVE_THREADS_MIN));
+	tiers->compress_pool = pool_new("compress", frames_encoders());
 	tiers->writeback = writeback_new(tiers);
 	tiers->upkeep = upkeep_new(tiers, meta.synced_stamp);
 	if (warmth_open(tiers) < 0)
@@ -60,6 +62,7 @@ static void tiers_free(struct tiers *tiers)
 {
 	g_clear_pointer(&tiers->move_pool, pool_free);
 	g_clear_pointer(&tiers->cold_pool, pool_free);
+	g_clear_pointer(&tiers->compress_pool, pool_free);
 	streams_free(tiers);
 	files_free(tiers);
 	g_clear_pointer(&tiers->writeback, writeback_free);
@@ -123,6 +126,7 @@ void tiers_stop(struct tiers *tiers)
 		pool_drain(tiers->move_pool);
 		pool_drain(tiers->cold_pool);
 	}
+	pool_drain(tiers->compress_pool);
 }
 
 static int tiers_finish(struct tiers *tiers, bool unmounted, struct error *err)

@@ -1,5 +1,6 @@
 /* Putting under a key what the namespace has there. */
 #include "base/crash.h"
+#include "mover/compress.h"
 #include "mover/health.h"
 #include "mover/listing.h"
 #include "mover/move.h"
@@ -202,6 +203,11 @@ static int upload_file(struct upload *upload)
 	if (content_flushed(content))
 		return upload_send(upload, NULL, content->cold_key);
 
+	/* Frames become the only copy when the key that they were read from changes outside. */
+	if (content->copy.form == COPY_FRAMES) {
+		TRY(move_expand(upload->file, &task->err));
+		return -EAGAIN;
+	}
 	if (content->open)
 		upload->result.generation = 0;
 	AUTO_CLOSE int fd =
@@ -225,6 +231,7 @@ static void upload_label(struct file *file)
 		local_open_copy(tiers_local(file->tiers, &content), content_copy_name(&content), O_RDONLY);
 	if (fd >= 0)
 		move_label_flushed(fd, &content);
+	compress_soon(file);
 }
 
 static int upload_record(struct upload *upload)

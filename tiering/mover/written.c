@@ -138,6 +138,7 @@ static int written_mark(struct file *file, bool truncate, int64_t copy_mtime_ns,
 			!content_flushed(old) && (old->fsynced || upkeep_is_synced(tiers, old->copy.stamp));
 		content.generation++;
 		content.open = true;
+		content.copy.sampled = false;
 		content.copy_mtime_ns = copy_mtime_ns;
 		content.suspect = llabs(clock_wall_ns() / 2 - copy_mtime_ns / 2) < MTIME_GRAIN_NS / 2 ||
 				  tiers_local(tiers, fresh ? fresh : old)->mtime_misses_mmap;
