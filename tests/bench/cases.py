@@ -1,14 +1,12 @@
 """A case takes a Bench and yields Figures. Its docstring is its title."""
 
-import contextlib
-import json
 import os
 import random
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from peers import PEERS, scratch_rig
+from peers import scratch_rig
 from support import KIB, MIB, run, wait_for
 
 READERS = 8
@@ -27,7 +25,6 @@ class Figure:
 class Bench:
     folder: Path  # Empty at the start of a case.
     reader: Path
-    peers: list
     repeats: int
     scale: float
 
@@ -50,61 +47,10 @@ class Bench:
         assert int(total) == len(names) * size
         return int(total) / float(seconds) / 1e6
 
-    def compare(self, measure, unit, target):
-        """Takes turns between the peers, so that a slow spell of the machine is shared."""
-        samples = {peer: [] for peer in self.peers}
-        with contextlib.ExitStack() as stack:
-            roots = {peer: stack.enter_context(PEERS[peer](self.folder)) for peer in self.peers}
-            for repeat in range(self.repeats):
-                first = repeat % len(self.peers)
-                for peer in self.peers[first:] + self.peers[:first]:
-                    samples[peer].append(measure(roots[peer], repeat))
-        yardstick = self.peers[0]
-        for peer in self.peers:
-            yield Figure(peer, samples[peer], unit)
-        for peer in self.peers[1:]:
-            ratios = [ours / theirs for ours, theirs in zip(samples[peer], samples[yardstick])]
-            yield Figure(f"{peer} / {yardstick}", ratios, "x", at_least=target if peer == "tierfs" else None)
-
 
 def drop_caches(inodes=False):
     os.sync()
     Path("/proc/sys/vm/drop_caches").write_text("3" if inodes else "1")
-
-
-def hot_reads(bench, count, size, target):
-    names = bench.make_files(bench.scaled(count), size)
-
-    def measure(root, repeat):
-        run("find", root, "-size", "+0")  # Names and attributes are cached, as in any epoch but the first.
-        drop_caches()
-        return bench.read_epoch(root, names, size, repeat)
-
-    return bench.compare(measure, "MB/s", target)
-
-
-def read_large(bench):
-    """Hot 140 MB files, 8 readers, page cache dropped"""
-    return hot_reads(bench, 16, 140_000_000, target=0.9)
-
-
-def read_small(bench):
-    """Hot 110 kB files, 8 readers, page cache dropped"""
-    return hot_reads(bench, 20_000, 110_000, target=0.7)
-
-
-def write_large(bench):
-    """One new 1 GiB file in 1 MiB writes, then fsync"""
-    def measure(root, repeat):
-        drop_caches()
-        path = root / "written"
-        report = run("fio", "--name=write", f"--filename={path}", "--rw=write", "--bs=1M", "--fallocate=none",
-                     f"--size={bench.scaled(1024)}M", "--end_fsync=1", "--create_on_open=1",
-                     "--output-format=json").stdout
-        path.unlink()
-        return json.loads(report)["jobs"][0]["write"]["bw_bytes"] / 1e6
-
-    return bench.compare(measure, "MB/s", target=0.85)
 
 
 def epochs(bench):
@@ -153,4 +99,4 @@ def scan(bench):
 
 
 CASES = {case.__name__.replace("_", "-"): case
-         for case in (epochs, read_large, read_small, write_large, scan)}
+         for case in (epochs, scan)}

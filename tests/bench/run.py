@@ -1,8 +1,8 @@
 #!/usr/bin/python3
-"""Measures tierfs beside the filesystem under it. Needs root, fio, and TIERFS_BINARY or build/tierfs.
+"""Measures tierfs against its targets; compare.py puts it beside its peers.
 
-Everything goes in a scratch folder under TMPDIR, which should be on the disk to measure. Prints medians and
-ranges, and exits with 1 if a median misses its target.
+Needs root, and TIERFS_BINARY or build/tierfs. Everything goes in a scratch folder under TMPDIR, which should
+be on the disk to measure. Prints medians and ranges, and exits with 1 if a median misses its target.
 """
 
 import argparse
@@ -18,7 +18,6 @@ sys.path.append(str(HERE.parent / "system"))
 
 from cases import CASES, Bench  # noqa: E402
 from cases_s3 import S3_CASES  # noqa: E402
-from peers import PEERS  # noqa: E402
 from support import run  # noqa: E402
 
 CASES |= S3_CASES
@@ -43,7 +42,6 @@ def report(figure, judge):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"{', '.join(CASES)}; all unless named")
-    parser.add_argument("--peers", nargs="+", choices=PEERS, default=["native", "tierfs"])
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--scale", type=float, default=1, help="multiplies sizes; targets apply from 1 up")
     arguments = parser.parse_args()
@@ -64,7 +62,7 @@ def main():
         for name in arguments.cases or CASES:
             print(f"{name}: {CASES[name].__doc__}", flush=True)
             with tempfile.TemporaryDirectory(dir=scratch) as folder:
-                bench = Bench(Path(folder), reader, arguments.peers, arguments.repeats, arguments.scale)
+                bench = Bench(Path(folder), reader, arguments.repeats, arguments.scale)
                 results += [report(figure, judge=arguments.scale >= 1) for figure in CASES[name](bench)]
     sys.exit(0 if all(results) else 1)
 

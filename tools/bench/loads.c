@@ -80,9 +80,9 @@ static int load_scan_folder(struct trial *trial, uint64_t nth, char *buffer, str
 	g_autoptr(DIR) folder = opendir(path);
 	if (!folder)
 		return error_sys(err, -errno, "cannot list %s", path);
-	for (struct dirent *entry; left && (entry = readdir(folder));) {
+	for (struct dirent *entry; (entry = readdir(folder));) {
 		struct stat st;
-		if (entry->d_name[0] == '.')
+		if (entry->d_name[0] == '.' || !left)
 			continue;
 		if (fstatat(dirfd(folder), entry->d_name, &st, AT_SYMLINK_NOFOLLOW) < 0)
 			return error_sys(err, -errno, "cannot stat a file in %s", path);
