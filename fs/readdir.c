@@ -2,12 +2,18 @@
 #include "fs/operations.h"
 #include "mover/listing.h"
 
+/* Inodes this close together are read in one pass, as those found in one listing are. */
+#define DENSE_SPREAD 4
+#define DENSE_ENTRIES_MIN 8
+
 struct page {
 	struct request *request;
 	bool plus;
 	char *data;
 	size_t bytes, capacity;
-	int result;
+	GArray *entries;
+	size_t promised_bytes;
+	uint64_t first_ino, last_ino;
 };
 
 void op_opendir(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
@@ -19,29 +25,54 @@ void op_opendir(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
 		fuse_reply_open(req, info);
 }
 
-static bool page_add(struct page *page, const char *name, const struct fuse_entry_param *entry,
-		     uint64_t cookie)
+/* Returns what the entry takes, whether or not there is room for it. */
+static size_t page_format(const struct page *page, size_t room, const char *name,
+			  const struct fuse_entry_param *entry, uint64_t cookie)
 {
 	char *end = page->data + page->bytes;
-	size_t room = page->capacity - page->bytes;
-	size_t bytes =
-		page->plus
-			? fuse_add_direntry_plus(page->request->req, end, room, name, entry, (off_t)cookie)
-			: fuse_add_direntry(page->request->req, end, room, name, &entry->attr, (off_t)cookie);
-	if (bytes <= room)
-		page->bytes += bytes;
-	return bytes <= room;
+	return page->plus
+		       ? fuse_add_direntry_plus(page->request->req, end, room, name, entry, (off_t)cookie)
+		       : fuse_add_direntry(page->request->req, end, room, name, &entry->attr, (off_t)cookie);
 }
 
-static bool page_add_entry(void *arg, const struct entry *entry)
+static void page_add(struct page *page, const char *name, const struct fuse_entry_param *entry,
+		     uint64_t cookie)
+{
+	page->bytes += page_format(page, page->capacity - page->bytes, name, entry, cookie);
+}
+
+static bool page_choose(void *arg, const struct entry *entry)
 {
 	struct page *page = arg;
-	struct fuse_entry_param described = {.attr = {.st_ino = entry->ino, .st_mode = entry->type}};
-	int r = page->plus ? lookup_describe(page->request, entry->ino, &described) : 0;
-	if (r == -ESTALE) /* Removed since the scan began. */
-		return true;
-	page->result = r;
-	return r == 0 && page_add(page, entry->name, &described, entry->cookie);
+	page->promised_bytes += page_format(page, 0, entry->name, &(struct fuse_entry_param){0}, 0);
+	if (page->promised_bytes > page->capacity)
+		return false;
+	g_array_append_vals(page->entries, entry, 1);
+	page->first_ino = MIN(page->first_ino, entry->ino);
+	page->last_ino = MAX(page->last_ino, entry->ino);
+	return true;
+}
+
+static int page_fill(struct page *page, uint64_t ino, uint64_t after)
+{
+	struct index *index = page->request->index;
+	page->promised_bytes = page->bytes;
+	TRY(index_scan_entries(index, ino, after, page_choose, page));
+	unsigned count = page->entries->len;
+	if (page->plus && count >= DENSE_ENTRIES_MIN &&
+	    (page->last_ino - page->first_ino) / DENSE_SPREAD < count)
+		index_read_ahead(index, page->first_ino, page->last_ino);
+
+	for (unsigned i = 0; i < count; i++) {
+		const struct entry *entry = &g_array_index(page->entries, struct entry, i);
+		struct fuse_entry_param described;
+		/* One that cannot be described goes as a bare name, and a lookup of it says why. */
+		if (!page->plus || lookup_describe(page->request, entry->ino, &described) < 0)
+			described = (struct fuse_entry_param){
+				.attr = {.st_ino = entry->ino, .st_mode = entry->type}};
+		page_add(page, entry->name, &described, entry->cookie);
+	}
+	return 0;
 }
 
 static int readdir_reply(struct request *request, uint64_t ino, size_t capacity, uint64_t after, bool plus)
@@ -51,14 +82,14 @@ static int readdir_reply(struct request *request, uint64_t ino, size_t capacity,
 	TRY(listing_need(request->tiers, &directory, &request->waiter));
 
 	g_autofree char *data = g_malloc(capacity);
-	struct page page = {request, plus, data, 0, capacity};
+	g_autoptr(GArray) entries = g_array_new(FALSE, FALSE, sizeof(struct entry));
+	struct page page = {request, plus, data, 0, capacity, entries, .first_ino = UINT64_MAX};
 	const uint64_t dots[] = {ino, ino == ROOT_INO ? ino : directory.parent};
 	for (; after < G_N_ELEMENTS(dots); after++)
 		page_add(&page, after ? ".." : ".",
 			 &(struct fuse_entry_param){.attr = {.st_ino = dots[after], .st_mode = S_IFDIR}},
 			 after + 1);
-	TRY(index_scan_entries(request->index, ino, after, page_add_entry, &page));
-	TRY(page.result);
+	TRY(page_fill(&page, ino, after));
 	fuse_reply_buf(request->req, data, page.bytes);
 	return REPLIED;
 }

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "index/index.h"
+#include "index/recent.h"
 
 #include <rocksdb/c.h>
 #include <stdatomic.h>
@@ -48,6 +49,7 @@ struct index {
 	char *path;
 	rocksdb_t *db;
 	rocksdb_cache_t *cache;
+	struct recent *recent;
 	rocksdb_options_t *options;
 	rocksdb_readoptions_t *reading;
 	rocksdb_writeoptions_t *writing, *writing_durably;
@@ -136,6 +138,8 @@ bool scan_next_record(struct scan *scan, codec_fn *fields, void *ret);
 void scan_end(struct scan *scan);
 #define SCAN(name, index, prefix, after) AUTO(scan_end) struct scan name = scan_begin(index, prefix, after)
 
+/* Reads the inode or content rows from `first` to `last` in one pass, for the lookups that follow. */
+void table_read_ahead(struct index *index, enum table table, uint64_t first, uint64_t last);
 /* For tables whose rows end in one id. */
 int table_scan_ids(struct index *index, const struct row *prefix, index_id_fn *visit, void *arg);
 void table_delete_prefix(struct index *index, const struct row *prefix);

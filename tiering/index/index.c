@@ -11,6 +11,7 @@ static _Thread_local const struct index *transaction_held;
 static void index_configure(struct index *index, uint64_t memory_bytes)
 {
 	index->cache = rocksdb_cache_create_lru(memory_bytes / 8);
+	index->recent = recent_new(memory_bytes / 64);
 
 	rocksdb_block_based_table_options_t *table = rocksdb_block_based_options_create();
 	rocksdb_block_based_options_set_block_cache(table, index->cache);
@@ -118,6 +119,7 @@ void index_close(struct index *index)
 		rocksdb_close(index->db);
 	rocksdb_options_destroy(index->options);
 	rocksdb_cache_destroy(index->cache);
+	recent_free(index->recent);
 	rocksdb_readoptions_destroy(index->reading);
 	rocksdb_writeoptions_destroy(index->writing);
 	rocksdb_writeoptions_destroy(index->writing_durably);
@@ -152,6 +154,7 @@ struct index *index_begin(struct index *index)
 
 void index_end(struct index *const *index)
 {
+	recent_settle((*index)->recent, false);
 	transaction_held = NULL;
 	pthread_mutex_unlock(&(*index)->transaction);
 }
@@ -182,6 +185,7 @@ int index_commit(struct index *index, struct error *err)
 		return index_write_failure(index, failure, err);
 	}
 
+	recent_settle(index->recent, true);
 	pthread_mutex_lock(&index->totals_lock);
 	index->totals = index->batch_totals;
 	pthread_mutex_unlock(&index->totals_lock);

@@ -10,6 +10,13 @@ int index_get_inode(struct index *index, uint64_t ino, struct inode *ret)
 	return table_get(index, row_of_id(&row, TABLE_INODE, ino), record_inode, ret);
 }
 
+void index_read_ahead(struct index *index, uint64_t first_ino, uint64_t last_ino)
+{
+	table_read_ahead(index, TABLE_INODE, first_ino, last_ino);
+	table_read_ahead(index, TABLE_CONTENT, first_ino,
+			 last_ino); /* A file's first content has its number. */
+}
+
 static void index_note_directory(struct index *index, const struct inode *inode, bool gone)
 {
 	struct row row;

@@ -73,6 +73,21 @@ size_t table_encode(codec_fn *fields, const void *record, uint8_t *buffer)
 	return (size_t)(codec.at - buffer);
 }
 
+/* 0 for a row of any other table. Ids that are issued together get slots that are together. */
+static uint64_t table_recent_key(const struct row *row)
+{
+	bool is_content = row->data[0] == TABLE_CONTENT;
+	return is_content || row->data[0] == TABLE_INODE ? 2 * row_read_number(row->data + 1) + is_content
+							 : 0;
+}
+
+static void table_note_change(struct index *index, const struct row *row, const void *value, size_t bytes)
+{
+	assert(index_in_transaction(index));
+	if (table_recent_key(row))
+		recent_change(index->recent, table_recent_key(row), value, bytes);
+}
+
 static int table_fetch(struct index *index, const struct row *row, char **ret_value, size_t *ret_bytes)
 {
 	g_autofree char *failure = NULL;
@@ -98,15 +113,22 @@ int table_get_bytes(struct index *index, const struct row *row, GBytes **ret)
 
 int table_get(struct index *index, const struct row *row, codec_fn *fields, void *ret)
 {
+	char kept[RECENT_VALUE_BYTES];
+	uint64_t key = table_recent_key(row), mark = recent_mark(index->recent);
+	size_t bytes = key ? recent_get(index->recent, key, index_in_transaction(index), kept) : 0;
+	if (bytes)
+		return table_decode(index, kept, bytes, fields, ret);
+
 	g_autofree char *value = NULL;
-	size_t bytes;
 	TRY(table_fetch(index, row, &value, &bytes));
+	if (key)
+		recent_offer(index->recent, key, mark, value, bytes);
 	return table_decode(index, value, bytes, fields, ret);
 }
 
 void table_put_bytes(struct index *index, const struct row *row, const void *value, size_t bytes)
 {
-	assert(index_in_transaction(index));
+	table_note_change(index, row, value, bytes);
 	rocksdb_writebatch_wi_put(index->batch, row->data, row->bytes, value, bytes);
 }
 
@@ -118,7 +140,7 @@ void table_put(struct index *index, const struct row *row, codec_fn *fields, con
 
 void table_delete(struct index *index, const struct row *row)
 {
-	assert(index_in_transaction(index));
+	table_note_change(index, row, "", 0);
 	rocksdb_writebatch_wi_delete(index->batch, row->data, row->bytes);
 }
 
@@ -182,6 +204,18 @@ void scan_end(struct scan *scan)
 	rocksdb_readoptions_destroy(scan->options);
 	g_free(scan->bound);
 	g_free(scan->rest);
+}
+
+void table_read_ahead(struct index *index, enum table table, uint64_t first, uint64_t last)
+{
+	struct row prefix, row;
+	uint64_t mark = recent_mark(index->recent);
+	SCAN(scan, index, row_begin(&prefix, table), row_of_id(&row, table, first - 1));
+	for (uint64_t id = 0; id < last && scan_next(&scan);) {
+		id = row_read_number(scan.rest);
+		recent_offer(index->recent, table_recent_key(row_of_id(&row, table, id)), mark, scan.value,
+			     scan.value_bytes);
+	}
 }
 
 int table_scan_ids(struct index *index, const struct row *prefix, index_id_fn *visit, void *arg)
