@@ -7,6 +7,7 @@
 #include "fs/protocol.h"
 #include "mover/listing.h"
 #include "mover/names.h"
+#include "mover/tracer.h"
 
 #include <poll.h>
 #include <sys/socket.h>
@@ -121,14 +122,24 @@ static int order_run_flush(struct order *order)
 	return order_each_key(order, writeback_flush);
 }
 
+static void order_emit_trace(struct progress *progress, const void *data, size_t bytes)
+{
+	G_STATIC_ASSERT(TRACER_EMIT_BYTES * 3 / 2 < PROTOCOL_MESSAGE_BYTES);
+	g_autofree char *text = g_base64_encode(data, bytes);
+	order_send((struct order *)progress, "trace", json_string(text), 0);
+}
+
+static int order_run_trace(struct order *order)
+{
+	return tracer_run(order->fs->tiers, order_emit_trace, &order->progress, &order->err);
+}
+
 static const struct {
 	const char *name;
 	int (*run)(struct order *order);
 } order_kinds[] = {
-	{"promote", order_run_promote},
-	{"demote", order_run_demote},
-	{"refresh", order_run_refresh},
-	{"flush", order_run_flush},
+	{"promote", order_run_promote}, {"demote", order_run_demote}, {"trace", order_run_trace},
+	{"refresh", order_run_refresh}, {"flush", order_run_flush},
 };
 
 static int order_run(struct order *order)

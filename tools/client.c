@@ -140,6 +140,14 @@ static int target_connect(const struct target *target, struct progress *progress
 	}
 }
 
+int client_connect(const char *path, int *ret_fd)
+{
+	g_autoptr(GPtrArray) targets = g_ptr_array_new_with_free_func(target_free);
+	struct progress progress = progress_begin();
+	STEP(targets_add(targets, path));
+	return target_connect(targets->pdata[0], &progress, ret_fd);
+}
+
 /* Returns the exit status, or -EPIPE if the worker went away. */
 static int converse(int fd, const char *request, struct progress *progress)
 {

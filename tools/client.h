@@ -19,6 +19,9 @@ char *client_resolve(const char *path);
  * ordered unless every path can be. Returns the exit status, with the totals in `progress`. */
 int client_order(json_t *order, char *const *paths, struct progress *progress);
 
+/* Connects to the order socket of the mount that `path` is in. Returns the exit status. */
+int client_connect(const char *path, int *ret_fd);
+
 /* Both give an empty value for a field that is missing. */
 static inline long long client_number(const json_t *object, const char *field)
 {

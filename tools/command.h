@@ -29,6 +29,7 @@ struct command {
 
 extern const struct command command_mount, command_bench, command_umount, command_status, command_where,
 	command_promote, command_demote, command_refresh, command_flush, command_restart;
+extern const struct command command_trace, policy_simulate;
 extern const struct command command_policy;
 
 /* `arguments` starts with the command's name. Exits after --help. Give every option with a value the type

@@ -5,9 +5,9 @@
 #include <stdio.h>
 
 static const struct command *const commands[] = {
-	&command_mount,   &command_umount,  &command_status, &command_where,
-	&command_promote, &command_demote,  &command_policy, &command_flush,
-	&command_refresh, &command_restart, &command_bench,
+	&command_mount,   &command_umount,  &command_status,  &command_where,
+	&command_promote, &command_demote,  &command_policy,  &command_trace,
+	&command_flush,   &command_refresh, &command_restart, &command_bench,
 };
 
 static void print_help(FILE *out)

@@ -30,6 +30,7 @@ static const struct command policy_check = {
 /* Each is named "policy WORD", and is run with the arguments from WORD on. */
 static const struct command *const subcommands[] = {
 	&policy_check,
+	&policy_simulate,
 };
 
 static const char *subcommand_word(const struct command *subcommand)

@@ -11,6 +11,11 @@ struct amount {
 	double percent; /* Used when above 0. */
 };
 
+static inline uint64_t units_amount_bytes(struct amount amount, uint64_t whole_bytes)
+{
+	return amount.percent > 0 ? (uint64_t)((double)whole_bytes * amount.percent / 100) : amount.bytes;
+}
+
 /* `4T`, `4 TB`, `4tib` and `1.5G` are all powers of 1024. */
 int units_parse_size(const char *text, uint64_t *ret_bytes, struct error *err);
 /* A size, or `90%`. */

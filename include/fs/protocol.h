@@ -13,6 +13,8 @@
  *   {"order": "demote", "inodes": [7], "to": "cold"}
  *   {"order": "refresh", "inodes": [1]}                   P also has added, changed and removed
  *   {"order": "flush", "inodes": [1]}
+ *   {"order": "trace"}                                    also sends {"trace": BASE64}, records of
+ *                                                         policy/trace.h, until the client stops sending
  */
 #pragma once
 

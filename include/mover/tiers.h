@@ -55,6 +55,7 @@ struct tiers {
 	struct listings *listings;
 	struct writeback *writeback;
 	struct upkeep *upkeep;
+	struct tracers *tracers;
 };
 
 /* Opens and recovers what claim_take() has claimed, or refuses. Nothing moves until tiers_start(). */

@@ -8,6 +8,8 @@ void warmth_free(struct warmth *warmth);
 
 struct heat warmth_stored(struct tiers *tiers, uint64_t content);
 void warmth_read(struct file *file);
+/* The files in a directory and below it, as far as they are listed. */
+uint64_t warmth_tree_files(struct tiers *tiers, uint64_t directory);
 void warmth_moved(struct tiers *tiers, uint64_t ino, uint64_t parent);
 double warmth_next_read_s(struct file *file);
 /* For a file that asks for room: no hotter than it looked straight after its own read, as heat.h requires. */

@@ -40,6 +40,8 @@ void heat_tree_free(struct heat_tree *tree);
  * parent is 0. */
 void heat_tree_set(struct heat_tree *tree, uint64_t directory, uint64_t parent, uint64_t files);
 void heat_tree_remove(struct heat_tree *tree, uint64_t directory);
+/* The files in the directory and below it. */
+uint64_t heat_tree_files(struct heat_tree *tree, uint64_t directory);
 /* Gives the record of each directory whose heat changed since the last call. */
 void heat_tree_save(struct heat_tree *tree,
 		    void (*save)(void *arg, uint64_t directory, const uint8_t *record, size_t bytes),

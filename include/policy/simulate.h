@@ -1,36 +1,48 @@
-/* simulate: replays reads through the heat rule and the mover's way of using it, and through two yardsticks.
- * Pure: the same input and seed give the same counts.
+/* simulate: replays accesses through the heat rule, the rules' settings and the mover's way of using them,
+ * and through two yardsticks. Pure: the same input and seed give the same counts.
  *
  * Ownership   Files are named by their place in the caller's array, which must outlive the simulation.
  */
 #pragma once
 
 #include "policy/heat.h"
-
-enum simulated_tier {
-	SIMULATED_HOT,
-	SIMULATED_WARM,
-	SIMULATED_COLD,
-};
+#include "policy/rules.h"
 
 struct simulated_file {
 	uint64_t directory;
 	uint64_t size_bytes;
+	uint32_t slack_bytes; /* What it takes on flash beyond its size. */
+	uint32_t ruling;      /* Its place among the mount's rulings. */
 };
 
 struct simulated_mount {
 	const struct simulated_file *files;
 	uint32_t file_count;
-	uint64_t capacity_bytes[SIMULATED_COLD]; /* 0 for a tier that is absent */
+	uint64_t capacity_bytes[LOCAL_TIERS]; /* 0 for a tier that is absent */
+	const struct ruling *rulings;         /* NULL if there are no rules */
+	uint32_t ruling_count;
 };
 
 struct simulated_counts {
-	uint64_t reads[SIMULATED_COLD + 1]; /* by where the file was */
-	uint64_t written_bytes[SIMULATED_COLD];
+	uint64_t reads[TIER_COUNT];    /* by where the file was */
+	uint64_t rereads, reread_hits; /* of files that had been read or written before */
+	uint64_t written_bytes[LOCAL_TIERS];
+	uint64_t moved_bytes; /* of those, between hot and warm */
+	uint64_t fetched_bytes, gets, uploaded_bytes, puts;
 };
 
 /* The share of reads that flash served; 0 if there were none. */
 double simulated_hit_ratio(const struct simulated_counts *counts);
+void simulated_count_fetch(struct simulated_counts *counts, const struct simulated_file *file);
+void simulated_count_read(struct simulated_counts *counts, const struct simulated_file *file, enum tier tier,
+			  bool again);
+void simulated_count_upload(struct simulated_counts *counts, const struct simulated_mount *mount,
+			    const struct simulated_file *file);
+
+static inline uint64_t simulated_disk_bytes(const struct simulated_file *file)
+{
+	return file->size_bytes + file->slack_bytes;
+}
 
 struct simulation;
 
@@ -39,11 +51,14 @@ struct simulation *simulation_new(const struct simulated_mount *mount, uint32_t 
 void simulation_free(struct simulation *simulation);
 struct heat_tree *simulation_tree(struct simulation *simulation);
 void simulation_read(struct simulation *simulation, uint32_t file, double now_s);
-/* Stores a cold file without reading it, as `tierfs promote` does. False if it got no place. */
-bool simulation_promote(struct simulation *simulation, uint32_t file, enum simulated_tier tier);
+/* The file is still open, which adds heat and is no read. */
+void simulation_hold(struct simulation *simulation, uint32_t file, double now_s);
+void simulation_write(struct simulation *simulation, uint32_t file, double now_s);
+/* Fetches a cold file into free room without reading it, as `tierfs promote` does. False if there is none. */
+bool simulation_promote(struct simulation *simulation, uint32_t file, enum tier tier);
 /* Passes all heat through its stored form. The tree is a new one, to be described again. */
 void simulation_remount(struct simulation *simulation);
-enum simulated_tier simulation_where(const struct simulation *simulation, uint32_t file);
+enum tier simulation_where(const struct simulation *simulation, uint32_t file);
 /* The counts since the last call. */
 struct simulated_counts simulation_take_counts(struct simulation *simulation);
 
@@ -54,6 +69,10 @@ enum yardstick {
 	YARDSTICK_OPTIMAL,
 };
 
-/* Replays `reads` with hot and warm as one tier, reported as hot, and counts all but the first `skip`. */
+/* Added to a file's number, makes the access a write. */
+#define YARDSTICK_WRITE (UINT32_C(1) << 31)
+
+/* Replays `accesses` with hot and warm as one tier, reported as hot, and counts all but the first `skip`.
+ * Rules do not affect where it puts files. */
 struct simulated_counts yardstick_replay(enum yardstick yardstick, const struct simulated_mount *mount,
-					 const uint32_t *reads, size_t count, size_t skip);
+					 const uint32_t *accesses, size_t count, size_t skip);

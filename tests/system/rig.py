@@ -195,6 +195,19 @@ class Rig:
     def refresh(self, name="", **options):
         return self.tierfs("refresh", self / name, **options)
 
+    @contextlib.contextmanager
+    def tracing(self, path):
+        """Records the accesses that are made in a with block."""
+        child = self.spawn(self.binary, "trace", "-o", path, self.mnt, stderr=subprocess.PIPE, text=True)
+        assert "tracing" in child.stderr.readline()
+        yield child
+        child.send_signal(signal.SIGINT)
+        messages = child.communicate(timeout=30)[1]
+        assert child.returncode == 0, messages
+
+    def simulate(self, *arguments):
+        return json.loads(self.tierfs("policy", "simulate", "--json", *arguments).stdout)
+
     # Waiting
 
     def wait_status(self, **wanted):

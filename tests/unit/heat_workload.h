@@ -178,8 +178,8 @@ static inline void world_promote(struct world *world, struct dataset dataset)
 {
 	for (uint32_t file = dataset.first; file < dataset.first + dataset.count; file++) {
 		world_look_up(world, file);
-		if (!simulation_promote(world->simulation, file, SIMULATED_HOT))
-			simulation_promote(world->simulation, file, SIMULATED_WARM);
+		if (!simulation_promote(world->simulation, file, TIER_HOT))
+			simulation_promote(world->simulation, file, TIER_WARM);
 	}
 }
 
@@ -220,7 +220,7 @@ static inline void world_start_counting(struct world *world)
 
 static inline double world_written_share(const struct simulated_counts *counts, struct dataset dataset)
 {
-	uint64_t bytes = counts->written_bytes[SIMULATED_HOT] + counts->written_bytes[SIMULATED_WARM];
+	uint64_t bytes = counts->written_bytes[TIER_HOT] + counts->written_bytes[TIER_WARM];
 	return (double)bytes / (double)dataset.bytes;
 }
 

@@ -224,7 +224,7 @@ static void files_promoted_ahead_of_their_job_stay(void **state)
 	assert_int_equal(shortfalls, 0);
 }
 
-static uint32_t count_on(const struct world *world, struct dataset dataset, enum simulated_tier tier)
+static uint32_t count_on(const struct world *world, struct dataset dataset, enum tier tier)
 {
 	uint32_t count = 0;
 	for (uint32_t file = dataset.first; file < dataset.first + dataset.count; file++)
@@ -247,8 +247,8 @@ static void hot_holds_the_hottest_and_warm_the_next(void **state)
 		jobs_read(fast, middling, 1);
 		job_read(slow, 1);
 	}
-	assert_in_range(count_on(world, sets[0], SIMULATED_HOT), 196, 200);
-	assert_in_range(count_on(world, sets[1], SIMULATED_WARM), 784, 800);
+	assert_in_range(count_on(world, sets[0], TIER_HOT), 196, 200);
+	assert_in_range(count_on(world, sets[1], TIER_WARM), 784, 800);
 }
 
 /* An LMDB file, say, which the mover notes once a minute for as long as it is open. */
@@ -265,7 +265,7 @@ static void a_file_held_open_stays_hot(void **state)
 		world_read(world, held.first);
 		job_read(minute < 100 ? job : next, 60);
 		if (minute >= 3)
-			assert_int_equal(count_on(world, held, SIMULATED_HOT), 1);
+			assert_int_equal(count_on(world, held, TIER_HOT), 1);
 	}
 }
 
@@ -279,10 +279,10 @@ static void a_file_that_turns_popular_is_promoted(void **state)
 		world_mount(world, dataset.bytes / 2);
 		job_epochs(job, 20);
 		uint32_t file = dataset.count - 1;
-		assert_int_not_equal(simulation_where(world->simulation, file), SIMULATED_HOT);
+		assert_int_not_equal(simulation_where(world->simulation, file), TIER_HOT);
 		for (int read = 0; read < 16; read++)
 			world_read(world, file);
-		assert_int_equal(simulation_where(world->simulation, file), SIMULATED_HOT);
+		assert_int_equal(simulation_where(world->simulation, file), TIER_HOT);
 	}
 }
 

@@ -1,4 +1,4 @@
-sources += files('compress.c', 'copy.c')
+sources += files('compress.c', 'copy.c', 'tracer.c')
 sources += files('rulebook.c')
 sources += files('attach.c', 'check.c', 'claim.c', 'describe.c', 'dispatch.c', 'fetch.c', 'files.c', 'fill.c',
   'flush.c', 'headroom.c', 'health.c', 'jobs.c', 'keep.c', 'listing.c', 'move.c', 'names.c', 'open.c', 'orders.c',

@@ -5,6 +5,7 @@
 #include "mover/health.h"
 #include "mover/move.h"
 #include "mover/stream.h"
+#include "mover/tracer.h"
 #include "mover/upkeep.h"
 #include "mover/warmth.h"
 #include "mover/written.h"
@@ -138,10 +139,12 @@ int file_open(struct tiers *tiers, uint64_t ino, struct opening opening, struct 
 	LOCKED(&file->lock);
 	TRY(file_open_locked(file, opening, waiter, err));
 	file_add_handle(file, opening.write);
-	if (opening.counts)
-		tiers->tier[(file->plain || file->compressed) && !(waiter->waited & WAIT_FETCH) ? file->tier
-												: TIER_COLD]
-			.opens++;
+	if (opening.counts) {
+		bool hit = (file->plain || file->compressed) && !(waiter->waited & WAIT_FETCH);
+		enum tier tier = hit ? file->tier : TIER_COLD;
+		tiers->tier[tier].opens++;
+		tracer_note(tiers, (enum trace_kind)tier, ino);
+	}
 	if (opening.write)
 		upkeep_note_writer(tiers);
 	return file->backing_id;
@@ -167,6 +170,8 @@ void file_close(struct tiers *tiers, uint64_t ino, bool write)
 	/* Queued before the handle goes, so that write-back never finds it closed yet overdue. */
 	if (write && file->writers == 1 && written_absorb(file, true, &err) < 0)
 		log_error("%s", err.text);
+	if (write && file->writers == 1)
+		tracer_note(tiers, TRACE_WRITE, ino);
 	file_remove_handle(file, write);
 	if (file->handles)
 		return;

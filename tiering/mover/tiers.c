@@ -7,6 +7,7 @@
 #include "mover/recover.h"
 #include "mover/rulebook.h"
 #include "mover/stream.h"
+#include "mover/tracer.h"
 #include "mover/upkeep.h"
 #include "mover/warmth.h"
 #include "store/frames.h"
@@ -76,6 +77,7 @@ static void tiers_free(struct tiers *tiers)
 	listings_free(tiers->listings);
 	place_free(tiers->place);
 	rulebook_free(tiers->rulebook);
+	g_free(tiers->tracers);
 	jobs_free(tiers->jobs);
 	health_free(tiers->health);
 	budget_free(tiers->budget);
@@ -92,6 +94,7 @@ int tiers_open(const struct config *config, const struct tiers_hooks *hooks, str
 	tiers->budget = budget_new(config->memory_bytes / 2); /* The index and the tables have the rest. */
 	tiers->health = health_new();
 	tiers->jobs = jobs_new();
+	tiers->tracers = tracers_new();
 	tiers->files = files_new();
 	tiers->place = place_new();
 	tiers->rulebook = rulebook_new(config);

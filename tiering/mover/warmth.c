@@ -1,6 +1,7 @@
 #include "mover/warmth.h"
 
 #include "mover/jobs.h"
+#include "mover/tracer.h"
 
 #define UNSAVED_FILES_MAX 16384
 #define SAVES_PER_TRANSACTION 256
@@ -79,6 +80,12 @@ void warmth_read(struct file *file)
 		warmth_save_soon(file->tiers);
 }
 
+uint64_t warmth_tree_files(struct tiers *tiers, uint64_t directory)
+{
+	LOCKED(&tiers->warmth->lock);
+	return heat_tree_files(tiers->warmth->tree, directory);
+}
+
 void warmth_moved(struct tiers *tiers, uint64_t ino, uint64_t parent)
 {
 	AUTO_FILE struct file *file = files_find(tiers, ino);
@@ -117,8 +124,11 @@ double warmth_content_next_read_s(struct tiers *tiers, const struct content *con
 void warmth_read_open_files(struct tiers *tiers)
 {
 	g_autoptr(GPtrArray) files = files_in_use(tiers, false);
-	for (unsigned i = 0; i < files->len; i++)
-		warmth_read(files->pdata[i]);
+	for (unsigned i = 0; i < files->len; i++) {
+		struct file *file = files->pdata[i];
+		warmth_read(file);
+		tracer_note(tiers, TRACE_HELD, file->ino);
+	}
 }
 
 static void warmth_add_directory(void *savings, uint64_t directory, const uint8_t *record, size_t bytes)

@@ -2,45 +2,76 @@
 
 #include <glib.h>
 
-struct file_state {
-	struct heat heat;
-	enum simulated_tier tier;
-	uint32_t slot; /* among its tier's residents */
+/* A resident takes room in its tier, and in its rule's quota there if it has one. */
+enum limit {
+	LIMIT_QUOTA,
+	LIMIT_TIER,
+	LIMITS
 };
 
-struct flash {
-	GArray *residents; /* of uint32_t, in no order */
-	uint64_t free_bytes;
+struct room {
+	GArray *residents; /* of uint32_t, in no order. Pinned files are left out. */
+	uint64_t capacity_bytes, used_bytes;
+};
+
+struct file_state {
+	struct heat heat;
+	enum tier tier;
+	uint32_t slot[LIMITS]; /* among the residents of each */
+	bool used;
+	double used_s;
+	GList idle_link;
 };
 
 struct simulation {
 	struct simulated_mount mount;
 	struct file_state *files;
-	struct flash flash[SIMULATED_COLD];
+	struct room tiers[LOCAL_TIERS], quotas[LOCAL_TIERS][CONFIG_RULES_MAX];
+	GQueue *idle; /* for each ruling, its residents from the least recently used */
 	struct heat_tree *tree;
 	GHashTable *records; /* directory id -> GBytes, as the index would hold them */
 	GRand *random;
-	double now_s;
+	double now_s, expired_s;
 	struct simulated_counts counts;
 };
 
-double simulated_hit_ratio(const struct simulated_counts *counts)
+static void rooms_size(struct simulation *simulation, enum tier tier)
 {
-	uint64_t hits = counts->reads[SIMULATED_HOT] + counts->reads[SIMULATED_WARM];
-	return hits == 0 ? 0 : (double)hits / (double)(hits + counts->reads[SIMULATED_COLD]);
+	const struct simulated_mount *mount = &simulation->mount;
+	simulation->tiers[tier].capacity_bytes = mount->capacity_bytes[tier];
+	for (const struct ruling *each = mount->rulings; each < mount->rulings + mount->ruling_count;
+	     each++) {
+		int rule = each->from[RULE_HOT_QUOTA + tier];
+		if (rule != NO_RULE)
+			simulation->quotas[tier][rule].capacity_bytes =
+				units_amount_bytes(each->settings.quota[tier], mount->capacity_bytes[tier]);
+	}
 }
 
 struct simulation *simulation_new(const struct simulated_mount *mount, uint32_t seed)
 {
+	static const struct ruling no_rule = {
+		.settings.demote_after_ns = CONFIG_NEVER_NS,
+		.from = {[RULE_HOT_QUOTA] = NO_RULE, [RULE_WARM_QUOTA] = NO_RULE},
+	};
 	struct simulation *simulation = g_new0(struct simulation, 1);
 	simulation->mount = *mount;
+	if (!mount->rulings) {
+		simulation->mount.rulings = &no_rule;
+		simulation->mount.ruling_count = 1;
+	}
 	simulation->files = g_new0(struct file_state, mount->file_count);
 	for (uint32_t file = 0; file < mount->file_count; file++)
-		simulation->files[file].tier = SIMULATED_COLD;
-	for (int tier = 0; tier < SIMULATED_COLD; tier++) {
-		simulation->flash[tier].residents = g_array_new(false, false, sizeof(uint32_t));
-		simulation->flash[tier].free_bytes = mount->capacity_bytes[tier];
+		simulation->files[file] =
+			(struct file_state){.tier = TIER_COLD, .idle_link.data = GUINT_TO_POINTER(file)};
+	for (int tier = 0; tier < LOCAL_TIERS; tier++) {
+		simulation->tiers[tier].residents = g_array_new(false, false, sizeof(uint32_t));
+		for (int rule = 0; rule < CONFIG_RULES_MAX; rule++)
+			simulation->quotas[tier][rule].residents =
+				g_array_new(false, false, sizeof(uint32_t));
+		rooms_size(simulation, tier);
 	}
+	simulation->idle = g_new0(GQueue, simulation->mount.ruling_count);
 	simulation->tree = heat_tree_new();
 	simulation->records =
 		g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, (GDestroyNotify)g_bytes_unref);
@@ -55,8 +86,12 @@ void simulation_free(struct simulation *simulation)
 	g_rand_free(simulation->random);
 	g_hash_table_unref(simulation->records);
 	heat_tree_free(simulation->tree);
-	for (int tier = 0; tier < SIMULATED_COLD; tier++)
-		g_array_unref(simulation->flash[tier].residents);
+	for (int tier = 0; tier < LOCAL_TIERS; tier++) {
+		g_array_unref(simulation->tiers[tier].residents);
+		for (int rule = 0; rule < CONFIG_RULES_MAX; rule++)
+			g_array_unref(simulation->quotas[tier][rule].residents);
+	}
+	g_free(simulation->idle);
 	g_free(simulation->files);
 	g_free(simulation);
 }
@@ -66,7 +101,7 @@ struct heat_tree *simulation_tree(struct simulation *simulation)
 	return simulation->tree;
 }
 
-enum simulated_tier simulation_where(const struct simulation *simulation, uint32_t file)
+enum tier simulation_where(const struct simulation *simulation, uint32_t file)
 {
 	return simulation->files[file].tier;
 }
@@ -78,9 +113,14 @@ struct simulated_counts simulation_take_counts(struct simulation *simulation)
 	return counts;
 }
 
-static uint64_t size_bytes(const struct simulation *simulation, uint32_t file)
+static uint64_t disk_bytes(const struct simulation *simulation, uint32_t file)
 {
-	return simulation->mount.files[file].size_bytes;
+	return simulated_disk_bytes(&simulation->mount.files[file]);
+}
+
+static const struct ruling *ruling_of(const struct simulation *simulation, uint32_t file)
+{
+	return &simulation->mount.rulings[simulation->mount.files[file].ruling];
 }
 
 static double next_read_s(const struct simulation *simulation, uint32_t file)
@@ -89,98 +129,228 @@ static double next_read_s(const struct simulation *simulation, uint32_t file)
 				&simulation->files[file].heat, simulation->now_s);
 }
 
-static void store(struct simulation *simulation, uint32_t file, enum simulated_tier tier)
+/* NULL if that limit does not apply to the file. */
+static struct room *room_of(struct simulation *simulation, uint32_t file, enum tier tier, enum limit limit)
 {
-	struct flash *flash = &simulation->flash[tier];
-	simulation->files[file].tier = tier;
-	simulation->files[file].slot = flash->residents->len;
-	g_array_append_val(flash->residents, file);
-	flash->free_bytes -= size_bytes(simulation, file);
+	if (limit == LIMIT_TIER)
+		return &simulation->tiers[tier];
+	const struct ruling *ruling = ruling_of(simulation, file);
+	int rule = ruling->from[RULE_HOT_QUOTA + tier];
+	return rule == NO_RULE || ruling_pin(ruling) == tier ? NULL : &simulation->quotas[tier][rule];
+}
+
+/* NULL unless demote_after applies to the file. */
+static GQueue *idle_queue(struct simulation *simulation, uint32_t file)
+{
+	const struct ruling *ruling = ruling_of(simulation, file);
+	bool expires = ruling->settings.demote_after_ns != CONFIG_NEVER_NS && ruling_pin(ruling) == TIER_COLD;
+	return expires ? &simulation->idle[ruling - simulation->mount.rulings] : NULL;
+}
+
+/* Takes or gives back the file's room on its tier. */
+static void occupy(struct simulation *simulation, uint32_t file, bool take)
+{
+	struct file_state *state = &simulation->files[file];
+	for (int limit = 0; limit < LIMITS; limit++) {
+		struct room *room = room_of(simulation, file, state->tier, limit);
+		if (room)
+			room->used_bytes +=
+				take ? disk_bytes(simulation, file) : -disk_bytes(simulation, file);
+		if (!room || ruling_pin(ruling_of(simulation, file)) == state->tier)
+			continue;
+		if (take) {
+			state->slot[limit] = room->residents->len;
+			g_array_append_val(room->residents, file);
+			continue;
+		}
+		uint32_t last = g_array_index(room->residents, uint32_t, room->residents->len - 1);
+		simulation->files[last].slot[limit] = state->slot[limit];
+		g_array_remove_index_fast(room->residents, state->slot[limit]);
+	}
 }
 
 static void drop(struct simulation *simulation, uint32_t file)
 {
 	struct file_state *state = &simulation->files[file];
-	struct flash *flash = &simulation->flash[state->tier];
-	uint32_t last = g_array_index(flash->residents, uint32_t, flash->residents->len - 1);
-	simulation->files[last].slot = state->slot;
-	g_array_remove_index_fast(flash->residents, state->slot);
-	flash->free_bytes += size_bytes(simulation, file);
-	state->tier = SIMULATED_COLD;
+	if (state->tier != TIER_COLD)
+		occupy(simulation, file, false);
+	state->tier = TIER_COLD;
 }
 
-/* Returns the estimate of the coldest of a few random residents, of which there must be some. */
-static double sample(struct simulation *simulation, const GArray *residents, uint32_t *ret_file)
+/* Restarts the file's demote_after. It stays in its queue until then, wherever it is. */
+static void touch(struct simulation *simulation, uint32_t file)
 {
-	double coldest_s = -1;
+	struct file_state *state = &simulation->files[file];
+	GQueue *queue = idle_queue(simulation, file);
+	state->used_s = simulation->now_s;
+	if (!queue)
+		return;
+	if (state->idle_link.prev || queue->head == &state->idle_link)
+		g_queue_unlink(queue, &state->idle_link);
+	g_queue_push_tail_link(queue, &state->idle_link);
+}
+
+static void store(struct simulation *simulation, uint32_t file, enum tier tier)
+{
+	drop(simulation, file);
+	simulation->files[file].tier = tier;
+	occupy(simulation, file, true);
+	touch(simulation, file);
+	simulation->counts.written_bytes[tier] += simulation->mount.files[file].size_bytes;
+}
+
+/* Like the mount, it looks for idle files once a second. */
+static void advance(struct simulation *simulation, double now_s)
+{
+	simulation->now_s = now_s;
+	if (now_s - simulation->expired_s < 1)
+		return;
+	simulation->expired_s = now_s;
+	for (uint32_t ruling = 0; ruling < simulation->mount.ruling_count; ruling++) {
+		double after_s = (double)simulation->mount.rulings[ruling].settings.demote_after_ns / 1e9;
+		GQueue *queue = &simulation->idle[ruling];
+		while (queue->head &&
+		       now_s - simulation->files[GPOINTER_TO_UINT(queue->head->data)].used_s >= after_s)
+			drop(simulation, GPOINTER_TO_UINT(g_queue_pop_head_link(queue)->data));
+	}
+}
+
+struct weight {
+	uint32_t file;
+	int priority;
+	double next_read_s;
+};
+
+static struct weight weigh(const struct simulation *simulation, uint32_t file)
+{
+	return (struct weight){file, ruling_of(simulation, file)->settings.priority,
+			       next_read_s(simulation, file)};
+}
+
+/* The first to leave of a few random residents, of which there must be some. */
+static struct weight sample(struct simulation *simulation, const GArray *residents)
+{
+	struct weight first = {0};
 	for (int i = 0; i < HEAT_SAMPLE; i++) {
 		int slot = g_rand_int_range(simulation->random, 0, (int)residents->len);
-		uint32_t file = g_array_index(residents, uint32_t, slot);
-		double estimate_s = next_read_s(simulation, file);
-		if (estimate_s > coldest_s) {
-			coldest_s = estimate_s;
-			*ret_file = file;
-		}
+		struct weight one = weigh(simulation, g_array_index(residents, uint32_t, slot));
+		if (i == 0 ||
+		    rules_leaves_first(one.priority, one.next_read_s, first.priority, first.next_read_s))
+			first = one;
 	}
-	return coldest_s;
+	return first;
 }
 
-/* Moves `file` to `tier` and adds those it displaced to `victims`, which starts empty; or changes nothing. */
-static bool admit(struct simulation *simulation, uint32_t file, enum simulated_tier tier, GArray *victims)
+/* Takes victims out of `room`, though they keep their tier, until the newcomer fits. */
+static bool make_room(struct simulation *simulation, struct room *room, struct weight newcomer,
+		      GArray *victims)
 {
-	struct flash *flash = &simulation->flash[tier];
-	uint64_t needed_bytes = size_bytes(simulation, file);
-	if (simulation->mount.capacity_bytes[tier] < MAX(needed_bytes, 1))
+	uint64_t needed_bytes = disk_bytes(simulation, newcomer.file);
+	if (room->capacity_bytes < MAX(needed_bytes, 1))
 		return false;
-
-	double newcomer_s = next_read_s(simulation, file);
-	while (flash->free_bytes < needed_bytes) {
-		uint32_t victim = 0;
-		if (!heat_displaces(newcomer_s, sample(simulation, flash->residents, &victim))) {
-			for (unsigned i = 0; i < victims->len; i++)
-				store(simulation, g_array_index(victims, uint32_t, i), tier);
-			g_array_set_size(victims, 0);
+	while (room->used_bytes + needed_bytes > room->capacity_bytes) {
+		if (!room->residents->len)
 			return false;
-		}
-		drop(simulation, victim);
-		g_array_append_val(victims, victim);
+		struct weight victim = sample(simulation, room->residents);
+		if (!rules_displaces(newcomer.priority, newcomer.next_read_s, victim.priority,
+				     victim.next_read_s))
+			return false;
+		occupy(simulation, victim.file, false);
+		g_array_append_val(victims, victim.file);
 	}
-	if (simulation->files[file].tier != SIMULATED_COLD)
-		drop(simulation, file);
-	store(simulation, file, tier);
-	simulation->counts.written_bytes[tier] += needed_bytes;
 	return true;
 }
 
-static void try_warm(struct simulation *simulation, uint32_t file)
+/* Moves `file` to `tier` and adds those it displaced to `victims`, which starts empty; or changes nothing. */
+static bool admit(struct simulation *simulation, uint32_t file, enum tier tier, bool forced, GArray *victims)
+{
+	const struct ruling *ruling = ruling_of(simulation, file);
+	if (!simulation->mount.capacity_bytes[tier] || !ruling_allows(ruling, tier) ||
+	    (tier == TIER_HOT && ruling_pin(ruling) == TIER_WARM))
+		return false;
+	struct weight newcomer = weigh(simulation, file);
+	if (forced || ruling_pin(ruling) == tier)
+		newcomer.priority = INT_MAX;
+
+	bool fits = true;
+	for (int limit = 0; limit < LIMITS && fits; limit++) {
+		struct room *room = room_of(simulation, file, tier, limit);
+		fits = !room || make_room(simulation, room, newcomer, victims);
+	}
+	for (unsigned i = 0; i < victims->len; i++) {
+		uint32_t victim = g_array_index(victims, uint32_t, i);
+		if (fits)
+			simulation->files[victim].tier = TIER_COLD;
+		else
+			occupy(simulation, victim, true);
+	}
+	if (fits)
+		store(simulation, file, tier);
+	else
+		g_array_set_size(victims, 0);
+	return fits;
+}
+
+static bool try_warm(struct simulation *simulation, uint32_t file, bool forced)
 {
 	g_autoptr(GArray) victims = g_array_new(false, false, sizeof(uint32_t));
-	admit(simulation, file, SIMULATED_WARM, victims);
+	return admit(simulation, file, TIER_WARM, forced, victims);
+}
+
+/* Gives the file the best tier that it can get. */
+static void place(struct simulation *simulation, uint32_t file, bool forced)
+{
+	enum tier was = simulation->files[file].tier;
+	if (was == TIER_HOT)
+		return;
+	g_autoptr(GArray) victims = g_array_new(false, false, sizeof(uint32_t));
+	bool on_hot = admit(simulation, file, TIER_HOT, forced, victims);
+	if (on_hot && was == TIER_WARM)
+		simulation->counts.moved_bytes += simulation->mount.files[file].size_bytes;
+	if (!on_hot && was == TIER_COLD)
+		try_warm(simulation, file, forced);
+	for (unsigned i = 0; i < victims->len; i++) {
+		uint32_t victim = g_array_index(victims, uint32_t, i);
+		if (try_warm(simulation, victim, false))
+			simulation->counts.moved_bytes += simulation->mount.files[victim].size_bytes;
+	}
+}
+
+void simulation_hold(struct simulation *simulation, uint32_t file, double now_s)
+{
+	struct file_state *state = &simulation->files[file];
+	advance(simulation, now_s);
+	heat_read(simulation->tree, simulation->mount.files[file].directory, &state->heat, now_s);
+	touch(simulation, file);
+	state->used = true;
 }
 
 void simulation_read(struct simulation *simulation, uint32_t file, double now_s)
 {
 	struct file_state *state = &simulation->files[file];
-	simulation->now_s = now_s;
-	simulation->counts.reads[state->tier]++;
-	heat_read(simulation->tree, simulation->mount.files[file].directory, &state->heat, now_s);
-	if (state->tier == SIMULATED_HOT)
-		return;
-
-	g_autoptr(GArray) victims = g_array_new(false, false, sizeof(uint32_t));
-	if (!admit(simulation, file, SIMULATED_HOT, victims) && state->tier == SIMULATED_COLD)
-		try_warm(simulation, file);
-	for (unsigned i = 0; i < victims->len; i++)
-		try_warm(simulation, g_array_index(victims, uint32_t, i));
+	advance(simulation, now_s);
+	simulated_count_read(&simulation->counts, &simulation->mount.files[file], state->tier, state->used);
+	simulation_hold(simulation, file, now_s);
+	place(simulation, file, false);
 }
 
-bool simulation_promote(struct simulation *simulation, uint32_t file, enum simulated_tier tier)
+void simulation_write(struct simulation *simulation, uint32_t file, double now_s)
 {
-	if (tier == SIMULATED_COLD || simulation->files[file].tier != SIMULATED_COLD ||
-	    simulation->flash[tier].free_bytes < size_bytes(simulation, file))
+	advance(simulation, now_s);
+	simulated_count_upload(&simulation->counts, &simulation->mount, &simulation->mount.files[file]);
+	simulation->files[file].used = true;
+	drop(simulation, file);
+	place(simulation, file, true);
+}
+
+bool simulation_promote(struct simulation *simulation, uint32_t file, enum tier tier)
+{
+	if (tier == TIER_COLD || simulation->files[file].tier != TIER_COLD ||
+	    simulation->tiers[tier].used_bytes + disk_bytes(simulation, file) >
+		    simulation->tiers[tier].capacity_bytes)
 		return false;
+	simulated_count_fetch(&simulation->counts, &simulation->mount.files[file]);
 	store(simulation, file, tier);
-	simulation->counts.written_bytes[tier] += size_bytes(simulation, file);
 	return true;
 }
 

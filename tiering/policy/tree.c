@@ -167,3 +167,9 @@ void heat_tree_remove(struct heat_tree *tree, uint64_t directory)
 	found->removed = true;
 	prune(tree, found);
 }
+
+uint64_t heat_tree_files(struct heat_tree *tree, uint64_t directory)
+{
+	const struct directory *found = tree_find(tree, directory);
+	return found ? found->files : 0;
+}

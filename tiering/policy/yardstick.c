@@ -1,16 +1,17 @@
-/* LRU and Belady's rule. Each ranks a file when it is read, and drops the highest rank first. */
+/* LRU and Belady's rule. Each ranks a file when it is used, and drops the highest rank first. */
 #include "policy/simulate.h"
 
 #include <glib.h>
 
-/* For each read, the place of the same file's next one. Files never read again get places past the end. */
-static size_t *next_reads(uint32_t file_count, const uint32_t *reads, size_t count)
+/* For each access, the place of the next read of the same bytes. With none, it gets a place past the end. */
+static size_t *next_reads(uint32_t file_count, const uint32_t *accesses, size_t count)
 {
 	size_t *next = g_new(size_t, count);
 	g_autofree size_t *upcoming = g_new0(size_t, file_count);
 	for (size_t i = count; i-- > 0;) {
-		next[i] = upcoming[reads[i]] > 0 ? upcoming[reads[i]] : count + i;
-		upcoming[reads[i]] = i;
+		uint32_t file = accesses[i] & ~YARDSTICK_WRITE;
+		next[i] = upcoming[file] > 0 ? upcoming[file] : count + i;
+		upcoming[file] = accesses[i] & YARDSTICK_WRITE ? 0 : i;
 	}
 	return next;
 }
@@ -24,35 +25,37 @@ static int compare_ranks(const void *a, const void *b)
 }
 
 struct simulated_counts yardstick_replay(enum yardstick yardstick, const struct simulated_mount *mount,
-					 const uint32_t *reads, size_t count, size_t skip)
+					 const uint32_t *accesses, size_t count, size_t skip)
 {
-	uint64_t capacity_bytes =
-		mount->capacity_bytes[SIMULATED_HOT] + mount->capacity_bytes[SIMULATED_WARM];
-	g_autofree size_t *next = next_reads(mount->file_count, reads, count);
-	g_autofree size_t *ranks = g_new0(size_t, mount->file_count); /* 0 until read, then unique */
+	uint64_t capacity_bytes = mount->capacity_bytes[TIER_HOT] + mount->capacity_bytes[TIER_WARM];
+	g_autofree size_t *next =
+		yardstick == YARDSTICK_OPTIMAL ? next_reads(mount->file_count, accesses, count) : NULL;
+	g_autofree size_t *ranks = g_new0(size_t, mount->file_count); /* 0 until used, then unique */
 	g_autoptr(GTree) residents = g_tree_new(compare_ranks);
 	uint64_t used_bytes = 0;
 	struct simulated_counts counts[2] = {0}; /* skipped, counted */
 
 	for (size_t i = 0; i < count; i++) {
-		size_t *rank = &ranks[reads[i]];
-		uint64_t size_bytes = mount->files[reads[i]].size_bytes;
-		bool hit = g_tree_remove(residents, rank);
-		counts[i >= skip].reads[hit ? SIMULATED_HOT : SIMULATED_COLD]++;
-		if (size_bytes > capacity_bytes)
-			continue;
+		const struct simulated_file *file = &mount->files[accesses[i] & ~YARDSTICK_WRITE];
+		size_t *rank = &ranks[file - mount->files];
+		bool hit = g_tree_remove(residents, rank), write = accesses[i] & YARDSTICK_WRITE;
+		if (write)
+			simulated_count_upload(&counts[i >= skip], mount, file);
+		else
+			simulated_count_read(&counts[i >= skip], file, hit ? TIER_HOT : TIER_COLD, *rank > 0);
+		*rank = next ? next[i] : count - i;
 
-		*rank = yardstick == YARDSTICK_LRU ? count - i : next[i];
-		g_tree_insert(residents, rank, NULL);
-		used_bytes += hit ? 0 : size_bytes;
-		bool stored = !hit;
+		bool stored = !hit && simulated_disk_bytes(file) <= capacity_bytes;
+		if (hit || stored)
+			g_tree_insert(residents, rank, NULL);
+		used_bytes += stored ? simulated_disk_bytes(file) : 0;
 		while (used_bytes > capacity_bytes) {
 			size_t *victim = g_tree_node_key(g_tree_node_last(residents));
 			g_tree_remove(residents, victim);
-			used_bytes -= mount->files[victim - ranks].size_bytes;
+			used_bytes -= simulated_disk_bytes(&mount->files[victim - ranks]);
 			stored = stored && victim != rank;
 		}
-		counts[i >= skip].written_bytes[SIMULATED_HOT] += stored ? size_bytes : 0;
+		counts[i >= skip].written_bytes[TIER_HOT] += stored || write ? file->size_bytes : 0;
 	}
 	return counts[1];
 }

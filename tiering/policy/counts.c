@@ -1,0 +1,44 @@
+/* What a simulated access costs. */
+#include "policy/simulate.h"
+
+#include <glib.h>
+
+/* Both the widest ranged read and a part of an upload. */
+#define REQUEST_BYTES (UINT64_C(8) << 20)
+
+static uint64_t requests(uint64_t bytes)
+{
+	return (bytes + REQUEST_BYTES - 1) / REQUEST_BYTES;
+}
+
+double simulated_hit_ratio(const struct simulated_counts *counts)
+{
+	uint64_t hits = counts->reads[TIER_HOT] + counts->reads[TIER_WARM];
+	return hits == 0 ? 0 : (double)hits / (double)(hits + counts->reads[TIER_COLD]);
+}
+
+void simulated_count_fetch(struct simulated_counts *counts, const struct simulated_file *file)
+{
+	counts->fetched_bytes += file->size_bytes;
+	counts->gets += requests(file->size_bytes);
+}
+
+void simulated_count_read(struct simulated_counts *counts, const struct simulated_file *file, enum tier tier,
+			  bool again)
+{
+	counts->reads[tier]++;
+	counts->rereads += again;
+	counts->reread_hits += again && tier != TIER_COLD;
+	if (tier == TIER_COLD)
+		simulated_count_fetch(counts, file);
+}
+
+void simulated_count_upload(struct simulated_counts *counts, const struct simulated_mount *mount,
+			    const struct simulated_file *file)
+{
+	if (mount->rulings && mount->rulings[file->ruling].settings.writeback_delay_ns == CONFIG_NEVER_NS)
+		return;
+	counts->uploaded_bytes += file->size_bytes;
+	/* A multipart upload is also begun and completed. */
+	counts->puts += file->size_bytes <= REQUEST_BYTES ? 1 : requests(file->size_bytes) + 2;
+}

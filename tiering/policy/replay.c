@@ -1,0 +1,158 @@
+#include "policy/replay.h"
+
+/* Flash is taken in blocks of this size. */
+#define BLOCK_BYTES 4096
+#define AGE_S_MAX 9e9
+#define SEED 1
+
+/* The heat tree keeps 0 for the root's parent. */
+static uint64_t directory_id(uint32_t place)
+{
+	return (uint64_t)place + 1;
+}
+
+/* Files that the same rules decide for share a ruling. Returns its place. */
+static uint32_t replay_intern(struct replay *replay, GHashTable *places, const struct ruling *ruling)
+{
+	g_autoptr(GBytes) from = g_bytes_new(ruling->from, sizeof(ruling->from));
+	void *place;
+	if (g_hash_table_lookup_extended(places, from, NULL, &place))
+		return GPOINTER_TO_UINT(place);
+	g_hash_table_insert(places, g_steal_pointer(&from), GUINT_TO_POINTER(replay->rulings->len));
+	g_array_append_vals(replay->rulings, ruling, 1);
+	return replay->rulings->len - 1;
+}
+
+static void replay_add_file(struct replay *replay, const struct trace_access *first,
+			    const struct rules *rules, GHashTable *places)
+{
+	const struct trace_file *traced =
+		&g_array_index(replay->trace->files, struct trace_file, first->file);
+	g_autofree char *key = traced->name[0] && rules_give(rules, UINT32_MAX)
+				       ? trace_key(replay->trace, first->file)
+				       : NULL;
+	double age_s = CLAMP(first->time_s - (double)traced->mtime_s, 0, AGE_S_MAX);
+	struct rule_subject subject = {key, traced->size_bytes, (int64_t)(age_s * 1e9)};
+	struct ruling ruling = rules_apply(rules, key ? &subject : NULL);
+
+	struct simulated_file *file = &g_array_index(replay->files, struct simulated_file, first->file);
+	*file = (struct simulated_file){
+		.directory = directory_id(traced->directory),
+		.size_bytes = traced->size_bytes,
+		.slack_bytes = (uint32_t)(-traced->size_bytes % BLOCK_BYTES),
+		.ruling = replay_intern(replay, places, &ruling),
+	};
+	replay->disk_bytes += simulated_disk_bytes(file);
+	if (ruling_pin(&ruling) == TIER_COLD)
+		return;
+	replay->pinned_bytes[ruling_pin(&ruling)] += simulated_disk_bytes(file);
+	if (first->kind != TRACE_WRITE)
+		g_array_append_val(replay->pinned, first->file);
+}
+
+struct replay *replay_new(const struct trace *trace, const struct config *config)
+{
+	struct replay *replay = g_new(struct replay, 1);
+	*replay = (struct replay){
+		.trace = trace,
+		.files = g_array_new(false, true, sizeof(struct simulated_file)),
+		.rulings = g_array_new(false, false, sizeof(struct ruling)),
+		.accesses = g_array_new(false, false, sizeof(uint32_t)),
+		.pinned = g_array_new(false, false, sizeof(uint32_t)),
+	};
+	g_array_set_size(replay->files, trace->files->len);
+	g_autoptr(GHashTable) places =
+		g_hash_table_new_full(g_bytes_hash, g_bytes_equal, (GDestroyNotify)g_bytes_unref, NULL);
+	struct rules *rules = rules_new(config);
+	for (unsigned i = 0; i < trace->accesses->len; i++) {
+		const struct trace_access *access = &g_array_index(trace->accesses, struct trace_access, i);
+		if (!g_array_index(replay->files, struct simulated_file, access->file).directory)
+			replay_add_file(replay, access, rules, places);
+		if (access->kind == TRACE_HELD)
+			continue;
+		uint32_t number = access->file | (access->kind == TRACE_WRITE ? YARDSTICK_WRITE : 0);
+		g_array_append_val(replay->accesses, number);
+		replay->writes += access->kind == TRACE_WRITE;
+		replay->reads += access->kind != TRACE_WRITE;
+		replay->recorded_hits += access->kind == TRACE_READ_HOT || access->kind == TRACE_READ_WARM;
+	}
+	rules_free(rules);
+	return replay;
+}
+
+void replay_free(struct replay *replay)
+{
+	g_array_unref(replay->files);
+	g_array_unref(replay->rulings);
+	g_array_unref(replay->accesses);
+	g_array_unref(replay->pinned);
+	g_free(replay);
+}
+
+/* A trace names only the directories that were used. Under each, one more stands for all the others. */
+static void replay_plant(const struct trace *trace, struct heat_tree *tree)
+{
+	uint32_t count = trace->directories->len;
+	g_autofree uint64_t *traced_files = g_new0(uint64_t, count), *below_files = g_new0(uint64_t, count);
+	for (unsigned i = 0; i < trace->files->len; i++)
+		traced_files[g_array_index(trace->files, struct trace_file, i).directory]++;
+	for (uint32_t i = count; i-- > 0;) {
+		const struct trace_directory *directory =
+			&g_array_index(trace->directories, struct trace_directory, i);
+		uint64_t files = MAX(directory->files, traced_files[i]), known = files + below_files[i];
+		heat_tree_set(tree, directory_id(i), i ? directory_id(directory->parent) : 0, files);
+		if (directory->tree_files > known)
+			heat_tree_set(tree, directory_id(i) + count, directory_id(i),
+				      directory->tree_files - known);
+		below_files[directory->parent] += MAX(directory->tree_files, known);
+	}
+}
+
+static struct simulated_counts replay_simulate(const struct replay *replay,
+					       const struct simulated_mount *mount, uint64_t skip)
+{
+	struct simulation *simulation = simulation_new(mount, SEED);
+	replay_plant(replay->trace, simulation_tree(simulation));
+	for (unsigned i = 0; i < replay->pinned->len; i++) {
+		uint32_t file = g_array_index(replay->pinned, uint32_t, i);
+		simulation_promote(simulation, file, ruling_pin(&mount->rulings[mount->files[file].ruling]));
+	}
+	uint64_t reads = 0;
+	for (unsigned i = 0; i < replay->trace->accesses->len; i++) {
+		const struct trace_access *access =
+			&g_array_index(replay->trace->accesses, struct trace_access, i);
+		if (access->kind == TRACE_HELD) {
+			simulation_hold(simulation, access->file, access->time_s);
+		} else if (access->kind == TRACE_WRITE) {
+			simulation_write(simulation, access->file, access->time_s);
+		} else {
+			simulation_read(simulation, access->file, access->time_s);
+			if (++reads == skip)
+				simulation_take_counts(simulation);
+		}
+	}
+	struct simulated_counts counts = simulation_take_counts(simulation);
+	simulation_free(simulation);
+	return counts;
+}
+
+struct simulated_counts replay_run(const struct replay *replay, enum replay_method method,
+				   const uint64_t capacity_bytes[LOCAL_TIERS], uint64_t skip)
+{
+	struct simulated_mount mount = {
+		.files = (const void *)replay->files->data,
+		.file_count = replay->files->len,
+		.capacity_bytes = {capacity_bytes[TIER_HOT], capacity_bytes[TIER_WARM]},
+		.rulings = (const void *)replay->rulings->data,
+		.ruling_count = replay->rulings->len,
+	};
+	if (method == REPLAY_TIERFS)
+		return replay_simulate(replay, &mount, skip);
+
+	const uint32_t *accesses = (const void *)replay->accesses->data;
+	size_t skipped = 0;
+	for (uint64_t reads = 0; reads < skip && skipped < replay->accesses->len; skipped++)
+		reads += !(accesses[skipped] & YARDSTICK_WRITE);
+	return yardstick_replay(method == REPLAY_LRU ? YARDSTICK_LRU : YARDSTICK_OPTIMAL, &mount, accesses,
+				replay->accesses->len, skipped);
+}

@@ -1,0 +1,231 @@
+/* tierfs policy simulate. */
+#include "simulate.h"
+
+#include "command.h"
+
+#include <fcntl.h>
+#include <math.h>
+#include <string.h>
+
+/* Each has its own copy of every file's state. */
+#define THREADS_MAX 8
+
+/* Of the size of all the files in the trace. */
+static const unsigned curve_percents[] = {1, 2, 5, 10, 20, 30, 40, 50, 60, 70, 80, 90, 100};
+
+struct choices {
+	char *config, *skip, *get_price, *put_price, *egress_price;
+	gboolean json, no_curve;
+};
+
+static void choices_clear(struct choices *choices)
+{
+	g_free(choices->config);
+	g_free(choices->skip);
+	g_free(choices->get_price);
+	g_free(choices->put_price);
+	g_free(choices->egress_price);
+}
+
+static int price_parse(const char *option, const char *text, double *ret)
+{
+	if (!text)
+		return 0;
+	char *end;
+	*ret = g_ascii_strtod(text, &end);
+	if (end == text || *end || !isfinite(*ret) || *ret < 0 || *ret > 1e9)
+		return command_misused(&policy_simulate, "--%s takes a number such as 0.09, not '%s'", option,
+				       text);
+	return 0;
+}
+
+static int skip_parse(const char *text, uint64_t reads, uint64_t *ret)
+{
+	if (!text)
+		return 0;
+	char *end;
+	double number = g_ascii_strtod(text, &end);
+	bool share = g_str_equal(end, "%");
+	if (!g_ascii_isdigit(*text) || (!share && (*end || number != floor(number))))
+		return command_misused(&policy_simulate,
+				       "--skip takes a number of reads or a share such as 25%%, not '%s'",
+				       text);
+	number = share ? floor(number * (double)reads / 100) : number;
+	if (number >= (double)reads)
+		return command_fail("--skip %s leaves none of the trace's %" G_GUINT64_FORMAT
+				    " reads; skip fewer",
+				    text, reads);
+	*ret = (uint64_t)number;
+	return 0;
+}
+
+static int trace_load(const char *path, struct trace **ret)
+{
+	AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
+	if (fd < 0)
+		return command_fail("cannot read %s: %s", path, g_strerror(errno));
+	/* Piece by piece, so that a pipe works, and a huge file that is no trace is refused at once. */
+	g_autoptr(GString) data = g_string_new(NULL);
+	static char piece[1 << 16];
+	ssize_t bytes;
+	while ((data->len < strlen(TRACE_MAGIC) || g_str_has_prefix(data->str, TRACE_MAGIC)) &&
+	       (bytes = read(fd, piece, sizeof(piece))) != 0) {
+		if (bytes < 0)
+			return command_fail("cannot read %s: %s", path, g_strerror(errno));
+		g_string_append_len(data, piece, bytes);
+	}
+	struct error err;
+	if (trace_parse((const uint8_t *)data->str, data->len, ret, &err) < 0)
+		return command_fail("%s %s", path, err.text);
+	if ((*ret)->cut_short)
+		command_say("%s is cut short; using what it has", path);
+	if ((*ret)->lost)
+		command_say("%s lacks %" G_GUINT64_FORMAT " accesses that its recorder was too slow for",
+			    path, (*ret)->lost);
+	return 0;
+}
+
+static int policy_assign(struct config *config, const char *assignment)
+{
+	const char *equals = strchr(assignment, '=');
+	if (!equals)
+		return command_misused(&policy_simulate, "'%s' is not a change such as hot.capacity=1T",
+				       assignment);
+	g_autofree char *name = g_strndup(assignment, (size_t)(equals - assignment));
+	struct error err;
+	return config_set(config, name, equals + 1, &err) < 0 ? command_fail("%s", err.text) : 0;
+}
+
+/* The traced capacity, unless the config gives another. */
+static int policy_capacity(const struct config *config, const struct trace *trace, enum tier tier,
+			   uint64_t *ret)
+{
+	g_auto(GStrv) assignments = config_export(config);
+	g_autofree char *prefix = g_strconcat(tier_name(tier), ".capacity=", NULL);
+	bool given = false;
+	for (char **line = assignments; *line; line++)
+		given |= g_str_has_prefix(*line, prefix);
+	struct amount amount = config->local[tier].capacity;
+	if (given && amount.percent > 0 && !trace->disk_bytes[tier])
+		return command_fail("the traced mount had no %s disk to take a share of; give %s as a size",
+				    tier_name(tier), prefix);
+	*ret = given ? MIN(units_amount_bytes(amount, trace->disk_bytes[tier]), INT64_MAX / 2)
+		     : trace->capacity_bytes[tier];
+	return 0;
+}
+
+static int policy_build(struct config *config, const struct trace *trace, const char *path, char **changes,
+			uint64_t ret_capacity_bytes[LOCAL_TIERS])
+{
+	struct error err;
+	if (path && config_load(config, path, &err) < 0)
+		return command_fail("%s", err.text);
+	for (unsigned i = 0; !path && i < trace->rules->len; i++)
+		STEP(policy_assign(config, trace->rules->pdata[i]));
+	bool no_warm = false; /* A mount cannot be told that, so the config refuses it. */
+	for (; *changes; changes++) {
+		bool drops_warm = !g_ascii_strcasecmp(*changes, "warm.capacity=0");
+		no_warm |= drops_warm;
+		STEP(drops_warm ? 0 : policy_assign(config, *changes));
+	}
+	if (config_check_rules(config, &err) < 0)
+		return command_fail("%s", err.text);
+	STEP(policy_capacity(config, trace, TIER_HOT, &ret_capacity_bytes[TIER_HOT]));
+	return no_warm ? 0 : policy_capacity(config, trace, TIER_WARM, &ret_capacity_bytes[TIER_WARM]);
+}
+
+/* Hot and warm keep their proportions. */
+static void findings_add_curve(struct findings *findings)
+{
+	const uint64_t *asked_bytes = findings->points[0].capacity_bytes;
+	double warm_share = (double)asked_bytes[TIER_WARM] /
+			    (double)MAX(asked_bytes[TIER_HOT] + asked_bytes[TIER_WARM], 1);
+	G_STATIC_ASSERT(G_N_ELEMENTS(curve_percents) < G_N_ELEMENTS(findings->points));
+	for (size_t i = 0; i < G_N_ELEMENTS(curve_percents); i++) {
+		uint64_t all_bytes = findings->replay->disk_bytes;
+		uint64_t bytes =
+			all_bytes / 100 * curve_percents[i] + all_bytes % 100 * curve_percents[i] / 100;
+		uint64_t warm_bytes = MIN((uint64_t)((double)bytes * warm_share), bytes);
+		findings->points[findings->point_count++] = (struct point){{bytes - warm_bytes, warm_bytes}};
+	}
+}
+
+static void point_run(void *task, void *arg)
+{
+	struct point *point = task;
+	const struct findings *findings = arg;
+	for (int method = 0; method < REPLAY_METHODS; method++)
+		point->counts[method] =
+			replay_run(findings->replay, method, point->capacity_bytes, findings->skip);
+}
+
+static void findings_run(struct findings *findings)
+{
+	for (int tier = 0; tier < LOCAL_TIERS; tier++) {
+		uint64_t pinned_bytes = findings->replay->pinned_bytes[tier];
+		if (pinned_bytes > findings->points[0].capacity_bytes[tier])
+			command_say("the %s of pinned files do not fit on %s; the rest compete as usual",
+				    units_size(pinned_bytes).text, tier_name(tier));
+	}
+	GThreadPool *pool = g_thread_pool_new(point_run, findings,
+					      (int)MIN(g_get_num_processors(), THREADS_MAX), TRUE, NULL);
+	for (unsigned i = 0; i < findings->point_count; i++)
+		g_thread_pool_push(pool, &findings->points[i], NULL);
+	g_thread_pool_free(pool, FALSE, TRUE);
+}
+
+static int simulate_run(char **arguments)
+{
+	AUTO(choices_clear) struct choices chosen = {0};
+	const GOptionEntry options[] = {
+		{"config", 0, 0, G_OPTION_ARG_FILENAME, &chosen.config,
+		 "Take the rules, and any capacities, from this file", "FILE"},
+		{"skip", 0, 0, G_OPTION_ARG_FILENAME, &chosen.skip,
+		 "Let the first reads only warm flash up: 10000, or 25%", "READS"},
+		{"get-price", 0, 0, G_OPTION_ARG_FILENAME, &chosen.get_price, "Of 1000 GETs (0.0004)",
+		 "PRICE"},
+		{"put-price", 0, 0, G_OPTION_ARG_FILENAME, &chosen.put_price, "Of 1000 PUTs (0.005)",
+		 "PRICE"},
+		{"egress-price", 0, 0, G_OPTION_ARG_FILENAME, &chosen.egress_price, "Of each GiB fetched (0)",
+		 "PRICE"},
+		{"no-curve", 0, 0, G_OPTION_ARG_NONE, &chosen.no_curve, "Simulate only the one size of flash",
+		 NULL},
+		{"json", 0, 0, G_OPTION_ARG_NONE, &chosen.json, "Print one JSON object", NULL},
+		{0},
+	};
+	g_auto(GStrv) operands = NULL;
+	STEP(command_parse(&policy_simulate, arguments, options, &operands));
+	struct findings findings = {.get_price = 0.0004, .put_price = 0.005, .point_count = 1};
+	STEP(price_parse("get-price", chosen.get_price, &findings.get_price));
+	STEP(price_parse("put-price", chosen.put_price, &findings.put_price));
+	STEP(price_parse("egress-price", chosen.egress_price, &findings.egress_price));
+
+	g_autoptr(trace_t) trace = NULL;
+	STEP(trace_load(operands[0], &trace));
+	AUTO_CONFIG struct config *config = config_new();
+	STEP(policy_build(config, trace, chosen.config, operands + 1, findings.points[0].capacity_bytes));
+	g_autoptr(replay_t) replay = replay_new(trace, config);
+	if (!replay->reads)
+		return command_fail("%s has no reads; record it while a job is running", operands[0]);
+	STEP(skip_parse(chosen.skip, replay->reads, &findings.skip));
+
+	findings.replay = replay;
+	findings.rules = config->rule_count;
+	if (!chosen.no_curve)
+		findings_add_curve(&findings);
+	findings_run(&findings);
+	if (chosen.json)
+		findings_print_json(&findings);
+	else
+		findings_print(&findings);
+	return 0;
+}
+
+const struct command policy_simulate = {
+	.name = "policy simulate",
+	.operands = "TRACE [KEY=VALUE]...",
+	.summary = "Replay a trace under other rules or sizes, with no mount",
+	.details = "It starts from the capacities and rules that the traced mount had. For example:\n"
+		   "  tierfs policy simulate job.trace hot.capacity=2T warm.capacity=0",
+	.run = simulate_run,
+};

@@ -1,0 +1,24 @@
+/* What `tierfs policy simulate` found, and how it is shown. */
+#pragma once
+
+#include "policy/replay.h"
+
+/* One size of flash. */
+struct point {
+	uint64_t capacity_bytes[LOCAL_TIERS];
+	struct simulated_counts counts[REPLAY_METHODS];
+};
+
+struct findings {
+	const struct replay *replay;
+	unsigned rules;
+	uint64_t skip;
+	double get_price, put_price; /* For a thousand. */
+	double egress_price;         /* For a GiB. */
+	/* The first has the size that was asked for, and the rest are the curve. */
+	struct point points[16];
+	unsigned point_count;
+};
+
+void findings_print(const struct findings *findings);
+void findings_print_json(const struct findings *findings);
