@@ -10,6 +10,7 @@
  * Errors    -ENOENT means absent, never merely unreachable (I5).
  *           -ESTALE: the object is not the version that the call named, or the key is not free (I7).
  *           -EHOSTUNREACH: brief retries did not help, and a later call may work. The caller waits.
+ *           -ENXIO: a remote store refuses every call until somebody mends its settings or credentials.
  *           -ECANCELED: store->stopping was set, or a callback said to stop.
  * Durability  A change that returned 0 survives power loss.
  */

@@ -83,8 +83,9 @@ class Bucket:
 
 
 @contextlib.contextmanager
-def slow_bucket(bench):
-    with s3_server(bench.folder) as server, s3_proxy(server.endpoint, **LINK) as proxy:
+def slow_bucket(parent="/dev/shm"):
+    """In memory by default, since a real bucket does not share the node's disk."""
+    with s3_server(parent) as server, s3_proxy(server.endpoint, **LINK) as proxy:
         yield Bucket(server, proxy)
 
 
@@ -109,8 +110,8 @@ def rclone_copy_s(bucket, folder, streams):
     os.sync()
     seconds = seconds_for(
         run, "rclone", "copyto", f"{bucket.remote}f", folder / "copy", "--ignore-checksum", "--inplace",
-        f"--multi-thread-streams={streams}", "--multi-thread-chunk-size=32M", "--multi-thread-cutoff=1M",
-        "--multi-thread-write-buffer-size=1M", env=bucket.environment)
+        f"--multi-thread-streams={streams}", "--multi-thread-cutoff=1M", "--buffer-size=0",
+        env=bucket.environment)
     (folder / "copy").unlink()
     return seconds
 
@@ -132,7 +133,7 @@ def s3_stream(bench):
         raise SystemExit("s3-stream needs rclone 1.68 or newer on PATH")
     size = bench.scaled(2048) * MIB
     seconds, fetched, footers = {}, {"read": [], "mmap": []}, []
-    with slow_bucket(bench) as bucket:
+    with slow_bucket() as bucket:
         bucket.put_large("f", size, bench.folder)
         bucket.cold.put({"": b""})  # s3fs needs a marker for the prefix.
         for _ in range(bench.repeats):
@@ -169,7 +170,7 @@ def s3_scan(bench):
     half = bench.scaled(100_000)
     names = [f"flat/{n:06}" for n in range(half)] + [f"tree/{n % 100}/{n:06}" for n in range(half)]
     firsts, scans, requests = [], [], []
-    with slow_bucket(bench) as bucket:
+    with slow_bucket() as bucket:
         bucket.put_many(names)
         for _ in range(bench.repeats):
             with bucket.rig() as rig:
@@ -207,7 +208,7 @@ def s3_faults(bench):
     old, new = collections.ChainMap(*shares[:32]), collections.ChainMap(*shares[32:])
     bad_reads, bad_writes, faults = [], [], []
     for seed in range(bench.repeats):
-        with slow_bucket(bench) as bucket, bucket.rig() as rig, ThreadPoolExecutor(len(shares)) as pool:
+        with slow_bucket() as bucket, bucket.rig() as rig, ThreadPoolExecutor(len(shares)) as pool:
             def read(name):
                 return (rig / name).read_bytes() == pattern(name, old[name])
 
@@ -239,7 +240,7 @@ def s3_faults(bench):
 def s3_memory(bench):
     """64 readers, each of its own cold 128 MiB object, with flash for an eighth of them"""
     size, names = bench.scaled(128) * MIB, [str(n) for n in range(64)]
-    with slow_bucket(bench) as bucket:
+    with slow_bucket(bench.folder) as bucket:
         for name in names:
             bucket.put_large(name, size, bench.folder)
         for budget in 512 * MIB, 128 * MIB:

@@ -174,6 +174,23 @@ def test_a_rewritten_credentials_file_is_picked_up(rig):
     assert secret not in rig.log()
 
 
+def test_refused_credentials_show_in_status_and_pause_the_scan(rig, proxy):
+    rig.mount(FILES, options=["no_scan"])
+    proxy.inject(error_reply(400, "ExpiredToken"))
+    rig.remount(options=[])
+    with fails_with(errno.EIO):
+        (rig / "d/a").read_bytes()
+    assert "refused the credentials" in rig.tier("cold")["error"]
+    proxy.counters(reset=True)
+    started = time.monotonic()
+    for _ in range(20):
+        assert rig.status()["scanning"]
+    assert proxy.counters()["requests"] < 20 + 2 * (time.monotonic() - started)
+    proxy.heal()
+    rig.wait_scanned()
+    assert rig.tier("cold")["healthy"] and (rig / "d/a").read_bytes() == b"a"
+
+
 def test_credential_process(rig):
     key_id, secret = take_keys(rig)
     printed = rig.root / "my keys"

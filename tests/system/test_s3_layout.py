@@ -112,6 +112,7 @@ def test_a_fresh_node_sees_links_and_empty_directories(rig):
     for name, mode in [("file", 0o640), ("hollow", 0o750)]:
         seen = (rig / name).stat()
         assert (seen.st_uid, seen.st_gid, stat.S_IMODE(seen.st_mode)) == (12, 34, mode)
+        assert seen.st_mtime > rig.root.stat().st_mtime - 3600
 
 
 def test_a_rename_is_settled_by_copies_on_the_server(rig, proxy):

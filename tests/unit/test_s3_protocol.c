@@ -164,9 +164,9 @@ static void each_refusal_has_its_own_message(void **state)
 	} refusals[] = {
 		{403, "InvalidObjectState", -ENODATA, "archived"},
 		{403, "AccessDenied", -EACCES, "denied"},
-		{403, "SignatureDoesNotMatch", -EACCES, "refused the credentials"},
-		{400, "ExpiredToken", -EACCES, "renew"},
-		{403, "RequestTimeTooSkewed", -EACCES, "clock"},
+		{403, "SignatureDoesNotMatch", -ENXIO, "refused the credentials"},
+		{400, "ExpiredToken", -ENXIO, "renew"},
+		{403, "RequestTimeTooSkewed", -ENXIO, "clock"},
 		{404, "NoSuchBucket", -ENXIO, "no such bucket"},
 		{404, "NoSuchKey", -ENOENT, "does not exist"},
 		{404, NULL, -EIO, "not from S3"},

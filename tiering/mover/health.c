@@ -73,7 +73,7 @@ int health_local_error(struct tiers *tiers, enum tier tier, int code, const char
 
 int health_note_cold(struct tiers *tiers, int result, const struct error *err)
 {
-	if (result == -EHOSTUNREACH)
+	if (result == -EHOSTUNREACH || (result == -ENXIO && tiers->store->remote))
 		health_fail(tiers, TIER_COLD, err->text);
 	else if (result >= 0 &&
 		 tiers->store->remote) /* A directory is well again only once it passes a check. */

@@ -80,14 +80,18 @@ static void scan_all(struct scan *scan)
 	for (;;) {
 		uint64_t ends = scan->ends;
 		bool started = false;
-		if (g_hash_table_size(scan->running) < width && !scan->tiers->stopping) {
+		/* Upkeep finds out when a failing bucket is back. Until then, each listing would fail at
+		 * once. */
+		bool paused = scan->tiers->store->remote && health_is_failing(scan->tiers, TIER_COLD, NULL) &&
+			      index_totals(scan->tiers->index).unlisted && !scan->tiers->stopping;
+		if (g_hash_table_size(scan->running) < width && !scan->tiers->stopping && !paused) {
 			pthread_mutex_unlock(&scan->lock);
 			started = scan_step(scan);
 			pthread_mutex_lock(&scan->lock);
 		}
 		if (started || scan->ends != ends)
 			continue;
-		if (!g_hash_table_size(scan->running))
+		if (!g_hash_table_size(scan->running) && !paused)
 			return;
 		/* A long listing adds directories as it goes. */
 		clock_wait(&scan->ended, &scan->lock, 100 * NS_PER_MS);

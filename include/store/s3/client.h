@@ -2,7 +2,7 @@
  *
  * Locking  Any thread may call.
  * Errors   -ENOENT: no such key or upload. -ESTALE: a condition failed. -EHOSTUNREACH: try later.
- *          -EACCES: denied, bad keys, a bad certificate or a wrong clock. -ENXIO: wrong bucket or region.
+ *          -EACCES: this request is denied. -ENXIO: wrong bucket, region, keys, certificate or clock.
  *          -ENODATA: archived. -ENOSPC: the bucket is full. -EIO: anything else.
  */
 #pragma once

@@ -19,7 +19,8 @@ struct s3 {
 	char *state_path;
 	char *opening; /* Random; tells this opening's uploads from earlier ones. */
 	char *node;
-	atomic_uint conditions;      /* What guard.c knows of the server. */
+	int64_t opened_ns;      /* Stands in for the mtime of a directory, which a listing does not give. */
+	atomic_uint conditions; /* What guard.c knows of the server. */
 	atomic_bool uploads_to_tidy; /* An abort failed. */
 	pthread_mutex_t lock;        /* For long_parts. */
 	GHashTable *long_parts;      /* A cache, from a long alias to its part. */

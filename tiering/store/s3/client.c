@@ -182,7 +182,7 @@ static int client_judge(struct s3_client *client, const struct s3_call *call, co
 	int r = s3_explain(&call->reply, failure, err);
 	if (r == -ENOENT)
 		client->bucket_seen = true;
-	if (r == -EACCES && client->credentials && s3_keys_were_refused(failure)) {
+	if (r == -ENXIO && client->credentials && s3_keys_were_refused(failure)) {
 		s3_credentials_doubt(client->credentials);
 		AUTO(s3_keys_clear) struct s3_keys fresh = {0};
 		if (s3_credentials_get(client->credentials, &fresh, NULL) == 0 &&
@@ -205,8 +205,9 @@ static int client_attempt(struct s3_client *client, struct s3_call *call, bool f
 		memcpy(attempt.region, client->region, sizeof(attempt.region));
 	}
 	AUTO(s3_keys_clear) struct s3_keys keys = {0};
-	if (client->credentials)
-		TRY(s3_credentials_get(client->credentials, &keys, err));
+	int r = client->credentials ? s3_credentials_get(client->credentials, &keys, err) : 0;
+	if (r < 0)
+		return r == -EACCES ? -ENXIO : r;
 	attempt.keys = keys;
 
 	TRY(client_exchange(client, call, &attempt, err));

@@ -51,11 +51,11 @@ int s3_explain(const struct http_reply *reply, const struct xml *failure, struct
 	int64_t server_s = http_parse_date(http_header(reply, "date"));
 	int64_t ahead_s = server_s < 0 ? 0 : clock_wall_ns() / NS_PER_S - server_s;
 	if (status == 403 && llabs(ahead_s) >= SKEW_LIMIT_S)
-		return error_set(err, -EACCES,
+		return error_set(err, -ENXIO,
 				 "this machine's clock is %lld minutes %s the server's; set the time",
 				 (llabs(ahead_s) + 30) / 60, ahead_s > 0 ? "ahead of" : "behind");
 	if (ONE_OF(code, "RequestTimeTooSkewed"))
-		return error_set(err, -EACCES,
+		return error_set(err, -ENXIO,
 				 "this machine's clock is too far from the server's; set the time");
 	if (ONE_OF(code, "InvalidObjectState"))
 		return error_set(err, -ENODATA,
@@ -69,7 +69,7 @@ int s3_explain(const struct http_reply *reply, const struct xml *failure, struct
 	if (status == 507 || ONE_OF(code, "QuotaExceeded", "XMinioAdminBucketQuotaExceeded"))
 		return error_set(err, -ENOSPC, "the bucket is full; free some space (%s)", said);
 	if (s3_keys_were_refused(failure))
-		return error_set(err, -EACCES,
+		return error_set(err, -ENXIO,
 				 "the server refused the credentials; check or renew them (HTTP %ld %s)",
 				 status, code);
 	if (status == 401 || status == 403 || ONE_OF(code, "AccessDenied"))

@@ -51,7 +51,7 @@ static unsigned guard_probe(struct s3 *s3)
 	char version[VERSION_BYTES] = "";
 	int r = guard_try(s3, key, 0, NULL, version);
 	if (r < 0)
-		return r == -EHOSTUNREACH ? 0 : CONDITION_PROBED;
+		return r == -EHOSTUNREACH || r == -ENXIO ? 0 : CONDITION_PROBED;
 
 	unsigned found = CONDITION_PROBED;
 	if (guard_try(s3, key, found, "", NULL) == -ESTALE)

@@ -195,7 +195,7 @@ static int exchange_explain(const struct exchange *exchange, CURLcode code, stru
 		return exchange->filled ? 0 : error_set(err, -EIO, "the reply is too large to be from S3");
 	case CURLE_PEER_FAILED_VERIFICATION:
 	case CURLE_SSL_CACERT_BADFILE:
-		return error_set(err, -EACCES, "%s; set ca_file in [cold] to the server's CA certificate",
+		return error_set(err, -ENXIO, "%s; set ca_file in [cold] to the server's CA certificate",
 				 exchange->detail);
 	case CURLE_COULDNT_CONNECT:
 		curl_easy_getinfo(exchange->easy, CURLINFO_OS_ERRNO, &os_errno);

@@ -67,7 +67,7 @@ static void list_add_directory(struct listing *listing, const GString *part)
 	if (list_is_private(listing, part) || !g_hash_table_add(listing->directories, g_strdup(name)))
 		return;
 	struct store_entry entry = {.name = g_steal_pointer(&name)};
-	s3_guess(listing->s3, true, 0, &entry.object);
+	s3_guess(listing->s3, true, listing->s3->opened_ns, &entry.object);
 	g_array_append_val(listing->entries, entry);
 }
 

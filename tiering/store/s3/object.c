@@ -205,7 +205,7 @@ static int object_stat_directory(struct s3 *s3, const GString *key, bool root, s
 		return r;
 	if (!occupied && !root)
 		return s3_fail(&s3->client, key, err, -ENOENT, "it does not exist");
-	s3_guess(s3, true, 0, ret);
+	s3_guess(s3, true, s3->opened_ns, ret);
 	return 0;
 }
 

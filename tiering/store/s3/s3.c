@@ -1,5 +1,7 @@
 #include "store/s3/s3.h"
 
+#include "base/clock.h"
+
 #include <string.h>
 
 #define PARALLELISM 32
@@ -55,6 +57,7 @@ int s3_store_open(const struct store_setup *setup, struct store **ret, struct er
 		.budget = setup->budget,
 		.state_path = g_strdup(setup->state_path),
 		.opening = g_uuid_string_random(),
+		.opened_ns = clock_wall_ns(),
 		.node = g_strdup(setup->node),
 		.long_parts =
 			g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)g_bytes_unref),
