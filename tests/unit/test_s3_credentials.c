@@ -149,7 +149,7 @@ static void layout_never_changes_a_profile(void **state)
 	g_autofree char *token = g_strnfill(5000, '=');
 	cold.profile = "a";
 	for (unsigned round = 0; round < 300; round++) {
-		const char *end = ANY("\n", "\r\n", " \n\n", "\n# note\n", "\r\n  ; a = b\r\n");
+		const char *end = ANY("\n", "\r\n", "\r", " \n\n", "\n# note\n", "\r\n  ; a = b\r\n");
 		const char *is = ANY("=", " = ", ": ", "\t=\t"), *indent = ANY("", "  ", "\t");
 		g_autofree char *text =
 			g_strjoin("", ANY("", "\xef\xbb\xbf"), ANY("", "[profile ab]\nregion = other\n"),

@@ -50,7 +50,8 @@ int s3_profile_parse(const char *text, const char *section, GHashTable *values, 
 	bool found = false, inside = false;
 	char *rest = copy;
 	for (unsigned number = 1; rest; number++) {
-		char *line = strsep(&rest, "\n");
+		bool crlf = strncmp(rest + strcspn(rest, "\r\n"), "\r\n", 2) == 0;
+		char *line = strsep(&rest, crlf ? "\n" : "\r\n");
 		size_t indent = strspn(line, " \t");
 		g_strstrip(line);
 		if (!*line || *line == '#' || *line == ';')
