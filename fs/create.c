@@ -38,6 +38,17 @@ static void create_name(struct request *request, struct inode *parent, const cha
 		queue_key(request->tiers, key);
 }
 
+static struct attributes create_attributes(struct request *request, const struct creation *creation,
+					   const struct inode *parent)
+{
+	struct attributes attributes = {creation->mode, request->header->uid, request->header->gid, 0};
+	if (parent->attributes.mode & S_ISGID) {
+		attributes.gid = parent->attributes.gid;
+		attributes.mode |= S_ISDIR(creation->mode) ? S_ISGID : 0;
+	}
+	return attributes;
+}
+
 static int create_inode(struct request *request, const struct creation *creation)
 {
 	TRANSACTION(request->index);
@@ -46,12 +57,8 @@ static int create_inode(struct request *request, const struct creation *creation
 	g_autofree char *key = NULL;
 	TRY(create_check(request, creation, &parent, &key));
 
-	struct attributes attributes = {creation->mode, request->header->uid, request->header->gid,
-					content ? content->copy_mtime_ns : clock_wall_ns()};
-	if (parent.attributes.mode & S_ISGID) {
-		attributes.gid = parent.attributes.gid;
-		attributes.mode |= S_ISDIR(creation->mode) ? S_ISGID : 0;
-	}
+	struct attributes attributes = create_attributes(request, creation, &parent);
+	attributes.mtime_ns = content ? content->copy_mtime_ns : clock_wall_ns();
 	names_init_inode(&inode, content ? content->id : index_new_id(request->index), &attributes);
 	inode.rdev = creation->rdev;
 	if (creation->target)
@@ -74,7 +81,8 @@ static int create_file(struct request *request, struct creation creation)
 	TRY(create_check(request, &creation, &parent, &key));
 	int tier = headroom_choose_tier(tiers, &request->waiter);
 	TRY(tier);
-	TRY(written_create(tiers, tier, tiers_new_id(tiers), key, &content, &request->err));
+	struct attributes attributes = create_attributes(request, &creation, &parent);
+	TRY(written_create(tiers, tier, tiers_new_id(tiers), key, &attributes, &content, &request->err));
 	creation.content = &content;
 	int r = create_inode(request, &creation);
 	if (r < 0)

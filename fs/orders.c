@@ -5,8 +5,11 @@
 #include "fs/control.h"
 #include "fs/notifier.h"
 #include "fs/protocol.h"
+#include "mover/care.h"
 #include "mover/listing.h"
 #include "mover/names.h"
+#include "mover/rebuild.h"
+#include "mover/scrub.h"
 #include "mover/tracer.h"
 
 #include <poll.h>
@@ -134,12 +137,37 @@ static int order_run_trace(struct order *order)
 	return tracer_run(order->fs->tiers, order_emit_trace, &order->progress, &order->err);
 }
 
+static void order_found(struct progress *progress, const json_t *finding)
+{
+	order_send((struct order *)progress, "finding", json_deep_copy(finding), 0);
+}
+
+static int order_run_scrub(struct order *order)
+{
+	bool cold = json_is_true(json_object_get(order->request, "cold"));
+	TRY(scrub_run(&(struct scrub){order->fs->tiers, cold, &order->progress}, order->inodes, &order->err));
+	return notifier_drain(order->fs, &order->progress);
+}
+
+static int order_run_fsck(struct order *order)
+{
+	bool repair = json_is_true(json_object_get(order->request, "repair"));
+	TRY(fsck_run(&(struct fsck){order->fs->tiers, repair, &order->progress, &order->err}));
+	return notifier_drain(order->fs, &order->progress);
+}
+
+static int order_run_backup(struct order *order)
+{
+	return care_back_up(order->fs->tiers, &order->progress, &order->err);
+}
+
 static const struct {
 	const char *name;
 	int (*run)(struct order *order);
 } order_kinds[] = {
 	{"promote", order_run_promote}, {"demote", order_run_demote}, {"trace", order_run_trace},
-	{"refresh", order_run_refresh}, {"flush", order_run_flush},
+	{"refresh", order_run_refresh}, {"flush", order_run_flush},   {"scrub", order_run_scrub},
+	{"fsck", order_run_fsck},       {"backup", order_run_backup},
 };
 
 static int order_run(struct order *order)
@@ -168,7 +196,8 @@ void orders_serve(struct filesystem *fs, int client)
 		g_autoptr(json_t) request =
 			bytes > PROTOCOL_MESSAGE_BYTES ? NULL : json_loadb(message, (size_t)bytes, 0, NULL);
 		g_autoptr(GArray) inodes = g_array_new(FALSE, FALSE, sizeof(uint64_t));
-		struct order order = {{.report = order_report}, fs, client, 0, request, inodes};
+		struct order order = {
+			{.report = order_report, .found = order_found}, fs, client, 0, request, inodes};
 		int r = order_run(&order);
 		if (r < 0 && fs->tiers->stopping)
 			return; /* The client says that the daemon went away. */

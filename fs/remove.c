@@ -1,6 +1,7 @@
 /* Taking names away. An inode outlives its last name until the kernel forgets it. */
 #include "fs/operations.h"
 #include "mover/listing.h"
+#include "mover/move.h"
 #include "mover/names.h"
 #include "mover/queue.h"
 #include "mover/warmth.h"
@@ -22,6 +23,9 @@ int remove_name(struct request *request, struct inode *parent, const struct entr
 
 void remove_finish(struct request *request, const struct inode *inode)
 {
+	/* With no name left, its copy goes as soon as the kernel forgets it, unless it is open. */
+	if (inode->names || files_has_writers(request->tiers, inode->ino))
+		move_relabel(request->tiers, inode);
 	if (inode->names)
 		warmth_moved(request->tiers, inode->ino, inode->parent);
 	else

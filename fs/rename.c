@@ -1,6 +1,7 @@
 /* A rename is one transaction, however large the tree. The cold tier follows later. */
 #include "fs/operations.h"
 #include "mover/listing.h"
+#include "mover/move.h"
 #include "mover/names.h"
 #include "mover/queue.h"
 #include "mover/warmth.h"
@@ -145,6 +146,7 @@ static int rename_once(struct request *request, uint64_t from_parent, const char
 		TRY(rename_commit(request, from, to, flags));
 	}
 	warmth_moved(request->tiers, from->inode.ino, from->inode.parent);
+	move_relabel(request->tiers, &from->inode);
 	if (to->taken)
 		remove_finish(request, &to->inode);
 	return 0;

@@ -1,6 +1,7 @@
 /* Sizes, modes, owners and times. Doing one of these twice is harmless. */
 #include "fs/operations.h"
 #include "mover/health.h"
+#include "mover/move.h"
 #include "mover/open.h"
 #include "mover/queue.h"
 #include "mover/written.h"
@@ -108,6 +109,8 @@ static int setattr_run(struct request *request, uint64_t ino, struct stat *wante
 	if (inode.content && set & (FUSE_SET_ATTR_SIZE | FUSE_SET_ATTR_MTIME))
 		TRY(setattr_file(request, ino, wanted, set));
 	TRY(setattr_store(request, ino, wanted, set));
+	if (set & (FUSE_SET_ATTR_MODE | FUSE_SET_ATTR_UID | FUSE_SET_ATTR_GID))
+		move_relabel(request->tiers, &inode);
 	return lookup_reply_attributes(request, ino);
 }
 

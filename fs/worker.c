@@ -7,6 +7,7 @@
 #include "fs/sandbox.h"
 #include "fs/session.h"
 #include "fs/supervisor.h"
+#include "mover/care.h"
 #include "mover/open.h"
 
 #include <fcntl.h>
@@ -51,6 +52,7 @@ static int worker_open(struct filesystem *fs, struct config *config, char **sett
 	AUTO_CLOSE int table_fd = CHANNEL_TABLE_FD;
 	TRY(table_map(table_fd, &fs->shared, err));
 	TRY(config_import(config, settings, err));
+	config->restarted = fs->shared->restarts;
 	if (config->local_only)
 		TRY(sandbox_forbid_network(err));
 	fs->table = table_open(fs->shared);
@@ -106,6 +108,8 @@ static bool worker_serve(struct filesystem *fs)
 	bool ended = !kernel_is_connected(fs->device);
 	if (ended) /* The last RELEASEs need not have come. */
 		table_each_handle(fs->table, worker_close_handle, fs->tiers);
+	if (ended)
+		care_finish(fs->tiers);
 	tiers_stop(fs->tiers);
 	return ended;
 }

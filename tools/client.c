@@ -1,4 +1,5 @@
 #include "client.h"
+#include "findings.h"
 
 #include "fs/protocol.h"
 
@@ -166,6 +167,10 @@ static int converse(int fd, const char *request, struct progress *progress)
 			continue;
 		}
 		progress_clear(progress);
+		if (json_object_get(reply, "finding") && progress->findings) {
+			findings_add(progress->findings, json_object_get(reply, "finding"));
+			continue;
+		}
 		if (json_object_get(reply, "done")) {
 			progress_add_done(progress, json_object_get(reply, "done"));
 			return 0;

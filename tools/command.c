@@ -68,6 +68,8 @@ int command_parse(const struct command *command, char **arguments, const GOption
 		g_autofree char *text = g_option_context_get_help(context, TRUE, NULL);
 		exit(puts(g_strchomp(text)) < 0 || fflush(stdout) ? EXIT_FAILURE : EXIT_SUCCESS);
 	}
+	if (!*ret_operands && command->operands[0] == '[')
+		return 0;
 	if (!*ret_operands)
 		return command_misused(command, "%s needs %s", command->name, command->operands);
 	if ((*ret_operands)[1] && !g_str_has_suffix(command->operands, "..."))

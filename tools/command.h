@@ -21,7 +21,7 @@
 
 struct command {
 	const char *name;
-	const char *operands; /* Exactly one, unless this ends in "...". */
+	const char *operands; /* Exactly one, unless this ends in "..." or is in brackets. */
 	const char *summary;
 	const char *details; /* Follows the options in --help. May be NULL. */
 	int (*run)(char **arguments);
@@ -31,6 +31,7 @@ extern const struct command command_mount, command_bench, command_umount, comman
 	command_promote, command_demote, command_refresh, command_flush, command_restart;
 extern const struct command command_trace, policy_simulate;
 extern const struct command command_policy;
+extern const struct command command_scrub, command_fsck, command_recover, command_backup;
 
 /* `arguments` starts with the command's name. Exits after --help. Give every option with a value the type
  * G_OPTION_ARG_FILENAME, which leaves its bytes alone. */

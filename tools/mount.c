@@ -1,4 +1,4 @@
-#include "command.h"
+#include "mount.h"
 
 #include "base/config.h"
 #include "fs/supervisor.h"
@@ -7,9 +7,6 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
-
-typedef struct config mount_config;
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(mount_config, config_free)
 
 struct flags {
 	char *config, *local[LOCAL_TIERS], *cold, *index;
@@ -99,16 +96,16 @@ static int set_flags(struct config *config, const struct flags *flags, struct er
 	return set_options(config, flags->options, err);
 }
 
-static int configure(struct config *config, const struct flags *flags)
+static int configure(const struct command *command, struct config *config, const struct flags *flags)
 {
 	struct error err;
 	if (flags->config && config_load(config, flags->config, &err) < 0)
 		return command_fail("%s", err.text);
 	if (set_flags(config, flags, &err) < 0)
-		return command_misused(&command_mount, "%s", err.text);
+		return command_misused(command, "%s", err.text);
 	if (config_finish(config, &err) < 0)
 		return flags->config ? command_fail("%s", err.text)
-				     : command_misused(&command_mount, "%s", err.text);
+				     : command_misused(command, "%s", err.text);
 	return 0;
 }
 
@@ -127,7 +124,8 @@ static int mountpoint_resolve(const char *given, char ret[PATH_MAX])
 	return command_fail("cannot use %s as the mount point: %s", given, g_strerror(errno));
 }
 
-static int mount_run(char **arguments)
+int mount_parse(const struct command *command, char **arguments, const GOptionEntry *more,
+		struct mount_line *ret)
 {
 	AUTO(flags_clear) struct flags flags = {0};
 	const GOptionArg text = G_OPTION_ARG_FILENAME, none = G_OPTION_ARG_NONE;
@@ -150,15 +148,35 @@ static int mount_run(char **arguments)
 		 "Mount options, separated by commas", "LIST"},
 		{0},
 	};
-	g_auto(GStrv) paths = NULL;
-	STEP(command_parse(&command_mount, arguments, options, &paths));
-	g_autoptr(mount_config) config = config_new();
-	STEP(configure(config, &flags));
+	g_autoptr(GArray) all = g_array_new(TRUE, FALSE, sizeof(GOptionEntry));
+	for (; more && more->long_name; more++)
+		g_array_append_vals(all, more, 1);
+	g_array_append_vals(all, options, G_N_ELEMENTS(options) - 1);
+	STEP(command_parse(command, arguments, (GOptionEntry *)(void *)all->data, &ret->paths));
+	ret->foreground = flags.foreground;
+	if (command != &command_mount && !flags.config && !flags.local[TIER_HOT] && !flags.local[TIER_WARM] &&
+	    !flags.cold && !flags.index)
+		return 0;
+	ret->config = config_new();
+	return configure(command, ret->config, &flags);
+}
+
+void mount_line_clear(struct mount_line *line)
+{
+	g_strfreev(line->paths);
+	config_free(line->config);
+}
+
+static int mount_run(char **arguments)
+{
+	AUTO(mount_line_clear) struct mount_line line = {0};
+	STEP(mount_parse(&command_mount, arguments, NULL, &line));
 	char mountpoint[PATH_MAX];
-	STEP(mountpoint_resolve(paths[0], mountpoint));
+	STEP(mountpoint_resolve(line.paths[0], mountpoint));
 	struct error err;
-	return supervisor_mount(config, mountpoint, flags.foreground, &err) < 0 ? command_fail("%s", err.text)
-										: 0;
+	return supervisor_mount(line.config, mountpoint, line.foreground, &err) < 0
+		       ? command_fail("%s", err.text)
+		       : 0;
 }
 
 const struct command command_mount = {

@@ -11,6 +11,7 @@ struct progress {
 	int64_t began_ns, drawn_ns;
 	unsigned note_hash;
 	bool on_screen;
+	struct findings *findings; /* For an order that has any. */
 };
 
 struct progress progress_begin(void);

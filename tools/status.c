@@ -96,6 +96,16 @@ static void print_trouble(const json_t *status)
 	}
 }
 
+static void print_damage(const json_t *status)
+{
+	if (client_flag(status, "index_damaged"))
+		puts("\nThe index is DAMAGED. Flush, unmount, and run 'tierfs recover'.");
+	if (client_number(status, "scrub_damaged"))
+		printf("\nDamaged copies found by scrubbing: %lld, of which repaired: %lld. The log names "
+		       "them.\n",
+		       client_number(status, "scrub_damaged"), client_number(status, "scrub_repaired"));
+}
+
 static void print_tiers(const json_t *tiers)
 {
 	size_t i;
@@ -149,6 +159,7 @@ static int status_run(char **arguments)
 	print_contents(status);
 	print_write_back(status);
 	print_trouble(status);
+	print_damage(status);
 	print_tiers(json_object_get(status, "tiers"));
 	return 0;
 }

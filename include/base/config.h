@@ -110,6 +110,9 @@ struct config {
 	uint64_t memory_bytes;      /* memory = 512MiB; at least 64MiB */
 	int64_t writeback_delay_ns; /* writeback_delay = 3s */
 	int64_t snapshot_after_ns;  /* snapshot_after = 5m: uploads of files that stay open for writing */
+	int64_t backup_interval_ns; /* backup_interval = 15m; 0 for no backups but those asked for */
+	int64_t scrub_interval_ns;  /* scrub_interval = 7d; 0 for no background scrub */
+	uint64_t scrub_rate_bytes;  /* scrub_rate = 16MiB, each second */
 	bool local_only;
 	bool read_only;         /* -o ro */
 	bool passthrough;       /* true; -o no_passthrough */
@@ -124,6 +127,9 @@ struct config {
 
 	struct config_rule *rules[CONFIG_RULES_MAX];
 	unsigned rule_count;
+	/* These two are no keys, but say who opens the tiers. */
+	bool restarted;  /* A worker that takes over a live mount. */
+	bool recovering; /* `tierfs recover`. */
 
 	struct config_assignments *assignments;
 };

@@ -15,6 +15,9 @@
  *   {"order": "flush", "inodes": [1]}
  *   {"order": "trace"}                                    also sends {"trace": BASE64}, records of
  *                                                         policy/trace.h, until the client stops sending
+ *   {"order": "scrub", "inodes": [1], "cold": false}      these two also send {"finding": F}, where F has
+ *   {"order": "fsck", "repair": false}                    path, problem, repaired and remedy
+ *   {"order": "backup"}
  */
 #pragma once
 

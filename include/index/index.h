@@ -17,6 +17,15 @@ struct index;
 int index_open(const char *path, uint64_t memory_bytes, struct index **ret, struct error *err);
 void index_close(struct index *index);
 bool index_exists(const char *path);
+/* Whether a directory that is no index holds parts of one. */
+bool index_has_remains(const char *path);
+
+/* Reads every row. -EBADMSG if any is damaged. */
+int index_verify(struct index *index, struct error *err);
+/* Whether a read has met damage, in this process or an earlier one. */
+bool index_is_damaged(struct index *index);
+/* Says that the index at `path` is damaged and what to do. Returns -EBADMSG. */
+int index_refuse(const char *path, const char *cause, struct error *err);
 
 struct index *index_begin(struct index *index);
 /* Applies the changes so far, all or none. The transaction stays open for more. */
@@ -30,6 +39,8 @@ void index_end(struct index *const *index);
 uint64_t index_position(struct index *index);
 /* Makes the changes before `position` durable. Concurrent callers share one sync. */
 int index_sync(struct index *index, uint64_t position, struct error *err);
+/* How far this process has synced it. No later opening finds it short of that. */
+uint64_t index_synced_position(struct index *index);
 
 /* Ids only grow, and none is issued twice (I8). Needs a transaction. */
 uint64_t index_new_id(struct index *index);
@@ -54,6 +65,7 @@ void index_add_inode(struct index *index, const struct inode *inode);
 void index_put_inode(struct index *index, const struct inode *inode);
 /* Its extended attributes go too. */
 void index_delete_inode(struct index *index, const struct inode *inode);
+int index_scan_inodes(struct index *index, uint64_t after_ino, index_id_fn *visit, void *arg);
 int index_scan_orphans(struct index *index, index_id_fn *visit, void *arg);
 
 int index_get_entry(struct index *index, uint64_t parent, const char *name, struct entry *ret);
@@ -90,6 +102,8 @@ int index_scan_unflushed(struct index *index, index_id_fn *visit, void *arg);
 /* Contents with a copy on `tier`, in a shuffled order, from the place `from` (0 is the first). */
 int index_scan_residents(struct index *index, enum tier tier, uint64_t from,
 			 bool (*visit)(void *arg, uint64_t id, uint64_t stamp), void *arg);
+/* The place from which that scan goes on after this content. */
+uint64_t index_resident_place(uint64_t id);
 
 /* The chunks that a partial copy holds. They go when it does. */
 void index_put_chunk(struct index *index, uint64_t content, uint64_t chunk);

@@ -108,6 +108,14 @@ struct meta {
 	char boot[128];
 	bool needs_sweep;      /* There may be copies that nothing names. */
 	uint64_t synced_stamp; /* Copies stamped no later than this are on disk. */
+	/* The latest backup: when it was made, and totals.changes as it began. */
+	int64_t backup_ns;
+	uint64_t backup_changes;
+	/* The background scrub: when its latest pass began, and if that is unfinished, where it stands. */
+	int64_t scrub_ns;
+	bool scrubbing;
+	uint32_t scrub_tier;
+	uint64_t scrub_place;
 };
 
 /* Kept up by the index, in the same batch as what they count. */
@@ -118,6 +126,7 @@ struct totals {
 		uint64_t files, used_bytes, unflushed_bytes, unflushed_disk_bytes;
 	} tier[LOCAL_TIERS];
 	uint64_t compressed_files, compressed_plain_bytes, compressed_disk_bytes;
+	uint64_t changes; /* Rises with whatever could make a backup differ. */
 };
 
 static inline bool content_flushed(const struct content *content)

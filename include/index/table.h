@@ -64,6 +64,7 @@ struct index {
 	void *watch_arg;
 
 	atomic_uint_fast64_t last_id;
+	atomic_bool damaged;
 
 	pthread_mutex_t totals_lock;
 	struct totals totals;
@@ -104,6 +105,9 @@ codec_fn record_number, record_meta, record_totals, record_inode, record_entry, 
 
 /* Logs, and spoils this thread's transaction. Returns -EIO. */
 int table_fail(struct index *index, const char *cause);
+/* Whether one of RocksDB's messages says that its files are corrupt or missing. */
+bool table_means_damage(const char *failure);
+void index_note_damage(struct index *index);
 
 int table_get_bytes(struct index *index, const struct row *row, GBytes **ret);
 void table_put_bytes(struct index *index, const struct row *row, const void *value, size_t bytes);

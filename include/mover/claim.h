@@ -25,7 +25,7 @@ struct claim {
 };
 
 /* Checks the paths against each other, creates what is missing and locks it. Calls no RocksDB, so the caller
- * may fork. */
+ * may fork. `mountpoint` may be NULL. */
 int claim_take(struct claim *claim, const struct config *config, const char *mountpoint, struct error *err);
 /* With `undo`, also removes the directories that it created, if they are still empty. */
 void claim_release(struct claim *claim, bool undo);

@@ -25,4 +25,6 @@ int move_expand(struct file *file, struct error *err);
 int move_forget(struct file *file, uint64_t serial, struct error *err);
 /* Labels a copy as holding the flushed `content`, or as unflushed data for `key`. */
 void move_label_flushed(int fd, const struct content *content);
-void move_label_unflushed(int fd, const char *key);
+void move_label_unflushed(int fd, const char *key, const struct attributes *attributes);
+/* Call when an inode's name, mode or owner has changed. Takes the file's lock. */
+void move_relabel(struct tiers *tiers, const struct inode *changed);

@@ -6,10 +6,17 @@
 
 /* Where the copies of a lost index wait to be adopted. */
 #define RECOVER_STRAYS "strays"
+#define RECOVER_LOST_AND_FOUND "lost+found"
+/* In the index directory for as long as `tierfs recover` has not finished. */
+#define RECOVER_UNFINISHED "tierfs.recovering"
 
 /* Opens the store, the index and the local tiers, or refuses having changed nothing. The caller stores
  * `ret_meta` once it has dealt with the tiers that were wiped or are gone. */
 int attach_tiers(struct tiers *tiers, struct meta *ret_meta, bool ret_lost[LOCAL_TIERS], struct error *err);
+/* Refuses, before an index is set aside, tiers that belong to another. */
+int attach_check_rebuild(const struct config *config, struct error *err);
+/* Tells the tiers how far the index has been synced, so that attach_tiers() can refuse an older one. */
+void attach_leave_witness(struct tiers *tiers);
 
 /* What changes when the tiers' caches may have been lost: the boot, and each tier's mount. */
 void recover_describe_boot(struct tiers *tiers, char *ret, size_t capacity);
@@ -19,6 +26,12 @@ int recover_lost_tier(struct tiers *tiers, enum tier tier, struct error *err);
 int recover_power_loss(struct tiers *tiers, uint64_t synced_stamp, struct error *err);
 /* At a clean stop, once the tiers are synced: what is unflushed is now on disk. */
 int recover_note_synced(struct tiers *tiers, struct error *err);
+
+/* These two need a transaction. */
+/* Gives the inode a new content: the cold file `seen`. The caller sees to the old one, and puts the inode. */
+void recover_point_at_cold(struct tiers *tiers, struct inode *inode, const char *key, struct seen *seen);
+/* Adds and queues a new inode in /lost+found, private to its owner, with a name that ends in `hint`. */
+void recover_name_lost(struct tiers *tiers, struct inode *inode, const char *hint);
 
 /* In the background: adopts strays, and if meta.needs_sweep, removes copies that nothing names. */
 void sweep_start(struct tiers *tiers);

@@ -33,7 +33,8 @@ struct tiers {
 	char node[17];
 	char *store_path;
 	bool read_only, uses_ring;
-	uint64_t first_id; /* Lower ids are an earlier worker's. */
+	uint64_t first_id;           /* Lower ids are an earlier worker's. */
+	uint64_t witnessed_position; /* Upkeep's own. */
 	atomic_bool stopping;
 	atomic_int_fast64_t last_open_ns;
 
@@ -56,6 +57,7 @@ struct tiers {
 	struct writeback *writeback;
 	struct upkeep *upkeep;
 	struct tracers *tracers;
+	struct care *care;
 };
 
 /* Opens and recovers what claim_take() has claimed, or refuses. Nothing moves until tiers_start(). */

@@ -20,6 +20,8 @@ struct progress {
 	struct error note; /* What it is waiting for, or "". */
 	/* Called now and then, on the caller's thread. False cancels. */
 	bool (*report)(struct progress *progress);
+	/* For those that have findings (findings.h). */
+	void (*found)(struct progress *progress, const json_t *finding);
 };
 
 /* Returns once the cold tier has everything written under `key` before the call (I4). */

@@ -9,8 +9,8 @@
 
 /* Makes an empty copy on `tier`, and fills in an open content of this id that has it. Not in a transaction.
  */
-int written_create(struct tiers *tiers, enum tier tier, uint64_t id, const char *key, struct content *ret,
-		   struct error *err);
+int written_create(struct tiers *tiers, enum tier tier, uint64_t id, const char *key,
+		   const struct attributes *attributes, struct content *ret, struct error *err);
 /* Marks the content open, durably (I3). With `fresh_tier` at 0 or above, a new empty copy there replaces its
  * bytes. Needs the file's lock. */
 int written_begin(struct file *file, bool truncate, int fresh_tier, struct error *err);

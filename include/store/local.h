@@ -25,6 +25,7 @@ struct local_label {
 	uint64_t version_hash; /* These two only if flushed. */
 	struct checksum sum;
 	char key[1024]; /* The cold key; if unflushed, the path that the file last had. "" if too long. */
+	uint32_t mode, uid, gid; /* Only if unflushed. */
 };
 
 struct local {
@@ -49,6 +50,10 @@ int local_move(struct local *from, struct local_name old_name, struct local *to,
 int local_sync_name(struct local *local, struct local_name name);
 /* Calls `visit` for each copy until it returns false. Files that are not named like copies are skipped. */
 int local_scan(struct local *local, bool (*visit)(void *arg, struct local_name name), void *arg);
+/* Gives the path of everything that that skips. */
+void local_scan_foreign(struct local *local, void (*visit)(void *arg, const char *path), void *arg);
+/* The caller frees it. */
+char *local_copy_path(struct local *local, struct local_name name);
 
 /* Whether anything still has the copy open or mapped: for writing, or at all. The caller's own descriptors
  * count. The kernel sends RELEASE while a passthrough mapping lives on, so only this can tell (I9). */
@@ -58,6 +63,11 @@ bool local_in_use(struct local *local, struct local_name name, bool only_writing
 void local_set_label(int fd, const struct local_label *label);
 int local_get_label(int fd, struct local_label *ret);
 uint64_t local_version_hash(const char *version);
+
+/* How far the index is known to have been synced, kept with the copies so that an index that has gone back
+ * in time shows. Best effort; 0 if unknown. */
+void local_set_witness(struct local *local, uint64_t position);
+uint64_t local_get_witness(struct local *local);
 
 struct local_space {
 	uint64_t total_bytes, free_bytes, free_files;

@@ -8,11 +8,16 @@ int index_get_content(struct index *index, uint64_t id, struct content *ret)
 	return table_get(index, row_of_id(&row, TABLE_CONTENT, id), record_content, ret);
 }
 
-static struct row *row_of_resident(struct row *row, const struct content *content)
+uint64_t index_resident_place(uint64_t id)
 {
 	/* An odd multiplier is one-to-one, and scatters neighbours: any run of rows is a fair sample. */
+	return id * UINT64_C(0x9e3779b97f4a7c15);
+}
+
+static struct row *row_of_resident(struct row *row, const struct content *content)
+{
 	return row_number(row_of_id(row, TABLE_RESIDENT, content->copy.tier),
-			  content->id * UINT64_C(0x9e3779b97f4a7c15));
+			  index_resident_place(content->id));
 }
 
 /* `sign` is 1 or -1. */

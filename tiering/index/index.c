@@ -74,7 +74,7 @@ static int index_load(struct index *index, struct error *err)
 	if (r == -EIO ||
 	    table_get(index, row_begin(&row, TABLE_IDS), record_number, &index->ids_reserved) == -EIO ||
 	    table_get(index, row_begin(&row, TABLE_TOTALS), record_totals, &index->totals) == -EIO)
-		return error_set(err, -EUCLEAN, "the index in %s is damaged", index->path);
+		return index_refuse(index->path, "its first records cannot be read", err);
 	index->last_id = index->ids_reserved;
 	return 0;
 }
@@ -102,9 +102,10 @@ int index_open(const char *path, uint64_t memory_bytes, struct index **ret, stru
 
 	g_autofree char *failure = NULL;
 	index->db = rocksdb_open(index->options, path, &failure);
-	int r = failure ? error_set(err, g_str_has_prefix(failure, "Corruption") ? -EUCLEAN : -EIO,
-				    "cannot open the index in %s: %s", path, failure)
-			: index_load(index, err);
+	int r = !failure ? index_load(index, err)
+		: table_means_damage(failure)
+			? index_refuse(path, failure, err)
+			: error_set(err, -EIO, "cannot open the index in %s: %s", path, failure);
 	if (r < 0) {
 		index_close(index);
 		return r;
@@ -161,6 +162,8 @@ void index_end(struct index *const *index)
 
 static int index_write_failure(struct index *index, const char *failure, struct error *err)
 {
+	if (g_str_has_prefix(failure, "Corruption")) /* A compaction met it. */
+		index_note_damage(index);
 	/* RocksDB gives the cause only as text. */
 	return error_set(err, strstr(failure, "No space") ? -ENOSPC : -EIO,
 			 "cannot write the index in %s: %s", index->path, failure);

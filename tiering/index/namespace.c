@@ -59,6 +59,7 @@ void index_put_inode(struct index *index, const struct inode *inode)
 {
 	struct row row;
 	struct inode old;
+	index->batch_totals.changes++;
 	if (S_ISDIR(inode->attributes.mode) && index_get_inode(index, inode->ino, &old) == 0)
 		index_track_directory(index, &old, inode);
 	if (!inode->names)

@@ -19,6 +19,7 @@ int index_get_seen(struct index *index, const char *key, struct seen *ret)
 void index_put_seen(struct index *index, const char *key, const struct seen *seen)
 {
 	struct row row;
+	index->batch_totals.changes++;
 	index_note_key_bytes(index, strlen(key));
 	table_put(index, row_of_seen(&row, key), record_seen, seen);
 }

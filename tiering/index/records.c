@@ -83,6 +83,12 @@ void record_meta(struct codec *codec, void *record)
 	TEXT(codec, meta->boot);
 	codec_bool(codec, &meta->needs_sweep);
 	codec_u64(codec, &meta->synced_stamp);
+	codec_i64(codec, &meta->backup_ns);
+	codec_u64(codec, &meta->backup_changes);
+	codec_i64(codec, &meta->scrub_ns);
+	codec_bool(codec, &meta->scrubbing);
+	codec_u32(codec, &meta->scrub_tier);
+	codec_u64(codec, &meta->scrub_place);
 }
 
 void record_totals(struct codec *codec, void *record)
@@ -104,6 +110,7 @@ void record_totals(struct codec *codec, void *record)
 	codec_u64(codec, &totals->compressed_files);
 	codec_u64(codec, &totals->compressed_plain_bytes);
 	codec_u64(codec, &totals->compressed_disk_bytes);
+	codec_u64(codec, &totals->changes);
 }
 
 void record_inode(struct codec *codec, void *record)

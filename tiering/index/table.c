@@ -47,9 +47,18 @@ uint64_t row_read_number(const char *data)
 	return GUINT64_FROM_BE(big);
 }
 
+bool table_means_damage(const char *failure)
+{
+	return g_str_has_prefix(failure, "Corruption") || strstr(failure, "No such file");
+}
+
 int table_fail(struct index *index, const char *cause)
 {
-	log_error("cannot read the index in %s: %s", index->path, cause);
+	bool damage = table_means_damage(cause);
+	log_error("cannot read the index in %s: %s%s", index->path, cause,
+		  damage ? "; unmount, and run 'tierfs recover'" : "");
+	if (damage)
+		index_note_damage(index);
 	if (index_in_transaction(index))
 		index->batch_failed = true;
 	return -EIO;
@@ -61,7 +70,7 @@ static int table_decode(struct index *index, const char *value, size_t bytes, co
 		return table_fail(index, "a record is of an unknown version");
 	struct codec codec = {.at = (uint8_t *)value + 1, .end = (uint8_t *)value + bytes};
 	fields(&codec, ret);
-	return codec.bad ? table_fail(index, "a record is malformed") : 0;
+	return codec.bad ? table_fail(index, "Corruption: a record is malformed") : 0;
 }
 
 size_t table_encode(codec_fn *fields, const void *record, uint8_t *buffer)

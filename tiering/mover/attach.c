@@ -1,4 +1,5 @@
 /* Opening the tiers and the index, and refusing those that do not belong together. */
+#include "base/log.h"
 #include "mover/names.h"
 #include "mover/recover.h"
 
@@ -6,6 +7,8 @@
 #include <stdio.h>
 
 #define NAMES_SHOWN 10
+/* A larger index would take too long to read at each mount. */
+#define VERIFIED_FILES_MAX 100000
 
 struct attaching {
 	struct tiers *tiers;
@@ -71,17 +74,34 @@ static bool attach_is_stray(const struct attaching *attaching, enum tier tier)
 	return attaching->marked[tier] && strcmp(attaching->markers[tier].node, attaching->meta->node) != 0;
 }
 
+/* An index whose disk has died may be rebuilt in another place. */
+static int attach_check_owner(const struct config *config, enum tier tier, const struct marker *marker,
+			      struct error *err)
+{
+	g_autofree char *database = g_build_filename(marker->index, "db", NULL);
+	if (strcmp(marker->index, config->index_path) == 0 || (config->recovering && !index_exists(database)))
+		return 0;
+	return error_set(err, -EEXIST,
+			 "the %s tier %s belongs to another mount, whose index is %s; name another directory",
+			 tier_name(tier), config->local[tier].path, marker->index);
+}
+
+int attach_check_rebuild(const struct config *config, struct error *err)
+{
+	struct marker marker;
+	for (int tier = 0; tier < LOCAL_TIERS; tier++)
+		if (config->local[tier].path && marker_read(config->local[tier].path, &marker, err) == 0)
+			TRY(attach_check_owner(config, tier, &marker, err));
+	return 0;
+}
+
 /* A tier whose index is gone is ours if that index was where ours is, and holds nothing unflushed. */
 static int attach_check_stray(struct attaching *attaching, enum tier tier, struct error *err)
 {
 	const struct config *config = attaching->tiers->config;
 	const char *path = config->local[tier].path;
-	if (strcmp(attaching->markers[tier].index, config->index_path) != 0)
-		return error_set(
-			err, -EEXIST,
-			"the %s tier %s belongs to another mount, whose index is %s; name another directory",
-			tier_name(tier), path, attaching->markers[tier].index);
-	if (config->discard_unflushed || !attach_has_copies(attaching, tier))
+	TRY(attach_check_owner(config, tier, &attaching->markers[tier], err));
+	if (config->discard_unflushed || config->recovering || !attach_has_copies(attaching, tier))
 		return 0;
 
 	g_autoptr(GString) names = g_string_new(NULL);
@@ -93,11 +113,13 @@ static int attach_check_stray(struct attaching *attaching, enum tier tier, struc
 		return error_sys(err, r, "cannot read %s", path);
 	if (!stake.count)
 		return 0;
-	return error_set(err, -EUCLEAN,
-			 "the index in %s is gone, and the %s tier %s holds %" PRIu64
-			 " unflushed files: %s. Bring the "
-			 "index's disk back, or mount with --discard-unflushed to give them up",
-			 config->index_path, tier_name(tier), path, stake.count, names->str);
+	return error_set(
+		err, -EUCLEAN,
+		"the index in %s is gone, and the %s tier %s holds %" PRIu64
+		" unflushed files: %s. Bring the "
+		"index's disk back, or run 'tierfs recover' with the same options to bring them back "
+		"without it, or mount with --discard-unflushed to give them up",
+		config->index_path, tier_name(tier), path, stake.count, names->str);
 }
 
 static bool attach_is_lost(const struct attaching *attaching, enum tier tier)
@@ -166,13 +188,55 @@ static int attach_check_cold(struct attaching *attaching, struct error *err)
 			 store->name);
 }
 
+/* A live mount is better served by a damaged index than by none. */
+static int attach_check_sound(struct attaching *attaching, struct error *err)
+{
+	struct tiers *tiers = attaching->tiers;
+	struct totals totals = index_totals(tiers->index);
+	if (tiers->config->restarted)
+		return 0;
+	if (index_is_damaged(tiers->index))
+		return index_refuse(attaching->database, "a read of it has failed before", err);
+	bool small = totals.files + totals.directories <= VERIFIED_FILES_MAX;
+	return small || tiers->config->recovering ? index_verify(tiers->index, err) : 0;
+}
+
+/* An index that has gone back in time would repeat old deletes, and take newer files for litter. */
+static int attach_check_current(struct attaching *attaching, enum tier tier, struct error *err)
+{
+	struct tiers *tiers = attaching->tiers;
+	struct local *local;
+	if (!attach_has_copies(attaching, tier))
+		return 0;
+	TRY(local_open(tiers->config->local[tier].path, LOCAL_COPIES, &local, err));
+	uint64_t witness = local_get_witness(local);
+	local_close(local);
+	if (witness <= index_position(tiers->index))
+		return 0;
+	return index_refuse(attaching->database,
+			    "it lacks changes that it once had: it is an old copy, or its log was cut short",
+			    err);
+}
+
+void attach_leave_witness(struct tiers *tiers)
+{
+	uint64_t position = index_synced_position(tiers->index);
+	if (position <= tiers->witnessed_position)
+		return;
+	tiers->witnessed_position = position;
+	for (int tier = 0; tier < LOCAL_TIERS; tier++)
+		if (tiers->tier[tier].local)
+			local_set_witness(tiers->tier[tier].local, position);
+}
+
 static int attach_open_index(struct attaching *attaching, struct error *err)
 {
 	struct tiers *tiers = attaching->tiers;
 	TRY(index_open(attaching->database, tiers->config->memory_bytes, &tiers->index, err));
 	int r = index_get_meta(tiers->index, attaching->meta);
 	if (r == -EIO)
-		return error_set(err, -EUCLEAN, "the index in %s is damaged", attaching->database);
+		return index_refuse(attaching->database, "its first records cannot be read", err);
+	TRY(attach_check_sound(attaching, err));
 	attaching->fresh = r == -ENOENT;
 	if (strcmp(attaching->meta->cold, attaching->cold) != 0)
 		return error_set(err, -EEXIST,
@@ -192,13 +256,21 @@ static int attach_check(struct attaching *attaching, struct error *err)
 			return r;
 		attaching->marked[tier] = r == 0;
 	}
+	g_autofree char *unfinished = g_build_filename(config->index_path, RECOVER_UNFINISHED, NULL);
+	if (!config->recovering && access(unfinished, F_OK) == 0)
+		return error_set(err, -EBUSY, "the index in %s is half rebuilt; run 'tierfs recover' again",
+				 config->index_path);
 	if (index_exists(attaching->database))
 		TRY(attach_open_index(attaching, err));
+	else if (index_has_remains(attaching->database))
+		return index_refuse(attaching->database, "its file CURRENT is missing", err);
 	g_strlcpy(tiers->node, attaching->meta->node, sizeof(tiers->node));
 
 	for (int tier = 0; tier < LOCAL_TIERS; tier++) {
 		if (attach_is_stray(attaching, tier))
 			TRY(attach_check_stray(attaching, tier, err));
+		else if (tiers->index)
+			TRY(attach_check_current(attaching, tier, err));
 		if (attach_is_lost(attaching, tier))
 			TRY(attach_check_lost(attaching, tier, err));
 	}
@@ -238,6 +310,11 @@ static int attach_tier(struct attaching *attaching, enum tier tier, struct error
 	struct marker *marker = &attaching->markers[tier];
 	bool stray = attach_is_stray(attaching, tier);
 	bool renew = !attaching->marked[tier] || stray || attach_is_lost(attaching, tier);
+	if (stray && !tiers->config->recovering)
+		log_warning(
+			"the index of the %s tier was lost; 'tierfs recover --node %s' restores the extended "
+			"attributes, hard links and pins in its backup",
+			tier_name(tier), marker->node);
 	if (stray) {
 		g_autofree char *copies = g_build_filename(config->path, LOCAL_COPIES, NULL);
 		g_autofree char *strays =
@@ -283,6 +360,7 @@ int attach_tiers(struct tiers *tiers, struct meta *ret_meta, bool ret_lost[LOCAL
 		.tiers = tiers, .cold = cold, .database = database, .fresh = true, .meta = ret_meta};
 	memset(ret_meta, 0, sizeof(*ret_meta));
 	attach_random(ret_meta->node);
+	ret_meta->scrub_ns = clock_wall_ns();
 	g_strlcpy(ret_meta->cold, cold, sizeof(ret_meta->cold));
 	TRY(attach_check(attaching, err));
 

@@ -246,7 +246,8 @@ int claim_take(struct claim *claim, const struct config *config, const char *mou
 		sites[count++] = (struct site){"warm tier", config->local[TIER_WARM].path, NULL};
 	if (!config_cold_is_s3(config))
 		sites[count++] = (struct site){"cold tier", config->cold.path, NULL};
-	sites[count++] = (struct site){"mount point", mountpoint, NULL};
+	if (mountpoint)
+		sites[count++] = (struct site){"mount point", mountpoint, NULL};
 
 	for (size_t i = 0; i < count; i++)
 		sites[i].path = claim_resolve(sites[i].given);

@@ -1,5 +1,6 @@
 /* What `status` and `where` show. */
 #include "base/text.h"
+#include "mover/care.h"
 #include "mover/health.h"
 #include "mover/listing.h"
 #include "mover/names.h"
@@ -78,6 +79,7 @@ json_t *describe_status(struct tiers *tiers, bool names)
 	describe_count(status, "unflushed_files", totals.unflushed_files);
 	describe_count(status, "queued_changes", totals.queued);
 	writeback_describe(tiers, status, names);
+	care_describe(tiers, status);
 	describe_count(status, "buffer_bytes", budget_used_bytes(tiers->budget));
 
 	json_t *list = json_array();

@@ -64,6 +64,8 @@ static int keep_grant(struct stream *stream, struct grant grant, struct error *e
 						 (struct local_name){stream->file->content, grant.serial});
 		if (fd < 0)
 			r = health_local_error(tiers, grant.tier, fd, "create a copy", err);
+		else if (stream->size_bytes > CHUNK_BYTES) /* It may stay partial; it is not the only copy. */
+			local_set_label(fd, &(struct local_label){.flushed = true});
 	}
 	pthread_mutex_lock(&tiers->streams->lock);
 	if (r == 0 && stream->serial != had_serial)

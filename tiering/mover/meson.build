@@ -5,3 +5,5 @@ sources += files('attach.c', 'check.c', 'claim.c', 'describe.c', 'dispatch.c', '
   'orphans.c', 'outside.c', 'place.c', 'queue.c', 'recover.c', 'refresh.c', 'removal.c', 'scan.c', 'settle.c',
   'stream.c', 'sweep.c', 'tiers.c', 'upkeep.c', 'upload.c', 'walk.c', 'warmth.c', 'window.c', 'writeback.c',
   'written.c')
+sources += files('backup.c', 'backup_file.c', 'care.c', 'findings.c', 'fsck.c', 'fsck_cold.c', 'fsck_flash.c',
+  'mend.c', 'rebuild.c', 'restore.c', 'salvage.c', 'scrub.c')

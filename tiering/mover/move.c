@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "mover/compress.h"
 #include "mover/health.h"
+#include "mover/names.h"
 #include "mover/queue.h"
 #include "mover/stream.h"
 #include "mover/upkeep.h"
@@ -41,9 +42,31 @@ void move_label_flushed(int fd, const struct content *content)
 	move_label(fd, &label, content->cold_key);
 }
 
-void move_label_unflushed(int fd, const char *key)
+void move_label_unflushed(int fd, const char *key, const struct attributes *attributes)
 {
-	move_label(fd, &(struct local_label){0}, key);
+	struct local_label label = {.mode = attributes->mode, .uid = attributes->uid, .gid = attributes->gid};
+	move_label(fd, &label, key);
+}
+
+void move_relabel(struct tiers *tiers, const struct inode *changed)
+{
+	struct content content;
+	AUTO_FILE struct file *file = NULL;
+	if (!changed->content || index_get_content(tiers->index, changed->content, &content) < 0 ||
+	    content_flushed(&content) || files_get(tiers, changed->ino, &file) < 0)
+		return;
+	LOCKED(&file->lock);
+	struct inode inode;
+	g_autofree char *key = NULL;
+	if (index_get_inode(tiers->index, file->ino, &inode) < 0 ||
+	    index_get_content(tiers->index, file->content, &content) < 0 || content_flushed(&content) ||
+	    !file->plain)
+		return;
+	names_key(tiers->index, &inode, &key);
+	AUTO_CLOSE int fd =
+		local_open_copy(tiers_local(tiers, &content), content_copy_name(&content), O_RDONLY);
+	if (fd >= 0)
+		move_label_unflushed(fd, key ? key : "", &inode.attributes);
 }
 
 /* Removes a copy that the index no longer names. */

@@ -7,7 +7,6 @@
 
 #include <fcntl.h>
 
-#define LOST_AND_FOUND "lost+found"
 #define STATX_MOUNT_UNIQUE 0x4000 /* Linux 6.8. Older kernels give an id that a remount may reuse. */
 #define CHANGES_PER_COMMIT 256
 
@@ -51,8 +50,7 @@ static bool recover_find_original(struct tiers *tiers, const struct inode *inode
 		(index_get_inode(tiers->index, other.ino, &owner) == 0 && !owner.names));
 }
 
-/* Gives the inode a new content: the cold file `seen`. The caller sees to the old one. */
-static void recover_restore(struct tiers *tiers, struct inode *inode, const char *key, struct seen *seen)
+void recover_point_at_cold(struct tiers *tiers, struct inode *inode, const char *key, struct seen *seen)
 {
 	struct content content = {.ino = inode->ino, .size_bytes = seen->object.size_bytes};
 	inode->content = seen->id = content.id = index_new_id(tiers->index);
@@ -62,6 +60,11 @@ static void recover_restore(struct tiers *tiers, struct inode *inode, const char
 	g_strlcpy(content.cold_version, seen->object.version, sizeof(content.cold_version));
 	index_add_content(tiers->index, &content);
 	index_put_seen(tiers->index, key, seen);
+}
+
+static void recover_restore(struct tiers *tiers, struct inode *inode, const char *key, struct seen *seen)
+{
+	recover_point_at_cold(tiers, inode, key, seen);
 	index_put_inode(tiers->index, inode);
 	queue_inode(tiers, inode);
 }
@@ -138,42 +141,54 @@ int recover_lost_tier(struct tiers *tiers, enum tier tier, struct error *err)
 	return recovery.result < 0 ? recovery.result : index_commit(tiers->index, err);
 }
 
-/* Gives the content an inode of its own in /lost+found, private to the file's owner. */
-static void recover_set_aside(struct tiers *tiers, const struct inode *from, struct content *content)
+void recover_name_lost(struct tiers *tiers, struct inode *inode, const char *hint)
 {
 	struct index *index = tiers->index;
-	struct inode root, folder, inode;
+	struct inode root, folder;
 	struct entry entry;
 	if (index_get_inode(index, ROOT_INO, &root) < 0)
 		return;
-	bool exists = names_child(index, ROOT_INO, LOST_AND_FOUND, &entry, &folder) == 0;
+	bool exists = names_child(index, ROOT_INO, RECOVER_LOST_AND_FOUND, &entry, &folder) == 0;
 	if (!exists) {
 		names_init_inode(&folder, index_new_id(index),
 				 &(struct attributes){S_IFDIR | 0700, getuid(), getgid(), 0});
-		names_add(index, &root, LOST_AND_FOUND, names_cookie_found(folder.ino), &folder);
+		names_add(index, &root, RECOVER_LOST_AND_FOUND, names_cookie_found(folder.ino), &folder);
 		index_add_inode(index, &folder);
 		names_put_modified(index, &root);
-		queue_key(tiers, LOST_AND_FOUND "/");
+		queue_key(tiers, RECOVER_LOST_AND_FOUND "/");
 	}
 	struct inode *parent = S_ISDIR(folder.attributes.mode) ? &folder : &root;
-	names_init_inode(&inode, index_new_id(index), &from->attributes);
-	inode.attributes.mode = S_IFREG | 0600;
+	inode->attributes.mode = S_IFREG | 0600;
+
+	/* A name that an earlier index gave may have the same number. */
+	g_autofree char *name = NULL;
+	for (uint64_t number = inode->ino; !name || index_get_entry(index, parent->ino, name, &entry) == 0;
+	     number = index_new_id(index)) {
+		g_free(name);
+		name = g_strdup_printf("%" PRIu64 "-%s", number, hint);
+		if (!hint[0] || strlen(name) > NAME_MAX || tiers->store->ops->accepts(tiers->store, name) < 0)
+			*strchr(name, '-') = '\0';
+	}
+	names_add(index, parent, name, names_cookie_found(inode->ino), inode);
+	index_add_inode(index, inode);
+	names_put_modified(index, parent);
+	queue_inode(tiers, inode);
+}
+
+/* Gives the content an inode of its own. */
+static void recover_set_aside(struct tiers *tiers, const struct inode *from, struct content *content)
+{
+	struct inode inode;
+	names_init_inode(&inode, index_new_id(tiers->index), &from->attributes);
 	inode.content = content->id;
 	content->ino = inode.ino;
 	content->cold_key[0] = '\0';
 	content->cold_generation = 0;
-
-	g_autofree char *name = g_strdup_printf("%" PRIu64 "-%s", inode.ino, from->name);
-	if (strlen(name) > NAME_MAX || tiers->store->ops->accepts(tiers->store, name) < 0)
-		*strchr(name, '-') = '\0';
-	names_add(index, parent, name, names_cookie_found(inode.ino), &inode);
-	index_add_inode(index, &inode);
-	names_put_modified(index, parent);
-	queue_inode(tiers, &inode);
+	recover_name_lost(tiers, &inode, from->name);
 	log_warning(
 		"changes to %s were never synced before the power was lost, so they do not replace the cold "
-		"copy; they are in " LOST_AND_FOUND "/%s",
-		from->name, name);
+		"copy; they are in " RECOVER_LOST_AND_FOUND "/%s",
+		from->name, inode.name);
 }
 
 static bool recover_unflushed(void *arg, uint64_t id)

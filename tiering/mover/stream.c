@@ -1,6 +1,7 @@
 /* A stream's life, and its readers. */
 #include "base/log.h"
 #include "mover/extent.h"
+#include "mover/move.h"
 #include "mover/warmth.h"
 
 #include <fcntl.h>
@@ -40,10 +41,34 @@ static struct stream *stream_find(struct file *file)
 	return file->stream;
 }
 
+static bool stream_note_last(void *last, uint64_t chunk)
+{
+	*(uint64_t *)last = chunk;
+	return true;
+}
+
+/* If a partial copy was cut short, storing a later chunk would leave zeros in place of those lost (I5). */
+static bool stream_partial_is_short(struct tiers *tiers, const struct content *content)
+{
+	uint64_t last = 0;
+	struct stat copy;
+	int r = local_stat(tiers_local(tiers, content), content_copy_name(content), &copy);
+	if (r < 0 || index_scan_chunks(tiers->index, content->id, stream_note_last, &last) < 0)
+		return r == -ENOENT;
+	return (uint64_t)copy.st_size < MIN((last + 1) * CHUNK_BYTES, content->size_bytes);
+}
+
 int stream_get(struct file *file, const struct content *content, struct stream **ret, struct error *err)
 {
 	if ((*ret = stream_find(file)))
 		return 0;
+	bool partial = content->copy.form == COPY_PARTIAL;
+	if (partial && stream_partial_is_short(file->tiers, content)) {
+		log_warning("the partial copy of %s is missing or short, and will be fetched again",
+			    content->cold_key);
+		TRY(move_forget(file, content->copy.serial, err));
+		partial = false;
+	}
 
 	struct stream *stream = g_new(struct stream, 1);
 	*stream = (struct stream){
@@ -56,7 +81,7 @@ int stream_get(struct file *file, const struct content *content, struct stream *
 		.extents = g_hash_table_new(NULL, NULL),
 		.held = g_malloc0(content_chunks(content->size_bytes) / 8 + 1),
 	};
-	if (content->copy.form == COPY_PARTIAL) {
+	if (partial) {
 		stream->tier = content->copy.tier;
 		stream->serial = content->copy.serial;
 		stream->spent_bytes = content->copy.disk_bytes;

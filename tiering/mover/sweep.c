@@ -123,12 +123,21 @@ static int sweep_try_stray(struct sweep *sweep, struct local_name name)
 	return sweep_adopt(sweep, file, name, &label, &copy); /* Upkeep evicts if that overfills the tier. */
 }
 
+/* Unflushed data is for `tierfs recover`, unless it has been given up. */
+static bool sweep_must_keep(struct sweep *sweep, struct local_name name)
+{
+	struct local_label label;
+	AUTO_CLOSE int fd = local_open_copy(sweep->local, name, O_RDONLY);
+	return !sweep->tiers->config->discard_unflushed &&
+	       (fd < 0 || (local_get_label(fd, &label) == 0 && !label.flushed));
+}
+
 static bool sweep_visit_stray(void *arg, struct local_name name)
 {
 	struct sweep *sweep = arg;
 	if (sweep_try_stray(sweep, name) == 0)
 		sweep->count++;
-	else if (!sweep->unfinished)
+	else if (!sweep->unfinished && !sweep_must_keep(sweep, name))
 		local_remove(sweep->local, name);
 	sweep->unfinished |= sweep->tiers->stopping;
 	return !sweep->unfinished;

@@ -2,6 +2,7 @@
 
 #include "base/crash.h"
 #include "base/log.h"
+#include "mover/care.h"
 #include "mover/health.h"
 #include "mover/listing.h"
 #include "mover/recover.h"
@@ -55,7 +56,7 @@ static int tiers_assemble(struct tiers *tiers, struct error *err)
 	tiers->writeback = writeback_new(tiers);
 	tiers->upkeep = upkeep_new(tiers, meta.synced_stamp);
 	if (warmth_open(tiers) < 0)
-		return error_set(err, -EUCLEAN, "the index in %s is damaged", tiers->config->index_path);
+		return index_refuse(tiers->config->index_path, "its heat records cannot be read", err);
 	return tiers_recover(tiers, &meta, lost, err);
 }
 
@@ -78,6 +79,7 @@ static void tiers_free(struct tiers *tiers)
 	place_free(tiers->place);
 	rulebook_free(tiers->rulebook);
 	g_free(tiers->tracers);
+	care_free(tiers->care);
 	jobs_free(tiers->jobs);
 	health_free(tiers->health);
 	budget_free(tiers->budget);
@@ -93,6 +95,7 @@ int tiers_open(const struct config *config, const struct tiers_hooks *hooks, str
 	tiers->hooks = *hooks;
 	tiers->budget = budget_new(config->memory_bytes / 2); /* The index and the tables have the rest. */
 	tiers->health = health_new();
+	tiers->care = care_new();
 	tiers->jobs = jobs_new();
 	tiers->tracers = tracers_new();
 	tiers->files = files_new();
@@ -101,6 +104,8 @@ int tiers_open(const struct config *config, const struct tiers_hooks *hooks, str
 	tiers->streams = streams_new();
 	tiers->listings = listings_new();
 	int r = tiers_assemble(tiers, err);
+	if (r == -EIO && tiers->index && index_is_damaged(tiers->index))
+		r = index_refuse(config->index_path, "a part of it cannot be read", err);
 	if (r < 0) {
 		tiers_free(tiers);
 		return r;
@@ -157,6 +162,7 @@ void tiers_close(struct tiers *tiers, bool unmounted)
 	tiers_stop(tiers);
 	if (tiers_finish(tiers, unmounted, &err) < 0)
 		log_error("the next mount will have to recover: %s", err.text);
+	attach_leave_witness(tiers);
 	tiers_free(tiers);
 }
 

@@ -1,6 +1,7 @@
 #include "mover/upkeep.h"
 
 #include "base/crash.h"
+#include "mover/care.h"
 #include "mover/health.h"
 #include "mover/place.h"
 #include "mover/warmth.h"
@@ -210,6 +211,8 @@ static void *upkeep_thread(void *arg)
 			else if ((check || noted) && tier != TIER_COLD)
 				headroom_keep(tiers, tier, 0);
 		}
+		if (check)
+			care_tick(tiers);
 		if (upkeep->unsynced && upkeep_is_due(&synced_ns, SYNC_NS))
 			upkeep_start_job(tiers, upkeep_sync_job, 0);
 		if (upkeep_is_due(&heated_ns, HEAT_NS)) {

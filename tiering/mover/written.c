@@ -85,15 +85,15 @@ int written_absorb(struct file *file, bool finished, struct error *err)
 	return index_commit(file->tiers->index, err);
 }
 
-int written_create(struct tiers *tiers, enum tier tier, uint64_t id, const char *key, struct content *ret,
-		   struct error *err)
+int written_create(struct tiers *tiers, enum tier tier, uint64_t id, const char *key,
+		   const struct attributes *attributes, struct content *ret, struct error *err)
 {
 	struct local_name name = {id, tiers_new_id(tiers)};
 	AUTO_CLOSE int fd = local_create(tiers->tier[tier].local, name);
 	struct stat copy;
 	if (fd < 0 || fstat(fd, &copy) < 0)
 		return health_local_error(tiers, tier, fd < 0 ? fd : -errno, "create a file", err);
-	move_label_unflushed(fd, key);
+	move_label_unflushed(fd, key, attributes);
 	CRASH_POINT("write.created");
 
 	memset(ret, 0, offsetof(struct content, cold_key) + 1);
@@ -160,11 +160,11 @@ static int written_mark(struct file *file, bool truncate, int64_t copy_mtime_ns,
 }
 
 static int written_replace(struct file *file, bool truncate, enum tier tier, const char *key,
-			   struct error *err)
+			   const struct attributes *attributes, struct error *err)
 {
 	struct tiers *tiers = file->tiers;
 	struct content fresh, old;
-	TRY(written_create(tiers, tier, file->content, key, &fresh, err));
+	TRY(written_create(tiers, tier, file->content, key, attributes, &fresh, err));
 	int r = written_mark(file, truncate, fresh.copy_mtime_ns, &fresh, &old, err);
 	if (r < 0) {
 		local_remove(tiers->tier[tier].local, content_copy_name(&fresh));
@@ -189,7 +189,7 @@ int written_begin(struct file *file, bool truncate, int fresh_tier, struct error
 	TRY(written_load(file, &inode, &old, err));
 	names_key(tiers->index, &inode, &key);
 	if (fresh_tier >= 0)
-		return written_replace(file, truncate, fresh_tier, key ? key : "", err);
+		return written_replace(file, truncate, fresh_tier, key ? key : "", &inode.attributes, err);
 
 	/* With the file's own mtime on the copy, any other mtime there will mean a write. */
 	AUTO_CLOSE int fd = written_open_copy(file, O_WRONLY);
@@ -199,7 +199,7 @@ int written_begin(struct file *file, bool truncate, int fresh_tier, struct error
 	TRY(written_mark(file, truncate, mtime_ns, NULL, &old, err));
 	if (!old.open || old.fsynced)
 		TRY(index_sync(tiers->index, index_position(tiers->index), err));
-	move_label_unflushed(fd, key ? key : "");
+	move_label_unflushed(fd, key ? key : "", &inode.attributes);
 	CRASH_POINT("write.marked");
 
 	if (truncate && ftruncate(fd, 0) < 0)

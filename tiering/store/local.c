@@ -16,10 +16,11 @@
 #define LABEL_VERSION 1
 #define LABEL_FLUSHED 1
 #define LABEL_COMPRESSED 2
+#define WITNESS_XATTR "user.tfs.position1"
 
 struct label_record {
 	uint8_t version, flags;
-	uint64_t version_hash, sum_low, sum_high; /* Little-endian. */
+	uint64_t version_hash, sum_low, sum_high; /* Little-endian. If unflushed: mode, uid and gid. */
 	char key[sizeof(((struct local_label *)NULL)->key)];
 } __attribute__((packed));
 
@@ -138,13 +139,38 @@ int local_scan(struct local *local, bool (*visit)(void *arg, struct local_name n
 		struct dirent *entry;
 		while ((errno = 0, entry = readdir(directory))) {
 			struct local_name name;
-			if (local_parse_name(entry->d_name, &name) && !visit(arg, name))
+			if (local_parse_name(entry->d_name, &name) &&
+			    name.serial / 4096 % FOLDERS == folder && !visit(arg, name))
 				return 0;
 		}
 		if (errno)
 			return -errno;
 	}
 	return 0;
+}
+
+char *local_copy_path(struct local *local, struct local_name name)
+{
+	return g_build_filename(local->path, local_path(name).text, NULL);
+}
+
+void local_scan_foreign(struct local *local, void (*visit)(void *arg, const char *path), void *arg)
+{
+	g_autoptr(GDir) top = g_dir_open(local->path, 0, NULL);
+	for (const char *folder; top && (folder = g_dir_read_name(top));) {
+		g_autofree char *above = g_build_filename(local->path, folder, NULL);
+		bool ours = strlen(folder) == 2 && strspn(folder, "0123456789abcdef") == 2;
+		g_autoptr(GDir) directory = ours ? g_dir_open(above, 0, NULL) : NULL;
+		if (!directory)
+			visit(arg, above);
+		for (const char *text; directory && (text = g_dir_read_name(directory));) {
+			struct local_name name;
+			if (local_parse_name(text, &name) && g_str_equal(local_folder(name).text, folder))
+				continue;
+			g_autofree char *path = g_build_filename(above, text, NULL);
+			visit(arg, path);
+		}
+	}
 }
 
 bool local_in_use(struct local *local, struct local_name name, bool only_writing)
@@ -167,9 +193,9 @@ void local_set_label(int fd, const struct local_label *label)
 	struct label_record record = {
 		.version = LABEL_VERSION,
 		.flags = (label->flushed ? LABEL_FLUSHED : 0) | (label->compressed ? LABEL_COMPRESSED : 0),
-		.version_hash = GUINT64_TO_LE(label->version_hash),
-		.sum_low = GUINT64_TO_LE(label->sum.low),
-		.sum_high = GUINT64_TO_LE(label->sum.high),
+		.version_hash = GUINT64_TO_LE(label->flushed ? label->version_hash : label->mode),
+		.sum_low = GUINT64_TO_LE(label->flushed ? label->sum.low : label->uid),
+		.sum_high = GUINT64_TO_LE(label->flushed ? label->sum.high : label->gid),
 	};
 	size_t key_bytes = g_strlcpy(record.key, label->key, sizeof(record.key));
 	if (fsetxattr(fd, LABEL_XATTR, &record, offsetof(struct label_record, key) + key_bytes, 0) < 0)
@@ -188,8 +214,24 @@ int local_get_label(int fd, struct local_label *ret)
 	ret->compressed = record.flags & LABEL_COMPRESSED;
 	ret->version_hash = GUINT64_FROM_LE(record.version_hash);
 	ret->sum = (struct checksum){GUINT64_FROM_LE(record.sum_low), GUINT64_FROM_LE(record.sum_high)};
+	ret->mode = (uint32_t)ret->version_hash;
+	ret->uid = (uint32_t)ret->sum.low;
+	ret->gid = (uint32_t)ret->sum.high;
 	g_strlcpy(ret->key, record.key, sizeof(ret->key));
 	return 0;
+}
+
+void local_set_witness(struct local *local, uint64_t position)
+{
+	uint64_t little = GUINT64_TO_LE(position);
+	fsetxattr(local->fd, WITNESS_XATTR, &little, sizeof(little), 0);
+}
+
+uint64_t local_get_witness(struct local *local)
+{
+	uint64_t little = 0;
+	fgetxattr(local->fd, WITNESS_XATTR, &little, sizeof(little));
+	return GUINT64_FROM_LE(little);
 }
 
 int local_space(struct local *local, struct local_space *ret)

@@ -1,0 +1,209 @@
+"""Damaged copies: found at open, by `tierfs scrub`, by the background scrub and by `tierfs fsck`."""
+
+import json
+import os
+import shutil
+
+import pytest
+
+from rig import NEVER
+from support import (
+    CHUNK, MIB, Repeating, assert_same, assert_tree, opened, pattern, read_range, read_tree, wait_for,
+    write_synced,
+)
+
+FILES = {f"d/{name}": pattern(name, 2 * CHUNK + 7) for name in ("rotten", "short", "missing", "good")}
+
+
+def copy_of(rig, data):
+    [path] = [path for tier in ("hot", "warm") for path in rig.copies(tier) if path.read_bytes() == data]
+    return path
+
+
+def rot(path, offset=100):
+    """Changes a byte, and neither size nor mtime."""
+    before = path.stat()
+    with opened(path, os.O_RDWR) as fd:
+        os.pwrite(fd, bytes([os.pread(fd, 1, offset)[0] ^ 1]), offset)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def findings(rig, *arguments, expect=0):
+    """{path: whether it was repaired}"""
+    lines = rig.tierfs(*arguments, "--json", expect=expect).stdout.splitlines()
+    return {row["path"]: row["repaired"] for row in map(json.loads, lines)}
+
+
+def damage_three(rig):
+    rot(copy_of(rig, FILES["d/rotten"]), CHUNK + 5)
+    os.truncate(copy_of(rig, FILES["d/short"]), CHUNK)
+    copy_of(rig, FILES["d/missing"]).unlink()
+
+
+def test_scrub_repairs_local_copies_even_under_a_reader(rig):
+    rig.mount(FILES)
+    rig.promote()
+    assert findings(rig, "scrub", rig.mnt) == {}
+    damage_three(rig)
+    with opened(rig / "d/rotten") as fd:
+        assert os.pread(fd, 3 * CHUNK, 0) != FILES["d/rotten"]
+        assert findings(rig, "scrub", rig / "d/good") == {}
+        assert findings(rig, "scrub", rig.mnt) == {"d/rotten": True, "d/short": True, "d/missing": True}
+        assert_same(os.pread(fd, 3 * CHUNK, 0), FILES["d/rotten"])
+    assert_tree(read_tree(rig.mnt), FILES)
+    assert findings(rig, "scrub", "--cold", rig / "d") == {}
+
+
+@pytest.mark.once
+def test_a_missing_or_short_copy_is_fetched_again_at_open(rig):
+    rig.mount(FILES)
+    rig.promote()
+    read_tree(rig.mnt)
+    rig.wait_closed()
+    os.truncate(copy_of(rig, FILES["d/short"]), CHUNK)
+    copy_of(rig, FILES["d/missing"]).unlink()
+    copy_of(rig, FILES["d/good"]).unlink()
+    with open(rig / "d/good", "ab") as file:
+        file.write(b"more")
+    assert_tree(read_tree(rig.mnt), FILES | {"d/good": FILES["d/good"] + b"more"})
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("damage", ["rotten", "short"])
+def test_a_damaged_partial_copy_is_fetched_again(rig, damage):
+    data = pattern("large", 32 * MIB)
+    rig.mount({"large": data}, warm=None)
+    read_range(rig / "large", 4 * CHUNK, 100)
+    wait_for(lambda: rig.where("large").get("partial_tier"), "a partial copy")
+    rig.remount()
+    [copy] = rig.copies("hot")
+    if damage == "rotten":
+        rot(copy, 4 * CHUNK)
+        assert findings(rig, "scrub", rig.mnt) == {"large": True}
+    else:
+        os.truncate(copy, 0)
+        rig.promote()  # Writing a later chunk would leave zeros in place of those that were cut off.
+    assert_same((rig / "large").read_bytes(), data)
+
+
+@pytest.mark.once
+def test_scrub_repairs_a_compressed_copy(rig):
+    data = b"".join(b"line %d\n" % n for n in range(200_000))
+    rig.mount({"text": data}, sections={"warm": {"compress": "auto"}})
+    rig.promote()
+    rig.demote(to="warm")
+    assert rig.where("text")["compressed_bytes"] < len(data)
+    assert findings(rig, "scrub", rig.mnt) == {}
+    rot(*rig.copies("warm"), 1000)
+    assert findings(rig, "scrub", rig.mnt) == {"text": True}
+    assert_same((rig / "text").read_bytes(), data)
+
+
+@pytest.mark.once
+def test_scrub_repairs_the_cold_tier_and_keeps_what_it_cannot_repair(rig):
+    files = {name: pattern(name, 5000) for name in ("cold", "both", "evicted", "deleted")}
+    rig.mount(files, writeback_delay=NEVER)
+    rig.promote()
+    rig.demote("evicted")
+    for name in "cold", "both", "evicted":
+        rot(rig.cold.path / name)
+    rig.cold.remove("deleted")
+    remnants = [copy_of(rig, files[name]) for name in ("both", "deleted")]
+    for path in remnants:
+        rot(path, 200)
+    assert findings(rig, "scrub", "--cold", rig.mnt, expect=1) == {
+        "cold": True, "both": False, "evicted": False, "deleted": False,
+    }
+    assert all(path.exists() for path in remnants)
+    rig.flush()
+    assert_same(rig.cold.read("cold"), files["cold"])
+
+
+@pytest.mark.once
+def test_the_background_scrub_repairs_and_counts(rig):
+    rig.mount(FILES, scrub_interval="500ms", scrub_rate="1G")
+    rig.promote()
+    rot(copy_of(rig, FILES["d/rotten"]))
+    rig.wait_status(scrub_damaged=1, scrub_repaired=1)
+    assert_tree(read_tree(rig.mnt), FILES)
+    assert "scrub: d/rotten" in rig.log()
+
+
+@pytest.mark.once
+def test_a_slow_scrub_does_not_hold_up_an_unmount_and_is_resumed(rig):
+    rig.mount(FILES | {"large": pattern("large", 20 * MIB)})
+    rig.promote()
+    rig.remount(scrub_interval="1ms", scrub_rate="64K")
+    rig.wait_status(scrubbing=True)
+    rig.remount(scrub_interval="7d")
+    assert rig.peek()["scrubbing"]
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("mounted", [True, False], ids=["mounted", "unmounted"])
+def test_fsck_reports_then_repairs_and_deletes_nothing_unknown(rig, mounted):
+    files = FILES | {"last": b"only on flash", "gone": b"nowhere", "changed": b"old"}
+    rig.mount(files, writeback_delay=NEVER)
+    rig.promote("d")
+    rig.promote("last")
+    write_synced(rig / "new", b"unflushed")
+    write_synced(rig / "lost", b"no other copy")
+    rig.wait_scanned()
+    assert findings(rig, "fsck", rig.mnt) == {}
+    rig.umount()
+
+    folder = copy_of(rig, b"unflushed").parent
+    shutil.copy2(copy_of(rig, b"unflushed"), folder / "fff1-1")  # With its label.
+    shutil.copy2(copy_of(rig, FILES["d/good"]), folder / "fff2-2")
+    unknown = {folder / "fff3-3": b"no label", folder / "notes.txt": b"someone's"}
+    for path, data in unknown.items():
+        path.write_bytes(data)
+    os.truncate(copy_of(rig, FILES["d/short"]), CHUNK)
+    copy_of(rig, FILES["d/missing"]).unlink()
+    copy_of(rig, b"no other copy").unlink()
+    rig.cold.remove("last")
+    rig.cold.remove("gone")
+    rig.cold.put({"changed": b"newer", "added": b"added"})
+
+    if mounted:
+        rig.mount()
+    fsck = ["fsck", rig.mnt] if mounted else ["fsck", *rig.mount_arguments(writeback_delay=NEVER)[1:]]
+    safe = ["d/short", "d/missing", "last", "gone", "changed", "added"]
+    safe += [f"{folder}/fff1-1", f"{folder}/fff2-2"]
+    remaining = dict.fromkeys(["lost", *map(str, unknown)], False)
+    before = read_tree(rig.hot / "copies")
+    assert findings(rig, *fsck, expect=1) == dict.fromkeys(safe, False) | remaining
+    assert_tree(read_tree(rig.hot / "copies"), before)
+    assert findings(rig, *fsck, "--repair", expect=1) == dict.fromkeys(safe, True) | remaining
+    assert findings(rig, *fsck, expect=1) == remaining
+    assert {path: path.read_bytes() for path in unknown} == unknown
+
+    if not mounted:
+        rig.mount()
+    (rig / "lost").unlink()
+    rig.flush()
+    [found] = os.listdir(rig / "lost+found")
+    expected = FILES | {"last": b"only on flash", "changed": b"newer", "added": b"added", "new": b"unflushed"}
+    for tree in read_tree(rig.mnt), rig.cold.tree():
+        assert_tree(tree, expected | {f"lost+found/{found}": b"unflushed"})
+
+
+def test_neither_finds_fault_with_a_busy_mount(rig):
+    def work():
+        n = worker.rounds
+        (rig / f"t{n}").mkdir()
+        (rig / f"t{n}/f").write_bytes(pattern(n, 50_000))
+        (rig / "d/log").write_bytes(pattern(n, 1000))
+        (rig / f"t{n}").rename(rig / f"u{n}")
+        rig.demote("d/good", to="warm", expect=None)
+        rig.promote("d/good", expect=None)
+        if n >= 3:
+            shutil.rmtree(rig / f"u{n - 3}")
+
+    rig.mount(FILES, writeback_delay="1ms")
+    worker = Repeating(work)
+    with worker:
+        for _ in range(8):
+            worker.wait_rounds(1)
+            assert findings(rig, "fsck", "--repair", rig.mnt) == {}
+            assert findings(rig, "scrub", "--cold", rig.mnt) == {}
