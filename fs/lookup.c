@@ -1,5 +1,7 @@
 /* Names and attributes, all from the index. */
 #include "fs/operations.h"
+#include "fs/planfile.h"
+#include "fs/protocol.h"
 #include "mover/listing.h"
 #include "mover/names.h"
 #include "mover/written.h"
@@ -105,6 +107,8 @@ static int lookup_name(struct request *request, uint64_t parent, const char *nam
 	r = listing_probe(request->tiers, &directory, name, &request->waiter);
 	if (r != -ENOENT)
 		return r;
+	if (g_str_equal(name, PROTOCOL_PLAN_NAME))
+		return planfile_reply_entry(request, parent);
 	fuse_reply_entry(request->req,
 			 &(struct fuse_entry_param){.entry_timeout = directory.unlisted ? 0 : CACHE_LONG_S});
 	return REPLIED;

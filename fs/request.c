@@ -1,6 +1,7 @@
 #include "fs/request.h"
 
 #include "base/log.h"
+#include "fs/planfile.h"
 #include "mover/health.h"
 
 #include <semaphore.h>
@@ -125,7 +126,9 @@ static void request_try(struct filesystem *fs, const struct fuse_in_header *head
 		replay_recall(&request);
 
 	current = &request;
-	if (result == 0) {
+	if (header->nodeid & PLANFILE_BIT) {
+		planfile_serve(&request);
+	} else if (result == 0) {
 		fuse_session_process_buf(fs->session,
 					 &(struct fuse_buf){.size = header->len, .mem = (void *)header});
 	} else {

@@ -9,6 +9,7 @@
 #include "fs/supervisor.h"
 #include "mover/care.h"
 #include "mover/open.h"
+#include "mover/plan.h"
 
 #include <fcntl.h>
 #include <malloc.h>
@@ -95,6 +96,7 @@ static bool worker_serve(struct filesystem *fs)
 	table_each_handle(fs->table, worker_resume_handle, fs);
 	requests_open(fs);
 	tiers_start(fs->tiers);
+	plans_start(fs->tiers, fs->mountpoint, fs->shared->restarts);
 	loop_start(fs);
 	notifier_start(fs);
 	control_start(fs);

@@ -32,6 +32,7 @@ extern const struct command command_mount, command_bench, command_umount, comman
 extern const struct command command_trace, policy_simulate;
 extern const struct command command_policy;
 extern const struct command command_scrub, command_fsck, command_recover, command_backup;
+extern const struct command command_plan;
 
 /* `arguments` starts with the command's name. Exits after --help. Give every option with a value the type
  * G_OPTION_ARG_FILENAME, which leaves its bytes alone. */

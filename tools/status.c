@@ -57,6 +57,21 @@ static void print_contents(const json_t *status)
 		printf(LABEL "no opens yet\n", "Hit ratio");
 }
 
+static void print_ahead(const json_t *status)
+{
+	const json_t *prefetch = json_object_get(status, "prefetch"),
+		     *plans = json_object_get(status, "plans");
+	long long files = client_number(prefetch, "files"), active = client_number(plans, "active"),
+		  opens = client_number(plans, "opens"), skipped = client_number(plans, "skipped_paths");
+	if (files)
+		printf(LABEL "%s in %lld file%s, %lld of them read since\n", "Prefetched",
+		       size_of(prefetch, "bytes").text, files, command_plural(files),
+		       client_number(prefetch, "hits"));
+	if (active || opens || skipped)
+		printf(LABEL "%lld active, %lld open%s followed one, %lld path%s skipped\n", "Plans", active,
+		       opens, command_plural(opens), skipped, command_plural(skipped));
+}
+
 static void print_write_back(const json_t *status)
 {
 	long long files = client_number(status, "unflushed_files"),
@@ -157,6 +172,7 @@ static int status_run(char **arguments)
 	}
 	print_daemon(status);
 	print_contents(status);
+	print_ahead(status);
 	print_write_back(status);
 	print_trouble(status);
 	print_damage(status);

@@ -21,6 +21,8 @@
  */
 #pragma once
 
+#include <linux/ioctl.h>
+
 #define PROTOCOL_PREFIX "system.tierfs."
 /* The object that `tierfs status --json` prints. */
 #define PROTOCOL_STATUS PROTOCOL_PREFIX "status"
@@ -33,3 +35,11 @@
 
 #define PROTOCOL_MESSAGE_BYTES 65536
 #define PROTOCOL_INODES_MAX 2048
+
+/* Every directory has this unlisted file, and anyone who can reach it may open it. Each open begins a plan,
+ * whose paths are written to it, or else added by ioctl, which a read-only mount allows too. */
+#define PROTOCOL_PLAN_NAME ".tierfs-plan"
+/* Paths, each ending in a NUL, and then NULs to fill the piece. */
+#define PROTOCOL_PLAN_PIECE_BYTES 8192
+#define PROTOCOL_PLAN_ADD _IOW('t', 0xf0, char[PROTOCOL_PLAN_PIECE_BYTES])
+#define PROTOCOL_PLAN_CANCEL _IO('t', 0xf1)

@@ -69,6 +69,8 @@ int index_scan_inodes(struct index *index, uint64_t after_ino, index_id_fn *visi
 int index_scan_orphans(struct index *index, index_id_fn *visit, void *arg);
 
 int index_get_entry(struct index *index, uint64_t parent, const char *name, struct entry *ret);
+/* The entry whose name comes next after `after`, or with "" the first. It is a scan. */
+int index_next_entry(struct index *index, uint64_t parent, const char *after, struct entry *ret);
 void index_put_entry(struct index *index, uint64_t parent, const struct entry *entry);
 void index_delete_entry(struct index *index, uint64_t parent, const struct entry *entry);
 int index_scan_entries(struct index *index, uint64_t parent, uint64_t after_cookie,

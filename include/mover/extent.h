@@ -11,7 +11,6 @@
 
 struct streams {
 	pthread_mutex_t lock;
-	pthread_cond_t changed;
 	GQueue ready;     /* Extents in memory, least recently read first. */
 	unsigned windows; /* Streams that are fetching ahead, and so share the memory. */
 	atomic_int_fast64_t last_demand_ns;
@@ -19,6 +18,7 @@ struct streams {
 
 enum admission {
 	ADMISSION_OPEN,
+	ADMISSION_DEFERRED, /* Staged: it asks for room only once it is opened. */
 	ADMISSION_QUEUED,
 	ADMISSION_DECIDING,
 	ADMISSION_GRANTED,
@@ -30,7 +30,8 @@ struct stream {
 	struct file *file;
 	uint64_t size_bytes, generation;
 	unsigned users; /* Fetches, fills and reads under way. With none, it lasts only while it is opened. */
-	unsigned fetches, fills;
+	unsigned fetches, fills, stagings;
+	pthread_cond_t changed; /* For its fills. */
 	bool opened, detached, has_window;
 	GHashTable *extents; /* By chunk number. */
 	struct window window;

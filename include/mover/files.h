@@ -30,6 +30,10 @@ struct file {
 
 	struct stream *stream; /* Under the streams' lock. */
 
+	/* For prefetch: it was opened while cold, with no plan; and how much of it has been read since. */
+	atomic_bool missed;
+	atomic_uint_fast64_t served_bytes;
+
 	/* Under warmth's lock. */
 	uint64_t parent;
 	struct heat heat;

@@ -58,6 +58,8 @@ struct tiers {
 	struct upkeep *upkeep;
 	struct tracers *tracers;
 	struct care *care;
+	struct prefetch *prefetch;
+	struct plans *plans;
 };
 
 /* Opens and recovers what claim_take() has claimed, or refuses. Nothing moves until tiers_start(). */

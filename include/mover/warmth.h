@@ -14,6 +14,8 @@ void warmth_moved(struct tiers *tiers, uint64_t ino, uint64_t parent);
 double warmth_next_read_s(struct file *file);
 /* For a file that asks for room: no hotter than it looked straight after its own read, as heat.h requires. */
 double warmth_newcomer_s(struct file *file);
+/* When it was last read, counted in reads of the mount. */
+uint64_t warmth_last_tick(struct file *file);
 /* For a file that may not be in memory. */
 double warmth_content_next_read_s(struct tiers *tiers, const struct content *content);
 

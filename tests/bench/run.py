@@ -17,10 +17,12 @@ HERE = Path(__file__).resolve().parent
 sys.path.append(str(HERE.parent / "system"))
 
 from cases import CASES, Bench  # noqa: E402
+from cases_prefetch import PREFETCH_CASES  # noqa: E402
 from cases_s3 import S3_CASES  # noqa: E402
 from support import run  # noqa: E402
 
 CASES |= S3_CASES
+CASES |= PREFETCH_CASES
 
 
 def report(figure, judge):

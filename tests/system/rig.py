@@ -71,6 +71,7 @@ class Rig:
         self.passthrough = passthrough
         self.binary = BINARY
         self.expected_restarts = 0
+        self.mount_defaults = {"writeback_delay": "100ms"}
         self.mount_wrapper = []  # A command that runs `tierfs mount`.
         self.undo = contextlib.ExitStack()  # Runs once the daemon is gone.
         self._reports = self.root / "reports"
@@ -120,8 +121,7 @@ class Rig:
     def mount_arguments(self, hot=64 * MIB, warm=64 * MIB, options=(), flags=(), sections=(), **mount_keys):
         """`hot` and `warm` are capacities, and warm may be None. `sections` are more of the config file, as
         {name: {key: value}}. Other keywords go under [mount]."""
-        sections = {"mount": {"writeback_delay": "100ms"} | mount_keys, "cold": self.cold.settings,
-                    **dict(sections)}
+        sections = {"mount": self.mount_defaults | mount_keys, "cold": self.cold.settings, **dict(sections)}
         config = self.root / "tierfs.ini"
         config.write_text("".join(
             f"[{section}]\n" + "".join(f"{key} = {value}\n" for key, value in keys.items())

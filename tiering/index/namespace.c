@@ -90,6 +90,16 @@ int index_get_entry(struct index *index, uint64_t parent, const char *name, stru
 	return table_get(index, row_of_name(&row, TABLE_ENTRY, parent, name), record_entry, ret);
 }
 
+int index_next_entry(struct index *index, uint64_t parent, const char *after, struct entry *ret)
+{
+	struct row prefix, row;
+	SCAN(scan, index, row_of_id(&prefix, TABLE_ENTRY, parent),
+	     row_of_name(&row, TABLE_ENTRY, parent, after));
+	if (scan_next_record(&scan, record_entry, ret))
+		return 0;
+	return scan.result < 0 ? scan.result : -ENOENT;
+}
+
 void index_put_entry(struct index *index, uint64_t parent, const struct entry *entry)
 {
 	struct row row;

@@ -5,6 +5,8 @@
 #include "mover/listing.h"
 #include "mover/names.h"
 #include "mover/orders.h"
+#include "mover/plan.h"
+#include "mover/prefetch.h"
 #include "mover/written.h"
 
 static void describe_count(json_t *object, const char *name, uint64_t count)
@@ -81,6 +83,8 @@ json_t *describe_status(struct tiers *tiers, bool names)
 	writeback_describe(tiers, status, names);
 	care_describe(tiers, status);
 	describe_count(status, "buffer_bytes", budget_used_bytes(tiers->budget));
+	json_object_set_new(status, "prefetch", prefetch_describe(tiers->prefetch));
+	json_object_set_new(status, "plans", plans_describe(tiers->plans));
 
 	json_t *list = json_array();
 	for (int tier = 0; tier < TIER_COUNT; tier++)

@@ -118,7 +118,8 @@ static void extent_run(void *arg)
 
 	pthread_mutex_lock(&streams->lock);
 	int r = tiers->stopping ? -ECANCELED : 0;
-	if (!r && (stream->detached || !(extent->tickets || stream->opened || stream->fills)))
+	if (!r &&
+	    (stream->detached || !(extent->tickets || stream->opened || stream->fills || stream->stagings)))
 		r = -EAGAIN;
 	int64_t asked_ns = extent->touched_ns, began_ns = clock_steady_ns();
 	if (!r && !extent->buffer) {
@@ -150,7 +151,7 @@ static void extent_run(void *arg)
 		      clock_steady_ns() - streams->last_demand_ns < NS_PER_S;
 	extent_put(extent);
 	stream->fetches--;
-	pthread_cond_broadcast(&streams->changed);
+	pthread_cond_broadcast(&stream->changed);
 	pthread_mutex_unlock(&streams->lock);
 	stream_put(stream);
 	if (yields)

@@ -40,7 +40,7 @@ static int fill_run(struct stream *stream, const struct fill *fill, struct error
 				break;
 			fill_issue(stream, fill, &cursor);
 		}
-		clock_wait(&streams->changed, &streams->lock, REPORT_NS);
+		clock_wait(&stream->changed, &streams->lock, REPORT_NS);
 
 		uint64_t held_bytes =
 			MAX(MIN(stream->held_chunks * CHUNK_BYTES, stream->size_bytes), reported_bytes);

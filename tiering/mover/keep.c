@@ -23,7 +23,7 @@ struct grant {
 static void keep_set_admission(struct stream *stream, enum admission admission)
 {
 	stream->admission = admission;
-	pthread_cond_broadcast(&stream->tiers->streams->changed);
+	pthread_cond_broadcast(&stream->changed);
 }
 
 void keep_discard(struct stream *stream)
@@ -295,7 +295,7 @@ void keep_extent(struct extent *extent)
 		if (stream->admission == ADMISSION_GRANTED)
 			stream->admission = ADMISSION_REFUSED;
 	}
-	pthread_cond_broadcast(&stream->tiers->streams->changed);
+	pthread_cond_broadcast(&stream->changed);
 }
 
 void keep_ready_extents(struct stream *stream)

@@ -7,3 +7,5 @@ sources += files('attach.c', 'check.c', 'claim.c', 'describe.c', 'dispatch.c', '
   'written.c')
 sources += files('backup.c', 'backup_file.c', 'care.c', 'findings.c', 'fsck.c', 'fsck_cold.c', 'fsck_flash.c',
   'mend.c', 'rebuild.c', 'restore.c', 'salvage.c', 'scrub.c')
+sources += files('onward.c', 'plan.c', 'planner.c', 'prefetch.c', 'prefetch_fill.c', 'prefetch_runs.c', 'reach.c',
+  'spool.c', 'stage.c')

@@ -4,6 +4,8 @@
 #include "mover/compress.h"
 #include "mover/health.h"
 #include "mover/move.h"
+#include "mover/plan.h"
+#include "mover/prefetch.h"
 #include "mover/stream.h"
 #include "mover/tracer.h"
 #include "mover/upkeep.h"
@@ -126,6 +128,17 @@ static int file_open_locked(struct file *file, struct opening opening, struct wa
 	return stream_open(file, &content, waiter, err);
 }
 
+static int file_add_opening(struct file *file, struct opening opening, struct waiter *waiter,
+			    enum tier *ret_served_from, struct error *err)
+{
+	LOCKED(&file->lock);
+	TRY(file_open_locked(file, opening, waiter, err));
+	file_add_handle(file, opening.write);
+	bool local = (file->plain || file->compressed) && !(waiter->waited & WAIT_FETCH);
+	*ret_served_from = local ? file->tier : TIER_COLD;
+	return file->backing_id;
+}
+
 int file_open(struct tiers *tiers, uint64_t ino, struct opening opening, struct waiter *waiter,
 	      struct error *err)
 {
@@ -136,18 +149,18 @@ int file_open(struct tiers *tiers, uint64_t ino, struct opening opening, struct 
 		warmth_read(file);
 	tiers->last_open_ns = clock_steady_ns();
 
-	LOCKED(&file->lock);
-	TRY(file_open_locked(file, opening, waiter, err));
-	file_add_handle(file, opening.write);
+	enum tier tier;
+	int backing_id = file_add_opening(file, opening, waiter, &tier, err);
+	TRY(backing_id);
 	if (opening.counts) {
-		bool hit = (file->plain || file->compressed) && !(waiter->waited & WAIT_FETCH);
-		enum tier tier = hit ? file->tier : TIER_COLD;
 		tiers->tier[tier].opens++;
 		tracer_note(tiers, (enum trace_kind)tier, ino);
+		if (!plans_note_open(tiers->plans, ino) && tier == TIER_COLD && !opening.write)
+			file->missed = true;
 	}
 	if (opening.write)
 		upkeep_note_writer(tiers);
-	return file->backing_id;
+	return backing_id;
 }
 
 int file_resume(struct tiers *tiers, uint64_t ino, bool write, int backing_id)
@@ -175,6 +188,7 @@ void file_close(struct tiers *tiers, uint64_t ino, bool write)
 	file_remove_handle(file, write);
 	if (file->handles)
 		return;
+	prefetch_note_close(file);
 	if (!file->plain) {
 		file_release_copy(file);
 		stream_close(file);
@@ -246,6 +260,8 @@ static int file_ensure_stream(struct file *file, struct error *err)
 int file_read(struct file *file, uint64_t offset_bytes, size_t bytes, struct waiter *waiter,
 	      void (*deliver)(void *arg, const void *data, size_t bytes), void *arg, struct error *err)
 {
+	if (file->missed && !waiter->waited)
+		file->served_bytes += bytes;
 	for (;;) {
 		int r = stream_read(file, offset_bytes, bytes, waiter, deliver, arg, err);
 		if (r != -EAGAIN)

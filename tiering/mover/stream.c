@@ -2,6 +2,7 @@
 #include "base/log.h"
 #include "mover/extent.h"
 #include "mover/move.h"
+#include "mover/stage.h"
 #include "mover/warmth.h"
 
 #include <fcntl.h>
@@ -10,7 +11,6 @@ struct streams *streams_new(void)
 {
 	struct streams *streams = g_new0(struct streams, 1);
 	pthread_mutex_init(&streams->lock, NULL);
-	pthread_cond_init(&streams->changed, NULL);
 	return streams;
 }
 
@@ -77,6 +77,7 @@ int stream_get(struct file *file, const struct content *content, struct stream *
 		.size_bytes = content->size_bytes,
 		.generation = content->generation,
 		.users = 1,
+		.changed = PTHREAD_COND_INITIALIZER,
 		.opened = file->handles,
 		.extents = g_hash_table_new(NULL, NULL),
 		.held = g_malloc0(content_chunks(content->size_bytes) / 8 + 1),
@@ -103,7 +104,7 @@ void stream_detach(struct stream *stream)
 		return;
 	stream->detached = true;
 	stream->file->stream = NULL;
-	pthread_cond_broadcast(&stream->tiers->streams->changed);
+	pthread_cond_broadcast(&stream->changed);
 }
 
 /* Ends one use. True if the stream is now to be freed. */
@@ -194,6 +195,7 @@ int stream_open(struct file *file, const struct content *content, struct waiter 
 	AUTO_STREAM struct stream *stream = NULL;
 	TRY(stream_get(file, content, &stream, err));
 	LOCKED(&file->tiers->streams->lock);
+	stage_claim(stream);
 	if (waiter && content->size_bytes <= CHUNK_BYTES && !(waiter->waited & WAIT_FETCH) &&
 	    !stream_want(stream, 0))
 		return stream_await(stream, 0, waiter);

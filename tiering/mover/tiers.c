@@ -5,6 +5,8 @@
 #include "mover/care.h"
 #include "mover/health.h"
 #include "mover/listing.h"
+#include "mover/plan.h"
+#include "mover/prefetch.h"
 #include "mover/recover.h"
 #include "mover/rulebook.h"
 #include "mover/stream.h"
@@ -75,6 +77,8 @@ static void tiers_free(struct tiers *tiers)
 		tiers->store->ops->close(tiers->store);
 	for (int tier = 0; tier < LOCAL_TIERS; tier++)
 		g_clear_pointer(&tiers->tier[tier].local, local_close);
+	plans_free(tiers->plans);
+	prefetch_free(tiers->prefetch);
 	listings_free(tiers->listings);
 	place_free(tiers->place);
 	rulebook_free(tiers->rulebook);
@@ -103,6 +107,8 @@ int tiers_open(const struct config *config, const struct tiers_hooks *hooks, str
 	tiers->rulebook = rulebook_new(config);
 	tiers->streams = streams_new();
 	tiers->listings = listings_new();
+	tiers->prefetch = prefetch_new(tiers);
+	tiers->plans = plans_new(tiers);
 	int r = tiers_assemble(tiers, err);
 	if (r == -EIO && tiers->index && index_is_damaged(tiers->index))
 		r = index_refuse(config->index_path, "a part of it cannot be read", err);
@@ -121,6 +127,7 @@ void tiers_start(struct tiers *tiers)
 	writeback_start(tiers);
 	scan_start(tiers);
 	sweep_start(tiers);
+	prefetch_start(tiers->prefetch);
 }
 
 void tiers_stop(struct tiers *tiers)
@@ -130,6 +137,8 @@ void tiers_stop(struct tiers *tiers)
 	health_wake(tiers);
 	upkeep_stop(tiers);
 	writeback_stop(tiers);
+	prefetch_stop(tiers->prefetch);
+	plans_stop(tiers->plans);
 	for (int pass = 0; pass < 2; pass++) { /* Each may hand the other a last task. */
 		pool_drain(tiers->move_pool);
 		pool_drain(tiers->cold_pool);

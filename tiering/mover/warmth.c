@@ -108,6 +108,12 @@ double warmth_newcomer_s(struct file *file)
 	return MAX(file->newcomer_s, now_s);
 }
 
+uint64_t warmth_last_tick(struct file *file)
+{
+	LOCKED(&file->tiers->warmth->lock);
+	return file->heat.last_tick;
+}
+
 double warmth_content_next_read_s(struct tiers *tiers, const struct content *content)
 {
 	AUTO_FILE struct file *file = files_find(tiers, content->ino);

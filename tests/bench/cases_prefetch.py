@@ -1,0 +1,129 @@
+"""Prefetch and plans. The S3 cases have 20 ms of latency, 4 readers and 110 kB files."""
+
+import random
+import time
+
+from cases import Figure, drop_caches
+from cases_s3 import slow_bucket
+from peers import tierfs
+from rig import BINARY
+from support import MIB, pattern, run, wait_for
+
+SIZE = 110_000
+SIZE_ON_DISK = 27 * 4096
+READERS = 4
+SAMPLES = 20
+
+
+def paths_in(root, names):
+    return "".join(f"{root}/{name}\n" for name in names)
+
+
+def shuffled(names, seed):
+    return random.Random(seed).sample(names, len(names))
+
+
+def files_per_s(bench, root, order, readers=READERS, planned=False):
+    """The time taken to hand over the plan counts."""
+    paths = paths_in(root, order)
+    started = time.monotonic()
+    if planned:
+        run(BINARY, "plan", root, input=paths)
+    planning_s = time.monotonic() - started
+    total, seconds = run(bench.reader, readers, input=paths).stdout.split()
+    assert int(total) == len(order) * SIZE
+    return len(order) / (planning_s + float(seconds))
+
+
+def fill(bucket, count):
+    names = [f"train/c{n % 20:02}/{n:05}" for n in range(count)]
+    bucket.cold.put(dict.fromkeys(names, pattern("sample", SIZE)))
+    return names
+
+
+def settled_gets(bucket, rig):
+    def quiet():
+        status = rig.peek()
+        return not status["open_handles"] and not status["prefetch"]["busy"]
+
+    wait_for(quiet, "prefetch to finish")
+    return bucket.proxy.counters(reset=True)["GET"]
+
+
+def mount(bucket, rig, **settings):
+    rig.mount(warm=None, **settings)
+    rig.wait_scanned()  # A loader lists its dataset before the first epoch.
+    bucket.proxy.counters(reset=True)
+
+
+def ratios(ours, theirs):
+    return [one / other for one, other in zip(ours, theirs)]
+
+
+def prefetch_first_epoch(bench):
+    """The first shuffled epoch of 2,000 files in S3, with flash for all of them"""
+    speeds, fetches, looks = {False: [], True: []}, [], {"at random": [], "in name order": []}
+    with slow_bucket(bench) as bucket:
+        names = fill(bucket, bench.scaled(2000))
+        for seed in range(bench.repeats):
+            order = shuffled(names, seed)
+            for prefetch in False, True:
+                with bucket.rig() as rig:
+                    mount(bucket, rig, hot=16384 * MIB, prefetch=prefetch)
+                    speeds[prefetch].append(files_per_s(bench, rig.mnt, order))
+                    gets = settled_gets(bucket, rig)
+            fetches.append(gets / len(names))
+            for way, chosen in zip(looks, (order, sorted(names))):
+                with bucket.rig() as rig:
+                    mount(bucket, rig, hot=16384 * MIB, prefetch=True)
+                    files_per_s(bench, rig.mnt, chosen[:SAMPLES])
+                    looks[way].append(settled_gets(bucket, rig))
+    yield Figure("prefetch off", speeds[False], "/s")
+    yield Figure("prefetch on", speeds[True], "/s")
+    yield Figure("on / off", ratios(speeds[True], speeds[False]), "x", at_least=5)
+    yield Figure("fetches a file", fetches, "")
+    for way, counts in looks.items():
+        yield Figure(f"GETs, {SAMPLES} read {way}", counts, "", at_most=100)
+
+
+def plan_later_epochs(bench):
+    """Shuffled epochs after the first of 2,000 files in S3, with flash for half of them"""
+    speeds, fetches, writes = {False: [], True: []}, [], []
+    with slow_bucket(bench) as bucket, bucket.rig() as rig:
+        names = fill(bucket, bench.scaled(2000))
+        mount(bucket, rig, hot=len(names) // 2 * SIZE_ON_DISK, prefetch=True)
+        files_per_s(bench, rig.mnt, shuffled(names, -1))
+        for repeat in range(bench.repeats):
+            for planned in False, True:
+                settled_gets(bucket, rig)
+                missing, written = len(names) - rig.flash("files"), rig.flash("written_bytes")
+                drop_caches()
+                order = shuffled(names, 2 + 2 * repeat + planned)
+                speeds[planned].append(files_per_s(bench, rig.mnt, order, planned=planned))
+            fetches.append(settled_gets(bucket, rig) / missing)
+            writes.append((rig.flash("written_bytes") - written) / SIZE)
+    yield Figure("no plan", speeds[False], "/s")
+    yield Figure("plan", speeds[True], "/s")
+    yield Figure("plan / no plan", ratios(speeds[True], speeds[False]), "x", at_least=4)
+    yield Figure("fetches a missing file", fetches, "", at_most=1)
+    yield Figure("files written to flash", writes, "")
+
+
+def plan_hot(bench):
+    """Hot 110 kB files, one reader, page cache dropped"""
+    names = bench.make_files(bench.scaled(10_000), SIZE)
+    with tierfs(bench.folder) as mounted:
+        ways = {"native": (bench.folder, False), "tierfs": (mounted, False), "plan": (mounted, True)}
+        speeds = {way: [] for way in ways}
+        for repeat in range(bench.repeats):
+            for way, (root, planned) in ways.items():
+                run("find", root, "-size", "+0")  # Names are cached, as in any epoch but the first.
+                drop_caches()
+                speeds[way].append(files_per_s(bench, root, shuffled(names, repeat), 1, planned))
+    for way, samples in speeds.items():
+        yield Figure(way, samples, "/s")
+    yield Figure("plan / native", ratios(speeds["plan"], speeds["native"]), "x", at_least=1)
+
+
+PREFETCH_CASES = {case.__name__.replace("_", "-"): case
+                  for case in (prefetch_first_epoch, plan_later_epochs, plan_hot)}

@@ -1,0 +1,213 @@
+/* tierfs plan. It needs only the mount, so it works for any user, and in a container. */
+#include "client.h"
+
+#include "fs/protocol.h"
+#include "mover/plan.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+
+/* Enough to catch a list that is for another place; looking all of a long one up would take minutes. */
+#define CHECKED_PATHS 100
+#define WARNINGS_MAX 5
+#define FOLDERS_MAX 65536
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+
+struct planning {
+	const char *operand;
+	char base[PATH_MAX]; /* The plan file's directory, with no symlink in it. */
+	dev_t device;
+	int fd;
+	char separator;
+	const char *start;   /* Of relative paths. NULL until the first one. */
+	GHashTable *folders; /* The way from `base` to each that was named; NULL if it is not in the mount. */
+	long long line, planned, left_out;
+	size_t piece_bytes;
+	char piece[PROTOCOL_PLAN_PIECE_BYTES];
+};
+
+static int planning_fail(const struct planning *planning, int code)
+{
+	if (code == EBUSY)
+		return command_fail("%s has too many plans (%d for each user, %d in all); end a job first",
+				    planning->operand, PLANS_MAX_EACH, PLANS_MAX);
+	if (code == EFBIG)
+		return command_fail(
+			"your plans would hold over %s of paths not yet read; plan less at a time",
+			units_size(PLAN_BYTES_MAX_EACH).text);
+	return command_fail("cannot give %s a plan: %s", planning->operand, g_strerror(code));
+}
+
+static int planning_send(struct planning *planning)
+{
+	memset(planning->piece + planning->piece_bytes, 0, sizeof(planning->piece) - planning->piece_bytes);
+	planning->piece_bytes = 0;
+	return ioctl(planning->fd, PROTOCOL_PLAN_ADD, planning->piece) < 0 ? planning_fail(planning, errno)
+									   : 0;
+}
+
+/* The way from the base to `folder`, ending in a slash unless it is empty. NULL if it leaves the mount. */
+static char *planning_route(const struct planning *planning, const char *folder)
+{
+	char real[PATH_MAX];
+	struct stat st;
+	if (!realpath(folder, real) || stat(real, &st) < 0 || st.st_dev != planning->device)
+		return NULL;
+	g_auto(GStrv) from = g_strsplit(planning->base, "/", -1), to = g_strsplit(real, "/", -1);
+	size_t shared = 0;
+	while (from[shared] && to[shared] && g_str_equal(from[shared], to[shared]))
+		shared++;
+	GString *route = g_string_new(NULL);
+	for (size_t i = shared; from[i]; i++)
+		g_string_append(route, "../");
+	for (size_t i = shared; to[i]; i++)
+		g_string_append_printf(route, "%s/", to[i]);
+	return g_string_free(route, FALSE);
+}
+
+/* The absolute `path` as the plan file takes it, or NULL. */
+static char *planning_translate(struct planning *planning, const char *path)
+{
+	size_t base_bytes = strlen(planning->base);
+	if (strncmp(path, planning->base, base_bytes) == 0 && path[base_bytes] == '/')
+		return g_strdup(path + base_bytes + strspn(path + base_bytes, "/"));
+	g_autofree char *folder = g_path_get_dirname(path);
+	void *route;
+	if (!g_hash_table_lookup_extended(planning->folders, folder, NULL, &route)) {
+		if (g_hash_table_size(planning->folders) == FOLDERS_MAX)
+			g_hash_table_remove_all(planning->folders);
+		route = planning_route(planning, folder);
+		g_hash_table_insert(planning->folders, g_steal_pointer(&folder), route);
+	}
+	return route ? g_strconcat(route, strrchr(path, '/') + 1, NULL) : NULL;
+}
+
+static char *planning_absolute(struct planning *planning, const char *path)
+{
+	struct stat st;
+	if (path[0] == '/')
+		return g_strdup(path);
+	if (!planning->start)
+		planning->start = stat(path, &st) == 0 && st.st_dev == planning->device ? "/proc/self/cwd"
+											: planning->base;
+	return g_strconcat(planning->start, "/", path, NULL);
+}
+
+/* Why a reader could not open it, or NULL. */
+static const char *planning_check(const char *path)
+{
+	struct stat st;
+	if (stat(path, &st) < 0 || access(path, R_OK) < 0)
+		return g_strerror(errno);
+	return S_ISREG(st.st_mode) ? NULL : "not a regular file";
+}
+
+static int planning_add(struct planning *planning, const char *given)
+{
+	g_autofree char *path = planning_absolute(planning, given);
+	g_autofree char *inside = planning_translate(planning, path);
+	const char *flaw = !inside || planning->planned + planning->left_out < CHECKED_PATHS
+				   ? planning_check(path)
+				   : NULL;
+	if (!flaw && !inside)
+		flaw = "not in this mount";
+	if (!flaw && strlen(inside) >= PATH_MAX)
+		flaw = g_strerror(ENAMETOOLONG);
+	if (flaw) {
+		if (planning->left_out++ < WARNINGS_MAX)
+			command_say("line %lld: left out %s: %s", planning->line, given, flaw);
+		return 0;
+	}
+	size_t bytes = strlen(inside) + 1;
+	if (planning->piece_bytes + bytes > sizeof(planning->piece))
+		STEP(planning_send(planning));
+	memcpy(planning->piece + planning->piece_bytes, inside, bytes);
+	planning->piece_bytes += bytes;
+	planning->planned++;
+	return 0;
+}
+
+static int planning_read_line(struct planning *planning, GString *line)
+{
+	planning->line++;
+	g_string_truncate(line, 0);
+	for (int byte; (byte = getchar_unlocked()) != EOF && byte != planning->separator;) {
+		if (!byte)
+			return command_fail(
+				"line %lld holds a NUL byte; add --null, or save the list as UTF-8",
+				planning->line);
+		if (line->len == PATH_MAX)
+			return command_fail("line %lld is over %d bytes long; give one path a line",
+					    planning->line, PATH_MAX);
+		g_string_append_c(line, (char)byte);
+	}
+	if (planning->separator && g_str_has_suffix(line->str, "\r"))
+		g_string_truncate(line, line->len - 1);
+	if (planning->separator && g_str_has_prefix(line->str, BYTE_ORDER_MARK))
+		g_string_erase(line, 0, strlen(BYTE_ORDER_MARK));
+	return ferror(stdin) ? command_fail("cannot read the list: %s", g_strerror(errno)) : 0;
+}
+
+static int planning_read_list(struct planning *planning)
+{
+	g_autoptr(GString) line = g_string_new(NULL);
+	while (!feof(stdin)) {
+		STEP(planning_read_line(planning, line));
+		if (line->len)
+			STEP(planning_add(planning, line->str));
+		if (!planning->planned && planning->left_out == CHECKED_PATHS)
+			break;
+	}
+	if (!planning->planned && planning->left_out)
+		return command_fail("the list names no file that you can read in %s; give one path a line",
+				    planning->operand);
+	return planning->piece_bytes ? planning_send(planning) : 0;
+}
+
+static int plan_run(char **arguments)
+{
+	gboolean null = FALSE;
+	const GOptionEntry options[] = {
+		{"null", '0', 0, G_OPTION_ARG_NONE, &null, "Paths end with a NUL, not a newline", NULL}, {0}};
+	g_auto(GStrv) operands = NULL;
+	STEP(command_parse(&command_plan, arguments, options, &operands));
+	if (isatty(STDIN_FILENO))
+		return command_misused(&command_plan,
+				       "plan reads the paths from standard input; add '< FILE'");
+
+	g_autoptr(GHashTable) folders = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+	struct planning planning = {operands[0], .separator = null ? '\0' : '\n', .folders = folders};
+	g_autoptr(json_t) status = NULL;
+	struct stat st;
+	if (!realpath(operands[0], planning.base) || stat(planning.base, &st) < 0)
+		return client_fail(operands[0], -errno);
+	int r = client_ask(planning.base, PROTOCOL_STATUS, &status);
+	if (r < 0)
+		return client_fail(operands[0], r);
+	planning.device = st.st_dev;
+	g_autofree char *path = g_build_filename(planning.base, PROTOCOL_PLAN_NAME, NULL);
+	AUTO_CLOSE int fd = planning.fd = open(path, O_RDONLY | O_CLOEXEC);
+	if (fd < 0)
+		return planning_fail(&planning, errno);
+
+	if (planning_read_list(&planning)) {
+		ioctl(fd, PROTOCOL_PLAN_CANCEL);
+		return EXIT_FAILURE;
+	}
+	if (planning.left_out)
+		command_say("left out %lld path%s", planning.left_out, command_plural(planning.left_out));
+	command_say("planned %lld read%s", planning.planned, command_plural(planning.planned));
+	return 0;
+}
+
+const struct command command_plan = {
+	.name = "plan",
+	.operands = "MOUNTPOINT",
+	.summary = "Say which files a job will read, in order, so that they are ready in time",
+	.details = "The paths come on standard input, one a line. Relative ones start in MOUNTPOINT,\n"
+		   "which may be any directory in the mount, or in the working directory if the\n"
+		   "first of them is found from there. The command does not wait for the reads.",
+	.run = plan_run,
+};
