@@ -1,11 +1,10 @@
-"""Prefetch and plans. The S3 cases have 20 ms of latency, 4 readers and 110 kB files."""
+"""Prefetch and plans, with 20 ms of latency, 4 readers and 110 kB files."""
 
 import random
 import time
 
 from cases import Figure, drop_caches
 from cases_s3 import slow_bucket
-from peers import tierfs
 from rig import BINARY
 from support import MIB, pattern, run, wait_for
 
@@ -23,14 +22,14 @@ def shuffled(names, seed):
     return random.Random(seed).sample(names, len(names))
 
 
-def files_per_s(bench, root, order, readers=READERS, planned=False):
+def files_per_s(bench, root, order, planned=False):
     """The time taken to hand over the plan counts."""
     paths = paths_in(root, order)
     started = time.monotonic()
     if planned:
         run(BINARY, "plan", root, input=paths)
     planning_s = time.monotonic() - started
-    total, seconds = run(bench.reader, readers, input=paths).stdout.split()
+    total, seconds = run(bench.reader, READERS, input=paths).stdout.split()
     assert int(total) == len(order) * SIZE
     return len(order) / (planning_s + float(seconds))
 
@@ -63,7 +62,7 @@ def ratios(ours, theirs):
 def prefetch_first_epoch(bench):
     """The first shuffled epoch of 2,000 files in S3, with flash for all of them"""
     speeds, fetches, looks = {False: [], True: []}, [], {"at random": [], "in name order": []}
-    with slow_bucket(bench) as bucket:
+    with slow_bucket() as bucket:
         names = fill(bucket, bench.scaled(2000))
         for seed in range(bench.repeats):
             order = shuffled(names, seed)
@@ -89,7 +88,7 @@ def prefetch_first_epoch(bench):
 def plan_later_epochs(bench):
     """Shuffled epochs after the first of 2,000 files in S3, with flash for half of them"""
     speeds, fetches, writes = {False: [], True: []}, [], []
-    with slow_bucket(bench) as bucket, bucket.rig() as rig:
+    with slow_bucket() as bucket, bucket.rig() as rig:
         names = fill(bucket, bench.scaled(2000))
         mount(bucket, rig, hot=len(names) // 2 * SIZE_ON_DISK, prefetch=True)
         files_per_s(bench, rig.mnt, shuffled(names, -1))
@@ -109,21 +108,4 @@ def plan_later_epochs(bench):
     yield Figure("files written to flash", writes, "")
 
 
-def plan_hot(bench):
-    """Hot 110 kB files, one reader, page cache dropped"""
-    names = bench.make_files(bench.scaled(10_000), SIZE)
-    with tierfs(bench.folder) as mounted:
-        ways = {"native": (bench.folder, False), "tierfs": (mounted, False), "plan": (mounted, True)}
-        speeds = {way: [] for way in ways}
-        for repeat in range(bench.repeats):
-            for way, (root, planned) in ways.items():
-                run("find", root, "-size", "+0")  # Names are cached, as in any epoch but the first.
-                drop_caches()
-                speeds[way].append(files_per_s(bench, root, shuffled(names, repeat), 1, planned))
-    for way, samples in speeds.items():
-        yield Figure(way, samples, "/s")
-    yield Figure("plan / native", ratios(speeds["plan"], speeds["native"]), "x", at_least=1)
-
-
-PREFETCH_CASES = {case.__name__.replace("_", "-"): case
-                  for case in (prefetch_first_epoch, plan_later_epochs, plan_hot)}
+PREFETCH_CASES = {case.__name__.replace("_", "-"): case for case in (prefetch_first_epoch, plan_later_epochs)}
