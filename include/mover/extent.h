@@ -39,6 +39,7 @@ struct stream {
 	char *failure_text;
 
 	enum admission admission;
+	uint64_t reconsidered_reads; /* window.reads, when it was last given another chance. */
 	enum tier tier;
 	uint64_t serial; /* Of the copy; 0 if there is none. */
 	bool indexed;    /* The index names the copy. */

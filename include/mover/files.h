@@ -13,7 +13,8 @@ struct file {
 	struct tiers *tiers;
 	uint64_t ino, content;
 	atomic_uint write_opens; /* Rises before a writer can change a byte, which an upload checks (I3). */
-	atomic_uint handles, writers; /* Changed under `lock`. */
+	atomic_uint handles, writers;  /* Changed under `lock`. */
+	atomic_int_fast64_t opened_ns; /* Since when it has had handles, on the steady clock. */
 
 	pthread_mutex_t lock;
 	int backing_id; /* With handles and no id, the daemon serves it: one mode until the last closes. */
@@ -38,7 +39,7 @@ struct file {
 	uint64_t parent;
 	struct heat heat;
 	bool heat_unsaved;
-	double newcomer_s; /* The estimate straight after its last read. */
+	double newcomer_ticks; /* The estimate straight after its last read. */
 
 	/* Under the table's lock. */
 	unsigned references;

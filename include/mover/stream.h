@@ -20,6 +20,9 @@ void stream_close(struct file *file);
 void stream_abandon(struct file *file);
 bool stream_is_active(struct file *file);
 
+/* Asks for room again, if the file got none or has used it up, and is still being read. Needs no lock. */
+void stream_reconsider(struct file *file);
+
 /* Gives all of the range that lies in the file to `deliver`, or fails (I5). Returns -EAGAIN once the file
  * has a plain copy. */
 int stream_read(struct file *file, uint64_t offset_bytes, size_t bytes, struct waiter *waiter,

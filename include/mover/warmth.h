@@ -19,7 +19,7 @@ uint64_t warmth_last_tick(struct file *file);
 /* For a file that may not be in memory. */
 double warmth_content_next_read_s(struct tiers *tiers, const struct content *content);
 
-/* Files that stay open are read without our seeing it, so they count as read now. */
+/* Files that have been open for held_after are read without our seeing it, so they count as read now. */
 void warmth_read_open_files(struct tiers *tiers);
 int warmth_save(struct tiers *tiers, struct error *err);
 /* Saves in the background. */

@@ -53,6 +53,9 @@ void heat_read(struct heat_tree *tree, uint64_t directory, struct heat *file, do
 /* The expected time until the file's next read; INFINITY if nothing suggests one. */
 double heat_next_read_s(struct heat_tree *tree, uint64_t directory, const struct heat *file, double now_s);
 
+/* The unit of those estimates, which drifts with every read. Divide by it to keep one for later. */
+double heat_tick_s(const struct heat_tree *tree);
+
 /* How many random residents to weigh when looking for one to displace. */
 #define HEAT_SAMPLE 8
 /* Whether a newcomer is so clearly hotter than a resident that it should take its place. */

@@ -107,7 +107,7 @@ def test_what_heat_moves_changes_form(rig):
     path = mount_compressed(rig, hot=2 * MIB)
     assert_same(path.read_bytes(), TEXT)
     rig.wait_tier("f", "hot")
-    wait_for(lambda: [copy.read_bytes() for copy in rig.copies("hot") + rig.copies("warm")] == [TEXT], "a copy")
+    assert [copy.read_bytes() for copy in rig.copies("hot")] == [TEXT]
     rig.cold.put({"g": pattern("g", 3 * MIB // 2)})
     rig.refresh()
     rig.promote("g")

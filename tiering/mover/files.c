@@ -186,8 +186,10 @@ void file_add_handle(struct file *file, bool write)
 	struct files *files = file->tiers->files;
 	LOCKED(&files->lock);
 	file->references++;
-	if (!file->handles++)
+	if (!file->handles++) {
 		g_hash_table_add(files->opened, file);
+		file->opened_ns = clock_steady_ns();
+	}
 	if (write && !file->writers++)
 		g_hash_table_add(files->written, file);
 }

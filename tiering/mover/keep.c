@@ -193,6 +193,22 @@ static void keep_ask(struct stream *stream)
 	pool_submit(tiers->move_pool, PRIORITY_PREFETCH, keep_admission_run, stream);
 }
 
+void stream_reconsider(struct file *file)
+{
+	LOCKED(&file->tiers->streams->lock);
+	struct stream *stream = file->stream;
+	if (!stream || stream->window.reads == stream->reconsidered_reads)
+		return;
+	stream->reconsidered_reads = stream->window.reads;
+	bool used_up = stream->admission == ADMISSION_GRANTED && !stream->reserved_bytes &&
+		       stream->spent_bytes < stream->size_bytes;
+	if (stream->admission != ADMISSION_REFUSED && !used_up)
+		return;
+	keep_set_admission(stream, ADMISSION_QUEUED);
+	stream->users++;
+	pool_submit(file->tiers->move_pool, PRIORITY_PREFETCH, keep_admission_run, stream);
+}
+
 /* Adds a written extent to the content's copy. Needs the file's lock. */
 static int keep_record(const struct extent *extent, struct grant grant, const struct checksum *part,
 		       struct content *content, struct error *err)

@@ -199,7 +199,7 @@ static void *upkeep_thread(void *arg)
 {
 	struct upkeep *upkeep = arg;
 	struct tiers *tiers = upkeep->tiers;
-	int64_t checked_ns = 0, synced_ns = clock_steady_ns(), heated_ns = synced_ns;
+	int64_t checked_ns = 0, held_ns = 0, synced_ns = clock_steady_ns(), heated_ns = synced_ns;
 	pthread_setname_np(pthread_self(), "upkeep");
 	while (!tiers->stopping) {
 		bool noted = atomic_exchange(&upkeep->noted, false);
@@ -215,10 +215,10 @@ static void *upkeep_thread(void *arg)
 			care_tick(tiers);
 		if (upkeep->unsynced && upkeep_is_due(&synced_ns, SYNC_NS))
 			upkeep_start_job(tiers, upkeep_sync_job, 0);
-		if (upkeep_is_due(&heated_ns, HEAT_NS)) {
+		if (check && upkeep_is_due(&held_ns, MIN(tiers->config->held_after_ns / 2, HEAT_NS)))
 			warmth_read_open_files(tiers);
+		if (upkeep_is_due(&heated_ns, HEAT_NS))
 			warmth_save_soon(tiers);
-		}
 
 		LOCKED(&upkeep->lock);
 		if (upkeep->trash->len)

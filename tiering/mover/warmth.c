@@ -1,6 +1,7 @@
 #include "mover/warmth.h"
 
 #include "mover/jobs.h"
+#include "mover/stream.h"
 #include "mover/tracer.h"
 
 #define UNSAVED_FILES_MAX 16384
@@ -69,7 +70,8 @@ void warmth_read(struct file *file)
 	struct warmth *warmth = file->tiers->warmth;
 	pthread_mutex_lock(&warmth->lock);
 	heat_read(warmth->tree, file->parent, &file->heat, warmth_now_s());
-	file->newcomer_s = heat_next_read_s(warmth->tree, file->parent, &file->heat, warmth_now_s());
+	file->newcomer_ticks = heat_next_read_s(warmth->tree, file->parent, &file->heat, warmth_now_s()) /
+			       heat_tick_s(warmth->tree);
 	bool first = !file->heat_unsaved;
 	file->heat_unsaved = true;
 	if (first)
@@ -105,7 +107,7 @@ double warmth_newcomer_s(struct file *file)
 {
 	double now_s = warmth_next_read_s(file);
 	LOCKED(&file->tiers->warmth->lock);
-	return MAX(file->newcomer_s, now_s);
+	return MAX(file->newcomer_ticks * heat_tick_s(file->tiers->warmth->tree), now_s);
 }
 
 uint64_t warmth_last_tick(struct file *file)
@@ -132,8 +134,12 @@ void warmth_read_open_files(struct tiers *tiers)
 	g_autoptr(GPtrArray) files = files_in_use(tiers, false);
 	for (unsigned i = 0; i < files->len; i++) {
 		struct file *file = files->pdata[i];
+		/* A shard that takes a minute to stream is still read only once an epoch. */
+		if (clock_steady_ns() - file->opened_ns < tiers->config->held_after_ns)
+			continue;
 		warmth_read(file);
 		tracer_note(tiers, TRACE_HELD, file->ino);
+		stream_reconsider(file);
 	}
 }
 

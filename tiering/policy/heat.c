@@ -258,6 +258,11 @@ double heat_next_read_s(struct heat_tree *tree, uint64_t directory, const struct
 	return ticks * tree->tick_s;
 }
 
+double heat_tick_s(const struct heat_tree *tree)
+{
+	return tree->tick_s;
+}
+
 bool heat_displaces(double newcomer_next_read_s, double resident_next_read_s)
 {
 	return resident_next_read_s > DISPLACE_MARGIN * newcomer_next_read_s;
