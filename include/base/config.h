@@ -113,7 +113,7 @@ struct config {
 	int64_t backup_interval_ns; /* backup_interval = 15m; 0 for no backups but those asked for */
 	int64_t scrub_interval_ns;  /* scrub_interval = 7d; 0 for no background scrub */
 	uint64_t scrub_rate_bytes;  /* scrub_rate = 16MiB, each second */
-	int64_t held_after_ns; /* held_after = 10m: a file open for this long counts as being read */
+	int64_t held_after_ns;      /* held_after = 10m: a file open for this long counts as being read */
 	bool local_only;
 	bool read_only;         /* -o ro */
 	bool passthrough;       /* true; -o no_passthrough */

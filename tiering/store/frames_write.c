@@ -4,8 +4,9 @@
 
 #include <zstd.h>
 
-/* Decoding is as fast at any level, and a file is read far more often than it is moved. */
+/* A file is read far more often than it is moved. Shorter matches save under 1%, and slow decoding by 10%. */
 #define LEVEL 6
+#define MATCH_BYTES_MIN 6
 #define ENCODERS_MAX 8
 #define SAMPLE_PIECES 8
 #define PIECE_BYTES (UINT64_C(32) << 10)
@@ -45,6 +46,7 @@ static ssize_t frame_encode(const char *plain, size_t bytes, int level, struct b
 		return -ENOMEM;
 	ZSTD_CCtx_reset(encoder, ZSTD_reset_session_only);
 	ZSTD_CCtx_setParameter(encoder, ZSTD_c_compressionLevel, level);
+	ZSTD_CCtx_setParameter(encoder, ZSTD_c_minMatch, MATCH_BYTES_MIN);
 	ZSTD_CCtx_setParameter(encoder, ZSTD_c_checksumFlag, 1);
 	size_t stored_bytes = ZSTD_compress2(encoder, out->data, out->bytes, plain, bytes);
 
