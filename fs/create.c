@@ -3,6 +3,7 @@
 #include "mover/names.h"
 #include "mover/place.h"
 #include "mover/queue.h"
+#include "mover/rulebook.h"
 #include "mover/written.h"
 
 #include <fcntl.h>
@@ -81,6 +82,8 @@ static int create_file(struct request *request, struct creation creation)
 	TRY(create_check(request, &creation, &parent, &key));
 	int tier = headroom_choose_tier(tiers, &request->waiter);
 	TRY(tier);
+	struct ruling ruling = rulebook_for(tiers, &(struct rule_subject){.key = key});
+	tier = headroom_follow_rules(tiers, tier, &ruling);
 	struct attributes attributes = create_attributes(request, &creation, &parent);
 	TRY(written_create(tiers, tier, tiers_new_id(tiers), key, &attributes, &content, &request->err));
 	creation.content = &content;

@@ -4,8 +4,10 @@
 #include "base/text.h"
 #include "fs/control.h"
 #include "fs/notifier.h"
+#include "fs/order.h"
 #include "fs/protocol.h"
 #include "mover/care.h"
+#include "mover/delay.h"
 #include "mover/listing.h"
 #include "mover/names.h"
 #include "mover/rebuild.h"
@@ -16,18 +18,6 @@
 #include <sys/socket.h>
 
 #define REPORT_NS (100 * NS_PER_MS)
-
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(json_t, json_decref)
-
-struct order {
-	struct progress progress;
-	struct filesystem *fs;
-	int client;
-	int64_t reported_ns;
-	const json_t *request;
-	GArray *inodes;
-	struct error err;
-};
 
 static json_t *order_text(const char *bytes)
 {
@@ -69,31 +59,6 @@ static bool order_report(struct progress *progress)
 	return true;
 }
 
-static int order_tier(struct order *order)
-{
-	const char *name = json_string_value(json_object_get(order->request, "to"));
-	int tier = tier_from_name(name ? name : "");
-	return tier < 0 ? error_set(&order->err, tier, "the order names no tier") : tier;
-}
-
-static int order_run_promote(struct order *order)
-{
-	int tier = order_tier(order);
-	if (tier == TIER_COLD)
-		return error_set(&order->err, -EINVAL, "nothing can be promoted to cold; use demote");
-	return tier < 0 ? tier
-			: order_promote(order->fs->tiers, order->inodes, tier, &order->progress, &order->err);
-}
-
-static int order_run_demote(struct order *order)
-{
-	int tier = order_tier(order);
-	if (tier == TIER_HOT)
-		return error_set(&order->err, -EINVAL, "nothing can be demoted to hot; use promote");
-	return tier < 0 ? tier
-			: order_demote(order->fs->tiers, order->inodes, tier, &order->progress, &order->err);
-}
-
 typedef int key_fn(struct tiers *tiers, const char *key, struct progress *progress, struct error *err);
 
 static int order_each_key(struct order *order, key_fn *run)
@@ -122,7 +87,22 @@ static int order_run_refresh(struct order *order)
 
 static int order_run_flush(struct order *order)
 {
-	return order_each_key(order, writeback_flush);
+	struct progress *progress = &order->progress;
+	TRY(order_each_key(order, writeback_flush));
+	for (unsigned i = 0; progress->scratch_files && i < order->inodes->len; i++) {
+		struct inode inode;
+		if (index_get_inode(order->fs->tiers->index, g_array_index(order->inodes, uint64_t, i),
+				    &inode) == 0 &&
+		    delay_inode_is_scratch(order->fs->tiers, &inode))
+			return error_set(
+				&order->err, -EPERM,
+				"%s is scratch, which is never written back; move it, or change its rule",
+				inode.name);
+	}
+	if (progress->scratch_files)
+		error_set(&progress->note, 0, "%" PRIu64 " scratch %s on flash only", progress->scratch_files,
+			  progress->scratch_files == 1 ? "file stays" : "files stay");
+	return 0;
 }
 
 static void order_emit_trace(struct progress *progress, const void *data, size_t bytes)
@@ -165,9 +145,21 @@ static const struct {
 	const char *name;
 	int (*run)(struct order *order);
 } order_kinds[] = {
-	{"promote", order_run_promote}, {"demote", order_run_demote}, {"trace", order_run_trace},
-	{"refresh", order_run_refresh}, {"flush", order_run_flush},   {"scrub", order_run_scrub},
-	{"fsck", order_run_fsck},       {"backup", order_run_backup},
+	{"promote", order_run_promote},
+	{"demote", order_run_demote},
+	{"pin", order_run_pin},
+	{"unpin", order_run_unpin},
+	{"explain", order_run_explain},
+	{"policy show", order_run_policy_show},
+	{"policy set", order_run_policy_set},
+	{"policy reset", order_run_policy_reset},
+	{"policy reload", order_run_policy_reload},
+	{"refresh", order_run_refresh},
+	{"flush", order_run_flush},
+	{"trace", order_run_trace},
+	{"scrub", order_run_scrub},
+	{"fsck", order_run_fsck},
+	{"backup", order_run_backup},
 };
 
 static int order_run(struct order *order)
@@ -182,6 +174,11 @@ static int order_run(struct order *order)
 		uint64_t ino = (uint64_t)json_integer_value(json_array_get(inodes, i));
 		g_array_append_val(order->inodes, ino);
 	}
+	if (order->inodes->len > PROTOCOL_LIST_MAX)
+		return error_set(&order->err, -E2BIG, "an order takes at most %d paths; name directories",
+				 PROTOCOL_LIST_MAX);
+	if (order_flag(order, "more"))
+		return 0;
 	for (size_t i = 0; i < G_N_ELEMENTS(order_kinds); i++)
 		if (g_str_equal(name, order_kinds[i].name))
 			return order_kinds[i].run(order);
@@ -192,13 +189,18 @@ static int order_run(struct order *order)
 void orders_serve(struct filesystem *fs, int client)
 {
 	g_autofree char *message = g_malloc(PROTOCOL_MESSAGE_BYTES);
+	g_autoptr(GArray) inodes = g_array_new(FALSE, FALSE, sizeof(uint64_t));
 	for (ssize_t bytes; (bytes = recv(client, message, PROTOCOL_MESSAGE_BYTES, MSG_TRUNC)) > 0;) {
 		g_autoptr(json_t) request =
 			bytes > PROTOCOL_MESSAGE_BYTES ? NULL : json_loadb(message, (size_t)bytes, 0, NULL);
-		g_autoptr(GArray) inodes = g_array_new(FALSE, FALSE, sizeof(uint64_t));
+		g_autoptr(json_t) rows = json_array();
 		struct order order = {
-			{.report = order_report, .found = order_found}, fs, client, 0, request, inodes};
+			{.report = order_report, .found = order_found}, fs, client, 0, request, inodes, rows};
 		int r = order_run(&order);
+		if (r < 0 || !order_flag(&order, "more"))
+			g_array_set_size(inodes, 0);
+		for (size_t i = 0; r == 0 && i < json_array_size(rows); i++)
+			order_send(&order, "row", json_incref(json_array_get(rows, i)), 0);
 		if (r < 0 && fs->tiers->stopping)
 			return; /* The client says that the daemon went away. */
 		if (r < 0)

@@ -10,6 +10,7 @@
 #include "mover/care.h"
 #include "mover/open.h"
 #include "mover/plan.h"
+#include "mover/tuning.h"
 
 #include <fcntl.h>
 #include <malloc.h>
@@ -60,6 +61,7 @@ static int worker_open(struct filesystem *fs, struct config *config, char **sett
 	notifier_open(fs);
 	TRY(tiers_open(config, &(struct tiers_hooks){session_attach, session_detach, notifier_wake, fs},
 		       &fs->tiers, err));
+	TRY(tuning_open(fs->tiers, fs->shared->connection, err));
 	TRY(replay_open(fs, err));
 	return control_open(fs, err);
 }
@@ -82,7 +84,10 @@ static void worker_close_handle(void *tiers, const struct handle *handle)
 static void worker_await_stop(struct filesystem *fs)
 {
 	const sigset_t signals = worker_signals();
-	while (sigtimedwait(&signals, NULL, &(struct timespec){.tv_nsec = TICK_NS}) != SIGTERM) {
+	for (int got;
+	     (got = sigtimedwait(&signals, NULL, &(struct timespec){.tv_nsec = TICK_NS})) != SIGTERM;) {
+		if (got == SIGHUP)
+			tuning_reload_soon(fs->tiers);
 		requests_interrupt(fs);
 		replay_expire(fs);
 		TRANSACTION(fs->tiers->index); /* Whatever deadlocks is soon holding this, or every thread. */

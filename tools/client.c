@@ -166,6 +166,10 @@ static int converse(int fd, const char *request, struct progress *progress)
 			progress_update(progress, json_object_get(reply, "progress"));
 			continue;
 		}
+		if (json_object_get(reply, "row")) {
+			json_array_append(progress->rows, json_object_get(reply, "row"));
+			continue;
+		}
 		progress_clear(progress);
 		if (json_object_get(reply, "finding") && progress->findings) {
 			findings_add(progress->findings, json_object_get(reply, "finding"));
@@ -183,21 +187,33 @@ static int converse(int fd, const char *request, struct progress *progress)
 	}
 }
 
-static int target_order(const struct target *target, guint first, json_t *order, struct progress *progress)
+/* A long list goes in several messages, and is one order. Returns as converse() does. */
+static int target_converse(const struct target *target, int fd, json_t *order, struct progress *progress)
 {
-	json_t *inodes = json_array();
-	for (guint i = first; i < MIN(first + PROTOCOL_INODES_MAX, target->inodes->len); i++)
-		json_array_append_new(inodes,
-				      json_integer((json_int_t)g_array_index(target->inodes, ino_t, i)));
-	json_object_set_new(order, "inodes", inodes);
-	g_autofree char *request = json_dumps(order, JSON_COMPACT);
+	for (guint next = 0; next < target->inodes->len;) {
+		json_t *inodes = json_array();
+		for (; next < target->inodes->len && json_array_size(inodes) < PROTOCOL_INODES_MAX; next++)
+			json_array_append_new(
+				inodes, json_integer((json_int_t)g_array_index(target->inodes, ino_t, next)));
+		json_object_set_new(order, "inodes", inodes);
+		json_object_set_new(order, "more", json_boolean(next < target->inodes->len));
+		g_autofree char *request = json_dumps(order, JSON_COMPACT);
+		STEP(converse(fd, request, progress));
+	}
+	return 0;
+}
 
+static int target_order(const struct target *target, json_t *order, struct progress *progress)
+{
+	size_t rows = json_array_size(progress->rows);
 	for (int sends = 0; sends < SENDS_MAX; sends++) {
 		AUTO_CLOSE int fd = -1;
 		STEP(target_connect(target, progress, &fd));
-		int status = converse(fd, request, progress);
+		int status = target_converse(target, fd, order, progress);
 		if (status >= 0)
 			return status;
+		while (json_array_size(progress->rows) > rows)
+			json_array_remove(progress->rows, json_array_size(progress->rows) - 1);
 	}
 	progress_clear(progress);
 	return command_fail("%s: the worker stopped %d times during this order; see the mount's log",
@@ -211,10 +227,7 @@ int client_order(json_t *order, char *const *paths, struct progress *progress)
 	for (; *paths; paths++)
 		status |= targets_add(targets, *paths);
 	STEP(status);
-	for (guint i = 0; i < targets->len; i++) {
-		const struct target *target = targets->pdata[i];
-		for (guint first = 0; first < target->inodes->len; first += PROTOCOL_INODES_MAX)
-			STEP(target_order(target, first, order, progress));
-	}
+	for (guint i = 0; i < targets->len; i++)
+		STEP(target_order(targets->pdata[i], order, progress));
 	return 0;
 }

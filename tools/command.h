@@ -30,7 +30,7 @@ struct command {
 extern const struct command command_mount, command_bench, command_umount, command_status, command_where,
 	command_promote, command_demote, command_refresh, command_flush, command_restart;
 extern const struct command command_trace, policy_simulate;
-extern const struct command command_policy;
+extern const struct command command_policy, command_pin, command_unpin, command_explain;
 extern const struct command command_scrub, command_fsck, command_recover, command_backup;
 extern const struct command command_plan;
 

@@ -89,6 +89,7 @@ static int set_flags(struct config *config, const struct flags *flags, struct er
 {
 	for (int tier = 0; tier < LOCAL_TIERS; tier++)
 		TRY(set_local(config, tier, flags->local[tier], err));
+	TRY(set(config, "mount.config", flags->config, err));
 	TRY(set(config, "cold.path", flags->cold, err));
 	TRY(set(config, "mount.index", flags->index, err));
 	TRY(set(config, "mount.local_only", flags->local_only ? "true" : NULL, err));
@@ -174,6 +175,8 @@ static int mount_run(char **arguments)
 	char mountpoint[PATH_MAX];
 	STEP(mountpoint_resolve(line.paths[0], mountpoint));
 	struct error err;
+	if (config_doubt_patterns(line.config, mountpoint, &err))
+		command_say("%s", err.text);
 	return supervisor_mount(line.config, mountpoint, line.foreground, &err) < 0
 		       ? command_fail("%s", err.text)
 		       : 0;

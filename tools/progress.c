@@ -83,7 +83,10 @@ void progress_add_done(struct progress *progress, const json_t *report)
 
 void progress_conclude(const struct progress *progress, const char *verb)
 {
-	command_say("%s %lld file%s (%s) in %s", verb, progress->files, command_plural(progress->files),
-		    units_size(progress->bytes).text,
-		    units_duration(clock_steady_ns() - progress->began_ns).text);
+	int64_t elapsed_ns = MAX(clock_steady_ns() - progress->began_ns, 1);
+	uint64_t bytes_per_s = (uint64_t)((double)progress->bytes / (double)elapsed_ns * NS_PER_S);
+	g_autofree char *rate = g_strdup_printf(", %s/s", units_size(bytes_per_s).text);
+	command_say("%s %lld file%s (%s) in %s%s", verb, progress->files, command_plural(progress->files),
+		    units_size(progress->bytes).text, units_duration(elapsed_ns).text,
+		    progress->bytes && elapsed_ns >= NS_PER_S ? rate : "");
 }

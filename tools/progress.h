@@ -8,6 +8,7 @@
 struct progress {
 	/* Sums over the requests that are done. */
 	long long files, bytes, added, changed, removed;
+	json_t *rows; /* If the caller sets this, it collects the rows. */
 	int64_t began_ns, drawn_ns;
 	unsigned note_hash;
 	bool on_screen;

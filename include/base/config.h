@@ -106,6 +106,7 @@ struct config {
 	/* [mount] */
 	char *index_path;           /* index = HOT/index */
 	char *log_path;             /* log = INDEX/tierfs.log, unless in the foreground */
+	char *config_path;          /* --config, for reloading */
 	char *fuse_options;         /* What -o held besides our own options, comma-separated. */
 	uint64_t memory_bytes;      /* memory = 512MiB; at least 64MiB */
 	int64_t writeback_delay_ns; /* writeback_delay = 3s */
@@ -124,7 +125,8 @@ struct config {
 
 	uint32_t compress; /* [warm] compress: enum compress */
 	/* [limits]. UINT64_MAX is no limit. */
-	uint64_t daily_egress_bytes;
+	uint64_t daily_egress_bytes, migration_bytes_per_s;
+	double high_watermark_percent, low_watermark_percent; /* The low one is 0 unless given. */
 
 	struct config_rule *rules[CONFIG_RULES_MAX];
 	unsigned rule_count;
@@ -151,12 +153,34 @@ int config_set(struct config *config, const char *name, const char *value, struc
 int config_load(struct config *config, const char *path, struct error *err);
 /* Fills in derived defaults, and refuses settings that are missing or contradict each other. */
 int config_finish(struct config *config, struct error *err);
-/* The part of that which concerns rules, and needs no tiers. */
+/* The part of that which concerns rules and limits, and needs no tiers. */
 int config_check_rules(const struct config *config, struct error *err);
+/* Whether a pattern seems to be a full path, which deserves the warning in *ret. */
+bool config_doubt_patterns(const struct config *config, const char *mountpoint, struct error *ret);
 
-/* Every assignment, as section.key=value, in order. The caller frees it with g_strfreev(). */
+/* Every assignment, as section.key=value, in order; one from a file comes after a line @FILE:LINE. The caller
+ * frees it with g_strfreev(). */
 char **config_export(const struct config *config);
 /* Applies what config_export() gave, and finishes. */
 int config_import(struct config *config, char *const *assignments, struct error *err);
 
 bool config_cold_is_s3(const struct config *config);
+
+/* ---- Live settings: those that may change while mounted ---- */
+
+/* Splits NAME=VALUE, and gives the name its usual spelling. Refuses a key that is not live. */
+int config_split(const char *assignment, char **ret_name, char **ret_value, struct error *err);
+/* Applies NAME=VALUE, as from `tierfs policy set`. */
+int config_change(struct config *config, const char *assignment, struct error *err);
+/* Reads the file again, under the same flags. Only live keys take their new values; *ret_waiting names the
+ * others that changed, or is NULL. */
+int config_reload(const struct config *config, struct config **ret, char **ret_waiting, struct error *err);
+
+struct config_setting {
+	const char *name, *value, *origin;
+	int rule;       /* Its place in config.rules, or -1. */
+	uint32_t gives; /* Its RULE_BIT, if it is a rule's setting. */
+};
+typedef void config_setting_fn(void *arg, const struct config_setting *setting);
+/* Gives each live key that has a value. */
+void config_each_live(const struct config *config, config_setting_fn *visit, void *arg);

@@ -8,9 +8,16 @@
  * number of {"progress": P} and then {"done": P} or {"error": "text"}, after which the client may send
  * another. Hanging up cancels. P has files, bytes, total_files and total_bytes (totals may still grow),
  * and may have "note", which says what it is waiting for.
+ * Results come as {"row": R} before the end. A request with "more": true only hands over inodes, which are
+ * added to those of the next.
  *
  *   {"order": "promote", "inodes": [7, 9], "to": "hot"}   files or trees, by st_ino
  *   {"order": "demote", "inodes": [7], "to": "cold"}
+ *   {"order": "pin", "inodes": [7], "to": "hot", "for_ns": 0}     these three take "dry_run": true
+ *   {"order": "unpin", "inodes": [7]}                     P has removed
+ *   {"order": "explain", "inodes": [7]}
+ *   {"order": "policy show"}, and "policy reload"
+ *   {"order": "policy set", "words": ["hot.capacity=1T"]}, and "policy reset"; the words are URI-escaped
  *   {"order": "refresh", "inodes": [1]}                   P also has added, changed and removed
  *   {"order": "flush", "inodes": [1]}
  *   {"order": "trace"}                                    also sends {"trace": BASE64}, records of
@@ -35,6 +42,8 @@
 
 #define PROTOCOL_MESSAGE_BYTES 65536
 #define PROTOCOL_INODES_MAX 2048
+/* In one order, over all of its messages. */
+#define PROTOCOL_LIST_MAX 10000000
 
 /* Every directory has this unlisted file, and anyone who can reach it may open it. Each open begins a plan,
  * whose paths are written to it, or else added by ioctl, which a read-only mount allows too. */

@@ -141,6 +141,18 @@ void index_delete_queued(struct index *index, const char *key);
 int index_scan_queued(struct index *index, const char *prefix, const char *after_key,
 		      bool (*visit)(void *arg, const char *key, const struct queued *queued), void *arg);
 
+/* ---- What an operator has asked for ---- */
+
+int index_get_pin(struct index *index, uint64_t ino, struct pinned *ret);
+/* NULL deletes it. */
+void index_set_pin(struct index *index, uint64_t ino, const struct pinned *pinned);
+int index_scan_pins(struct index *index, bool (*visit)(void *arg, uint64_t ino, const struct pinned *pinned),
+		    void *arg);
+
+/* A list of texts under a name; empty if none was saved. The caller frees it with g_strfreev(). */
+int index_get_saved(struct index *index, const char *name, char ***ret);
+void index_put_saved(struct index *index, const char *name, char *const *texts);
+
 /* ---- What the next worker must know ---- */
 
 void index_put_stale(struct index *index, uint64_t ino, const char *name);

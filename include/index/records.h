@@ -87,6 +87,13 @@ struct queued {
 	uint32_t attempts; /* Failures in a row. */
 	int64_t failed_ns;
 	char failure[512];
+	int64_t changed_ns; /* When its latest change was made. */
+};
+
+/* A file or tree that was pinned by hand. */
+struct pinned {
+	uint32_t tier;
+	int64_t until_ns; /* On the wall clock; 0 for good. */
 };
 
 /* Something the kernel may have cached that is no longer true: a name in `ino`, or with no name, `ino`. */

@@ -35,6 +35,8 @@ enum table {
 	TABLE_HEAT = 'h',           /* id */
 	TABLE_DIRECTORY_HEAT = 'H', /* ino */
 	TABLE_SEEN = 'K',           /* parent's key, NUL, the rest of the key */
+	TABLE_PIN = 'p',            /* ino */
+	TABLE_SAVED = 's',          /* name */
 	TABLE_QUEUED = 'Q',         /* key */
 	TABLE_STALE = 'V',          /* id */
 	TABLE_ANSWERED = 'Z',       /* slot */

@@ -29,6 +29,8 @@ struct file {
 	enum tier tier;
 	uint64_t serial, size_bytes, disk_bytes;
 
+	atomic_bool evicting; /* Someone counts on its room. */
+
 	struct stream *stream; /* Under the streams' lock. */
 
 	/* For prefetch: it was opened while cold, with no plan; and how much of it has been read since. */

@@ -35,6 +35,10 @@ int names_keys(struct index *index, const struct inode *inode, GPtrArray **ret_k
 int names_resolve(struct index *index, const char *key, struct inode *ret);
 int names_child(struct index *index, uint64_t parent, const char *name, struct entry *ret_entry,
 		struct inode *ret);
+/* The directory that holds the inode's first name; 0 for the root, or if it has no name. */
+uint64_t names_parent(struct index *index, uint64_t ino);
+/* Whether `ino`, or a directory above it, is in a set of inode numbers. */
+bool names_is_within(struct index *index, uint64_t ino, GHashTable *inodes);
 
 /* A new inode with no name yet. */
 void names_init_inode(struct inode *inode, uint64_t ino, const struct attributes *attributes);

@@ -7,13 +7,51 @@
 typedef int walk_fn(void *arg, const struct inode *inode, const struct content *content);
 int walk_files(struct tiers *tiers, uint64_t ino, walk_fn *visit, void *arg, struct progress *progress,
 	       struct error *err);
+/* The same, but only in the directories that `enter` accepts. */
+typedef bool walk_enter_fn(void *arg, const struct inode *directory);
+int walk_some_files(struct tiers *tiers, uint64_t ino, walk_enter_fn *enter, walk_fn *visit, void *arg,
+		    struct progress *progress, struct error *err);
+/* The inodes, less repeats and those that lie below another. The caller frees it. */
+GArray *walk_roots(struct tiers *tiers, const GArray *inodes);
 
-/* Brings files to `to` or above. Refuses, before moving any, if they cannot all fit. */
-int order_promote(struct tiers *tiers, const GArray *inodes, enum tier to, struct progress *progress,
-		  struct error *err);
-/* Brings files to `to` or below, flushing them first. */
-int order_demote(struct tiers *tiers, const GArray *inodes, enum tier to, struct progress *progress,
-		 struct error *err);
+/* A walk meets a file once for each of its names. `linked` is a set that starts empty. */
+static inline bool walk_is_first_visit(GHashTable *linked, const struct inode *inode)
+{
+	return inode->names <= 1 || g_hash_table_add(linked, GSIZE_TO_POINTER(inode->ino));
+}
+
+enum order_kind {
+	ORDER_PROMOTE, /* To `to` or above. */
+	ORDER_DEMOTE,  /* To `to` or below, flushing first. */
+	ORDER_PIN,     /* To `to`, to stay. */
+};
+
+struct order_request {
+	enum order_kind kind;
+	enum tier to;
+	int64_t for_ns; /* How long a pin lasts; 0 for good. */
+	bool dry_run;   /* Only checks, and reports as done what it would move. */
+};
+
+/* Refuses, before moving any, if the files cannot all fit. Those that a rule or a pin holds elsewhere are
+ * left, with a remark in progress->note; it fails if that is all of them. */
+int order_move(struct tiers *tiers, const GArray *inodes, const struct order_request *request,
+	       struct progress *progress, struct error *err);
+int order_unpin(struct tiers *tiers, const GArray *inodes, struct progress *progress, struct error *err);
+/* Brings every pinned file to its tier. -EBUSY if only files that are in use are left. */
+int order_restore_pins(struct tiers *tiers, struct error *err);
+
+/* What the content takes up on `tier`, or would. */
+static inline uint64_t order_disk_bytes(const struct content *content, enum tier tier)
+{
+	return content->copy.form == COPY_FRAMES && content->copy.tier == tier
+		       ? content->copy.disk_bytes
+		       : local_disk_bytes(content->size_bytes);
+}
+
+/* Adds one row, which says where a file or tree is, how hot, under which rules, and what would move it. */
+int explain_describe(struct tiers *tiers, uint64_t ino, json_t *rows, struct progress *progress,
+		     struct error *err);
 
 /* The tiers' part of `tierfs status`; paths of files only with `names`. */
 json_t *describe_status(struct tiers *tiers, bool names);

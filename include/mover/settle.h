@@ -62,7 +62,8 @@ struct task {
 	char *key;
 	struct queued queued; /* As it was when the task began. */
 	uint64_t began_seq;
-	bool snapshot; /* Upload it even if it is still being written. */
+	int64_t ruled_due_ns; /* See delay_due_ns(). */
+	bool snapshot;        /* Upload it even if it is still being written. */
 	int result;
 	struct error err;
 };

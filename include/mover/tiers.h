@@ -52,6 +52,10 @@ struct tiers {
 	struct warmth *warmth;
 	struct place *place;
 	struct rulebook *rulebook;
+	struct tuning *tuning;
+	struct quotas *quotas;
+	struct pins *pins;
+	struct patrol *patrol;
 	struct streams *streams;
 	struct listings *listings;
 	struct writeback *writeback;

@@ -7,6 +7,8 @@ int warmth_open(struct tiers *tiers);
 void warmth_free(struct warmth *warmth);
 
 struct heat warmth_stored(struct tiers *tiers, uint64_t content);
+/* The latest, whether or not it is saved. */
+struct heat warmth_content_heat(struct tiers *tiers, const struct content *content);
 void warmth_read(struct file *file);
 /* The files in a directory and below it, as far as they are listed. */
 uint64_t warmth_tree_files(struct tiers *tiers, uint64_t directory);

@@ -16,7 +16,7 @@ int writeback_await_upload(struct tiers *tiers, struct error *err);
 
 struct progress {
 	uint64_t files, bytes, total_files, total_bytes;
-	uint64_t added, changed, removed;
+	uint64_t added, changed, removed, scratch_files;
 	struct error note; /* What it is waiting for, or "". */
 	/* Called now and then, on the caller's thread. False cancels. */
 	bool (*report)(struct progress *progress);
@@ -24,7 +24,17 @@ struct progress {
 	void (*found)(struct progress *progress, const json_t *finding);
 };
 
-/* Returns once the cold tier has everything written under `key` before the call (I4). */
+/* The `report` of work that nobody watches. */
+static inline bool progress_unwatched(struct progress *progress)
+{
+	return true;
+}
+
+/* The delays have changed. */
+void writeback_reconsider(struct tiers *tiers);
+
+/* Returns once the cold tier has everything written under `key` before the call (I4), other than scratch
+ * files (delay.h), which it adds to progress->scratch_files. */
 int writeback_flush(struct tiers *tiers, const char *key, struct progress *progress, struct error *err);
 
 /* Adds its fields to a status object; paths only with `names`. */

@@ -31,7 +31,11 @@ static char *exported(const struct config *config)
 {
 	assert_non_null(config);
 	g_auto(GStrv) lines = config_export(config);
-	return g_strjoinv("\n", lines);
+	GString *text = g_string_new(NULL);
+	for (char **line = lines; *line; line++)
+		if (**line != '@')
+			g_string_append_printf(text, "%s%s", text->len ? "\n" : "", *line);
+	return g_string_free(text, FALSE);
 }
 
 static void defaults_are_as_documented(void **state)

@@ -4,17 +4,6 @@
 
 #include <string.h>
 
-struct assignment {
-	const struct config_key *key;
-	char *name;
-	char *value;  /* With paths made absolute, as a worker has another working directory. */
-	char *origin; /* FILE:LINE, or "". */
-};
-
-struct config_assignments {
-	GArray *list;
-};
-
 static const char *const tier_names[TIER_COUNT] = {"hot", "warm", "cold"};
 
 const char *tier_name(enum tier tier)
@@ -71,8 +60,7 @@ int config_assign(struct config *config, struct config_rule *rule, const struct 
 {
 	struct error cause;
 	void *owner = rule ? (void *)rule : config;
-	g_autofree char *name = rule ? g_strjoin(".", key->section, rule->name, key->name, NULL)
-				     : g_strjoin(".", key->section, key->name, NULL);
+	g_autofree char *name = config_key_name(key, rule ? rule->name : NULL);
 	int r = config_value_store(owner, key, value, base, &cause);
 	if (r < 0)
 		return error_set(err, r, "%s: %s", name, cause.text);
@@ -85,15 +73,11 @@ int config_assign(struct config *config, struct config_rule *rule, const struct 
 	return 0;
 }
 
-static int config_set_from(struct config *config, const char *name, const char *value, const char *origin,
-			   struct error *err)
+int config_set_from(struct config *config, const char *name, const char *value, const char *origin,
+		    struct error *err)
 {
-	const char *dot = strrchr(name, '.');
-	if (!dot)
-		return error_set(err, -EINVAL, "'%.64s' is not a setting; name one as section.key", name);
-	g_autofree char *section = g_strndup(name, dot - name);
-	const char *rule_name = config_rule_name(section);
-	const struct config_key *key = config_key_find(rule_name ? CONFIG_RULE : section, dot + 1, err);
+	g_autofree char *rule_name = NULL;
+	const struct config_key *key = config_key_named(name, &rule_name, err);
 	if (!key)
 		return -EINVAL;
 	struct config_rule *rule = NULL;
@@ -107,14 +91,21 @@ int config_set(struct config *config, const char *name, const char *value, struc
 	return config_set_from(config, name, value, "", err);
 }
 
+void config_append(struct config *config, const struct config *from,
+		   bool (*wanted)(const struct assignment *assignment))
+{
+	GArray *list = from->assignments->list;
+	for (guint i = 0; i < list->len; i++) {
+		const struct assignment *it = &g_array_index(list, struct assignment, i);
+		if (!wanted || wanted(it))
+			config_set_from(config, it->name, it->value, it->origin, NULL);
+	}
+}
+
 struct config *config_copy(const struct config *config)
 {
 	struct config *copy = config_new();
-	GArray *list = config->assignments->list;
-	for (guint i = 0; i < list->len; i++) {
-		const struct assignment *it = &g_array_index(list, struct assignment, i);
-		config_set_from(copy, it->name, it->value, it->origin, NULL);
-	}
+	config_append(copy, config, NULL);
 	return copy;
 }
 
@@ -171,23 +162,28 @@ int config_finish(struct config *config, struct error *err)
 char **config_export(const struct config *config)
 {
 	GArray *list = config->assignments->list;
-	char **lines = g_new0(char *, list->len + 1);
+	g_autoptr(GStrvBuilder) lines = g_strv_builder_new();
 	for (guint i = 0; i < list->len; i++) {
 		const struct assignment *it = &g_array_index(list, struct assignment, i);
-		lines[i] = g_strdup_printf("%s=%s", it->name, it->value);
+		g_autofree char *origin = g_strconcat("@", it->origin, NULL);
+		g_autofree char *line = g_strconcat(it->name, "=", it->value, NULL);
+		if (*it->origin)
+			g_strv_builder_add(lines, origin);
+		g_strv_builder_add(lines, line);
 	}
-	return lines;
+	return g_strv_builder_end(lines);
 }
 
 int config_import(struct config *config, char *const *assignments, struct error *err)
 {
 	for (; *assignments; assignments++) {
+		const char *origin = **assignments == '@' && assignments[1] ? *assignments++ + 1 : "";
 		const char *equals = strchr(*assignments, '=');
 		if (!equals)
 			return error_set(err, -EINVAL, "'%.64s' is not of the form section.key=value",
 					 *assignments);
 		g_autofree char *name = g_strndup(*assignments, equals - *assignments);
-		TRY(config_set(config, name, equals + 1, err));
+		TRY(config_set_from(config, name, equals + 1, origin, err));
 	}
 	return config_finish(config, err);
 }

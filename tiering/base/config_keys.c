@@ -21,7 +21,7 @@ const struct config_key config_keys[] = {
 	{KEY("mount", "index", PATH, index_path)},
 	{KEY("mount", "log", PATH, log_path)},
 	{KEY("mount", "memory", SIZE, memory_bytes), .initial = "512MiB", .min = 64 << 20},
-	{KEY("mount", "writeback_delay", DURATION, writeback_delay_ns), .initial = "3s"},
+	{KEY("mount", "writeback_delay", DURATION, writeback_delay_ns), .initial = "3s", .live = true},
 	{KEY("mount", "snapshot_after", DURATION, snapshot_after_ns), .initial = "5m"},
 	{KEY("mount", "backup_interval", DURATION, backup_interval_ns), .initial = "15m"},
 	{KEY("mount", "scrub_interval", DURATION, scrub_interval_ns), .initial = "7d"},
@@ -33,13 +33,16 @@ const struct config_key config_keys[] = {
 	{KEY("mount", "io_uring", BOOL, io_uring), .initial = "true"},
 	{KEY("mount", "scan", BOOL, scan), .initial = "true"},
 	{KEY("mount", "prefetch", BOOL, prefetch), .initial = "true", .live = true},
+	{KEY("mount", "config", PATH, config_path), .not_in_file = true},
 	{KEY("mount", "fuse_options", TEXT, fuse_options), .not_in_file = true},
 	{KEY("mount", "discard_unflushed", BOOL, discard_unflushed), .not_in_file = true},
 
 	{KEY("hot", "path", PATH, local[TIER_HOT].path)},
-	{KEY("hot", "capacity", AMOUNT, local[TIER_HOT].capacity), .initial = "90%", .min = 4096},
+	{KEY("hot", "capacity", AMOUNT, local[TIER_HOT].capacity), .initial = "90%", .min = 4096,
+	 .live = true},
 	{KEY("warm", "path", PATH, local[TIER_WARM].path)},
-	{KEY("warm", "capacity", AMOUNT, local[TIER_WARM].capacity), .initial = "90%", .min = 4096},
+	{KEY("warm", "capacity", AMOUNT, local[TIER_WARM].capacity), .initial = "90%", .min = 4096,
+	 .live = true},
 	{KEY("warm", "compress", ENUM, compress), .initial = "off", .choices = compressions, .live = true},
 
 	{KEY("cold", "path", LOCATION, cold.path)},
@@ -58,6 +61,10 @@ const struct config_key config_keys[] = {
 	{KEY("cold", "file_mode", MODE, cold.file_mode), .initial = "0644", .s3_only = true},
 	{KEY("cold", "directory_mode", MODE, cold.directory_mode), .initial = "0755", .s3_only = true},
 
+	{KEY("limits", "high_watermark", PERCENT, high_watermark_percent), .initial = "100%", .live = true},
+	{KEY("limits", "low_watermark", PERCENT, low_watermark_percent), .live = true},
+	{KEY("limits", "migration_bandwidth", RATE, migration_bytes_per_s), .initial = "unlimited",
+	 .unbounded = "unlimited", .min = 1 << 20, .live = true},
 	{KEY("limits", "daily_egress", SIZE, daily_egress_bytes), .initial = "unlimited",
 	 .unbounded = "unlimited", .live = true},
 
@@ -134,4 +141,24 @@ const struct config_key *config_key_find(const char *section, const char *name, 
 	error_set(err, -EINVAL, "unknown key '%.64s' in [%s]; the nearest is '%s' in [%s]", name, section,
 		  nearest->name, nearest->section);
 	return NULL;
+}
+
+const struct config_key *config_key_named(const char *name, char **ret_rule, struct error *err)
+{
+	const char *dot = strrchr(name, '.');
+	if (!dot) {
+		error_set(err, -EINVAL, "'%.64s' is not a setting; name one as section.key", name);
+		return NULL;
+	}
+	g_autofree char *section = g_strndup(name, dot - name);
+	const char *rule = config_rule_name(section);
+	if (rule)
+		*ret_rule = g_strdup(rule);
+	return config_key_find(rule ? CONFIG_RULE : section, dot + 1, err);
+}
+
+char *config_key_name(const struct config_key *key, const char *rule)
+{
+	return rule ? g_strjoin(".", key->section, rule, key->name, NULL)
+		    : g_strjoin(".", key->section, key->name, NULL);
 }

@@ -3,6 +3,7 @@
 
 #include "base/config.h"
 
+#include <glib.h>
 #include <stddef.h>
 #include <string.h>
 
@@ -13,10 +14,12 @@ enum config_type {
 	CONFIG_SIZE,
 	CONFIG_AMOUNT,
 	CONFIG_DURATION,
-	CONFIG_SIGNED, /* An int32_t, from -max to max. */
-	CONFIG_ENUM,   /* A uint32_t: its place in `choices`. If the first is "off", on is the second. */
-	CONFIG_TIERS,  /* A uint32_t with a bit for each local tier named. */
-	CONFIG_WORD,   /* Capitals in an array of `max` bytes. */
+	CONFIG_RATE,    /* A size, with or without "/s". */
+	CONFIG_PERCENT, /* A double. */
+	CONFIG_SIGNED,  /* An int32_t, from -max to max. */
+	CONFIG_ENUM,    /* A uint32_t: its place in `choices`. If the first is "off", on is the second. */
+	CONFIG_TIERS,   /* A uint32_t with a bit for each local tier named. */
+	CONFIG_WORD,    /* Capitals in an array of `max` bytes. */
 	/* The rest are strings. */
 	CONFIG_GLOB,
 	CONFIG_TEXT,
@@ -43,12 +46,27 @@ struct config_key {
 	bool not_in_file;
 };
 
+struct assignment {
+	const struct config_key *key;
+	char *name;
+	char *value;  /* With paths made absolute, as a worker has another working directory. */
+	char *origin; /* FILE:LINE, "policy set", or "" for a flag. */
+};
+
+struct config_assignments {
+	GArray *list;
+};
+
 /* Ends with a key that has no name. */
 extern const struct config_key config_keys[];
 
 /* Both ignore letter case, and suggest the nearest name when they fail. */
 int config_section_check(const char *section, struct error *err);
 const struct config_key *config_key_find(const char *section, const char *name, struct error *err);
+/* Finds section.key or rule.NAME.key. The caller frees *ret_rule, the NAME, which is otherwise left alone. */
+const struct config_key *config_key_named(const char *name, char **ret_rule, struct error *err);
+/* The reverse. The caller frees it. */
+char *config_key_name(const struct config_key *key, const char *rule);
 
 static inline bool config_key_is_rule(const struct config_key *key)
 {
@@ -63,6 +81,13 @@ int config_value_store(void *owner, const struct config_key *key, const char *va
  * FILE:LINE, or "". */
 int config_assign(struct config *config, struct config_rule *rule, const struct config_key *key,
 		  const char *value, const char *base, const char *origin, struct error *err);
+int config_set_from(struct config *config, const char *name, const char *value, const char *origin,
+		    struct error *err);
+/* The assignment that is in force, or NULL. */
+const struct assignment *config_latest(const struct config *config, const char *name);
+/* Repeats the assignments of `from`: all, or those that are `wanted`. */
+void config_append(struct config *config, const struct config *from,
+		   bool (*wanted)(const struct assignment *assignment));
 
 static inline char **config_string_field(void *owner, const struct config_key *key)
 {

@@ -83,6 +83,12 @@ static const char *rule_fault(const struct config *config, const struct config_r
 
 int config_check_rules(const struct config *config, struct error *err)
 {
+	if (config->low_watermark_percent > config->high_watermark_percent) {
+		const char *origin = config_latest(config, "limits.low_watermark")->origin;
+		return error_set(err, -EINVAL,
+				 "%s%slimits.low_watermark is above limits.high_watermark; lower it", origin,
+				 *origin ? ": " : "");
+	}
 	for (unsigned i = 0; i < config->rule_count; i++) {
 		const struct config_rule *rule = config->rules[i];
 		const char *fault = rule_fault(config, rule);
@@ -91,4 +97,18 @@ int config_check_rules(const struct config *config, struct error *err)
 					 *rule->origin ? ": " : "", rule->name, fault);
 	}
 	return 0;
+}
+
+bool config_doubt_patterns(const struct config *config, const char *mountpoint, struct error *ret)
+{
+	g_autofree char *prefix = g_strconcat(mountpoint, "/", NULL);
+	for (unsigned i = 0; i < config->rule_count; i++) {
+		const struct config_rule *rule = config->rules[i];
+		if (rule->match && g_str_has_prefix(rule->match, prefix))
+			return error_set(ret, -EINVAL,
+					 "rule %s begins with the mount point, but patterns start below it; "
+					 "did you mean %s?",
+					 rule->name, rule->match + strlen(mountpoint));
+	}
+	return false;
 }

@@ -51,6 +51,25 @@ static int parse_size(const struct config_key *key, const char *value, void *fie
 	return 0;
 }
 
+static int parse_rate(const struct config_key *key, const char *value, uint64_t *ret, struct error *err)
+{
+	const char *slash = strchr(value, '/');
+	if (slash && g_ascii_strcasecmp(slash, "/s") != 0)
+		return error_set(err, -EINVAL, "'%.64s' is not bytes a second; write it like 200M/s", value);
+	g_autofree char *size = g_strndup(value, strcspn(value, "/"));
+	return parse_size(key, size, ret, err);
+}
+
+static int parse_percent(const char *value, double *ret, struct error *err)
+{
+	struct amount amount;
+	if (!strchr(value, '%'))
+		return error_set(err, -EINVAL, "'%.64s' is not a share; write one like 90%%", value);
+	TRY(units_parse_amount(value, &amount, err));
+	*ret = amount.percent;
+	return 0;
+}
+
 static int parse_signed(const struct config_key *key, const char *value, int32_t *ret, struct error *err)
 {
 	gint64 number, max = (gint64)key->max;
@@ -65,15 +84,17 @@ static int parse_tiers(const char *value, uint32_t *ret, struct error *err)
 {
 	g_auto(GStrv) words = g_strsplit_set(value, ", \t", -1);
 	uint32_t tiers = 0;
-	for (char **word = words; *word && g_ascii_strcasecmp(value, "off") != 0; word++) {
+	bool known = true;
+	for (char **word = words; *word; word++) {
 		int tier = tier_from_name(*word);
 		if (tier == TIER_COLD)
 			return error_set(err, -EINVAL,
 					 "to keep files out of the cold tier, set writeback_delay = never");
-		if (tier < 0 && **word)
-			return error_set(err, -EINVAL, "'%.64s' is not hot, warm, 'hot, warm' or off", value);
+		known &= tier >= 0 || !**word;
 		tiers |= tier < 0 ? 0 : 1U << tier;
 	}
+	if (!(known && tiers) && g_ascii_strcasecmp(value, "off") != 0)
+		return error_set(err, -EINVAL, "'%.64s' is not hot, warm, 'hot, warm' or off", value);
 	*ret = tiers;
 	return 0;
 }
@@ -207,6 +228,10 @@ int config_value_store(void *owner, const struct config_key *key, const char *va
 		return 0;
 	}
 	switch (key->type) {
+	case CONFIG_RATE:
+		return parse_rate(key, value, field, err);
+	case CONFIG_PERCENT:
+		return parse_percent(value, field, err);
 	case CONFIG_SIGNED:
 		return parse_signed(key, value, field, err);
 	case CONFIG_ENUM:

@@ -31,6 +31,28 @@ static const char *glob_find(const char *at, const char *wanted)
 	return at;
 }
 
+/* Refuses what is valid, but means something else to most who write it. */
+static int glob_check_name(const char *name, struct error *err)
+{
+	if (g_str_equal(name, ".."))
+		return error_set(err, -EINVAL, "a pattern starts at the mount's root; remove '..'");
+	for (const char *at = name; *at; at++) {
+		if (*at == '\\' && (!*++at || g_ascii_isalnum(*at)))
+			return error_set(err, -EINVAL, "write / between names, and \\\\ for a backslash");
+		if (at > name && at[-1] == '\\')
+			continue;
+		if (g_str_has_prefix(at, ", ") || g_str_has_prefix(at, ",*") || g_str_has_prefix(at, " *."))
+			return error_set(
+				err, -EINVAL,
+				"this is one pattern; write several as {a,b}, or put \\ before the '%c'",
+				*at);
+		if (g_str_has_prefix(at, ANY_DEPTH) && !g_str_equal(name, ANY_DEPTH))
+			return error_set(err, -EINVAL,
+					 "** spans directories only as a whole name; write **/*");
+	}
+	return 0;
+}
+
 static int glob_add(struct glob *glob, const char *pattern, struct error *err)
 {
 	if (glob->alternatives->len == ALTERNATIVES_MAX)
@@ -44,8 +66,7 @@ static int glob_add(struct glob *glob, const char *pattern, struct error *err)
 	if (!slash || (!slash[1] && slash != pattern))
 		g_strv_builder_add(names, ANY_DEPTH);
 	for (char **part = parts; *part; part++) {
-		if (g_str_equal(*part, ".."))
-			return error_set(err, -EINVAL, "a pattern starts at the mount's root; remove '..'");
+		TRY(glob_check_name(*part, err));
 		if (**part && !g_str_equal(*part, "."))
 			g_strv_builder_add(names, *part);
 	}
@@ -72,6 +93,7 @@ static int glob_expand(struct glob *glob, const char *pattern, struct error *err
 					 "a '%c' has no partner; add one, or write \\%c for itself", *open,
 					 *open);
 		for (const char *at = open, *end; at < close; at = end) {
+			at += strspn(at + 1, " "); /* As in {a, b}. */
 			end = glob_find(at + 1, ",}");
 			g_ptr_array_add(left, g_strdup_printf("%.*s%.*s%s", (int)(open - text), text,
 							      (int)(end - at - 1), at + 1, close + 1));

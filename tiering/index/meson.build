@@ -1,2 +1,2 @@
 sources += files('contents.c', 'index.c', 'namespace.c', 'pending.c', 'recent.c', 'records.c', 'table.c')
-sources += files('verify.c')
+sources += files('saved.c', 'verify.c')

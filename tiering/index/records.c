@@ -206,6 +206,7 @@ void record_queued(struct codec *codec, void *record)
 	codec_u32(codec, &queued->attempts);
 	codec_i64(codec, &queued->failed_ns);
 	TEXT(codec, queued->failure);
+	codec_i64(codec, &queued->changed_ns);
 }
 
 void record_stale(struct codec *codec, void *record)

@@ -344,10 +344,7 @@ static int attach_tier(struct attaching *attaching, enum tier tier, struct error
 	int r = local_space(tiers->tier[tier].local, &space);
 	if (r < 0)
 		return error_sys(err, r, "cannot measure %s", config->path);
-	tiers->tier[tier].capacity_bytes =
-		config->capacity.percent > 0
-			? (uint64_t)((double)space.total_bytes * config->capacity.percent / 100)
-			: config->capacity.bytes;
+	tiers->tier[tier].capacity_bytes = units_amount_bytes(config->capacity, space.total_bytes);
 	return 0;
 }
 

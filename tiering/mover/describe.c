@@ -7,6 +7,7 @@
 #include "mover/orders.h"
 #include "mover/plan.h"
 #include "mover/prefetch.h"
+#include "mover/rulebook.h"
 #include "mover/written.h"
 
 static void describe_count(json_t *object, const char *name, uint64_t count)
@@ -82,6 +83,7 @@ json_t *describe_status(struct tiers *tiers, bool names)
 	describe_count(status, "queued_changes", totals.queued);
 	writeback_describe(tiers, status, names);
 	care_describe(tiers, status);
+	describe_count(status, "egress_today_bytes", rulebook_egress_bytes(tiers));
 	describe_count(status, "buffer_bytes", budget_used_bytes(tiers->budget));
 	json_object_set_new(status, "prefetch", prefetch_describe(tiers->prefetch));
 	json_object_set_new(status, "plans", plans_describe(tiers->plans));

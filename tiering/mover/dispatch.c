@@ -1,9 +1,11 @@
 /* The write-back thread: in rounds, it reads the queue and starts the tasks whose turn has come. */
 #include "base/log.h"
 #include "base/text.h"
+#include "mover/delay.h"
 #include "mover/files.h"
 #include "mover/health.h"
 #include "mover/names.h"
+#include "mover/rulebook.h"
 #include "mover/settle.h"
 #include "mover/written.h"
 
@@ -15,6 +17,7 @@
 /* RELEASE comes a moment after close() returns; a flush gives it this long before taking a snapshot. */
 #define RELEASE_GRACE_NS (250 * NS_PER_MS)
 #define MAPPED_POLL_NS NS_PER_S
+#define SCRATCH_POLL_NS (60 * NS_PER_S)
 #define FLUSH_ATTEMPTS 3
 
 struct round {
@@ -167,9 +170,12 @@ static bool round_is_due(struct round *round, const struct task *task, bool hurr
 		return queued->failed_ns > round->now_ns ||
 		       round_reached(round, queued->failed_ns + pause_ns);
 	}
+	if (task->ruled_due_ns)
+		return hurried || round_reached(round, task->ruled_due_ns);
+	POLICY(policy, round->tiers);
 	/* A due time further off than the delay was set by another configuration, or another clock. */
 	return hurried || queued->tried ||
-	       queued->due_ns - clock_wall_ns() > round->tiers->config->writeback_delay_ns ||
+	       queued->due_ns - clock_wall_ns() > policy->config->writeback_delay_ns ||
 	       round_reached(round, queued->due_ns);
 }
 
@@ -248,8 +254,12 @@ static void round_note(struct round *round, const struct task *task)
 static bool round_visit_upload(struct round *round, struct task *task)
 {
 	struct inode inode;
+	int r = task->queued.tree ? -EISDIR : names_resolve(round->tiers->index, task->key, &inode);
+	task->ruled_due_ns = r == 0 ? delay_due_ns(round->tiers, task->key, &task->queued, &inode) : 0;
+	if (task->ruled_due_ns == CONFIG_NEVER_NS) /* It may age out of its rule. */
+		return round_reached(round, round->now_ns + SCRATCH_POLL_NS);
 	round_note(round, task);
-	if (!task->queued.tree && names_resolve(round->tiers->index, task->key, &inode) == -ENOENT) {
+	if (r == -ENOENT) {
 		round->has_removals = true;
 		return false;
 	}

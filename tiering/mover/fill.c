@@ -1,5 +1,6 @@
 /* Fetching the whole of a file. */
 #include "mover/extent.h"
+#include "mover/rulebook.h"
 
 #define REPORT_NS (100 * NS_PER_MS)
 
@@ -8,8 +9,13 @@ static void fill_issue(struct stream *stream, const struct fill *fill, uint64_t 
 {
 	uint64_t chunks = MAX(content_chunks(stream->size_bytes), 1);
 	for (; *cursor < chunks && stream->fetches < stream->tiers->store->parallelism; ++*cursor) {
-		if (stream_holds(stream, *cursor) || stream_extent(stream, *cursor) ||
-		    extent_fetch(stream, *cursor, EXTENT_CHUNKS_MAX, fill->priority, false))
+		if (stream_holds(stream, *cursor) || stream_extent(stream, *cursor))
+			continue;
+		uint64_t bytes =
+			MIN(stream->size_bytes - *cursor * CHUNK_BYTES, EXTENT_CHUNKS_MAX * CHUNK_BYTES);
+		if (fill->priority == PRIORITY_BACKGROUND && !rulebook_may_migrate(stream->tiers, bytes))
+			return;
+		if (extent_fetch(stream, *cursor, EXTENT_CHUNKS_MAX, fill->priority, false))
 			continue;
 		if (stream->fetches)
 			return;

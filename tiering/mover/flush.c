@@ -1,4 +1,5 @@
 /* Waiting until the cold tier has everything written under a key. */
+#include "mover/delay.h"
 #include "mover/health.h"
 #include "mover/names.h"
 #include "mover/queue.h"
@@ -43,6 +44,11 @@ static bool flush_visit(void *arg, const char *key, const struct queued *queued)
 	struct index *index = survey->tiers->index;
 	if (!flush_covers(survey->flush, key, queued))
 		return true;
+	if (delay_is_scratch(survey->tiers, key, queued)) {
+		if (survey->progress)
+			survey->progress->scratch_files++;
+		return true;
+	}
 	survey->pending = true;
 
 	struct inode inode;

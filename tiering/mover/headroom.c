@@ -39,7 +39,9 @@ static void headroom_evict(struct tiers *tiers, enum tier tier, uint64_t bytes)
 				     tiers->tier[tier].capacity_bytes),
 			.forced = true,
 			.for_write = true,
-			.hurried = spare_bytes < 0,
+			/* A tier that has only been shrunk has time to move its files down. */
+			.hurried = spare_bytes < 0 &&
+				   (place_is_writing(tiers) || place_disk_bytes(tiers, tier) <= 0),
 		};
 		if (step_bytes && place_reserve(tiers, tier, &need)) {
 			place_release(tiers, tier, need.bytes);
@@ -59,6 +61,9 @@ static int headroom_keep_job(struct tiers *tiers, const struct job *job, struct 
 
 void headroom_keep(struct tiers *tiers, enum tier tier, uint64_t bytes)
 {
+	uint64_t capacity_bytes = tiers->tier[tier].capacity_bytes, low_bytes = place_low_bytes(tiers, tier);
+	if (index_totals(tiers->index).tier[tier].used_bytes > place_high_bytes(tiers, tier))
+		bytes = MAX(bytes, capacity_bytes - MIN(low_bytes, capacity_bytes));
 	tiers->tier[tier].wanted_spare_bytes = bytes;
 	if (!tiers->tier[tier].local || place_spare_bytes(tiers, tier) >= (int64_t)bytes)
 		return;
@@ -117,4 +122,12 @@ int headroom_choose_tier(struct tiers *tiers, struct waiter *waiter)
 		return tier;
 	return job_await(tiers, &(struct job){.run = headroom_wait_job, .pool = tiers->move_pool}, waiter,
 			 WAIT_ROOM);
+}
+
+enum tier headroom_follow_rules(struct tiers *tiers, enum tier tier, const struct ruling *ruling)
+{
+	enum tier other = tier == TIER_HOT ? TIER_WARM : TIER_HOT;
+	bool better =
+		ruling_pin(ruling) == other || (!ruling_allows(ruling, tier) && ruling_allows(ruling, other));
+	return better && place_disk_bytes(tiers, other) > 0 ? other : tier;
 }

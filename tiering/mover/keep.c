@@ -124,7 +124,7 @@ static bool keep_reserve_part(struct tiers *tiers, enum tier first, enum tier la
 			return true;
 		}
 		grant->bytes = MIN(free_bytes / CHUNK_BYTES * CHUNK_BYTES, wanted_bytes);
-		if (grant->bytes >= PART_BYTES_MIN && place_try(tiers, tier, grant->bytes))
+		if (grant->bytes >= PART_BYTES_MIN && place_try_for(tiers, tier, need.ino, grant->bytes))
 			return true;
 	}
 	return false;
@@ -136,9 +136,11 @@ static int keep_decide(struct stream *stream, const struct fill *fill, bool part
 	struct grant grant = keep_wanted(stream);
 	enum tier first = grant.serial ? grant.tier : fill->first,
 		  last = grant.serial ? grant.tier : fill->last;
+	struct need need = fill->need;
+	need.ino = stream->file->ino;
 	pthread_mutex_unlock(&tiers->streams->lock);
-	if (keep_reserve_whole(tiers, first, last, fill->need, &grant) ||
-	    (part_will_do && keep_reserve_part(tiers, first, last, fill->need, &grant)))
+	if (keep_reserve_whole(tiers, first, last, need, &grant) ||
+	    (part_will_do && keep_reserve_part(tiers, first, last, need, &grant)))
 		return keep_grant(stream, grant, err);
 	pthread_mutex_lock(&tiers->streams->lock);
 	keep_set_admission(stream, stream->reserved_bytes ? ADMISSION_GRANTED : ADMISSION_REFUSED);
@@ -178,7 +180,7 @@ static void keep_ask(struct stream *stream)
 	struct error err;
 	stream->admission = ADMISSION_DECIDING;
 	pthread_mutex_unlock(&tiers->streams->lock);
-	if (place_try(tiers, grant.tier, grant.bytes)) {
+	if (place_try_for(tiers, grant.tier, stream->file->ino, grant.bytes)) {
 		keep_grant(stream, grant, &err);
 		keep_ready_extents(stream);
 		return;

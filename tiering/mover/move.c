@@ -6,6 +6,7 @@
 #include "mover/health.h"
 #include "mover/names.h"
 #include "mover/queue.h"
+#include "mover/standing.h"
 #include "mover/stream.h"
 #include "mover/upkeep.h"
 #include "store/frames.h"
@@ -102,6 +103,9 @@ static int move_replace(struct file *file, uint64_t serial, const struct copy *n
 	}
 	CRASH_POINT("move.relocated"); /* The sweep finds the old copy, which nothing names. */
 	file_note_content(file, &content);
+	uint64_t kept_bytes = new_copy->tier == old.copy.tier ? new_copy->disk_bytes : 0;
+	quota_note_freed(tiers, file->ino, old.copy.tier,
+			 old.copy.disk_bytes - MIN(kept_bytes, old.copy.disk_bytes));
 	if (new_copy->form != COPY_NONE)
 		upkeep_note_unsynced(tiers);
 	if (!file->handles)
@@ -148,6 +152,8 @@ static bool move_proceed(void *arg, uint64_t chunk_bytes)
 	struct file *file = move->file;
 	if (move->yields && chunk_bytes == CHUNK_BYTES)
 		tiers_yield(file->tiers, clock_steady_ns() - move->since_ns);
+	if (move->yields && move->copy.tier != move->before->copy.tier)
+		rulebook_pace(file->tiers, chunk_bytes);
 	move->since_ns = clock_steady_ns();
 	return !file->tiers->stopping && !(move->gives_way && (file->moves_refused != move->moves_refused ||
 							       file->write_opens != move->write_opens));
@@ -282,9 +288,10 @@ int move_copy(struct file *file, enum tier from, enum tier to, const struct need
 	bool demotion = to == TIER_WARM && need->forced && !need->for_write;
 	struct move move = {file, &content,
 			    demotion ? compress_judge(tiers, &content) : move_plain_copy(&content),
-			    .yields = !need->for_write};
+			    .yields = !need->for_write && !need->unpaced};
 	move.copy.tier = to;
 	struct need sized = *need;
+	sized.ino = file->ino;
 	sized.bytes = move.copy.disk_bytes;
 	if (!copy_is_whole(&content.copy) || !place_reserve(tiers, to, &sized))
 		return error_set(err, -ENOSPC, "the %s tier has no room for it", tier_name(to));

@@ -86,6 +86,19 @@ int names_child(struct index *index, uint64_t parent, const char *name, struct e
 	return index_get_inode(index, ret_entry->ino, ret);
 }
 
+uint64_t names_parent(struct index *index, uint64_t ino)
+{
+	struct inode inode;
+	return ino != ROOT_INO && index_get_inode(index, ino, &inode) == 0 && inode.names ? inode.parent : 0;
+}
+
+bool names_is_within(struct index *index, uint64_t ino, GHashTable *inodes)
+{
+	while (ino && !g_hash_table_contains(inodes, GSIZE_TO_POINTER(ino)))
+		ino = names_parent(index, ino);
+	return ino;
+}
+
 void names_init_inode(struct inode *inode, uint64_t ino, const struct attributes *attributes)
 {
 	memset(inode, 0, offsetof(struct inode, text) + 1);

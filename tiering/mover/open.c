@@ -6,6 +6,7 @@
 #include "mover/move.h"
 #include "mover/plan.h"
 #include "mover/prefetch.h"
+#include "mover/rulebook.h"
 #include "mover/stream.h"
 #include "mover/tracer.h"
 #include "mover/upkeep.h"
@@ -108,7 +109,9 @@ static int file_prepare_write(struct file *file, bool truncate, struct waiter *w
 			tiers,
 			&(struct job){.run = file_fetch_job, .id = file->ino, .pool = tiers->move_pool},
 			waiter, WAIT_FETCH);
-	TRY(written_begin(file, truncate, tier, err));
+	struct ruling ruling =
+		rulebook_for_inode(tiers, file->ino, RULE_BIT(RULE_PIN) | RULE_BIT(RULE_NEVER));
+	TRY(written_begin(file, truncate, headroom_follow_rules(tiers, tier, &ruling), err));
 	return file->handles ? 0 : file_prepare_copy(file, err);
 }
 

@@ -2,6 +2,7 @@
 
 #include "mover/health.h"
 #include "mover/move.h"
+#include "mover/victims.h"
 #include "mover/warmth.h"
 
 #define HEADROOM_BYTES_MAX (UINT64_C(256) << 20)
@@ -9,41 +10,34 @@
 /* Left free on the disk itself, whatever the capacity says, for the index and for the disk's other users. */
 #define DISK_FLOOR_BYTES_MAX (UINT64_C(256) << 20)
 #define DISK_FLOOR_FILES 64
-/* How many residents a reader's copy may look at to find its sample. */
-#define LOOKS_MAX 256
-#define SKIPS_MAX 64
+#define SETTLE_NS (2 * NS_PER_S)
+#define SETTLE_POLL_US 5000
+#define WRITING_NS (2 * NS_PER_S)
 #define RISES_QUEUED_MAX 256
 
 struct place {
 	pthread_mutex_t lock;
 	atomic_int_fast64_t last_write_ns;
+	_Atomic double low_share, high_share;
 	struct tier_place {
 		uint64_t reserved_bytes;
-		/* While sample after sample finds nobody to displace, as in a steady epoch, ever more of the
-		 * newcomers that would have lost to the last one are refused unseen. */
-		unsigned failures, skips;
-		double coldest_s;
+		struct patience patience;
+		struct patience quota_patience[CONFIG_RULES_MAX];
 	} tier[LOCAL_TIERS];
 };
 
-struct victim {
-	uint64_t ino, disk_bytes;
-	double next_read_s;
-};
-
-struct search {
-	struct tiers *tiers;
-	const struct need *need;
-	GHashTable *chosen;
-	unsigned looks, candidates;
-	struct victim coldest;
-	uint64_t coldest_id;
+/* How much of a tier's capacity a copy may use. */
+enum reach {
+	REACH_READER,
+	REACH_ORDER,
+	REACH_WRITER,
 };
 
 struct place *place_new(void)
 {
 	struct place *place = g_new0(struct place, 1);
 	pthread_mutex_init(&place->lock, NULL);
+	place->low_share = place->high_share = 1;
 	return place;
 }
 
@@ -62,6 +56,35 @@ void place_note_writing(struct tiers *tiers)
 	tiers->place->last_write_ns = clock_steady_ns();
 }
 
+bool place_is_writing(struct tiers *tiers)
+{
+	int64_t last_write_ns = tiers->place->last_write_ns;
+	return last_write_ns && clock_steady_ns() - last_write_ns < WRITING_NS;
+}
+
+void place_set_watermarks(struct tiers *tiers, const struct config *config)
+{
+	double low_percent = config->low_watermark_percent;
+	tiers->place->high_share = config->high_watermark_percent / 100;
+	tiers->place->low_share = (low_percent > 0 ? low_percent : config->high_watermark_percent) / 100;
+}
+
+static uint64_t place_share_bytes(struct tiers *tiers, enum tier tier, double share)
+{
+	uint64_t capacity_bytes = tiers->tier[tier].capacity_bytes;
+	return share < 1 ? (uint64_t)((double)capacity_bytes * share) : capacity_bytes;
+}
+
+uint64_t place_low_bytes(struct tiers *tiers, enum tier tier)
+{
+	return place_share_bytes(tiers, tier, tiers->place->low_share);
+}
+
+uint64_t place_high_bytes(struct tiers *tiers, enum tier tier)
+{
+	return place_share_bytes(tiers, tier, tiers->place->high_share);
+}
+
 static bool place_is_usable(struct tiers *tiers, enum tier tier)
 {
 	return tiers->tier[tier].local && !health_is_failing(tiers, tier, NULL);
@@ -77,42 +100,57 @@ int64_t place_disk_bytes(struct tiers *tiers, enum tier tier)
 }
 
 /* Needs the lock. */
-static int64_t place_free_bytes(struct tiers *tiers, enum tier tier, int64_t disk_bytes, bool for_write)
+static int64_t place_free_bytes(struct tiers *tiers, enum tier tier, int64_t disk_bytes, enum reach reach)
 {
-	int64_t unused_bytes = (int64_t)tiers->tier[tier].capacity_bytes -
-			       (int64_t)index_totals(tiers->index).tier[tier].used_bytes;
-	int64_t bytes = MIN(unused_bytes, disk_bytes) - (int64_t)tiers->place->tier[tier].reserved_bytes;
+	int64_t used_bytes = (int64_t)index_totals(tiers->index).tier[tier].used_bytes;
+	int64_t bytes = MIN((int64_t)tiers->tier[tier].capacity_bytes - used_bytes, disk_bytes);
 	int64_t last_write_ns = tiers->place->last_write_ns;
-	if (!for_write && last_write_ns && clock_steady_ns() - last_write_ns < HEADROOM_KEPT_NS)
+	if (reach == REACH_READER && last_write_ns && clock_steady_ns() - last_write_ns < HEADROOM_KEPT_NS)
 		bytes -= (int64_t)place_headroom_bytes(tiers, tier);
-	return bytes;
+	if (reach != REACH_WRITER) {
+		uint64_t mark_bytes =
+			reach == REACH_READER ? place_low_bytes(tiers, tier) : place_high_bytes(tiers, tier);
+		bytes = MIN(bytes, (int64_t)mark_bytes - used_bytes);
+	}
+	return bytes - (int64_t)tiers->place->tier[tier].reserved_bytes;
 }
 
-static int64_t place_measure(struct tiers *tiers, enum tier tier, bool for_write)
+static int64_t place_measure(struct tiers *tiers, enum tier tier, enum reach reach)
 {
 	int64_t disk_bytes = place_disk_bytes(tiers, tier);
 	LOCKED(&tiers->place->lock);
-	return place_free_bytes(tiers, tier, disk_bytes, for_write);
+	return place_free_bytes(tiers, tier, disk_bytes, reach);
 }
 
 int64_t place_room_bytes(struct tiers *tiers, enum tier tier)
 {
-	return place_measure(tiers, tier, false);
+	return place_measure(tiers, tier, REACH_READER);
 }
 
 int64_t place_spare_bytes(struct tiers *tiers, enum tier tier)
 {
-	return place_measure(tiers, tier, true);
+	return place_measure(tiers, tier, REACH_WRITER);
 }
 
 bool place_try(struct tiers *tiers, enum tier tier, uint64_t bytes)
 {
 	int64_t disk_bytes = place_disk_bytes(tiers, tier);
 	LOCKED(&tiers->place->lock);
-	if (disk_bytes <= 0 || place_free_bytes(tiers, tier, disk_bytes, false) < (int64_t)bytes)
+	if (disk_bytes <= 0 || place_free_bytes(tiers, tier, disk_bytes, REACH_READER) < (int64_t)bytes)
 		return false;
 	tiers->place->tier[tier].reserved_bytes += bytes;
 	return true;
+}
+
+bool place_try_for(struct tiers *tiers, enum tier tier, uint64_t ino, uint64_t bytes)
+{
+	struct standing standing = standing_of(tiers, ino);
+	if (!standing_allows(&standing, tier))
+		return false;
+	if (!quota_charge(tiers, &standing, tier, bytes) && place_try(tiers, tier, bytes))
+		return true;
+	quota_refund(tiers, &standing, tier, bytes);
+	return false;
 }
 
 void place_overdraw(struct tiers *tiers, enum tier tier, uint64_t bytes)
@@ -133,138 +171,83 @@ uint64_t place_reserved_bytes(struct tiers *tiers)
 	return tiers->place->tier[TIER_HOT].reserved_bytes + tiers->place->tier[TIER_WARM].reserved_bytes;
 }
 
-static bool place_weigh(void *arg, uint64_t id, uint64_t stamp)
-{
-	struct search *search = arg;
-	const struct need *need = search->need;
-	struct content content;
-	if (!need->forced && ++search->looks > LOOKS_MAX)
-		return false;
-	if ((need->spare_from_stamp && stamp >= need->spare_from_stamp) ||
-	    g_hash_table_contains(search->chosen, &id) ||
-	    index_get_content(search->tiers->index, id, &content) < 0 || !content_flushed(&content)) /* I2 */
-		return true;
-	AUTO_FILE struct file *file = files_find(search->tiers, content.ino);
-	if (file && file->handles) /* I9 */
-		return true;
-
-	double next_read_s = warmth_content_next_read_s(search->tiers, &content);
-	if (!search->candidates || next_read_s > search->coldest.next_read_s) {
-		search->coldest = (struct victim){content.ino, content.copy.disk_bytes, next_read_s};
-		search->coldest_id = id;
-	}
-	return ++search->candidates < HEAT_SAMPLE;
-}
-
-/* Finds the coldest of a few residents, other than those chosen already. */
-static bool place_sample(struct search *search, enum tier tier)
-{
-	search->looks = search->candidates = 0;
-	uint64_t from = (uint64_t)g_random_int() << 32;
-	index_scan_residents(search->tiers->index, tier, from, place_weigh, search);
-	if (search->candidates < HEAT_SAMPLE)
-		index_scan_residents(search->tiers->index, tier, 0, place_weigh, search);
-	return search->candidates;
-}
-
-static bool place_skips(struct tiers *tiers, enum tier tier, double next_read_s)
+static struct contest place_contest(struct tiers *tiers, enum tier tier, const struct need *need,
+				    int priority, int quota_rule)
 {
 	struct tier_place *state = &tiers->place->tier[tier];
-	LOCKED(&tiers->place->lock);
-	if (!state->skips || heat_displaces(next_read_s, state->coldest_s))
-		return false;
-	state->skips--;
-	return true;
+	return (struct contest){
+		tiers,      tier,
+		need,       priority,
+		quota_rule, quota_rule == NO_RULE ? &state->patience : &state->quota_patience[quota_rule]};
 }
 
-static void place_note_sample(struct tiers *tiers, enum tier tier, bool displaces, double coldest_s)
+/* For a need that holds a reservation and found no victim: the moves under way may yet leave it room, as
+ * they free more than they take, and count twice for a moment. */
+static bool place_await_room(struct tiers *tiers, enum tier tier, const struct need *need, enum reach reach)
 {
-	struct tier_place *state = &tiers->place->tier[tier];
-	LOCKED(&tiers->place->lock);
-	state->failures = displaces ? 0 : MIN(state->failures + 1, SKIPS_MAX * 8);
-	state->skips = state->failures / 8;
-	state->coldest_s = coldest_s;
-}
-
-/* Adds victims until they hold `bytes`. False if there are not enough. */
-static bool place_choose(struct search *search, enum tier tier, uint64_t bytes, GArray *victims)
-{
-	const struct need *need = search->need;
-	g_array_set_size(victims, 0);
-	for (uint64_t found_bytes = 0, misses = 0; found_bytes < bytes;) {
-		if (search->tiers->stopping || !place_sample(search, tier))
+	int64_t until_ns = clock_steady_ns() + (reach == REACH_ORDER ? SETTLE_NS : 0);
+	for (;; g_usleep(SETTLE_POLL_US)) {
+		int64_t disk_bytes = place_disk_bytes(tiers, tier);
+		LOCKED(&tiers->place->lock);
+		if (place_free_bytes(tiers, tier, disk_bytes, reach) >= 0)
+			return true;
+		if (tiers->place->tier[tier].reserved_bytes <= need->bytes || tiers->stopping ||
+		    clock_steady_ns() >= until_ns)
 			return false;
-		if (!need->forced) {
-			bool displaces = heat_displaces(need->next_read_s, search->coldest.next_read_s);
-			place_note_sample(search->tiers, tier, displaces, search->coldest.next_read_s);
-			if (!displaces && ++misses > victims->len)
-				return false;
-			if (!displaces)
-				continue;
-		}
-		g_hash_table_add(search->chosen, g_memdup2(&search->coldest_id, sizeof(uint64_t)));
-		g_array_append_val(victims, search->coldest);
-		found_bytes += search->coldest.disk_bytes;
 	}
-	return true;
 }
 
-static bool place_evict(struct tiers *tiers, enum tier tier, const struct victim *victim,
-			const struct need *need)
+static bool place_reserve_room(struct tiers *tiers, enum tier tier, const struct need *need, int priority)
 {
-	struct error err;
-	AUTO_FILE struct file *file = NULL;
-	if (files_get(tiers, victim->ino, &file) < 0)
-		return false;
-	if (tier == TIER_HOT && !need->hurried) {
-		struct need lower = {.next_read_s = victim->next_read_s,
-				     .spare_from_stamp = need->spare_from_stamp};
-		int r = move_copy(file, TIER_HOT, TIER_WARM, &lower, &err);
-		if (r == 0 || r == -EBUSY)
-			return r == 0;
-	}
-	return move_drop(file, tier, &err) == 0;
-}
+	enum reach reach = need->for_write ? REACH_WRITER : need->uses_headroom ? REACH_ORDER : REACH_READER;
+	/* Reserving first keeps others from taking the room that this is about to make. */
+	int64_t disk_bytes = place_disk_bytes(tiers, tier);
+	pthread_mutex_lock(&tiers->place->lock);
+	int64_t free_bytes = place_free_bytes(tiers, tier, disk_bytes, reach);
+	tiers->place->tier[tier].reserved_bytes += need->bytes;
+	pthread_mutex_unlock(&tiers->place->lock);
 
-/* Frees `bytes`, or if the residents that may go cannot add up to that, as little as it can. */
-static bool place_displace(struct tiers *tiers, enum tier tier, const struct need *need, uint64_t bytes)
-{
-	g_autoptr(GHashTable) chosen = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
-	g_autoptr(GArray) victims = g_array_new(FALSE, FALSE, sizeof(struct victim));
-	struct search search = {.tiers = tiers, .need = need, .chosen = chosen};
-	while (bytes) {
-		struct totals totals = index_totals(tiers->index);
-		if (totals.tier[tier].used_bytes - totals.tier[tier].unflushed_disk_bytes < bytes ||
-		    !place_choose(&search, tier, bytes, victims))
-			return false;
-		for (unsigned i = 0; i < victims->len; i++) {
-			struct victim *victim = &g_array_index(victims, struct victim, i);
-			if (place_evict(tiers, tier, victim, need))
-				bytes -= MIN(bytes, victim->disk_bytes);
-		}
-	}
-	return true;
+	int64_t short_bytes = (int64_t)need->bytes - MAX(free_bytes, 0);
+	struct contest contest = place_contest(tiers, tier, need, priority, NO_RULE);
+	if (short_bytes <= 0 || victims_evict(&contest, (uint64_t)short_bytes) ||
+	    (need->forced && place_await_room(tiers, tier, need, reach)))
+		return true;
+	place_release(tiers, tier, need->bytes);
+	return false;
 }
 
 bool place_reserve(struct tiers *tiers, enum tier tier, const struct need *need)
 {
 	if (!place_is_usable(tiers, tier) || need->bytes > tiers->tier[tier].capacity_bytes)
 		return false;
+	/* A writer cannot do without its file. The patrol sees to the rules once that is flushed. */
+	struct standing standing = standing_of(tiers, need->for_write ? 0 : need->ino);
+	int priority = standing_priority(&standing, tier), rule = standing_quota_rule(&standing, tier);
+	if (!standing_allows(&standing, tier) ||
+	    (rule != NO_RULE && need->bytes > quota_bytes(tiers, &standing.ruling.settings, tier)))
+		return false;
 
-	/* Reserving first keeps others from taking the room that this is about to make. */
-	int64_t disk_bytes = place_disk_bytes(tiers, tier);
-	pthread_mutex_lock(&tiers->place->lock);
-	int64_t free_bytes =
-		place_free_bytes(tiers, tier, disk_bytes, need->for_write || need->uses_headroom);
-	tiers->place->tier[tier].reserved_bytes += need->bytes;
-	pthread_mutex_unlock(&tiers->place->lock);
-
-	int64_t short_bytes = (int64_t)need->bytes - MAX(free_bytes, 0);
-	if (short_bytes <= 0 || ((need->forced || !place_skips(tiers, tier, need->next_read_s)) &&
-				 place_displace(tiers, tier, need, (uint64_t)short_bytes)))
+	uint64_t over_bytes = quota_charge(tiers, &standing, tier, need->bytes);
+	struct contest within_quota = place_contest(tiers, tier, need, priority, rule);
+	if ((!over_bytes || victims_evict(&within_quota, over_bytes)) &&
+	    place_reserve_room(tiers, tier, need, priority))
 		return true;
-	place_release(tiers, tier, need->bytes);
+	quota_refund(tiers, &standing, tier, need->bytes);
 	return false;
+}
+
+void place_trim_quota(struct tiers *tiers, enum tier tier, int rule, uint64_t bytes)
+{
+	const struct need need = {.forced = true};
+	struct contest contest = place_contest(tiers, tier, &need, 0, rule);
+	/* Asking for less gets what can go now, when some of the files are in use or unflushed. */
+	for (uint64_t step_bytes = bytes; step_bytes && !tiers->stopping;
+	     step_bytes = MIN(step_bytes, bytes)) {
+		if (victims_evict(&contest, step_bytes))
+			bytes -= step_bytes;
+		else
+			step_bytes = step_bytes > CHUNK_BYTES ? step_bytes / 4 : 0;
+	}
 }
 
 static int place_rise(struct tiers *tiers, const struct job *job, struct error *err)
@@ -279,8 +262,11 @@ static int place_rise(struct tiers *tiers, const struct job *job, struct error *
 void place_consider_rise(struct file *file)
 {
 	struct tiers *tiers = file->tiers;
-	if (place_skips(tiers, TIER_HOT, warmth_newcomer_s(file)) ||
-	    pool_load(tiers->move_pool, PRIORITY_BACKGROUND) > RISES_QUEUED_MAX)
+	struct need need = {.next_read_s = warmth_newcomer_s(file)};
+	/* Its own priority would have to be looked up, which is left to the job. */
+	int priority = rulebook_gives(tiers, RULE_BIT(RULE_PRIORITY)) ? PRIORITY_PINNED : 0;
+	struct contest contest = place_contest(tiers, TIER_HOT, &need, priority, NO_RULE);
+	if (victims_unlikely(&contest) || pool_load(tiers->move_pool, PRIORITY_BACKGROUND) > RISES_QUEUED_MAX)
 		return;
 	job_start(tiers, &(struct job){.run = place_rise,
 				       .id = file->ino,

@@ -1,20 +1,21 @@
 #include "mover/queue.h"
 
+#include "mover/delay.h"
 #include "mover/names.h"
+#include "mover/rulebook.h"
 #include "mover/settle.h"
-
-/* A file that is rewritten without pause still goes after this many delays. */
-#define DELAYS_MAX 10
 
 /* The key's entry, or a new one, with one more change in it. */
 static struct queued queue_touch(struct tiers *tiers, const char *key)
 {
-	int64_t now_ns = clock_wall_ns(), delay_ns = tiers->config->writeback_delay_ns;
+	POLICY(policy, tiers);
+	int64_t now_ns = clock_wall_ns(), delay_ns = policy->config->writeback_delay_ns;
 	uint64_t seq = index_new_id(tiers->index);
 	struct queued queued;
 	if (index_get_queued(tiers->index, key, &queued) < 0)
 		queued = (struct queued){.first_seq = seq, .since_ns = now_ns};
 	queued.seq = seq;
+	queued.changed_ns = now_ns;
 	queued.mapped = false;
 	queued.due_ns = now_ns + delay_ns;
 	if (now_ns - queued.since_ns > DELAYS_MAX * delay_ns)
@@ -28,11 +29,13 @@ static void queue_store(struct tiers *tiers, const char *key, const struct queue
 	index_put_queued(tiers->index, key, queued);
 	writeback->inherited_seq = MIN(writeback->inherited_seq, queued->first_seq);
 
+	POLICY(policy, tiers);
+	int64_t due_ns = MIN(queued->due_ns, queued->changed_ns + policy->shortest_delay_ns);
 	LOCKED(&writeback->lock);
 	if (!writeback->oldest_ns)
 		writeback->oldest_ns = queued->since_ns;
 	bool hurried = queued->forced || writeback->flushes || queued->first_seq <= writeback->hurry_seq;
-	writeback_wake_by(writeback, hurried ? 0 : queued->due_ns);
+	writeback_wake_by(writeback, hurried ? 0 : due_ns);
 }
 
 void queue_key(struct tiers *tiers, const char *key)

@@ -5,12 +5,15 @@
 #include "mover/care.h"
 #include "mover/health.h"
 #include "mover/listing.h"
+#include "mover/patrol.h"
+#include "mover/pins.h"
 #include "mover/plan.h"
 #include "mover/prefetch.h"
 #include "mover/recover.h"
-#include "mover/rulebook.h"
+#include "mover/standing.h"
 #include "mover/stream.h"
 #include "mover/tracer.h"
+#include "mover/tuning.h"
 #include "mover/upkeep.h"
 #include "mover/warmth.h"
 #include "store/frames.h"
@@ -55,6 +58,8 @@ static int tiers_assemble(struct tiers *tiers, struct error *err)
 	tiers->cold_pool = pool_new("cold", tiers->store->parallelism);
 	tiers->move_pool = pool_new("move", MAX(tiers->store->parallelism * 2, MOVE_THREADS_MIN));
 	tiers->compress_pool = pool_new("compress", frames_encoders());
+	tiers->pins = pins_open(tiers);
+	rulebook_load_egress(tiers);
 	tiers->writeback = writeback_new(tiers);
 	tiers->upkeep = upkeep_new(tiers, meta.synced_stamp);
 	if (warmth_open(tiers) < 0)
@@ -84,6 +89,10 @@ static void tiers_free(struct tiers *tiers)
 	rulebook_free(tiers->rulebook);
 	g_free(tiers->tracers);
 	care_free(tiers->care);
+	g_clear_pointer(&tiers->tuning, tuning_free);
+	g_free(tiers->quotas);
+	g_free(tiers->pins);
+	g_free(tiers->patrol);
 	jobs_free(tiers->jobs);
 	health_free(tiers->health);
 	budget_free(tiers->budget);
@@ -105,6 +114,8 @@ int tiers_open(const struct config *config, const struct tiers_hooks *hooks, str
 	tiers->files = files_new();
 	tiers->place = place_new();
 	tiers->rulebook = rulebook_new(config);
+	tiers->quotas = quotas_new();
+	tiers->patrol = patrol_new();
 	tiers->streams = streams_new();
 	tiers->listings = listings_new();
 	tiers->prefetch = prefetch_new(tiers);
@@ -149,6 +160,7 @@ void tiers_stop(struct tiers *tiers)
 static int tiers_finish(struct tiers *tiers, bool unmounted, struct error *err)
 {
 	TRY(warmth_save(tiers, err));
+	TRY(rulebook_save_egress(tiers, err));
 	TRY(upkeep_empty_trash(tiers, err));
 	if (!unmounted)
 		return 0;

@@ -3,7 +3,9 @@
 #include "base/crash.h"
 #include "mover/care.h"
 #include "mover/health.h"
+#include "mover/patrol.h"
 #include "mover/place.h"
+#include "mover/rulebook.h"
 #include "mover/warmth.h"
 #include "mover/written.h"
 
@@ -211,14 +213,18 @@ static void *upkeep_thread(void *arg)
 			else if ((check || noted) && tier != TIER_COLD)
 				headroom_keep(tiers, tier, 0);
 		}
-		if (check)
+		if (check) {
 			care_tick(tiers);
+			patrol_tick(tiers);
+		}
 		if (upkeep->unsynced && upkeep_is_due(&synced_ns, SYNC_NS))
 			upkeep_start_job(tiers, upkeep_sync_job, 0);
 		if (check && upkeep_is_due(&held_ns, MIN(tiers->config->held_after_ns / 2, HEAT_NS)))
 			warmth_read_open_files(tiers);
-		if (upkeep_is_due(&heated_ns, HEAT_NS))
+		if (upkeep_is_due(&heated_ns, HEAT_NS)) {
 			warmth_save_soon(tiers);
+			rulebook_save_egress(tiers, NULL);
+		}
 
 		LOCKED(&upkeep->lock);
 		if (upkeep->trash->len)

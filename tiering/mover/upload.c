@@ -7,6 +7,7 @@
 #include "mover/names.h"
 #include "mover/outside.h"
 #include "mover/queue.h"
+#include "mover/rulebook.h"
 #include "mover/settle.h"
 #include "mover/written.h"
 
@@ -111,10 +112,13 @@ static int upload_send(struct upload *upload, const struct store_source *source,
 	struct store *store = tiers->store;
 	struct write_id write_id =
 		settle_write_id(tiers, task->key, upload->result.id, upload->result.generation);
+	struct ruling ruling =
+		rulebook_for_inode(tiers, upload->inode.ino, upload->file ? RULE_BIT(RULE_STORAGE_CLASS) : 0);
 	struct store_change change = {
 		.key = task->key,
 		.attributes = upload->inode.attributes,
 		.write_id = write_id.text,
+		.storage_class = ruling.settings.storage_class[0] ? ruling.settings.storage_class : NULL,
 		.expected = upload->has_seen ? &upload->seen.object : NULL,
 		.proceed = upload_proceed,
 		.arg = upload,

@@ -65,6 +65,15 @@ struct heat warmth_stored(struct tiers *tiers, uint64_t content)
 	return heat_decode(g_bytes_get_data(record, NULL), g_bytes_get_size(record));
 }
 
+struct heat warmth_content_heat(struct tiers *tiers, const struct content *content)
+{
+	AUTO_FILE struct file *file = files_find(tiers, content->ino);
+	if (!file)
+		return warmth_stored(tiers, content->id);
+	LOCKED(&tiers->warmth->lock);
+	return file->heat;
+}
+
 void warmth_read(struct file *file)
 {
 	struct warmth *warmth = file->tiers->warmth;

@@ -31,6 +31,12 @@ void writeback_wake_by(struct writeback *writeback, int64_t when_ns)
 	pthread_cond_signal(&writeback->wake);
 }
 
+void writeback_reconsider(struct tiers *tiers)
+{
+	LOCKED(&tiers->writeback->lock);
+	writeback_wake_by(tiers->writeback, 0);
+}
+
 static void *writeback_thread(void *arg)
 {
 	struct writeback *writeback = arg;

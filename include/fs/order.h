@@ -1,0 +1,27 @@
+/* order: one order of protocol.h while it is carried out. fs/orders.c has the table of them. */
+#pragma once
+
+#include "fs/filesystem.h"
+#include "mover/writeback.h"
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(json_t, json_decref)
+
+struct order {
+	struct progress progress;
+	struct filesystem *fs;
+	int client;
+	int64_t reported_ns;
+	const json_t *request;
+	GArray *inodes;
+	json_t *rows; /* Sent if it succeeds. */
+	struct error err;
+};
+
+static inline bool order_flag(const struct order *order, const char *name)
+{
+	return json_is_true(json_object_get(order->request, name));
+}
+
+typedef int order_fn(struct order *order);
+order_fn order_run_promote, order_run_demote, order_run_pin, order_run_unpin, order_run_explain,
+	order_run_policy_show, order_run_policy_set, order_run_policy_reset, order_run_policy_reload;

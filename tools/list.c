@@ -1,0 +1,61 @@
+#include "list.h"
+
+#include "fs/protocol.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+
+static int list_read(GStrvBuilder *paths, bool null)
+{
+	g_autoptr(GString) line = g_string_new(NULL);
+	for (long number = 1;;) {
+		int byte = getchar_unlocked();
+		if (byte == EOF && ferror(stdin))
+			return command_fail("cannot read standard input: %s", g_strerror(errno));
+		if (!byte && !null)
+			return command_fail(
+				"standard input:%ld: a NUL byte; add --null, or save the list as UTF-8",
+				number);
+		if (byte != EOF && byte != (null ? '\0' : '\n')) {
+			if (g_string_append_c(line, (char)byte)->len > PATH_MAX)
+				return command_fail("standard input:%ld: this is too long for a path",
+						    number);
+			continue;
+		}
+		if (!null && number == 1 && g_str_has_prefix(line->str, BYTE_ORDER_MARK))
+			g_string_erase(line, 0, strlen(BYTE_ORDER_MARK));
+		if (!null && g_str_has_suffix(line->str, "\r"))
+			g_string_truncate(line, line->len - 1);
+		if (line->str[null ? 0 : strspn(line->str, " \t")]) {
+			if (number > PROTOCOL_LIST_MAX)
+				return command_fail("the list has over %d lines; name directories",
+						    PROTOCOL_LIST_MAX);
+			if (faccessat(AT_FDCWD, line->str, F_OK, AT_SYMLINK_NOFOLLOW) < 0)
+				return command_fail("standard input:%ld: '%s': %s", number, line->str,
+						    g_strerror(errno));
+			g_strv_builder_add(paths, line->str);
+		}
+		if (byte == EOF)
+			return 0;
+		g_string_truncate(line, 0);
+		number++;
+	}
+}
+
+int list_expand(char ***paths, bool null)
+{
+	g_autoptr(GStrvBuilder) all = g_strv_builder_new();
+	for (char **path = *paths; *path; path++) {
+		if (g_str_equal(*path, "-"))
+			STEP(list_read(all, null));
+		else
+			g_strv_builder_add(all, *path);
+	}
+	g_strfreev(*paths);
+	*paths = g_strv_builder_end(all);
+	return 0;
+}
