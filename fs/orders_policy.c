@@ -48,7 +48,9 @@ int order_run_policy_show(struct order *order)
 {
 	struct error trouble;
 	tuning_describe(order->fs->tiers, order->rows);
-	pins_describe(order->fs->tiers, order->rows);
+	unsigned unshown = pins_describe(order->fs->tiers, order->rows);
+	if (unshown)
+		error_set(&order->progress.note, 0, "%u more pins are not shown", unshown);
 	if (patrol_pin_trouble(order->fs->tiers, &trouble))
 		error_set(&order->progress.note, 0, "some pinned files are not in place: %s", trouble.text);
 	return 0;

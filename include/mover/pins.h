@@ -9,6 +9,7 @@
 
 struct pins {
 	atomic_bool any;
+	atomic_uint orders; /* Pin orders under way. The patrol leaves the moving to them. */
 	/* Held from checking that a pin fits until it is stored. Taken before any other lock. */
 	pthread_mutex_t changing;
 };
@@ -32,5 +33,5 @@ int pins_walk(struct tiers *tiers, bool with_rules, pinned_fn *visit, void *arg,
 int pins_measure(struct tiers *tiers, bool with_rules, uint64_t ret_bytes[LOCAL_TIERS],
 		 struct progress *progress, struct error *err);
 
-/* Adds a row for each pin. */
-void pins_describe(struct tiers *tiers, json_t *rows);
+/* Adds a row for each pin, up to a limit. Returns how many it left out. */
+unsigned pins_describe(struct tiers *tiers, json_t *rows);

@@ -53,6 +53,16 @@ def test_the_nearest_pin_counts_and_covers_later_files(rig):
     assert (tiers_of(rig, "d/c0"), tiers_of(rig, "d/c1")) == ({"hot"}, {"warm"})
 
 
+def test_an_interrupted_pin_is_finished_in_the_background(rig):
+    rig.mount(dataset("d", 24, MIB), sections={"limits": {"migration_bandwidth": "1M"}})
+    child = rig.spawn(rig.binary, "pin", rig / "d")
+    wait_for(lambda: rig.flash("files"), "the pin to begin")
+    child.kill()
+    assert "cold" in tiers_of(rig, "d")
+    rig.tierfs("policy", "set", rig.mnt, "limits.migration_bandwidth=unlimited")
+    wait_for(lambda: tiers_of(rig, "d") == {"hot"}, "the rest to be fetched")
+
+
 def test_a_pin_expires(rig):
     rig.mount({"brief": b"1", "long": b"2"})
     rig.tierfs("pin", "--for", "3d", rig / "long")

@@ -2,6 +2,7 @@
 #include "mover/convoy.h"
 #include "mover/delay.h"
 #include "mover/names.h"
+#include "mover/patrol.h"
 #include "mover/pins.h"
 #include "mover/place.h"
 #include "mover/standing.h"
@@ -225,8 +226,8 @@ static G_GNUC_PRINTF(2, 3) void order_remark(struct order *order, const char *fo
 	g_strlcat(note, text, sizeof(order->progress->note.text));
 }
 
-int order_move(struct tiers *tiers, const GArray *inodes, const struct order_request *request,
-	       struct progress *progress, struct error *err)
+static int order_run(struct tiers *tiers, const GArray *inodes, const struct order_request *request,
+		     struct progress *progress, struct error *err)
 {
 	if (request->to == TIER_WARM && !tiers->tier[TIER_WARM].local)
 		return error_set(err, -EINVAL, "this mount has no warm tier; mount it with --warm");
@@ -252,6 +253,18 @@ int order_move(struct tiers *tiers, const GArray *inodes, const struct order_req
 		order_remark(&order, "%" PRIu64 " %s left alone, such as %s", order.held_files,
 			     order.held_files == 1 ? "file is" : "files are", order.hold.text);
 	return pins && r == -EBUSY ? 0 : r;
+}
+
+int order_move(struct tiers *tiers, const GArray *inodes, const struct order_request *request,
+	       struct progress *progress, struct error *err)
+{
+	if (request->kind != ORDER_PIN || request->dry_run)
+		return order_run(tiers, inodes, request, progress, err);
+	tiers->pins->orders++;
+	int r = order_run(tiers, inodes, request, progress, err);
+	tiers->pins->orders--;
+	patrol_soon(tiers);
+	return r;
 }
 
 int order_unpin(struct tiers *tiers, const GArray *inodes, struct progress *progress, struct error *err)

@@ -203,6 +203,6 @@ void patrol_tick(struct tiers *tiers)
 {
 	if (rulebook_gives(tiers, RULE_PATROLLED))
 		patrol_start_if_due(tiers, ROUND_RESIDENTS, patrol_run_residents);
-	if (tiers->pins->any || rulebook_gives(tiers, RULE_BIT(RULE_PIN)))
+	if ((tiers->pins->any || rulebook_gives(tiers, RULE_BIT(RULE_PIN))) && !tiers->pins->orders)
 		patrol_start_if_due(tiers, ROUND_PINS, patrol_run_pins);
 }

@@ -5,6 +5,8 @@
 #include "mover/patrol.h"
 #include "mover/standing.h"
 
+#define PINS_SHOWN 10000
+
 struct listed_pin {
 	uint64_t ino;
 	struct pinned pinned;
@@ -154,10 +156,11 @@ int pins_measure(struct tiers *tiers, bool with_rules, uint64_t ret_bytes[LOCAL_
 	return pins_walk(tiers, with_rules, pins_count, ret_bytes, progress, err);
 }
 
-void pins_describe(struct tiers *tiers, json_t *rows)
+unsigned pins_describe(struct tiers *tiers, json_t *rows)
 {
 	g_autoptr(GArray) list = pins_list(tiers);
-	for (unsigned i = 0; i < list->len; i++) {
+	unsigned shown = MIN(list->len, PINS_SHOWN);
+	for (unsigned i = 0; i < shown; i++) {
 		const struct listed_pin *pin = &g_array_index(list, struct listed_pin, i);
 		g_autofree char *key = NULL;
 		if (pin_has_expired(&pin->pinned) || names_key_of(tiers->index, pin->ino, &key) < 0)
@@ -169,4 +172,5 @@ void pins_describe(struct tiers *tiers, json_t *rows)
 						tier_name(pin->pinned.tier), "expires_in_s",
 						pin->pinned.until_ns ? json_real(left_s) : json_null()));
 	}
+	return list->len - shown;
 }

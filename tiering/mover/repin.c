@@ -7,6 +7,7 @@
 #define FAILURES_MAX 32
 
 struct repin {
+	struct tiers *tiers;
 	struct convoy *convoy;
 	int64_t room_bytes[LOCAL_TIERS]; /* What the pinned files that are in place leave. */
 	uint64_t astray_files, unfit_bytes[LOCAL_TIERS];
@@ -26,6 +27,8 @@ static int repin_start(void *arg, const struct inode *inode, const struct conten
 {
 	struct repin *repin = arg;
 	uint64_t bytes = order_disk_bytes(content, pin);
+	if (repin->tiers->pins->orders)
+		return -ECANCELED;
 	if (!convoy_needs_move(ORDER_PIN, pin, content) || !content_flushed(content) ||
 	    convoy_failures(repin->convoy) >= FAILURES_MAX)
 		return 0;
@@ -41,7 +44,7 @@ int order_restore_pins(struct tiers *tiers, struct error *err)
 {
 	struct progress progress = {.report = progress_unwatched};
 	AUTO_CONVOY struct convoy *convoy = convoy_new(tiers, 0, &progress);
-	struct repin repin = {convoy};
+	struct repin repin = {tiers, convoy};
 	for (int tier = 0; tier < LOCAL_TIERS; tier++)
 		repin.room_bytes[tier] = (int64_t)place_high_bytes(tiers, tier);
 	TRY(pins_walk(tiers, true, repin_count, &repin, &progress, err));
