@@ -3,6 +3,7 @@
 #include "base/scope.h"
 
 #include <fcntl.h>
+#include <stdatomic.h>
 #include <sys/socket.h>
 
 #define NOTIFICATION_BYTES_MAX 4096
@@ -17,6 +18,8 @@ struct parcel {
 struct relay {
 	int channel, device;
 };
+
+static atomic_uint relays;
 
 void channel_send_report(int channel, const struct report *report)
 {
@@ -88,11 +91,18 @@ static void *channel_relay(void *arg)
 	}
 	close(relay->channel);
 	close(relay->device);
+	relays--;
 	return NULL;
 }
 
 void channel_start_relay(int channel, int device)
 {
 	struct relay relay = {channel, fcntl(device, F_DUPFD_CLOEXEC, 0)};
+	relays++;
 	g_thread_unref(g_thread_new("relay", channel_relay, g_memdup2(&relay, sizeof(relay))));
+}
+
+unsigned channel_count_relays(void)
+{
+	return relays;
 }

@@ -85,9 +85,11 @@ static int create_file(struct request *request, struct creation creation)
 	struct ruling ruling = rulebook_for(tiers, &(struct rule_subject){.key = key});
 	tier = headroom_follow_rules(tiers, tier, &ruling);
 	struct attributes attributes = create_attributes(request, &creation, &parent);
-	TRY(written_create(tiers, tier, tiers_new_id(tiers), key, &attributes, &content, &request->err));
+	int r = written_create(tiers, tier, tiers_new_id(tiers), key, &attributes, &content, &request->err);
+	if (r < 0)
+		return headroom_choose_again(tiers, tier, r, &request->waiter);
 	creation.content = &content;
-	int r = create_inode(request, &creation);
+	r = create_inode(request, &creation);
 	if (r < 0)
 		local_remove(tiers_local(tiers, &content), content_copy_name(&content));
 	return r;

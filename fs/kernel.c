@@ -42,6 +42,12 @@ uint64_t kernel_offers(const void *init_request)
 	return flags & KERNEL_INIT_EXT ? flags | (uint64_t)words[INIT_REQUEST_FLAGS2] << 32 : flags;
 }
 
+void kernel_withdraw(void *init_request, uint64_t flags)
+{
+	((uint32_t *)((struct fuse_in_header *)init_request + 1))[INIT_REQUEST_FLAGS2] &=
+		~(uint32_t)(flags >> 32);
+}
+
 void kernel_patch_init(void *reply, uint64_t flags, uint32_t stack_depth)
 {
 	uint32_t *words = reply;
@@ -78,6 +84,16 @@ void kernel_resend(int device)
 void kernel_reply_error(int device, uint64_t unique, int code)
 {
 	kernel_send(device, unique, code); /* It fails only if nobody waits any more. */
+}
+
+bool kernel_has_inode(int device, uint64_t ino)
+{
+	/* Dropping only its attributes takes no lock that a request could hold. */
+	struct {
+		struct fuse_out_header header;
+		struct fuse_notify_inval_inode_out body;
+	} notice = {{sizeof(notice), FUSE_NOTIFY_INVAL_INODE, 0}, {ino, -1, 0}};
+	return write(device, &notice, sizeof(notice)) >= 0;
 }
 
 int kernel_clone(int device)

@@ -7,7 +7,6 @@
 
 #define THREADS_MAX 64
 #define READERS_MIN 4
-#define REQUEST_BYTES_MAX (SESSION_WRITE_BYTES + 4096)
 #define WAKE_SIGNAL SIGUSR2
 
 struct loop {
@@ -46,11 +45,13 @@ static void loop_rest(struct loop *loop)
 static void *loop_run(void *arg)
 {
 	struct loop *loop = arg;
-	g_autofree struct fuse_in_header *request = g_malloc(REQUEST_BYTES_MAX);
+	g_autofree struct fuse_in_header *request = g_malloc(SESSION_REQUEST_BYTES);
+	/* If SIGKILL comes while the kernel faults a page in, the request fails instead of being resent. */
+	explicit_bzero(request, SESSION_REQUEST_BYTES);
 	pthread_setname_np(pthread_self(), "fuse");
 	while (!loop->stopping) {
 		loop->readers++;
-		int code = read(loop->fs->device, request, REQUEST_BYTES_MAX) < 0 ? errno : 0;
+		int code = read(loop->fs->device, request, SESSION_REQUEST_BYTES) < 0 ? errno : 0;
 		if (!--loop->readers && !code)
 			loop_add_reader(loop);
 		if (code == ENODEV || code == ECONNABORTED) {

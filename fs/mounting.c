@@ -1,15 +1,17 @@
 #include "fs/mounting.h"
 
-#include "base/scope.h"
+#include "base/crash.h"
+#include "fs/channel.h"
 #include "fs/kernel.h"
+#include "fs/session.h"
 
 #include <fcntl.h>
 #include <fuse_lowlevel.h>
 #include <stdio.h>
-#include <sys/mount.h>
 #include <sys/sysmacros.h>
 
 #define READAHEAD_KB "1024"
+#define RELAY_PATIENCE_MS 5000
 
 static char *mounting_options(const struct config *config, bool read_only)
 {
@@ -32,7 +34,19 @@ static int mounting_save_init(struct mounting *mounting, struct table_memory *ta
 	if (bytes < 0 || (size_t)bytes > sizeof(table->init))
 		return error_sys(err, bytes < 0 ? -errno : -EPROTO, "cannot read the kernel's first request");
 	memcpy(table->init, request, (size_t)bytes);
+	if (CRASH_SWITCH("TIERFS_NO_RESEND"))
+		kernel_withdraw(table->init, KERNEL_RESEND);
+	mounting->resends = kernel_offers(table->init) & KERNEL_RESEND;
 	return 0;
+}
+
+/* What the mount point leads to now, or 0. This sends no request. */
+static dev_t mounting_filesystem(const struct mounting *mounting)
+{
+	struct statx root;
+	if (statx(AT_FDCWD, mounting->mountpoint, AT_STATX_DONT_SYNC | AT_SYMLINK_NOFOLLOW, 0, &root) < 0)
+		return 0;
+	return makedev(root.stx_dev_major, root.stx_dev_minor);
 }
 
 int mounting_begin(struct mounting *mounting, const struct config *config, bool read_only,
@@ -51,6 +65,7 @@ int mounting_begin(struct mounting *mounting, const struct config *config, bool 
 				 mounting->mountpoint);
 	}
 	mounting->session = session;
+	mounting->filesystem = mounting_filesystem(mounting);
 	mounting->device = fcntl(fuse_session_fd(session), F_DUPFD_CLOEXEC, 0);
 	return mounting_save_init(mounting, table, err);
 }
@@ -69,20 +84,64 @@ int mounting_await_answer(struct mounting *mounting, struct error *err)
 	return 0;
 }
 
+/* The path may lead to another mount by now, and libfuse would unmount that. It leaves the path alone if its
+ * descriptor polls as broken, as half of a pipe does. */
+static void mounting_disown(struct mounting *mounting)
+{
+	int ends[2];
+	if (pipe2(ends, O_CLOEXEC) < 0)
+		return;
+	dup3(ends[1], fuse_session_fd(mounting->session), O_CLOEXEC);
+	close(ends[0]);
+	close(ends[1]);
+}
+
 void mounting_detach(struct mounting *mounting)
 {
 	if (!mounting->session)
 		return;
+	if (mounting_filesystem(mounting) != mounting->filesystem)
+		mounting_disown(mounting);
 	fuse_session_unmount(mounting->session);
 	g_clear_pointer(&mounting->session, fuse_session_destroy);
 }
 
-void mounting_end(struct mounting *mounting)
+/* A notification may be waiting for a request. It keeps the device open, and so the request waiting. */
+static void mounting_free_relays(struct mounting *mounting)
 {
-	/* Closing the device is not enough while a notification is blocked in it. */
-	if (mounting->session && kernel_is_connected(mounting->device))
-		umount2(mounting->mountpoint, MNT_FORCE | MNT_DETACH | UMOUNT_NOFOLLOW);
+	g_autofree struct fuse_in_header *request = g_malloc(SESSION_REQUEST_BYTES);
+	fcntl(mounting->device, F_SETFL, O_NONBLOCK);
+	if (mounting->resends)
+		kernel_resend(mounting->device);
+	for (unsigned idle_ms = 0; channel_count_relays() && idle_ms < RELAY_PATIENCE_MS;) {
+		if (read(mounting->device, request, SESSION_REQUEST_BYTES) > 0) {
+			kernel_reply_error(mounting->device, request->unique, -ENOTCONN);
+		} else {
+			g_usleep(1000);
+			idle_ms++;
+		}
+	}
+}
+
+/* Without the control filesystem, callers wait until the worker is gone. */
+static void mounting_abort(struct mounting *mounting)
+{
+	g_autofree char *path =
+		g_strdup_printf("/sys/fs/fuse/connections/%u/abort", minor(mounting->filesystem));
+	AUTO_CLOSE int fd = open(path, O_WRONLY | O_CLOEXEC);
+	if (fd >= 0)
+		dprintf(fd, "1");
+}
+
+void mounting_end(struct mounting *mounting, bool abandoned)
+{
 	mounting_detach(mounting);
+	if (mounting->device >= 0 && kernel_is_connected(mounting->device)) {
+		if (abandoned)
+			mounting_abort(mounting);
+		else
+			mounting_free_relays(mounting);
+	}
 	scope_close(&mounting->device);
 	mounting->device = -1;
 }

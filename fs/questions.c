@@ -1,6 +1,7 @@
 /* The questions of protocol.h. */
 #include "base/text.h"
 #include "fs/control.h"
+#include "fs/kernel.h"
 #include "fs/protocol.h"
 #include "mover/orders.h"
 
@@ -12,6 +13,8 @@ static json_t *questions_status(struct filesystem *fs, uint32_t uid)
 				   mountpoint, "passthrough", !fs->passthrough_off, "passthrough_off_reason",
 				   fs->passthrough_off, "restarts", (int)fs->shared->restarts, "open_handles",
 				   (int)table_count_handles(fs->table));
+	json_object_set_new(status, "resend", json_boolean(kernel_offers(fs->shared->init) & KERNEL_RESEND));
+	json_object_set_new(status, "old_program", json_boolean(fs->shared->fell_back));
 	json_object_update_new(status, describe_status(fs->tiers, control_allows(uid)));
 	return status;
 }

@@ -76,6 +76,8 @@ static bool parked_claim(struct parked *parked)
 		return false;
 	g_queue_unlink(&requests->parked, &parked->link);
 	requests->resuming += !requests->stopped;
+	if (requests->stopped && !(kernel_offers(parked->fs->shared->init) & KERNEL_RESEND))
+		kernel_reply_error(parked->fs->device, parked->header->unique, -ECONNABORTED);
 	return !requests->stopped;
 }
 
@@ -208,6 +210,15 @@ void requests_open(struct filesystem *fs)
 {
 	fs->requests = g_new(struct requests, 1);
 	*fs->requests = (struct requests){PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER};
+}
+
+void requests_finish(struct filesystem *fs)
+{
+	struct requests *requests = fs->requests;
+	int64_t until_ns = clock_steady_ns() + fs->config->stall_ns;
+	LOCKED(&requests->lock);
+	while ((requests->parked.length || requests->resuming) && clock_steady_ns() < until_ns)
+		clock_wait(&requests->quiet, &requests->lock, 10 * NS_PER_MS);
 }
 
 void requests_stop(struct filesystem *fs)

@@ -138,6 +138,7 @@ int session_open(struct filesystem *fs, int device, struct error *err)
 
 	/* Where requests cannot be sent again, ours had better fail when we die than hang for ever. */
 	fs->device = kernel_offers(fs->shared->init) & KERNEL_RESEND ? -1 : kernel_clone(device);
+	fs->shared->cloned = fs->device >= 0;
 	if (fs->device < 0)
 		fs->device = fcntl(device, F_DUPFD_CLOEXEC, 0);
 
@@ -145,7 +146,9 @@ int session_open(struct filesystem *fs, int device, struct error *err)
 	fuse_session_process_buf(fs->session, &(struct fuse_buf){.size = init->len, .mem = fs->shared->init});
 	if (fs->shared->restarts)
 		table_drop_idle_backing(fs->table, session_detach, fs);
-	fs->passthrough_off = session_probe_passthrough(fs);
+	/* What worked for an earlier worker is not tried again, as the hot tier may be away. */
+	fs->passthrough_off = fs->shared->passes_through ? NULL : session_probe_passthrough(fs);
+	fs->shared->passes_through = !fs->passthrough_off;
 	if (fs->passthrough_off)
 		log_info("the daemon serves every read and write, as passthrough is off: %s",
 			 fs->passthrough_off);

@@ -1,51 +1,39 @@
 #include "fs/supervisor.h"
 
-#include "base/clock.h"
 #include "base/log.h"
 #include "base/scope.h"
 #include "fs/channel.h"
 #include "fs/kernel.h"
-#include "fs/mounting.h"
+#include "fs/watch.h"
 #include "mover/claim.h"
 
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/auxv.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 
 #define OWN_PROGRAM "/proc/self/exe"
-/* A worker without a heartbeat for this long is hung. One that is stopping for good has more time to sync. */
-#define HUNG_S 60
-#define HUNG_STOPPING_S 600
-/* This many workers in a row that fail of themselves, each this soon, are a crash loop. */
+/* This many workers in a row that fail before they have settled are a crash loop. */
 #define FAILURES_MAX 8
-#define SETTLED_NS (10 * NS_PER_S)
-#define FIRST_PAUSE_US 20000
+#define SETTLED_HEARTBEATS 50
 
 struct supervisor {
 	const struct config *config;
-	char *program; /* By path, so that a restart picks up a new binary. */
+	char *program; /* The path that it was run by, so that a restart picks up a new binary. */
+	bool foreground;
 	struct mounting mounting;
+	struct watch watch;
 	int table_fd;
 	struct table_memory *table;
-	GPid worker;
-	bool stopping;
 };
-
-static sigset_t supervisor_signals(void)
-{
-	sigset_t signals;
-	sigemptyset(&signals);
-	for (const int *signal = (const int[]){SIGTERM, SIGINT, SIGHUP, SIGUSR1, SIGCHLD, 0}; *signal;
-	     signal++)
-		sigaddset(&signals, *signal);
-	return signals;
-}
 
 /* Starts a worker, and waits until it has opened the tiers. Returns its channel. */
 static int supervisor_spawn(struct supervisor *supervisor, const char *program, struct report *report)
 {
+	struct watch *watch = &supervisor->watch;
 	g_auto(GStrv) settings = config_export(supervisor->config);
 	g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
 	g_strv_builder_add_many(builder, program, "tierfs", "worker", supervisor->mounting.mountpoint, NULL);
@@ -59,17 +47,21 @@ static int supervisor_spawn(struct supervisor *supervisor, const char *program, 
 		return error_sys(&report->err, -errno, "cannot start a worker");
 	AUTO_CLOSE int channel = ends[0];
 	g_autoptr(GError) error = NULL;
+	watch->hung = false;
 	bool started = g_spawn_async_with_pipes_and_fds(
 		NULL, (const char *const *)arguments, NULL,
 		G_SPAWN_DO_NOT_REAP_CHILD | G_SPAWN_FILE_AND_ARGV_ZERO | G_SPAWN_STDOUT_TO_DEV_NULL, NULL,
 		NULL, -1, -1, -1, (int[]){ends[1], supervisor->table_fd},
-		(int[]){CHANNEL_FD, CHANNEL_TABLE_FD}, 2, &supervisor->worker, NULL, NULL, NULL, &error);
+		(int[]){CHANNEL_FD, CHANNEL_TABLE_FD}, 2, &watch->worker, NULL, NULL, NULL, &error);
 	close(ends[1]);
 	if (!started)
 		return error_set(&report->err, -ENOEXEC, "cannot start a worker: %s", error->message);
+	if (!watch_start(watch, channel))
+		return error_set(&report->err, -ECANCELED, "the daemon %s while starting",
+				 watch->hung ? "hung" : "was stopped");
 	if (channel_receive_report(channel, report) == 0)
 		return scope_take_fd(&channel);
-	waitpid(supervisor->worker, NULL, 0);
+	watch_exit(watch);
 	return report->result;
 }
 
@@ -88,22 +80,22 @@ static int supervisor_open_log(const struct config *config, struct error *err)
 	return scope_take_fd(&fd);
 }
 
-static int supervisor_mount_for_worker(struct supervisor *supervisor, bool read_only, bool foreground,
-				       struct error *err)
+static int supervisor_mount_for_worker(struct supervisor *supervisor, bool read_only, struct error *err)
 {
 	AUTO_CLOSE int log = -1;
-	if (!foreground)
+	if (!supervisor->foreground)
 		TRY(log = supervisor_open_log(supervisor->config, err));
 	TRY(mounting_begin(&supervisor->mounting, supervisor->config, read_only, supervisor->table, err));
-	if (!foreground)
+	if (!supervisor->foreground)
 		dup2(log, STDERR_FILENO);
 	return 0;
 }
 
-static int supervisor_start(struct supervisor *supervisor, bool foreground, struct error *err)
+static int supervisor_start(struct supervisor *supervisor, struct error *err)
 {
 	TRY(supervisor->table_fd = table_create(err));
 	TRY(table_map(supervisor->table_fd, &supervisor->table, err));
+	supervisor->watch.table = supervisor->table;
 	supervisor->table->supervisor_pid = getpid();
 	supervisor->table->connection = (uint64_t)g_random_int() << 32 | g_random_int();
 
@@ -111,74 +103,84 @@ static int supervisor_start(struct supervisor *supervisor, bool foreground, stru
 	int channel = supervisor_spawn(supervisor, OWN_PROGRAM, &report);
 	if (channel < 0)
 		return error_set(err, channel, "%s", report.err.text);
-	int r = supervisor_mount_for_worker(supervisor, report.read_only, foreground, err);
+	int r = supervisor->table->ending
+			? error_set(err, -ECANCELED, "the daemon was stopped while starting")
+			: supervisor_mount_for_worker(supervisor, report.read_only, err);
 	if (r < 0) {
 		close(channel);
-		waitpid(supervisor->worker, NULL, 0);
+		watch_exit(&supervisor->watch);
 		return r;
 	}
 	supervisor_hand_over(supervisor, channel);
 	return 0;
 }
 
-/* Obeys signals until the worker exits. Returns its wait status. */
-static int supervisor_watch(struct supervisor *supervisor)
+/* Waits for the worker to exit. Returns whether it was to blame, as it is not for a SIGKILL from outside. */
+static bool supervisor_await_exit(struct supervisor *supervisor)
 {
-	const sigset_t signals = supervisor_signals();
-	unsigned heartbeat = 0, silent_s = 0;
-	int status;
-	while (waitpid(supervisor->worker, &status, WNOHANG) == 0) {
-		int signal = sigtimedwait(&signals, NULL, &(struct timespec){.tv_sec = 1});
-		if (signal == SIGTERM || signal == SIGINT) {
-			supervisor->stopping = true;
-			mounting_detach(&supervisor->mounting);
-		}
-		if (signal == SIGTERM || signal == SIGINT || signal == SIGUSR1)
-			kill(supervisor->worker, SIGTERM);
-		if (signal == SIGHUP)
-			kill(supervisor->worker, SIGHUP);
-
-		/* Counted rather than timed, so that being frozen along with the worker proves nothing. */
-		silent_s = heartbeat == supervisor->table->heartbeat ? silent_s + (signal < 0) : 0;
-		heartbeat = supervisor->table->heartbeat;
-		if (silent_s >=
-		    (kernel_is_connected(supervisor->mounting.device) ? HUNG_S : HUNG_STOPPING_S)) {
-			log_error("worker %d has been hung for %u s, and is being killed", supervisor->worker,
-				  silent_s);
-			kill(supervisor->worker, SIGKILL);
-			silent_s = 0;
-		}
+	struct watch *watch = &supervisor->watch;
+	GPid worker = watch->worker;
+	watch_exit(watch);
+	if (watch->hung)
+		return true;
+	if (WIFSIGNALED(watch->status)) {
+		watch_log(watch, "worker %d died: %s", worker, g_strsignal(WTERMSIG(watch->status)));
+		return WTERMSIG(watch->status) != SIGKILL;
 	}
-	return status;
+	int status = WEXITSTATUS(watch->status);
+	if (status && status != WORKER_EXIT_AGAIN)
+		watch_log(watch, "worker %d failed with status %d", worker, status);
+	return status && status != WORKER_EXIT_AGAIN;
 }
 
-/* Returns whether the worker was to blame. */
-static bool supervisor_note_exit(struct supervisor *supervisor, int status)
+static bool supervisor_is_outdated(const struct supervisor *supervisor)
 {
-	if (WIFSIGNALED(status))
-		log_error("worker %d died: %s", supervisor->worker, g_strsignal(WTERMSIG(status)));
-	else if (status)
-		log_error("worker %d failed with status %d", supervisor->worker, WEXITSTATUS(status));
-	return status && !(WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL);
+	struct stat own, named;
+	return stat(OWN_PROGRAM, &own) < 0 || stat(supervisor->program, &named) < 0 ||
+	       own.st_dev != named.st_dev || own.st_ino != named.st_ino;
 }
 
+/* The log may have been rotated, or wiped along with its disk. */
+static void supervisor_renew_log(const struct supervisor *supervisor)
+{
+	struct error err;
+	AUTO_CLOSE int log = supervisor->foreground ? -1 : supervisor_open_log(supervisor->config, &err);
+	if (log >= 0)
+		dup2(log, STDERR_FILENO);
+}
+
+/* Returns 1 once there is a new worker, or 0 if the mount is ending. */
 static int supervisor_replace_worker(struct supervisor *supervisor, unsigned *failures, struct error *err)
 {
-	if (kernel_offers(supervisor->table->init) & KERNEL_RESEND)
+	struct watch *watch = &supervisor->watch;
+	if (supervisor->mounting.resends)
 		kernel_resend(supervisor->mounting.device);
+	else if (watch->status && !supervisor->table->cloned)
+		return error_set(
+			err, -EIO,
+			"this kernel can neither resend nor fail the requests that the worker held, so "
+			"%s is being unmounted; unflushed data is kept. Mount again",
+			supervisor->mounting.mountpoint);
 	supervisor->table->restarts++;
 	for (; *failures < FAILURES_MAX; ++*failures) {
-		if (*failures)
-			g_usleep((gulong)FIRST_PAUSE_US << *failures);
-		/* If a new binary is what fails, the one that made the mount can still serve it. */
-		struct report report;
-		int channel = supervisor_spawn(supervisor, *failures < 2 ? supervisor->program : OWN_PROGRAM,
-					       &report);
-		if (channel >= 0) {
-			supervisor_hand_over(supervisor, channel);
+		/* The pauses add up to about as long as a hang, for the cause to pass. */
+		watch_pause(watch, *failures < 2 ? 0 : watch->hung_ns >> (FAILURES_MAX - *failures));
+		if (watch_is_ending(watch))
 			return 0;
+		/* If a new binary is what fails, the one that made the mount can still serve it. */
+		supervisor->table->fell_back = *failures >= 2 && supervisor_is_outdated(supervisor);
+		struct report report;
+		int channel = supervisor_spawn(
+			supervisor, supervisor->table->fell_back ? OWN_PROGRAM : supervisor->program,
+			&report);
+		if (channel >= 0) {
+			if (supervisor->table->ending)
+				kill(watch->worker, SIGTERM);
+			supervisor_renew_log(supervisor);
+			supervisor_hand_over(supervisor, channel);
+			return 1;
 		}
-		log_error("a new worker could not start: %s", report.err.text);
+		watch_log(watch, "a new worker could not start: %s", report.err.text);
 	}
 	return error_set(
 		err, -EIO,
@@ -190,15 +192,18 @@ static int supervisor_replace_worker(struct supervisor *supervisor, unsigned *fa
 static int supervisor_serve(struct supervisor *supervisor, struct error *err)
 {
 	for (unsigned failures = 0;;) {
-		int64_t began_ns = clock_steady_ns();
-		int status = supervisor_watch(supervisor);
-		bool failed = supervisor_note_exit(supervisor, status);
-		if (supervisor->stopping || !kernel_is_connected(supervisor->mounting.device))
-			return status ? error_set(err, -EIO,
-						  "the worker did not stop cleanly; the next mount recovers")
-				      : 0;
-		failures = failed ? (clock_steady_ns() - began_ns < SETTLED_NS ? failures : 0) + 1 : 0;
-		TRY(supervisor_replace_worker(supervisor, &failures, err));
+		unsigned heartbeat = supervisor->table->heartbeat;
+		bool failed = supervisor_await_exit(supervisor);
+		bool settled = supervisor->table->heartbeat - heartbeat >= SETTLED_HEARTBEATS;
+		failures = failed ? (settled ? 0 : failures) + 1 : 0;
+		bool ending = watch_is_ending(&supervisor->watch);
+		if (ending && !supervisor->watch.hung && !supervisor->watch.status)
+			return 0;
+		int r = ending ? 0 : supervisor_replace_worker(supervisor, &failures, err);
+		if (r <= 0)
+			return r < 0 ? r
+				     : error_set(err, -EIO,
+						 "the worker did not stop cleanly; the next mount recovers");
 	}
 }
 
@@ -214,59 +219,77 @@ static void *supervisor_greet(void *arg)
 	AUTO_CLOSE int caller = greeting->caller;
 	struct report report = {0};
 	report.result = mounting_await_answer(&greeting->mounting, &report.err);
-	if (report.result == 0)
+	if (report.result == 0) {
 		log_info("mounted at %s", greeting->mounting.mountpoint);
+	} else {
+		log_error("%s", report.err.text);
+		kill(getpid(), SIGTERM);
+	}
 	if (caller >= 0)
 		channel_send_report(caller, &report);
 	return NULL;
 }
 
-static int supervisor_run(const struct config *config, const char *mountpoint, int caller, struct error *err)
+/* Symlinks stay as they are, since an upgrade may be one that points somewhere new. */
+static char *supervisor_program(void)
 {
-	const sigset_t signals = supervisor_signals();
-	sigprocmask(SIG_BLOCK, &signals, NULL);
-	signal(SIGPIPE, SIG_IGN);
-	signal(SIGCHLD, SIG_DFL);
-	g_autofree char *program = g_file_read_link(OWN_PROGRAM, NULL);
-	struct supervisor supervisor = {config, program, {mountpoint, NULL, -1}, .table_fd = -1};
+	const char *path = GSIZE_TO_POINTER(getauxval(AT_EXECFN));
+	g_autofree char *directory = g_get_current_dir();
+	return g_build_filename(g_path_is_absolute(path) ? "" : directory, path, NULL);
+}
 
-	struct claim claim;
-	TRY(claim_take(&claim, config, mountpoint, err));
-	int r = supervisor_start(&supervisor, caller < 0, err);
-	bool started = r == 0;
+static int supervisor_run_claimed(struct supervisor *supervisor, int caller, bool *ret_started,
+				  struct error *err)
+{
+	int r = supervisor_start(supervisor, err);
 	GThread *greeter = NULL;
-	if (started) {
-		struct greeting greeting = {supervisor.mounting,
+	if ((*ret_started = r == 0)) {
+		struct greeting greeting = {supervisor->mounting,
 					    caller < 0 ? -1 : fcntl(caller, F_DUPFD_CLOEXEC, 0)};
 		greeter = g_thread_new("greet", supervisor_greet, g_memdup2(&greeting, sizeof(greeting)));
-		r = supervisor_serve(&supervisor, err);
+		r = supervisor_serve(supervisor, err);
 	}
-	mounting_end(&supervisor.mounting);
+	mounting_end(&supervisor->mounting, supervisor->watch.worker);
 	g_clear_pointer(&greeter, g_thread_join);
-	claim_release(&claim, !started);
-	scope_close(&supervisor.table_fd);
-	if (started && r < 0 && caller >= 0)
-		log_error("%s", err->text);
+	scope_close(&supervisor->table_fd);
+	if (*ret_started && r < 0 && caller >= 0)
+		watch_log(&supervisor->watch, "%s", err->text);
 	return r;
 }
 
-static G_NORETURN void supervisor_become_daemon(const struct config *config, const char *mountpoint,
-						int caller)
+static int supervisor_run(struct supervisor *supervisor, int caller, struct error *err)
+{
+	struct claim claim;
+	supervisor->watch.mounting = &supervisor->mounting;
+	TRY(claim_take(&claim, supervisor->config, supervisor->mounting.mountpoint, err));
+	bool started = false;
+	int r = watch_open(&supervisor->watch, supervisor->config, err);
+	if (r == 0) {
+		r = supervisor_run_claimed(supervisor, caller, &started, err);
+		watch_close(&supervisor->watch);
+	}
+	claim_release(&claim, !started);
+	return r;
+}
+
+static G_NORETURN void supervisor_become_daemon(struct supervisor *supervisor, int caller)
 {
 	struct report report = {0};
 	setsid();
 	if (chdir("/") < 0 || !freopen("/dev/null", "r", stdin) || !freopen("/dev/null", "w", stdout))
 		report.result = error_sys(&report.err, -errno, "cannot leave the terminal");
 	else
-		report.result = supervisor_run(config, mountpoint, caller, &report.err);
+		report.result = supervisor_run(supervisor, caller, &report.err);
 	channel_send_report(caller, &report);
 	exit(report.result < 0);
 }
 
 int supervisor_mount(const struct config *config, const char *mountpoint, bool foreground, struct error *err)
 {
+	g_autofree char *program = supervisor_program();
+	struct supervisor supervisor = {config, program, foreground, {mountpoint, NULL, -1}, .table_fd = -1};
 	if (foreground)
-		return supervisor_run(config, mountpoint, -1, err);
+		return supervisor_run(&supervisor, -1, err);
 
 	int ends[2];
 	pid_t daemon = socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0 ? -1 : fork();
@@ -274,7 +297,7 @@ int supervisor_mount(const struct config *config, const char *mountpoint, bool f
 		return error_sys(err, -errno, "cannot start the daemon");
 	close(ends[!!daemon]);
 	if (!daemon)
-		supervisor_become_daemon(config, mountpoint, ends[1]);
+		supervisor_become_daemon(&supervisor, ends[1]);
 
 	AUTO_CLOSE int channel = ends[0];
 	struct report report;

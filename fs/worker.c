@@ -49,18 +49,36 @@ static void worker_prepare_process(void)
 		setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
 }
 
+static bool worker_remembers(void *arg, uint64_t ino)
+{
+	return kernel_has_inode(((struct filesystem *)arg)->device, ino);
+}
+
+static void worker_abandon(void *arg, const char *why)
+{
+	log_warning("%s, so the worker restarts", why);
+	_exit(WORKER_EXIT_AGAIN);
+}
+
 static int worker_open(struct filesystem *fs, struct config *config, char **settings, struct error *err)
 {
 	AUTO_CLOSE int table_fd = CHANNEL_TABLE_FD;
 	TRY(table_map(table_fd, &fs->shared, err));
 	TRY(config_import(config, settings, err));
-	config->restarted = fs->shared->restarts;
 	if (config->local_only)
 		TRY(sandbox_forbid_network(err));
 	fs->table = table_open(fs->shared);
 	notifier_open(fs);
-	TRY(tiers_open(config, &(struct tiers_hooks){session_attach, session_detach, notifier_wake, fs},
-		       &fs->tiers, err));
+	const struct tiers_hooks hooks = {
+		.attach = session_attach,
+		.detach = session_detach,
+		.stale = notifier_wake,
+		.remembers = worker_remembers,
+		.abandon = worker_abandon,
+		.arg = fs,
+		.legacy = &fs->shared->legacy,
+	};
+	TRY(tiers_open(config, &hooks, &fs->tiers, err));
 	TRY(tuning_open(fs->tiers, fs->shared->connection, err));
 	TRY(replay_open(fs, err));
 	return control_open(fs, err);
@@ -95,6 +113,19 @@ static void worker_await_stop(struct filesystem *fs)
 	}
 }
 
+static void worker_note_writer(void *any, const struct handle *handle)
+{
+	*(bool *)any |= handle->write;
+}
+
+/* A job that merely reads, or stands in a directory, keeps the connection but can change nothing more. */
+static bool worker_is_last(struct filesystem *fs)
+{
+	bool written = false;
+	table_each_handle(fs->table, worker_note_writer, &written);
+	return !kernel_is_connected(fs->device) || (fs->shared->ending && !written);
+}
+
 /* Returns whether the mount has ended. */
 static bool worker_serve(struct filesystem *fs)
 {
@@ -111,8 +142,11 @@ static bool worker_serve(struct filesystem *fs)
 	/* A notification may be waiting for a request, which only the next worker will answer. */
 	notifier_stop(fs);
 	loop_stop(fs);
+	if (!(kernel_offers(fs->shared->init) & KERNEL_RESEND) && !fs->shared->ending &&
+	    kernel_is_connected(fs->device))
+		requests_finish(fs);
 	requests_stop(fs);
-	bool ended = !kernel_is_connected(fs->device);
+	bool ended = worker_is_last(fs);
 	if (ended) /* The last RELEASEs need not have come. */
 		table_each_handle(fs->table, worker_close_handle, fs->tiers);
 	if (ended)

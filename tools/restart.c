@@ -12,12 +12,27 @@
 #define POLL_MS 20
 #define PATIENCE_NS (120 * NS_PER_S)
 
-static int worker_pid(const char *path, long long *ret)
+static int ask_status(const char *path, json_t **ret)
 {
-	g_autoptr(json_t) status = NULL;
-	int r = client_ask(path, PROTOCOL_STATUS, &status);
-	*ret = client_number(status, "pid");
+	int r = client_ask(path, PROTOCOL_STATUS, ret);
+	if (r == -ECONNABORTED) /* A kernel that cannot resend failed it along with the worker. */
+		r = client_ask(path, PROTOCOL_STATUS, ret);
 	return r < 0 ? client_fail(path, r) : 0;
+}
+
+/* A worker that waits for a disk cannot exit, and the whole mount would wait with it. */
+static int refuse_if_stalled(const json_t *status)
+{
+	size_t i;
+	const json_t *tier;
+	json_array_foreach(json_object_get(status, "tiers"), i, tier)
+	{
+		if (client_flag(tier, "stalled"))
+			return command_fail("the %s tier has stalled, and a restart would hold up every job "
+					    "until it answers; see to %s first",
+					    client_text(tier, "name"), client_text(tier, "path"));
+	}
+	return 0;
 }
 
 static int await_new_worker(const char *path, int pidfd, long long old_pid)
@@ -26,8 +41,13 @@ static int await_new_worker(const char *path, int pidfd, long long old_pid)
 		if (mounts_supervisor_ends(pidfd, POLL_MS))
 			return command_fail(
 				"%s: the daemon exited instead of restarting; see the mount's log", path);
-		long long pid;
-		STEP(worker_pid(path, &pid));
+		g_autoptr(json_t) status = NULL;
+		STEP(ask_status(path, &status));
+		long long pid = client_number(status, "pid");
+		if (pid != old_pid && client_flag(status, "old_program"))
+			return command_fail("%s: the new program failed to start, so the old one carries on; "
+					    "see the mount's log",
+					    path);
 		if (pid != old_pid) {
 			command_say("restarted: worker %lld replaces %lld", pid, old_pid);
 			return 0;
@@ -42,8 +62,9 @@ static int restart_run(char **arguments)
 	g_auto(GStrv) paths = NULL;
 	STEP(command_parse(&command_restart, arguments, NULL, &paths));
 	g_autofree char *path = client_resolve(paths[0]);
-	long long old_pid;
-	STEP(worker_pid(path, &old_pid));
+	g_autoptr(json_t) status = NULL;
+	STEP(ask_status(path, &status));
+	STEP(refuse_if_stalled(status));
 
 	struct stat st;
 	if (lstat(path, &st) < 0)
@@ -57,7 +78,7 @@ static int restart_run(char **arguments)
 			path);
 	if (syscall(SYS_pidfd_send_signal, pidfd, SIGUSR1, NULL, 0) < 0)
 		return client_fail(path, -errno);
-	return await_new_worker(path, pidfd, old_pid);
+	return await_new_worker(path, pidfd, client_number(status, "pid"));
 }
 
 const struct command command_restart = {

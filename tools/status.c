@@ -31,6 +31,8 @@ static void print_daemon(const json_t *status)
 	printf(LABEL "tierfs %s, worker %lld, supervisor %lld, %lld restart%s\n", "Daemon",
 	       client_text(status, "version"), client_number(status, "pid"),
 	       client_number(status, "supervisor_pid"), restarts, command_plural(restarts));
+	if (client_flag(status, "old_program"))
+		printf(LABEL "the installed program fails to start, so the old one runs; see the log\n", "");
 	printf(LABEL "passthrough %s, io_uring %s, %lld open, %s of buffers\n", "Data path",
 	       client_flag(status, "passthrough") ? "on" : "off",
 	       client_flag(status, "io_uring") ? "on" : "off", client_number(status, "open_handles"),
@@ -137,7 +139,10 @@ static void print_tiers(const json_t *tiers)
 	json_array_foreach(tiers, i, tier)
 	{
 		printf("%-4s  %-7s  %s", client_text(tier, "name"),
-		       client_flag(tier, "healthy") ? "healthy" : "FAILING", client_text(tier, "path"));
+		       !client_flag(tier, "healthy") ? "FAILING"
+		       : client_flag(tier, "full")   ? "FULL"
+						     : "healthy",
+		       client_text(tier, "path"));
 		long long requests = client_number(tier, "requests");
 		if (requests)
 			printf(" (%lld request%s)", requests, command_plural(requests));

@@ -115,6 +115,7 @@ struct config {
 	int64_t scrub_interval_ns;  /* scrub_interval = 7d; 0 for no background scrub */
 	uint64_t scrub_rate_bytes;  /* scrub_rate = 16MiB, each second */
 	int64_t held_after_ns;      /* held_after = 10m: a file open for this long counts as being read */
+	int64_t stall_ns;           /* stall_timeout = 10s: a disk that takes longer to answer has stalled */
 	bool local_only;
 	bool read_only;         /* -o ro */
 	bool passthrough;       /* true; -o no_passthrough */
@@ -131,7 +132,6 @@ struct config {
 	struct config_rule *rules[CONFIG_RULES_MAX];
 	unsigned rule_count;
 	/* These two are no keys, but say who opens the tiers. */
-	bool restarted;  /* A worker that takes over a live mount. */
 	bool recovering; /* `tierfs recover`. */
 
 	struct config_assignments *assignments;

@@ -33,3 +33,5 @@ int channel_receive_device(int channel);
 int channel_notify(int channel, const struct iovec *parts, int count);
 /* The supervisor's side of that, on a new thread, which closes `channel` once the worker is gone. */
 void channel_start_relay(int channel, int device);
+/* How many of those threads have yet to end. */
+unsigned channel_count_relays(void);

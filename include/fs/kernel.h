@@ -26,6 +26,8 @@ struct kernel_opened kernel_opened(uint64_t fh, int backing_id);
 
 /* The flags that an INIT request offers. */
 uint64_t kernel_offers(const void *init_request);
+/* Takes flags of the upper half out of one, as an older kernel would have sent it. */
+void kernel_withdraw(void *init_request, uint64_t flags);
 /* Adds flags to the body of libfuse's reply. `stack_depth` counts only with passthrough. */
 void kernel_patch_init(void *reply, uint64_t flags, uint32_t stack_depth);
 
@@ -39,3 +41,5 @@ void kernel_resend(int device);
 int kernel_clone(int device);
 void kernel_reply_error(int device, uint64_t unique, int code);
 bool kernel_is_connected(int device);
+/* Whether it has yet to forget the inode. */
+bool kernel_has_inode(int device, uint64_t ino);

@@ -4,10 +4,14 @@
 #include "base/config.h"
 #include "fs/table.h"
 
+#include <sys/types.h>
+
 struct mounting {
 	const char *mountpoint;
 	struct fuse_session *session; /* NULL unless it is mounted. */
 	int device;
+	dev_t filesystem;
+	bool resends;
 };
 
 /* Mounts, and saves the kernel's INIT request in `table`. */
@@ -17,5 +21,5 @@ int mounting_begin(struct mounting *mounting, const struct config *config, bool 
 int mounting_await_answer(struct mounting *mounting, struct error *err);
 /* Takes the mount out of the tree. Files that are open carry on while there is a worker. */
 void mounting_detach(struct mounting *mounting);
-/* Also fails every request, now and from now on. */
-void mounting_end(struct mounting *mounting);
+/* Also fails every request, now and from now on. `abandoned` says that a worker still holds the device. */
+void mounting_end(struct mounting *mounting, bool abandoned);

@@ -4,6 +4,7 @@
 #include "fs/filesystem.h"
 
 #define SESSION_WRITE_BYTES (1U << 20)
+#define SESSION_REQUEST_BYTES (SESSION_WRITE_BYTES + 4096)
 
 /* Takes `device`. */
 int session_open(struct filesystem *fs, int device, struct error *err);

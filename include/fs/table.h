@@ -6,7 +6,9 @@
 #pragma once
 
 #include "base/error.h"
+#include "base/legacy.h"
 
+#include <limits.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
@@ -24,10 +26,23 @@ struct handle {
 	uint32_t write;
 };
 
+/* The names that a request is changing. */
+struct changed_names {
+	struct {
+		uint64_t parent; /* 0 for none. */
+		char name[NAME_MAX + 1];
+	} at[2];
+};
+
 struct table_memory {
 	uint32_t version;
 	atomic_uint restarts, heartbeat;
 	int32_t supervisor_pid;
+	atomic_bool ending; /* The supervisor was told to unmount. */
+	bool fell_back;     /* The program at the supervisor's path fails, so the worker runs the old one. */
+	bool cloned;        /* The worker's requests fail when it dies. */
+	bool passes_through;
+	struct legacy legacy;
 	uint64_t connection; /* Tells this mount's requests from an earlier mount's. */
 	uint64_t init[32];   /* The kernel's INIT request, which it sends only once. */
 	uint64_t handles_issued;
@@ -35,6 +50,7 @@ struct table_memory {
 	int32_t last_backing_id;
 	/* Requests that may have changed the index, and have no reply yet. */
 	atomic_uint_fast64_t changes[TABLE_CHANGES];
+	struct changed_names changed_names[TABLE_CHANGES]; /* Only where the kernel cannot resend. */
 	int32_t backing_ids[TABLE_HANDLES];
 	struct handle handles[TABLE_HANDLES];
 };

@@ -26,6 +26,12 @@ int index_verify(struct index *index, struct error *err);
 bool index_is_damaged(struct index *index);
 /* Says that the index at `path` is damaged and what to do. Returns -EBADMSG. */
 int index_refuse(const char *path, const char *cause, struct error *err);
+/* How much it writes to its log before that becomes a table. */
+uint64_t index_buffer_bytes(uint64_t memory_bytes);
+/* Has `full` called when a write finds no room, before the write fails. It need not return. */
+void index_watch_room(struct index *index, void (*full)(void *arg), void *arg);
+/* Makes a durable copy, even of an index whose files were deleted. Needs a transaction. */
+int index_copy(struct index *index, const char *path, struct error *err);
 
 struct index *index_begin(struct index *index);
 /* Applies the changes so far, all or none. The transaction stays open for more. */

@@ -65,6 +65,8 @@ struct index {
 	index_directory_fn *watch;
 	void *watch_arg;
 
+	void (*full)(void *arg);
+	void *full_arg;
 	atomic_uint_fast64_t last_id;
 	atomic_bool damaged;
 

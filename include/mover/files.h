@@ -19,6 +19,7 @@ struct file {
 	pthread_mutex_t lock;
 	int backing_id; /* With handles and no id, the daemon serves it: one mode until the last closes. */
 	int fds[2];     /* For reading and for writing, or -1; kept only while it has handles. */
+	atomic_uint fd_users[2];
 	uint64_t fds_serial; /* The copy that they are of, which may since have been lost. */
 	unsigned moving;
 	atomic_uint moves_refused; /* Because another was under way. */
@@ -80,15 +81,15 @@ void file_release_copy(struct file *file);
 
 /* A descriptor for a plain copy, from a bounded cache if the file has a handle of that kind. */
 struct copy_fd {
-	int fd; /* Or a negative errno. */
-	bool cached;
-	uint64_t serial; /* The file's, at the time. */
+	int fd;             /* Or a negative errno. */
+	atomic_uint *users; /* NULL unless it is the cached one. */
+	uint64_t serial;    /* The file's, at the time. */
 	unsigned write_opens;
 	enum tier tier;
 };
 /* Takes a read-only descriptor into that cache, if there is room. */
 void file_keep_descriptor(struct file *file, int *fd);
-/* Takes the file's lock itself. */
+/* Takes the file's lock itself. A caller with no handle must be done with it before taking that again. */
 struct copy_fd file_descriptor(struct file *file, bool write);
 void copy_fd_done(const struct copy_fd *copy);
 #define AUTO_COPY_FD AUTO(copy_fd_done)

@@ -11,7 +11,13 @@ void health_fail(struct tiers *tiers, enum tier tier, const char *cause);
 void health_restore(struct tiers *tiers, enum tier tier);
 /* `ret_cause` may be NULL. */
 bool health_is_failing(struct tiers *tiers, enum tier tier, struct error *ret_cause);
-/* Describes a failure of a local copy, and marks the tier if the disk is to blame. Returns `code`. */
+/* A tier also counts as failing while a probe of it takes longer than stall_timeout. */
+void health_note_probing(struct tiers *tiers, enum tier tier, bool probing);
+bool health_is_stalled(struct tiers *tiers, enum tier tier);
+/* Whether a local tier has stalled, or began to fail so lately that a writer had better wait for it. */
+bool health_expects_recovery(struct tiers *tiers);
+/* Describes a failure of a local copy, and marks the tier if the disk is to blame. Returns what to tell the
+ * job: `code`, unless that would seem to be about the job's own path. */
 int health_local_error(struct tiers *tiers, enum tier tier, int code, const char *doing, struct error *err);
 
 /* Notes how a call to the store ended. Returns `result`. */
@@ -21,5 +27,7 @@ int health_note_cold(struct tiers *tiers, int result, const struct error *err);
 bool health_retry_cold(struct tiers *tiers, int *result, int64_t since_ns, struct error *err);
 /* Asks the store whether it is still the one that was mounted, and notes the answer. */
 int health_check_cold(struct tiers *tiers, struct error *err);
+/* False if the tiers are stopping. */
+bool health_rest(struct tiers *tiers, int64_t pause_ns);
 /* Ends the pauses. */
 void health_wake(struct tiers *tiers);

@@ -14,6 +14,7 @@ enum wait_reason {
 	WAIT_PROBE = 2,
 	WAIT_FETCH = 4,
 	WAIT_ROOM = 8,
+	WAIT_DISK = 16,
 };
 
 struct ticket {

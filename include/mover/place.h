@@ -64,5 +64,7 @@ bool place_is_writing(struct tiers *tiers);
 int headroom_choose_tier(struct tiers *tiers, struct waiter *waiter);
 /* That choice, or the other tier if the file's rules ask for it. */
 enum tier headroom_follow_rules(struct tiers *tiers, enum tier tier, const struct ruling *ruling);
+/* Call when making a file on that tier failed with `result`. Returns PARKED if another may do. */
+int headroom_choose_again(struct tiers *tiers, enum tier tier, int result, struct waiter *waiter);
 /* Evicts in the background, if the tier has less than `bytes` spare or is above its high watermark. */
 void headroom_keep(struct tiers *tiers, enum tier tier, uint64_t bytes);

@@ -15,8 +15,12 @@
 int attach_tiers(struct tiers *tiers, struct meta *ret_meta, bool ret_lost[LOCAL_TIERS], struct error *err);
 /* Refuses, before an index is set aside, tiers that belong to another. */
 int attach_check_rebuild(const struct config *config, struct error *err);
-/* Tells the tiers how far the index has been synced, so that attach_tiers() can refuse an older one. */
-void attach_leave_witness(struct tiers *tiers);
+/* Tells a tier how far the index has been synced, so that attach_tiers() can refuse an older one. */
+void attach_leave_witness(struct tiers *tiers, enum tier tier);
+/* Fills in all of a tier's marker but its instance. */
+void attach_describe(struct tiers *tiers, enum tier tier, struct marker *marker);
+/* Notes the size and the mount of a tier's directory, which is open. */
+int attach_measure(struct tiers *tiers, enum tier tier, struct error *err);
 
 /* What changes when the tiers' caches may have been lost: the boot, and each tier's mount. */
 void recover_describe_boot(struct tiers *tiers, char *ret, size_t capacity);

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "base/clock.h"
+#include "base/legacy.h"
 #include "base/pool.h"
 #include "index/index.h"
 #include "store/local.h"
@@ -18,11 +19,19 @@ struct tiers_hooks {
 	void (*detach)(void *arg, int backing_id);
 	/* The index has new stale records. May be called before they are committed. */
 	void (*stale)(void *arg);
+	/* The last two may be NULL. Whether a job may still hold an inode that has no handles. */
+	bool (*remembers)(void *arg, uint64_t ino);
+	/* Ends this process at once, for another to take its place. */
+	void (*abandon)(void *arg, const char *why);
 	void *arg;
+	struct legacy *legacy; /* Outlives the process; or NULL. */
 };
 
 struct tier_state {
 	struct local *local; /* NULL for cold, and for an absent warm tier. */
+	struct probe *probe;
+	uint64_t witnessed_position; /* The probe's own. */
+	bool holds_index;            /* It shares a disk with the index. */
 	atomic_uint_fast64_t capacity_bytes, wanted_spare_bytes;
 	atomic_uint_fast64_t opens, written_bytes, read_bytes;
 };
@@ -30,11 +39,12 @@ struct tier_state {
 struct tiers {
 	const struct config *config;
 	struct tiers_hooks hooks;
+	struct legacy *legacy, own_legacy;
 	char node[17];
 	char *store_path;
 	bool read_only, uses_ring;
-	uint64_t first_id;           /* Lower ids are an earlier worker's. */
-	uint64_t witnessed_position; /* Upkeep's own. */
+	uint64_t first_id; /* Lower ids are an earlier worker's. */
+	atomic_uint_fast64_t ballast_missing_bytes;
 	atomic_bool stopping;
 	atomic_int_fast64_t last_open_ns;
 

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "store/transfer.h"
 
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <sys/stat.h>
@@ -31,8 +32,8 @@ struct local_label {
 struct local {
 	char *path;
 	int fd;
-	bool has_leases;        /* Without them a live mapping cannot be found, so passthrough is unsafe. */
-	bool mtime_misses_mmap; /* A store through a mapping may leave the mtime as it was. */
+	atomic_bool has_leases; /* Without them a live mapping cannot be found, so passthrough is unsafe. */
+	atomic_bool mtime_misses_mmap; /* A store through a mapping may leave the mtime as it was. */
 };
 
 /* Opens the folder `name` in a tier's directory, making it if need be. */
@@ -68,6 +69,8 @@ uint64_t local_version_hash(const char *version);
  * in time shows. Best effort; 0 if unknown. */
 void local_set_witness(struct local *local, uint64_t position);
 uint64_t local_get_witness(struct local *local);
+/* Tells one mount from another; 0 if there is no such path. "" means `directory_fd` itself. */
+uint64_t local_mount_id(int directory_fd, const char *path);
 
 struct local_space {
 	uint64_t total_bytes, free_bytes, free_files;

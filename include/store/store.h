@@ -19,6 +19,7 @@
 #include "base/budget.h"
 #include "base/config.h"
 #include "base/error.h"
+#include "base/legacy.h"
 #include "base/object.h"
 
 #include <stdatomic.h>
@@ -125,6 +126,8 @@ struct store_setup {
 	struct budget *budget;
 	const char *node;       /* Hex digits that name this index; they mark what `tidy` may remove. */
 	const char *state_path; /* A private local directory for whatever `tidy` must remember. */
+	/* May be NULL. If an earlier worker filled it in, a directory that is away opens as unreachable. */
+	struct cold_legacy *legacy;
 };
 
 /* Opens config->cold. A remote store is not contacted. */

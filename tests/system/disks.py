@@ -1,62 +1,122 @@
-"""Disks that fail: one that loses power, and a folder that refuses changes."""
+"""Disks that fail: ones that lose power, stall or fill, and a folder that refuses changes."""
 
+import contextlib
 import fcntl
 import os
 import signal
 import struct
+import subprocess
 import uuid
 
-from rig import send_signal
-from support import MIB, opened, run
+from rig import mounts_under, send_signal
+from support import MIB, libc, opened, run
 
+FIFREEZE = 0xC0045877
 EXT4_IOC_SHUTDOWN = 0x8004587D
 EXT4_GOING_FLAGS_NOLOGFLUSH = 2
 
+THAW = 'read -r -t 60 _; fsfreeze --unfreeze "$0"'
 # The new id is seen only by the daemon. Its mount reaches the test through the rig's shared folder.
 AFTER_REBOOT = 'mount --make-rprivate /proc && mount --bind "$0" /proc/sys/kernel/random/boot_id && exec "$@"'
 
 
-class FlashDisk:
-    """Puts a rig's hot and warm tiers on an ext4 of their own."""
+class Disk:
+    """An ext4 of its own in a rig's folder, at `path`."""
 
-    def __init__(self, rig, size=512 * MIB):
+    def __init__(self, rig, name, size=64 * MIB, inodes=None):
         self.rig = rig
-        self.image, self.path = rig.root / "flash.img", rig.root / "flash"
-        self.path.mkdir()
+        self.image, self.path = rig.root / f"{name}.img", rig.root / name
+        self.path.mkdir(exist_ok=True)
         self.image.touch()
         os.truncate(self.image, size)
-        run("mkfs.ext4", "-q", "-b", "4096", "-m", "0", self.image)
-        run("mount", "--bind", "--make-private", rig.root, rig.root)
-        run("mount", "--make-shared", rig.root)
-        rig.undo.callback(run, "umount", "--lazy", rig.root)
+        run("mkfs.ext4", "-q", "-b", "4096", "-m", "0", *(["-N", inodes] if inodes else []), self.image)
+        if str(rig.root) not in mounts_under(rig.root.parent):
+            run("mount", "--bind", "--make-private", rig.root, rig.root)
+            run("mount", "--make-shared", rig.root)
+            rig.undo.callback(run, "umount", "--lazy", rig.root)
         self._attach()
-        rig.hot, rig.warm = self.path / "hot", self.path / "warm"
+        (self.path / "lost+found").rmdir()
 
     def _attach(self):
         # A long commit interval leaves durability to fsync alone.
         run("mount", "-o", "loop,commit=600", self.image, self.path)
 
-    def cut_power(self):
-        """Drops whatever was not synced, and the daemon with it."""
-        send_signal(self.rig.processes(), signal.SIGSTOP)
+    def _ioctl(self, request, argument=0):
         with opened(self.path) as fd:
             assert os.fstat(fd).st_dev != self.image.stat().st_dev, "that would stop the machine's own disk"
-            fcntl.ioctl(fd, EXT4_IOC_SHUTDOWN, struct.pack("I", EXT4_GOING_FLAGS_NOLOGFLUSH))
-        self.rig.kill()
+            fcntl.ioctl(fd, request, argument)
 
-    def reboot(self):
-        """Brings back what had reached the disk. The next mount sees another boot id."""
+    def fail(self):
+        """Drops whatever was not synced, and answers with EIO from now on."""
+        self._ioctl(EXT4_IOC_SHUTDOWN, struct.pack("I", EXT4_GOING_FLAGS_NOLOGFLUSH))
+
+    def detach(self):
         run("umount", "--lazy", self.path)
-        # The old filesystem may linger in another mount namespace, so the new one gets its own file.
+
+    def attach(self):
+        """Brings back what had reached the disk."""
+        # The old filesystem may linger, in use or in another namespace, so the new one gets its own file.
         survivor = self.image.with_suffix(".new")
         run("cp", "--sparse=always", self.image, survivor)
         survivor.replace(self.image)
         self._attach()
-        boot_id = self.rig.root / f"boot-{uuid.uuid4()}"
-        boot_id.write_text(boot_id.name.removeprefix("boot-") + "\n")
-        self.rig.mount_wrapper = [
-            "unshare", "--mount", "--propagation", "unchanged", "sh", "-c", AFTER_REBOOT, boot_id,
-        ]
+
+    def sync(self):
+        with opened(self.path) as fd:
+            assert libc.syncfs(fd) == 0
+
+    @contextlib.contextmanager
+    def stalled(self):
+        """Whatever writes to it waits, and cannot be killed. Another process ends that, come what may."""
+        with subprocess.Popen(["bash", "-c", THAW, self.path], stdin=subprocess.PIPE, start_new_session=True):
+            self._ioctl(FIFREEZE)
+            yield
+
+    def fill(self, name="hog"):
+        """Takes every free block."""
+        with opened(self.path / name, os.O_WRONLY | os.O_CREAT) as fd:
+            for step in 16 * MIB, MIB, 4096:
+                with contextlib.suppress(OSError):
+                    while True:
+                        os.posix_fallocate(fd, os.fstat(fd).st_size, step)
+
+    def fill_inodes(self, name="hog"):
+        (self.path / name).mkdir(exist_ok=True)
+        with contextlib.suppress(OSError):
+            while True:
+                (self.path / name / uuid.uuid4().hex).touch()
+
+
+def cut_power(rig, disks):
+    """Drops whatever was not synced, and the daemon with it."""
+    send_signal(rig.processes(), signal.SIGSTOP)
+    for disk in disks:
+        disk.fail()
+    rig.kill()
+
+
+def reboot(rig, disks):
+    """The next mount sees another boot id."""
+    for disk in disks:
+        disk.detach()
+        disk.attach()
+    boot_id = rig.root / f"boot-{uuid.uuid4()}"
+    boot_id.write_text(boot_id.name.removeprefix("boot-") + "\n")
+    rig.mount_wrapper = ["unshare", "--mount", "--propagation", "unchanged", "sh", "-c", AFTER_REBOOT, boot_id]
+
+
+class FlashDisk(Disk):
+    """Holds a rig's hot and warm tiers."""
+
+    def __init__(self, rig, size=512 * MIB, inodes=None):
+        super().__init__(rig, "flash", size, inodes)
+        rig.hot, rig.warm = self.path / "hot", self.path / "warm"
+
+    def cut_power(self):
+        cut_power(self.rig, [self])
+
+    def reboot(self):
+        reboot(self.rig, [self])
 
 
 def block(rig, name):

@@ -34,7 +34,9 @@ def is_running(pid):
         handle = os.pidfd_open(pid)
     except ProcessLookupError:
         return False
-    exited, _, _ = select.select([handle], [], [], 0)
+    poller = select.poll()
+    poller.register(handle, select.POLLIN)
+    exited = poller.poll(0)
     os.close(handle)
     return not exited
 
@@ -88,7 +90,7 @@ class Rig:
             # GCC's UBSan ignores log_path beside ASan, so it aborts and ASan reports that.
             "ASAN_OPTIONS": f"log_path={self._reports}/asan:handle_abort=1:quarantine_size_mb=32",
             "UBSAN_OPTIONS": f"log_path={self._reports}/ubsan:halt_on_error=1:abort_on_error=1",
-            "TSAN_OPTIONS": f"log_path={self._reports}/tsan",
+            "TSAN_OPTIONS": f"log_path={self._reports}/tsan:suppressions={REPOSITORY}/tests/soak/tsan.supp",
             "G_SLICE": "always-malloc",
             "G_DEBUG": "fatal-criticals",
         } | self.cold.environment

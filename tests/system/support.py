@@ -185,7 +185,7 @@ class Repeating:
     def __init__(self, step):
         self.rounds = 0
         self._step = step
-        self._failure = None
+        self.failure = None
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._loop, daemon=True)
 
@@ -195,11 +195,11 @@ class Repeating:
                 self._step()
                 self.rounds += 1
         except BaseException as failure:
-            self._failure = failure
+            self.failure = failure
 
     def wait_rounds(self, count):
         goal = self.rounds + count
-        wait_for(lambda: self._failure or self.rounds >= goal, f"{count} more rounds", timeout=90)
+        wait_for(lambda: self.failure or self.rounds >= goal, f"{count} more rounds", timeout=90)
 
     def __enter__(self):
         self._thread.start()
@@ -208,5 +208,5 @@ class Repeating:
     def __exit__(self, kind, *_):
         self._stop.set()
         self._thread.join()
-        if self._failure and not kind:
-            raise self._failure
+        if self.failure and not kind:
+            raise self.failure

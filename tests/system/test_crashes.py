@@ -1,30 +1,21 @@
 """The daemon is killed, or loses power, and the next mount serves the right bytes."""
 
-import itertools
 import os
 import random
-import shlex
-import signal
 import subprocess
 
 import pytest
 
-from disks import FlashDisk
-from rig import BINARY, NEVER, is_stopped
-from support import (
-    CHUNK, KIB, assert_same, assert_tree, dataset, opened, pattern, read_tree, records, wait_for,
-    write_synced, write_tree,
-)
+import cuts
+import kills
+import mixed
+from cuts import need_crash_points, stop
+from rig import NEVER
+from support import CHUNK, KIB, assert_same, assert_tree, dataset, opened, read_tree, wait_for, write_synced
 
 FILES = dataset("d", 30, 60 * KIB) | dataset("large", 2, 5 * CHUNK + 1)
 CHURN = """while "$0" promote --to warm "$1" && "$0" promote "$1" && "$0" demote "$1" &&
     cat "$1"/large/*/* "$1"/d/*/*; do :; done"""
-
-
-def stop(child):
-    if child.poll() is None:
-        os.killpg(child.pid, signal.SIGKILL)
-    child.wait()
 
 
 def test_sigkill_during_migration(rig):
@@ -81,66 +72,25 @@ def test_open_files_survive_the_death_of_the_worker(rig):
     assert rig.cold.read("log") == b"before after"
 
 
-OLD = {"kept": records("kept", 2 * CHUNK + 1), "ckpt": b"old checkpoint", "a/f": b"f", "log": b"one\n"}
-NEW_CHECKPOINT = pattern("ckpt", CHUNK + 1)
-# Each `echo` records a promise that the mount has made by then.
-STEPS = """
-    "$tierfs" promote --to warm mnt/kept; "$tierfs" promote mnt/kept; "$tierfs" demote --to warm mnt/kept
-    cp new mnt/ckpt.tmp; sync mnt/ckpt.tmp; mv mnt/ckpt.tmp mnt/ckpt; sync mnt; echo saved
-    printf 'two\\n' >> mnt/log; sync mnt/log; echo appended
-    mv mnt/a mnt/b; sync mnt; echo renamed
-    "$tierfs" flush mnt >&2; echo flushed
-    "$tierfs" demote mnt"""
-
-
-def check_promises(rig, promises):
-    final = {"kept": OLD["kept"], "ckpt": NEW_CHECKPOINT, "b/f": b"f", "log": b"one\ntwo\n"}
-    if "flushed" in promises:
-        assert_tree(rig.cold.tree(), final)
-    assert rig.cold.read("ckpt") in (OLD["ckpt"], NEW_CHECKPOINT)
-    assert b"f" in (rig.cold.read("a/f"), rig.cold.read("b/f"))
-    rig.mount()
-    tree = read_tree(rig.mnt)
-    assert_same(tree["kept"], OLD["kept"])
-    for promise, name in [("saved", "ckpt"), ("appended", "log")]:
-        assert tree[name] == final[name] or (promise not in promises and tree[name] == OLD[name]), name
-    assert [tree.get("a/f"), tree.get("b/f")] in [[None, b"f"], "renamed" not in promises and [b"f", None]]
-    rig.flush()
-    assert_tree(rig.cold.tree(), tree)
-    rig.umount()
+@pytest.mark.once
+@pytest.mark.timeout(300)
+def test_a_power_cut_at_each_crash_point(rig):
+    need_crash_points()
+    sweep = cuts.Sweep(rig, ["index", "hot", "cold"])
+    assert sweep.at_each_name() >= cuts.NAMES
 
 
 @pytest.mark.once
-@pytest.mark.timeout(600)
-@pytest.mark.parametrize("power_cut", [False, True], ids=["sigkill", "power-cut"])
-def test_every_crash_point(rig, power_cut):
-    if b"TIERFS_CRASH_AT" not in BINARY.read_bytes():
-        pytest.skip("needs a build with -Dcrash_points=true")
-    disk = FlashDisk(rig) if power_cut else None
-    write_tree(rig.root, {"new": NEW_CHECKPOINT})
-    for nth in itertools.count(1):
-        for name in os.listdir(rig.cold.path):
-            rig.cold.remove(name)
-        rig.cold.put(OLD)
-        arguments = rig.mount_arguments(sections={"warm": {"compress": "auto"}})
-        mount = shlex.join(map(str, [*rig.mount_wrapper, rig.binary, *arguments]))
-        script = f"tierfs=$0; TIERFS_CRASH_AT={nth} {mount} >&2; {STEPS}"
-        with open(rig.root / "promises", "w") as promises:
-            job = rig.spawn("sh", "-ec", script, rig.binary, cwd=rig.root, stdout=promises)
-        wait_for(lambda: job.poll() is not None or any(map(is_stopped, rig.processes())), "a crash point")
-        finished = job.poll() is not None
-        assert job.poll() in (None, 0)
-        if not finished:
-            os.killpg(job.pid, signal.SIGSTOP)  # Or it would go on in the bare mount point.
-        print(f"crash point {nth}")
-        if disk:
-            disk.cut_power()
-        rig.kill()
-        stop(job)
-        if disk:
-            disk.reboot()
-        check_promises(rig, (rig.root / "promises").read_text().split())
-        if finished:
-            break
-        rig.wipe("hot", "warm")
-    assert nth > 5, "the sweep met too few crash points to prove anything"
+def test_a_new_worker_at_each_crash_point(rig):
+    need_crash_points()
+    assert cuts.Sweep(rig, []).replacing_the_worker() >= cuts.NAMES - {"recover.unflushed", "sync.tiers"}
+
+
+@pytest.mark.directory_only
+def test_kills_under_load(rig):
+    kills.run(rig, count=6, seed=1)
+
+
+@pytest.mark.s3_only
+def test_mixed_work_with_migration_and_faults(rig):
+    mixed.run(rig, seconds=5, seed=1, rest_s=0.02)

@@ -27,6 +27,7 @@ const struct config_key config_keys[] = {
 	{KEY("mount", "scrub_interval", DURATION, scrub_interval_ns), .initial = "7d"},
 	{KEY("mount", "scrub_rate", SIZE, scrub_rate_bytes), .initial = "16MiB", .min = 64 << 10},
 	{KEY("mount", "held_after", DURATION, held_after_ns), .initial = "10m"},
+	{KEY("mount", "stall_timeout", DURATION, stall_ns), .initial = "10s", .min = 200000000},
 	{KEY("mount", "local_only", BOOL, local_only)},
 	{KEY("mount", "read_only", BOOL, read_only)},
 	{KEY("mount", "passthrough", BOOL, passthrough), .initial = "true"},

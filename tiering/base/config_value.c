@@ -249,7 +249,11 @@ int config_value_store(void *owner, const struct config_key *key, const char *va
 	case CONFIG_AMOUNT:
 		return parse_size(key, value, field, err);
 	case CONFIG_DURATION:
-		return units_parse_duration(value, field, err);
+		TRY(units_parse_duration(value, field, err));
+		if (*(int64_t *)field < (int64_t)key->min)
+			return error_set(err, -ERANGE, "%s is too short; the least is %s", value,
+					 units_duration((int64_t)key->min).text);
+		return 0;
 	default: {
 		char *string = NULL;
 		TRY(parse_string(key, value, base, &string, err));

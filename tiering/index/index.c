@@ -8,6 +8,12 @@
 
 static _Thread_local const struct index *transaction_held;
 
+uint64_t index_buffer_bytes(uint64_t memory_bytes)
+{
+	/* A small buffer is also a short log to replay, and so a quick restart. */
+	return MIN(memory_bytes / 32, 16 << 20);
+}
+
 static void index_configure(struct index *index, uint64_t memory_bytes)
 {
 	index->cache = rocksdb_cache_create_lru(memory_bytes / 8);
@@ -25,8 +31,7 @@ static void index_configure(struct index *index, uint64_t memory_bytes)
 	rocksdb_block_based_options_destroy(table);
 	rocksdb_options_set_create_if_missing(options, 1);
 	rocksdb_options_set_compression(options, rocksdb_lz4_compression);
-	/* A small buffer is also a short log to replay, and so a quick restart. */
-	rocksdb_options_set_write_buffer_size(options, MIN(memory_bytes / 32, 16 << 20));
+	rocksdb_options_set_write_buffer_size(options, index_buffer_bytes(memory_bytes));
 	rocksdb_options_set_max_write_buffer_number(options, 3);
 	rocksdb_options_set_memtable_prefix_bloom_size_ratio(options, 0.05);
 	rocksdb_options_set_memtable_whole_key_filtering(options, 1);
@@ -44,6 +49,23 @@ static void index_configure(struct index *index, uint64_t memory_bytes)
 	rocksdb_options_set_stats_persist_period_sec(options, 0);
 }
 
+void index_watch_room(struct index *index, void (*full)(void *arg), void *arg)
+{
+	index->full_arg = arg;
+	index->full = full;
+}
+
+static int index_write_failure(struct index *index, const char *failure, struct error *err)
+{
+	bool full = strstr(failure, "No space");     /* RocksDB gives the cause only as text. */
+	if (g_str_has_prefix(failure, "Corruption")) /* A compaction met it. */
+		index_note_damage(index);
+	if (full && index->full)
+		index->full(index->full_arg);
+	return error_set(err, full ? -ENOSPC : -EIO, "cannot write the index in %s: %s", index->path,
+			 failure);
+}
+
 /* Writes one number at once and durably, outside the batch. */
 static int index_store_number(struct index *index, enum table table, uint64_t number, struct error *err)
 {
@@ -52,9 +74,7 @@ static int index_store_number(struct index *index, enum table table, uint64_t nu
 	g_autofree char *failure = NULL;
 	rocksdb_put(index->db, index->writing_durably, &key, 1, (char *)value,
 		    table_encode(record_number, &number, value), &failure);
-	if (failure)
-		return error_set(err, -EIO, "cannot write the index in %s: %s", index->path, failure);
-	return 0;
+	return failure ? index_write_failure(index, failure, err) : 0;
 }
 
 static int index_load(struct index *index, struct error *err)
@@ -158,15 +178,6 @@ void index_end(struct index *const *index)
 	recent_settle((*index)->recent, false);
 	transaction_held = NULL;
 	pthread_mutex_unlock(&(*index)->transaction);
-}
-
-static int index_write_failure(struct index *index, const char *failure, struct error *err)
-{
-	if (g_str_has_prefix(failure, "Corruption")) /* A compaction met it. */
-		index_note_damage(index);
-	/* RocksDB gives the cause only as text. */
-	return error_set(err, strstr(failure, "No space") ? -ENOSPC : -EIO,
-			 "cannot write the index in %s: %s", index->path, failure);
 }
 
 int index_commit(struct index *index, struct error *err)

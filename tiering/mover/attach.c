@@ -1,6 +1,9 @@
 /* Opening the tiers and the index, and refusing those that do not belong together. */
 #include "base/log.h"
+#include "mover/ballast.h"
+#include "mover/health.h"
 #include "mover/names.h"
+#include "mover/probe.h"
 #include "mover/recover.h"
 
 #include <fcntl.h>
@@ -193,7 +196,7 @@ static int attach_check_sound(struct attaching *attaching, struct error *err)
 {
 	struct tiers *tiers = attaching->tiers;
 	struct totals totals = index_totals(tiers->index);
-	if (tiers->config->restarted)
+	if (tiers->legacy->resumed)
 		return 0;
 	if (index_is_damaged(tiers->index))
 		return index_refuse(attaching->database, "a read of it has failed before", err);
@@ -218,15 +221,14 @@ static int attach_check_current(struct attaching *attaching, enum tier tier, str
 			    err);
 }
 
-void attach_leave_witness(struct tiers *tiers)
+void attach_leave_witness(struct tiers *tiers, enum tier tier)
 {
+	struct tier_state *state = &tiers->tier[tier];
 	uint64_t position = index_synced_position(tiers->index);
-	if (position <= tiers->witnessed_position)
+	if (!state->local || position <= state->witnessed_position)
 		return;
-	tiers->witnessed_position = position;
-	for (int tier = 0; tier < LOCAL_TIERS; tier++)
-		if (tiers->tier[tier].local)
-			local_set_witness(tiers->tier[tier].local, position);
+	state->witnessed_position = position;
+	local_set_witness(state->local, position);
 }
 
 static int attach_open_index(struct attaching *attaching, struct error *err)
@@ -238,11 +240,20 @@ static int attach_open_index(struct attaching *attaching, struct error *err)
 		return index_refuse(attaching->database, "its first records cannot be read", err);
 	TRY(attach_check_sound(attaching, err));
 	attaching->fresh = r == -ENOENT;
-	if (strcmp(attaching->meta->cold, attaching->cold) != 0)
+	/* A symlink to a disk that is away does not resolve as it did. */
+	if (!tiers->legacy->resumed && strcmp(attaching->meta->cold, attaching->cold) != 0)
 		return error_set(err, -EEXIST,
 				 "the index in %s belongs to another mount, of %s; name another directory",
 				 tiers->config->index_path, attaching->meta->cold);
 	return 0;
+}
+
+static int attach_open_store(struct tiers *tiers, struct error *err)
+{
+	tiers->store_path = g_build_filename(tiers->config->index_path, "store", NULL);
+	return store_open(&(struct store_setup){tiers->config, tiers->budget, tiers->node, tiers->store_path,
+						&tiers->legacy->cold},
+			  &tiers->store, err);
 }
 
 static int attach_check(struct attaching *attaching, struct error *err)
@@ -274,9 +285,7 @@ static int attach_check(struct attaching *attaching, struct error *err)
 		if (attach_is_lost(attaching, tier))
 			TRY(attach_check_lost(attaching, tier, err));
 	}
-	tiers->store_path = g_build_filename(config->index_path, "store", NULL);
-	TRY(store_open(&(struct store_setup){config, tiers->budget, tiers->node, tiers->store_path},
-		       &tiers->store, err));
+	TRY(attach_open_store(tiers, err));
 	return attach_check_cold(attaching, err);
 }
 
@@ -302,6 +311,27 @@ static int attach_create_index(struct attaching *attaching, struct error *err)
 	return index_commit(tiers->index, err);
 }
 
+void attach_describe(struct tiers *tiers, enum tier tier, struct marker *marker)
+{
+	g_autofree char *cold = claim_cold_name(tiers->config);
+	g_strlcpy(marker->role, tier_name(tier), sizeof(marker->role));
+	g_strlcpy(marker->node, tiers->node, sizeof(marker->node));
+	g_strlcpy(marker->cold, cold, sizeof(marker->cold));
+	g_strlcpy(marker->index, tiers->config->index_path, sizeof(marker->index));
+}
+
+int attach_measure(struct tiers *tiers, enum tier tier, struct error *err)
+{
+	const struct config_local *config = &tiers->config->local[tier];
+	struct local_space space;
+	int r = local_space(tiers->tier[tier].local, &space);
+	if (r < 0)
+		return error_sys(err, r, "cannot measure %s", config->path);
+	tiers->tier[tier].capacity_bytes = units_amount_bytes(config->capacity, space.total_bytes);
+	tiers->legacy->local[tier].mount_id = local_mount_id(tiers->tier[tier].local->fd, "");
+	return 0;
+}
+
 /* Makes a directory ours. The index learns its instance last, so that a crash here only repeats this. */
 static int attach_tier(struct attaching *attaching, enum tier tier, struct error *err)
 {
@@ -325,10 +355,7 @@ static int attach_tier(struct attaching *attaching, enum tier tier, struct error
 	if (renew || strcmp(marker->index, tiers->config->index_path) != 0) {
 		if (renew)
 			attach_random(marker->instance);
-		g_strlcpy(marker->role, tier_name(tier), sizeof(marker->role));
-		g_strlcpy(marker->node, tiers->node, sizeof(marker->node));
-		g_strlcpy(marker->cold, attaching->cold, sizeof(marker->cold));
-		g_strlcpy(marker->index, tiers->config->index_path, sizeof(marker->index));
+		attach_describe(tiers, tier, marker);
 		TRY(marker_write(config->path, marker, err));
 	}
 	chmod(config->path, 0700);
@@ -339,12 +366,38 @@ static int attach_tier(struct attaching *attaching, enum tier tier, struct error
 	attaching->meta->needs_sweep |=
 		!renew && strcmp(attaching->meta->tier_instance[tier], marker->instance) != 0;
 	g_strlcpy(attaching->meta->tier_instance[tier], marker->instance, sizeof(marker->instance));
+	return attach_measure(tiers, tier, err);
+}
 
-	struct local_space space;
-	int r = local_space(tiers->tier[tier].local, &space);
-	if (r < 0)
-		return error_sys(err, r, "cannot measure %s", config->path);
-	tiers->tier[tier].capacity_bytes = units_amount_bytes(config->capacity, space.total_bytes);
+/* Jobs are waiting, and the kernel holds our inode numbers. So the index is needed, and only that. */
+static int attach_resume(struct attaching *attaching, struct error *err)
+{
+	struct tiers *tiers = attaching->tiers;
+	if (index_exists(attaching->database))
+		TRY(attach_open_index(attaching, err));
+	if (attaching->fresh)
+		return error_set(err, -ENOENT, "the index in %s is gone; is its disk mounted?",
+				 tiers->config->index_path);
+	g_strlcpy(tiers->node, attaching->meta->node, sizeof(tiers->node));
+	TRY(attach_open_store(tiers, err));
+	mkdir(tiers->store_path, 0700);
+	if (!tiers->store->remote)
+		health_check_cold(tiers, err);
+
+	for (int tier = 0; tier < LOCAL_TIERS; tier++) {
+		const char *path = tiers->config->local[tier].path;
+		if (!path)
+			continue;
+		attaching->marked[tier] =
+			!tiers->legacy->local[tier].failing &&
+			local_mount_id(AT_FDCWD, path) == tiers->legacy->local[tier].mount_id &&
+			marker_read(path, &attaching->markers[tier], err) == 0;
+		if (attach_is_lost(attaching, tier) ||
+		    local_open(path, LOCAL_COPIES, &tiers->tier[tier].local, err) < 0)
+			probe_leave_away(tiers, tier);
+		else if (attach_measure(tiers, tier, err) < 0)
+			health_fail(tiers, tier, err->text);
+	}
 	return 0;
 }
 
@@ -359,6 +412,10 @@ int attach_tiers(struct tiers *tiers, struct meta *ret_meta, bool ret_lost[LOCAL
 	attach_random(ret_meta->node);
 	ret_meta->scrub_ns = clock_wall_ns();
 	g_strlcpy(ret_meta->cold, cold, sizeof(ret_meta->cold));
+	memset(ret_lost, 0, LOCAL_TIERS * sizeof(bool));
+	ballast_release(tiers->config);
+	if (tiers->legacy->resumed)
+		return attach_resume(attaching, err);
 	TRY(attach_check(attaching, err));
 
 	chmod(tiers->config->index_path, 0700);

@@ -186,7 +186,6 @@ void care_tick(struct tiers *tiers)
 {
 	struct care *care = tiers->care;
 	struct meta meta;
-	attach_leave_witness(tiers);
 	if (index_get_meta(tiers->index, &meta) < 0)
 		return;
 	if (care_backup_is_behind(tiers, &meta) &&

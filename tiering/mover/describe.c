@@ -5,6 +5,7 @@
 #include "mover/listing.h"
 #include "mover/names.h"
 #include "mover/orders.h"
+#include "mover/place.h"
 #include "mover/plan.h"
 #include "mover/prefetch.h"
 #include "mover/rulebook.h"
@@ -55,6 +56,11 @@ static json_t *describe_tier(struct tiers *tiers, enum tier tier, const struct t
 	struct error cause;
 	bool failing = health_is_failing(tiers, tier, &cause);
 	json_object_set_new(object, "healthy", json_boolean(!failing));
+	if (tier != TIER_COLD) {
+		json_object_set_new(object, "stalled", json_boolean(health_is_stalled(tiers, tier)));
+		json_object_set_new(object, "full",
+				    json_boolean(!failing && place_disk_bytes(tiers, tier) <= 0));
+	}
 	if (failing) /* The cause may name a file. */
 		describe_text(object, "error", names ? cause.text : "failing; the mount's owner can see why");
 	return object;
@@ -84,6 +90,7 @@ json_t *describe_status(struct tiers *tiers, bool names)
 	writeback_describe(tiers, status, names);
 	care_describe(tiers, status);
 	describe_count(status, "egress_today_bytes", rulebook_egress_bytes(tiers));
+	describe_count(status, "ballast_missing_bytes", tiers->ballast_missing_bytes);
 	describe_count(status, "buffer_bytes", budget_used_bytes(tiers->budget));
 	json_object_set_new(status, "prefetch", prefetch_describe(tiers->prefetch));
 	json_object_set_new(status, "plans", plans_describe(tiers->plans));

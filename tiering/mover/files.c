@@ -23,6 +23,8 @@ static void file_close_fd(struct file *file, bool write)
 {
 	if (file->fds[write] < 0)
 		return;
+	while (file->fd_users[write]) /* A request that has replied may have yet to let go. */
+		g_usleep(50);
 	close(scope_take_fd(&file->fds[write]));
 	file->tiers->files->cached_fds--;
 }
@@ -233,19 +235,27 @@ void file_keep_descriptor(struct file *file, int *fd)
 struct copy_fd file_descriptor(struct file *file, bool write)
 {
 	LOCKED(&file->lock);
-	struct copy_fd copy = {file->fds[write], true, file->serial, file->write_opens, file->tier};
-	if (file->plain && copy.fd >= 0 && file->fds_serial == file->serial)
+	struct copy_fd copy = {file->fds[write], &file->fd_users[write], file->serial, file->write_opens,
+			       file->tier};
+	if (file->plain && copy.fd >= 0 && file->fds_serial == file->serial) {
+		++*copy.users;
 		return copy;
+	}
 	copy.fd = !file->plain ? -ENODATA
 			       : local_open_copy(file->tiers->tier[file->tier].local,
 						 (struct local_name){file->content, file->serial},
 						 write ? O_RDWR : O_RDONLY);
-	copy.cached = (write ? file->writers : file->handles) && file_cache_fd(file, write, copy.fd);
+	if ((write ? file->writers : file->handles) && file_cache_fd(file, write, copy.fd))
+		++*copy.users;
+	else
+		copy.users = NULL;
 	return copy;
 }
 
 void copy_fd_done(const struct copy_fd *copy)
 {
-	if (!copy->cached)
+	if (copy->users)
+		--*copy->users;
+	else
 		scope_close(&copy->fd);
 }

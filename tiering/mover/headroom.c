@@ -8,6 +8,7 @@
 /* A removed file gives up its room a moment after unlink() returns. */
 #define FREEING_NS (2 * NS_PER_S)
 #define FREEING_POLL_US 5000
+#define RECOVERY_POLL_NS (50 * NS_PER_MS)
 
 /* The first tier with half of its headroom spare, or -1. */
 static int headroom_find(struct tiers *tiers)
@@ -102,6 +103,8 @@ static int headroom_wait_job(struct tiers *tiers, const struct job *job, struct 
 			g_usleep(FREEING_POLL_US);
 			continue;
 		}
+		if (r < 0 && health_expects_recovery(tiers) && health_rest(tiers, RECOVERY_POLL_NS))
+			continue;
 		if (r == -ENOENT)
 			return error_set(err, -ENOSPC,
 					 "the hot and warm disks are full or failing; see 'tierfs status'");
@@ -130,4 +133,12 @@ enum tier headroom_follow_rules(struct tiers *tiers, enum tier tier, const struc
 	bool better =
 		ruling_pin(ruling) == other || (!ruling_allows(ruling, tier) && ruling_allows(ruling, other));
 	return better && place_disk_bytes(tiers, other) > 0 ? other : tier;
+}
+
+int headroom_choose_again(struct tiers *tiers, enum tier tier, int result, struct waiter *waiter)
+{
+	if (!health_is_failing(tiers, tier, NULL) || waiter->waited & WAIT_DISK)
+		return result;
+	return job_await(tiers, &(struct job){.run = headroom_wait_job, .pool = tiers->move_pool}, waiter,
+			 WAIT_ROOM | WAIT_DISK);
 }

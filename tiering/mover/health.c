@@ -1,6 +1,7 @@
 #include "mover/health.h"
 
 #include "base/log.h"
+#include "base/units.h"
 
 #define RETRY_PAUSE_NS (500 * NS_PER_MS)
 
@@ -9,6 +10,7 @@ struct health {
 	pthread_cond_t changed;
 	struct {
 		atomic_int_fast64_t since_ns; /* 0 while it is well. */
+		atomic_int_fast64_t probe_ns; /* When the probe that is under way began, or 0. */
 		struct error cause;
 	} failing[TIER_COUNT];
 };
@@ -29,18 +31,24 @@ void health_free(struct health *health)
 void health_fail(struct tiers *tiers, enum tier tier, const char *cause)
 {
 	struct health *health = tiers->health;
-	LOCKED(&health->lock);
-	error_set(&health->failing[tier].cause, 0, "%s", cause);
-	if (!health->failing[tier].since_ns) {
+	{
+		LOCKED(&health->lock);
+		error_set(&health->failing[tier].cause, 0, "%s", cause);
+		if (health->failing[tier].since_ns)
+			return;
 		health->failing[tier].since_ns = clock_steady_ns();
-		log_error("the %s tier is failing: %s", tier_name(tier), cause);
+		if (tier != TIER_COLD)
+			tiers->legacy->local[tier].failing = true;
 	}
+	log_error("the %s tier is failing: %s", tier_name(tier), cause); /* The log's disk may stall too. */
 }
 
 void health_restore(struct tiers *tiers, enum tier tier)
 {
 	if (!atomic_exchange(&tiers->health->failing[tier].since_ns, 0))
 		return;
+	if (tier != TIER_COLD)
+		tiers->legacy->local[tier].failing = false;
 	log_info("the %s tier works again", tier_name(tier));
 	health_wake(tiers);
 }
@@ -51,9 +59,45 @@ void health_wake(struct tiers *tiers)
 	pthread_cond_broadcast(&tiers->health->changed);
 }
 
+bool health_rest(struct tiers *tiers, int64_t pause_ns)
+{
+	int64_t until_ns = clock_steady_ns() + pause_ns;
+	LOCKED(&tiers->health->lock);
+	while (!tiers->stopping && (pause_ns = until_ns - clock_steady_ns()) > 0)
+		clock_wait(&tiers->health->changed, &tiers->health->lock, pause_ns);
+	return !tiers->stopping;
+}
+
+void health_note_probing(struct tiers *tiers, enum tier tier, bool probing)
+{
+	tiers->health->failing[tier].probe_ns = probing ? clock_steady_ns() : 0;
+}
+
+bool health_is_stalled(struct tiers *tiers, enum tier tier)
+{
+	int64_t probe_ns = tiers->health->failing[tier].probe_ns;
+	return probe_ns && clock_steady_ns() - probe_ns > tiers->config->stall_ns;
+}
+
+bool health_expects_recovery(struct tiers *tiers)
+{
+	for (int tier = 0; tier < LOCAL_TIERS; tier++) {
+		int64_t since_ns = tiers->health->failing[tier].since_ns;
+		if (health_is_stalled(tiers, tier) ||
+		    (since_ns && clock_steady_ns() - since_ns < tiers->config->stall_ns))
+			return true;
+	}
+	return false;
+}
+
 bool health_is_failing(struct tiers *tiers, enum tier tier, struct error *ret_cause)
 {
 	struct health *health = tiers->health;
+	if (health_is_stalled(tiers, tier)) {
+		error_set(ret_cause, 0, "%s has stalled: it has not answered for over %s",
+			  tiers->config->local[tier].path, units_duration(tiers->config->stall_ns).text);
+		return true;
+	}
 	if (!health->failing[tier].since_ns)
 		return false;
 	LOCKED(&health->lock);
@@ -65,10 +109,11 @@ bool health_is_failing(struct tiers *tiers, enum tier tier, struct error *ret_ca
 int health_local_error(struct tiers *tiers, enum tier tier, int code, const char *doing, struct error *err)
 {
 	error_sys(err, code, "cannot %s in %s", doing, tiers->config->local[tier].path);
-	if (code == -EIO || code == -EROFS || code == -EUCLEAN || code == -ENODEV || code == -ENXIO ||
-	    code == -ENOTCONN || code == -ESHUTDOWN || code == -ENOENT)
-		health_fail(tiers, tier, err->text);
-	return code;
+	if (code != -EIO && code != -EROFS && code != -EUCLEAN && code != -EBADMSG && code != -ENODEV &&
+	    code != -ENXIO && code != -ENOTCONN && code != -ESHUTDOWN && code != -ENOENT && code != -ENOTDIR)
+		return code;
+	health_fail(tiers, tier, err->text);
+	return -EIO;
 }
 
 int health_note_cold(struct tiers *tiers, int result, const struct error *err)

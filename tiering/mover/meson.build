@@ -1,6 +1,7 @@
 sources += files('compress.c', 'copy.c', 'tracer.c')
 sources += files('convoy.c', 'delay.c', 'explain.c', 'outlook.c', 'patrol.c', 'pins.c', 'repin.c', 'rulebook.c',
   'standing.c', 'tuning.c', 'victims.c')
+sources += files('ballast.c', 'probe.c', 'revive.c')
 sources += files('attach.c', 'check.c', 'claim.c', 'describe.c', 'dispatch.c', 'fetch.c', 'files.c', 'fill.c',
   'flush.c', 'headroom.c', 'health.c', 'jobs.c', 'keep.c', 'listing.c', 'move.c', 'names.c', 'open.c', 'orders.c',
   'orphans.c', 'outside.c', 'place.c', 'queue.c', 'recover.c', 'refresh.c', 'removal.c', 'scan.c', 'settle.c',

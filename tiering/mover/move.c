@@ -73,6 +73,10 @@ void move_relabel(struct tiers *tiers, const struct inode *changed)
 /* Removes a copy that the index no longer names. */
 static int move_remove(struct tiers *tiers, const struct content *content, struct error *err)
 {
+	if (health_is_failing(tiers, content->copy.tier, NULL)) {
+		upkeep_discard(tiers, content);
+		return 0;
+	}
 	/* I8: if this node wrote it, the index must not go back to calling it the only copy. */
 	if (!content_flushed(content))
 		TRY(index_sync(tiers->index, index_position(tiers->index), err));

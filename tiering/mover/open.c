@@ -6,6 +6,7 @@
 #include "mover/move.h"
 #include "mover/plan.h"
 #include "mover/prefetch.h"
+#include "mover/probe.h"
 #include "mover/rulebook.h"
 #include "mover/stream.h"
 #include "mover/tracer.h"
@@ -111,13 +112,17 @@ static int file_prepare_write(struct file *file, bool truncate, struct waiter *w
 			waiter, WAIT_FETCH);
 	struct ruling ruling =
 		rulebook_for_inode(tiers, file->ino, RULE_BIT(RULE_PIN) | RULE_BIT(RULE_NEVER));
-	TRY(written_begin(file, truncate, headroom_follow_rules(tiers, tier, &ruling), err));
+	tier = headroom_follow_rules(tiers, tier, &ruling);
+	int r = written_begin(file, truncate, tier, err);
+	if (r < 0)
+		return headroom_choose_again(tiers, tier, r, waiter);
 	return file->handles ? 0 : file_prepare_copy(file, err);
 }
 
 static int file_open_locked(struct file *file, struct opening opening, struct waiter *waiter,
 			    struct error *err)
 {
+	probe_avoid_copy(file);
 	if (file->plain && !file->handles)
 		TRY(file_prepare_copy(file, err));
 	if (opening.write || opening.truncate)

@@ -78,10 +78,12 @@ void orphans_reap(struct tiers *tiers, uint64_t ino)
 		log_warning("cannot free a removed file until the next mount: %s", err.text);
 }
 
-static bool orphans_inherit(void *tiers, uint64_t ino)
+static bool orphans_inherit(void *arg, uint64_t ino)
 {
+	struct tiers *tiers = arg;
 	orphans_add(tiers, ino);
-	orphans_reap(tiers, ino);
+	if (!tiers->hooks.remembers || !tiers->hooks.remembers(tiers->hooks.arg, ino))
+		orphans_reap(tiers, ino);
 	return true;
 }
 

@@ -96,7 +96,8 @@ int64_t place_disk_bytes(struct tiers *tiers, enum tier tier)
 	if (!place_is_usable(tiers, tier) || local_space(tiers->tier[tier].local, &space) < 0 ||
 	    space.free_files < DISK_FLOOR_FILES)
 		return 0;
-	return (int64_t)space.free_bytes - (int64_t)MIN(space.total_bytes / 32, DISK_FLOOR_BYTES_MAX);
+	uint64_t owed_bytes = tiers->tier[tier].holds_index ? tiers->ballast_missing_bytes : 0;
+	return (int64_t)(space.free_bytes - owed_bytes - MIN(space.total_bytes / 32, DISK_FLOOR_BYTES_MAX));
 }
 
 /* Needs the lock. */

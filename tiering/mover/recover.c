@@ -7,7 +7,6 @@
 
 #include <fcntl.h>
 
-#define STATX_MOUNT_UNIQUE 0x4000 /* Linux 6.8. Older kernels give an id that a remount may reuse. */
 #define CHANGES_PER_COMMIT 256
 
 struct recovery {
@@ -24,11 +23,8 @@ void recover_describe_boot(struct tiers *tiers, char *ret, size_t capacity)
 	g_file_get_contents("/proc/sys/kernel/random/boot_id", &boot, NULL, NULL);
 	g_autoptr(GString) text = g_string_new(boot ? g_strstrip(boot) : "unknown");
 	for (int tier = 0; tier < LOCAL_TIERS; tier++) {
-		struct statx mount = {0};
-		if (tiers->tier[tier].local)
-			statx(tiers->tier[tier].local->fd, "", AT_EMPTY_PATH,
-			      STATX_MNT_ID | STATX_MOUNT_UNIQUE, &mount);
-		g_string_append_printf(text, " %llu", (unsigned long long)mount.stx_mnt_id);
+		const struct local *local = tiers->tier[tier].local;
+		g_string_append_printf(text, " %" PRIu64, local ? local_mount_id(local->fd, "") : 0);
 	}
 	g_strlcpy(ret, text->str, capacity);
 }

@@ -9,6 +9,7 @@
 #include "mover/pins.h"
 #include "mover/plan.h"
 #include "mover/prefetch.h"
+#include "mover/probe.h"
 #include "mover/recover.h"
 #include "mover/standing.h"
 #include "mover/stream.h"
@@ -30,7 +31,8 @@ static int tiers_recover(struct tiers *tiers, struct meta *meta, const bool lost
 	for (int tier = 0; tier < LOCAL_TIERS; tier++)
 		if (lost[tier])
 			TRY(recover_lost_tier(tiers, tier, err));
-	if (meta->boot[0] && strcmp(meta->boot, boot) != 0)
+	/* Under a live mount the power has stayed on, and a disk that was away is its probe's to check. */
+	if (!tiers->legacy->resumed && meta->boot[0] && strcmp(meta->boot, boot) != 0)
 		TRY(recover_power_loss(tiers, meta->synced_stamp, err));
 	CRASH_POINT("recover.done");
 
@@ -38,7 +40,8 @@ static int tiers_recover(struct tiers *tiers, struct meta *meta, const bool lost
 		meta->needs_sweep = true;
 		upkeep_note_unsynced(tiers);
 	}
-	g_strlcpy(meta->boot, boot, sizeof(meta->boot));
+	if (!tiers->legacy->resumed)
+		g_strlcpy(meta->boot, boot, sizeof(meta->boot));
 	{
 		TRANSACTION(tiers->index);
 		index_put_meta(tiers->index, meta);
@@ -80,8 +83,10 @@ static void tiers_free(struct tiers *tiers)
 	g_clear_pointer(&tiers->warmth, warmth_free);
 	if (tiers->store)
 		tiers->store->ops->close(tiers->store);
-	for (int tier = 0; tier < LOCAL_TIERS; tier++)
+	for (int tier = 0; tier < LOCAL_TIERS; tier++) {
 		g_clear_pointer(&tiers->tier[tier].local, local_close);
+		g_free(tiers->tier[tier].probe);
+	}
 	plans_free(tiers->plans);
 	prefetch_free(tiers->prefetch);
 	listings_free(tiers->listings);
@@ -106,6 +111,7 @@ int tiers_open(const struct config *config, const struct tiers_hooks *hooks, str
 	struct tiers *tiers = g_new0(struct tiers, 1);
 	tiers->config = config;
 	tiers->hooks = *hooks;
+	tiers->legacy = hooks->legacy ? hooks->legacy : &tiers->own_legacy;
 	tiers->budget = budget_new(config->memory_bytes / 2); /* The index and the tables have the rest. */
 	tiers->health = health_new();
 	tiers->care = care_new();
@@ -127,12 +133,14 @@ int tiers_open(const struct config *config, const struct tiers_hooks *hooks, str
 		tiers_free(tiers);
 		return r;
 	}
+	tiers->legacy->resumed = true;
 	*ret = tiers;
 	return 0;
 }
 
 void tiers_start(struct tiers *tiers)
 {
+	probe_start(tiers);
 	orphans_load(tiers);
 	upkeep_start(tiers);
 	writeback_start(tiers);
@@ -146,6 +154,7 @@ void tiers_stop(struct tiers *tiers)
 	tiers->stopping = true;
 	tiers->store->stopping = true;
 	health_wake(tiers);
+	probe_stop(tiers);
 	upkeep_stop(tiers);
 	writeback_stop(tiers);
 	prefetch_stop(tiers->prefetch);
@@ -183,7 +192,8 @@ void tiers_close(struct tiers *tiers, bool unmounted)
 	tiers_stop(tiers);
 	if (tiers_finish(tiers, unmounted, &err) < 0)
 		log_error("the next mount will have to recover: %s", err.text);
-	attach_leave_witness(tiers);
+	for (int tier = 0; tier < LOCAL_TIERS; tier++)
+		attach_leave_witness(tiers, tier);
 	tiers_free(tiers);
 }
 

@@ -9,8 +9,6 @@
 #include "mover/warmth.h"
 #include "mover/written.h"
 
-#include <fcntl.h>
-
 #define WATCH_NS (50 * NS_PER_MS)
 #define IDLE_NS NS_PER_S
 #define SYNC_NS (5 * NS_PER_S)
@@ -34,7 +32,7 @@ struct upkeep {
 	pthread_mutex_t lock;
 	pthread_cond_t wake;
 	bool watching; /* It will wake soon anyway. */
-	GArray *trash;
+	GArray *trash, *held_trash[LOCAL_TIERS];
 };
 
 struct upkeep *upkeep_new(struct tiers *tiers, uint64_t synced_stamp)
@@ -45,12 +43,16 @@ struct upkeep *upkeep_new(struct tiers *tiers, uint64_t synced_stamp)
 	pthread_mutex_init(&upkeep->lock, NULL);
 	pthread_cond_init(&upkeep->wake, NULL);
 	upkeep->trash = g_array_new(FALSE, FALSE, sizeof(struct trash));
+	for (int tier = 0; tier < LOCAL_TIERS; tier++)
+		upkeep->held_trash[tier] = g_array_new(FALSE, FALSE, sizeof(struct trash));
 	return upkeep;
 }
 
 void upkeep_free(struct upkeep *upkeep)
 {
 	g_array_unref(upkeep->trash);
+	for (int tier = 0; tier < LOCAL_TIERS; tier++)
+		g_array_unref(upkeep->held_trash[tier]);
 	g_free(upkeep);
 }
 
@@ -77,11 +79,17 @@ int upkeep_sync(struct tiers *tiers, struct error *err)
 {
 	tiers->upkeep->unsynced = false;
 	uint64_t stamp = index_last_id(tiers->index);
+	int r = 0;
 	for (int tier = 0; tier < LOCAL_TIERS; tier++) {
-		if (tiers->tier[tier].local && syncfs(tiers->tier[tier].local->fd) < 0) {
-			tiers->upkeep->unsynced = true;
-			return health_local_error(tiers, tier, -errno, "sync", err);
-		}
+		/* A disk reports lost writes only once, so no sync counts until its copies were checked. */
+		if (health_is_failing(tiers, tier, err))
+			r = -EIO;
+		else if (tiers->tier[tier].local && syncfs(tiers->tier[tier].local->fd) < 0)
+			r = health_local_error(tiers, tier, -errno, "sync", err);
+	}
+	if (r < 0) {
+		tiers->upkeep->unsynced = true;
+		return r;
 	}
 	CRASH_POINT("sync.tiers");
 
@@ -97,13 +105,35 @@ int upkeep_sync(struct tiers *tiers, struct error *err)
 
 static int upkeep_sync_job(struct tiers *tiers, const struct job *job, struct error *err)
 {
-	TRY(upkeep_sync(tiers, err));
+	if (upkeep_sync(tiers, &(struct error){""}) < 0) /* Whatever failed has said so. */
+		return 0;
 	return index_sync(tiers->index, index_position(tiers->index), err);
+}
+
+/* False if the tier is well. */
+static bool upkeep_hold(struct tiers *tiers, const struct trash *trash)
+{
+	LOCKED(&tiers->upkeep->lock);
+	if (!health_is_failing(tiers, trash->tier, NULL))
+		return false;
+	g_array_append_vals(tiers->upkeep->held_trash[trash->tier], trash, 1);
+	return true;
+}
+
+void upkeep_note_restored(struct tiers *tiers, enum tier tier)
+{
+	LOCKED(&tiers->upkeep->lock);
+	GArray *held = tiers->upkeep->held_trash[tier];
+	if (!held->len)
+		return;
+	g_array_append_vals(tiers->upkeep->trash, held->data, held->len);
+	g_array_set_size(held, 0);
+	pthread_cond_signal(&tiers->upkeep->wake);
 }
 
 void upkeep_discard(struct tiers *tiers, const struct content *content)
 {
-	if (content->generation == 1) {
+	if (content->generation == 1 && !health_is_failing(tiers, content->copy.tier, NULL)) {
 		local_remove(tiers_local(tiers, content), content_copy_name(content));
 		return;
 	}
@@ -129,6 +159,8 @@ int upkeep_empty_trash(struct tiers *tiers, struct error *err)
 	CRASH_POINT("trash.synced");
 	for (unsigned i = 0; i < all->len; i++) {
 		struct trash *trash = &g_array_index(all, struct trash, i);
+		if (upkeep_hold(tiers, trash))
+			continue;
 		if (r == 0) /* Otherwise the next mount's sweep takes it. */
 			local_remove(tiers->tier[trash->tier].local, trash->name);
 		place_release(tiers, trash->tier, trash->disk_bytes);
@@ -151,8 +183,9 @@ static bool upkeep_watch_writers(struct tiers *tiers)
 		struct stat copy;
 		if (pthread_mutex_trylock(&file->lock) != 0)
 			continue;
-		if (file->open && local_stat(tiers->tier[file->tier].local,
-					     (struct local_name){file->content, file->serial}, &copy) == 0) {
+		if (file->open && !health_is_stalled(tiers, file->tier) &&
+		    local_stat(tiers->tier[file->tier].local,
+			       (struct local_name){file->content, file->serial}, &copy) == 0) {
 			int64_t growth_bytes = copy.st_blocks * 512 - (int64_t)file->disk_bytes;
 			grown_bytes[file->tier] += (uint64_t)MAX(growth_bytes, 0);
 			if (llabs(growth_bytes) >= GROWTH_BYTES_MIN)
@@ -171,16 +204,9 @@ static bool upkeep_watch_writers(struct tiers *tiers)
 	return files->len;
 }
 
-static int upkeep_probe_job(struct tiers *tiers, const struct job *job, struct error *err)
+static int upkeep_check_cold_job(struct tiers *tiers, const struct job *job, struct error *err)
 {
-	if (job->id == TIER_COLD)
-		return health_check_cold(tiers, &(struct error){""}) < 0;
-	struct local *local = tiers->tier[job->id].local;
-	struct local_name name = {0, tiers_new_id(tiers)};
-	AUTO_CLOSE int fd = local_create(local, name);
-	if (fd >= 0 && transfer_write(fd, "probe", 5, 0) == 0 && fsync(fd) == 0)
-		health_restore(tiers, (enum tier)job->id);
-	local_remove(local, name);
+	health_check_cold(tiers, &(struct error){""});
 	return 0;
 }
 
@@ -207,11 +233,14 @@ static void *upkeep_thread(void *arg)
 		bool noted = atomic_exchange(&upkeep->noted, false);
 		bool watching = upkeep_watch_writers(tiers) || noted;
 		bool check = upkeep_is_due(&checked_ns, IDLE_NS);
-		for (int tier = 0; tier < TIER_COUNT; tier++) {
-			if (check && health_is_failing(tiers, tier, NULL))
-				upkeep_start_job(tiers, upkeep_probe_job, (uint64_t)tier);
-			else if ((check || noted) && tier != TIER_COLD)
+		if (check && health_is_failing(tiers, TIER_COLD, NULL))
+			upkeep_start_job(tiers, upkeep_check_cold_job, 0);
+		for (int tier = 0; tier < LOCAL_TIERS && (check || noted); tier++) {
+			struct error cause;
+			if (!health_is_failing(tiers, tier, &cause))
 				headroom_keep(tiers, tier, 0);
+			else if (health_is_stalled(tiers, tier)) /* Its probe cannot say so. */
+				health_fail(tiers, tier, cause.text);
 		}
 		if (check) {
 			care_tick(tiers);

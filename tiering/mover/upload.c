@@ -9,6 +9,7 @@
 #include "mover/queue.h"
 #include "mover/rulebook.h"
 #include "mover/settle.h"
+#include "mover/upkeep.h"
 #include "mover/written.h"
 
 #include <fcntl.h>
@@ -214,6 +215,10 @@ static int upload_file(struct upload *upload)
 	}
 	if (content->open)
 		upload->result.generation = 0;
+	/* After a power loss, unsynced bytes give way to the cold file, which this is about to replace. */
+	if (upload->has_seen && !content->fsynced &&
+	    (content->open || !upkeep_is_synced(task->tiers, content->copy.stamp)))
+		TRY(written_sync(upload->file, &task->err));
 	AUTO_CLOSE int fd =
 		local_open_copy(tiers_local(task->tiers, content), content_copy_name(content), O_RDONLY);
 	if (fd < 0)

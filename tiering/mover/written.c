@@ -246,8 +246,9 @@ int written_sync(struct file *file, struct error *err)
 	struct content content;
 	TRY(written_load(file, &inode, &content, err));
 	if (!content_flushed(&content)) {
-		AUTO_COPY_FD struct copy_fd copy = file_descriptor(file, false);
+		struct copy_fd copy = file_descriptor(file, false);
 		int r = copy.fd < 0 ? copy.fd : fsync(copy.fd) < 0 ? -errno : 0;
+		copy_fd_done(&copy);
 		if (r == 0 && !content.fsynced)
 			r = local_sync_name(tiers_local(tiers, &content), content_copy_name(&content));
 		if (r < 0)

@@ -32,11 +32,43 @@ static int directory_accepts(struct store *store, const char *key)
 	return 0;
 }
 
+static bool directory_has_entries(int fd)
+{
+	g_autoptr(DIR) entries = fdopendir(openat(fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+	for (const struct dirent *entry; entries && (entry = readdir(entries));)
+		if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
+			return true;
+	return false;
+}
+
+/* An empty directory that is not the one we had is where its disk used to be mounted. */
+static int directory_return(struct directory *directory, struct error *err)
+{
+	LOCKED(&directory->return_lock);
+	if (!directory->away)
+		return 0;
+	struct stat root;
+	struct cold_legacy *had = directory->legacy;
+	AUTO_CLOSE int fd = open(directory->store.name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	if (fd < 0 || fstat(fd, &root) < 0 ||
+	    ((root.st_dev != had->device || root.st_ino != had->ino) && !directory_has_entries(fd)))
+		return error_set(err, -EHOSTUNREACH,
+				 "the cold directory %s is missing or empty; is its disk mounted?",
+				 directory->store.name);
+	had->device = root.st_dev;
+	had->ino = root.st_ino;
+	dup3(fd, directory->root_fd, O_CLOEXEC);
+	directory->away = false;
+	return 0;
+}
+
 int directory_begin(struct directory *directory, const char *key, struct error *err)
 {
 	directory->store.requests++;
 	if (directory->store.stopping)
 		return error_set(err, -ECANCELED, "the cold tier is being closed");
+	if (directory->away)
+		TRY(directory_return(directory, err));
 	int r = directory_accepts(&directory->store, key);
 	return r < 0 ? error_sys(err, r, "%s cannot hold the name %s", directory->store.name, key) : 0;
 }
@@ -186,22 +218,25 @@ void directory_loan_end(struct directory *directory, int fd, int mode)
 static int directory_check(struct store *store, struct error *err)
 {
 	struct stat held, named;
+	TRY(directory_return(directory_of(store), err));
 	if (fstat(directory_of(store)->root_fd, &held) < 0 || stat(store->name, &named) < 0) {
 		error_sys(err, -errno, "cannot reach the cold directory %s (is its disk mounted?)",
 			  store->name);
 		return -EHOSTUNREACH;
 	}
 	if (held.st_dev != named.st_dev || held.st_ino != named.st_ino)
-		return error_set(
-			err, -EHOSTUNREACH,
-			"%s is no longer the directory that was mounted; put it back, or mount again",
-			store->name);
+		return error_set(err, -EHOSTUNREACH,
+				 "%s is no longer the directory that was mounted; put it back, or run "
+				 "'tierfs restart'",
+				 store->name);
 	return 0;
 }
 
 static int directory_space(struct store *store, uint64_t *ret_total_bytes, uint64_t *ret_free_bytes)
 {
 	struct statvfs fs;
+	if (directory_of(store)->away)
+		return -EHOSTUNREACH;
 	if (fstatvfs(directory_of(store)->root_fd, &fs) < 0)
 		return -errno;
 	*ret_total_bytes = (uint64_t)fs.f_blocks * fs.f_frsize;
@@ -233,35 +268,45 @@ static const struct store_ops directory_ops = {
 	.close = directory_close,
 };
 
-int directory_store_open(const struct store_setup *setup, struct store **ret, struct error *err)
+static int directory_open_root(const struct config_cold *cold, struct cold_legacy *ret, struct error *err)
 {
-	const struct config_cold *cold = &setup->config->cold;
+	struct stat root;
 	AUTO_CLOSE int fd = open(cold->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	if (fd == -1 && errno == ENOENT)
 		return error_set(err, -ENOENT,
 				 "the cold directory %s does not exist; mount its disk, or create it",
 				 cold->path);
-	if (fd < 0)
+	if (fd < 0 || fstat(fd, &root) < 0)
 		return error_sys(err, -errno, "cannot open the cold directory %s", cold->path);
 	AUTO_CLOSE int probe_fd = open_beneath(fd, "", O_PATH);
 	if (probe_fd < 0)
 		return error_sys(err, probe_fd,
 				 "cannot enter the cold directory %s with openat2 (Linux 5.6 or newer)",
 				 cold->path);
+	*ret = (struct cold_legacy){root.st_dev, root.st_ino, faccessat(fd, ".", W_OK, AT_EACCESS) < 0};
+	return scope_take_fd(&fd);
+}
 
-	struct directory *directory = g_new0(struct directory, 1);
+int directory_store_open(const struct store_setup *setup, struct store **ret, struct error *err)
+{
+	const struct config_cold *cold = &setup->config->cold;
+	g_autofree struct directory *directory = g_new0(struct directory, 1);
+	directory->legacy = setup->legacy ? setup->legacy : &directory->own_legacy;
+	directory->away = directory->legacy->ino;
+	TRY(directory->root_fd = directory->away ? open("/dev/null", O_RDONLY | O_CLOEXEC)
+						 : directory_open_root(cold, directory->legacy, err));
 	directory->store.ops = &directory_ops;
 	directory->store.name = cold->path;
-	directory->store.read_only = faccessat(fd, ".", W_OK, AT_EACCESS) < 0;
+	directory->store.read_only = directory->legacy->read_only;
 	directory->store.parallelism = cold->connections ? cold->connections : PARALLELISM;
 	directory->store.key_bytes_safe = KEY_BYTES - 1;
-	directory->root_fd = scope_take_fd(&fd);
 	directory->budget = setup->budget;
 	directory->state_path = g_strdup(setup->state_path);
 	directory->node_prefix = g_strdup_printf(STAGE_PREFIX "%s-", setup->node);
 	directory->session_prefix =
 		g_strdup_printf("%s%08x%08x-", directory->node_prefix, g_random_int(), g_random_int());
 	pthread_mutex_init(&directory->mode_lock, NULL);
-	*ret = &directory->store;
+	pthread_mutex_init(&directory->return_lock, NULL);
+	*ret = &((struct directory *)g_steal_pointer(&directory))->store;
 	return 0;
 }

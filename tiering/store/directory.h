@@ -21,6 +21,8 @@
 struct directory {
 	struct store store;
 	int root_fd;
+	struct cold_legacy *legacy, own_legacy;
+	atomic_bool away; /* root_fd only holds the place, until a check finds the directory back. */
 	struct budget *budget;
 	char *state_path;
 	char *node_prefix;    /* Starts every stage name of this node, */
@@ -28,6 +30,7 @@ struct directory {
 	atomic_uint_fast64_t stages;
 	atomic_bool stage_beside;  /* A rename from the usual place was refused. */
 	pthread_mutex_t mode_lock; /* Held while a directory's mode is changed or on loan. */
+	pthread_mutex_t return_lock;
 };
 
 static inline struct directory *directory_of(struct store *store)

@@ -7,12 +7,14 @@
 #include <linux/magic.h>
 #include <stdio.h>
 #include <sys/statvfs.h>
+#include <sys/sysmacros.h>
 #include <sys/vfs.h>
 #include <sys/xattr.h>
 #include <xxhash.h>
 
 #define FOLDERS 256
-#define LABEL_XATTR "user.tfs" /* Short, so that most labels fit in the inode itself. */
+#define LABEL_XATTR "user.tfs"    /* Short, so that most labels fit in the inode itself. */
+#define STATX_MOUNT_UNIQUE 0x4000 /* Linux 6.8. Older kernels give an id that a remount may reuse. */
 #define LABEL_VERSION 1
 #define LABEL_FLUSHED 1
 #define LABEL_COMPRESSED 2
@@ -232,6 +234,14 @@ uint64_t local_get_witness(struct local *local)
 	uint64_t little = 0;
 	fgetxattr(local->fd, WITNESS_XATTR, &little, sizeof(little));
 	return GUINT64_FROM_LE(little);
+}
+
+uint64_t local_mount_id(int directory_fd, const char *path)
+{
+	struct statx mount;
+	if (statx(directory_fd, path, AT_EMPTY_PATH, STATX_MNT_ID | STATX_MOUNT_UNIQUE, &mount) < 0)
+		return 0;
+	return mount.stx_mnt_id ? mount.stx_mnt_id : makedev(mount.stx_dev_major, mount.stx_dev_minor);
 }
 
 int local_space(struct local *local, struct local_space *ret)

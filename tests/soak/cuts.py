@@ -1,0 +1,190 @@
+"""One job that takes every durable step, with the power cut or the daemon killed at each crash point."""
+
+import contextlib
+import itertools
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+
+import pytest
+
+from disks import Disk, cut_power, reboot
+from rig import BINARY, NEVER, is_running, is_stopped
+from support import CHUNK, assert_same, assert_tree, pattern, read_tree, records, wait_for, write_tree
+
+# The points that the job must pass. It stops at any others that it meets, too.
+NAMES = set("""
+    directory.displaced directory.exchanged directory.staged fetch.recorded fetch.written fsync.data
+    fsync.index hold.copied move.copied move.relocated recover.done recover.unflushed remove.ready remove.sent
+    rename.expanded request.committed sync.tiers trash.synced upload.ready upload.recorded upload.sent
+    write.created write.marked write.sealed""".split())
+
+OLD = {
+    "kept": records("kept", 2 * CHUNK + 1), "ckpt": b"old checkpoint", "a/f": b"f", "log": b"one\n",
+    "draft": b"old draft", "left": b"left", "right": b"right",
+}
+NEW = pattern("new", CHUNK + 1)
+FINAL = {
+    "kept": OLD["kept"], "ckpt": NEW, "b/f": b"f", "log": b"one\ntwo\n", "draft": NEW, "left": b"right",
+    "right": b"left",
+}
+# Each `echo` records a promise that the mount has made by then.
+STEPS = """
+    order promote --to warm mnt/kept; order promote mnt/kept; order demote --to warm mnt/kept
+    cp new mnt/ckpt.tmp; sync mnt/ckpt.tmp; mv mnt/ckpt.tmp mnt/ckpt; sync mnt; echo ckpt
+    printf 'two\\n' >> mnt/log; sync mnt/log; echo log
+    cp new mnt/scratch; rm mnt/scratch
+    mv mnt/a mnt/b; mv mnt/left mnt/spare; mv mnt/right mnt/left; mv mnt/spare mnt/right; sync mnt; echo moved
+    cp new mnt/draft
+    order flush mnt; echo flushed
+    order demote mnt/kept mnt/log
+    "$0" umount mnt"""
+SETTINGS = {"memory": "64MiB", "writeback_delay": NEVER, "sections": {"warm": {"compress": "auto"}}}
+
+
+def need_crash_points():
+    if b"TIERFS_CRASH_AT" not in BINARY.read_bytes():
+        pytest.skip("needs a build with -Dcrash_points=true")
+
+
+def stop(child):
+    if child.poll() is None:
+        os.killpg(child.pid, signal.SIGKILL)
+    child.wait()
+
+
+class Sweep:
+    """`parts` get a disk each, and the rest share the hot tier's. With no disks, a crash is SIGKILL."""
+
+    def __init__(self, rig, parts):
+        self.rig, self.crashes = rig, 0
+        self.disks = [Disk(rig, part) for part in parts]
+        if parts:
+            rig.warm = rig.root / ("warm" if "warm" in parts else "hot") / "w"
+            rig.hot = rig.root / "hot/h"
+            rig.index = rig.root / "index" if "index" in parts else None
+        self.log, self.promises, self.passed = (rig.root / name for name in ["log", "promises", "passed"])
+        self.settings = SETTINGS | {"log": self.log}
+        write_tree(rig.root, {"new": NEW})
+
+    def _reset(self):
+        rig = self.rig
+        for folder in filter(None, [rig.cold.path, rig.hot, rig.warm, rig.index]):
+            for path in list(folder.glob("*")):
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
+        rig.cold.put(OLD)
+        for disk in self.disks:
+            disk.sync()
+
+    def _start(self, switch, steps, order='order() { "$0" "$@" >&2; }'):
+        rig = self.rig
+        mount = shlex.join(map(str, [*rig.mount_wrapper, rig.binary, *rig.mount_arguments(**self.settings)]))
+        self.log.write_text("")
+        with open(self.promises, "w") as promises, open(self.log, "a") as log:
+            return rig.spawn("sh", "-ec", f"{order}; {switch} {mount}; {steps}", rig.binary, cwd=rig.root,
+                             stdout=promises, stderr=log)
+
+    def _points(self):
+        return [line.split()[-1] for line in self.log.read_text().splitlines() if ": crash point " in line]
+
+    def _crash(self, switch, steps):
+        """Runs the job to its first crash point, which it returns, or to its end. Then crashes."""
+        job = self._start(switch, steps)
+        wait_for(lambda: job.poll() is not None or self._points(), "a crash point", timeout=90)
+        assert job.poll() in (None, 0), self.log.read_text()
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(job.pid, signal.SIGSTOP)  # Or it would go on in the bare mount point.
+        cut_power(self.rig, self.disks)
+        stop(job)
+        if self.disks:
+            reboot(self.rig, self.disks)
+        self.crashes += 1
+        point = next(iter(self._points()), None)
+        print(f"crash {self.crashes}: {switch}, at {point}")
+        return point
+
+    def _check(self, promises):
+        rig = self.rig
+        cold = rig.cold.tree()
+        if "flushed" in promises:
+            assert_tree(cold, FINAL)
+        for name in "kept", "ckpt", "log", "draft":
+            assert cold[name] in (OLD[name], FINAL[name]), f"the cold {name} is torn"
+        assert b"f" in (cold.get("a/f"), cold.get("b/f"))
+
+        rig.mount(**self.settings)
+        tree = read_tree(rig.mnt)
+        for name in "kept", "ckpt", "log":
+            if name in promises or tree[name] != OLD[name]:
+                assert_same(tree[name], FINAL[name], name)
+        if "flushed" in promises:
+            assert_tree(tree, FINAL)
+        # A kill may stop `cp` halfway. After a power cut, such bytes must not replace the old ones.
+        assert tree["draft"] in (OLD["draft"], NEW) or (not self.disks and NEW.startswith(tree["draft"]))
+        assert [tree[name] for name in ["a/f", "b/f"] if name in tree] == [b"f"]
+        assert sorted(tree[name] for name in ["left", "right", "spare"] if name in tree) == [b"left", b"right"]
+        if "moved" in promises:
+            assert (tree["b/f"], tree["left"], tree["right"]) == (b"f", b"right", b"left")
+        rig.flush()
+        assert_tree(rig.cold.tree(), tree)
+        rig.umount()
+
+    def _round(self, switch, recoveries=lambda point: 0):
+        """Returns the points that it crashed at: the job's, then those of recoveries that crash in turn."""
+        self._reset()
+        points = [self._crash(switch, STEPS)]
+        promises = self.promises.read_text().split()
+        points += [self._crash(f"TIERFS_CRASH_AT={nth + 1}", "") for nth in range(recoveries(points[0]))]
+        try:
+            self._check(promises)
+        finally:
+            print(self.log.read_text())
+        return points
+
+    def at_each_name(self):
+        self.passed.mkdir()
+        names = set()
+        while None not in names:
+            names.update(self._round(f"TIERFS_CRASH_ONCE={self.passed}", lambda at: 2 * (at == "fsync.data")))
+        return names
+
+    def at_every_step(self):
+        for nth in itertools.count(1):
+            if not self._round(f"TIERFS_CRASH_AT={nth}", lambda _: 2 * (nth % 5 == 0))[0]:
+                return
+
+    def replacing_the_worker(self):
+        """The job runs once, and sees no error. Only orders have to be given again."""
+        self._reset()
+        self.passed.mkdir()
+        (self.passed / "recover.done").touch()  # Not while mounting.
+        steps = f"rm {self.passed}/*; {STEPS}".replace('"$0" umount mnt', "")
+        job = self._start(f"TIERFS_CRASH_ONCE={self.passed}", steps, 'order() { until "$0" "$@"; do :; done >&2; }')
+        for kills in itertools.count():
+            wait_for(lambda: job.poll() is not None or len(self._points()) > kills, "a crash point")
+            if job.poll() is not None:
+                break
+            worker = wait_for(lambda: next(filter(is_stopped, self.rig.processes()), None), "it to stop")
+            os.kill(worker, signal.SIGKILL)
+            wait_for(lambda: not is_running(worker), "it to die")
+        assert job.returncode == 0, self.log.read_text()
+        names = set(self._points())
+        self.rig.kill()
+        self._check(self.promises.read_text().split())
+        return names
+
+
+def run(make_rig, least):
+    """Sweeps every step with each layout of disks, until there have been enough cuts."""
+    need_crash_points()
+    figures = {"power_cuts": 0, "sigkills": 0}
+    layouts = itertools.chain([[]], itertools.cycle([["index", "hot", "warm", "cold"], ["hot", "cold"]]))
+    for count, parts in enumerate(layouts):
+        if count > 2 and figures["power_cuts"] >= least:
+            return figures
+        with make_rig() as rig:
+            sweep = Sweep(rig, parts)
+            sweep.at_every_step()
+            figures["power_cuts" if parts else "sigkills"] += sweep.crashes
