@@ -42,6 +42,8 @@ struct sighting {
 
 /* Counts a file as prefetched, and has its first read reported. */
 void prefetch_mark(struct prefetch *prefetch, struct onward_file file);
+bool prefetch_is_filling(struct prefetch *prefetch);
+/* Whether so much is queued that no more should be. */
 bool prefetch_has_backlog(struct prefetch *prefetch);
 /* Queues a file for flash, if that has free or colder room. With no dataset, it goes first. */
 void prefetch_fill(struct prefetch *prefetch, struct onward_file file, uint64_t dataset, double next_read_s);

@@ -34,8 +34,9 @@ struct spot {
 	uint64_t largest_bytes;
 	int order; /* Above 0 while most of its files are read in name order. */
 	struct credit credit;
-	bool exhausted; /* The cursor has reached the end. */
-	bool crowded;   /* The last guess here got no room. */
+	bool exhausted;       /* The cursor has reached the end. */
+	bool crowded;         /* The last guess here got no room. */
+	unsigned late_misses; /* Since it was exhausted. */
 	void *cursor;
 	GList link;
 };
@@ -60,6 +61,8 @@ void guess_free(struct guess *guess);
 
 /* Notes the first read of a file that was cold, or that was fetched unasked. */
 struct trail guess_note(struct guess *guess, struct guess_read *read);
+/* Notes a miss that came with no fetch queued. Some of these have an exhausted spot start over. */
+void guess_note_late_miss(struct guess *guess, const struct trail *trail);
 /* NULL if it has been forgotten. */
 struct spot *guess_find(struct guess *guess, uint64_t directory);
 

@@ -4,7 +4,7 @@ import random
 import time
 
 from cases import Figure, drop_caches
-from cases_s3 import slow_bucket
+from cases_s3 import seconds_for, slow_bucket
 from rig import BINARY
 from support import MIB, pattern, run, wait_for
 
@@ -37,7 +37,16 @@ def files_per_s(bench, root, order, planned=False):
 def fill(bucket, count):
     names = [f"train/c{n % 20:02}/{n:05}" for n in range(count)]
     bucket.cold.put(dict.fromkeys(names, pattern("sample", SIZE)))
+    bucket.cold.allow_anyone("s3:GetObject")
     return names
+
+
+def link_files_per_s(bucket, names):
+    """The most that the server gives, as it shares the cores: curl, with 32 unsigned requests at once."""
+    urls = "".join(f"url = {bucket.proxy.endpoint}/{bucket.cold.bucket}/{bucket.cold.PREFIX}{name}\n"
+                   "output = /dev/null\n" for name in names)
+    return len(names) / seconds_for(run, "curl", "--fail", "--fail-early", "--parallel", "--parallel-max", 32,
+                                    "--config", "-", input=urls, env=bucket.environment)
 
 
 def settled_gets(bucket, rig):
@@ -61,7 +70,8 @@ def ratios(ours, theirs):
 
 def prefetch_first_epoch(bench):
     """The first shuffled epoch of 2,000 files in S3, with flash for all of them"""
-    speeds, fetches, looks = {False: [], True: []}, [], {"at random": [], "in name order": []}
+    speeds, links, fetches = {False: [], True: []}, [], []
+    looks = {"at random": [], "in name order": []}
     with slow_bucket() as bucket:
         names = fill(bucket, bench.scaled(2000))
         for seed in range(bench.repeats):
@@ -71,6 +81,7 @@ def prefetch_first_epoch(bench):
                     mount(bucket, rig, hot=16384 * MIB, prefetch=prefetch)
                     speeds[prefetch].append(files_per_s(bench, rig.mnt, order))
                     gets = settled_gets(bucket, rig)
+            links.append(link_files_per_s(bucket, order))
             fetches.append(gets / len(names))
             for way, chosen in zip(looks, (order, sorted(names))):
                 with bucket.rig() as rig:
@@ -80,6 +91,7 @@ def prefetch_first_epoch(bench):
     yield Figure("prefetch off", speeds[False], "/s")
     yield Figure("prefetch on", speeds[True], "/s")
     yield Figure("on / off", ratios(speeds[True], speeds[False]), "x", at_least=5)
+    yield Figure("curl, 32 at once / off", ratios(links, speeds[False]), "x")
     yield Figure("fetches a file", fetches, "")
     for way, counts in looks.items():
         yield Figure(f"GETs, {SAMPLES} read {way}", counts, "", at_most=100)

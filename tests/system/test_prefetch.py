@@ -60,6 +60,15 @@ def test_a_shuffled_epoch_has_the_rest_fetched_and_nothing_beside_it(rig, layout
     assert "Prefetched" in rig.tierfs("status", rig.mnt).stdout
 
 
+def test_a_dataset_that_goes_cold_again_is_prefetched_again(rig):
+    tree = dataset("d", 150, SIZE, classes=1)
+    mount(rig, tree)
+    for seed in range(2):
+        rig.demote()
+        read(rig, tree, shuffled(tree, seed)[:64])
+        assert on_flash(rig) == set(tree)
+
+
 def test_speculation_is_capped_by_what_was_read(rig):
     tree = dataset("a", 600, SIZE, classes=1) | dataset("b", 200, SIZE, classes=1)
     mount(rig, tree)

@@ -137,6 +137,8 @@ static void prefetch_consider(struct prefetch *prefetch, const struct close *clo
 		return;
 	if (!run && close->missed)
 		runs_begin(prefetch, &sighting, &trail);
+	if (close->missed && !prefetch_is_filling(prefetch))
+		guess_note_late_miss(prefetch->guess, &trail);
 	prefetch_spend(prefetch, &sighting, &trail);
 }
 

@@ -20,6 +20,12 @@ void prefetch_mark(struct prefetch *prefetch, struct onward_file file)
 	prefetch->bytes += file.size_bytes;
 }
 
+bool prefetch_is_filling(struct prefetch *prefetch)
+{
+	LOCKED(&prefetch->lock);
+	return prefetch->fillers;
+}
+
 bool prefetch_has_backlog(struct prefetch *prefetch)
 {
 	LOCKED(&prefetch->lock);

@@ -9,6 +9,8 @@
 #define SAMPLE_READS_MAX 16
 /* A reader that has been through this many subdirectories will go on to the next. */
 #define MIN_CROSSINGS 3
+/* Misses where nothing was left to fetch: files have gone cold again, or had no room the first time. */
+#define REWIND_MISSES 8
 #define OUTSIZE_FACTOR 16
 #define OUTSIZE_BYTES_MIN (1 << 20)
 #define ORDER_MAX 8
@@ -116,6 +118,19 @@ struct trail guess_note(struct guess *guess, struct guess_read *read)
 	if (!read->seen)
 		read->read_bytes = guess_usual_read_bytes(&trail, read->size_bytes);
 	return trail;
+}
+
+void guess_note_late_miss(struct guess *guess, const struct trail *trail)
+{
+	for (unsigned i = 0; i < trail->depth; i++) {
+		struct spot *spot = trail->spots[i];
+		if (!spot->exhausted || ++spot->late_misses < REWIND_MISSES)
+			continue;
+		g_clear_pointer(&spot->cursor, guess->free_cursor);
+		spot->exhausted = false;
+		spot->late_misses = 0;
+		spot->credit = (struct credit){0};
+	}
 }
 
 /* One busy subdirectory says nothing about the others. */

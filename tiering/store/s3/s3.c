@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-#define PARALLELISM 32
+#define PARALLELISM 48
 
 static int s3_check(struct store *store, struct error *err)
 {
