@@ -9,7 +9,7 @@
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
-static int list_read(GStrvBuilder *paths, bool null)
+int list_read(bool null, int (*visit)(void *arg, long line, const char *path), void *arg)
 {
 	g_autoptr(GString) line = g_string_new(NULL);
 	for (long number = 1;;) {
@@ -30,15 +30,8 @@ static int list_read(GStrvBuilder *paths, bool null)
 			g_string_erase(line, 0, strlen(BYTE_ORDER_MARK));
 		if (!null && g_str_has_suffix(line->str, "\r"))
 			g_string_truncate(line, line->len - 1);
-		if (line->str[null ? 0 : strspn(line->str, " \t")]) {
-			if (number > PROTOCOL_LIST_MAX)
-				return command_fail("the list has over %d lines; name directories",
-						    PROTOCOL_LIST_MAX);
-			if (faccessat(AT_FDCWD, line->str, F_OK, AT_SYMLINK_NOFOLLOW) < 0)
-				return command_fail("standard input:%ld: '%s': %s", number, line->str,
-						    g_strerror(errno));
-			g_strv_builder_add(paths, line->str);
-		}
+		if (line->str[null ? 0 : strspn(line->str, " \t")])
+			STEP(visit(arg, number, line->str));
 		if (byte == EOF)
 			return 0;
 		g_string_truncate(line, 0);
@@ -46,12 +39,22 @@ static int list_read(GStrvBuilder *paths, bool null)
 	}
 }
 
+static int list_collect(void *paths, long line, const char *path)
+{
+	if (line > PROTOCOL_LIST_MAX)
+		return command_fail("the list has over %d lines; name directories", PROTOCOL_LIST_MAX);
+	if (faccessat(AT_FDCWD, path, F_OK, AT_SYMLINK_NOFOLLOW) < 0)
+		return command_fail("standard input:%ld: '%s': %s", line, path, g_strerror(errno));
+	g_strv_builder_add(paths, path);
+	return 0;
+}
+
 int list_expand(char ***paths, bool null)
 {
 	g_autoptr(GStrvBuilder) all = g_strv_builder_new();
 	for (char **path = *paths; *path; path++) {
 		if (g_str_equal(*path, "-"))
-			STEP(list_read(all, null));
+			STEP(list_read(null, list_collect, all));
 		else
 			g_strv_builder_add(all, *path);
 	}

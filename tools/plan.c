@@ -1,11 +1,11 @@
 /* tierfs plan. It needs only the mount, so it works for any user, and in a container. */
 #include "client.h"
+#include "list.h"
 
 #include "fs/protocol.h"
 #include "mover/plan.h"
 
 #include <fcntl.h>
-#include <stdio.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 
@@ -13,17 +13,15 @@
 #define CHECKED_PATHS 100
 #define WARNINGS_MAX 5
 #define FOLDERS_MAX 65536
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 struct planning {
 	const char *operand;
 	char base[PATH_MAX]; /* The plan file's directory, with no symlink in it. */
 	dev_t device;
 	int fd;
-	char separator;
 	const char *start;   /* Of relative paths. NULL until the first one. */
 	GHashTable *folders; /* The way from `base` to each that was named; NULL if it is not in the mount. */
-	long long line, planned, left_out;
+	long long planned, left_out;
 	size_t piece_bytes;
 	char piece[PROTOCOL_PLAN_PIECE_BYTES];
 };
@@ -104,8 +102,15 @@ static const char *planning_check(const char *path)
 	return S_ISREG(st.st_mode) ? NULL : "not a regular file";
 }
 
-static int planning_add(struct planning *planning, const char *given)
+static int planning_refuse_list(const struct planning *planning)
 {
+	return command_fail("the list names no file that you can read in %s; give one path a line",
+			    planning->operand);
+}
+
+static int planning_add(void *arg, long line, const char *given)
+{
+	struct planning *planning = arg;
 	g_autofree char *path = planning_absolute(planning, given);
 	g_autofree char *inside = planning_translate(planning, path);
 	const char *flaw = !inside || planning->planned + planning->left_out < CHECKED_PATHS
@@ -117,8 +122,10 @@ static int planning_add(struct planning *planning, const char *given)
 		flaw = g_strerror(ENAMETOOLONG);
 	if (flaw) {
 		if (planning->left_out++ < WARNINGS_MAX)
-			command_say("line %lld: left out %s: %s", planning->line, given, flaw);
-		return 0;
+			command_say("standard input:%ld: left out '%s': %s", line, given, flaw);
+		return !planning->planned && planning->left_out == CHECKED_PATHS
+			       ? planning_refuse_list(planning)
+			       : 0;
 	}
 	size_t bytes = strlen(inside) + 1;
 	if (planning->piece_bytes + bytes > sizeof(planning->piece))
@@ -129,48 +136,18 @@ static int planning_add(struct planning *planning, const char *given)
 	return 0;
 }
 
-static int planning_read_line(struct planning *planning, GString *line)
+static int planning_read_list(struct planning *planning, bool null)
 {
-	planning->line++;
-	g_string_truncate(line, 0);
-	for (int byte; (byte = getchar_unlocked()) != EOF && byte != planning->separator;) {
-		if (!byte)
-			return command_fail(
-				"line %lld holds a NUL byte; add --null, or save the list as UTF-8",
-				planning->line);
-		if (line->len == PATH_MAX)
-			return command_fail("line %lld is over %d bytes long; give one path a line",
-					    planning->line, PATH_MAX);
-		g_string_append_c(line, (char)byte);
-	}
-	if (planning->separator && g_str_has_suffix(line->str, "\r"))
-		g_string_truncate(line, line->len - 1);
-	if (planning->separator && g_str_has_prefix(line->str, BYTE_ORDER_MARK))
-		g_string_erase(line, 0, strlen(BYTE_ORDER_MARK));
-	return ferror(stdin) ? command_fail("cannot read the list: %s", g_strerror(errno)) : 0;
-}
-
-static int planning_read_list(struct planning *planning)
-{
-	g_autoptr(GString) line = g_string_new(NULL);
-	while (!feof(stdin)) {
-		STEP(planning_read_line(planning, line));
-		if (line->len)
-			STEP(planning_add(planning, line->str));
-		if (!planning->planned && planning->left_out == CHECKED_PATHS)
-			break;
-	}
+	STEP(list_read(null, planning_add, planning));
 	if (!planning->planned && planning->left_out)
-		return command_fail("the list names no file that you can read in %s; give one path a line",
-				    planning->operand);
+		return planning_refuse_list(planning);
 	return planning->piece_bytes ? planning_send(planning) : 0;
 }
 
 static int plan_run(char **arguments)
 {
 	gboolean null = FALSE;
-	const GOptionEntry options[] = {
-		{"null", '0', 0, G_OPTION_ARG_NONE, &null, "Paths end with a NUL, not a newline", NULL}, {0}};
+	const GOptionEntry options[] = {LIST_NULL_OPTION(&null), {0}};
 	g_auto(GStrv) operands = NULL;
 	STEP(command_parse(&command_plan, arguments, options, &operands));
 	if (isatty(STDIN_FILENO))
@@ -178,7 +155,7 @@ static int plan_run(char **arguments)
 				       "plan reads the paths from standard input; add '< FILE'");
 
 	g_autoptr(GHashTable) folders = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
-	struct planning planning = {operands[0], .separator = null ? '\0' : '\n', .folders = folders};
+	struct planning planning = {operands[0], .folders = folders};
 	g_autoptr(json_t) status = NULL;
 	struct stat st;
 	if (!realpath(operands[0], planning.base) || stat(planning.base, &st) < 0)
@@ -192,7 +169,7 @@ static int plan_run(char **arguments)
 	if (fd < 0)
 		return planning_fail(&planning, errno);
 
-	if (planning_read_list(&planning)) {
+	if (planning_read_list(&planning, null)) {
 		ioctl(fd, PROTOCOL_PLAN_CANCEL);
 		return EXIT_FAILURE;
 	}

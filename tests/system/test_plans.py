@@ -201,7 +201,7 @@ def test_the_command_takes_any_spelling_and_names_what_it_leaves_out(rig):
     (rig.root / "link").symlink_to(rig / "d")
     linked = rig.root / "link" / names[1].removeprefix("d/")
     result = plan(rig, ["\ufeff" + names[0] + "\r", "", linked, "nothing", __file__, "d"])
-    assert "line 4: left out nothing: No such file" in result.stderr and "planned 2 reads" in result.stderr
+    assert "input:4: left out 'nothing': No such file" in result.stderr and "planned 2 reads" in result.stderr
     assert "not in this mount" in result.stderr and "not a regular file" in result.stderr
     plan(rig, [os.path.basename(names[2])], cwd=rig / "d/c0")
     plan(rig, [rig / names[4]], rig / "d/c0")
@@ -209,8 +209,8 @@ def test_the_command_takes_any_spelling_and_names_what_it_leaves_out(rig):
     wait_plans(rig, staged_files=6, skipped_paths=0)
 
     assert "names no file" in plan(rig, ["path,label"], expect=1).stderr
-    assert "line 2 holds a NUL" in plan(rig, [names[7], "a\0b"], expect=1).stderr
-    assert "line 1 is over" in plan(rig, ["x" * MIB], expect=1).stderr
+    assert "input:2: a NUL byte" in plan(rig, [names[7], "a\0b"], expect=1).stderr
+    assert "input:1: this is too long" in plan(rig, ["x" * MIB], expect=1).stderr
     assert "not in a tierfs mount" in plan(rig, names, rig.root, expect=1).stderr
     wait_plans(rig, active=4)
 

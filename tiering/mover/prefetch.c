@@ -42,7 +42,7 @@ void prefetch_note_close(struct file *file)
 	struct prefetch *prefetch = file->tiers->prefetch;
 	atomic_uchar *marks = &prefetch->marks[file->ino % PREFETCH_MARKS / 8];
 	unsigned char mark = 1 << file->ino % 8;
-	bool hit = *marks & mark;
+	bool hit = prefetch->files && *marks & mark;
 	if (!hit && !file->missed)
 		return;
 	*marks &= ~mark;
