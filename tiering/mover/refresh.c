@@ -48,7 +48,9 @@ static bool refresh_skips(struct refresh *refresh, const char *key)
 
 static void refresh_absorb(struct refresh *refresh, const char *key, const struct store_entry *found)
 {
-	if (refresh_skips(refresh, key))
+	/* MinIO lists a file that is being put or removed as a directory. */
+	g_autofree char *twin = found && key_is_directory(key) ? key_twin(key) : NULL;
+	if (refresh_skips(refresh, key) || (twin && refresh_skips(refresh, twin)))
 		return;
 	enum outcome outcome = outside_absorb(refresh->tiers, key, found, refresh->orphans);
 	g_hash_table_remove(refresh->changed, key);
