@@ -163,6 +163,8 @@ static int create_link(struct request *request, uint64_t ino, uint64_t parent_in
 	TRY(create_check(request, &(struct creation){parent_ino, name, inode.attributes.mode}, &parent,
 			 &key));
 	create_name(request, &parent, name, key, &inode);
+	if (names_type_is_stored(inode.attributes.mode))
+		queue_link(request->tiers, &inode, key);
 	inode.ctime_ns = parent.ctime_ns;
 	index_put_inode(request->index, &inode);
 	return replay_commit(request, ino);

@@ -88,6 +88,9 @@ struct queued {
 	int64_t failed_ns;
 	char failure[512];
 	int64_t changed_ns; /* When its latest change was made. */
+	/* The oldest change that a rename or link has brought here since the key was last settled. */
+	bool carried;
+	uint64_t carried_seq;
 };
 
 /* A file or tree that was pinned by hand. */

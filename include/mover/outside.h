@@ -29,7 +29,7 @@ void outside_import(struct tiers *tiers, struct inode *directory, const char *ke
  * `orphans`, for outside_reap() once the transaction has ended. */
 enum outcome outside_absorb(struct tiers *tiers, const char *key, const struct store_entry *found,
 			    GArray *orphans);
-/* Brings back a removed directory, if its name is free. */
+/* Brings back a removed directory or regular file, if its name is free. */
 void outside_restore(struct tiers *tiers, const char *key, const struct object *object);
 
 void outside_reap(struct tiers *tiers, GArray *orphans);

@@ -13,6 +13,8 @@ void queue_key(struct tiers *tiers, const char *key);
 int queue_inode(struct tiers *tiers, const struct inode *inode);
 /* Queues both ends of a rename. The destination is as old as any unflushed change to the source. */
 void queue_rename(struct tiers *tiers, const char *from_key, const char *to_key);
+/* Queues a new name of the inode, as old as any unflushed change to the file. */
+void queue_link(struct tiers *tiers, const struct inode *inode, const char *new_key);
 /* Queues `key` as part of its directory's tree. */
 void queue_inherit(struct tiers *tiers, const char *key, const struct queued *tree);
 /* Queues `key`, and if it is a directory with `tree`, all below it, ahead of every delay and order. */

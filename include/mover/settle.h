@@ -15,7 +15,8 @@ struct flush {
 	uint64_t seq; /* It waits for changes made up to here. */
 	int64_t began_ns;
 	uint64_t sent_bytes, files;
-	bool blocked; /* One of its removals waits for uploads elsewhere. */
+	atomic_bool widened; /* Something that it waits for was renamed away, so it covers all that was. */
+	bool blocked;        /* One of its removals waits for uploads elsewhere. */
 	int failure;
 	struct error err;
 };
@@ -26,6 +27,7 @@ struct writeback {
 	pthread_t thread;
 	bool started;
 	atomic_uint_fast64_t flushed_position;
+	uint64_t removal_seq;   /* The thread's own: the latest removal that waits for snapshots. */
 	uint64_t inherited_seq; /* Under the transaction: the oldest first_seq handed on since a round began.
 				 */
 
@@ -54,7 +56,9 @@ void writeback_round(struct writeback *writeback);
 /* These two need the lock. */
 void writeback_wake_by(struct writeback *writeback, int64_t when_ns);
 bool flush_covers(const struct flush *flush, const char *key, const struct queued *queued);
-/* Needs no lock. */
+/* These two need no lock. */
+void flushes_note_moved(struct writeback *writeback, const char *from_key, const char *to_key,
+			uint64_t first_seq);
 void flushes_note_sent(struct writeback *writeback, const char *key, uint64_t bytes);
 
 struct task {

@@ -24,5 +24,7 @@ int written_set_mtime(struct file *file, int64_t mtime_ns, struct error *err);
 
 /* Makes the file's data and the index durable (I4). */
 int written_sync(struct file *file, struct error *err);
+/* The same, for a caller that syncs the index itself. */
+int written_sync_copy(struct file *file, struct error *err);
 /* Checksums the content and seals it. -EBUSY while a writer or a writable mapping remains. */
 int written_seal(struct file *file, struct error *err);

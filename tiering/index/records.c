@@ -207,6 +207,8 @@ void record_queued(struct codec *codec, void *record)
 	codec_i64(codec, &queued->failed_ns);
 	TEXT(codec, queued->failure);
 	codec_i64(codec, &queued->changed_ns);
+	codec_bool(codec, &queued->carried);
+	codec_u64(codec, &queued->carried_seq);
 }
 
 void record_stale(struct codec *codec, void *record)

@@ -22,6 +22,17 @@ static bool check_is_ours(struct tiers *tiers, const char *key, const struct sto
 	return true;
 }
 
+/* Whether recovery has gone back to the bytes that were under `key`, which our own upload had replaced. */
+static bool check_overtook(struct tiers *tiers, const char *key, const struct seen *own)
+{
+	struct seen before;
+	struct content content;
+	return index_get_seen(tiers->index, key, &before) == 0 && before.id != own->id &&
+	       S_ISREG(before.object.attributes.mode) &&
+	       index_get_content(tiers->index, before.id, &content) == 0 && content_flushed(&content) &&
+	       strcmp(content.cold_key, key) == 0;
+}
+
 static int check_absorb(struct tiers *tiers, const char *key, const struct store_entry *found,
 			const struct store_details *details, GArray *orphans, struct error *err)
 {
@@ -30,7 +41,7 @@ static int check_absorb(struct tiers *tiers, const char *key, const struct store
 	if (found)
 		own.object = found->object;
 	bool changed = true;
-	if (!found || !check_is_ours(tiers, key, details, &own))
+	if (!found || !check_is_ours(tiers, key, details, &own) || check_overtook(tiers, key, &own))
 		changed = outside_absorb(tiers, key, found, orphans) != OUTCOME_NONE;
 	else if (index_get_seen(tiers->index, key, &before) < 0 || before.id != own.id ||
 		 before.generation != own.generation ||

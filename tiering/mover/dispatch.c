@@ -25,6 +25,7 @@ struct round {
 	struct tiers *tiers;
 	int64_t now_ns, wake_ns, oldest_ns;
 	uint64_t first_upload_seq; /* The oldest change that is ready to go and has not gone. */
+	uint64_t first_saved_seq;  /* The oldest file that looks saved, but can only go as a snapshot. */
 	bool has_removals, checked;
 	int check_result;
 	struct error check_err;
@@ -219,6 +220,16 @@ static bool round_wants_snapshot(struct round *round, const struct task *task, s
 	       inode->attributes.mtime_ns != seen.object.attributes.mtime_ns;
 }
 
+/* Whether a file that may still change has been synced or closed, and the cold tier has none of it. */
+static bool round_looks_saved(struct round *round, const struct task *task, const struct inode *inode)
+{
+	struct seen seen;
+	struct content content;
+	return index_get_seen(round->tiers->index, task->key, &seen) == -ENOENT &&
+	       (task->queued.mapped ||
+		(index_get_content(round->tiers->index, inode->content, &content) == 0 && content.fsynced));
+}
+
 /* Whether to start the upload now. `inode` is NULL for a tree. */
 static bool round_wants_upload(struct round *round, struct task *task, struct inode *inode)
 {
@@ -230,7 +241,11 @@ static bool round_wants_upload(struct round *round, struct task *task, struct in
 		round->first_upload_seq = MIN(round->first_upload_seq, queued->first_seq);
 		return round_is_due(round, task, hurried);
 	}
-	task->snapshot = queued->forced || (flush_ns && round_reached(round, flush_ns + RELEASE_GRACE_NS)) ||
+	bool saved = inode && round_looks_saved(round, task, inode);
+	if (saved)
+		round->first_saved_seq = MIN(round->first_saved_seq, queued->first_seq);
+	task->snapshot = queued->forced || (saved && queued->first_seq < round->writeback->removal_seq) ||
+			 (flush_ns && round_reached(round, flush_ns + RELEASE_GRACE_NS)) ||
 			 (inode && round_wants_snapshot(round, task, inode));
 	if (task->snapshot)
 		return round_is_due(round, task, true);
@@ -289,12 +304,16 @@ static bool round_visit_removal(struct round *round, struct task *task)
 		return false;
 
 	/* "Save the new checkpoint, remove the old" must not leave the cold tier with neither. */
-	if (task->queued.seq > round->first_upload_seq && !task->queued.forced &&
+	if (task->queued.seq > MIN(round->first_upload_seq, round->first_saved_seq) && !task->queued.forced &&
 	    index_get_seen(round->tiers->index, task->key, &seen) != -ENOENT) {
 		LOCKED(&writeback->lock);
 		for (GList *each = writeback->flushes; each; each = each->next)
 			((struct flush *)each->data)->blocked |=
 				flush_covers(each->data, task->key, &task->queued);
+		if (task->queued.seq > MAX(round->first_saved_seq, writeback->removal_seq)) {
+			writeback->removal_seq = task->queued.seq;
+			writeback_wake_by(writeback, 0);
+		}
 		if (hurried && writeback->hurry_seq < task->queued.seq) {
 			writeback->hurry_seq = task->queued.seq;
 			writeback_wake_by(writeback, 0);
@@ -356,6 +375,7 @@ void writeback_round(struct writeback *writeback)
 		.tiers = writeback->tiers,
 		.wake_ns = INT64_MAX,
 		.first_upload_seq = UINT64_MAX,
+		.first_saved_seq = UINT64_MAX,
 		.failing = json_array(),
 		.removals = g_ptr_array_new_with_free_func(task_free),
 	};

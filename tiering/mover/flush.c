@@ -27,7 +27,8 @@ static bool flush_covers_key(const struct flush *flush, const char *key)
 
 bool flush_covers(const struct flush *flush, const char *key, const struct queued *queued)
 {
-	return queued->first_seq <= flush->seq && flush_covers_key(flush, key);
+	return queued->first_seq <= flush->seq &&
+	       (flush_covers_key(flush, key) || (flush->widened && queued->carried));
 }
 
 void flushes_note_sent(struct writeback *writeback, const char *key, uint64_t bytes)
@@ -36,6 +37,18 @@ void flushes_note_sent(struct writeback *writeback, const char *key, uint64_t by
 	for (GList *each = writeback->flushes; each; each = each->next)
 		if (flush_covers_key(each->data, key))
 			((struct flush *)each->data)->sent_bytes += bytes;
+}
+
+void flushes_note_moved(struct writeback *writeback, const char *from_key, const char *to_key,
+			uint64_t first_seq)
+{
+	LOCKED(&writeback->lock);
+	for (GList *each = writeback->flushes; each; each = each->next) {
+		struct flush *flush = each->data;
+		if (first_seq <= flush->seq && flush_covers_key(flush, from_key) &&
+		    (!flush_covers_key(flush, to_key) || !g_str_has_prefix(to_key, flush->key)))
+			flush->widened = true;
+	}
 }
 
 static bool flush_visit(void *arg, const char *key, const struct queued *queued)
@@ -66,7 +79,7 @@ static bool flush_visit(void *arg, const char *key, const struct queued *queued)
 /* Looks from the top down, as a moved tree hands its work downwards. */
 static int flush_survey(struct survey *survey)
 {
-	const char *key = survey->flush->key;
+	const char *key = survey->flush->widened ? "" : survey->flush->key;
 	for (const char *slash = strchr(key, '/'); slash && slash[1]; slash = strchr(slash + 1, '/')) {
 		g_autofree char *above = g_strndup(key, (size_t)(slash - key) + 1);
 		struct queued queued;
@@ -86,9 +99,10 @@ static int flush_wait(struct tiers *tiers, struct flush *flush, struct progress 
 	for (bool first = true;; first = false) {
 		struct survey survey = {tiers, flush, first ? progress : NULL, false};
 		int64_t began_ns = clock_steady_ns();
+		bool widened = flush->widened;
 		if (flush_survey(&survey) < 0)
 			return error_sys(err, -EIO, "cannot read the index");
-		if (!survey.pending)
+		if (!survey.pending && widened == flush->widened)
 			break;
 		if (tiers->read_only)
 			return error_set(

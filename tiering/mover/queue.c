@@ -23,6 +23,13 @@ static struct queued queue_touch(struct tiers *tiers, const char *key)
 	return queued;
 }
 
+static void queue_carry(struct queued *queued, uint64_t first_seq)
+{
+	queued->first_seq = MIN(queued->first_seq, first_seq);
+	queued->carried_seq = queued->carried ? MIN(queued->carried_seq, first_seq) : first_seq;
+	queued->carried = true;
+}
+
 static void queue_store(struct tiers *tiers, const char *key, const struct queued *queued)
 {
 	struct writeback *writeback = tiers->writeback;
@@ -57,6 +64,35 @@ int queue_inode(struct tiers *tiers, const struct inode *inode)
 	return 0;
 }
 
+/* Makes `to` as old as any unflushed change to `from_key`, which may lie in a moved tree. */
+static void queue_carry_age(struct tiers *tiers, const char *from_key, const char *to_key, struct queued *to)
+{
+	/* Finding the oldest change in a tree would mean walking it, so a tree counts as older than anything.
+	 */
+	uint64_t first_seq = key_is_directory(from_key) ? 0 : to->seq;
+	for (const char *end = from_key; *end;) {
+		end = strchrnul(end, '/');
+		end += *end == '/';
+		g_autofree char *key = g_strndup(from_key, (size_t)(end - from_key));
+		struct queued from;
+		if (index_get_queued(tiers->index, key, &from) == 0 && (from.tree || !*end)) {
+			first_seq = MIN(first_seq, from.first_seq);
+			to->since_ns = MIN(to->since_ns, from.since_ns);
+		}
+	}
+	queue_carry(to, first_seq);
+	flushes_note_moved(tiers->writeback, from_key, to_key, first_seq);
+}
+
+void queue_link(struct tiers *tiers, const struct inode *inode, const char *new_key)
+{
+	g_autofree char *key = NULL;
+	struct queued queued = queue_touch(tiers, new_key);
+	if (names_key(tiers->index, inode, &key) == 0)
+		queue_carry_age(tiers, key, new_key, &queued);
+	queue_store(tiers, new_key, &queued);
+}
+
 void queue_rename(struct tiers *tiers, const char *from_key, const char *to_key)
 {
 	bool tree = key_is_directory(from_key);
@@ -66,17 +102,14 @@ void queue_rename(struct tiers *tiers, const char *from_key, const char *to_key)
 
 	struct queued to = queue_touch(tiers, to_key);
 	to.tree |= tree;
-	/* Finding the oldest change in a tree would mean walking it, so a tree counts as older than anything.
-	 */
-	to.first_seq = tree ? 0 : MIN(to.first_seq, from.first_seq);
-	to.since_ns = MIN(to.since_ns, from.since_ns);
+	queue_carry_age(tiers, from_key, to_key, &to);
 	queue_store(tiers, to_key, &to);
 }
 
 void queue_inherit(struct tiers *tiers, const char *key, const struct queued *tree)
 {
 	struct queued queued = queue_touch(tiers, key);
-	queued.first_seq = MIN(queued.first_seq, tree->first_seq);
+	queue_carry(&queued, tree->first_seq);
 	queued.since_ns = MIN(queued.since_ns, tree->since_ns);
 	queued.due_ns = tree->due_ns;
 	queued.tree |= key_is_directory(key);

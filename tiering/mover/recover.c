@@ -3,6 +3,7 @@
 #include "base/crash.h"
 #include "base/log.h"
 #include "mover/names.h"
+#include "mover/outside.h"
 #include "mover/queue.h"
 
 #include <fcntl.h>
@@ -12,6 +13,8 @@
 struct recovery {
 	struct tiers *tiers;
 	uint64_t synced_stamp, count;
+	enum tier tier;
+	uint64_t lost_seq; /* The oldest change that was given up. */
 	bool keeps_unflushed;
 	int result;
 	struct error *err;
@@ -114,6 +117,42 @@ static bool recover_step(struct recovery *recovery)
 	return recovery->result == 0;
 }
 
+static bool recover_note_age(void *arg, uint64_t id)
+{
+	struct recovery *recovery = arg;
+	struct index *index = recovery->tiers->index;
+	struct content content;
+	struct queued queued;
+	g_autofree char *key = NULL;
+	if (index_get_content(index, id, &content) == 0 && content.copy.tier == recovery->tier &&
+	    names_key_of(index, content.ino, &key) == 0) /* With no entry, it is in a moved tree. */
+		recovery->lost_seq = MIN(recovery->lost_seq,
+					 index_get_queued(index, key, &queued) == 0 ? queued.first_seq : 0);
+	return true;
+}
+
+/* "Save ckpt2, remove ckpt1": with the one given up, the other stays. So does its directory, not being empty.
+ */
+static bool recover_undo_removal(void *arg, const char *key, const struct queued *queued)
+{
+	struct recovery *recovery = arg;
+	struct tiers *tiers = recovery->tiers;
+	struct inode inode;
+	struct content content;
+	struct seen seen;
+	if (queued->seq < recovery->lost_seq || queued->tried || g_str_has_prefix(key, STORE_PRIVATE) ||
+	    names_resolve(tiers->index, key, &inode) != -ENOENT ||
+	    index_get_seen(tiers->index, key, &seen) < 0 || !S_ISREG(seen.object.attributes.mode) ||
+	    (index_get_content(tiers->index, seen.id, &content) == 0 &&
+	     index_get_inode(tiers->index, content.ino, &inode) == 0 && inode.names))
+		return true;
+	log_warning("%s is not removed after all, as a file written before that was given up", key);
+	index_delete_seen(tiers->index, key);
+	index_delete_queued(tiers->index, key);
+	outside_restore(tiers, key, &seen.object);
+	return recover_step(recovery);
+}
+
 static bool recover_forget_resident(void *arg, uint64_t id, uint64_t stamp)
 {
 	struct recovery *recovery = arg;
@@ -129,8 +168,11 @@ static bool recover_forget_resident(void *arg, uint64_t id, uint64_t stamp)
 
 int recover_lost_tier(struct tiers *tiers, enum tier tier, struct error *err)
 {
-	struct recovery recovery = {.tiers = tiers, .err = err};
+	struct recovery recovery = {.tiers = tiers, .tier = tier, .lost_seq = UINT64_MAX, .err = err};
 	TRANSACTION(tiers->index);
+	TRY(index_scan_unflushed(tiers->index, recover_note_age, &recovery));
+	TRY(index_scan_queued(tiers->index, "", NULL, recover_undo_removal, &recovery));
+	recovery.count = 0;
 	TRY(index_scan_residents(tiers->index, tier, 0, recover_forget_resident, &recovery));
 	log_info("the %s tier is gone or was wiped; forgot its %" PRIu64 " copies", tier_name(tier),
 		 recovery.count);

@@ -67,11 +67,14 @@ void settle_dequeue(struct task *task, bool unfinished)
 		return;
 	}
 	/* What changed before the task began has gone out, unless a rename has brought in something older. */
-	if (queued.seq == task->queued.seq || (!queued.tree && queued.first_seq == task->queued.first_seq)) {
+	if (queued.seq != task->queued.seq && queued.carried) {
+		queued.first_seq = MIN(task->began_seq, queued.carried_seq);
+	} else if (queued.seq == task->queued.seq || !queued.tree) {
 		queued.first_seq = task->began_seq;
 		queued.since_ns = clock_wall_ns();
 		queued.forced = false;
 	}
+	queued.carried = false;
 	queued.attempts = 0;
 	queued.tried = false;
 	index_put_queued(index, task->key, &queued);
@@ -147,7 +150,8 @@ static int settle_release_key(struct task *task, uint64_t id, bool may_wait, str
 		TRY(index_commit(tiers->index, &task->err));
 		return -EAGAIN;
 	}
-	if (content_depends_on(content, task->key))
+	/* Even an earlier generation is all that the cold tier has of the file: `mv log log.1; touch log`. */
+	if (keys->len || content_depends_on(content, task->key))
 		return 1;
 	content->cold_key[0] = '\0';
 	content->cold_generation = 0;

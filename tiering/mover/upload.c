@@ -1,6 +1,7 @@
 /* Putting under a key what the namespace has there. */
 #include "base/crash.h"
 #include "mover/compress.h"
+#include "mover/copy.h"
 #include "mover/health.h"
 #include "mover/listing.h"
 #include "mover/move.h"
@@ -23,6 +24,7 @@ struct upload {
 	struct file *file;
 	unsigned write_opens;
 	bool has_seen, snapshot;
+	bool just_sealed;
 	struct seen seen, result;
 };
 
@@ -174,6 +176,9 @@ static int upload_read_file(struct upload *upload)
 {
 	struct task *task = upload->task;
 	struct tiers *tiers = task->tiers;
+	pthread_mutex_lock(&upload->file->lock);
+	upload->just_sealed = upload->file->open;
+	pthread_mutex_unlock(&upload->file->lock);
 	int r = written_seal(upload->file, &task->err);
 	if (r < 0 && r != -EBUSY)
 		return r == -ESTALE ? -EAGAIN : r;
@@ -186,6 +191,32 @@ static int upload_read_file(struct upload *upload)
 	written_look(tiers, &upload->inode, &upload->content);
 	upload->snapshot = upload->content.open;
 	return upload->snapshot && !task->snapshot ? -EBUSY : 0;
+}
+
+static bool upload_keep_reading(void *arg, uint64_t chunk_bytes)
+{
+	struct upload *upload = arg;
+	return !upload->task->tiers->stopping && upload->file->write_opens == upload->write_opens;
+}
+
+/* A copy that has waited, perhaps through a long outage, must not replace a good object with rot. */
+static int upload_verify(struct upload *upload, int fd)
+{
+	struct task *task = upload->task;
+	const struct content *content = &upload->content;
+	struct checksum sum;
+	if (upload->just_sealed || content->open || !content->summed)
+		return 0;
+	if (health_is_failing(task->tiers, TIER_COLD, NULL)) /* Or each probe would read it all. */
+		TRY(health_check_cold(task->tiers, &task->err));
+	int r = copy_checksum(task->tiers, content, fd, upload_keep_reading, upload, &sum, &task->err);
+	if (!upload_keep_reading(upload, 0))
+		return -ECANCELED;
+	if (r == 0 && checksum_equal(&sum, &content->sum))
+		return 0;
+	return error_set(&task->err, -EIO,
+			 "its only copy is damaged (%s); remove the file, or write it again",
+			 r < 0 ? task->err.text : "it does not match its checksum");
 }
 
 static int upload_file(struct upload *upload)
@@ -224,6 +255,14 @@ static int upload_file(struct upload *upload)
 	if (fd < 0)
 		return health_local_error(task->tiers, content->copy.tier, fd == -ENOENT ? -EIO : fd,
 					  "read unflushed data", &task->err);
+	TRY(upload_verify(upload, fd));
+	/* The power may fail before the index has recorded the upload. Recovery must then find the copy
+	 * whole, and not send what is left of it. */
+	if (content->open || (!content->fsynced && !upkeep_is_synced(task->tiers, content->copy.stamp))) {
+		int r = written_sync_copy(upload->file, &task->err);
+		if (r < 0)
+			return upload->file->write_opens == upload->write_opens ? r : -EAGAIN;
+	}
 	TRY(upload_send(upload, &(struct store_source){fd, content->size_bytes, NULL}, NULL));
 	task->tiers->tier[TIER_COLD].written_bytes += content->size_bytes;
 	return 0;

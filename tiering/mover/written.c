@@ -239,7 +239,7 @@ static int written_promise(struct file *file, uint64_t serial, struct error *err
 	return written_store(file, &inode, &content, err);
 }
 
-int written_sync(struct file *file, struct error *err)
+int written_sync_copy(struct file *file, struct error *err)
 {
 	struct tiers *tiers = file->tiers;
 	struct inode inode;
@@ -256,6 +256,13 @@ int written_sync(struct file *file, struct error *err)
 		CRASH_POINT("fsync.data");
 		TRY(written_promise(file, content.copy.serial, err));
 	}
+	return 0;
+}
+
+int written_sync(struct file *file, struct error *err)
+{
+	struct tiers *tiers = file->tiers;
+	TRY(written_sync_copy(file, err));
 	TRY(index_sync(tiers->index, index_position(tiers->index), err));
 	CRASH_POINT("fsync.index");
 	return 0;
