@@ -67,6 +67,8 @@ def test_a_node_that_lost_every_disk_gets_its_metadata_back(rig):
     rig.mount(FILES, backup_interval="0")
     decorate(rig)
     rig.flush()
+    rig.tierfs("pin", "--to", "warm", "--for", "3d", rig / "d/c0")
+    rig.tierfs("pin", rig / "b")
     rig.tierfs("backup", rig.mnt)
     (rig / "later").write_bytes(b"newer than the backup")
     (rig / "later").chmod(0o400)
@@ -77,6 +79,9 @@ def test_a_node_that_lost_every_disk_gets_its_metadata_back(rig):
     rig.wipe("hot", "warm")
     assert recover(rig).stdout == ""
     rig.mount()
+    wait_for(lambda: set(rig.tiers("d/c0").values()) == {"warm"}, "the pinned tree to be fetched")
+    rig.wait_tier("b", "hot")
+    assert rig.where("a")["tier"] == "cold"
     assert describe(rig.mnt) == before
     assert_tree(read_tree(rig.mnt), tree)
     assert rig.peek()["queued_changes"] == 0

@@ -20,6 +20,7 @@ int index_get_pin(struct index *index, uint64_t ino, struct pinned *ret)
 void index_set_pin(struct index *index, uint64_t ino, const struct pinned *pinned)
 {
 	struct row row;
+	index->batch_totals.changes++;
 	if (pinned)
 		table_put(index, row_of_id(&row, TABLE_PIN, ino), record_pinned, pinned);
 	else

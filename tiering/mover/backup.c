@@ -4,6 +4,7 @@
 #include "base/crash.h"
 #include "mover/health.h"
 #include "mover/names.h"
+#include "mover/pins.h"
 #include "mover/queue.h"
 #include "mover/settle.h"
 #include "mover/written.h"
@@ -23,6 +24,8 @@ struct backup {
 	/* The inode in hand. */
 	struct inode inode;
 	struct content content;
+	bool is_pinned;
+	struct pinned pinned;
 };
 
 /* What the cold tier has under `key`, if that is the inode in hand. */
@@ -99,7 +102,7 @@ static int backup_add_entry(struct backup *backup, const char *name_key)
 	    !g_str_has_prefix(backup->content.cold_key, HELD_PREFIX))
 		stored = backup_find_seen(backup, key = backup->content.cold_key, &seen);
 	const struct attributes *attributes = backup_attributes(backup, stored ? &seen : NULL);
-	if (!attributes && !inode->has_xattrs && inode->names == 1)
+	if (!attributes && !backup->is_pinned && !inode->has_xattrs && inode->names == 1)
 		return 0;
 
 	json_t *line = json_pack("{so}", "path", backup_text(key));
@@ -113,6 +116,9 @@ static int backup_add_entry(struct backup *backup, const char *name_key)
 		backup_set_attributes(line, attributes);
 	if (inode->rdev)
 		json_object_set_new(line, "rdev", json_integer(inode->rdev));
+	if (backup->is_pinned)
+		json_object_update_new(line, json_pack("{ss,sI}", "pin", tier_name(backup->pinned.tier),
+						       "pin_until_ns", (json_int_t)backup->pinned.until_ns));
 	backup_write(backup->writer, line);
 	backup->progress->files++;
 	if (inode->has_xattrs)
@@ -124,13 +130,17 @@ static int backup_visit(void *arg, const struct inode *inode)
 {
 	struct backup *backup = arg;
 	struct tiers *tiers = backup->tiers;
+	int r = tiers->pins->any ? index_get_pin(tiers->index, inode->ino, &backup->pinned) : -ENOENT;
+	if (r == -EIO)
+		return r;
+	backup->is_pinned = r == 0;
 	bool listed_in_full =
 		!tiers->store->remote && inode->content && !inode->has_xattrs && inode->names == 1;
-	if (!inode->names || listed_in_full)
+	if (!inode->names || (listed_in_full && !backup->is_pinned))
 		return 0;
 	backup->inode = *inode;
 	g_autofree char *key = NULL;
-	int r = names_key(tiers->index, inode, &key);
+	r = names_key(tiers->index, inode, &key);
 	if (r == 0 && inode->content &&
 	    (r = index_get_content(tiers->index, inode->content, &backup->content)) == 0)
 		written_look(tiers, &backup->inode, &backup->content);

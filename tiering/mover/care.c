@@ -23,7 +23,7 @@ struct care {
 };
 
 /* The background scrub, or backup. */
-struct patrol {
+struct chore {
 	struct progress progress;
 	struct tiers *tiers;
 	struct meta meta; /* Its own fields only. */
@@ -62,17 +62,17 @@ int care_back_up(struct tiers *tiers, struct progress *progress, struct error *e
 
 static bool care_backup_yield(struct progress *progress)
 {
-	struct patrol *patrol = (struct patrol *)progress;
-	if (!patrol->tiers->care->finishing)
-		tiers_yield(patrol->tiers, clock_steady_ns() - patrol->paid_ns);
-	patrol->paid_ns = clock_steady_ns();
+	struct chore *chore = (struct chore *)progress;
+	if (!chore->tiers->care->finishing)
+		tiers_yield(chore->tiers, clock_steady_ns() - chore->paid_ns);
+	chore->paid_ns = clock_steady_ns();
 	return true;
 }
 
 static int care_backup_job(struct tiers *tiers, const struct job *job, struct error *err)
 {
-	struct patrol patrol = {{.report = care_backup_yield}, tiers, .paid_ns = clock_steady_ns()};
-	int r = care_back_up(tiers, &patrol.progress, err);
+	struct chore chore = {{.report = care_backup_yield}, tiers, .paid_ns = clock_steady_ns()};
+	int r = care_back_up(tiers, &chore.progress, err);
 	tiers->care->backup_tried_ns = clock_steady_ns();
 	tiers->care->backing_up = false;
 	return r < 0 ? error_set(err, r, "cannot back up the index: %s", err->text) : 0;
@@ -106,41 +106,40 @@ void care_finish(struct tiers *tiers)
 	}
 }
 
-static int care_save_place(struct patrol *patrol, struct error *err)
+static int care_save_place(struct chore *chore, struct error *err)
 {
-	struct index *index = patrol->tiers->index;
+	struct index *index = chore->tiers->index;
 	struct meta meta;
-	patrol->saved_ns = clock_steady_ns();
+	chore->saved_ns = clock_steady_ns();
 	TRANSACTION(index);
 	TRY(index_get_meta(index, &meta));
-	meta.scrub_ns = patrol->meta.scrub_ns;
-	meta.scrubbing = patrol->meta.scrubbing;
-	meta.scrub_tier = patrol->meta.scrub_tier;
-	meta.scrub_place = patrol->meta.scrub_place;
+	meta.scrub_ns = chore->meta.scrub_ns;
+	meta.scrubbing = chore->meta.scrubbing;
+	meta.scrub_tier = chore->meta.scrub_tier;
+	meta.scrub_place = chore->meta.scrub_place;
 	index_put_meta(index, &meta);
 	return index_commit(index, err);
 }
 
 static bool care_scrub_pace(struct progress *progress)
 {
-	struct patrol *patrol = (struct patrol *)progress;
-	struct tiers *tiers = patrol->tiers;
+	struct chore *chore = (struct chore *)progress;
+	struct tiers *tiers = chore->tiers;
 	uint64_t cost_bytes = progress->bytes + progress->files * FILE_COST_BYTES;
-	int64_t due_ns = patrol->paid_ns + (int64_t)((cost_bytes - patrol->paid_bytes) * NS_PER_S /
-						     tiers->config->scrub_rate_bytes);
+	int64_t due_ns = chore->paid_ns + (int64_t)((cost_bytes - chore->paid_bytes) * NS_PER_S /
+						    tiers->config->scrub_rate_bytes);
 	for (int64_t left_ns; !tiers->stopping && (left_ns = due_ns - clock_steady_ns()) > 0;)
 		g_usleep((gulong)MIN(left_ns, SLEEP_NS_MAX) / 1000);
-	patrol->paid_bytes = cost_bytes;
-	patrol->paid_ns = clock_steady_ns();
-	if (patrol->paid_ns - patrol->saved_ns > SAVE_NS)
-		care_save_place(patrol, NULL);
-	/* On a failing disk every copy would look damaged. */
-	return !health_is_failing(tiers, patrol->meta.scrub_tier, NULL);
+	chore->paid_bytes = cost_bytes;
+	chore->paid_ns = clock_steady_ns();
+	if (chore->paid_ns - chore->saved_ns > SAVE_NS)
+		care_save_place(chore, NULL);
+	return true;
 }
 
 static void care_scrub_found(struct progress *progress, const json_t *finding)
 {
-	struct care *care = ((struct patrol *)progress)->tiers->care;
+	struct care *care = ((struct chore *)progress)->tiers->care;
 	bool repaired = json_is_true(json_object_get(finding, "repaired"));
 	log_line(repaired ? LEVEL_WARNING : LEVEL_ERROR, "scrub: %s: %s; %s",
 		 json_string_value(json_object_get(finding, "path")),
@@ -152,8 +151,8 @@ static void care_scrub_found(struct progress *progress, const json_t *finding)
 
 static int care_scrub_job(struct tiers *tiers, const struct job *job, struct error *err)
 {
-	struct patrol patrol = {{.report = care_scrub_pace, .found = care_scrub_found}, tiers};
-	struct meta *meta = &patrol.meta;
+	struct chore chore = {{.report = care_scrub_pace, .found = care_scrub_found}, tiers};
+	struct meta *meta = &chore.meta;
 	TRY(index_get_meta(tiers->index, meta));
 	if (!meta->scrubbing) {
 		meta->scrub_ns = clock_wall_ns();
@@ -161,17 +160,17 @@ static int care_scrub_job(struct tiers *tiers, const struct job *job, struct err
 		meta->scrub_place = 0;
 		meta->scrubbing = true;
 	}
-	int r = care_save_place(&patrol, err);
+	int r = care_save_place(&chore, err);
 	for (; r == 0 && meta->scrub_tier < LOCAL_TIERS; meta->scrub_tier++, meta->scrub_place = 0) {
 		if (!health_is_failing(tiers, meta->scrub_tier, NULL))
-			r = scrub_tier(&(struct scrub){tiers, false, &patrol.progress}, meta->scrub_tier,
+			r = scrub_tier(&(struct scrub){tiers, false, &chore.progress}, meta->scrub_tier,
 				       &meta->scrub_place, err);
 		if (r < 0)
 			break;
 	}
 	meta->scrubbing = r < 0;
 	tiers->care->scrub_tried_ns = clock_steady_ns();
-	TRY(care_save_place(&patrol, r < 0 ? NULL : err));
+	TRY(care_save_place(&chore, r < 0 ? NULL : err));
 	return r;
 }
 

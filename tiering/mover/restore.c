@@ -93,6 +93,16 @@ static bool restore_name_special(struct index *index, const char *key, struct in
 	return true;
 }
 
+/* A pin says nothing about a file's bytes, so it goes to whatever has the name. */
+static void restore_pin(struct index *index, uint64_t ino, const json_t *line)
+{
+	const char *name = json_string_value(json_object_get(line, "pin"));
+	int tier = tier_from_name(name ? name : "");
+	struct pinned present;
+	if ((tier == TIER_HOT || tier == TIER_WARM) && index_get_pin(index, ino, &present) == -ENOENT)
+		index_set_pin(index, ino, &(struct pinned){tier, restore_number(line, "pin_until_ns")});
+}
+
 static void restore_entry(struct restore *restore, const char *key, const json_t *line)
 {
 	struct index *index = restore->tiers->index;
@@ -108,6 +118,7 @@ static void restore_entry(struct restore *restore, const char *key, const json_t
 	}
 	if (names_resolve(index, key, &inode) < 0)
 		return;
+	restore_pin(index, inode.ino, line);
 	bool same_version = restore_has_version(restore, key, line);
 	if (!same_version && !key_is_directory(key) &&
 	    !restore_looks_like(restore, &inode, (uint64_t)restore_number(line, "size_bytes"),

@@ -1,6 +1,7 @@
 /* Which copies a scrub reads, and what it makes of damage. */
 #include "mover/scrub.h"
 
+#include "mover/health.h"
 #include "mover/orders.h"
 
 #define PAGE_CONTENTS 256
@@ -48,6 +49,9 @@ static int scrub_repair_local(const struct scrub *scrub, const struct content *c
 static int scrub_local(const struct scrub *scrub, const struct content *content, struct error *err)
 {
 	struct error cause = {""};
+	if (health_is_failing(scrub->tiers, content->copy.tier, &cause)) /* Every copy would look damaged. */
+		return error_set(err, -EIO, "the %s tier is failing, so it cannot be scrubbed: %s",
+				 tier_name(content->copy.tier), cause.text);
 	int r = mend_check_local(scrub, content, &cause);
 	if (r != -EBADMSG)
 		return r < 0 ? error_set(err, r, "%s", cause.text) : 0;
