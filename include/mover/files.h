@@ -20,7 +20,9 @@ struct file {
 	int backing_id; /* With handles and no id, the daemon serves it: one mode until the last closes. */
 	int fds[2];     /* For reading and for writing, or -1; kept only while it has handles. */
 	atomic_uint fd_users[2];
-	uint64_t fds_serial; /* The copy that they are of, which may since have been lost. */
+	unsigned backing_returns; /* Its tier's, when the id was made; UINT_MAX if an earlier worker made it.
+				   */
+	uint64_t fds_serial;      /* The copy that they are of, which may since have been lost. */
 	unsigned moving;
 	atomic_uint moves_refused; /* Because another was under way. */
 	bool compress_queued;

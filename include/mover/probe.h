@@ -14,8 +14,10 @@ void probe_stop(struct tiers *tiers);
 /* Forgets the file's copy, if it is clean and on a tier that fails its probes. Needs the file's lock. */
 void probe_avoid_copy(struct file *file);
 
-/* ---- For probe.c ---- */
+/* ---- Between probe.c and revive.c ---- */
 
+/* Reaches the disk, and finds a filesystem that is frozen or read-only, all without writing. */
+int probe_look(const struct local *local);
 /* Takes what is at the tier's path now as its directory, if that is ours, or is ours wiped. */
 int revive_directory(struct tiers *tiers, enum tier tier, struct error *err);
 /* Forgets clean copies that the failure may have torn; with `swapped`, also those that are gone. */

@@ -30,6 +30,7 @@ struct tiers_hooks {
 struct tier_state {
 	struct local *local; /* NULL for cold, and for an absent warm tier. */
 	struct probe *probe;
+	atomic_uint returns;         /* How often its directory has been opened anew. */
 	uint64_t witnessed_position; /* The probe's own. */
 	bool holds_index;            /* It shares a disk with the index. */
 	atomic_uint_fast64_t capacity_bytes, wanted_spare_bytes;

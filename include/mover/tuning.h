@@ -11,6 +11,8 @@
 /* Puts in force what earlier workers saved. `mount_id` is the same for every worker of one mount. */
 int tuning_open(struct tiers *tiers, uint64_t mount_id, struct error *err);
 void tuning_free(struct tuning *tuning);
+/* Call when a disk has come back, as a capacity may be a share of it. */
+void tuning_reapply(struct tiers *tiers);
 
 /* These three may leave a remark in progress->note. */
 /* Each of `assignments` is NAME=VALUE. */

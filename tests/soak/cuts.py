@@ -6,7 +6,6 @@ import os
 import shlex
 import shutil
 import signal
-import subprocess
 
 import pytest
 
@@ -73,7 +72,7 @@ class Sweep:
         rig = self.rig
         for folder in filter(None, [rig.cold.path, rig.hot, rig.warm, rig.index]):
             for path in list(folder.glob("*")):
-                shutil.rmtree(path) if path.is_dir() else path.unlink()
+                (shutil.rmtree if path.is_dir() else os.unlink)(path)
         rig.cold.put(OLD)
         for disk in self.disks:
             disk.sync()
@@ -124,7 +123,8 @@ class Sweep:
         # A kill may stop `cp` halfway. After a power cut, such bytes must not replace the old ones.
         assert tree["draft"] in (OLD["draft"], NEW) or (not self.disks and NEW.startswith(tree["draft"]))
         assert [tree[name] for name in ["a/f", "b/f"] if name in tree] == [b"f"]
-        assert sorted(tree[name] for name in ["left", "right", "spare"] if name in tree) == [b"left", b"right"]
+        swapped = sorted(tree[name] for name in ["left", "right", "spare"] if name in tree)
+        assert swapped == [b"left", b"right"]
         if "moved" in promises:
             assert (tree["b/f"], tree["left"], tree["right"]) == (b"f", b"right", b"left")
         rig.flush()
@@ -161,7 +161,8 @@ class Sweep:
         self.passed.mkdir()
         (self.passed / "recover.done").touch()  # Not while mounting.
         steps = f"rm {self.passed}/*; {STEPS}".replace('"$0" umount mnt', "")
-        job = self._start(f"TIERFS_CRASH_ONCE={self.passed}", steps, 'order() { until "$0" "$@"; do :; done >&2; }')
+        order = 'order() { until "$0" "$@"; do :; done >&2; }'
+        job = self._start(f"TIERFS_CRASH_ONCE={self.passed}", steps, order)
         for kills in itertools.count():
             wait_for(lambda: job.poll() is not None or len(self._points()) > kills, "a crash point")
             if job.poll() is not None:

@@ -18,7 +18,8 @@ def run(rig, count):
     resource.setrlimit(resource.RLIMIT_NOFILE, [max(limit, count + LIMIT) for limit in limits])
     with contextlib.ExitStack() as stack:
         readers = [stack.enter_context(opened(rig / name)) for name in files]
-        writers = [stack.enter_context(opened(rig / str(n), os.O_RDWR | os.O_CREAT)) for n in range(count // 10)]
+        flags = os.O_RDWR | os.O_CREAT
+        writers = [stack.enter_context(opened(rig / str(n), flags)) for n in range(count // 10)]
         rig.kill_worker()
         assert [os.read(fd, 99) for fd in readers] == list(files.values())
         for fd in writers:

@@ -102,7 +102,9 @@ def reboot(rig, disks):
         disk.attach()
     boot_id = rig.root / f"boot-{uuid.uuid4()}"
     boot_id.write_text(boot_id.name.removeprefix("boot-") + "\n")
-    rig.mount_wrapper = ["unshare", "--mount", "--propagation", "unchanged", "sh", "-c", AFTER_REBOOT, boot_id]
+    rig.mount_wrapper = [
+        "unshare", "--mount", "--propagation", "unchanged", "sh", "-c", AFTER_REBOOT, boot_id,
+    ]
 
 
 class FlashDisk(Disk):

@@ -10,8 +10,11 @@ import cuts
 import kills
 import mixed
 from cuts import need_crash_points, stop
+from disks import FlashDisk
 from rig import NEVER
-from support import CHUNK, KIB, assert_same, assert_tree, dataset, opened, read_tree, wait_for, write_synced
+from support import (
+    CHUNK, KIB, MIB, assert_same, assert_tree, dataset, opened, read_tree, wait_for, write_synced, write_tree,
+)
 
 FILES = dataset("d", 30, 60 * KIB) | dataset("large", 2, 5 * CHUNK + 1)
 CHURN = """while "$0" promote --to warm "$1" && "$0" promote "$1" && "$0" demote "$1" &&
@@ -78,6 +81,24 @@ def test_a_power_cut_at_each_crash_point(rig):
     need_crash_points()
     sweep = cuts.Sweep(rig, ["index", "hot", "cold"])
     assert sweep.at_each_name() >= cuts.NAMES
+
+
+@pytest.mark.once
+def test_a_power_cut_just_after_an_unsynced_file_replaced_the_cold_one(rig):
+    need_crash_points()
+    disk = FlashDisk(rig, size=128 * MIB)
+    rig.index = rig.root / "index"  # Or its syncs would carry the copy along.
+    passed = rig.root / "passed"
+    write_tree(passed, dict.fromkeys(cuts.NAMES - {"upload.sent"}, b""))
+    rig.environment["TIERFS_CRASH_ONCE"] = str(passed)
+    rig.mount({"f": b"old"})
+    (rig / "f").write_bytes(b"new")
+    wait_for(lambda: "crash point upload.sent" in rig.log(), "the upload")
+    disk.cut_power()
+    disk.reboot()
+    del rig.environment["TIERFS_CRASH_ONCE"]
+    rig.mount(writeback_delay=NEVER)
+    assert_tree(read_tree(rig.mnt), {"f": b"new"})
 
 
 @pytest.mark.once

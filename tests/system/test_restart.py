@@ -6,6 +6,7 @@ import mmap
 import os
 import shutil
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -84,7 +85,7 @@ def mount_dying_after_each_change(rig, tree):
             rig.expected_restarts += 1
             os.kill(worker, signal.SIGKILL)
             wait_for(lambda: not is_running(worker), "the worker to die")
-        signal.sigtimedwait([], 0.01)
+        time.sleep(0.01)
 
     return Repeating(kill_if_stopped)
 

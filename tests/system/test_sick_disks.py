@@ -2,14 +2,13 @@
 
 import errno
 import os
-import shutil
 
 import pytest
 
 from disks import Disk, FlashDisk
 from rig import NEVER
 from support import (
-    KIB, MIB, assert_same, assert_tree, dataset, fails_with, opened, read_tree, wait_for, write_synced,
+    KIB, MIB, assert_same, assert_tree, dataset, fails_with, opened, read_tree, run, wait_for, write_synced,
 )
 
 pytestmark = pytest.mark.once
@@ -25,8 +24,9 @@ def mount_on_disk(rig, tier, **settings):
     rig.index = rig.root / "index"
     rig.mount(FILES, **{"stall_timeout": "1s"} | settings)
     rig.promote(to=tier)
-    assert_tree(read_tree(rig.mnt), FILES) if tier == "hot" else None
-    rig.wait_closed()
+    if tier == "hot":  # So that the kernel is left holding the copies. On warm they would rise.
+        assert_tree(read_tree(rig.mnt), FILES)
+        rig.wait_closed()
     return disk
 
 
@@ -61,11 +61,22 @@ def test_a_disk_that_dies_and_comes_back(rig, tier, restart):
     disk.detach()
     if restart:
         rig.kill_worker()
-    wait_for(lambda: restart is False or "not mounted" in rig.tier(tier)["error"], "status to say why")
+    wait_for(lambda: "not mounted" in rig.tier(tier)["error"], "status to say why")
     assert_routed_around(rig, tier)
     assert not os.listdir(disk.path), "it wrote to the bare mount point"
     disk.attach()
     assert_used_again(rig, tier)
+
+
+def test_a_disk_that_turns_read_only(rig):
+    disk = mount_on_disk(rig, "hot")
+    rig.demote()
+    # A probe may have its turn just then.
+    wait_for(lambda: not run("mount", "-o", "remount,ro", disk.path, expect=None).returncode, "a remount")
+    wait_for(lambda: "Read-only" in rig.tier("hot").get("error", ""), "status to say why")
+    assert_routed_around(rig, "hot")
+    run("mount", "-o", "remount,rw", disk.path)
+    assert_used_again(rig, "hot")
 
 
 def test_a_write_that_finds_the_disk_dead_goes_elsewhere(rig):
@@ -74,13 +85,16 @@ def test_a_write_that_finds_the_disk_dead_goes_elsewhere(rig):
     assert rig.where("new")["tier"] == "warm"
 
 
-def test_unflushed_files_wait_for_their_disk(rig):
+@pytest.mark.parametrize("restart", [False, True], ids=["same-worker", "new-worker"])
+def test_unflushed_files_wait_for_their_disk(rig, restart):
     disk = mount_on_disk(rig, "hot", writeback_delay=NEVER)
     write_synced(rig / ONE, b"only copy")
     rig.wait_closed()
     disk.fail()
     disk.detach()
-    rig.kill_worker()
+    if restart:
+        rig.kill_worker()
+    wait_health(rig, "hot", healthy=False)
     with fails_with(errno.EIO):
         (rig / ONE).read_bytes()
     disk.attach()
@@ -116,7 +130,8 @@ def test_a_tier_that_is_wiped(rig, whole):
     mount_on_disk(rig, "hot", writeback_delay=NEVER)
     write_synced(rig / "lost", b"unflushed")
     rig.wait_closed()
-    rig.wipe("hot") if not whole else shutil.rmtree(rig.hot)
+    for path in [rig.hot] if whole else list(rig.hot.iterdir()):
+        run("rm", "-r", path)
     assert_same((rig / ONE).read_bytes(), FILES[ONE])
     wait_for(lambda: "the unflushed bytes of lost were lost" in rig.log(), "the log to name the file")
     with fails_with(errno.EIO):
@@ -151,7 +166,7 @@ def test_a_disk_that_others_fill_is_routed_around(rig, fill):
     wait_health(rig, "hot", healthy=True, full=True)
     assert "FULL" in rig.tierfs("status", rig.mnt).stdout
     assert_routed_around(rig, "hot")
-    shutil.rmtree(disk.path / "hog") if fill is Disk.fill_inodes else (disk.path / "hog").unlink()
+    run("rm", "-r", disk.path / "hog")
     assert_used_again(rig, "hot")
 
 
@@ -179,7 +194,7 @@ def test_with_no_room_only_writers_fail(rig, fill):
     fill(disk)
     rig.mount()
     assert os.getxattr(rig / ONE, "user.large") == bytes([99]) * 60000
-    shutil.rmtree(disk.path / "hog") if fill is Disk.fill_inodes else (disk.path / "hog").unlink()
+    run("rm", "-r", disk.path / "hog")
     wait_for(lambda: (rig.hot / "index/ballast").stat().st_size == 16 * MIB, "the ballast to be made good")
     wait_health(rig, "hot", full=False)
     (rig / "new").write_bytes(b"new")

@@ -51,6 +51,12 @@ static int file_prepare_copy(struct file *file, struct error *err)
 	struct local_name name = {file->content, file->serial};
 	struct stat copy;
 
+	/* A kept id may be of a file on a disk that has since died. */
+	unsigned returns = tiers->tier[file->tier].returns;
+	if (file->backing_id && file->backing_returns != returns)
+		file_release_copy(file);
+	file->backing_returns = returns;
+
 	/* Read-only, or it would pass for a writer when the file is to be sealed. */
 	AUTO_CLOSE int fd = file->backing_id ? -1 : local_open_copy(local, name, O_RDONLY);
 	int r = file->backing_id       ? local_stat(local, name, &copy)
@@ -177,6 +183,7 @@ int file_resume(struct tiers *tiers, uint64_t ino, bool write, int backing_id)
 	TRY(files_get(tiers, ino, &file));
 	LOCKED(&file->lock);
 	file->backing_id = backing_id;
+	file->backing_returns = UINT_MAX;
 	file_add_handle(file, write);
 	return 0;
 }

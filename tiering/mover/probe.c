@@ -34,8 +34,7 @@ void probe_leave_away(struct tiers *tiers, enum tier tier)
 	health_fail(tiers, tier, cause);
 }
 
-/* Reaches the disk, and finds a filesystem that is frozen or read-only, all without writing. */
-static int probe_look(const struct local *local)
+int probe_look(const struct local *local)
 {
 	_Alignas(LOCAL_BLOCK_BYTES) char block[LOCAL_BLOCK_BYTES];
 	struct stat directory;
@@ -72,7 +71,7 @@ static int probe_disk(struct probe *probe, bool failing, struct error *err)
 	if (r < 0 && probe->shunned) {
 		TRY(revive_directory(tiers, probe->tier, err));
 		probe->swapped = true;
-		r = probe_look(local);
+		r = 0;
 	}
 	if (r == 0 && failing)
 		r = probe_write(tiers, local);

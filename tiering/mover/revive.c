@@ -5,6 +5,7 @@
 #include "mover/probe.h"
 #include "mover/recover.h"
 #include "mover/stream.h"
+#include "mover/tuning.h"
 #include "mover/upkeep.h"
 
 #include <fcntl.h>
@@ -48,6 +49,7 @@ int revive_directory(struct tiers *tiers, enum tier tier, struct error *err)
 	if (r == -ENOENT) {
 		g_strlcpy(marker.instance, meta.tier_instance[tier], sizeof(marker.instance));
 		attach_describe(tiers, tier, &marker);
+		g_strlcpy(marker.cold, meta.cold, sizeof(marker.cold)); /* Its disk may be away too. */
 		r = revive_wiped(tiers, tier, &marker, err);
 	}
 	TRY(r);
@@ -56,11 +58,19 @@ int revive_directory(struct tiers *tiers, enum tier tier, struct error *err)
 
 	struct local *found, *local = tiers->tier[tier].local;
 	TRY(local_open(path, LOCAL_COPIES, &found, err));
+	int looked = probe_look(found);
+	if (looked < 0) {
+		local_close(found);
+		return error_sys(err, looked, "cannot use %s", path);
+	}
 	local->has_leases = found->has_leases;
 	local->mtime_misses_mmap = found->mtime_misses_mmap;
 	dup3(found->fd, local->fd, O_CLOEXEC);
 	local_close(found);
-	return attach_measure(tiers, tier, err);
+	tiers->tier[tier].returns++;
+	TRY(attach_measure(tiers, tier, err));
+	tuning_reapply(tiers);
+	return 0;
 }
 
 static void revive_forget(struct recheck *recheck, const struct content *content)

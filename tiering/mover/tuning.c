@@ -167,6 +167,15 @@ int tuning_open(struct tiers *tiers, uint64_t mount_id, struct error *err)
 	return 0;
 }
 
+void tuning_reapply(struct tiers *tiers)
+{
+	struct config *config = NULL;
+	struct error err;
+	LOCKED(&tiers->tuning->lock);
+	if (tuning_combine(tiers->tuning->base, tiers->tuning->changes, &config, &err) == 0)
+		tuning_apply(tiers, config);
+}
+
 void tuning_free(struct tuning *tuning)
 {
 	config_free(tuning->base);
