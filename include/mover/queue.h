@@ -23,6 +23,10 @@ void queue_force(struct tiers *tiers, const char *key, bool tree);
 /* Call before a content stops using its cold key: a held key then goes too. */
 void queue_leave_cold_key(struct tiers *tiers, const struct content *content);
 
+/* Call once a file's last writer has gone: a round may have passed it over as still open. Needs no
+ * transaction. */
+void queue_note_closed(struct tiers *tiers);
+
 /* Call after committing that a content is flushed. Evicting its copy relies on that (I8). */
 void queue_note_flushed(struct tiers *tiers);
 /* Needs no transaction. */

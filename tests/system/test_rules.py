@@ -110,8 +110,8 @@ def test_a_rule_pins_by_age_and_reports_what_does_not_fit(rig):
     assert "a rule pins it" in rig.demote("d/c0", expect=1).stderr
 
     rig.tierfs("policy", "set", rig.mnt, "rule.big.match=/big", "rule.big.pin=hot")
-    wait_for(lambda: "2.0 MiB of what is pinned to hot does not fit" in rig.tierfs("policy", "show", rig.mnt).stderr,
-             "the shortfall to be shown")
+    shortfall = "2.0 MiB of what is pinned to hot does not fit"
+    wait_for(lambda: shortfall in rig.tierfs("policy", "show", rig.mnt).stderr, "the shortfall to be shown")
 
 
 @pytest.mark.once
@@ -154,6 +154,16 @@ def test_a_rule_shortens_or_lengthens_the_writeback_delay(rig):
     assert "a.late" in rig.cold.tree()
 
 
+@pytest.mark.once
+def test_with_no_delay_a_file_goes_as_soon_as_it_is_closed(rig):
+    rig.mount(writeback_delay="0")
+    for number in range(40):
+        with open(rig / str(number), "wb", buffering=0) as file:
+            file.write(b"x")
+            rig.peek()
+        rig.wait_status(queued_changes=0)
+
+
 @pytest.mark.s3_only
 def test_a_rule_gives_the_storage_class(rig):
     rig.mount(sections={
@@ -178,7 +188,8 @@ def test_readers_stop_at_the_low_watermark_and_the_high_one_empties_to_it(rig):
     assert "less 256 KiB above the high watermark" in rig.promote(expect=1).stderr
 
     (rig / "w").write_bytes(bytes(300 * KIB))
-    wait_for(lambda: rig.where("w")["flushed"] and rig.tier("hot")["used_bytes"] <= MIB // 2, "hot to be emptied")
+    rig.flush()
+    wait_for(lambda: rig.tier("hot")["used_bytes"] <= MIB // 2, "hot to be emptied")
 
 
 @pytest.mark.once

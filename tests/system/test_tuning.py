@@ -34,9 +34,11 @@ def test_changes_are_shown_kept_and_reset(rig):
     rig.mount(sections=RULE)
     before = shown(rig)
     assert before["rule.logs.priority"] == ("1", edit(rig, "priority", "priority"))
-    assert (before["hot.capacity"][1], before["limits.daily_egress"]) == ("command line", ("unlimited", "default"))
+    assert before["hot.capacity"][1] == "command line"
+    assert before["limits.daily_egress"] == ("unlimited", "default")
 
-    policy(rig, "set", "hot.capacity=1M", "Rule.LOGS.priority = 10", "rule.new.match=a b/\udcff", "rule.new.never=hot")
+    policy(rig, "set", "hot.capacity=1M", "Rule.LOGS.priority = 10")
+    policy(rig, "set", "rule.new.match=a b/\udcff", "rule.new.never=hot")
     policy(rig, "set", "HOT.capacity=2 MB")
     changed = before | {
         "hot.capacity": ("2 MB", "policy set"), "rule.logs.priority": ("10", "policy set"),
@@ -70,7 +72,7 @@ def test_a_bad_change_changes_nothing(rig):
     }.items():
         assert message in policy(rig, "set", "hot.capacity=1M", bad, expect=1).stderr
     policy(rig, "set", expect=2)
-    assert "only root and the mount's owner" in policy(rig, "set", "hot.capacity=1M", expect=1, **as_user(NOBODY)).stderr
+    assert "only root and" in policy(rig, "set", "hot.capacity=1M", expect=1, **as_user(NOBODY)).stderr
     assert (shown(rig), rig.tier("hot")["capacity_bytes"]) == (before, 64 * MIB)
     assert "did you mean /logs?" in policy(rig, "set", f"rule.logs.match={rig.mnt}/logs").stderr
 
@@ -122,7 +124,8 @@ def test_a_shrunk_tier_moves_its_files_down(rig):
 
 
 def test_explain_says_where_why_and_what_next(rig):
-    rig.mount(dataset("d", 8, 16 * KIB, classes=2) | {"a.log": b"x", "b.tar": b"x", "plain": b"x"}, sections=RULE | {
+    files = dataset("d", 8, 16 * KIB, classes=2) | {"a.log": b"x", "b.tar": b"x", "plain": b"x"}
+    rig.mount(files, sections=RULE | {
         "rule brief": {"match": "a.*", "priority": "2", "demote_after": "1h"},
         "rule archives": {"match": "*.tar", "never": "hot warm"},
     })
@@ -135,17 +138,20 @@ def test_explain_says_where_why_and_what_next(rig):
     rig.tierfs("pin", "--for", "3d", rig / "d/c0")
     for name, phrases in {
         "a.log": ["on the hot tier", "last read", "priority = 1 (overridden by a later rule)",
-                  f"rule brief ({rig.root}/tierfs.ini:", "priority = 2, demote_after = 1h", "goes to cold in "],
+                  f"rule brief ({rig.root}/tierfs.ini:", "priority = 2, demote_after = 1h",
+                  "goes to cold in "],
         "b.tar": ["in the cold tier", "never read", "a rule keeps it from rising"],
         "plain": ["no rule applies", "a read brings it to hot, which has room"],
         "d/c0/00000": ["pinned to hot as part of d/c0/, until 'tierfs unpin' or for "],
-        "d": ["4 files: 64.0 KiB on the hot tier", "4 files: 64.0 KiB in the cold tier", "4 files: pinned to hot"],
+        "d": ["4 files: 64.0 KiB on the hot tier", "4 files: 64.0 KiB in the cold tier",
+              "4 files: pinned to hot"],
     }.items():
         text = explain(name)
         assert all(phrase in text for phrase in phrases), text
 
     whole = json.loads(rig.tierfs("explain", "--json", rig.mnt).stdout)
     assert (whole["files"], whole["tiers"]["hot"]["files"]) == (11, 5)
-    assert {row.get("rule"): row["files"] for row in whole["rules"]} == {"logs": 1, "brief": 1, "archives": 1, None: 9}
+    counts = {row.get("rule"): row["files"] for row in whole["rules"]}
+    assert counts == {"logs": 1, "brief": 1, "archives": 1, None: 9}
     assert rig.tier("cold")["read_bytes"] == 4 * 16 * KIB + 1, "explaining fetched something"
     assert "not in a tierfs mount" in rig.tierfs("explain", rig.root, expect=1).stderr

@@ -7,6 +7,7 @@
 #include "mover/plan.h"
 #include "mover/prefetch.h"
 #include "mover/probe.h"
+#include "mover/queue.h"
 #include "mover/rulebook.h"
 #include "mover/stream.h"
 #include "mover/tracer.h"
@@ -201,6 +202,8 @@ void file_close(struct tiers *tiers, uint64_t ino, bool write)
 	if (write && file->writers == 1)
 		tracer_note(tiers, TRACE_WRITE, ino);
 	file_remove_handle(file, write);
+	if (write && !file->writers)
+		queue_note_closed(tiers);
 	if (file->handles)
 		return;
 	prefetch_note_close(file);

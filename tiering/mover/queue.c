@@ -134,6 +134,13 @@ void queue_leave_cold_key(struct tiers *tiers, const struct content *content)
 		queue_key(tiers, content->cold_key);
 }
 
+void queue_note_closed(struct tiers *tiers)
+{
+	POLICY(policy, tiers);
+	LOCKED(&tiers->writeback->lock);
+	writeback_wake_by(tiers->writeback, clock_wall_ns() + policy->shortest_delay_ns);
+}
+
 void queue_note_flushed(struct tiers *tiers)
 {
 	tiers->writeback->flushed_position = index_position(tiers->index);
