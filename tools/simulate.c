@@ -92,8 +92,11 @@ static int policy_assign(struct config *config, const char *assignment)
 		return command_misused(&policy_simulate, "'%s' is not a change such as hot.capacity=1T",
 				       assignment);
 	g_autofree char *name = g_strndup(assignment, (size_t)(equals - assignment));
+	g_autofree char *value = g_strdup(equals + 1);
 	struct error err;
-	return config_set(config, name, equals + 1, &err) < 0 ? command_fail("%s", err.text) : 0;
+	return config_set(config, g_strstrip(name), g_strstrip(value), &err) < 0
+		       ? command_fail("%s", err.text)
+		       : 0;
 }
 
 /* The traced capacity, unless the config gives another. */
@@ -114,6 +117,17 @@ static int policy_capacity(const struct config *config, const struct trace *trac
 	return 0;
 }
 
+/* A change that is valid, but that the figures will not show, must not pass for one that makes no difference.
+ */
+static void policy_warn_of_last(const struct config *config)
+{
+	g_auto(GStrv) assignments = config_export(config);
+	const char *last = assignments[g_strv_length(assignments) - 1];
+	if (!(trace_keeps(last) || g_pattern_match_simple("*.capacity=*", last)) ||
+	    g_regex_match_simple("^[^=]*[.](compress|prefetch|storage_class)=", last, G_REGEX_RAW, 0))
+		command_say("%s is not simulated", last);
+}
+
 static int policy_build(struct config *config, const struct trace *trace, const char *path, char **changes,
 			uint64_t ret_capacity_bytes[LOCAL_TIERS])
 {
@@ -124,9 +138,12 @@ static int policy_build(struct config *config, const struct trace *trace, const 
 		STEP(policy_assign(config, trace->rules->pdata[i]));
 	bool no_warm = false; /* A mount cannot be told that, so the config refuses it. */
 	for (; *changes; changes++) {
-		bool drops_warm = !g_ascii_strcasecmp(*changes, "warm.capacity=0");
-		no_warm |= drops_warm;
-		STEP(drops_warm ? 0 : policy_assign(config, *changes));
+		if (g_ascii_strcasecmp(*changes, "warm.capacity=0") == 0) {
+			no_warm = true;
+			continue;
+		}
+		STEP(policy_assign(config, *changes));
+		policy_warn_of_last(config);
 	}
 	if (config_check_rules(config, &err) < 0)
 		return command_fail("%s", err.text);
@@ -142,7 +159,8 @@ static void findings_add_curve(struct findings *findings)
 			    (double)MAX(asked_bytes[TIER_HOT] + asked_bytes[TIER_WARM], 1);
 	G_STATIC_ASSERT(G_N_ELEMENTS(curve_percents) < G_N_ELEMENTS(findings->points));
 	for (size_t i = 0; i < G_N_ELEMENTS(curve_percents); i++) {
-		uint64_t all_bytes = findings->replay->disk_bytes;
+		uint64_t all_bytes = (uint64_t)MIN(
+			ceil((double)findings->replay->disk_bytes / findings->replay->filled_share), 0x1p62);
 		uint64_t bytes =
 			all_bytes / 100 * curve_percents[i] + all_bytes % 100 * curve_percents[i] / 100;
 		uint64_t warm_bytes = MIN((uint64_t)((double)bytes * warm_share), bytes);

@@ -151,6 +151,7 @@ void findings_print(const struct findings *findings)
 		puts("\nNo file was read twice, so more flash would not help. Trace two epochs or more.");
 	else if (findings->point_count > 1)
 		print_curve(findings);
+	puts("\nEach open counts as reading the whole file. Prefetch and compression are not simulated.");
 }
 
 static json_t *figure_json(const struct figure *figure)

@@ -5,8 +5,8 @@
  *
  * Time     Heat ages by ticks: one for each read anywhere in the mount. So a pause or a restart cools
  *          nothing. Wall-clock seconds only tell repeated opens from reuse, and give estimates their unit.
- * Locking  The caller's. Compare only estimates made with no heat_read() between them, and weigh a
- *          newcomer straight after its own heat_read().
+ * Locking  The caller's. Weigh a newcomer straight after its own heat_read(). Each heat_read() moves the unit
+ *          of estimates by up to a sixteenth, so compare only those that were made together.
  */
 #pragma once
 

@@ -20,6 +20,7 @@ struct replay {
 	uint64_t recorded_hits; /* Of the reads, on the mount itself. */
 	uint64_t disk_bytes;    /* What all of the files take on flash. */
 	uint64_t pinned_bytes[LOCAL_TIERS];
+	double filled_share; /* Of each capacity: the low watermark. */
 
 	GArray *files, *rulings;
 	GArray *accesses; /* For the yardsticks. */

@@ -22,7 +22,7 @@ enum trace_kind {
 	TRACE_WRITE, /* Its last writer closed it. */
 	/* Begins each worker's part: microseconds since 1970, two capacities, two disks' sizes. */
 	TRACE_MOUNT,
-	TRACE_RULE,      /* The text is rule.NAME.key=value. */
+	TRACE_RULE,      /* The text is an assignment that trace_keeps(). */
 	TRACE_DIRECTORY, /* Inode, parent (0 for the root), files in it, files at any depth; its name. */
 	TRACE_FILE,      /* Inode, directory, size, mtime in seconds since 1970; its name. */
 	TRACE_LOST,      /* How many accesses the recorder was too slow for. */
@@ -37,6 +37,8 @@ struct trace_record {
 	const char *text;
 };
 
+/* Whether a trace carries this section.key=value: those of rules and watermarks. */
+bool trace_keeps(const char *assignment);
 void trace_append(GByteArray *bytes, const struct trace_record *record);
 
 /* ---- A whole trace, read back. Directories and files are named by their place in its arrays. */

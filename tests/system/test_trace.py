@@ -50,6 +50,7 @@ def test_a_simulation_agrees_with_the_mount_and_answers_what_if(rig):
     config = rig.root / "other.ini"
     config.write_text("[hot]\ncapacity = 1G\n[rule r]\nmatch = teams/a/**\nnever = hot\n")
     assert later_hits("warm.capacity=1M") == 0.75
+    assert later_hits("limits.low_watermark=50%") == 0.25
     assert later_hits("--config", config) == 0.5
     assert later_hits("--config", config, "rule.r.match=teams/a/c0/*") == 0.875
     text = rig.tierfs("policy", "simulate", trace).stdout
@@ -113,6 +114,7 @@ def test_refusals(rig):
     with rig.tracing(trace):
         (rig / "f").read_bytes()
     assert "Trace two epochs" in rig.tierfs("policy", "simulate", trace).stdout
+    assert "warm.compress=auto is not simulated" in refusal(trace, "warm.compress=auto", expect=0)
     assert "is not a trace" in refusal("/dev/zero")
     assert "leaves none" in refusal(trace, "--skip", "100%")
     assert "hot.capacity" in refusal(trace, "hot.capacity=lots")

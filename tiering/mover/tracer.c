@@ -145,7 +145,7 @@ static void recorder_describe_mount(struct recorder *recorder)
 	POLICY(policy, tiers);
 	g_auto(GStrv) assignments = config_export(policy->config);
 	for (char **line = assignments; *line; line++)
-		if (g_str_has_prefix(*line, "rule.") && strlen(*line) < KEY_BYTES)
+		if (trace_keeps(*line) && strlen(*line) < KEY_BYTES)
 			recorder_put(recorder, (struct trace_record){TRACE_RULE, .text = *line});
 
 	struct inode root;

@@ -55,6 +55,9 @@ struct replay *replay_new(const struct trace *trace, const struct config *config
 	struct replay *replay = g_new(struct replay, 1);
 	*replay = (struct replay){
 		.trace = trace,
+		.filled_share = (config->low_watermark_percent > 0 ? config->low_watermark_percent
+								   : config->high_watermark_percent) /
+				100,
 		.files = g_array_new(false, true, sizeof(struct simulated_file)),
 		.rulings = g_array_new(false, false, sizeof(struct ruling)),
 		.accesses = g_array_new(false, false, sizeof(uint32_t)),
@@ -142,10 +145,11 @@ struct simulated_counts replay_run(const struct replay *replay, enum replay_meth
 	struct simulated_mount mount = {
 		.files = (const void *)replay->files->data,
 		.file_count = replay->files->len,
-		.capacity_bytes = {capacity_bytes[TIER_HOT], capacity_bytes[TIER_WARM]},
 		.rulings = (const void *)replay->rulings->data,
 		.ruling_count = replay->rulings->len,
 	};
+	for (int tier = 0; tier < LOCAL_TIERS; tier++)
+		mount.capacity_bytes[tier] = (uint64_t)((double)capacity_bytes[tier] * replay->filled_share);
 	if (method == REPLAY_TIERFS)
 		return replay_simulate(replay, &mount, skip);
 

@@ -38,6 +38,12 @@ static void append_number(GByteArray *bytes, uint64_t number)
 	g_byte_array_append(bytes, &(uint8_t){(uint8_t)number}, 1);
 }
 
+bool trace_keeps(const char *assignment)
+{
+	return g_pattern_match_simple("rule.*=*", assignment) ||
+	       g_pattern_match_simple("limits.*_watermark=*", assignment);
+}
+
 void trace_append(GByteArray *bytes, const struct trace_record *record)
 {
 	append_number(bytes, record->kind);
@@ -178,7 +184,7 @@ static int take_record(struct parser *parser, const struct trace_record *record)
 	case TRACE_RULE:
 		if (parser->mounts == 1)
 			g_ptr_array_add(parser->trace->rules, g_strdup(record->text));
-		return g_str_has_prefix(record->text, "rule.") && strchr(record->text, '=') ? 0 : -EBADMSG;
+		return trace_keeps(record->text) ? 0 : -EBADMSG;
 	case TRACE_DIRECTORY:
 		return take_directory(parser, record);
 	case TRACE_FILE:
