@@ -103,6 +103,17 @@ def test_unflushed_files_wait_for_their_disk(rig, restart):
     assert (rig / ONE).read_bytes() == rig.cold.read(ONE) == b"only copy"
 
 
+def test_one_bad_copy_does_not_cost_a_restart_the_rest(rig):
+    rig.mount(writeback_delay=NEVER)
+    with opened(rig / "bad", os.O_WRONLY | os.O_CREAT) as fd:
+        rig.copies("hot")[0].unlink()
+        (rig / "good").write_bytes(b"good")
+        with fails_with(errno.EIO):
+            os.ftruncate(fd, 1)
+        rig.kill_worker()
+        assert (rig / "good").read_bytes() == b"good"
+
+
 def test_a_new_disk_in_place_of_a_dead_one(rig):
     disk = mount_on_disk(rig, "warm")
     disk.fail()

@@ -137,6 +137,14 @@ static void a_copy_shares_only_what_it_may(void **state)
 	assert_string_equal(write_id_of("b"), "id-2");
 	assert_string_not_equal(write_id_of("a"), "id-2");
 
+	/* A crash may have kept the first link from being recorded, so its id outlives a second. */
+	change = change_of("twin", S_IFREG | 0644, NULL);
+	change.write_id = "id-3";
+	assert_int_equal(store->ops->copy(store, &change, "a", &a, true, &c, &err), 0);
+	assert_string_equal(write_id_of("twin"), "id-3");
+	assert_string_equal(write_id_of("b"), "id-2");
+	assert_int_equal(remove_key("twin", c), 0);
+
 	change = change_of("b", S_IFREG | 0600, &b);
 	assert_int_equal(store->ops->copy(store, &change, "b", &b, false, &b, &err), 0);
 	assert_int_equal(b.attributes.mode, S_IFREG | 0600);

@@ -389,7 +389,6 @@ static int attach_resume(struct attaching *attaching, struct error *err)
 		if (!path)
 			continue;
 		attaching->marked[tier] =
-			!tiers->legacy->local[tier].failing &&
 			local_mount_id(AT_FDCWD, path) == tiers->legacy->local[tier].mount_id &&
 			marker_read(path, &attaching->markers[tier], err) == 0;
 		if (attach_is_lost(attaching, tier) ||
@@ -397,6 +396,8 @@ static int attach_resume(struct attaching *attaching, struct error *err)
 			probe_leave_away(tiers, tier);
 		else if (attach_measure(tiers, tier, err) < 0)
 			health_fail(tiers, tier, err->text);
+		else if (tiers->legacy->local[tier].failing)
+			health_fail(tiers, tier, "it was failing before the restart");
 	}
 	return 0;
 }

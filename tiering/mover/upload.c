@@ -252,6 +252,8 @@ static int upload_file(struct upload *upload)
 		TRY(written_sync(upload->file, &task->err));
 	AUTO_CLOSE int fd =
 		local_open_copy(tiers_local(task->tiers, content), content_copy_name(content), O_RDONLY);
+	if (fd < 0 && upload->file->write_opens != upload->write_opens)
+		return -EAGAIN; /* It has just been replaced or removed. */
 	if (fd < 0)
 		return health_local_error(task->tiers, content->copy.tier, fd == -ENOENT ? -EIO : fd,
 					  "read unflushed data", &task->err);

@@ -197,26 +197,38 @@ static char *write_id_stamp(const char *key, const struct object *object)
 			       (unsigned long long)XXH3_64bits(key, strlen(key)));
 }
 
+static char *write_id_xattr_of(const char *key)
+{
+	return g_strdup_printf(WRITE_ID_XATTR ".%016llx", (unsigned long long)XXH3_64bits(key, strlen(key)));
+}
+
 void directory_set_write_id(int fd, const char *key, const char *write_id)
 {
 	struct object object;
-	if (!write_id || directory_look(fd, "", &object) < 0)
+	struct stat st;
+	if (!write_id || fstat(fd, &st) < 0)
 		return;
+	directory_describe(&st, &object);
+	/* Besides its source and this name it has a third, whose id may yet be needed. */
+	g_autofree char *xattr = st.st_nlink > 2 ? write_id_xattr_of(key) : g_strdup(WRITE_ID_XATTR);
 	g_autofree char *stamp = write_id_stamp(key, &object);
 	g_autofree char *value = g_strconcat(stamp, write_id, NULL);
-	fsetxattr(fd, WRITE_ID_XATTR, value, strlen(value), 0);
+	fsetxattr(fd, xattr, value, strlen(value), 0);
 }
 
 static void write_id_get(struct directory *directory, const char *key, const struct object *object,
 			 char ret[WRITE_ID_BYTES])
 {
 	struct stat st;
-	char value[VERSION_BYTES + WRITE_ID_BYTES + 32] = "";
 	AUTO_CLOSE int fd = directory_open_version(directory, key, object->version, &st, NULL);
 	g_autofree char *stamp = write_id_stamp(key, object);
-	if (fd >= 0 && fgetxattr(fd, WRITE_ID_XATTR, value, sizeof(value) - 1) > 0 &&
-	    g_str_has_prefix(value, stamp))
-		g_strlcpy(ret, value + strlen(stamp), WRITE_ID_BYTES);
+	g_autofree char *own_xattr = write_id_xattr_of(key);
+	for (int own = 0; own < 2 && fd >= 0; own++) {
+		char value[VERSION_BYTES + WRITE_ID_BYTES + 32] = "";
+		if (fgetxattr(fd, own ? own_xattr : WRITE_ID_XATTR, value, sizeof(value) - 1) > 0 &&
+		    g_str_has_prefix(value, stamp))
+			g_strlcpy(ret, value + strlen(stamp), WRITE_ID_BYTES);
+	}
 }
 
 int directory_stat(struct store *store, const char *key, struct object *ret,
