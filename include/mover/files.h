@@ -33,12 +33,11 @@ struct file {
 	uint64_t serial, size_bytes, disk_bytes;
 
 	atomic_bool evicting; /* Someone counts on its room. */
-
-	struct stream *stream; /* Under the streams' lock. */
-
 	/* For prefetch: it was opened while cold, with no plan; and how much of it has been read since. */
 	atomic_bool missed;
 	atomic_uint_fast64_t served_bytes;
+
+	struct stream *stream; /* Under the streams' lock. */
 
 	/* Under warmth's lock. */
 	uint64_t parent;

@@ -19,6 +19,7 @@ struct plans {
 	GQueue all;        /* Oldest first. */
 	atomic_uint count; /* Of those, so that an open takes no lock while there is none. */
 	unsigned threads;  /* Those of cancelled plans too. */
+	unsigned awake;    /* How many shared the room when that was last counted. */
 	uint64_t recent[PLANS_RECENT_OPENS];
 	uint64_t opens, staged_files, skipped_paths;
 };
@@ -36,5 +37,7 @@ struct plan {
 
 /* Starts the plan's thread, which frees it in the end. Needs the lock. */
 int planner_start(struct plan *plan, struct error *err);
+/* Has its thread take another turn. Needs the lock. */
+void planner_stir(struct plan *plan);
 /* Takes it off the list, and has its thread end. Needs the lock. */
 void planner_cancel(struct plan *plan);

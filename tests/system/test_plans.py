@@ -263,6 +263,18 @@ def test_two_jobs_on_one_dataset_each_move_their_own_plan(rig):
     wait_plans(rig, active=0, opens=200)
 
 
+@once
+def test_plans_share_their_room(rig):
+    size = 256 * KIB
+    rig.mount({f"{rank}/{n}": bytes(size) for rank in range(4) for n in range(50)}, memory="64MiB")
+    for rank in range(4):
+        plan(rig, [f"{rank}/{n}" for n in range(50)])
+        if rank == 0:
+            wait_fetched(rig, 12 * MIB)
+    wait_for(lambda: rig.peek()["plans"]["staged_files"] >= 48 + 3 * 12, "each plan to have its share")
+    wait_for(lambda: rig.peek()["buffer_bytes"] <= 20 * MIB, "the first plan to give room back")
+
+
 class Endless:
     drawn = 0
 

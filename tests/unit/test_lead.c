@@ -128,6 +128,18 @@ static void what_was_given_back_is_staged_again(void **state)
 	trial_end(trial, 100, 102);
 }
 
+static void less_room_gives_back_what_is_needed_last(void **state)
+{
+	struct trial *trial = trial_new(FILES);
+	struct lead_choice choice;
+	assert_false(lead_choose(trial->lead, ROOM_BYTES / 8, &choice));
+	assert_int_equal(trial->holds, ROOM_BYTES / 8 / 4 * 3 / FILE_BYTES);
+	assert_int_equal(trial->files[trial->holds].count, 1);
+	for (uint64_t position = 0; position < FILES; position++)
+		trial_read(trial, position);
+	trial_end(trial, 100, 102);
+}
+
 static void a_huge_file_gets_only_its_start_staged(void **state)
 {
 	struct lead *lead = lead_new(release);
@@ -150,6 +162,7 @@ int main(void)
 		cmocka_unit_test(files_left_out_do_not_clog_it),
 		cmocka_unit_test(a_reader_may_begin_part_of_the_way_in),
 		cmocka_unit_test(what_was_given_back_is_staged_again),
+		cmocka_unit_test(less_room_gives_back_what_is_needed_last),
 		cmocka_unit_test(a_huge_file_gets_only_its_start_staged),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -32,12 +32,6 @@ static void plan_discard(struct plan *plan)
 	g_free(plan);
 }
 
-static void plan_stir(struct plan *plan)
-{
-	plan->stirred = true;
-	pthread_cond_signal(&plan->wanted);
-}
-
 void plans_start(struct tiers *tiers, const char *mountpoint, bool resume)
 {
 	struct plans *plans = tiers->plans;
@@ -60,7 +54,7 @@ void plans_stop(struct plans *plans)
 {
 	LOCKED(&plans->lock);
 	for (GList *link = plans->all.head; link; link = link->next)
-		plan_stir(link->data);
+		planner_stir(link->data);
 	while (plans->threads)
 		pthread_cond_wait(&plans->ended, &plans->lock);
 }
@@ -131,7 +125,7 @@ int plan_append(struct tiers *tiers, uint64_t id, uint64_t request, const char *
 		return -EFBIG;
 	TRY(spool_append(&plan->spool, request, data, bytes, err));
 	plan->active_ns = clock_steady_ns();
-	plan_stir(plan);
+	planner_stir(plan);
 	return 0;
 }
 
@@ -144,7 +138,7 @@ void plan_close(struct tiers *tiers, uint64_t id)
 	plan->spool.head.closed = true;
 	if (spool_save(&plan->spool) < 0) /* The next worker would wait for more for ever. */
 		planner_cancel(plan);
-	plan_stir(plan);
+	planner_stir(plan);
 }
 
 void plan_cancel(struct tiers *tiers, uint64_t id)
@@ -191,7 +185,7 @@ bool plans_note_open(struct plans *plans, uint64_t ino)
 	if (expected)
 		plan->active_ns = clock_steady_ns();
 	if (lead_read(plan->lead, ino))
-		plan_stir(plan);
+		planner_stir(plan);
 	return expected;
 }
 

@@ -11,11 +11,17 @@
 #define EXPIRY_NS (3600 * NS_PER_S)
 #define MEMORY_RETRY_NS (20 * NS_PER_MS)
 
+void planner_stir(struct plan *plan)
+{
+	plan->stirred = true;
+	pthread_cond_signal(&plan->wanted);
+}
+
 void planner_cancel(struct plan *plan)
 {
 	plan->plans->count -= g_queue_remove(&plan->plans->all, plan);
 	plan->cancelled = true;
-	pthread_cond_signal(&plan->wanted);
+	planner_stir(plan);
 }
 
 /* Half of the buffer memory, shared among the plans that are being followed. */
@@ -26,6 +32,9 @@ static uint64_t planner_room_bytes(struct plans *plans)
 		const struct plan *plan = link->data;
 		awake += !plan->dozing && !lead_is_empty(plan->lead) && !lead_reached_end(plan->lead);
 	}
+	for (GList *link = plans->all.head; link && awake > plans->awake; link = link->next)
+		planner_stir(link->data); /* Its share has shrunk. */
+	plans->awake = awake;
 	return budget_limit_bytes(plans->tiers->budget) / 2 / MAX(awake, 1);
 }
 
@@ -94,9 +103,9 @@ static bool planner_is_over(const struct plan *plan, int64_t idle_ns)
 static void planner_turn(struct plan *plan)
 {
 	int64_t idle_ns = clock_steady_ns() - plan->active_ns;
-	plan->dozing = idle_ns >= DOZE_NS;
-	if (plan->dozing)
+	if (idle_ns >= DOZE_NS && !plan->dozing)
 		lead_unstage(plan->lead);
+	plan->dozing = idle_ns >= DOZE_NS;
 	plan->stirred = false;
 	bool short_of_memory = false, busy = planner_look_up(plan);
 	busy |= !plan->dozing && planner_stage(plan, &short_of_memory);

@@ -159,6 +159,16 @@ static void lead_sweep(struct lead *lead)
 	}
 }
 
+/* The room has become much smaller. What was staged last is needed last, and may not have been fetched yet.
+ */
+static void lead_shrink(struct lead *lead, uint64_t limit_bytes)
+{
+	while (lead->staged_bytes > limit_bytes && lead->cursor > lead->head) {
+		lead->cursor--;
+		step_unstage(lead, STEP_AT(lead, lead->cursor));
+	}
+}
+
 /* The first position in the range that is waiting, or else `end`. */
 static uint64_t lead_find_waiting(const struct lead *lead, uint64_t position, uint64_t end)
 {
@@ -182,6 +192,9 @@ bool lead_choose(struct lead *lead, uint64_t room_bytes, struct lead_choice *ret
 	lead->batch_bytes = 0;
 	if (lead->reads - lead->swept_at >= SWEEP_READS)
 		lead_sweep(lead);
+	uint64_t in_order_bytes = room_bytes / 4 * 3;
+	if (lead->staged_bytes > room_bytes / 2 * 3)
+		lead_shrink(lead, in_order_bytes);
 
 	for (; lead->hints_head < lead->hints_tail; lead->hints_head++) {
 		uint64_t from = lead->hints[lead->hints_head % HINTS],
@@ -191,8 +204,7 @@ bool lead_choose(struct lead *lead, uint64_t room_bytes, struct lead_choice *ret
 			return true;
 	}
 	lead->cursor = lead_find_waiting(lead, lead->cursor, lead->tail);
-	return lead->cursor < lead->tail &&
-	       lead_offer(lead, lead->cursor, room_bytes, room_bytes / 4 * 3, ret);
+	return lead->cursor < lead->tail && lead_offer(lead, lead->cursor, room_bytes, in_order_bytes, ret);
 }
 
 void lead_staged(struct lead *lead, const struct lead_choice *choice, void *hold)
