@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import http.client
 import itertools
 import mmap
 import os
@@ -44,18 +43,15 @@ class Bucket:
         self.cold.client.upload_file(file.name, self.cold.bucket, self.cold.PREFIX + name)
         os.unlink(file.name)
 
-    def put_many(self, names):
-        """Unsigned and without boto3, which would take ten times as long."""
-        def put(share):
-            with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.server.port)) as connection:
-                for name in share:
-                    connection.request("PUT", f"/{self.cold.bucket}/{self.cold.PREFIX}{name}", name.encode())
-                    reply = connection.getresponse()
-                    assert (reply.read(), reply.status) == (b"", 200)
-
-        self.cold.allow_anyone("s3:PutObject")
-        with ThreadPoolExecutor(8) as pool:
-            list(pool.map(put, [names[n::8] for n in range(8)]))
+    def put_many(self, names, data):
+        """MinIO keeps a small object in one file that lacks its name, and a link is quicker than a PUT."""
+        if self.server.kind != "minio":
+            return self.cold.put(dict.fromkeys(names, data))
+        self.cold.put({names[0]: data})
+        top = self.server.directory / "data" / self.cold.bucket / self.cold.PREFIX
+        for name in names[1:]:
+            os.makedirs(f"{top}/{name}")
+            os.link(f"{top}/{names[0]}/xl.meta", f"{top}/{name}/xl.meta")
 
     @contextlib.contextmanager
     def rig(self):
@@ -171,12 +167,12 @@ def s3_scan(bench):
     names = [f"flat/{n:06}" for n in range(half)] + [f"tree/{n % 100}/{n:06}" for n in range(half)]
     firsts, scans, requests = [], [], []
     with slow_bucket() as bucket:
-        bucket.put_many(names)
+        bucket.put_many(names, b"data")
         for _ in range(bench.repeats):
             with bucket.rig() as rig:
                 started = time.monotonic()
                 rig.mount()
-                assert (rig / names[half - 1]).read_text() == names[half - 1]
+                assert (rig / names[half - 1]).read_bytes() == b"data"
                 firsts.append(time.monotonic() - started)
                 wait_for(lambda: not rig.peek()["unlisted_directories"], "the scan", timeout=3600)
                 scans.append(time.monotonic() - started)

@@ -61,6 +61,19 @@ def test_an_incomplete_listing_is_an_error(rig, proxy, body):
     assert os.listdir(rig / "d") == ["a"]
 
 
+def test_a_prefix_with_no_keys_does_not_keep_a_directory(rig, proxy):
+    rig.mount({"d/a": b"a"})
+    rig.wait_scanned()
+    proxy.inject(whole_reply(200, "<ListBucketResult><IsTruncated>false</IsTruncated><CommonPrefixes><Prefix>"
+                             f"{rig.cold.PREFIX}d/ghost/</Prefix></CommonPrefixes></ListBucketResult>"),
+                 match=r"delimiter=\S*%2Fd%2F ")
+    run("rm", "-r", rig / "d")
+    (rig / "d").write_bytes(b"a file now")
+    rig.flush()
+    for tree in rig.cold.tree(), read_tree(rig.mnt):
+        assert_tree(tree, {"d": b"a file now"})
+
+
 def test_a_404_that_is_not_from_s3_is_not_absence(rig, proxy):
     rig.mount({"a": b"a", "b": b"b"}, options=["no_scan"])
     proxy.inject(whole_reply(404), match="/prefix/a ")

@@ -11,7 +11,8 @@ import pytest
 
 from s3_proxy import error_reply, whole_reply
 from support import (
-    DIRECTORY, MIB, Link, assert_same, assert_tree, fails_with, pattern, read_tree, run, write_tree,
+    DIRECTORY, MIB, Link, assert_same, assert_tree, fails_with, pattern, read_tree, run, wait_for,
+    write_tree,
 )
 
 pytestmark = pytest.mark.s3_only
@@ -149,7 +150,7 @@ def test_the_storage_class_is_sent_for_files_alone(rig, proxy):
     write_tree(rig.mnt, {"link": Link("f"), "hollow": DIRECTORY})
     rig.flush()
     (rig / "f").write_bytes(b"f")
-    assert "InvalidStorageClass" in rig.flush(timeout="1s", expect=1).stderr
+    assert "InvalidStorageClass" in wait_for(lambda: rig.peek()["failing"], "the refusal")[0]["error"]
     proxy.heal()
     rig.flush()
 

@@ -48,6 +48,7 @@ struct s3_item {
 };
 
 struct s3_page {
+	bool deep;        /* The caller sets it to list with no delimiter. Then a part may hold slashes. */
 	GPtrArray *items; /* In the order of the reply. */
 	char *token;      /* NULL on the last page. */
 };
@@ -56,7 +57,8 @@ struct s3_page {
 void s3_item_free(void *data);
 /* False if the reply is not a well-formed page of keys that start with `prefix`. */
 bool s3_page_parse(const struct xml *root, const GString *prefix, struct s3_page *ret);
-/* Replaces `page`, which starts zeroed, with the next one. An `items_max` of 0 asks for a full page. */
+/* Replaces `page`, which starts with no items or token, with the next one. An `items_max` of 0 asks for a
+ * full page. */
 int s3_page_next(struct s3 *s3, const GString *prefix, unsigned items_max, struct s3_page *page,
 		 struct error *err);
 void s3_page_clear(struct s3_page *page);

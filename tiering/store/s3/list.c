@@ -203,7 +203,8 @@ int s3_list(struct store *store, const char *directory_key, store_page_fn *give,
 int s3_peek(struct s3 *s3, const GString *key, bool *ret_marked, bool *ret_occupied, struct error *err)
 {
 	*ret_marked = *ret_occupied = false;
-	AUTO(s3_page_clear) struct s3_page page = {0};
+	/* Only objects count: MinIO can go on showing a prefix whose keys are gone. */
+	AUTO(s3_page_clear) struct s3_page page = {.deep = true};
 	do {
 		TRY(s3_page_next(s3, key, 2, &page, err));
 		for (unsigned i = 0; i < page.items->len; i++) {

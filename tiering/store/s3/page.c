@@ -1,4 +1,4 @@
-/* One page of ListObjectsV2, with the slash as delimiter. */
+/* One page of ListObjectsV2. */
 #include "base/clock.h"
 #include "store/s3/s3.h"
 #include "store/s3/sigv4.h"
@@ -63,7 +63,7 @@ static bool page_add(struct s3_page *page, const struct xml *element, const GStr
 	/* Some servers give a subdirectory's marker as an object. */
 	item->directory = part->len && part->str[part->len - 1] == '/';
 	g_string_truncate(part, part->len - item->directory);
-	if (memchr(part->str, '/', part->len))
+	if (!page->deep && memchr(part->str, '/', part->len))
 		return false;
 	return item->directory || (object && page_read_object(element, item));
 }
@@ -97,8 +97,8 @@ int s3_page_next(struct s3 *s3, const GString *prefix, unsigned items_max, struc
 		g_string_printf(query, "continuation-token=%s&", encoded);
 	}
 	g_autofree char *start = sigv4_encode(prefix->str, prefix->len, false);
-	g_string_append_printf(query, "delimiter=%%2F&encoding-type=url&list-type=2&max-keys=%u&prefix=%s",
-			       items_max ? items_max : ITEMS_MAX, start);
+	g_string_append_printf(query, "%sencoding-type=url&list-type=2&max-keys=%u&prefix=%s",
+			       page->deep ? "" : "delimiter=%2F&", items_max ? items_max : ITEMS_MAX, start);
 
 	AUTO_CALL struct s3_call call = {
 		.method = "GET", .listed = prefix, .query = query->str, .root = "ListBucketResult"};
