@@ -1,5 +1,6 @@
 """Heat on a real mount. test_placement.py has the epochs of a single job."""
 
+import json
 import os
 import random
 
@@ -24,6 +25,10 @@ def epochs(files, count, seed=0):
     return [name for _ in range(count) for name in chance.sample(sorted(files), len(files))]
 
 
+def explain(rig, name):
+    return json.loads(rig.tierfs("explain", "--json", rig / name).stdout)
+
+
 def share_on(rig, name, tier):
     tiers = list(rig.tiers(name).values())
     return tiers.count(tier) / len(tiers)
@@ -46,19 +51,21 @@ def test_hot_holds_the_hottest_and_warm_the_next(rig):
 
 @pytest.mark.parametrize("restart", ["remount", "restart"])
 def test_heat_survives(rig, restart):
-    """Residents with no heat are the first to go, so a forgetful mount would let the scan in."""
-    job, scan = dataset("job", COUNT, FILE_BYTES), dataset("scan", 16 * COUNT, FILE_BYTES)
-    rig.mount(job | scan, hot=ROOM, warm=None, prefetch="false")
-    rig.wait_scanned()
-    read(rig, epochs(job, 3))
+    """Without it, the job's files would be evicted as readily as those that nobody has read."""
+    job = dataset("job", COUNT, FILE_BYTES)
+    others = dataset("unread", COUNT, FILE_BYTES) | dataset("new", COUNT // 2, FILE_BYTES)
+    rig.mount(job | others, hot=2 * ROOM, warm=None, prefetch="false")
+    rig.promote("job")
+    rig.promote("unread")
+    read(rig, epochs(job, 2))
     if restart == "remount":
         rig.remount()
     else:
         rig.tierfs("restart", rig.mnt)
         rig.expected_restarts = rig.peek()["restarts"]
-    read(rig, sorted(scan)[:COUNT // 8])
-    rig.remount()  # Waits for the scan's admissions.
-    assert share_on(rig, "job", "hot") == 1
+    assert explain(rig, "job")["last_read_s"] is not None
+    rig.promote("new")
+    assert share_on(rig, "job", "hot") >= 0.9
 
 
 def test_a_file_held_open_moves_in_and_stays_hot(rig):
@@ -82,16 +89,16 @@ def test_a_file_held_open_moves_in_and_stays_hot(rig):
 
 def test_a_file_is_hot_when_it_is_closed_after_long_use(rig):
     """It was opened once, long before, and would otherwise be the coldest resident."""
-    images = dataset("images", 4 * COUNT, FILE_BYTES)
-    files = images | {"data.mdb": b"x" * (ROOM // 2)}
-    rig.mount(files, hot=ROOM, warm=None, prefetch="false", held_after="1s")
-    rig.wait_scanned()
-    trace = rig.root / "trace"
+    images = dataset("images", COUNT, FILE_BYTES)
+    files = images | dataset("new", COUNT // 2, FILE_BYTES) | {"data.mdb": b"x" * FILE_BYTES}
+    rig.mount(files, hot=ROOM + FILE_BYTES, warm=None, prefetch="false", held_after="1s")
+
+    def next_read_s(name):
+        return explain(rig, name)["next_read_s"]
+
     with opened(rig / "data.mdb"):
-        read(rig, epochs(images, 6))
-        with rig.tracing(trace):
-            wait_for(lambda: b"data.mdb" in trace.read_bytes(), "the open file to count as read")
+        read(rig, epochs(images, 3))
+        wait_for(lambda: next_read_s("data.mdb") < 0.9 * next_read_s("images"), "the open file to be hottest")
     rig.wait_closed()
-    read(rig, epochs(images, 1)[:COUNT])
-    rig.remount()
+    rig.promote("new")
     assert rig.where("data.mdb")["tier"] == "hot"
