@@ -17,7 +17,7 @@ HERE = Path(__file__).resolve().parent
 sys.path.append(str(HERE.parent / "system"))
 
 from peers import scratch_rig  # noqa: E402
-from support import run  # noqa: E402
+from support import run, wait_for  # noqa: E402
 
 FILE_BYTES = 4096
 ROW = "{:36}{:>7}{:>7}{:>10}{:>6}{:>8}{:>11}{}"
@@ -77,7 +77,7 @@ def measure(cold, reader, arguments, room, warming, counted):
 
         hot = room // 5 if arguments.two_tiers else room
         rig.mount(hot=hot * FILE_BYTES, warm=(room - hot) * FILE_BYTES, prefetch=arguments.prefetch)
-        rig.wait_scanned()
+        wait_for(lambda: not rig.peek()["unlisted_directories"], "the scan", timeout=600)
         with rig.tracing(rig.root / "trace"):
             read(warming)
             hits, written = rig.flash("opens"), rig.flash("written_bytes")
