@@ -2,6 +2,8 @@
 
 import os
 import random
+import shutil
+import signal
 import subprocess
 
 import pytest
@@ -11,9 +13,10 @@ import kills
 import mixed
 from cuts import need_crash_points, stop
 from disks import FlashDisk
-from rig import NEVER
+from rig import NEVER, is_stopped
 from support import (
-    CHUNK, KIB, MIB, assert_same, assert_tree, dataset, opened, read_tree, wait_for, write_synced, write_tree,
+    CHUNK, DIRECTORY, KIB, MIB, assert_same, assert_tree, dataset, opened, read_tree, wait_for, write_synced,
+    write_tree,
 )
 
 FILES = dataset("d", 30, 60 * KIB) | dataset("large", 2, 5 * CHUNK + 1)
@@ -99,6 +102,31 @@ def test_a_power_cut_just_after_an_unsynced_file_replaced_the_cold_one(rig):
     del rig.environment["TIERFS_CRASH_ONCE"]
     rig.mount(writeback_delay=NEVER)
     assert_tree(read_tree(rig.mnt), {"f": b"new"})
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("made", [{"d/sub": DIRECTORY}, {"d/f": b"f"}], ids=["directory", "file"])
+def test_what_was_written_back_but_not_recorded_can_still_be_removed(rig, made):
+    need_crash_points()
+    passed = rig.root / "passed"
+    write_tree(passed, dict.fromkeys(cuts.NAMES - {"upload.sent"}, b""))
+    rig.environment["TIERFS_CRASH_ONCE"] = str(passed)
+    rig.mount({"d": DIRECTORY}, writeback_delay=NEVER)
+    rig.wait_scanned()
+    write_tree(rig.mnt, made)
+    worker = rig.peek()["pid"]
+    flush = rig.spawn(rig.binary, "flush", rig / next(iter(made)), stderr=subprocess.DEVNULL)
+    wait_for(lambda: "crash point upload.sent" in rig.log(), "the upload")
+    wait_for(lambda: is_stopped(worker), "the worker to stop")
+    assert_tree(rig.cold.tree(), made)
+    away = rig.cold.path.rename(rig.root / "away")  # So that the next worker cannot put it right at once.
+    rig.expected_restarts = 1
+    os.kill(worker, signal.SIGKILL)
+    shutil.rmtree(rig / "d")
+    away.rename(rig.cold.path)
+    stop(flush)
+    rig.flush()
+    assert not rig.cold.tree() and not os.listdir(rig.mnt)
 
 
 @pytest.mark.once

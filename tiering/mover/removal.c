@@ -14,6 +14,36 @@ static int removal_finish(struct task *task)
 	return index_commit(task->tiers->index, &task->err);
 }
 
+static bool removal_note_tried(void *ret_key, const char *key, const struct queued *queued)
+{
+	if (queued->tried)
+		*(char **)ret_key = g_strdup(key);
+	return !queued->tried;
+}
+
+/* What a worker made just before it died is in the directory, though it has not been seen. */
+static int removal_await_unrecorded(struct task *task)
+{
+	g_autofree char *key = NULL;
+	TRY(index_scan_queued(task->tiers->index, task->key, task->key, removal_note_tried, &key));
+	if (key && task->queued.forced) {
+		queue_force(task->tiers, key, false);
+		TRY(index_commit(task->tiers->index, &task->err));
+	}
+	return key ? -EAGAIN : 0;
+}
+
+/* Such a directory bears no mark of ours; but only an empty one can be removed (I7). */
+static int removal_find_unrecorded(struct task *task, struct seen *ret)
+{
+	struct store *store = task->tiers->store;
+	struct store_details details;
+	*ret = (struct seen){0};
+	return health_note_cold(task->tiers,
+				store->ops->stat(store, task->key, &ret->object, &details, &task->err),
+				&task->err);
+}
+
 /* Makes sure that what is left in a directory is on its way out. */
 static int removal_await_children(struct task *task)
 {
@@ -22,7 +52,7 @@ static int removal_await_children(struct task *task)
 	TRANSACTION(tiers->index);
 	TRY(names_next_seen(tiers->index, task->key, first, 1));
 	if (!first->len)
-		return 0;
+		return removal_await_unrecorded(task);
 	struct queued child, queued;
 	if ((index_get_queued(tiers->index, first->pdata[0], &child) < 0 ||
 	     (task->queued.forced && !child.forced)) &&
@@ -50,6 +80,11 @@ static int removal_prepare(struct task *task, struct seen *seen)
 		return 0;
 
 	r = index_get_seen(index, task->key, seen);
+	if (r == -ENOENT && task->queued.tried && key_is_directory(task->key)) {
+		r = removal_find_unrecorded(task, seen);
+		if (r != -ENOENT)
+			return r < 0 ? r : 1;
+	}
 	if (r < 0)
 		return r == -ENOENT ? removal_finish(task)
 				    : error_sys(&task->err, r, "cannot read the index");
