@@ -70,18 +70,13 @@ int mounting_begin(struct mounting *mounting, const struct config *config, bool 
 	return mounting_save_init(mounting, table, err);
 }
 
-int mounting_await_answer(struct mounting *mounting, struct error *err)
+void mounting_raise_readahead(const struct mounting *mounting)
 {
-	struct stat root;
-	if (stat(mounting->mountpoint, &root) < 0)
-		return error_sys(err, -errno, "the mount at %s does not answer", mounting->mountpoint);
-	/* INIT can only lower readahead, and only root can raise it. */
-	g_autofree char *path =
-		g_strdup_printf("/sys/class/bdi/%u:%u/read_ahead_kb", major(root.st_dev), minor(root.st_dev));
+	g_autofree char *path = g_strdup_printf("/sys/class/bdi/%u:%u/read_ahead_kb",
+						major(mounting->filesystem), minor(mounting->filesystem));
 	AUTO_CLOSE int fd = open(path, O_WRONLY | O_CLOEXEC);
 	if (fd >= 0)
 		dprintf(fd, READAHEAD_KB);
-	return 0;
 }
 
 /* The path may lead to another mount by now, and libfuse would unmount that. It leaves the path alone if its

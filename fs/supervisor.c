@@ -65,11 +65,19 @@ static int supervisor_spawn(struct supervisor *supervisor, const char *program, 
 	return report->result;
 }
 
-/* Takes the channel. A worker that does not get the device exits, which is noticed like any other exit. */
-static void supervisor_hand_over(struct supervisor *supervisor, int channel)
+/* Takes the channel, and returns once the worker has answered INIT. If it fails, the worker exits. */
+static int supervisor_hand_over(struct supervisor *supervisor, int channel, struct error *err)
 {
+	struct watch *watch = &supervisor->watch;
+	struct report report;
 	channel_send_device(channel, supervisor->mounting.device);
+	int r = watch_start(watch, channel)
+			? channel_receive_report(channel, &report)
+			: error_set(&report.err, -ECANCELED, "the daemon was stopped while starting");
 	channel_start_relay(channel, supervisor->mounting.device);
+	if (watch->worker && supervisor->table->ending)
+		kill(watch->worker, SIGTERM);
+	return r < 0 ? error_set(err, r, "%s", report.err.text) : 0;
 }
 
 static int supervisor_open_log(const struct config *config, struct error *err)
@@ -106,13 +114,13 @@ static int supervisor_start(struct supervisor *supervisor, struct error *err)
 	int r = supervisor->table->ending
 			? error_set(err, -ECANCELED, "the daemon was stopped while starting")
 			: supervisor_mount_for_worker(supervisor, report.read_only, err);
-	if (r < 0) {
+	if (r < 0)
 		close(channel);
+	else
+		r = supervisor_hand_over(supervisor, channel, err);
+	if (r < 0)
 		watch_exit(&supervisor->watch);
-		return r;
-	}
-	supervisor_hand_over(supervisor, channel);
-	return 0;
+	return r;
 }
 
 /* Waits for the worker to exit. Returns whether it was to blame, as it is not for a SIGKILL from outside. */
@@ -174,10 +182,9 @@ static int supervisor_replace_worker(struct supervisor *supervisor, unsigned *fa
 			supervisor, supervisor->table->fell_back ? OWN_PROGRAM : supervisor->program,
 			&report);
 		if (channel >= 0) {
-			if (supervisor->table->ending)
-				kill(watch->worker, SIGTERM);
 			supervisor_renew_log(supervisor);
-			supervisor_hand_over(supervisor, channel);
+			if (supervisor_hand_over(supervisor, channel, err) < 0)
+				watch_log(watch, "%s", err->text);
 			return 1;
 		}
 		watch_log(watch, "a new worker could not start: %s", report.err.text);
@@ -207,29 +214,6 @@ static int supervisor_serve(struct supervisor *supervisor, struct error *err)
 	}
 }
 
-struct greeting {
-	struct mounting mounting;
-	int caller; /* The socket on which `tierfs mount` waits, or -1. */
-};
-
-/* On a thread of its own, as the worker that is to answer may have to be replaced first. */
-static void *supervisor_greet(void *arg)
-{
-	g_autofree struct greeting *greeting = arg;
-	AUTO_CLOSE int caller = greeting->caller;
-	struct report report = {0};
-	report.result = mounting_await_answer(&greeting->mounting, &report.err);
-	if (report.result == 0) {
-		log_info("mounted at %s", greeting->mounting.mountpoint);
-	} else {
-		log_error("%s", report.err.text);
-		kill(getpid(), SIGTERM);
-	}
-	if (caller >= 0)
-		channel_send_report(caller, &report);
-	return NULL;
-}
-
 /* Symlinks stay as they are, since an upgrade may be one that points somewhere new. */
 static char *supervisor_program(void)
 {
@@ -242,15 +226,14 @@ static int supervisor_run_claimed(struct supervisor *supervisor, int caller, boo
 				  struct error *err)
 {
 	int r = supervisor_start(supervisor, err);
-	GThread *greeter = NULL;
 	if ((*ret_started = r == 0)) {
-		struct greeting greeting = {supervisor->mounting,
-					    caller < 0 ? -1 : fcntl(caller, F_DUPFD_CLOEXEC, 0)};
-		greeter = g_thread_new("greet", supervisor_greet, g_memdup2(&greeting, sizeof(greeting)));
+		mounting_raise_readahead(&supervisor->mounting);
+		log_info("mounted at %s", supervisor->mounting.mountpoint);
+		if (caller >= 0)
+			channel_send_report(caller, &(struct report){0});
 		r = supervisor_serve(supervisor, err);
 	}
 	mounting_end(&supervisor->mounting, supervisor->watch.worker);
-	g_clear_pointer(&greeter, g_thread_join);
 	scope_close(&supervisor->table_fd);
 	if (*ret_started && r < 0 && caller >= 0)
 		watch_log(&supervisor->watch, "%s", err->text);
@@ -301,7 +284,12 @@ int supervisor_mount(const struct config *config, const char *mountpoint, bool f
 
 	AUTO_CLOSE int channel = ends[0];
 	struct report report;
-	if (channel_receive_report(channel, &report) == 0)
+	struct stat root;
+	/* Not the supervisor's to ask: killed while it waited, it would keep open the device that it waits
+	 * on. */
+	if (channel_receive_report(channel, &report) == 0 && stat(mountpoint, &root) < 0)
+		report.result = error_sys(&report.err, -errno, "the mount at %s does not answer", mountpoint);
+	if (report.result == 0)
 		return 0;
 	kill(daemon, SIGTERM);
 	waitpid(daemon, NULL, 0); /* So that its locks are gone. */

@@ -184,8 +184,10 @@ int worker_main(char **arguments)
 	channel_send_report(CHANNEL_FD, &report);
 
 	int r = report.result < 0 ? report.result : channel_receive_device(CHANNEL_FD);
-	if (r >= 0 && (r = session_open(&fs, r, &report.err)) < 0)
-		log_error("%s", report.err.text);
+	if (r >= 0) {
+		report.result = r = session_open(&fs, r, &report.err);
+		channel_send_report(CHANNEL_FD, &report);
+	}
 	worker_close(&fs, r < 0 ? fs.tiers && !fs.shared->restarts : worker_serve(&fs));
 	config_free(config);
 	return r < 0;

@@ -1,8 +1,9 @@
 /* channel: the socket between the supervisor and one worker.
  *
  * The worker opens the tiers and reports. The supervisor then mounts, if it has yet to, and sends the FUSE
- * device and its log. From then on the worker sends notifications for the supervisor to write to the device:
- * one may block until some request is answered, and a worker that died meanwhile could never exit.
+ * device and its log, and the worker reports again once it has answered INIT. From then on the worker sends
+ * notifications for the supervisor to write to the device: one may block until some request is answered, and
+ * a worker that died meanwhile could never exit.
  */
 #pragma once
 

@@ -17,8 +17,8 @@ struct mounting {
 /* Mounts, and saves the kernel's INIT request in `table`. */
 int mounting_begin(struct mounting *mounting, const struct config *config, bool read_only,
 		   struct table_memory *table, struct error *err);
-/* Returns once a worker has answered through the mount. */
-int mounting_await_answer(struct mounting *mounting, struct error *err);
+/* Call once INIT has been answered, which can only lower it. Only root may. */
+void mounting_raise_readahead(const struct mounting *mounting);
 /* Takes the mount out of the tree. Files that are open carry on while there is a worker. */
 void mounting_detach(struct mounting *mounting);
 /* Also fails every request, now and from now on. `abandoned` says that a worker still holds the device. */
