@@ -22,7 +22,7 @@ struct policy {
 };
 struct policy *rulebook_hold(struct tiers *tiers);
 void policy_release(struct policy *const *policy);
-#define POLICY(name, tiers) AUTO(policy_release) struct policy *name = rulebook_hold(tiers)
+#define POLICY(name, tiers) AUTO(policy_release) struct policy *(name) = rulebook_hold(tiers)
 
 /* Whether any rule gives one of `settings`, a set of RULE_BITs. Costs one atomic load. */
 bool rulebook_gives(struct tiers *tiers, uint32_t settings);
