@@ -93,7 +93,7 @@ def large(bench):
     unet = ["--load=unet3d", f"--files={bench.scaled(8)}", "--no-compute", "--readers=8"]
     size = f"--size={bench.scaled(1024)}M"
     loads = unet, ["--load=checkpoint-load", size]
-    with slow_bucket(bench) as bucket:
+    with slow_bucket() as bucket:
         local = prepare(bench, bucket, *loads, ["--load=random-4k", size])
         with everyone(bench, bucket, local) as (rig, roots):
             warm_up(rig, roots, *loads)
@@ -117,7 +117,7 @@ def small(bench):
     """Small files that every contender has on the local disk, 8 readers"""
     images = ["--load=images", f"--files={bench.scaled(5000)}", "--no-compute"]
     tiny = ["--load=tiny", f"--files={bench.scaled(5000)}"]
-    with slow_bucket(bench) as bucket:
+    with slow_bucket() as bucket:
         local = prepare(bench, bucket, images, tiny)
         with everyone(bench, bucket, local) as (rig, roots):
             warm_up(rig, roots, images, tiny)
@@ -136,7 +136,7 @@ def training(bench):
     """The training shapes with their simulated accelerator, from the local disk, page cache dropped"""
     counts = {"unet3d": 14, "resnet50": 2, "cosmoflow": 200, "images": 2560}
     loads = {name: [f"--load={name}", f"--files={bench.scaled(count)}"] for name, count in counts.items()}
-    with slow_bucket(bench) as bucket:
+    with slow_bucket() as bucket:
         local = prepare(bench, bucket, *loads.values())
         with everyone(bench, bucket, local) as (rig, roots):
             warm_up(rig, roots, *loads.values())
@@ -162,7 +162,7 @@ def writes(bench):
         return sample(peer, "samples_per_s", "--load=create", f"--files={count}")
 
     names, size = ["ext4", "tierfs", *PEERS], f"--size={bench.scaled(512)}M"
-    with slow_bucket(bench) as bucket:
+    with slow_bucket() as bucket:
         local = prepare(bench, bucket)
         yield Row("Checkpoint save with fsync", "MB/s", take_turns(
             bench, names, lambda peer: sample(peer, "mb_per_s", "--load=checkpoint-save",
@@ -188,7 +188,7 @@ def cold(bench):
     images = ["--load=images", f"--files={bench.scaled(2000)}"]
     unet = ["--load=unet3d", f"--files={bench.scaled(8)}"]
     names = ["tierfs", *S3_PEERS]
-    with slow_bucket(bench) as bucket:
+    with slow_bucket() as bucket:
         files = images_in(prepare(bench, bucket, images, unet))
         for name, flags, target in ("110 kB files, 8 readers", images, 5), ("147 MB files, 4 readers", unet,
                                                                             1.2):

@@ -46,7 +46,8 @@ def test_a_partial_copy_can_be_promoted_or_dropped(rig):
         wait_for(lambda: rig.where(name)["local_bytes"], "the chunk to be stored")
     rig.promote("kept")
     rig.demote("dropped")
-    assert (rig.flash("files"), rig.where("kept")["tier"], rig.where("dropped")["local_bytes"]) == (1, "hot", 0)
+    assert (rig.where("kept")["tier"], rig.where("dropped")["local_bytes"]) == ("hot", 0)
+    assert rig.flash("files") == 1
     assert_same((rig / "kept").read_bytes(), DATA)
 
 
