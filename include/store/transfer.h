@@ -38,5 +38,7 @@ int transfer_explain(const struct transfer *transfer, int code, struct error *er
 /* All of the bytes or a negative errno; reading past the end is -ENODATA. */
 int transfer_read(int fd, void *buf, size_t bytes, uint64_t offset_bytes);
 int transfer_write(int fd, const void *buf, size_t bytes, uint64_t offset_bytes);
+/* The pages leave the page cache once they are on disk, where the kernel and the filesystem can do that. */
+int transfer_write_uncached(int fd, const void *buf, size_t bytes, uint64_t offset_bytes);
 /* Whether the bytes are all zeros, so that a hole can stand for them. */
 bool transfer_is_hole(const void *data, size_t bytes);

@@ -176,6 +176,20 @@ static void a_checksum_depends_on_position_but_not_on_order(void **state)
 	assert_false(checksum_equal(&whole, &swapped));
 }
 
+/* A memfd refuses the flag, as any file does on an older kernel. */
+static void an_uncached_write_works_on_any_file(void **state)
+{
+	AUTO_CLOSE int disk_fd = open("to", O_RDWR | O_CREAT, 0600), memory_fd = memfd_create("to", 0);
+	const int fds[] = {disk_fd, memory_fd};
+	for (size_t i = 0; i < G_N_ELEMENTS(fds); i++) {
+		g_autofree char *back = g_malloc0(LARGE_BYTES);
+		assert_int_equal(transfer_write_uncached(fds[i], data, LARGE_BYTES, 5), 0);
+		assert_int_equal(transfer_read(fds[i], back, LARGE_BYTES, 5), 0);
+		assert_memory_equal(back, data, LARGE_BYTES);
+	}
+	assert_int_equal(transfer_write_uncached(-1, data, 1, 0), -EBADF);
+}
+
 int main(void)
 {
 	budget = budget_new(64 << 20);
@@ -186,6 +200,7 @@ int main(void)
 	/* The ring's test comes last, as this thread keeps its ring. */
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(a_checksum_depends_on_position_but_not_on_order),
+		SCRATCH_TEST(an_uncached_write_works_on_any_file),
 		SCRATCH_TEST(copies_without_a_ring),
 		SCRATCH_TEST(copies_where_rings_are_refused),
 		SCRATCH_TEST(copies_on_a_ring_that_ends_with_its_thread),

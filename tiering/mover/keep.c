@@ -13,6 +13,9 @@
 #define ADMISSIONS_QUEUED_MAX 1024
 /* Less room than this is not worth a partial copy. */
 #define PART_BYTES_MIN (2 * CHUNK_BYTES)
+/* A reader's pages are cached under the mount already, and a file this large should not be in memory twice.
+ */
+#define UNCACHED_BYTES_MIN (1024 * CHUNK_BYTES)
 
 /* Where a stream stands, read under the lock for use outside it. */
 struct grant {
@@ -254,13 +257,18 @@ static int keep_write(struct extent *extent, struct grant grant, struct error *e
 	uint64_t offset_bytes = extent->first * CHUNK_BYTES;
 	AUTO_CLOSE int fd = local_open_copy(tiers->tier[grant.tier].local,
 					    (struct local_name){file->content, grant.serial}, O_WRONLY);
-	int r = fd < 0 ? fd : transfer_write(fd, extent->buffer->data, extent->bytes, offset_bytes);
+	const char *data = extent->buffer->data;
+	int r = fd;
+	if (fd >= 0 && stream->size_bytes >= UNCACHED_BYTES_MIN)
+		r = transfer_write_uncached(fd, data, extent->bytes, offset_bytes);
+	else if (fd >= 0)
+		r = transfer_write(fd, data, extent->bytes, offset_bytes);
 	if (r < 0)
 		return keep_still_wanted(stream, grant.serial)
 			       ? health_local_error(tiers, grant.tier, r, "write a copy", err)
 			       : -EAGAIN;
 	struct checksum part = {0};
-	checksum_add(&part, offset_bytes, extent->buffer->data, extent->bytes);
+	checksum_add(&part, offset_bytes, data, extent->bytes);
 	tiers->tier[grant.tier].written_bytes += extent->bytes;
 	CRASH_POINT("fetch.written");
 

@@ -7,8 +7,10 @@
 #include <stdatomic.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
 
 #define RING_DEPTH 4
+#define WRITE_UNCACHED 0x80 /* RWF_DONTCACHE, from Linux 6.14. */
 
 /* One chunk on its way: read, summed, then written. */
 struct slot {
@@ -50,6 +52,13 @@ int transfer_write(int fd, const void *buf, size_t bytes, uint64_t offset_bytes)
 		done += n;
 	}
 	return 0;
+}
+
+int transfer_write_uncached(int fd, const void *buf, size_t bytes, uint64_t offset_bytes)
+{
+	ssize_t n = pwritev2(fd, &(struct iovec){(void *)buf, bytes}, 1, (off_t)offset_bytes, WRITE_UNCACHED);
+	size_t done = MAX(n, 0);
+	return transfer_write(fd, (const char *)buf + done, bytes - done, offset_bytes + done);
 }
 
 bool transfer_is_hole(const void *data, size_t bytes)
