@@ -35,6 +35,12 @@ def test_the_scan_lists_in_parallel(rig, proxy):
     wait_for(lambda: proxy.counters()["faults"] >= 8, "eight listings at once", timeout=20)
 
 
+def test_a_slow_listing_is_not_asked_for_again(rig, proxy):
+    rig.mount({"d/a": b"a"}, options=["no_scan"])
+    proxy.inject("delay", match="max-keys=1000", delay_s=4)
+    assert os.listdir(rig / "d") == ["a"] and proxy.counters()["faults"] == 1
+
+
 def test_known_metadata_costs_no_request(rig, proxy):
     rig.mount(dataset("d", 20, 1))
     rig.wait_scanned()

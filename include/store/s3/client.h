@@ -36,6 +36,7 @@ struct s3_call {
 	size_t into_bytes;
 	const char *root; /* If set, only an XML reply with this root element is a success. */
 	bool slow;        /* The server may work for minutes in silence. */
+	bool long_listing;
 
 	struct http_reply reply;
 	struct xml *xml;

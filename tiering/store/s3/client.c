@@ -198,7 +198,10 @@ static int client_attempt(struct s3_client *client, struct s3_call *call, bool f
 	g_clear_pointer(&call->xml, xml_free);
 	bool head = g_str_equal(call->method, "HEAD");
 	struct attempt attempt = {.stall_ns = call->slow ? STALL_SLOW_NS : STALL_NS};
-	if (first && (head || g_str_equal(call->method, "GET")))
+	/* A busy server can take long over a full page, and asking again and again only keeps it busy. */
+	if (call->long_listing)
+		attempt.stall_ns = first ? STALL_NS : STALL_SLOW_NS;
+	else if (first && (head || g_str_equal(call->method, "GET")))
 		attempt.stall_ns = STALL_FIRST_READ_NS;
 	{
 		LOCKED(&client->lock);

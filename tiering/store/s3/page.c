@@ -100,8 +100,11 @@ int s3_page_next(struct s3 *s3, const GString *prefix, unsigned items_max, struc
 	g_string_append_printf(query, "%sencoding-type=url&list-type=2&max-keys=%u&prefix=%s",
 			       page->deep ? "" : "delimiter=%2F&", items_max ? items_max : ITEMS_MAX, start);
 
-	AUTO_CALL struct s3_call call = {
-		.method = "GET", .listed = prefix, .query = query->str, .root = "ListBucketResult"};
+	AUTO_CALL struct s3_call call = {.method = "GET",
+					 .listed = prefix,
+					 .long_listing = !items_max,
+					 .query = query->str,
+					 .root = "ListBucketResult"};
 	int r = s3_call_run(&s3->client, &call, err);
 	if (r < 0)
 		return r == -ENOENT ? -EIO : r;
