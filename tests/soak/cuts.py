@@ -6,6 +6,7 @@ import os
 import shlex
 import shutil
 import signal
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -101,7 +102,7 @@ class Sweep:
             reboot(self.rig, self.disks)
         self.crashes += 1
         point = next(iter(self._points()), None)
-        print(f"crash {self.crashes}: {switch}, at {point}")
+        print(f"{len(self.disks)} disks, crash {self.crashes}: {switch}, at {point}")
         return point
 
     def _check(self, promises):
@@ -178,14 +179,16 @@ class Sweep:
 
 
 def run(make_rig, least):
-    """Sweeps every step with each layout of disks, until there have been enough cuts."""
-    need_crash_points()
-    figures = {"power_cuts": 0, "sigkills": 0}
-    layouts = itertools.chain([[]], itertools.cycle([["index", "hot", "warm", "cold"], ["hot", "cold"]]))
-    for count, parts in enumerate(layouts):
-        if count > 2 and figures["power_cuts"] >= least:
-            return figures
+    """Sweeps every step with SIGKILL and with two layouts of disks, until there have been enough cuts."""
+    def sweep(parts):
         with make_rig() as rig:
-            sweep = Sweep(rig, parts)
-            sweep.at_every_step()
-            figures["power_cuts" if parts else "sigkills"] += sweep.crashes
+            made = Sweep(rig, parts)
+            made.at_every_step()
+            return made.crashes
+
+    need_crash_points()
+    with ThreadPoolExecutor() as pool:
+        kills, cuts = pool.submit(sweep, []), 0
+        while cuts < least:
+            cuts += sum(pool.map(sweep, [["index", "hot", "warm", "cold"], ["hot", "cold"]]))
+        return {"power_cuts": cuts, "sigkills": kills.result()}

@@ -8,7 +8,7 @@ import struct
 import subprocess
 import uuid
 
-from rig import mounts_under, send_signal
+from rig import KERNEL_HAS_PASSTHROUGH, mounts_under, send_signal
 from support import MIB, libc, opened, run
 
 FIFREEZE = 0xC0045877
@@ -96,10 +96,13 @@ def cut_power(rig, disks):
 
 
 def reboot(rig, disks):
-    """The next mount sees another boot id."""
+    """The next mount can tell that the disks lost their caches."""
     for disk in disks:
         disk.detach()
         disk.attach()
+    # Newer kernels never reuse a mount's id. A namespace is a last resort: it keeps others' mounts alive.
+    if KERNEL_HAS_PASSTHROUGH:
+        return
     boot_id = rig.root / f"boot-{uuid.uuid4()}"
     boot_id.write_text(boot_id.name.removeprefix("boot-") + "\n")
     rig.mount_wrapper = [
