@@ -1,0 +1,44 @@
+/* title: what a version is called and what it holds in all. It heads a stored manifest, and a bundle. */
+#pragma once
+
+#include "catalog/manifest.h"
+
+#include <jansson.h>
+
+#define TITLE_FORMAT 1
+#define TITLE_NAME_BYTES 65
+#define TITLE_MESSAGE_BYTES 1024
+#define TITLE_ID_BYTES 37
+#define TITLE_LINE_BYTES (3 * (MANIFEST_PATH_BYTES + TITLE_MESSAGE_BYTES) + 1024)
+
+struct title {
+	char dataset[MANIFEST_PATH_BYTES]; /* The tree's path in the mount, with no final slash. */
+	char name[TITLE_NAME_BYTES];
+	char id[TITLE_ID_BYTES]; /* The same wherever a bundle takes it. */
+	char message[TITLE_MESSAGE_BYTES];
+	int64_t created_s;
+	bool complete; /* Otherwise it is only an intent, and has no entries. */
+	bool copied;   /* Every file has an object of its own under .tierfs/. */
+	uint64_t entries, files, bytes;
+	/* In a bundle of changes: the version that they apply to. */
+	char base_name[TITLE_NAME_BYTES], base_id[TITLE_ID_BYTES];
+};
+
+#define TITLE_NAME_RULE "1 to 64 letters, digits, dots, dashes and underscores"
+bool title_name_is_valid(const char *name);
+
+json_t *title_encode(const struct title *title);
+/* -EPROTO for a newer format, -EBADMSG for anything else that is wrong. */
+int title_decode(const json_t *object, struct title *ret, struct error *err);
+
+/* ---- A manifest as the cold tier stores it: the title's line and then the entries, in one zstd frame ---- */
+
+/* `manifest` is NULL for an intent. Returns the length in *ret_bytes. */
+int packed_write(int fd, const struct title *title, const struct manifest *manifest, uint64_t *ret_bytes,
+		 struct error *err);
+
+typedef int packed_read_fn(void *arg, uint64_t offset_bytes, void *buffer, size_t bytes, struct error *err);
+/* Fills `manifest`, which is newly created, and finishes it unless this is an intent. With NULL, it stops
+ * after the title. */
+int packed_read(packed_read_fn *read, void *arg, uint64_t size_bytes, struct title *ret_title,
+		struct manifest *manifest, struct error *err);
