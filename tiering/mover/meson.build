@@ -11,3 +11,6 @@ sources += files('backup.c', 'backup_file.c', 'care.c', 'findings.c', 'fsck.c', 
   'mend.c', 'rebuild.c', 'restore.c', 'salvage.c', 'scrub.c')
 sources += files('onward.c', 'plan.c', 'planner.c', 'prefetch.c', 'prefetch_fill.c', 'prefetch_runs.c', 'reach.c',
   'spool.c', 'stage.c')
+sources += files('crew.c', 'lend.c', 'versions/borrow.c', 'versions/catalog.c', 'versions/freeze.c',
+  'versions/frozen.c', 'versions/holder.c', 'versions/import.c', 'versions/kept.c', 'versions/requests.c',
+  'versions/shelf.c', 'versions/survey.c', 'versions/sweep.c', 'versions/verify.c')

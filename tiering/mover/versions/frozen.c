@@ -1,0 +1,94 @@
+/* A version's namespace. */
+#include "mover/health.h"
+#include "mover/listing.h"
+#include "mover/names.h"
+#include "mover/versions/holder.h"
+
+/* How long a version that was deleted elsewhere may go on appearing here. */
+#define RECHECK_NS (30 * NS_PER_S)
+
+int frozen_get(struct tiers *tiers, uint64_t ino, struct version **ret_version, struct manifest_entry *ret)
+{
+	*ret_version = catalog_find_slot(tiers, (ino & ~FROZEN_BIT) >> MANIFEST_ENTRY_BITS);
+	int r = *ret_version ? manifest_get((*ret_version)->manifest, ino % (1U << MANIFEST_ENTRY_BITS), ret) : -ENOENT;
+	return r == -ENOENT ? -ESTALE : r;
+}
+
+static int frozen_load_job(struct tiers *tiers, const struct job *job, struct error *err)
+{
+	AUTO_VERSION struct version *version = NULL;
+	int r = catalog_sync(tiers, 0, err);
+	if (r == 0)
+		r = catalog_load(tiers, job->name, &version, err);
+	return r == 0 || r == -ENOENT ? 0 : r == -ECANCELED ? r : -EIO;
+}
+
+int frozen_find_root(struct tiers *tiers, const struct inode *directory, const char *name, struct waiter *waiter,
+		     uint64_t *ret_ino)
+{
+	const char *mark = strrchr(name, '@');
+	g_autofree char *above = NULL;
+	if (!mark || mark == name || !title_name_is_valid(mark + 1) || names_key(tiers->index, directory, &above) < 0)
+		return -EINVAL;
+	g_autofree char *dataset = g_strdup_printf("%s%.*s", above, (int)(mark - name), name);
+	struct listed wanted = catalog_name(dataset, strlen(dataset), mark + 1);
+	AUTO_VERSION struct version *version = catalog_find(tiers, wanted.name);
+	struct job job = {.run = frozen_load_job, .name = wanted.name, .pool = tiers->move_pool};
+	/* Names like icon@2x.png are common, and have to work with no cold tier. */
+	bool reachable = !health_is_failing(tiers, TIER_COLD, NULL);
+	if (version && version->manifest) {
+		if (reachable && !catalog_is_fresh(tiers, RECHECK_NS))
+			job_start(tiers, &job);
+		*ret_ino = frozen_ino(version, 0);
+		return 0;
+	}
+
+	g_autofree char *key = g_strconcat(dataset, "/", NULL);
+	g_autoptr(GArray) listed = catalog_listed(tiers, key, NULL);
+	bool known = false;
+	for (unsigned i = 0; i < listed->len; i++)
+		known |= g_str_equal(g_array_index(listed, struct listed, i).name, wanted.name);
+	struct entry live;
+	g_autofree char *bare = g_strndup(name, (size_t)(mark - name));
+	bool likely = index_get_entry(tiers->index, directory->ino, bare, &live) == 0 && S_ISDIR(live.type);
+	if (waiter->waited & WAIT_CATALOG || !(known || (reachable && (likely || !catalog_is_fresh(tiers, CATALOG_VIEW_NS)))))
+		return -ENOENT;
+	return job_await(tiers, &job, waiter, WAIT_CATALOG);
+}
+
+static int frozen_visit(struct tiers *tiers, const struct version *version, const struct manifest_entry *entry,
+			walk_fn *visit, void *arg, struct error *err)
+{
+	struct inode inode;
+	struct content content;
+	g_autofree char *key = g_strconcat(version->title.dataset, "/", entry->path, NULL);
+	TRY(listing_ensure_above(tiers, key, err)); /* So that a live file is found, and shared. */
+	TRY(holder_find(tiers, version, entry, HOLDER_ANY, &content, err));
+	int r = index_get_inode(tiers->index, content.ino, &inode);
+	return r == 0 ? visit(arg, &inode, &content) : r == -ENOENT ? 0 : error_sys(err, r, "cannot read the index");
+}
+
+int frozen_walk(struct tiers *tiers, uint64_t ino, uint64_t entries, walk_fn *visit, void *arg,
+		struct progress *progress, struct error *err)
+{
+	AUTO_VERSION struct version *version = NULL;
+	struct manifest_entry entry;
+	int r = frozen_get(tiers, ino, &version, &entry);
+	if (r < 0)
+		return error_sys(err, r, "cannot find that version");
+	if (!S_ISDIR(entry.attributes.mode))
+		return S_ISREG(entry.attributes.mode) ? frozen_visit(tiers, version, &entry, visit, arg, err) : 0;
+
+	/* All that is below a directory is together. */
+	g_autofree char *prefix = g_strconcat(entry.path, entry.path[0] ? "/" : "", NULL);
+	uint64_t number = 0;
+	for (r = manifest_seek(version->manifest, prefix, &number); r == 0 && number < entries; number++) {
+		if (tiers->stopping || !progress->report(progress))
+			return -ECANCELED;
+		if ((r = manifest_get(version->manifest, number, &entry)) < 0 || !g_str_has_prefix(entry.path, prefix))
+			break;
+		if (S_ISREG(entry.attributes.mode))
+			TRY(frozen_visit(tiers, version, &entry, visit, arg, err));
+	}
+	return r == -EIO ? error_sys(err, r, "cannot read a manifest in %s", tiers->catalog->path) : 0;
+}
