@@ -14,12 +14,13 @@ endif
 
 includes = include_directories('include')
 deps = [dependency('threads'), cc.find_library('m')]
-foreach name : ['glib-2.0', 'jansson', 'inih', 'liburing', 'libxxhash', 'libzstd', 'rocksdb']
+foreach name : ['glib-2.0', 'jansson', 'inih', 'liburing', 'libxxhash', 'libzstd', 'rocksdb', 'libarchive',
+  'libcrypto']
   deps += dependency(name, include_type: 'system')
 endforeach
 
 sources = []
-foreach part : ['base', 'index', 'store', 'policy', 'mover']
+foreach part : ['base', 'index', 'store', 'policy', 'catalog', 'mover']
   subdir('tiering' / part)
 endforeach
 tiering = declare_dependency(

@@ -4,6 +4,7 @@
 #include "mover/place.h"
 #include "mover/queue.h"
 #include "mover/rulebook.h"
+#include "mover/versions/holder.h"
 #include "mover/written.h"
 
 #include <fcntl.h>
@@ -157,7 +158,7 @@ static int create_link(struct request *request, uint64_t ino, uint64_t parent_in
 	TRANSACTION(request->index);
 	struct inode parent, inode;
 	g_autofree char *key = NULL;
-	TRY(lookup_inode(request, ino, &inode));
+	TRY(ino_is_frozen(ino) ? -EXDEV : lookup_inode(request, ino, &inode));
 	if (!inode.names || inode.names >= NAMES_MAX)
 		return inode.names ? -EMLINK : -ENOENT;
 	TRY(create_check(request, &(struct creation){parent_ino, name, inode.attributes.mode}, &parent,

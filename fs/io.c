@@ -2,6 +2,7 @@
 #include "fs/operations.h"
 #include "mover/health.h"
 #include "mover/open.h"
+#include "mover/versions/holder.h"
 #include "mover/written.h"
 
 #include <fcntl.h>
@@ -13,6 +14,11 @@ static void io_deliver(void *req, const void *data, size_t bytes)
 
 static int io_read(struct request *request, uint64_t ino, size_t bytes, off_t offset)
 {
+	if (ino_is_frozen(ino)) {
+		TRY(borrow_read(request->tiers, ino, (uint64_t)offset, bytes, &request->waiter, io_deliver,
+				request->req, &request->err));
+		return REPLIED;
+	}
 	AUTO_FILE struct file *file = NULL;
 	TRY(files_get(request->tiers, ino, &file));
 	TRY(file_read(file, (uint64_t)offset, bytes, &request->waiter, io_deliver, request->req,
@@ -64,8 +70,8 @@ void op_fsync(fuse_req_t req, fuse_ino_t ino, int only_data, struct fuse_file_in
 {
 	struct request *request = request_of(req);
 	AUTO_FILE struct file *file = NULL;
-	int r = files_get(request->tiers, ino, &file);
-	request_end(req, r < 0 ? r : written_sync(file, &request->err));
+	int r = ino_is_frozen(ino) ? 0 : files_get(request->tiers, ino, &file);
+	request_end(req, !file ? r : written_sync(file, &request->err));
 }
 
 static int io_allocate(struct request *request, uint64_t ino, int mode, off_t offset, off_t bytes)
@@ -89,12 +95,12 @@ void op_fallocate(fuse_req_t req, fuse_ino_t ino, int mode, off_t offset, off_t 
 static int io_seek(struct request *request, uint64_t ino, off_t offset, int whence)
 {
 	AUTO_FILE struct file *file = NULL;
-	TRY(files_get(request->tiers, ino, &file));
+	TRY(ino_is_frozen(ino) ? 0 : files_get(request->tiers, ino, &file));
 	struct fuse_entry_param entry;
 	TRY(lookup_describe(request, ino, &entry));
 	if (offset < 0 || offset >= entry.attr.st_size)
 		return -ENXIO;
-	AUTO_COPY_FD struct copy_fd copy = file_descriptor(file, false);
+	AUTO_COPY_FD struct copy_fd copy = file ? file_descriptor(file, false) : (struct copy_fd){-ENODATA};
 	off_t found = copy.fd >= 0          ? lseek(copy.fd, offset, whence)
 		      : whence == SEEK_DATA ? offset
 					    : entry.attr.st_size;

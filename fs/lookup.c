@@ -4,21 +4,17 @@
 #include "fs/protocol.h"
 #include "mover/listing.h"
 #include "mover/names.h"
+#include "mover/versions/holder.h"
 #include "mover/written.h"
 
 #include <sys/statvfs.h>
 
-/* We tell the kernel of every change that it did not make itself, except where it may keep things briefly. */
-#define CACHE_LONG_S 86400.0
-#define CACHE_BRIEF_S 1.0
-/* Python and stdio read this much at a time. */
-#define PREFERRED_IO_BYTES (128 * 1024)
 #define UNLIMITED_BYTES (UINT64_C(1) << 50)
 #define UNLIMITED_FILES (UINT64_C(1) << 32)
 
 int lookup_inode(struct request *request, uint64_t ino, struct inode *ret)
 {
-	int r = index_get_inode(request->index, ino, ret);
+	int r = ino_is_frozen(ino) ? -EROFS : index_get_inode(request->index, ino, ret);
 	return r == -ENOENT ? -ESTALE : r;
 }
 
@@ -44,6 +40,8 @@ static int lookup_measure(struct request *request, struct inode *inode, uint64_t
 
 int lookup_describe(struct request *request, uint64_t ino, struct fuse_entry_param *ret)
 {
+	if (ino_is_frozen(ino))
+		return frozen_describe(request, ino, ret);
 	struct inode inode;
 	uint64_t position = index_position(request->index);
 	TRY(lookup_inode(request, ino, &inode));
@@ -94,6 +92,8 @@ static int lookup_name(struct request *request, uint64_t parent, const char *nam
 {
 	if (strlen(name) > NAME_MAX)
 		return -ENAMETOOLONG;
+	if (ino_is_frozen(parent))
+		return frozen_reply_lookup(request, parent, name);
 	struct entry entry;
 	struct inode directory;
 	int r = index_get_entry(request->index, parent, name, &entry);
@@ -109,8 +109,12 @@ static int lookup_name(struct request *request, uint64_t parent, const char *nam
 		return r;
 	if (g_str_equal(name, PROTOCOL_PLAN_NAME))
 		return planfile_reply_entry(request, parent);
-	fuse_reply_entry(request->req,
-			 &(struct fuse_entry_param){.entry_timeout = directory.unlisted ? 0 : CACHE_LONG_S});
+	uint64_t root;
+	r = frozen_find_root(request->tiers, &directory, name, &request->waiter, &root);
+	if (r != -ENOENT && r != -EINVAL)
+		return r < 0 ? r : lookup_reply_entry(request, root);
+	bool lasts = !directory.unlisted && r == -EINVAL; /* Any node may make such a version. */
+	fuse_reply_entry(request->req, &(struct fuse_entry_param){.entry_timeout = lasts ? CACHE_LONG_S : 0});
 	return REPLIED;
 }
 
@@ -133,8 +137,9 @@ void op_getattr(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
 void op_readlink(fuse_req_t req, fuse_ino_t ino)
 {
 	struct inode inode;
-	int r = lookup_inode(request_of(req), ino, &inode);
-	if (r < 0)
+	struct request *request = request_of(req);
+	int r = ino_is_frozen(ino) ? frozen_reply_link(request, ino) : lookup_inode(request, ino, &inode);
+	if (r)
 		request_end(req, r);
 	else
 		fuse_reply_readlink(req, inode.text);

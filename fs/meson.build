@@ -1,7 +1,8 @@
 fs_deps = [dependency('fuse3', version: '>=3.14', include_type: 'system'), dependency('libseccomp')]
 fs = declare_dependency(
   link_with: static_library('fs',
-    files('channel.c', 'control.c', 'create.c', 'handle.c', 'io.c', 'kernel.c', 'lookup.c', 'loop.c',
+    files('channel.c', 'control.c', 'create.c', 'frozen.c', 'orders_dataset.c',
+      'handle.c', 'io.c', 'kernel.c', 'lookup.c', 'loop.c',
       'mounting.c', 'notifier.c', 'orders.c', 'orders_policy.c', 'parent.c', 'questions.c', 'readdir.c', 'remove.c', 'rename.c',
       'replay.c', 'request.c', 'sandbox.c', 'session.c', 'setattr.c', 'supervisor.c', 'table.c', 'worker.c',
       'xattr.c', 'planfile.c', 'watch.c'),

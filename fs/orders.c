@@ -160,6 +160,16 @@ static const struct {
 	{"scrub", order_run_scrub},
 	{"fsck", order_run_fsck},
 	{"backup", order_run_backup},
+	{"dataset create", order_run_dataset_create},
+	{"dataset list", order_run_dataset_list},
+	{"dataset show", order_run_dataset_show},
+	{"dataset locate", order_run_dataset_locate},
+	{"dataset verify", order_run_dataset_verify},
+	{"dataset delete", order_run_dataset_delete},
+	{"dataset request", order_run_dataset_request},
+	{"dataset stage", order_run_dataset_stage},
+	{"dataset release", order_run_dataset_release},
+	{"dataset import", order_run_dataset_import},
 };
 
 static int order_run(struct order *order)

@@ -4,6 +4,7 @@
 #include "mover/pins.h"
 #include "mover/rulebook.h"
 #include "mover/tuning.h"
+#include "mover/versions/holder.h"
 
 static int order_run_move(struct order *order, enum order_kind kind, enum tier senseless)
 {
@@ -28,6 +29,10 @@ int order_run_demote(struct order *order)
 
 int order_run_pin(struct order *order)
 {
+	for (unsigned i = 0; i < order->inodes->len; i++)
+		if (ino_is_frozen(g_array_index(order->inodes, uint64_t, i)))
+			return error_set(&order->err, -EINVAL,
+					 "a version is kept on flash with 'tierfs dataset request'");
 	return order_run_move(order, ORDER_PIN, TIER_COLD);
 }
 

@@ -1,6 +1,7 @@
 /* Reading directories. An entry's cookie is its offset, so a stream needs no state of ours. */
 #include "fs/operations.h"
 #include "mover/listing.h"
+#include "mover/versions/holder.h"
 
 /* Inodes this close together are read in one pass, as those found in one listing are. */
 #define DENSE_SPREAD 4
@@ -41,6 +42,15 @@ static void page_add(struct page *page, const char *name, const struct fuse_entr
 	page->bytes += page_format(page, page->capacity - page->bytes, name, entry, cookie);
 }
 
+static bool page_offer(void *arg, const char *name, const struct fuse_entry_param *entry, uint64_t cookie)
+{
+	struct page *page = arg;
+	bool fits = page->bytes + page_format(page, 0, name, entry, cookie) <= page->capacity;
+	if (fits)
+		page_add(page, name, entry, cookie);
+	return fits;
+}
+
 static bool page_choose(void *arg, const struct entry *entry)
 {
 	struct page *page = arg;
@@ -78,18 +88,21 @@ static int page_fill(struct page *page, uint64_t ino, uint64_t after)
 static int readdir_reply(struct request *request, uint64_t ino, size_t capacity, uint64_t after, bool plus)
 {
 	struct inode directory;
-	TRY(lookup_inode(request, ino, &directory));
-	TRY(listing_need(request->tiers, &directory, &request->waiter));
+	bool frozen = ino_is_frozen(ino);
+	if (!frozen) {
+		TRY(lookup_inode(request, ino, &directory));
+		TRY(listing_need(request->tiers, &directory, &request->waiter));
+	}
 
 	g_autofree char *data = g_malloc(capacity);
 	g_autoptr(GArray) entries = g_array_new(FALSE, FALSE, sizeof(struct entry));
 	struct page page = {request, plus, data, 0, capacity, entries, .first_ino = UINT64_MAX};
-	const uint64_t dots[] = {ino, ino == ROOT_INO ? ino : directory.parent};
+	const uint64_t dots[DOT_COOKIES] = {ino, frozen || ino == ROOT_INO ? ino : directory.parent};
 	for (; after < G_N_ELEMENTS(dots); after++)
 		page_add(&page, after ? ".." : ".",
 			 &(struct fuse_entry_param){.attr = {.st_ino = dots[after], .st_mode = S_IFDIR}},
 			 after + 1);
-	TRY(page_fill(&page, ino, after));
+	TRY(frozen ? frozen_list(request, ino, after, page_offer, &page) : page_fill(&page, ino, after));
 	fuse_reply_buf(request->req, data, page.bytes);
 	return REPLIED;
 }

@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "fs/planfile.h"
 #include "mover/health.h"
+#include "mover/versions/holder.h"
 
 #include <semaphore.h>
 #include <signal.h>
@@ -126,6 +127,12 @@ static void request_try(struct filesystem *fs, const struct fuse_in_header *head
 	request.err.text[0] = '\0';
 	if (!before && header->unique & KERNEL_RESENT)
 		replay_recall(&request);
+
+	/* The live file that a version was sharing has changed outside; its bytes may have been kept. */
+	if (result == -ESTALE && ino_is_frozen(header->nodeid) && !(request.waiter.waited & WAIT_STALE)) {
+		request.waiter.waited |= WAIT_STALE;
+		result = 0;
+	}
 
 	current = &request;
 	if (header->nodeid & PLANFILE_BIT) {

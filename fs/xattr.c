@@ -2,6 +2,7 @@
 #include "fs/control.h"
 #include "fs/operations.h"
 #include "fs/protocol.h"
+#include "mover/versions/holder.h"
 
 #include <sys/xattr.h>
 
@@ -69,8 +70,8 @@ void op_listxattr(fuse_req_t req, fuse_ino_t ino, size_t capacity)
 	struct request *request = request_of(req);
 	struct inode inode;
 	g_autoptr(GString) list = g_string_new(NULL);
-	int r = lookup_inode(request, ino, &inode);
-	if (r == 0)
+	int r = ino_is_frozen(ino) ? 0 : lookup_inode(request, ino, &inode);
+	if (r == 0 && !ino_is_frozen(ino))
 		r = xattr_list(request, &inode, request->header->uid == 0, list);
 	request_end(req, r < 0 ? r : xattr_reply(request, list->str, list->len, capacity));
 }

@@ -157,7 +157,7 @@ static int converse(int fd, const char *request, struct progress *progress)
 			       ? -EPIPE
 			       : command_fail("cannot send the order: %s", g_strerror(errno));
 	for (;;) {
-		static char message[PROTOCOL_MESSAGE_BYTES];
+		static _Thread_local char message[PROTOCOL_MESSAGE_BYTES];
 		ssize_t length = TEMP_FAILURE_RETRY(recv(fd, message, sizeof(message), 0));
 		if (length <= 0)
 			return -EPIPE;
@@ -172,7 +172,8 @@ static int converse(int fd, const char *request, struct progress *progress)
 		}
 		progress_clear(progress);
 		if (json_object_get(reply, "finding") && progress->findings) {
-			findings_add(progress->findings, json_object_get(reply, "finding"));
+			(progress->findings->take ? progress->findings->take : findings_add)(
+				progress->findings, json_object_get(reply, "finding"));
 			continue;
 		}
 		if (json_object_get(reply, "done")) {

@@ -70,10 +70,33 @@ int command_parse(const struct command *command, char **arguments, const GOption
 	}
 	if (!*ret_operands && command->operands[0] == '[')
 		return 0;
-	if (!*ret_operands)
+	g_auto(GStrv) words = g_strsplit(command->operands, " ", -1);
+	bool any = g_str_has_suffix(command->operands, "...");
+	unsigned wanted = any ? 1 : g_strv_length(words),
+		 given = *ret_operands ? g_strv_length(*ret_operands) : 0;
+	if (given < wanted)
 		return command_misused(command, "%s needs %s", command->name, command->operands);
-	if ((*ret_operands)[1] && !g_str_has_suffix(command->operands, "..."))
-		return command_misused(command, "%s takes one %s, so '%s' is one too many", command->name,
-				       command->operands, (*ret_operands)[1]);
+	if (given > wanted && !any)
+		return command_misused(command, "%s takes %s%s, so '%s' is one too many", command->name,
+				       wanted == 1 ? "one " : "", command->operands, (*ret_operands)[wanted]);
 	return 0;
+}
+
+int command_dispatch(const struct command *command, const struct command *const *subcommands,
+		     char **arguments)
+{
+	const char *word = arguments[1];
+	size_t skip = strlen(command->name) + 1;
+	for (const struct command *const *each = subcommands; word && *each; each++)
+		if (g_str_equal(word, (*each)->name + skip))
+			return (*each)->run(arguments + 1);
+	if (word && !g_str_equal(word, "--help") && !g_str_equal(word, "-h"))
+		return command_misused(command, "%s has no subcommand '%s'", command->name, word);
+
+	FILE *out = word ? stdout : stderr;
+	fprintf(out, "Usage:\n  tierfs %s %s\n\n%s\n\nSubcommands:\n", command->name, command->operands,
+		command->summary);
+	for (; *subcommands; subcommands++)
+		fprintf(out, "  %-9s %s\n", (*subcommands)->name + skip, (*subcommands)->summary);
+	return word ? 0 : EXIT_USAGE;
 }

@@ -7,6 +7,7 @@
 struct findings {
 	gboolean json;
 	long long count, repaired;
+	void (*take)(struct findings *findings, const json_t *finding); /* NULL for findings_add(). */
 };
 
 #define FINDINGS_OPTION(findings) \

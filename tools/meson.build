@@ -5,3 +5,5 @@ tools += files('bench/command.c', 'bench/data.c', 'bench/loads.c', 'bench/trial.
 tools += files('simulate.c', 'simulate_report.c', 'trace.c')
 tools += files('backup.c', 'findings.c', 'fsck.c', 'offline.c', 'recover.c', 'scrub.c')
 tools += files('plan.c')
+tools += files('dataset/address.c', 'dataset/bundles.c', 'dataset/command.c', 'dataset/compare.c',
+  'dataset/requests.c', 'dataset/versions.c')

@@ -152,31 +152,13 @@ static const struct command policy_check = {
 	.run = check_run,
 };
 
-/* Each is named "policy WORD", and is run with the arguments from WORD on. */
-static const struct command *const subcommands[] = {
-	&policy_show, &policy_set, &policy_reset, &policy_reload, &policy_check, &policy_simulate,
-};
-
-static const char *subcommand_word(const struct command *subcommand)
-{
-	return subcommand->name + strlen("policy ");
-}
-
 static int policy_run(char **arguments)
 {
-	const char *word = arguments[1];
-	for (size_t i = 0; word && i < G_N_ELEMENTS(subcommands); i++)
-		if (g_str_equal(word, subcommand_word(subcommands[i])))
-			return subcommands[i]->run(arguments + 1);
-	if (word && !g_str_equal(word, "--help") && !g_str_equal(word, "-h"))
-		return command_misused(&command_policy, "policy has no subcommand '%s'", word);
-
-	FILE *out = word ? stdout : stderr;
-	fprintf(out, "Usage:\n  tierfs policy %s\n\n%s\n\nSubcommands:\n", command_policy.operands,
-		command_policy.summary);
-	for (size_t i = 0; i < G_N_ELEMENTS(subcommands); i++)
-		fprintf(out, "  %-9s %s\n", subcommand_word(subcommands[i]), subcommands[i]->summary);
-	return word ? 0 : EXIT_USAGE;
+	static const struct command *const subcommands[] = {
+		&policy_show,  &policy_set,      &policy_reset, &policy_reload,
+		&policy_check, &policy_simulate, NULL,
+	};
+	return command_dispatch(&command_policy, subcommands, arguments);
 }
 
 const struct command command_policy = {

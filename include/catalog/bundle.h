@@ -23,7 +23,7 @@ struct bundle_writing {
 	const char *scratch; /* A directory. */
 	const struct title *title, *base_title;
 	const struct manifest *manifest, *base; /* The base may be NULL. */
-	const char *root;			/* Where the version is mounted. */
+	const char *root;                       /* Where the version is mounted. */
 	/* Called for each piece, and with 0 after each file. False gives up. */
 	bool (*proceed)(void *arg, uint64_t bytes);
 	void *arg;
@@ -40,8 +40,8 @@ struct bundle_reading {
 	int (*begin)(void *arg, const struct title *title, struct error *err);
 	/* Each piece of a file. */
 	int (*piece)(void *arg, uint64_t offset_bytes, const void *data, size_t bytes, struct error *err);
-	/* Each entry in order, after its pieces; an included file's with its checksums. None of it is verified
-	 * until bundle_read() returns. */
+	/* Each entry in order, after its pieces; an included file's with its checksums. None of it is
+	 * verified until bundle_read() returns. */
 	int (*entry)(void *arg, struct manifest_entry *entry, const struct sha256 *sha256, struct error *err);
 };
 /* -EBADMSG if it is cut short, altered, incomplete or unsafe; -EPROTO if it is of a newer format. */

@@ -66,7 +66,8 @@ int manifest_compare_paths(const char *left, const char *right);
 bool manifest_same_bytes(const struct manifest_entry *left, const struct manifest_entry *right);
 /* Visits every path of either, in order. An entry is NULL where that side lacks it. */
 typedef int manifest_pair_fn(void *arg, const struct manifest_entry *old, const struct manifest_entry *now);
-int manifest_merge(const struct manifest *old, const struct manifest *now, manifest_pair_fn *visit, void *arg);
+int manifest_merge(const struct manifest *old, const struct manifest *now, manifest_pair_fn *visit,
+		   void *arg);
 
 /* ---- One line, without its newline ---- */
 

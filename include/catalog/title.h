@@ -31,7 +31,8 @@ json_t *title_encode(const struct title *title);
 /* -EPROTO for a newer format, -EBADMSG for anything else that is wrong. */
 int title_decode(const json_t *object, struct title *ret, struct error *err);
 
-/* ---- A manifest as the cold tier stores it: the title's line and then the entries, in one zstd frame ---- */
+/* ---- A manifest as the cold tier stores it: the title's line and then the entries, in one zstd frame ----
+ */
 
 /* `manifest` is NULL for an intent. Returns the length in *ret_bytes. */
 int packed_write(int fd, const struct title *title, const struct manifest *manifest, uint64_t *ret_bytes,

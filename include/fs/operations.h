@@ -8,6 +8,13 @@
 #include "fs/request.h"
 #include "mover/files.h"
 
+/* We tell the kernel of every change that it did not make itself, except where it may keep things briefly. */
+#define CACHE_LONG_S 86400.0
+#define CACHE_BRIEF_S 1.0
+/* Python and stdio read this much at a time. */
+#define PREFERRED_IO_BYTES (128 * 1024)
+#define DOT_COOKIES 2
+
 #define OPERATION(name) __typeof__(*((struct fuse_lowlevel_ops *)0)->name) op_##name
 OPERATION(lookup);
 OPERATION(forget);
@@ -40,7 +47,8 @@ OPERATION(setxattr);
 OPERATION(listxattr);
 OPERATION(removexattr);
 
-/* An inode that the kernel knows: -ESTALE if it is gone, which has the kernel look the path up again. */
+/* An inode that the kernel knows: -ESTALE if it is gone, which has the kernel look the path up again, and
+ * -EROFS if it is a version's. */
 int lookup_inode(struct request *request, uint64_t ino, struct inode *ret);
 /* Its attributes, and for how long the kernel may keep them and its name. */
 int lookup_describe(struct request *request, uint64_t ino, struct fuse_entry_param *ret);
@@ -69,3 +77,11 @@ int handle_reply(struct request *request, uint64_t fh, const void *reply, size_t
 
 /* Clears set-user-ID and set-group-ID, as a write by an unprivileged caller does. */
 int setattr_drop_privileges(struct request *request, uint64_t ino);
+
+/* For inodes of dataset versions. `add` returns false when it has no more room. */
+int frozen_describe(struct request *request, uint64_t ino, struct fuse_entry_param *ret);
+int frozen_reply_lookup(struct request *request, uint64_t parent, const char *name);
+int frozen_reply_link(struct request *request, uint64_t ino);
+typedef bool frozen_add_fn(void *arg, const char *name, const struct fuse_entry_param *entry,
+			   uint64_t cookie);
+int frozen_list(struct request *request, uint64_t ino, uint64_t after, frozen_add_fn *add, void *arg);

@@ -25,3 +25,6 @@ static inline bool order_flag(const struct order *order, const char *name)
 typedef int order_fn(struct order *order);
 order_fn order_run_promote, order_run_demote, order_run_pin, order_run_unpin, order_run_explain,
 	order_run_policy_show, order_run_policy_set, order_run_policy_reset, order_run_policy_reload;
+order_fn order_run_dataset_create, order_run_dataset_list, order_run_dataset_show, order_run_dataset_locate,
+	order_run_dataset_verify, order_run_dataset_delete, order_run_dataset_request,
+	order_run_dataset_stage, order_run_dataset_release, order_run_dataset_import;

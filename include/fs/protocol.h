@@ -52,3 +52,6 @@
 #define PROTOCOL_PLAN_PIECE_BYTES 8192
 #define PROTOCOL_PLAN_ADD _IOW('t', 0xf0, char[PROTOCOL_PLAN_PIECE_BYTES])
 #define PROTOCOL_PLAN_CANCEL _IO('t', 0xf1)
+
+/* Whether a st_ino is of something in a dataset version. */
+#define protocol_is_version_ino(ino) ((ino) >> 61 == 1)

@@ -75,7 +75,10 @@ int index_scan_inodes(struct index *index, uint64_t after_ino, index_id_fn *visi
 int index_scan_orphans(struct index *index, index_id_fn *visit, void *arg);
 
 int index_get_entry(struct index *index, uint64_t parent, const char *name, struct entry *ret);
-/* The entry whose name comes next after `after`, or with "" the first. It is a scan. */
+/* In the order of their names, from the one after `after`; with "", from the first. */
+int index_scan_names(struct index *index, uint64_t parent, const char *after,
+		     bool (*visit)(void *arg, const struct entry *entry), void *arg);
+/* The first of those. */
 int index_next_entry(struct index *index, uint64_t parent, const char *after, struct entry *ret);
 void index_put_entry(struct index *index, uint64_t parent, const struct entry *entry);
 void index_delete_entry(struct index *index, uint64_t parent, const struct entry *entry);

@@ -28,7 +28,7 @@ struct file {
 	bool compress_queued;
 	struct frames *frames; /* The table of a compressed copy, or NULL; kept only while it has handles. */
 	/* As in the index. */
-	bool plain, compressed, sampled, open;
+	bool lent, plain, compressed, sampled, open;
 	enum tier tier;
 	uint64_t serial, size_bytes, disk_bytes;
 

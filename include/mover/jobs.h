@@ -15,6 +15,8 @@ enum wait_reason {
 	WAIT_FETCH = 4,
 	WAIT_ROOM = 8,
 	WAIT_DISK = 16,
+	WAIT_CATALOG = 32,
+	WAIT_STALE = 64, /* A wait has failed with -ESTALE. */
 };
 
 struct ticket {

@@ -16,8 +16,8 @@ int move_drop(struct file *file, enum tier from, struct error *err);
  * -ECANCELED as soon as anything else wants to move or write the file. */
 int move_in_place(struct file *file, const struct content *content, const struct copy *copy,
 		  struct error *err);
-/* Turns frames, if the file has them, into a plain copy for a writer or an upload: even if it is open or
- * unflushed. Another move may get in first, so the caller looks at the copy again. */
+/* Turns frames or a lent copy into a plain one of the file's own, for a writer or an upload: even if it is
+ * open or unflushed. Another move may get in first, so the caller looks at the copy again. */
 int move_expand(struct file *file, struct error *err);
 
 /* Forgets and removes the copy, in use or not, if it is flushed and still has this serial. Needs the file's

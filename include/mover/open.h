@@ -6,7 +6,8 @@
 
 struct opening {
 	bool write, truncate;
-	bool counts; /* As a read, for heat and for the hit ratio. */
+	bool counts;  /* As a read, for heat and for the hit ratio. */
+	bool borrows; /* For a version, which gets no backing id from here (lend.h). */
 };
 
 /* Adds a handle. Returns the backing id to pass through, 0 if the daemon serves it, PARKED, or a failure. */

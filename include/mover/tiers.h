@@ -71,6 +71,7 @@ struct tiers {
 	struct listings *listings;
 	struct writeback *writeback;
 	struct upkeep *upkeep;
+	struct catalog *catalog;
 	struct tracers *tracers;
 	struct care *care;
 	struct prefetch *prefetch;

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "catalog_targets.h"
 #include "store/s3/alias.h"
 #include "store/s3/s3.h"
 
@@ -131,6 +132,8 @@ static const struct target {
 	bool (*check)(const GString *input);
 	const char *samples[TARGET_SAMPLES_MAX];
 } targets[] = {
+	{"manifest", target_manifest, {SAMPLE_TITLE SAMPLE_ENTRIES}},
+	{"bundle", target_bundle, {SAMPLE_MEMBERS}},
 	{"listing",
 	 target_listing,
 	 {"<?xml version=\"1.0\"?><ListBucketResult><IsTruncated>true</IsTruncated>"

@@ -11,7 +11,7 @@ import pytest
 
 import model
 from support import (
-    CHUNK, DIRECTORY, assert_same, assert_tree, pattern, read_tree, sync_path, write_tree,
+    CHUNK, DIRECTORY, assert_same, assert_tree, pattern, read_tree, run, sync_path, write_tree,
 )
 
 STEPS = int(os.environ.get("TIERFS_MODEL_STEPS", 2500))
@@ -37,6 +37,7 @@ class Run:
         self.chooser = model.Chooser(self.chance, self.reference)
         self.history = []
         self.unsynced = set()  # Inode numbers in the reference.
+        self.versions = {}  # What each held when it was made.
         tree = first_tree(self.chance)
         write_tree(self.reference, tree)
         rig.mount(tree, options=["no_scan"], writeback_delay=self.delay())
@@ -95,8 +96,25 @@ class Run:
         self.rig.kill()
         self.rig.mount()
 
+    def freeze(self):
+        """Each takes three seconds, so there are few."""
+        name = self.chooser.directory()
+        if len(self.versions) < 1 + STEPS // 2000 and name and not (self.reference / name).is_symlink() \
+                and (self.reference / name).is_dir():
+            version = f"v{len(self.history)}"
+            self.history.append(f"tierfs dataset create /{name} {version}")
+            self.rig.tierfs("dataset", "create", self.rig / name, version)
+            self.versions[f"{name}@{version}"] = read_tree(self.reference / name)
+
+    def compare_versions(self):
+        for name, tree in self.versions.items():
+            above = self.reference / os.path.dirname(name)
+            if above.is_dir() and above.resolve() == above:
+                assert_tree(read_tree(self.rig / name), tree)
+
     def compare(self):
         self.history.append("compare the trees")
+        self.compare_versions()
         expected = read_tree(self.reference)
         assert_tree(read_tree(self.rig.mnt), expected)
         for name in expected:
@@ -107,7 +125,7 @@ class Run:
 
     def go(self, steps):
         weights = {self.operate: 940, self.promote: 12, self.demote: 14, self.refresh: 10, self.flush_part: 8,
-                   self.flush: 5, self.remount: 3, self.crash: 4, self.compare: 4}
+                   self.flush: 5, self.remount: 3, self.crash: 4, self.compare: 4, self.freeze: 4}
         for _ in range(steps):
             self.chance.choices(list(weights), list(weights.values()))[0]()
         self.compare()
@@ -118,6 +136,16 @@ class Run:
         self.rig.wipe("hot", "warm")
         self.rig.mount()
         assert_tree(read_tree(self.rig.mnt), read_tree(self.reference))
+        self.history.append("remove everything, and read the versions with an empty index")
+        run("find", self.rig.mnt, "-mindepth", 1, "-delete")
+        self.rig.flush()
+        self.rig.umount()
+        self.rig.wipe("hot", "warm")
+        self.rig.mount()
+        assert self.versions
+        for name, tree in self.versions.items():
+            (self.rig / name).parent.mkdir(parents=True, exist_ok=True)
+            assert_tree(read_tree(self.rig / name), tree)
 
 
 @pytest.mark.every_variant
@@ -125,10 +153,10 @@ class Run:
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_mount_matches_a_plain_directory(rig, seed):
     seed = random.getrandbits(32) if seed == "random" else int(seed)
-    run = Run(rig, seed)
+    trial = Run(rig, seed)
     try:
-        run.go(STEPS)
+        trial.go(STEPS)
     except BaseException:
-        print(*run.history, sep="\n")
+        print(*trial.history, sep="\n")
         print(f"To repeat: TIERFS_MODEL_SEEDS={seed} TIERFS_MODEL_STEPS={STEPS}")
         raise

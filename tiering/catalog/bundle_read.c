@@ -17,8 +17,8 @@ struct unpacker {
 	struct manifest *listed;
 	struct digest *digest;
 	struct sha256 last;
-	FILE *sums; /* As SHA256SUMS should be. */
-	GString *text; /* The line of that which is being matched, */
+	FILE *sums;           /* As SHA256SUMS should be. */
+	GString *text;        /* The line of that which is being matched, */
 	size_t matched_bytes; /* and how much of it has been. */
 	struct checksum sum;
 	char *buffer;
@@ -48,10 +48,11 @@ static int unpacker_next(struct unpacker *unpacker, const char *name, uint32_t t
 	if (!name)
 		return error_set(unpacker->err, -EBADMSG, "%s is not in its manifest", found);
 	if (!g_str_equal(bare, name) && !g_str_equal(found, name))
-		return error_set(unpacker->err, -EBADMSG, "it is incomplete or altered: it has %s where %s should be",
-				 found, name);
+		return error_set(unpacker->err, -EBADMSG,
+				 "it is incomplete or altered: it has %s where %s should be", found, name);
 	if (archive_entry_filetype(unpacker->member) != type || archive_entry_hardlink(unpacker->member))
-		return error_set(unpacker->err, -EBADMSG, "%s is not the kind of file that it should be", name);
+		return error_set(unpacker->err, -EBADMSG, "%s is not the kind of file that it should be",
+				 name);
 	return 0;
 }
 
@@ -95,7 +96,9 @@ static int take_file(struct unpacker *unpacker, uint64_t offset_bytes, size_t by
 {
 	const struct bundle_reading *reading = unpacker->reading;
 	checksum_add(&unpacker->sum, offset_bytes, unpacker->buffer, bytes);
-	return reading->piece ? reading->piece(reading->arg, offset_bytes, unpacker->buffer, bytes, unpacker->err) : 0;
+	return reading->piece
+		       ? reading->piece(reading->arg, offset_bytes, unpacker->buffer, bytes, unpacker->err)
+		       : 0;
 }
 
 static void unpacker_expect_line(struct unpacker *unpacker)
@@ -111,8 +114,8 @@ static int unpacker_mismatch(struct unpacker *unpacker, const char *line)
 	const char *name = strstr(line, "  ");
 	if (!name)
 		return error_set(unpacker->err, -EBADMSG, "its " BUNDLE_SUMS " lists files that it lacks");
-	return error_set(unpacker->err, -EBADMSG, "%.*s does not match " BUNDLE_SUMS, (int)strcspn(name + 2, "\n"),
-			 name + 2);
+	return error_set(unpacker->err, -EBADMSG, "%.*s does not match " BUNDLE_SUMS,
+			 (int)strcspn(name + 2, "\n"), name + 2);
 }
 
 static int take_sums(struct unpacker *unpacker, uint64_t offset_bytes, size_t bytes)
@@ -138,7 +141,8 @@ static int unpacker_entry(void *arg, const struct manifest_entry *none, const st
 	struct manifest_entry entry = *listed;
 	uint32_t type = entry.attributes.mode & S_IFMT;
 	g_autofree char *name = g_strconcat(BUNDLE_DATA, entry.path, NULL);
-	bool in_base = S_ISREG(type) && g_str_equal(entry.source, BUNDLE_IN_BASE) && unpacker->title->base_name[0];
+	bool in_base =
+		S_ISREG(type) && g_str_equal(entry.source, BUNDLE_IN_BASE) && unpacker->title->base_name[0];
 	if (!in_base)
 		TRY(unpacker_next(unpacker, name, type));
 	if (S_ISLNK(type) && g_strcmp0(archive_entry_symlink(unpacker->member), entry.source) != 0)
@@ -148,14 +152,16 @@ static int unpacker_entry(void *arg, const struct manifest_entry *none, const st
 	if (included) {
 		unpacker->sum = (struct checksum){0};
 		if ((uint64_t)archive_entry_size(unpacker->member) != entry.size_bytes)
-			return error_set(unpacker->err, -EBADMSG, "%s is not as long as its manifest says", name);
+			return error_set(unpacker->err, -EBADMSG, "%s is not as long as its manifest says",
+					 name);
 		TRY(unpacker_drain(unpacker, name, take_file));
 		if (entry.summed && !checksum_equal(&entry.sum, &unpacker->sum))
 			return error_set(unpacker->err, -EBADMSG, "%s does not match its checksum", name);
 		entry.summed = true;
 		entry.sum = unpacker->sum;
 	}
-	return reading->entry ? reading->entry(reading->arg, &entry, included ? &unpacker->last : NULL, unpacker->err)
+	return reading->entry ? reading->entry(reading->arg, &entry, included ? &unpacker->last : NULL,
+					       unpacker->err)
 			      : 0;
 }
 
@@ -163,7 +169,8 @@ static int unpacker_run(struct unpacker *unpacker)
 {
 	const struct bundle_reading *reading = unpacker->reading;
 	struct title *title = unpacker->title;
-	if (archive_read_support_format_tar(unpacker->archive) || archive_read_support_filter_zstd(unpacker->archive) ||
+	if (archive_read_support_format_tar(unpacker->archive) ||
+	    archive_read_support_filter_zstd(unpacker->archive) ||
 	    archive_read_open_fd(unpacker->archive, reading->fd, BLOCK_BYTES))
 		return unpacker_fail(unpacker, "its start");
 	title->complete = false;
@@ -178,15 +185,18 @@ static int unpacker_run(struct unpacker *unpacker)
 	TRY(manifest_finish(unpacker->listed, unpacker->err));
 	if (unpacker->listed->entries != title->entries || unpacker->listed->files != title->files ||
 	    unpacker->listed->bytes != title->bytes)
-		return error_set(unpacker->err, -EBADMSG, "it is incomplete: its " BUNDLE_MANIFEST " and title disagree");
+		return error_set(unpacker->err, -EBADMSG,
+				 "it is incomplete: its " BUNDLE_MANIFEST " and title disagree");
 	TRY(manifest_merge(NULL, unpacker->listed, unpacker_entry, unpacker));
 
 	if (fflush(unpacker->sums) || ferror(unpacker->sums) || fseeko(unpacker->sums, 0, SEEK_SET))
-		return error_sys(unpacker->err, -errno, "cannot write a temporary file in %s", reading->scratch);
+		return error_sys(unpacker->err, -errno, "cannot write a temporary file in %s",
+				 reading->scratch);
 	unpacker_expect_line(unpacker);
 	TRY(unpacker_next(unpacker, BUNDLE_SUMS, S_IFREG));
 	TRY(unpacker_drain(unpacker, BUNDLE_SUMS, take_sums));
-	return unpacker->text->len ? unpacker_mismatch(unpacker, unpacker->text->str) : unpacker_next(unpacker, NULL, 0);
+	return unpacker->text->len ? unpacker_mismatch(unpacker, unpacker->text->str)
+				   : unpacker_next(unpacker, NULL, 0);
 }
 
 int bundle_read(const struct bundle_reading *reading, struct title *ret_title, struct sha256 *ret_fingerprint,
@@ -200,8 +210,8 @@ int bundle_read(const struct bundle_reading *reading, struct title *ret_title, s
 	g_autoptr(GString) text = g_string_new(NULL);
 	g_autofree char *buffer = g_malloc(CHUNK_BYTES);
 	error_set(err, 0, "cannot read a temporary file in %s", reading->scratch);
-	struct unpacker unpacker = {reading, archive_read_new(), NULL,		 ret_title, listed,
-				    digest,  .sums = sums,	 .text = text, .buffer = buffer, err};
+	struct unpacker unpacker = {reading, archive_read_new(), NULL,         ret_title,        listed,
+				    digest,  .sums = sums,       .text = text, .buffer = buffer, err};
 	int r = unpacker_run(&unpacker);
 	archive_read_free(unpacker.archive);
 	*ret_fingerprint = unpacker.last;

@@ -21,7 +21,8 @@ static int packer_fail(struct packer *packer)
 {
 	int code = archive_errno(packer->archive);
 	return code > 0 ? error_sys(packer->err, -code, "cannot write the bundle")
-			: error_set(packer->err, -EIO, "cannot write the bundle: %s", archive_error_string(packer->archive));
+			: error_set(packer->err, -EIO, "cannot write the bundle: %s",
+				    archive_error_string(packer->archive));
 }
 
 static int packer_list(void *arg, const struct manifest_entry *old, const struct manifest_entry *now)
@@ -80,17 +81,20 @@ static int packer_file(struct packer *packer, const char *name, int fd, uint64_t
 		size_t bytes = MIN(CHUNK_BYTES, size_bytes - at);
 		int r = transfer_read(fd, packer->buffer, bytes, at);
 		if (r < 0)
-			return error_sys(packer->err, r, "cannot read %s/%s", writing->root, entry ? entry->path : name);
+			return error_sys(packer->err, r, "cannot read %s/%s", writing->root,
+					 entry ? entry->path : name);
 		checksum_add(&sum, at, packer->buffer, bytes);
 		TRY(packer_data(packer, packer->buffer, bytes));
 		if (entry && !writing->proceed(writing->arg, bytes))
 			return error_set(packer->err, -ECANCELED, "interrupted");
 	}
 	if (entry && entry->summed && !checksum_equal(&sum, &entry->sum))
-		return error_set(packer->err, -EBADMSG, "%s/%s does not match its checksum; run 'tierfs scrub'",
-				 writing->root, entry->path);
+		return error_set(packer->err, -EBADMSG,
+				 "%s/%s does not match its checksum; run 'tierfs scrub'", writing->root,
+				 entry->path);
 	packer_end_member(packer, name);
-	return entry && !writing->proceed(writing->arg, 0) ? error_set(packer->err, -ECANCELED, "interrupted") : 0;
+	return entry && !writing->proceed(writing->arg, 0) ? error_set(packer->err, -ECANCELED, "interrupted")
+							   : 0;
 }
 
 static int packer_entry(void *arg, const struct manifest_entry *none, const struct manifest_entry *entry)
@@ -99,7 +103,8 @@ static int packer_entry(void *arg, const struct manifest_entry *none, const stru
 	uint32_t mode = entry->attributes.mode;
 	g_autofree char *name = g_strconcat(BUNDLE_DATA, entry->path, NULL);
 	if (!S_ISREG(mode))
-		return packer_header(packer, name, &entry->attributes, 0, S_ISLNK(mode) ? entry->source : NULL);
+		return packer_header(packer, name, &entry->attributes, 0,
+				     S_ISLNK(mode) ? entry->source : NULL);
 	if (!g_str_equal(entry->source, BUNDLE_INCLUDED))
 		return 0;
 	g_autofree char *path = g_build_filename(packer->writing->root, entry->path, NULL);
@@ -118,8 +123,9 @@ static int packer_title(struct packer *packer)
 	json_t *object = title_encode(&title);
 	g_autofree char *text = json_dumps(object, JSON_INDENT(1));
 	json_decref(object);
-	TRY(packer_header(packer, BUNDLE_TITLE, &(struct attributes){S_IFREG | 0644, .mtime_ns = clock_wall_ns()},
-			  strlen(text), NULL));
+	TRY(packer_header(packer, BUNDLE_TITLE,
+			  &(struct attributes){S_IFREG | 0644, .mtime_ns = clock_wall_ns()}, strlen(text),
+			  NULL));
 	TRY(packer_data(packer, text, strlen(text)));
 	packer_end_member(packer, BUNDLE_TITLE);
 	return 0;
@@ -133,15 +139,18 @@ static int packer_run(struct packer *packer)
 	TRY(manifest_finish(packer->listed, packer->err));
 
 	/* GNU tar's format holds names as bytes, of any length. */
-	if (archive_write_set_format_gnutar(packer->archive) || archive_write_add_filter_zstd(packer->archive) ||
+	if (archive_write_set_format_gnutar(packer->archive) ||
+	    archive_write_add_filter_zstd(packer->archive) ||
 	    archive_write_set_bytes_in_last_block(packer->archive, 1) ||
 	    archive_write_open_fd(packer->archive, writing->fd))
 		return packer_fail(packer);
 	TRY(packer_title(packer));
-	TRY(packer_file(packer, BUNDLE_MANIFEST, packer->listed->lines_fd, packer->listed->lines_bytes, NULL));
+	TRY(packer_file(packer, BUNDLE_MANIFEST, packer->listed->lines_fd, packer->listed->lines_bytes,
+			NULL));
 	TRY(manifest_merge(NULL, packer->listed, packer_entry, packer));
 	if (fflush(packer->sums) || ferror(packer->sums))
-		return error_sys(packer->err, -errno, "cannot write a temporary file in %s", writing->scratch);
+		return error_sys(packer->err, -errno, "cannot write a temporary file in %s",
+				 writing->scratch);
 	TRY(packer_file(packer, BUNDLE_SUMS, fileno(packer->sums), (uint64_t)ftello(packer->sums), NULL));
 	return archive_write_close(packer->archive) ? packer_fail(packer) : 0;
 }

@@ -12,10 +12,12 @@ void manifest_format(const struct manifest_entry *entry, GString *line)
 {
 	const struct attributes *attributes = &entry->attributes;
 	char numbers[160];
-	int bytes = g_snprintf(numbers, sizeof(numbers), "%o\t%u\t%u\t%" PRId64 "\t%" PRIu64 "\t", attributes->mode,
-			       attributes->uid, attributes->gid, attributes->mtime_ns, entry->size_bytes);
+	int bytes = g_snprintf(numbers, sizeof(numbers), "%o\t%u\t%u\t%" PRId64 "\t%" PRIu64 "\t",
+			       attributes->mode, attributes->uid, attributes->gid, attributes->mtime_ns,
+			       entry->size_bytes);
 	if (entry->summed)
-		g_snprintf(numbers + bytes, SUM_DIGITS + 1, "%016" PRIx64 "%016" PRIx64, entry->sum.high, entry->sum.low);
+		g_snprintf(numbers + bytes, SUM_DIGITS + 1, "%016" PRIx64 "%016" PRIx64, entry->sum.high,
+			   entry->sum.low);
 	g_string_append_c(g_string_append(line, numbers), '\t');
 	g_string_append_c(g_string_append_uri_escaped(line, entry->source, UNESCAPED, TRUE), '\t');
 	g_string_append_uri_escaped(line, entry->path, UNESCAPED, TRUE);
@@ -38,7 +40,8 @@ static bool line_text(const char *field, char *ret, size_t capacity)
 static bool line_sum(char *field, struct manifest_entry *ret)
 {
 	ret->summed = field[0];
-	if (!ret->summed || strlen(field) != SUM_DIGITS || !line_number(field + SUM_DIGITS / 2, 16, UINT64_MAX, &ret->sum.low))
+	if (!ret->summed || strlen(field) != SUM_DIGITS ||
+	    !line_number(field + SUM_DIGITS / 2, 16, UINT64_MAX, &ret->sum.low))
 		return !ret->summed;
 	field[SUM_DIGITS / 2] = '\0';
 	return line_number(field, 16, UINT64_MAX, &ret->sum.high);
@@ -52,15 +55,16 @@ bool manifest_parse(char *line, struct manifest_entry *ret)
 			return false;
 	uint64_t mode, uid, gid;
 	gint64 mtime_ns;
-	if (line || !line_number(fields[0], 8, S_IFMT | ALLPERMS, &mode) || !line_number(fields[1], 10, UINT32_MAX, &uid) ||
-	    !line_number(fields[2], 10, UINT32_MAX, &gid) ||
+	if (line || !line_number(fields[0], 8, S_IFMT | ALLPERMS, &mode) ||
+	    !line_number(fields[1], 10, UINT32_MAX, &uid) || !line_number(fields[2], 10, UINT32_MAX, &gid) ||
 	    !g_ascii_string_to_signed(fields[3], 10, INT64_MIN, INT64_MAX, &mtime_ns, NULL))
 		return false;
 	ret->attributes = (struct attributes){(uint32_t)mode, (uint32_t)uid, (uint32_t)gid, mtime_ns};
 	return (S_ISREG(mode) || S_ISDIR(mode) || (S_ISLNK(mode) && fields[6][0])) &&
 	       line_number(fields[4], 10, INT64_MAX, &ret->size_bytes) && line_sum(fields[5], ret) &&
 	       line_text(fields[6], ret->source, S_ISLNK(mode) ? sizeof(ret->source) : VERSION_BYTES) &&
-	       !(S_ISREG(mode) && strchr(ret->source, '\n')) && line_text(fields[7], ret->path, sizeof(ret->path));
+	       !(S_ISREG(mode) && strchr(ret->source, '\n')) &&
+	       line_text(fields[7], ret->path, sizeof(ret->path));
 }
 
 bool manifest_path_is_safe(const char *path)
@@ -88,7 +92,8 @@ int manifest_compare_paths(const char *left, const char *right)
 
 bool manifest_same_bytes(const struct manifest_entry *left, const struct manifest_entry *right)
 {
-	if ((left->attributes.mode ^ right->attributes.mode) & S_IFMT || left->size_bytes != right->size_bytes)
+	if ((left->attributes.mode ^ right->attributes.mode) & S_IFMT ||
+	    left->size_bytes != right->size_bytes)
 		return false;
 	if (left->summed && right->summed)
 		return left->sum.low == right->sum.low && left->sum.high == right->sum.high;

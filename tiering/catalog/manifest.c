@@ -14,9 +14,9 @@ struct manifest_writer {
 	bool temporary;
 	GString *lines, *table; /* Not written yet. */
 	uint64_t written_bytes, written_entries;
-	GString *partial;	 /* A line that is still arriving. */
-	GString *last;		 /* The path before. */
-	GString *directory;	 /* The one that it was in. */
+	GString *partial;        /* A line that is still arriving. */
+	GString *last;           /* The path before. */
+	GString *directory;      /* The one that it was in. */
 	GHashTable *directories; /* Those whose entries have not begun. */
 };
 
@@ -94,7 +94,8 @@ void manifest_remove(const char *stem)
 static int manifest_write_out(struct manifest *manifest, struct error *err)
 {
 	struct manifest_writer *writer = manifest->writer;
-	int r = transfer_write(manifest->lines_fd, writer->lines->str, writer->lines->len, writer->written_bytes);
+	int r = transfer_write(manifest->lines_fd, writer->lines->str, writer->lines->len,
+			       writer->written_bytes);
 	if (r == 0)
 		r = transfer_write(manifest->table_fd, writer->table->str, writer->table->len,
 				   writer->written_entries * sizeof(uint64_t));
@@ -159,7 +160,8 @@ int manifest_feed(struct manifest *manifest, const char *text, size_t bytes, str
 			break;
 		struct manifest_entry entry;
 		if (!newline || strlen(line->str) != line->len || !manifest_parse(line->str, &entry))
-			return error_set(err, -EBADMSG, "entry %" PRIu64 " is malformed", manifest->entries + 1);
+			return error_set(err, -EBADMSG, "entry %" PRIu64 " is malformed",
+					 manifest->entries + 1);
 		TRY(manifest_add(manifest, &entry, err));
 		g_string_truncate(line, 0);
 		text = newline + 1;
@@ -170,7 +172,8 @@ int manifest_feed(struct manifest *manifest, const char *text, size_t bytes, str
 int manifest_finish(struct manifest *manifest, struct error *err)
 {
 	if (manifest->writer->partial->len || !manifest->entries)
-		return error_set(err, -EBADMSG, "it ends in the middle of entry %" PRIu64, manifest->entries + 1);
+		return error_set(err, -EBADMSG, "it ends in the middle of entry %" PRIu64,
+				 manifest->entries + 1);
 	TRY(manifest_write_out(manifest, err));
 	if (!manifest->writer->temporary && (fsync(manifest->lines_fd) < 0 || fsync(manifest->table_fd) < 0))
 		return error_sys(err, -errno, "cannot sync the manifest %s", manifest->writer->stem);
@@ -185,7 +188,8 @@ int manifest_get(const struct manifest *manifest, uint64_t number, struct manife
 	if (number >= manifest->entries)
 		return -ENOENT;
 	size_t known = number + 1 < manifest->entries ? 2 : 1;
-	if (transfer_read(manifest->table_fd, bounds, known * sizeof(uint64_t), number * sizeof(uint64_t)) < 0)
+	if (transfer_read(manifest->table_fd, bounds, known * sizeof(uint64_t), number * sizeof(uint64_t)) <
+	    0)
 		return -EIO;
 	uint64_t start = GUINT64_FROM_LE(bounds[0]), bytes = GUINT64_FROM_LE(bounds[1]) - start - 1;
 	if (bytes >= sizeof(line) || transfer_read(manifest->lines_fd, line, bytes, start) < 0)
@@ -233,7 +237,9 @@ int manifest_merge(const struct manifest *old, const struct manifest *now, manif
 		}
 		if (!has[0] && !has[1])
 			return 0;
-		int order = !has[0] ? 1 : !has[1] ? -1 : manifest_compare_paths(entries[0].path, entries[1].path);
+		int order = !has[0]   ? 1
+			    : !has[1] ? -1
+				      : manifest_compare_paths(entries[0].path, entries[1].path);
 		TRY(visit(arg, order <= 0 ? &entries[0] : NULL, order >= 0 ? &entries[1] : NULL));
 		has[0] &= order > 0;
 		has[1] &= order < 0;

@@ -90,14 +90,29 @@ int index_get_entry(struct index *index, uint64_t parent, const char *name, stru
 	return table_get(index, row_of_name(&row, TABLE_ENTRY, parent, name), record_entry, ret);
 }
 
-int index_next_entry(struct index *index, uint64_t parent, const char *after, struct entry *ret)
+int index_scan_names(struct index *index, uint64_t parent, const char *after,
+		     bool (*visit)(void *arg, const struct entry *entry), void *arg)
 {
 	struct row prefix, row;
+	struct entry entry;
 	SCAN(scan, index, row_of_id(&prefix, TABLE_ENTRY, parent),
 	     row_of_name(&row, TABLE_ENTRY, parent, after));
-	if (scan_next_record(&scan, record_entry, ret))
-		return 0;
-	return scan.result < 0 ? scan.result : -ENOENT;
+	while (scan_next_record(&scan, record_entry, &entry) && visit(arg, &entry))
+		;
+	return scan.result;
+}
+
+static bool index_take_entry(void *ret, const struct entry *entry)
+{
+	*(struct entry *)ret = *entry;
+	return false;
+}
+
+int index_next_entry(struct index *index, uint64_t parent, const char *after, struct entry *ret)
+{
+	ret->ino = 0;
+	TRY(index_scan_names(index, parent, after, index_take_entry, ret));
+	return ret->ino ? 0 : -ENOENT;
 }
 
 void index_put_entry(struct index *index, uint64_t parent, const struct entry *entry)

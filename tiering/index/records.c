@@ -171,6 +171,7 @@ void record_content(struct codec *codec, void *record)
 	TEXT(codec, content->cold_version);
 	TEXT(codec, content->cold_key);
 	codec_bool(codec, &content->copy.sampled);
+	codec_bool(codec, &content->copy.lent);
 	codec->bad |= content->copy.form > COPY_FRAMES || content->copy.tier >= LOCAL_TIERS;
 }
 

@@ -223,8 +223,9 @@ static int claim_check(struct claim *claim, const struct config *config, const s
 				 config->cold.path, g_strerror(errno));
 
 	int tiers = config->local[TIER_WARM].path ? 2 : 1;
-	TRY(claim_check_empty(&sites[0], "/",
-			      (const char *[]){"db", "store", "tierfs.", "control.", "ballast", NULL}, err));
+	TRY(claim_check_empty(
+		&sites[0], "/",
+		(const char *[]){"db", "store", "catalog", "tierfs.", "control.", "ballast", NULL}, err));
 	for (int tier = 0; tier < tiers; tier++)
 		TRY(claim_check_tier(config, tier, &sites[1 + tier], sites[0].path, err));
 	for (int site = tiers; site >= 0; site--)

@@ -9,6 +9,7 @@
 #include "mover/plan.h"
 #include "mover/prefetch.h"
 #include "mover/rulebook.h"
+#include "mover/versions/holder.h"
 #include "mover/written.h"
 
 static void describe_count(json_t *object, const char *name, uint64_t count)
@@ -119,18 +120,33 @@ static bool describe_is_flushed(struct tiers *tiers, const struct inode *inode, 
 	return true;
 }
 
+static int describe_frozen(struct tiers *tiers, uint64_t ino, struct content *ret)
+{
+	AUTO_VERSION struct version *version = NULL;
+	struct manifest_entry entry;
+	TRY(frozen_get(tiers, ino, &version, &entry));
+	TRY(S_ISREG(entry.attributes.mode) ? 0 : -ENODATA);
+	if (holder_find(tiers, version, &entry, HOLDER_EXISTING, ret, NULL) < 0)
+		*ret = (struct content){.size_bytes = entry.size_bytes};
+	return 0;
+}
+
 int describe_file(struct tiers *tiers, uint64_t ino, json_t **ret)
 {
 	struct inode inode;
 	struct content content;
-	TRY(index_get_inode(tiers->index, ino, &inode));
-	TRY(inode.content ? index_get_content(tiers->index, inode.content, &content) : -ENODATA);
-	written_look(tiers, &inode, &content);
+	if (ino_is_frozen(ino)) {
+		TRY(describe_frozen(tiers, ino, &content));
+	} else {
+		TRY(index_get_inode(tiers->index, ino, &inode));
+		TRY(inode.content ? index_get_content(tiers->index, inode.content, &content) : -ENODATA);
+		written_look(tiers, &inode, &content);
+	}
 
 	bool partial = content.copy.form == COPY_PARTIAL, whole = content.copy.form != COPY_NONE && !partial;
 	*ret = json_pack("{sI,ss,sb}", "size_bytes", (json_int_t)content.size_bytes, "tier",
 			 tier_name(whole ? content.copy.tier : TIER_COLD), "flushed",
-			 describe_is_flushed(tiers, &inode, &content));
+			 ino_is_frozen(ino) || describe_is_flushed(tiers, &inode, &content));
 	describe_count(*ret, "local_bytes",
 		       whole ? content.size_bytes : MIN(content.copy.disk_bytes, content.size_bytes));
 	if (content.copy.form == COPY_FRAMES)

@@ -2,6 +2,7 @@
 #include "mover/extent.h"
 #include "mover/health.h"
 #include "mover/outside.h"
+#include "mover/versions/holder.h"
 
 /* An extent that nobody has read for this long gives its memory to one that somebody wants. */
 #define UNREAD_NS (3 * NS_PER_S)
@@ -80,6 +81,10 @@ static int extent_read_cold(struct extent *extent, int64_t since_ns, struct erro
 		if (!extent->bytes)
 			return 0;
 
+		if (!content.cold_version[0] && (r = holder_relocate(tiers, &content, err))) {
+			TRY(r);
+			continue;
+		}
 		do
 			r = tiers->store->ops->read(tiers->store, content.cold_key, content.cold_version,
 						    extent->first * CHUNK_BYTES, extent->buffer->data,
@@ -91,7 +96,9 @@ static int extent_read_cold(struct extent *extent, int64_t since_ns, struct erro
 			return r == 0 || r == -ESTALE || r == -ECANCELED ? r : -EIO;
 
 		struct content now;
-		outside_check_when_free(tiers, content.cold_key);
+		TRY(r = holder_relocate(tiers, &content, err));
+		if (!r)
+			outside_check_when_free(tiers, content.cold_key);
 		if (index_get_content(tiers->index, content.id, &now) < 0 ||
 		    (now.generation == content.generation && !strcmp(now.cold_key, content.cold_key) &&
 		     !strcmp(now.cold_version, content.cold_version)))

@@ -63,6 +63,7 @@ void file_note_content(struct file *file, const struct content *content)
 		g_clear_pointer(&file->frames, frames_unref);
 	file->plain = content->copy.form == COPY_PLAIN;
 	file->compressed = content->copy.form == COPY_FRAMES;
+	file->lent = content->copy.lent;
 	file->sampled = content->copy.sampled;
 	file->open = content->open;
 	file->tier = content->copy.tier;

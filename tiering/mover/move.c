@@ -274,7 +274,7 @@ static int move_run(struct move *move, struct error *err)
 
 static struct copy move_plain_copy(const struct content *content)
 {
-	if (content->copy.form != COPY_FRAMES)
+	if (content->copy.form != COPY_FRAMES && !content->copy.lent)
 		return content->copy;
 	return (struct copy){.form = COPY_PLAIN, .disk_bytes = local_disk_bytes(content->size_bytes)};
 }
@@ -333,7 +333,8 @@ int move_expand(struct file *file, struct error *err)
 {
 	struct tiers *tiers = file->tiers;
 	struct content content;
-	if (index_get_content(tiers->index, file->content, &content) < 0 || content.copy.form != COPY_FRAMES)
+	if (index_get_content(tiers->index, file->content, &content) < 0 ||
+	    (content.copy.form != COPY_FRAMES && !content.copy.lent))
 		return 0;
 	struct move move = {file, &content, move_plain_copy(&content), .urgent = true};
 	int tier = move_reserve_for_write(tiers, move.copy.disk_bytes, err);

@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "mover/compress.h"
 #include "mover/health.h"
+#include "mover/lend.h"
 #include "mover/move.h"
 #include "mover/plan.h"
 #include "mover/prefetch.h"
@@ -12,6 +13,7 @@
 #include "mover/stream.h"
 #include "mover/tracer.h"
 #include "mover/upkeep.h"
+#include "mover/versions/holder.h"
 #include "mover/warmth.h"
 #include "mover/written.h"
 #include "store/frames.h"
@@ -45,8 +47,9 @@ static int file_lose_copy(struct file *file, int cause, struct error *err)
 }
 
 /* For the first handle: checks a plain copy (I5), and has it passed through if that can be. */
-static int file_prepare_copy(struct file *file, struct error *err)
+static int file_prepare_copy(struct file *file, bool borrows, struct error *err)
 {
+	TRY(lend_turn(file, borrows, err));
 	struct tiers *tiers = file->tiers;
 	struct local *local = tiers->tier[file->tier].local;
 	struct local_name name = {file->content, file->serial};
@@ -70,7 +73,7 @@ static int file_prepare_copy(struct file *file, struct error *err)
 		return file_lose_copy(file, r, err);
 	if (file->backing_id)
 		return 0;
-	if (local->has_leases)
+	if (local->has_leases && !borrows && !file->lent)
 		file->backing_id = tiers->hooks.attach(tiers->hooks.arg, fd);
 	if (!file->backing_id)
 		file_keep_descriptor(file, &fd);
@@ -110,7 +113,7 @@ static int file_prepare_write(struct file *file, bool truncate, struct waiter *w
 	int tier = TIER_HOT;
 	if (!file->open)
 		TRY(tier = headroom_choose_tier(tiers, waiter));
-	if (file->plain)
+	if (file->plain && !file->lent)
 		return written_begin(file, truncate, -1, err);
 	if (!truncate && file->size_bytes)
 		return job_await(
@@ -123,7 +126,7 @@ static int file_prepare_write(struct file *file, bool truncate, struct waiter *w
 	int r = written_begin(file, truncate, tier, err);
 	if (r < 0)
 		return headroom_choose_again(tiers, tier, r, waiter);
-	return file->handles ? 0 : file_prepare_copy(file, err);
+	return file->handles ? 0 : file_prepare_copy(file, false, err);
 }
 
 static int file_open_locked(struct file *file, struct opening opening, struct waiter *waiter,
@@ -131,7 +134,7 @@ static int file_open_locked(struct file *file, struct opening opening, struct wa
 {
 	probe_avoid_copy(file);
 	if (file->plain && !file->handles)
-		TRY(file_prepare_copy(file, err));
+		TRY(file_prepare_copy(file, opening.borrows, err));
 	if (opening.write || opening.truncate)
 		return file_prepare_write(file, opening.truncate, waiter, err);
 	if (file->compressed && !file->handles)
@@ -157,6 +160,8 @@ static int file_add_opening(struct file *file, struct opening opening, struct wa
 int file_open(struct tiers *tiers, uint64_t ino, struct opening opening, struct waiter *waiter,
 	      struct error *err)
 {
+	if (ino_is_frozen(ino))
+		return borrow_open(tiers, ino, opening, waiter, err);
 	AUTO_FILE struct file *file = NULL;
 	TRY(files_get(tiers, ino, &file));
 	/* Before any fetch, since its admission depends on it. */
@@ -180,6 +185,8 @@ int file_open(struct tiers *tiers, uint64_t ino, struct opening opening, struct 
 
 int file_resume(struct tiers *tiers, uint64_t ino, bool write, int backing_id)
 {
+	if (ino_is_frozen(ino))
+		return borrow_resume(tiers, ino, backing_id);
 	AUTO_FILE struct file *file = NULL;
 	TRY(files_get(tiers, ino, &file));
 	LOCKED(&file->lock);
@@ -191,6 +198,8 @@ int file_resume(struct tiers *tiers, uint64_t ino, bool write, int backing_id)
 
 void file_close(struct tiers *tiers, uint64_t ino, bool write)
 {
+	if (ino_is_frozen(ino))
+		borrow_close(tiers, ino);
 	AUTO_FILE struct file *file = files_find(tiers, ino);
 	if (!file)
 		return;

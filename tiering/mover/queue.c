@@ -4,6 +4,7 @@
 #include "mover/names.h"
 #include "mover/rulebook.h"
 #include "mover/settle.h"
+#include "mover/versions/datasets.h"
 
 /* The key's entry, or a new one, with one more change in it. */
 static struct queued queue_touch(struct tiers *tiers, const char *key)
@@ -34,6 +35,7 @@ static void queue_store(struct tiers *tiers, const char *key, const struct queue
 {
 	struct writeback *writeback = tiers->writeback;
 	index_put_queued(tiers->index, key, queued);
+	dataset_note_change(tiers, key);
 	writeback->inherited_seq = MIN(writeback->inherited_seq, queued->first_seq);
 
 	POLICY(policy, tiers);

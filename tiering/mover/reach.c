@@ -2,6 +2,7 @@
 
 #include "mover/listing.h"
 #include "mover/names.h"
+#include "mover/versions/holder.h"
 
 #define SYMLINKS_MAX 40
 
@@ -19,6 +20,44 @@ static bool reach_allows(const struct reacher *who, const struct attributes *att
 	return member ? for_group : for_others && (who->groups_known || for_group);
 }
 
+/* Of a version's inode, it gives only what a walk needs. */
+static int reach_get(struct tiers *tiers, uint64_t ino, struct inode *ret)
+{
+	if (!ino_is_frozen(ino))
+		return index_get_inode(tiers->index, ino, ret);
+	AUTO_VERSION struct version *version = NULL;
+	struct manifest_entry entry;
+	TRY(frozen_get(tiers, ino, &version, &entry));
+	names_init_inode(ret, ino, &entry.attributes);
+	g_strlcpy(ret->text, entry.source, sizeof(ret->text));
+	return 0;
+}
+
+static int reach_version(struct tiers *tiers, const char *name, struct inode *at)
+{
+	struct sleeper sleeper;
+	struct error err;
+	uint64_t ino = 0;
+	int r;
+	sleeper_init(&sleeper);
+	do
+		r = ino_is_frozen(at->ino) ? frozen_find(tiers, at->ino, name, &ino)
+					   : frozen_find_root(tiers, at, name, &sleeper.waiter, &ino);
+	while (sleeper_again(&sleeper, &r, &err));
+	return r < 0 ? r == -EINVAL ? -ENOENT : r : reach_get(tiers, ino, at);
+}
+
+/* Turns a version's file into the file that has its bytes. */
+static int reach_holder(struct tiers *tiers, struct inode *at)
+{
+	AUTO_VERSION struct version *version = NULL;
+	struct manifest_entry entry;
+	struct content content;
+	TRY(frozen_get(tiers, at->ino, &version, &entry));
+	TRY(holder_find(tiers, version, &entry, HOLDER_ANY, &content, &(struct error){""}));
+	return index_get_inode(tiers->index, content.ino, at);
+}
+
 /* Moves `at` from a directory to what `name` is there. */
 static int reach_step(struct tiers *tiers, const struct reacher *who, const char *name, struct inode *at)
 {
@@ -28,6 +67,8 @@ static int reach_step(struct tiers *tiers, const struct reacher *who, const char
 		return -EACCES;
 	if (!name[0] || g_str_equal(name, "."))
 		return 0;
+	if (ino_is_frozen(at->ino))
+		return reach_version(tiers, name, at);
 	if (g_str_equal(name, ".."))
 		return at->ino == ROOT_INO ? -EXDEV : index_get_inode(tiers->index, at->parent, at);
 
@@ -42,6 +83,8 @@ static int reach_step(struct tiers *tiers, const struct reacher *who, const char
 		TRY(r);
 		r = index_get_entry(tiers->index, at->ino, name, &entry);
 	}
+	if (r == -ENOENT)
+		return reach_version(tiers, name, at);
 	return r < 0 ? r : index_get_inode(tiers->index, entry.ino, at);
 }
 
@@ -50,7 +93,7 @@ static int reach_begin(struct tiers *tiers, const char *mountpoint, uint64_t dir
 		       struct inode *ret)
 {
 	if (path->str[0] != '/')
-		return index_get_inode(tiers->index, directory, ret);
+		return reach_get(tiers, directory, ret);
 	size_t bytes = strlen(mountpoint);
 	if (strncmp(path->str, mountpoint, bytes) != 0 || path->str[bytes] != '/')
 		return -EXDEV;
@@ -77,7 +120,9 @@ int reach_file(struct tiers *tiers, const struct reacher *who, const char *mount
 			return -ELOOP;
 		TRY(reach_begin(tiers, mountpoint, parent, rest, ret));
 	}
-	if (!ret->content)
+	if (!S_ISREG(ret->attributes.mode))
 		return -EISDIR;
-	return reach_allows(who, &ret->attributes, S_IROTH) ? 0 : -EACCES;
+	if (!reach_allows(who, &ret->attributes, S_IROTH))
+		return -EACCES;
+	return ino_is_frozen(ret->ino) ? reach_holder(tiers, ret) : 0;
 }

@@ -6,6 +6,7 @@
 #include "mover/outside.h"
 #include "mover/queue.h"
 #include "mover/settle.h"
+#include "mover/versions/kept.h"
 
 static int removal_finish(struct task *task)
 {
@@ -66,7 +67,7 @@ static int removal_await_children(struct task *task)
 }
 
 /* Returns 1 if the key is to be removed now. */
-static int removal_prepare(struct task *task, struct seen *seen)
+static int removal_prepare(struct task *task, struct seen *seen, struct kept_check *kept)
 {
 	struct index *index = task->tiers->index;
 	struct inode inode;
@@ -97,6 +98,7 @@ static int removal_prepare(struct task *task, struct seen *seen)
 	if (key_is_directory(task->key) && (r = removal_await_children(task)))
 		return MIN(r, 0);
 	TRY(settle_spare_dependant(task, seen, 0, !task->queued.forced));
+	TRY(kept_secure(task->tiers, task->key, &seen->object, kept, &task->err));
 	return 1;
 }
 
@@ -130,10 +132,11 @@ void removal_run(struct task **tasks, size_t count)
 	struct tiers *tiers = tasks[0]->tiers;
 	g_autofree struct store_removal *removals = g_new(struct store_removal, count);
 	g_autofree struct task **owners = g_new(struct task *, count);
+	g_autofree struct kept_check *checks = g_new0(struct kept_check, count);
 	size_t ready = 0;
 	for (size_t i = 0; i < count; i++) {
 		struct seen seen;
-		int r = tiers->stopping ? -ECANCELED : removal_prepare(tasks[i], &seen);
+		int r = tiers->stopping ? -ECANCELED : removal_prepare(tasks[i], &seen, &checks[ready]);
 		if (r == -ESTALE)
 			r = removal_record(tasks[i], r);
 		tasks[i]->result = MIN(r, 0);
@@ -148,6 +151,9 @@ void removal_run(struct task **tasks, size_t count)
 	struct error err = {""};
 	int r = settle_commit_to(owners, ready, &err);
 	CRASH_POINT("remove.ready");
+	for (size_t i = 0; r == 0 && i < ready; i++)
+		if (!kept_still_secure(tiers, owners[i]->key, &checks[i]))
+			r = -EAGAIN;
 	if (r == 0)
 		tiers->store->ops->remove(tiers->store, removals, ready, &err);
 	CRASH_POINT("remove.sent");

@@ -16,6 +16,7 @@
 #include "mover/tracer.h"
 #include "mover/tuning.h"
 #include "mover/upkeep.h"
+#include "mover/versions/datasets.h"
 #include "mover/warmth.h"
 #include "store/frames.h"
 
@@ -62,6 +63,7 @@ static int tiers_assemble(struct tiers *tiers, struct error *err)
 	tiers->move_pool = pool_new("move", MAX(tiers->store->parallelism * 2, MOVE_THREADS_MIN));
 	tiers->compress_pool = pool_new("compress", frames_encoders());
 	tiers->pins = pins_open(tiers);
+	TRY(catalog_open(tiers, err));
 	rulebook_load_egress(tiers);
 	tiers->writeback = writeback_new(tiers);
 	tiers->upkeep = upkeep_new(tiers, meta.synced_stamp);
@@ -75,6 +77,7 @@ static void tiers_free(struct tiers *tiers)
 	g_clear_pointer(&tiers->move_pool, pool_free);
 	g_clear_pointer(&tiers->cold_pool, pool_free);
 	g_clear_pointer(&tiers->compress_pool, pool_free);
+	g_clear_pointer(&tiers->catalog, catalog_free);
 	streams_free(tiers);
 	files_free(tiers);
 	g_clear_pointer(&tiers->writeback, writeback_free);
@@ -146,6 +149,7 @@ void tiers_start(struct tiers *tiers)
 	writeback_start(tiers);
 	scan_start(tiers);
 	sweep_start(tiers);
+	requests_resume(tiers);
 	prefetch_start(tiers->prefetch);
 }
 
@@ -159,6 +163,7 @@ void tiers_stop(struct tiers *tiers)
 	writeback_stop(tiers);
 	prefetch_stop(tiers->prefetch);
 	plans_stop(tiers->plans);
+	pool_drain(tiers->catalog->pool);
 	for (int pass = 0; pass < 2; pass++) { /* Each may hand the other a last task. */
 		pool_drain(tiers->move_pool);
 		pool_drain(tiers->cold_pool);

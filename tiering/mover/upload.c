@@ -11,6 +11,7 @@
 #include "mover/rulebook.h"
 #include "mover/settle.h"
 #include "mover/upkeep.h"
+#include "mover/versions/kept.h"
 #include "mover/written.h"
 
 #include <fcntl.h>
@@ -26,6 +27,7 @@ struct upload {
 	bool has_seen, snapshot;
 	bool just_sealed;
 	struct seen seen, result;
+	struct kept_check kept;
 };
 
 static int upload_queue_page(struct task *task, GPtrArray *keys)
@@ -97,6 +99,9 @@ static bool upload_proceed(void *arg, uint64_t sent_bytes)
 {
 	struct upload *upload = arg;
 	flushes_note_sent(upload->task->tiers->writeback, upload->task->key, sent_bytes);
+	if (!sent_bytes && upload->has_seen &&
+	    !kept_still_secure(upload->task->tiers, upload->task->key, &upload->kept))
+		return false;
 	return !upload->file || upload->snapshot || upload->file->write_opens == upload->write_opens; /* I3 */
 }
 
@@ -126,8 +131,10 @@ static int upload_send(struct upload *upload, const struct store_source *source,
 		.proceed = upload_proceed,
 		.arg = upload,
 	};
-	if (upload->has_seen)
+	if (upload->has_seen) {
+		TRY(kept_secure(tiers, task->key, &upload->seen.object, &upload->kept, &task->err));
 		TRY(settle_spare_dependant(task, &upload->seen, upload->inode.content, false));
+	}
 	TRY(settle_commit_to(&task, 1, &task->err));
 	CRASH_POINT("upload.ready");
 	if (!from)

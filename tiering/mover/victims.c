@@ -1,6 +1,7 @@
 #include "mover/victims.h"
 
 #include "mover/move.h"
+#include "mover/versions/datasets.h"
 #include "mover/warmth.h"
 
 /* How many residents to look at for one sample. A forced need goes on until it has found one. */
@@ -33,7 +34,7 @@ static void search_weigh(struct search *search, uint64_t id, uint64_t stamp)
 	if (file && file->handles) /* I9 */
 		return;
 	struct standing standing = standing_of(tiers, content.ino);
-	if (standing.pin == contest->tier ||
+	if (standing.pin == contest->tier || requests_hold(tiers, &content) ||
 	    (contest->quota_rule != NO_RULE &&
 	     contest->quota_rule != standing_quota_rule(&standing, contest->tier)))
 		return;

@@ -1,6 +1,7 @@
 #include "mover/listing.h"
 #include "mover/names.h"
 #include "mover/orders.h"
+#include "mover/versions/holder.h"
 
 #define WALK_PAGE 256
 
@@ -59,6 +60,8 @@ int walk_files(struct tiers *tiers, uint64_t ino, walk_fn *visit, void *arg, str
 int walk_some_files(struct tiers *tiers, uint64_t ino, walk_enter_fn *enter, walk_fn *visit, void *arg,
 		    struct progress *progress, struct error *err)
 {
+	if (ino_is_frozen(ino))
+		return frozen_walk(tiers, ino, UINT64_MAX, visit, arg, progress, err);
 	g_autoptr(GArray) directories = g_array_new(FALSE, FALSE, sizeof(uint64_t));
 	struct walk walk = {tiers, enter, visit, arg, directories, err};
 	TRY(walk_inode(&walk, ino));

@@ -13,7 +13,7 @@ MAY_USE: dict[str, set[str]] = {
     "index": {"base"},
     "store": {"base"},
     "policy": {"base"},
-    "mover": LOWER,
+    "mover": LOWER | {"catalog"},
     "catalog": LOWER,
     "fs": TIERING,
     "tools": TIERING | {"fs"},

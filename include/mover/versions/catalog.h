@@ -14,7 +14,7 @@
 #define CATALOG_FOLDER STORE_PRIVATE "catalog/"
 #define CATALOG_LOCAL "catalog" /* In the index directory. */
 #define CATALOG_VIEW_NS NS_PER_S
-#define CATALOG_SLOT_BITS 35
+#define CATALOG_SLOT_BITS 34
 
 struct listed {
 	char name[16 + 1 + TITLE_NAME_BYTES]; /* A hash of the dataset, '@', and the version's name. */
@@ -25,10 +25,10 @@ struct version {
 	struct listed listed;
 	struct title title;
 	struct manifest *manifest; /* NULL for an intent. */
-	uint64_t slot;		   /* In the numbers of its inodes. */
+	uint64_t slot;             /* In the numbers of its inodes. */
 	/* Under the catalog's lock. */
 	int64_t used_s, saved_used_s;
-	json_t *requests;		 /* When each ends, by its id. */
+	json_t *requests;                  /* When each ends, by its id. */
 	uint64_t held_entries, held_bytes; /* How much of it they keep on flash. */
 };
 
@@ -42,7 +42,7 @@ struct catalog {
 	pthread_mutex_t lock;
 	GHashTable *listed; /* By name. */
 	GPtrArray *loaded;
-	int64_t view_ns; /* When the listing began; 0 if there has been none. */
+	int64_t view_ns;  /* When the listing began; 0 if there has been none. */
 	uint64_t changes; /* Rises whenever `listed` changes. */
 	atomic_int_fast64_t requested_until_s;
 	GHashTable *borrowers; /* Of borrow.c. */
@@ -55,7 +55,6 @@ void catalog_free(struct catalog *catalog);
 
 struct version *version_ref(struct version *version);
 void version_unref(struct version *version);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(json_t, json_decref)
 static inline void version_unref_scoped(struct version *const *version)
 {
 	if (*version)
@@ -73,8 +72,10 @@ GArray *catalog_listed(struct tiers *tiers, const char *key, uint64_t *ret_chang
 /* -ENOENT unless the view lists it. */
 int catalog_load(struct tiers *tiers, const char *listed_name, struct version **ret, struct error *err);
 /* The same, on a new view if the cold tier answers. An intent is -EAGAIN. */
-int catalog_get(struct tiers *tiers, const char *dataset, const char *name, struct version **ret, struct error *err);
-int catalog_read_title(struct tiers *tiers, const struct listed *listed, struct title *ret, struct error *err);
+int catalog_get(struct tiers *tiers, const char *dataset, const char *name, struct version **ret,
+		struct error *err);
+int catalog_read_title(struct tiers *tiers, const struct listed *listed, struct title *ret,
+		       struct error *err);
 /* These three give references to what is loaded already; the first two, NULL if it is not. */
 struct version *catalog_find(struct tiers *tiers, const char *listed_name);
 struct version *catalog_find_slot(struct tiers *tiers, uint64_t slot);

@@ -27,7 +27,8 @@ enum verdict_kind {
 };
 /* Checks each file in the cold tier, and tells `report` of it on the caller's thread. */
 int dataset_verify(struct tiers *tiers, const struct version *version,
-		   void (*report)(struct progress *progress, const char *path, enum verdict_kind kind, const char *fault),
+		   void (*report)(struct progress *progress, const char *path, enum verdict_kind kind,
+				  const char *fault),
 		   struct progress *progress, struct error *err);
 
 /* ---- Requests: versions that are kept on flash ---- */

@@ -27,11 +27,13 @@ static inline uint64_t frozen_ino(const struct version *version, uint64_t number
 
 /* -ESTALE if its version has been deleted. */
 int frozen_get(struct tiers *tiers, uint64_t ino, struct version **ret_version, struct manifest_entry *ret);
+int frozen_find(struct tiers *tiers, uint64_t parent, const char *name, uint64_t *ret_ino);
 /* The root of the version that a name like "imagenet@v2" stands for in a live directory; or -ENOENT, PARKED,
  * or -EINVAL for a name of no such form. */
-int frozen_find_root(struct tiers *tiers, const struct inode *directory, const char *name, struct waiter *waiter,
-		     uint64_t *ret_ino);
-/* As walk_files() does, with the holders of the files among the first `entries` that are at or below `ino`. */
+int frozen_find_root(struct tiers *tiers, const struct inode *directory, const char *name,
+		     struct waiter *waiter, uint64_t *ret_ino);
+/* As walk_files() does, with the holders of the files among the first `entries` that are at or below `ino`.
+ */
 int frozen_walk(struct tiers *tiers, uint64_t ino, uint64_t entries, walk_fn *visit, void *arg,
 		struct progress *progress, struct error *err);
 
@@ -43,7 +45,8 @@ enum holder_choice {
 int holder_find(struct tiers *tiers, const struct version *version, const struct manifest_entry *entry,
 		enum holder_choice choice, struct content *ret, struct error *err);
 /* The key and cold version that a content's bytes go by in manifests. False if it is of no version. */
-bool holder_origin(struct tiers *tiers, const struct content *content, char **ret_key, char **ret_cold_version);
+bool holder_origin(struct tiers *tiers, const struct content *content, char **ret_key,
+		   char **ret_cold_version);
 /* For a content whose cold object is changed or gone. Returns 0 unless it is a stand-in's, and then 1 if its
  * bytes were found elsewhere, or a failure that names the file. */
 int holder_relocate(struct tiers *tiers, const struct content *content, struct error *err);
@@ -53,7 +56,8 @@ void holders_tidy_soon(struct tiers *tiers);
 /* ---- borrow.c: open.h for a version's files ---- */
 
 GHashTable *borrowers_new(void);
-int borrow_open(struct tiers *tiers, uint64_t ino, struct opening opening, struct waiter *waiter, struct error *err);
+int borrow_open(struct tiers *tiers, uint64_t ino, struct opening opening, struct waiter *waiter,
+		struct error *err);
 int borrow_resume(struct tiers *tiers, uint64_t ino, int backing_id);
 void borrow_close(struct tiers *tiers, uint64_t ino);
 int borrow_read(struct tiers *tiers, uint64_t ino, uint64_t offset_bytes, size_t bytes, struct waiter *waiter,

@@ -27,14 +27,15 @@ int kept_stat(struct tiers *tiers, const struct kept_key *kept, uint64_t size_by
 	      struct error *err);
 /* These do nothing if it is there already. The first gives -ESTALE if the original is gone. */
 int kept_copy(struct tiers *tiers, const char *key, const struct object *object, struct error *err);
-int kept_put(struct tiers *tiers, const struct kept_key *kept, const struct store_source *source, struct error *err);
+int kept_put(struct tiers *tiers, const struct kept_key *kept, const struct store_source *source,
+	     struct error *err);
 
 /* Whether a version needs it, or an intent might, going by the view as it is. Returns 1, 0 or a failure. */
 int kept_is_needed(struct tiers *tiers, const char *key, const char *cold_version, struct error *err);
 
 /* What one change to a key has found out. Starts as zeros. */
 struct kept_check {
-	bool safe;	  /* Whatever the catalog says from now on. */
+	bool safe;        /* Whatever the catalog says from now on. */
 	uint64_t changes; /* Of the catalog. */
 };
 /* Call before replacing or removing `object` (I2). */

@@ -85,18 +85,20 @@ static bool borrower_settle(struct tiers *tiers, struct borrower *borrower, uint
 	return true;
 }
 
-static int borrower_hold(struct tiers *tiers, struct borrower *borrower, enum holder_choice choice, bool counts,
-			 struct waiter *waiter, struct error *err)
+static int borrower_hold(struct tiers *tiers, struct borrower *borrower, enum holder_choice choice,
+			 bool counts, struct waiter *waiter, struct error *err)
 {
 	struct manifest_entry entry;
 	struct content content;
 	if (borrower->version)
-		TRY(manifest_get(borrower->version->manifest, borrower->ino % (1U << MANIFEST_ENTRY_BITS), &entry));
+		TRY(manifest_get(borrower->version->manifest, borrower->ino % (1U << MANIFEST_ENTRY_BITS),
+				 &entry));
 	else
 		TRY(frozen_get(tiers, borrower->ino, &borrower->version, &entry));
-	TRY(holder_find(tiers, borrower->version, &entry, waiter->waited & WAIT_STALE ? HOLDER_STAND_IN : choice, &content,
-			err));
-	int r = file_open(tiers, content.ino, (struct opening){.counts = counts, .borrows = true}, waiter, err);
+	TRY(holder_find(tiers, borrower->version, &entry,
+			waiter->waited & WAIT_STALE ? HOLDER_STAND_IN : choice, &content, err));
+	int r = file_open(tiers, content.ino, (struct opening){.counts = counts, .borrows = true}, waiter,
+			  err);
 	if (r >= 0) {
 		borrower->holder = content.ino;
 		if (borrower_settle(tiers, borrower, content.generation))
@@ -121,7 +123,8 @@ static int borrower_open(struct tiers *tiers, struct borrower *borrower, bool co
 	return borrower->backing_id;
 }
 
-int borrow_open(struct tiers *tiers, uint64_t ino, struct opening opening, struct waiter *waiter, struct error *err)
+int borrow_open(struct tiers *tiers, uint64_t ino, struct opening opening, struct waiter *waiter,
+		struct error *err)
 {
 	if (opening.write || opening.truncate)
 		return -EROFS;
@@ -164,8 +167,8 @@ static void borrow_deliver(void *arg, const void *data, size_t bytes)
 }
 
 /* `spoilt` is a holder that will not do, or 0. */
-static int borrower_choose(struct tiers *tiers, struct borrower *borrower, uint64_t spoilt, struct delivery *delivery,
-			   struct waiter *waiter, struct error *err)
+static int borrower_choose(struct tiers *tiers, struct borrower *borrower, uint64_t spoilt,
+			   struct delivery *delivery, struct waiter *waiter, struct error *err)
 {
 	LOCKED(&borrower->lock);
 	if (!borrower->handles)
@@ -173,7 +176,8 @@ static int borrower_choose(struct tiers *tiers, struct borrower *borrower, uint6
 	if (borrower->holder == spoilt)
 		borrower_let_go(tiers, borrower);
 	if (!borrower->holder)
-		TRY(borrower_hold(tiers, borrower, spoilt ? HOLDER_STAND_IN : HOLDER_ANY, false, waiter, err));
+		TRY(borrower_hold(tiers, borrower, spoilt ? HOLDER_STAND_IN : HOLDER_ANY, false, waiter,
+				  err));
 	delivery->file = files_find(tiers, borrower->holder);
 	delivery->write_opens = borrower->write_opens;
 	return 0;

@@ -52,8 +52,8 @@ void catalog_free(struct catalog *catalog)
 struct listed catalog_name(const char *dataset, size_t dataset_bytes, const char *name)
 {
 	struct listed listed = {0};
-	g_snprintf(listed.name, sizeof(listed.name), "%016" PRIx64 "@%s", (uint64_t)XXH3_64bits(dataset, dataset_bytes),
-		   name);
+	g_snprintf(listed.name, sizeof(listed.name), "%016" PRIx64 "@%s",
+		   (uint64_t)XXH3_64bits(dataset, dataset_bytes), name);
 	return listed;
 }
 
@@ -66,7 +66,8 @@ bool catalog_is_fresh(struct tiers *tiers, int64_t age_ns)
 static int catalog_note_page(void *view, const struct store_entry *entries, size_t count)
 {
 	for (const struct store_entry *entry = entries; entry < entries + count; entry++) {
-		if (!S_ISREG(entry->object.attributes.mode) || strspn(entry->name, "0123456789abcdef") != HASH_DIGITS ||
+		if (!S_ISREG(entry->object.attributes.mode) ||
+		    strspn(entry->name, "0123456789abcdef") != HASH_DIGITS ||
 		    entry->name[HASH_DIGITS] != '@' || !title_name_is_valid(entry->name + HASH_DIGITS + 1))
 			continue;
 		struct listed *listed = g_new(struct listed, 1);
@@ -108,8 +109,9 @@ int catalog_sync(struct tiers *tiers, int64_t age_ns, struct error *err)
 		return 0;
 	int64_t began_ns = clock_steady_ns();
 	g_autoptr(GHashTable) view = catalog_new_view();
-	TRY(health_note_cold(tiers, tiers->store->ops->list(tiers->store, CATALOG_FOLDER, catalog_note_page, view, err),
-			     err));
+	TRY(health_note_cold(
+		tiers, tiers->store->ops->list(tiers->store, CATALOG_FOLDER, catalog_note_page, view, err),
+		err));
 
 	GHashTableIter each;
 	void *listed;
@@ -171,7 +173,8 @@ static struct version *catalog_search(struct catalog *catalog, const char *liste
 	LOCKED(&catalog->lock);
 	for (unsigned i = 0; i < catalog->loaded->len; i++) {
 		struct version *version = catalog->loaded->pdata[i];
-		if (listed_name ? g_str_equal(version->listed.name, listed_name) && view_has(catalog->listed, &version->listed)
+		if (listed_name ? g_str_equal(version->listed.name, listed_name) &&
+					  view_has(catalog->listed, &version->listed)
 				: version->manifest && version->slot == slot)
 			return version_ref(version);
 	}
@@ -199,7 +202,8 @@ static int catalog_read(void *arg, uint64_t offset_bytes, void *buffer, size_t b
 	struct store *store = download->tiers->store;
 	g_autofree char *key = g_strconcat(CATALOG_FOLDER, download->listed->name, NULL);
 	return health_note_cold(download->tiers,
-				store->ops->read(store, key, download->listed->object.version, offset_bytes, buffer, bytes, err),
+				store->ops->read(store, key, download->listed->object.version, offset_bytes,
+						 buffer, bytes, err),
 				err);
 }
 
@@ -207,13 +211,15 @@ static int catalog_download(struct tiers *tiers, const struct listed *listed, st
 			    struct manifest *manifest, struct error *err)
 {
 	struct error cause = {""};
-	int r = packed_read(catalog_read, &(struct download){tiers, listed}, listed->object.size_bytes, ret, manifest,
-			    &cause);
-	if (r == 0 && !g_str_equal(catalog_name(ret->dataset, strlen(ret->dataset), ret->name).name, listed->name))
+	int r = packed_read(catalog_read, &(struct download){tiers, listed}, listed->object.size_bytes, ret,
+			    manifest, &cause);
+	if (r == 0 &&
+	    !g_str_equal(catalog_name(ret->dataset, strlen(ret->dataset), ret->name).name, listed->name))
 		r = error_set(&cause, -EBADMSG, "it is the manifest of %s@%s", ret->dataset, ret->name);
 	if (r < 0)
 		return error_set(err, r, "cannot load " CATALOG_FOLDER "%s: %s%s", listed->name, cause.text,
-				 r == -EBADMSG ? "; restore it, or remove it with 'tierfs dataset delete'" : "");
+				 r == -EBADMSG ? "; restore it, or remove it with 'tierfs dataset delete'"
+					       : "");
 	return 0;
 }
 
@@ -253,7 +259,8 @@ static int catalog_shelve(struct tiers *tiers, struct version *version, struct e
 	return version->manifest ? shelf_save(catalog, version, err) : 0;
 }
 
-static int catalog_load_once(struct tiers *tiers, const char *listed_name, struct version **ret, struct error *err)
+static int catalog_load_once(struct tiers *tiers, const char *listed_name, struct version **ret,
+			     struct error *err)
 {
 	struct catalog *catalog = tiers->catalog;
 	LOCKED(&catalog->loading);
@@ -289,18 +296,22 @@ int catalog_load(struct tiers *tiers, const char *listed_name, struct version **
 	return catalog_load_once(tiers, listed_name, ret, err);
 }
 
-int catalog_get(struct tiers *tiers, const char *dataset, const char *name, struct version **ret, struct error *err)
+int catalog_get(struct tiers *tiers, const char *dataset, const char *name, struct version **ret,
+		struct error *err)
 {
 	struct listed listed = catalog_name(dataset, strlen(dataset), name);
 	int synced = catalog_sync(tiers, 0, err);
 	int r = catalog_load(tiers, listed.name, ret, err);
 	if (r == -ENOENT)
 		return synced < 0 ? synced
-				  : error_set(err, r, "there is no version %s@%s; 'tierfs dataset list' shows those there are",
+				  : error_set(err, r,
+					      "there is no version %s@%s; 'tierfs dataset list' shows those "
+					      "there are",
 					      dataset, name);
 	if (r == 0 && !(*ret)->manifest)
-		return error_set(err, -EAGAIN, "%s@%s is still being made, or that was interrupted; make it again",
-				 dataset, name);
+		return error_set(err, -EAGAIN,
+				 "%s@%s is still being made, or that was interrupted; make it again", dataset,
+				 name);
 	return r;
 }
 
@@ -312,7 +323,8 @@ static void catalog_note(struct tiers *tiers, const char *listed_name, const str
 		LOCKED(&catalog->lock);
 		g_hash_table_remove(catalog->listed, listed_name);
 		if (object)
-			catalog_note_page(catalog->listed, &(struct store_entry){listed_name, NULL, *object}, 1);
+			catalog_note_page(catalog->listed, &(struct store_entry){listed_name, NULL, *object},
+					  1);
 		catalog->changes++;
 	}
 	catalog_prune(tiers);
@@ -331,14 +343,17 @@ static int catalog_put(struct tiers *tiers, struct version *version, struct erro
 	g_autofree char *key = g_strconcat(CATALOG_FOLDER, version->listed.name, NULL);
 	g_autofree char *write_id = g_uuid_string_random();
 	struct object expected = version->listed.object;
-	struct store_change change = {key, {S_IFREG | 0600, geteuid(), getegid(), clock_wall_ns()}, write_id,
+	struct store_change change = {key,
+				      {S_IFREG | 0600, geteuid(), getegid(), clock_wall_ns()},
+				      write_id,
 				      .expected = expected.version[0] ? &expected : NULL};
 	LOCKED(&tiers->catalog->syncing);
 	LOCKED(&tiers->catalog->loading);
 	struct object stored;
 	int r = health_note_cold(tiers, store->ops->put(store, &change, &source, &stored, err), err);
 	if (r == -ESTALE)
-		return error_set(err, r, "someone else is making or deleting %s@%s", title->dataset, title->name);
+		return error_set(err, r, "someone else is making or deleting %s@%s", title->dataset,
+				 title->name);
 	TRY(r);
 	CRASH_POINT("catalog.published");
 	version->listed.object = stored;
@@ -364,9 +379,10 @@ int catalog_publish(struct tiers *tiers, struct version *version, struct error *
 	if (r < 0 && r != -ENOENT)
 		return r;
 	if (earlier && earlier->manifest)
-		return error_set(err, g_str_equal(earlier->title.id, title->id) ? -EALREADY : -EEXIST,
-				 "%s@%s exists already, and versions never change; choose another name or delete it",
-				 title->dataset, title->name);
+		return error_set(
+			err, g_str_equal(earlier->title.id, title->id) ? -EALREADY : -EEXIST,
+			"%s@%s exists already, and versions never change; choose another name or delete it",
+			title->dataset, title->name);
 	if (earlier)
 		version->listed = earlier->listed;
 	return catalog_put(tiers, version, err);

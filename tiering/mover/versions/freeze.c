@@ -17,7 +17,7 @@
 struct freeze {
 	struct tiers *tiers;
 	struct version *version;
-	char *key; /* Of the tree. */
+	char *key;         /* Of the tree. */
 	char *changed_key; /* Under the transaction. */
 	struct crew crew;
 	struct progress *progress;
@@ -45,7 +45,10 @@ void dataset_note_change(struct tiers *tiers, const char *key)
 
 static int freeze_changed(struct freeze *freeze, const char *key)
 {
-	return error_set(freeze->err, -EBUSY, "%s is not flushed, or was changed while the tree was being frozen; try again when nothing writes there", key);
+	return error_set(freeze->err, -EBUSY,
+			 "%s is not flushed, or was changed while the tree was being frozen; try again when "
+			 "nothing writes there",
+			 key);
 }
 
 static bool freeze_note_queued(void *tiers, const char *key, const struct queued *queued)
@@ -80,12 +83,14 @@ static int freeze_refuse_writers(struct freeze *freeze)
 	for (unsigned i = 0; i < files->len; i++) {
 		struct file *file = files->pdata[i];
 		g_autofree char *key = NULL;
-		if (names_key_of(freeze->tiers->index, file->ino, &key) < 0 || !g_str_has_prefix(key, freeze->key))
+		if (names_key_of(freeze->tiers->index, file->ino, &key) < 0 ||
+		    !g_str_has_prefix(key, freeze->key))
 			continue;
 		while (file->writers && clock_steady_ns() - began_ns < RELEASE_GRACE_NS)
 			TRY(freeze_pause(freeze));
 		if (file->writers)
-			return error_set(freeze->err, -EBUSY, "%s is open for writing; try again once it is closed", key);
+			return error_set(freeze->err, -EBUSY,
+					 "%s is open for writing; try again once it is closed", key);
 	}
 	return 0;
 }
@@ -102,11 +107,13 @@ static int freeze_file(struct freeze *freeze, const struct inode *inode, struct 
 	g_autofree char *key = g_strconcat(freeze->key, entry->path, NULL);
 	struct content content;
 	struct seen seen = {.object.attributes = inode->attributes};
-	if (index_get_content(index, inode->content, &content) < 0 || !content_flushed(&content) || content.open)
+	if (index_get_content(index, inode->content, &content) < 0 || !content_flushed(&content) ||
+	    content.open)
 		return freeze_changed(freeze, key);
 	if (g_str_equal(content.cold_key, key))
 		g_strlcpy(seen.object.version, content.cold_version, sizeof(seen.object.version));
-	else if (index_get_seen(index, key, &seen) < 0 || seen.id != content.id || seen.generation != content.generation)
+	else if (index_get_seen(index, key, &seen) < 0 || seen.id != content.id ||
+		 seen.generation != content.generation)
 		return freeze_changed(freeze, key);
 	g_strlcpy(entry->source, seen.object.version, sizeof(entry->source));
 	entry->size_bytes = seen.object.size_bytes = content.size_bytes;
@@ -128,7 +135,8 @@ static int freeze_inode(struct freeze *freeze, uint64_t ino, const char *above, 
 	struct inode inode;
 	struct manifest_entry entry;
 	if (strlen(freeze->key) + strlen(above) + strlen(name) >= sizeof(entry.path))
-		return error_set(freeze->err, -ENAMETOOLONG, "the path of %s is too long for a version", name);
+		return error_set(freeze->err, -ENAMETOOLONG, "the path of %s is too long for a version",
+				 name);
 	g_stpcpy(g_stpcpy(entry.path, above), name);
 	if (index_get_inode(freeze->tiers->index, ino, &inode) < 0)
 		return freeze_changed(freeze, entry.path);
@@ -186,8 +194,10 @@ static int freeze_directory(struct freeze *freeze, const struct pending *directo
 	g_autoptr(GArray) page = g_array_new(FALSE, FALSE, sizeof(struct entry));
 	unsigned height = stack->len;
 	do {
-		g_autofree char *after = g_strdup(page->len ? g_array_index(page, struct entry, page->len - 1).name : "");
-		if (index_scan_names(freeze->tiers->index, directory->ino, after, freeze_collect, g_array_set_size(page, 0)) < 0)
+		g_autofree char *after =
+			g_strdup(page->len ? g_array_index(page, struct entry, page->len - 1).name : "");
+		if (index_scan_names(freeze->tiers->index, directory->ino, after, freeze_collect,
+				     g_array_set_size(page, 0)) < 0)
 			return error_sys(freeze->err, -EIO, "cannot read the index");
 		TRY(freeze_page(freeze, directory->path, page, stack));
 	} while (page->len == PAGE_ENTRIES);
@@ -215,7 +225,8 @@ static int freeze_tree(struct freeze *freeze)
 static int freeze_fill(struct freeze *freeze)
 {
 	struct progress *progress = freeze->progress;
-	for (int64_t until_ns = clock_steady_ns() + CATALOG_VIEW_NS + TRANSIT_NS; clock_steady_ns() < until_ns;)
+	for (int64_t until_ns = clock_steady_ns() + CATALOG_VIEW_NS + TRANSIT_NS;
+	     clock_steady_ns() < until_ns;)
 		TRY(freeze_pause(freeze));
 	/* Whatever another node replaced before it knew of the intent was not kept, so must not be named. */
 	TRY(refresh_run(freeze->tiers, freeze->key, progress, freeze->err));
@@ -263,7 +274,8 @@ int dataset_delete(struct tiers *tiers, const char *dataset, const char *name, s
 	if (version) {
 		LOCKED(&tiers->catalog->lock);
 		if (requests_count(version))
-			return error_set(err, -EBUSY, "%s@%s is requested; run 'tierfs dataset release --all' first",
+			return error_set(err, -EBUSY,
+					 "%s@%s is requested; run 'tierfs dataset release --all' first",
 					 dataset, name);
 	}
 	g_autoptr(GArray) listed = catalog_listed(tiers, NULL, NULL);
@@ -276,6 +288,7 @@ int dataset_delete(struct tiers *tiers, const char *dataset, const char *name, s
 				  err->text[0] ? err->text : "this one was interrupted");
 		return 0;
 	}
-	return error_set(err, -ENOENT, "there is no version %s@%s; 'tierfs dataset list' shows those there are", dataset,
+	return error_set(err, -ENOENT,
+			 "there is no version %s@%s; 'tierfs dataset list' shows those there are", dataset,
 			 name);
 }

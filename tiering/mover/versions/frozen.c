@@ -10,8 +10,21 @@
 int frozen_get(struct tiers *tiers, uint64_t ino, struct version **ret_version, struct manifest_entry *ret)
 {
 	*ret_version = catalog_find_slot(tiers, (ino & ~FROZEN_BIT) >> MANIFEST_ENTRY_BITS);
-	int r = *ret_version ? manifest_get((*ret_version)->manifest, ino % (1U << MANIFEST_ENTRY_BITS), ret) : -ENOENT;
+	int r = *ret_version ? manifest_get((*ret_version)->manifest, ino % (1U << MANIFEST_ENTRY_BITS), ret)
+			     : -ENOENT;
 	return r == -ENOENT ? -ESTALE : r;
+}
+
+int frozen_find(struct tiers *tiers, uint64_t parent, const char *name, uint64_t *ret_ino)
+{
+	AUTO_VERSION struct version *version = NULL;
+	struct manifest_entry entry;
+	TRY(frozen_get(tiers, parent, &version, &entry));
+	g_autofree char *path = g_strconcat(entry.path, entry.path[0] ? "/" : "", name, NULL);
+	uint64_t number;
+	TRY(manifest_find(version->manifest, path, &number, &entry));
+	*ret_ino = frozen_ino(version, number);
+	return 0;
 }
 
 static int frozen_load_job(struct tiers *tiers, const struct job *job, struct error *err)
@@ -23,12 +36,13 @@ static int frozen_load_job(struct tiers *tiers, const struct job *job, struct er
 	return r == 0 || r == -ENOENT ? 0 : r == -ECANCELED ? r : -EIO;
 }
 
-int frozen_find_root(struct tiers *tiers, const struct inode *directory, const char *name, struct waiter *waiter,
-		     uint64_t *ret_ino)
+int frozen_find_root(struct tiers *tiers, const struct inode *directory, const char *name,
+		     struct waiter *waiter, uint64_t *ret_ino)
 {
 	const char *mark = strrchr(name, '@');
 	g_autofree char *above = NULL;
-	if (!mark || mark == name || !title_name_is_valid(mark + 1) || names_key(tiers->index, directory, &above) < 0)
+	if (!mark || mark == name || !title_name_is_valid(mark + 1) ||
+	    names_key(tiers->index, directory, &above) < 0)
 		return -EINVAL;
 	g_autofree char *dataset = g_strdup_printf("%s%.*s", above, (int)(mark - name), name);
 	struct listed wanted = catalog_name(dataset, strlen(dataset), mark + 1);
@@ -51,13 +65,14 @@ int frozen_find_root(struct tiers *tiers, const struct inode *directory, const c
 	struct entry live;
 	g_autofree char *bare = g_strndup(name, (size_t)(mark - name));
 	bool likely = index_get_entry(tiers->index, directory->ino, bare, &live) == 0 && S_ISDIR(live.type);
-	if (waiter->waited & WAIT_CATALOG || !(known || (reachable && (likely || !catalog_is_fresh(tiers, CATALOG_VIEW_NS)))))
+	if (waiter->waited & WAIT_CATALOG ||
+	    !(known || (reachable && (likely || !catalog_is_fresh(tiers, CATALOG_VIEW_NS)))))
 		return -ENOENT;
 	return job_await(tiers, &job, waiter, WAIT_CATALOG);
 }
 
-static int frozen_visit(struct tiers *tiers, const struct version *version, const struct manifest_entry *entry,
-			walk_fn *visit, void *arg, struct error *err)
+static int frozen_visit(struct tiers *tiers, const struct version *version,
+			const struct manifest_entry *entry, walk_fn *visit, void *arg, struct error *err)
 {
 	struct inode inode;
 	struct content content;
@@ -65,7 +80,9 @@ static int frozen_visit(struct tiers *tiers, const struct version *version, cons
 	TRY(listing_ensure_above(tiers, key, err)); /* So that a live file is found, and shared. */
 	TRY(holder_find(tiers, version, entry, HOLDER_ANY, &content, err));
 	int r = index_get_inode(tiers->index, content.ino, &inode);
-	return r == 0 ? visit(arg, &inode, &content) : r == -ENOENT ? 0 : error_sys(err, r, "cannot read the index");
+	return r == 0         ? visit(arg, &inode, &content)
+	       : r == -ENOENT ? 0
+			      : error_sys(err, r, "cannot read the index");
 }
 
 int frozen_walk(struct tiers *tiers, uint64_t ino, uint64_t entries, walk_fn *visit, void *arg,
@@ -77,7 +94,8 @@ int frozen_walk(struct tiers *tiers, uint64_t ino, uint64_t entries, walk_fn *vi
 	if (r < 0)
 		return error_sys(err, r, "cannot find that version");
 	if (!S_ISDIR(entry.attributes.mode))
-		return S_ISREG(entry.attributes.mode) ? frozen_visit(tiers, version, &entry, visit, arg, err) : 0;
+		return S_ISREG(entry.attributes.mode) ? frozen_visit(tiers, version, &entry, visit, arg, err)
+						      : 0;
 
 	/* All that is below a directory is together. */
 	g_autofree char *prefix = g_strconcat(entry.path, entry.path[0] ? "/" : "", NULL);
@@ -85,7 +103,8 @@ int frozen_walk(struct tiers *tiers, uint64_t ino, uint64_t entries, walk_fn *vi
 	for (r = manifest_seek(version->manifest, prefix, &number); r == 0 && number < entries; number++) {
 		if (tiers->stopping || !progress->report(progress))
 			return -ECANCELED;
-		if ((r = manifest_get(version->manifest, number, &entry)) < 0 || !g_str_has_prefix(entry.path, prefix))
+		if ((r = manifest_get(version->manifest, number, &entry)) < 0 ||
+		    !g_str_has_prefix(entry.path, prefix))
 			break;
 		if (S_ISREG(entry.attributes.mode))
 			TRY(frozen_visit(tiers, version, &entry, visit, arg, err));

@@ -25,8 +25,8 @@ static int holder_find_stand_in(struct index *index, const struct kept_key *kept
 	return index_get_content(index, entry.ino, ret);
 }
 
-static int holder_make(struct tiers *tiers, const char *key, const struct manifest_entry *entry, struct content *ret,
-		       struct error *err)
+static int holder_make(struct tiers *tiers, const char *key, const struct manifest_entry *entry,
+		       struct content *ret, struct error *err)
 {
 	struct index *index = tiers->index;
 	struct kept_key kept = kept_key(key, entry->source);
@@ -78,7 +78,8 @@ static bool holder_read_origin(const struct inode *inode, char **ret_key, char *
 	return newline;
 }
 
-bool holder_origin(struct tiers *tiers, const struct content *content, char **ret_key, char **ret_cold_version)
+bool holder_origin(struct tiers *tiers, const struct content *content, char **ret_key,
+		   char **ret_cold_version)
 {
 	struct inode inode;
 	if (index_get_inode(tiers->index, content->ino, &inode) < 0 || !content_flushed(content))
@@ -95,7 +96,8 @@ int holder_relocate(struct tiers *tiers, const struct content *content, struct e
 	struct inode inode;
 	g_autofree char *key = NULL;
 	g_autofree char *cold_version = NULL;
-	if (index_get_inode(tiers->index, content->ino, &inode) < 0 || !holder_read_origin(&inode, &key, &cold_version))
+	if (index_get_inode(tiers->index, content->ino, &inode) < 0 ||
+	    !holder_read_origin(&inode, &key, &cold_version))
 		return 0;
 	struct kept_key kept = kept_key(key, cold_version);
 	struct object object;
@@ -106,7 +108,8 @@ int holder_relocate(struct tiers *tiers, const struct content *content, struct e
 	while (health_retry_cold(tiers, &r, since_ns, err));
 	if (r == -ENOENT)
 		return error_set(err, -EIO,
-				 "a version's bytes for %s are gone: something other than tierfs changed or removed them; "
+				 "a version's bytes for %s are gone: something other than tierfs changed or "
+				 "removed them; "
 				 "'tierfs dataset verify' lists such files",
 				 key);
 	TRY(r);
@@ -127,7 +130,8 @@ static int holder_tidy(struct tiers *tiers, const struct entry *entry, struct er
 	struct inode inode, parent;
 	g_autofree char *key = NULL;
 	g_autofree char *cold_version = NULL;
-	if (index_get_inode(tiers->index, entry->ino, &inode) < 0 || !holder_read_origin(&inode, &key, &cold_version))
+	if (index_get_inode(tiers->index, entry->ino, &inode) < 0 ||
+	    !holder_read_origin(&inode, &key, &cold_version))
 		return 0;
 	int needed = kept_is_needed(tiers, key, cold_version, err);
 	if (needed)

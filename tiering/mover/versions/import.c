@@ -29,8 +29,10 @@ static int import_find_base(struct import *import, const struct title *title, st
 {
 	int r = catalog_get(import->tiers, title->dataset, title->base_name, &import->base, err);
 	if (r == -ENOENT || r == -EAGAIN)
-		return error_set(err, -ENOENT, "it holds only the changes since %s@%s, which is not here; import that first",
-				 title->dataset, title->base_name);
+		return error_set(
+			err, -ENOENT,
+			"it holds only the changes since %s@%s, which is not here; import that first",
+			title->dataset, title->base_name);
 	TRY(r);
 	if (!g_str_equal(import->base->title.id, title->base_id))
 		return error_set(err, -ENOENT, "it holds the changes since another %s@%s than the one here",
@@ -87,7 +89,8 @@ static int import_file(struct import *import, struct manifest_entry *entry, cons
 	if (!entry->size_bytes)
 		TRY(import_piece(import, 0, "", 0, err));
 	g_snprintf(entry->source, sizeof(entry->source), KEPT_IMPORTED "%s", sha256->hex);
-	struct parcel parcel = {kept_key(key, entry->source), {scope_take_fd(&import->spool_fd), entry->size_bytes}};
+	struct parcel parcel = {kept_key(key, entry->source),
+				{scope_take_fd(&import->spool_fd), entry->size_bytes}};
 	TRY(crew_add(&import->crew, import_store, g_memdup2(&parcel, sizeof(parcel)), entry->size_bytes));
 	if ((import->spooled_bytes += entry->size_bytes) < SPOOL_BYTES_MAX)
 		return 0;
@@ -110,7 +113,8 @@ static int import_inherit(struct import *import, struct manifest_entry *entry, s
 	return 0;
 }
 
-static int import_entry(void *arg, struct manifest_entry *entry, const struct sha256 *sha256, struct error *err)
+static int import_entry(void *arg, struct manifest_entry *entry, const struct sha256 *sha256,
+			struct error *err)
 {
 	struct import *import = arg;
 	if (S_ISREG(entry->attributes.mode))
@@ -122,9 +126,11 @@ int dataset_import(struct tiers *tiers, const char *path, struct progress *progr
 {
 	AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
 	if (fd < 0 || (mkdir(tiers->catalog->path, 0700) < 0 && errno != EEXIST))
-		return error_sys(err, -errno, "the daemon cannot open %s", fd < 0 ? path : tiers->catalog->path);
+		return error_sys(err, -errno, "the daemon cannot open %s",
+				 fd < 0 ? path : tiers->catalog->path);
 	struct import import = {tiers, .spool_fd = -1, .crew = crew_begin(tiers, progress)};
-	struct bundle_reading reading = {fd, tiers->catalog->path, &import, import_begin, import_piece, import_entry};
+	struct bundle_reading reading = {fd,           tiers->catalog->path, &import,
+					 import_begin, import_piece,         import_entry};
 	struct title title;
 	struct sha256 fingerprint;
 	int r = crew_end(&import.crew, bundle_read(&reading, &title, &fingerprint, err), err);

@@ -14,15 +14,16 @@ struct kept_key kept_key(const char *key, const char *cold_version)
 	struct kept_key kept;
 	g_autofree char *text = g_strconcat(cold_version, "\n", key, NULL);
 	XXH128_hash_t hash = XXH3_128bits(text, strlen(text));
-	g_snprintf(kept.text, sizeof(kept.text), KEPT_FOLDER "%016" PRIx64 "%016" PRIx64, (uint64_t)hash.high64,
-		   (uint64_t)hash.low64);
+	g_snprintf(kept.text, sizeof(kept.text), KEPT_FOLDER "%016" PRIx64 "%016" PRIx64,
+		   (uint64_t)hash.high64, (uint64_t)hash.low64);
 	return kept;
 }
 
 static int kept_look(struct tiers *tiers, const struct kept_key *kept, struct object *ret, struct error *err)
 {
 	struct store_details details;
-	return health_note_cold(tiers, tiers->store->ops->stat(tiers->store, kept->text, ret, &details, err), err);
+	return health_note_cold(tiers, tiers->store->ops->stat(tiers->store, kept->text, ret, &details, err),
+				err);
 }
 
 static bool kept_is_intact(const struct object *object, uint64_t size_bytes)
@@ -38,8 +39,9 @@ int kept_stat(struct tiers *tiers, const struct kept_key *kept, uint64_t size_by
 }
 
 /* From `source`, or else from the object at `key`. */
-static int kept_store_claimed(struct tiers *tiers, const struct kept_key *kept, const struct store_source *source,
-			      const char *key, const struct object *object, struct error *err)
+static int kept_store_claimed(struct tiers *tiers, const struct kept_key *kept,
+			      const struct store_source *source, const char *key, const struct object *object,
+			      struct error *err)
 {
 	struct store *store = tiers->store;
 	uint64_t size_bytes = source ? source->size_bytes : object->size_bytes;
@@ -47,7 +49,9 @@ static int kept_store_claimed(struct tiers *tiers, const struct kept_key *kept, 
 	int r = kept_look(tiers, kept, &there, err);
 	if (r == 0 ? kept_is_intact(&there, size_bytes) : r != -ENOENT)
 		return r;
-	struct store_change change = {kept->text, {S_IFREG | 0600, geteuid(), getegid(), KEPT_MTIME_NS}, kept_name(kept),
+	struct store_change change = {kept->text,
+				      {S_IFREG | 0600, geteuid(), getegid(), KEPT_MTIME_NS},
+				      kept_name(kept),
 				      .expected = r == 0 ? &there : NULL};
 	/* Never a link: the original's inode may live on under another name, and be written there. */
 	r = source ? store->ops->put(store, &change, source, &stored, err)
@@ -56,7 +60,8 @@ static int kept_store_claimed(struct tiers *tiers, const struct kept_key *kept, 
 	if (health_note_cold(tiers, r, err) != -ESTALE)
 		return r;
 	r = kept_stat(tiers, kept, size_bytes, &there, err); /* Another node may have been quicker. */
-	return r == -ENOENT ? error_set(err, -ESTALE, "%s was changed from outside", key ? key : kept->text) : r;
+	return r == -ENOENT ? error_set(err, -ESTALE, "%s was changed from outside", key ? key : kept->text)
+			    : r;
 }
 
 static int kept_store(struct tiers *tiers, const struct kept_key *kept, const struct store_source *source,
@@ -75,7 +80,8 @@ int kept_copy(struct tiers *tiers, const char *key, const struct object *object,
 	return kept_store(tiers, &kept, NULL, key, object, err);
 }
 
-int kept_put(struct tiers *tiers, const struct kept_key *kept, const struct store_source *source, struct error *err)
+int kept_put(struct tiers *tiers, const struct kept_key *kept, const struct store_source *source,
+	     struct error *err)
 {
 	return kept_store(tiers, kept, source, NULL, NULL, err);
 }
@@ -94,7 +100,8 @@ int kept_is_needed(struct tiers *tiers, const char *key, const char *cold_versio
 		uint64_t number;
 		struct manifest_entry entry;
 		size_t bytes = strlen(version->title.dataset);
-		r = strlen(key) > bytes ? manifest_find(version->manifest, key + bytes + 1, &number, &entry) : -ENOENT;
+		r = strlen(key) > bytes ? manifest_find(version->manifest, key + bytes + 1, &number, &entry)
+					: -ENOENT;
 		if (r == -EIO)
 			return error_sys(err, r, "cannot read a manifest in %s", tiers->catalog->path);
 		if (r == 0 && S_ISREG(entry.attributes.mode) && g_str_equal(entry.source, cold_version))
@@ -106,7 +113,8 @@ int kept_is_needed(struct tiers *tiers, const char *key, const char *cold_versio
 int kept_secure(struct tiers *tiers, const char *key, const struct object *object, struct kept_check *ret,
 		struct error *err)
 {
-	ret->safe = !S_ISREG(object->attributes.mode) || !strchr(key, '/') || g_str_has_prefix(key, STORE_PRIVATE);
+	ret->safe = !S_ISREG(object->attributes.mode) || !strchr(key, '/') ||
+		    g_str_has_prefix(key, STORE_PRIVATE);
 	if (ret->safe)
 		return 0;
 	TRY(catalog_sync(tiers, CATALOG_VIEW_NS / 2, err));
@@ -126,14 +134,15 @@ static int kept_sync_job(struct tiers *tiers, const struct job *job, struct erro
 
 bool kept_still_secure(struct tiers *tiers, const char *key, const struct kept_check *check)
 {
-	if (check->safe)
+	if (check->safe || g_str_has_prefix(key, STORE_PRIVATE))
 		return true;
-	if (!catalog_is_fresh(tiers, CATALOG_VIEW_NS)) { /* On another thread, as this one is inside the store. */
+	if (!catalog_is_fresh(tiers,
+			      CATALOG_VIEW_NS)) { /* On another thread, as this one is inside the store. */
 		struct sleeper sleeper;
 		struct error err;
 		sleeper_init(&sleeper);
-		int r = job_await(tiers, &(struct job){.run = kept_sync_job, .pool = tiers->cold_pool}, &sleeper.waiter,
-				  WAIT_LISTING);
+		int r = job_await(tiers, &(struct job){.run = kept_sync_job, .pool = tiers->cold_pool},
+				  &sleeper.waiter, WAIT_LISTING);
 		if (!sleeper_again(&sleeper, &r, &err))
 			return false;
 	}

@@ -25,9 +25,9 @@ size_t requests_count(struct version *version)
 	const char *id;
 	json_t *until_s;
 	void *next;
-	json_object_foreach_safe(version->requests, next, id, until_s)
-		if (json_integer_value(until_s) <= clock_wall_ns() / NS_PER_S)
-			json_object_del(version->requests, id);
+	json_object_foreach_safe(version->requests, next, id,
+				 until_s) if (json_integer_value(until_s) <= clock_wall_ns() / NS_PER_S)
+		json_object_del(version->requests, id);
 	return json_object_size(version->requests);
 }
 
@@ -42,8 +42,8 @@ static uint64_t requests_total(struct catalog *catalog, const struct version *ex
 		const char *id;
 		json_t *until_s;
 		bytes += requests_count(version) && version != except ? version->held_bytes : 0;
-		json_object_foreach(version->requests, id, until_s)
-			last_s = MAX(last_s, json_integer_value(until_s));
+		json_object_foreach(version->requests, id, until_s) last_s =
+			MAX(last_s, json_integer_value(until_s));
 	}
 	catalog->requested_until_s = last_s;
 	return bytes;
@@ -64,7 +64,8 @@ static int requests_room(struct tiers *tiers, const struct version *version, int
 	int64_t others_bytes = (int64_t)requests_total(tiers->catalog, version);
 	for (int tier = 0; tier < LOCAL_TIERS; tier++) {
 		int64_t capacity_bytes = (int64_t)tiers->tier[tier].capacity_bytes;
-		int64_t free_bytes = MAX(capacity_bytes - capacity_bytes / UNRESERVED_SHARE - (int64_t)pinned_bytes[tier], 0);
+		int64_t free_bytes = MAX(
+			capacity_bytes - capacity_bytes / UNRESERVED_SHARE - (int64_t)pinned_bytes[tier], 0);
 		ret_bytes[tier] = MAX(free_bytes - others_bytes, 0);
 		others_bytes = MAX(others_bytes - free_bytes, 0);
 	}
@@ -72,8 +73,8 @@ static int requests_room(struct tiers *tiers, const struct version *version, int
 }
 
 /* How many entries fit, filling hot and then warm. */
-static int requests_fit(struct tiers *tiers, struct version *version, uint64_t *ret_entries, uint64_t *ret_bytes,
-			struct progress *progress, struct error *err)
+static int requests_fit(struct tiers *tiers, struct version *version, uint64_t *ret_entries,
+			uint64_t *ret_bytes, struct progress *progress, struct error *err)
 {
 	int64_t room_bytes[LOCAL_TIERS];
 	TRY(requests_room(tiers, version, room_bytes, err));
@@ -92,8 +93,10 @@ static int requests_fit(struct tiers *tiers, struct version *version, uint64_t *
 	}
 	if (files < version->title.files)
 		error_set(&progress->note, 0,
-			  "only %" PRIu64 " of its %" PRIu64 " files (%s of %s) fit on flash; the rest are read from cold", files,
-			  version->title.files, units_size(bytes).text, units_size(version->title.bytes).text);
+			  "only %" PRIu64 " of its %" PRIu64
+			  " files (%s of %s) fit on flash; the rest are read from cold",
+			  files, version->title.files, units_size(bytes).text,
+			  units_size(version->title.bytes).text);
 	return 0;
 }
 
@@ -107,7 +110,8 @@ int request_add(struct tiers *tiers, struct version *version, const char *id, in
 	uint64_t entries = version->held_entries, bytes = version->held_bytes;
 	pthread_mutex_unlock(&catalog->lock);
 	if (full && !renews)
-		return error_set(err, -E2BIG, "a version may have %d requests at once; release some", REQUESTS_MAX);
+		return error_set(err, -E2BIG, "a version may have %d requests at once; release some",
+				 REQUESTS_MAX);
 	if (!renews)
 		TRY(requests_fit(tiers, version, &entries, &bytes, progress, err));
 	{
@@ -145,8 +149,8 @@ bool requests_hold(struct tiers *tiers, const struct content *content)
 		uint64_t number, held = requests_held_entries(tiers->catalog, version);
 		struct manifest_entry entry;
 		if (held && strncmp(key, version->title.dataset, bytes) == 0 && key[bytes] == '/' &&
-		    manifest_find(version->manifest, key + bytes + 1, &number, &entry) == 0 && number < held &&
-		    g_str_equal(entry.source, cold_version))
+		    manifest_find(version->manifest, key + bytes + 1, &number, &entry) == 0 &&
+		    number < held && g_str_equal(entry.source, cold_version))
 			return true;
 	}
 	return false;
@@ -196,7 +200,8 @@ static int request_stage_once(struct tiers *tiers, struct version *version, stru
 	progress->total_files = progress->files;
 	progress->total_bytes = progress->bytes;
 	TRY(frozen_walk(tiers, root, entries, staging_count, &staging, progress, err));
-	return crew_end(&staging.crew, frozen_walk(tiers, root, entries, staging_start, &staging, progress, err), err);
+	return crew_end(&staging.crew,
+			frozen_walk(tiers, root, entries, staging_start, &staging, progress, err), err);
 }
 
 int request_stage(struct tiers *tiers, struct version *version, struct progress *progress, struct error *err)
@@ -232,7 +237,8 @@ static int request_stage_job(struct tiers *tiers, const struct job *job, struct 
 
 void request_stage_soon(struct tiers *tiers, const struct version *version)
 {
-	job_start(tiers, &(struct job){.run = request_stage_job, .id = version->slot, .pool = tiers->catalog->pool});
+	job_start(tiers,
+		  &(struct job){.run = request_stage_job, .id = version->slot, .pool = tiers->catalog->pool});
 }
 
 void requests_resume(struct tiers *tiers)

@@ -2,6 +2,8 @@
 #include "base/log.h"
 #include "mover/versions/catalog.h"
 
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(json_t, json_decref)
+
 #define SUFFIX ".json"
 
 char *shelf_stem(const struct catalog *catalog, uint64_t slot)
@@ -47,10 +49,11 @@ static char *shelf_encode(struct catalog *catalog, struct version *version)
 		return NULL;
 	version->saved_used_s = version->used_s;
 	g_autoptr(json_t) record = json_pack(
-		"{si,so,ss,sI,sI,so,sI,sI}", "format", SHELF_FORMAT, "title", title_encode(&version->title), "cold_version",
-		cold_version, "cold_bytes", (json_int_t)version->listed.object.size_bytes, "used_s",
-		(json_int_t)version->used_s, "requests", json_deep_copy(version->requests), "held_entries",
-		(json_int_t)version->held_entries, "held_bytes", (json_int_t)version->held_bytes);
+		"{si,so,ss,sI,sI,so,sI,sI}", "format", SHELF_FORMAT, "title", title_encode(&version->title),
+		"cold_version", cold_version, "cold_bytes", (json_int_t)version->listed.object.size_bytes,
+		"used_s", (json_int_t)version->used_s, "requests", json_deep_copy(version->requests),
+		"held_entries", (json_int_t)version->held_entries, "held_bytes",
+		(json_int_t)version->held_bytes);
 	return json_dumps(record, JSON_COMPACT);
 }
 
@@ -60,7 +63,8 @@ int shelf_save(struct catalog *catalog, struct version *version, struct error *e
 	g_autofree char *path = shelf_record_path(catalog, version->slot);
 	g_autofree char *text = shelf_encode(catalog, version);
 	g_autoptr(GError) failure = NULL;
-	if (text && !g_file_set_contents_full(path, text, -1, G_FILE_SET_CONTENTS_CONSISTENT | G_FILE_SET_CONTENTS_DURABLE,
+	if (text && !g_file_set_contents_full(path, text, -1,
+					      G_FILE_SET_CONTENTS_CONSISTENT | G_FILE_SET_CONTENTS_DURABLE,
 					      0600, &failure))
 		return error_set(err, -EIO, "cannot record a version: %s", failure->message);
 	return 0;
@@ -81,22 +85,25 @@ static int shelf_load(struct catalog *catalog, uint64_t slot, struct error *err)
 	g_autofree char *stem = shelf_stem(catalog, slot);
 	g_autoptr(json_t) record = json_load_file(path, 0, NULL);
 	if (json_integer_value(json_object_get(record, "format")) > SHELF_FORMAT)
-		return error_set(err, -EPROTO, "%s is of a newer format than this tierfs reads; upgrade tierfs", path);
+		return error_set(err, -EPROTO,
+				 "%s is of a newer format than this tierfs reads; upgrade tierfs", path);
 
 	AUTO_VERSION struct version *version = shelf_new_version();
 	const char *escaped;
 	json_t *title, *requests;
 	json_int_t cold_bytes, used_s, held_entries, held_bytes;
-	if (json_unpack(record, "{so,ss,sI,sI,so,sI,sI}", "title", &title, "cold_version", &escaped, "cold_bytes",
-			&cold_bytes, "used_s", &used_s, "requests", &requests, "held_entries", &held_entries,
-			"held_bytes", &held_bytes) < 0 ||
-	    title_decode(title, &version->title, NULL) < 0 || manifest_open(stem, &version->manifest, NULL) < 0 ||
+	if (json_unpack(record, "{so,ss,sI,sI,so,sI,sI}", "title", &title, "cold_version", &escaped,
+			"cold_bytes", &cold_bytes, "used_s", &used_s, "requests", &requests, "held_entries",
+			&held_entries, "held_bytes", &held_bytes) < 0 ||
+	    title_decode(title, &version->title, NULL) < 0 ||
+	    manifest_open(stem, &version->manifest, NULL) < 0 ||
 	    version->manifest->entries != version->title.entries) {
 		shelf_remove(catalog, slot); /* The cold tier has it. */
 		return 0;
 	}
 	g_autofree char *cold_version = g_uri_unescape_string(escaped, NULL);
-	version->listed = catalog_name(version->title.dataset, strlen(version->title.dataset), version->title.name);
+	version->listed =
+		catalog_name(version->title.dataset, strlen(version->title.dataset), version->title.name);
 	version->listed.object = (struct object){{S_IFREG}, .size_bytes = (uint64_t)cold_bytes};
 	g_strlcpy(version->listed.object.version, cold_version ? cold_version : "", VERSION_BYTES);
 	version->slot = slot;

@@ -18,21 +18,24 @@ static json_t *survey_text(const char *bytes)
 
 json_t *dataset_describe(struct tiers *tiers, const struct title *title, struct version *loaded)
 {
-	json_t *row = json_pack("{so,ss,ss,so,sI,sb,sb,sI,sI}", "dataset", survey_text(title->dataset), "version",
-				title->name, "id", title->id, "message", survey_text(title->message), "created_s",
-				(json_int_t)title->created_s, "complete", title->complete, "copied", title->copied, "files",
-				(json_int_t)title->files, "bytes", (json_int_t)title->bytes);
+	json_t *row =
+		json_pack("{so,ss,ss,so,sI,sb,sb,sI,sI}", "dataset", survey_text(title->dataset), "version",
+			  title->name, "id", title->id, "message", survey_text(title->message), "created_s",
+			  (json_int_t)title->created_s, "complete", title->complete, "copied", title->copied,
+			  "files", (json_int_t)title->files, "bytes", (json_int_t)title->bytes);
 	json_t *requests = json_array();
 	LOCKED(&tiers->catalog->lock);
 	const char *id;
 	json_t *until_s;
 	size_t count = loaded ? requests_count(loaded) : 0;
-	json_object_foreach(count ? loaded->requests : NULL, id, until_s)
-		json_array_append_new(requests, json_pack("{ss,so}", "id", id, "until_s",
-							  json_integer_value(until_s) == REQUEST_FOR_GOOD ? json_null() : json_copy(until_s)));
+	json_object_foreach(count ? loaded->requests : NULL, id, until_s) json_array_append_new(
+		requests, json_pack("{ss,so}", "id", id, "until_s",
+				    json_integer_value(until_s) == REQUEST_FOR_GOOD ? json_null()
+										    : json_copy(until_s)));
 	json_object_set_new(row, "requests", requests);
 	json_object_set_new(row, "reserved_bytes", json_integer(count ? (json_int_t)loaded->held_bytes : 0));
-	json_object_set_new(row, "last_used_s", loaded && loaded->used_s ? json_integer(loaded->used_s) : json_null());
+	json_object_set_new(row, "last_used_s",
+			    loaded && loaded->used_s ? json_integer(loaded->used_s) : json_null());
 	return row;
 }
 
@@ -64,7 +67,8 @@ static int survey_entry(void *arg, const struct manifest_entry *none, const stru
 	uint64_t local_bytes = 0;
 	if (holder_find(survey->tiers, survey->version, entry, HOLDER_EXISTING, &content, NULL) == 0 &&
 	    content.copy.form != COPY_NONE) {
-		local_bytes = copy_is_whole(&content.copy) ? entry->size_bytes : MIN(content.copy.disk_bytes, entry->size_bytes);
+		local_bytes = copy_is_whole(&content.copy) ? entry->size_bytes
+							   : MIN(content.copy.disk_bytes, entry->size_bytes);
 		survey->bytes[content.copy.tier] += local_bytes;
 	}
 	survey->bytes[TIER_COLD] += entry->size_bytes - local_bytes;

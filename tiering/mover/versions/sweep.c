@@ -30,7 +30,9 @@ static int sweep_compare(const void *left, const void *right)
 static uint64_t *sweep_find(struct sweep *sweep, const char *name)
 {
 	uint64_t half = sweep_half(name);
-	return sweep->found->len ? bsearch(&half, sweep->found->data, sweep->found->len, sizeof(half), sweep_compare) : NULL;
+	return sweep->found->len
+		       ? bsearch(&half, sweep->found->data, sweep->found->len, sizeof(half), sweep_compare)
+		       : NULL;
 }
 
 static bool sweep_is_ours(const struct store_entry *entry)
@@ -73,7 +75,8 @@ static int sweep_mark_all(struct sweep *sweep)
 	g_autoptr(GArray) listed = catalog_listed(sweep->tiers, NULL, &sweep->changes);
 	for (unsigned i = 0; i < listed->len; i++) {
 		AUTO_VERSION struct version *version = NULL;
-		int r = catalog_load(sweep->tiers, g_array_index(listed, struct listed, i).name, &version, sweep->err);
+		int r = catalog_load(sweep->tiers, g_array_index(listed, struct listed, i).name, &version,
+				     sweep->err);
 		if (r == -ENOENT)
 			continue;
 		TRY(r);
@@ -112,9 +115,11 @@ static int sweep_remove_page(void *arg, const struct store_entry *entries, size_
 	struct store_removal removals[BATCH];
 	size_t ready = 0;
 	for (size_t i = 0; i < count; i++) {
-		const uint64_t *found = sweep_is_ours(&entries[i]) ? sweep_find(sweep, entries[i].name) : NULL;
+		const uint64_t *found =
+			sweep_is_ours(&entries[i]) ? sweep_find(sweep, entries[i].name) : NULL;
 		if (found && !(*found & NEEDED)) {
-			g_snprintf(keys[ready].text, sizeof(keys[ready].text), KEPT_FOLDER "%s", entries[i].name);
+			g_snprintf(keys[ready].text, sizeof(keys[ready].text), KEPT_FOLDER "%s",
+				   entries[i].name);
 			removals[ready] = (struct store_removal){keys[ready].text, entries[i].object};
 			ready++;
 		}

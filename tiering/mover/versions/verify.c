@@ -6,7 +6,8 @@
 
 struct verification {
 	const struct version *version;
-	void (*report)(struct progress *progress, const char *path, enum verdict_kind kind, const char *fault);
+	void (*report)(struct progress *progress, const char *path, enum verdict_kind kind,
+		       const char *fault);
 	struct crew crew;
 	GQueue verdicts; /* Under the crew's lock. */
 };
@@ -39,7 +40,8 @@ static int verify_locate(struct tiers *tiers, const char *key, const struct mani
 }
 
 /* -EBADMSG if its bytes are wrong, and -ESTALE if they have just moved. */
-static int verify_once(struct tiers *tiers, const char *key, const struct manifest_entry *entry, struct error *err)
+static int verify_once(struct tiers *tiers, const char *key, const struct manifest_entry *entry,
+		       struct error *err)
 {
 	struct object object;
 	g_autofree char *found_key = NULL;
@@ -61,7 +63,8 @@ static int verify_file(struct tiers *tiers, void *arg, struct error *err)
 {
 	const struct check *check = arg;
 	const struct manifest_entry *entry = &check->entry;
-	g_autofree char *key = g_strconcat(check->verification->version->title.dataset, "/", entry->path, NULL);
+	g_autofree char *key =
+		g_strconcat(check->verification->version->title.dataset, "/", entry->path, NULL);
 	int r = verify_once(tiers, key, entry, err);
 	if (r == -ESTALE)
 		r = verify_once(tiers, key, entry, err);
@@ -87,7 +90,8 @@ static void verify_report(struct verification *verification)
 	pthread_mutex_unlock(&verification->crew.lock);
 	while (verdicts.length) {
 		g_autofree struct verdict *verdict = g_queue_pop_head(&verdicts);
-		verification->report(verification->crew.progress, verdict->path, verdict->kind, verdict->fault);
+		verification->report(verification->crew.progress, verdict->path, verdict->kind,
+				     verdict->fault);
 	}
 }
 
@@ -103,14 +107,16 @@ static int verify_start(void *arg, const struct manifest_entry *none, const stru
 }
 
 int dataset_verify(struct tiers *tiers, const struct version *version,
-		   void (*report)(struct progress *progress, const char *path, enum verdict_kind kind, const char *fault),
+		   void (*report)(struct progress *progress, const char *path, enum verdict_kind kind,
+				  const char *fault),
 		   struct progress *progress, struct error *err)
 {
 	TRY(health_check_cold(tiers, err));
 	struct verification verification = {version, report, crew_begin(tiers, progress)};
 	progress->total_files = version->title.files;
 	progress->total_bytes = version->title.bytes;
-	int r = crew_end(&verification.crew, manifest_merge(NULL, version->manifest, verify_start, &verification), err);
+	int r = crew_end(&verification.crew,
+			 manifest_merge(NULL, version->manifest, verify_start, &verification), err);
 	verify_report(&verification);
 	return r;
 }

@@ -1,6 +1,6 @@
 if get_option('s3').allowed()
   add_project_arguments('-DTIERFS_S3', language: 'c')
-  foreach name : ['libcurl', 'libcrypto', 'expat']
+  foreach name : ['libcurl', 'expat']
     deps += dependency(name, include_type: 'system')
   endforeach
   sources += files('alias.c', 'client.c', 'credentials.c', 'explain.c', 'guard.c', 'http.c', 'keys.c',

@@ -1,0 +1,89 @@
+#include "dataset.h"
+
+#include <stdio.h>
+
+void address_clear(struct address *address)
+{
+	g_free(address->directory);
+	g_free(address->tree);
+	g_free(address->name);
+	g_free(address->path);
+}
+
+int address_parse(const struct command *command, const char *given, const char *name, struct address *ret)
+{
+	g_autofree char *real = realpath(given, NULL);
+	g_autofree char *path = real ? g_steal_pointer(&real) : g_canonicalize_filename(given, NULL);
+	char *mark = name ? NULL : strrchr(strrchr(path, '/'), '@');
+	if (!name && (!mark || mark[-1] == '/'))
+		return command_misused(command, "'%s' names no version; write it like /data/imagenet@v2",
+				       given);
+	ret->name = g_strdup(name ? name : mark + 1);
+	if (!title_name_is_valid(ret->name))
+		return command_misused(command, "'%s' cannot name a version, which takes " TITLE_NAME_RULE,
+				       ret->name);
+	if (mark)
+		*mark = '\0';
+	ret->path = g_strconcat(path, "@", ret->name, NULL);
+	if (strlen(strrchr(ret->path, '/') + 1) > NAME_MAX)
+		return command_misused(command, "with its version, that name would be over %d bytes",
+				       NAME_MAX);
+
+	ret->directory = g_path_get_dirname(path);
+	while (access(ret->directory, F_OK) < 0 && errno == ENOENT) {
+		g_autofree char *below = ret->directory;
+		ret->directory = g_path_get_dirname(below);
+	}
+	ret->tree = g_strdup(path + strlen(ret->directory) + !g_str_equal(ret->directory, "/"));
+	return 0;
+}
+
+int address_parse_beside(const struct command *command, const char *given, const struct address *beside,
+			 struct address *ret)
+{
+	if (!title_name_is_valid(given))
+		return address_parse(command, given, NULL, ret);
+	g_autofree char *tree = g_build_filename(beside->directory, beside->tree, NULL);
+	return address_parse(command, tree, given, ret);
+}
+
+json_t *dataset_bytes(const char *bytes)
+{
+	g_autofree char *escaped = g_uri_escape_string(bytes, "/", FALSE);
+	return json_string(escaped);
+}
+
+void dataset_print_json(const json_t *object)
+{
+	json_dumpf(object, stdout, 0);
+	putchar('\n');
+}
+
+int address_order(const struct address *address, json_t *order, struct progress *progress)
+{
+	g_autoptr(json_t) taken = order;
+	json_object_set_new(taken, "tree", dataset_bytes(address->tree));
+	json_object_set_new(taken, "version", json_string(address->name));
+	return client_order(taken, (char *[]){address->directory, NULL}, progress);
+}
+
+int address_ask(const struct address *address, json_t *order, json_t **ret)
+{
+	struct progress progress = progress_begin();
+	g_autoptr(json_t) rows = progress.rows = json_array();
+	STEP(address_order(address, order, &progress));
+	*ret = json_incref(json_array_get(rows, 0));
+	return 0;
+}
+
+int address_open(const struct address *address, struct title *ret_title, struct manifest **ret)
+{
+	g_autoptr(json_t) row = NULL;
+	struct error err;
+	STEP(address_ask(address, json_pack("{ss}", "order", "dataset locate"), &row));
+	g_autofree char *stem = g_uri_unescape_string(client_text(row, "stem"), NULL);
+	if (title_decode(json_object_get(row, "title"), ret_title, &err) < 0 ||
+	    manifest_open(stem, ret, &err) < 0)
+		return command_fail("%s: %s", address->path, err.text);
+	return 0;
+}

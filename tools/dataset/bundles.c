@@ -1,0 +1,203 @@
+/* Carrying a version to another site in one file. */
+#include "base/clock.h"
+#include "base/units.h"
+#include "catalog/bundle.h"
+#include "dataset.h"
+#include "fs/protocol.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/stat.h>
+
+struct meter {
+	struct progress progress;
+	const uint64_t *total_files, *total_bytes;
+	json_int_t files, bytes;
+};
+
+static volatile sig_atomic_t interrupted;
+
+static void export_interrupt(int signal)
+{
+	interrupted = 1;
+}
+
+/* With no bytes, a file has ended. */
+static bool meter_count(void *arg, uint64_t bytes)
+{
+	struct meter *meter = arg;
+	meter->files += !bytes;
+	meter->bytes += (json_int_t)bytes;
+	g_autoptr(json_t) report =
+		json_pack("{sI,sI,sI,sI}", "files", meter->files, "bytes", meter->bytes, "total_files",
+			  (json_int_t)*meter->total_files, "total_bytes", (json_int_t)*meter->total_bytes);
+	progress_update(&meter->progress, report);
+	return !interrupted;
+}
+
+static void meter_conclude(struct meter *meter, const char *verb)
+{
+	progress_clear(&meter->progress);
+	meter->progress.files = meter->files;
+	meter->progress.bytes = meter->bytes;
+	progress_conclude(&meter->progress, verb);
+}
+
+/* The bundle gets its name only once it is whole and on the disk. */
+static int export_write(struct bundle_writing *writing, const char *path, struct sha256 *ret)
+{
+	g_autofree char *folder = g_path_get_dirname(path);
+	g_autofree char *partial = g_strconcat(path, ".partial-XXXXXX", NULL);
+	struct sigaction action = {.sa_handler = export_interrupt, .sa_flags = SA_RESTART | SA_RESETHAND};
+	sigaction(SIGINT, &action, NULL);
+	sigaction(SIGTERM, &action, NULL);
+	AUTO_CLOSE int fd = writing->fd = g_mkstemp_full(partial, O_WRONLY | O_CLOEXEC, 0666);
+	if (fd < 0)
+		return command_fail("cannot create %s: %s", path, g_strerror(errno));
+	struct error err;
+	int r = bundle_write(writing, ret, &err);
+	progress_clear(&((struct meter *)writing->arg)->progress);
+	AUTO_CLOSE int folder_fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	if (r == 0 &&
+	    (fsync(fd) < 0 || rename(partial, path) < 0 || (folder_fd >= 0 && fsync(folder_fd) < 0)))
+		r = error_sys(&err, -errno, "cannot write %s", path);
+	if (r < 0)
+		unlink(partial);
+	return r < 0 ? command_fail("%s", err.text) : 0;
+}
+
+static int export_run(char **arguments)
+{
+	g_autofree char *since = NULL;
+	const GOptionEntry options[] = {
+		{"since", 0, 0, G_OPTION_ARG_FILENAME, &since, "Leave out what this version has too", "NAME"},
+		{0},
+	};
+	g_auto(GStrv) operands = NULL;
+	AUTO(address_clear) struct address address = {0};
+	AUTO(address_clear) struct address base_address = {0};
+	STEP(command_parse(&dataset_export_command, arguments, options, &operands));
+	STEP(address_parse(&dataset_export_command, operands[0], NULL, &address));
+	struct stat st;
+	if (lstat(operands[1], &st) == 0)
+		return command_fail("%s exists already; remove it, or choose another name", operands[1]);
+
+	struct title title, base_title;
+	AUTO_MANIFEST struct manifest *manifest = NULL;
+	AUTO_MANIFEST struct manifest *base = NULL;
+	STEP(address_open(&address, &title, &manifest));
+	if (stat(address.path, &st) < 0 || !protocol_is_version_ino(st.st_ino))
+		return command_fail("%s is hidden by a real file of that name, or its directory is gone",
+				    address.path);
+	if (since) {
+		STEP(address_parse_beside(&dataset_export_command, since, &address, &base_address));
+		STEP(address_open(&base_address, &base_title, &base));
+		if (!g_str_equal(base_title.dataset, title.dataset))
+			return command_misused(&dataset_export_command,
+					       "--since takes a version of the same tree");
+	}
+
+	struct meter meter = {progress_begin()};
+	struct bundle_writing writing = {
+		-1,           g_get_tmp_dir(), &title, base ? &base_title : NULL, manifest, base,
+		address.path, meter_count,     &meter};
+	meter.total_files = &writing.total_files;
+	meter.total_bytes = &writing.total_bytes;
+	struct sha256 fingerprint;
+	STEP(export_write(&writing, operands[1], &fingerprint));
+	meter_conclude(&meter, "exported");
+	puts(fingerprint.hex);
+	return 0;
+}
+
+const struct command dataset_export_command = {
+	.name = "dataset export",
+	.operands = "TREE@NAME FILE",
+	.summary = "Write a version as a zstd tar, for a site with no network",
+	.details = "It prints the bundle's fingerprint, which 'import --expect' checks.",
+	.run = export_run,
+};
+
+static int import_note_piece(void *meter, uint64_t offset_bytes, const void *data, size_t bytes,
+			     struct error *err)
+{
+	return !meter_count(meter, bytes);
+}
+
+static int import_note_entry(void *meter, struct manifest_entry *entry, const struct sha256 *sha256,
+			     struct error *err)
+{
+	return sha256 && !meter_count(meter, 0);
+}
+
+/* In this process, so that a bad bundle never reaches the daemon. */
+static int import_verify(const char *path, struct title *ret_title, struct sha256 *ret_fingerprint)
+{
+	struct stat st;
+	AUTO_CLOSE int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+	if (fd < 0 || fstat(fd, &st) < 0)
+		return command_fail("cannot open %s: %s", path, g_strerror(errno));
+	if (!S_ISREG(st.st_mode))
+		return command_fail("%s is not a regular file, and a bundle is read twice", path);
+	struct meter meter = {progress_begin(), &ret_title->files, &ret_title->bytes};
+	struct bundle_reading reading = {fd,   g_get_tmp_dir(),   &meter,
+					 NULL, import_note_piece, import_note_entry};
+	struct error err;
+	int r = bundle_read(&reading, ret_title, ret_fingerprint, &err);
+	progress_clear(&meter.progress);
+	if (r < 0)
+		return command_fail("%s is refused, and nothing was changed: %s", path, err.text);
+	meter_conclude(&meter, "verified");
+	return 0;
+}
+
+static int import_run(char **arguments)
+{
+	g_autofree char *expected = NULL;
+	const GOptionEntry options[] = {
+		{"expect", 0, 0, G_OPTION_ARG_FILENAME, &expected, "Refuse it unless export printed this",
+		 "FINGERPRINT"},
+		{0},
+	};
+	g_auto(GStrv) operands = NULL;
+	STEP(command_parse(&dataset_import_command, arguments, options, &operands));
+	AUTO_CLOSE int connection = -1;
+	STEP(client_connect(operands[1], &connection)); /* Before hours of reading. */
+	struct stat bundle, mount;
+	if (stat(operands[0], &bundle) == 0 && stat(operands[1], &mount) == 0 &&
+	    bundle.st_dev == mount.st_dev)
+		return command_fail("%s is inside the mount, which the daemon cannot read from; move it out",
+				    operands[0]);
+
+	struct title title;
+	struct sha256 fingerprint;
+	STEP(import_verify(operands[0], &title, &fingerprint));
+	if (expected && g_ascii_strcasecmp(g_strstrip(expected), fingerprint.hex) != 0)
+		return command_fail("%s is refused, and nothing was changed: its fingerprint is %s",
+				    operands[0], fingerprint.hex);
+
+	g_autofree char *path = realpath(operands[0], NULL);
+	g_autoptr(json_t) order =
+		json_pack("{ss,so}", "order", "dataset import", "path", dataset_bytes(path ? path : ""));
+	struct progress progress = progress_begin();
+	STEP(client_order(order, operands + 1, &progress));
+	g_autofree char *tree = g_build_filename(operands[1], title.dataset, NULL);
+	g_autofree char *above = g_path_get_dirname(tree);
+	if (g_mkdir_with_parents(above, 0755) < 0)
+		return command_fail("it is imported, but cannot be seen until %s is a directory: %s", above,
+				    g_strerror(errno));
+	command_say("imported %s@%s: %" PRIu64 " file%s, %s", tree, title.name, title.files,
+		    command_plural((long long)title.files), units_size(title.bytes).text);
+	puts(fingerprint.hex);
+	return 0;
+}
+
+const struct command dataset_import_command = {
+	.name = "dataset import",
+	.operands = "FILE MOUNTPOINT",
+	.summary = "Verify a bundle, and add its version to a mount's cold tier",
+	.details = "If it is interrupted, run it again: what was stored is not stored twice.",
+	.run = import_run,
+};

@@ -1,0 +1,218 @@
+/* Keeping a version on flash: until it is released, for a time, or for the life of a command. */
+#include "base/clock.h"
+#include "base/units.h"
+#include "dataset.h"
+
+#include <signal.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <sys/wait.h>
+
+/* The request of a `run` that is killed outright ends this much later. */
+#define LEASE_S 300
+#define RENEWAL_S 60
+#define EXIT_NOT_RUN 127
+#define EXIT_SIGNALLED 128
+
+struct lease {
+	const struct address *address;
+	char *id;
+	pthread_mutex_t lock;
+	pthread_cond_t ended;
+	bool over;
+};
+
+static char *request_new_id(const char *kind)
+{
+	return g_strdup_printf("%s-%08x", kind, g_random_int());
+}
+
+static int request_add(const struct address *address, const char *id, json_int_t for_s, bool background)
+{
+	struct progress progress = progress_begin();
+	return address_order(address,
+			     json_pack("{ss,ss,sI,sb}", "order", "dataset request", "id", id, "for_s", for_s,
+				       "background", background),
+			     &progress);
+}
+
+static int request_stage(const struct address *address)
+{
+	struct progress progress = progress_begin();
+	STEP(address_order(address, json_pack("{ss}", "order", "dataset stage"), &progress));
+	progress_conclude(&progress, "staged");
+	return 0;
+}
+
+static int request_remove(const struct address *address, const char *id)
+{
+	struct progress progress = progress_begin();
+	return address_order(address, json_pack("{ss,ss}", "order", "dataset release", "id", id), &progress);
+}
+
+static int request_run(char **arguments)
+{
+	g_autofree char *duration = NULL;
+	g_autofree char *id = NULL;
+	gboolean no_wait = FALSE;
+	const GOptionEntry options[] = {
+		{"for", 0, 0, G_OPTION_ARG_FILENAME, &duration, "Release it after this long, such as 3d",
+		 "TIME"},
+		{"id", 0, 0, G_OPTION_ARG_FILENAME, &id, "Name the request, such as after its job", "ID"},
+		{"no-wait", 0, 0, G_OPTION_ARG_NONE, &no_wait, "Stage it in the background", NULL},
+		{0},
+	};
+	g_auto(GStrv) operands = NULL;
+	AUTO(address_clear) struct address address = {0};
+	STEP(command_parse(&dataset_request_command, arguments, options, &operands));
+	int64_t for_ns = 0;
+	struct error err = {"it must be above 0"};
+	if (duration && (units_parse_duration(duration, &for_ns, &err) < 0 || !for_ns))
+		return command_misused(&dataset_request_command, "--for: %s", err.text);
+	if (id && !title_name_is_valid(id))
+		return command_misused(&dataset_request_command, "--id takes " TITLE_NAME_RULE);
+	STEP(address_parse(&dataset_request_command, operands[0], NULL, &address));
+
+	id = id ? id : request_new_id("request");
+	STEP(request_add(&address, id, (for_ns - 1) / NS_PER_S + !!for_ns, no_wait));
+	puts(id);
+	fflush(stdout);
+	return no_wait ? 0 : request_stage(&address);
+}
+
+const struct command dataset_request_command = {
+	.name = "dataset request",
+	.operands = "TREE@NAME",
+	.summary = "Reserve flash for a version, and bring it there",
+	.details = "It prints the request's id. The version stays while any request for it remains.",
+	.run = request_run,
+};
+
+static int release_run(char **arguments)
+{
+	g_autofree char *id = NULL;
+	gboolean all = FALSE;
+	const GOptionEntry options[] = {
+		{"id", 0, 0, G_OPTION_ARG_FILENAME, &id, "Release this request, and not the oldest", "ID"},
+		{"all", 0, 0, G_OPTION_ARG_NONE, &all, "Release every request", NULL},
+		{0},
+	};
+	g_auto(GStrv) operands = NULL;
+	AUTO(address_clear) struct address address = {0};
+	g_autoptr(json_t) row = NULL;
+	STEP(command_parse(&dataset_release_command, arguments, options, &operands));
+	if (id && all)
+		return command_misused(&dataset_release_command,
+				       "--id and --all exclude each other; give one");
+	STEP(address_parse(&dataset_release_command, operands[0], NULL, &address));
+	STEP(address_ask(&address, json_pack("{ss}", "order", "dataset locate"), &row));
+
+	const json_t *requests = json_object_get(json_object_get(row, "shown"), "requests");
+	long long released = 0, count = (long long)json_array_size(requests);
+	for (long long i = 0; i < count && (all || !released); i++) {
+		const char *each = client_text(json_array_get(requests, (size_t)i), "id");
+		if (id ? !g_str_equal(each, id) : !all && g_str_has_prefix(each, "run-"))
+			continue;
+		STEP(request_remove(&address, each));
+		released++;
+	}
+	if (!released && !all)
+		return command_fail("%s has no such request; 'tierfs dataset show' lists them", address.path);
+	command_say("released %lld request%s for %s; %lld left", released, command_plural(released),
+		    address.path, count - released);
+	return 0;
+}
+
+const struct command dataset_release_command = {
+	.name = "dataset release",
+	.operands = "TREE@NAME",
+	.summary = "End a request, so that the version may leave flash",
+	.run = release_run,
+};
+
+static void *lease_renew(void *arg)
+{
+	struct lease *lease = arg;
+	LOCKED(&lease->lock);
+	while (!lease->over) {
+		clock_wait(&lease->ended, &lease->lock, RENEWAL_S * NS_PER_S);
+		if (!lease->over)
+			request_add(lease->address, lease->id, LEASE_S, false);
+	}
+	return NULL;
+}
+
+/* Passes on the signals that it is sent, and returns the command's status as a shell would. */
+static int run_command(char **command, const sigset_t *signals, const sigset_t *usual)
+{
+	posix_spawnattr_t attributes;
+	posix_spawnattr_init(&attributes);
+	posix_spawnattr_setsigmask(&attributes, usual);
+	posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
+	pid_t child;
+	int code = posix_spawnp(&child, command[0], NULL, &attributes, command, environ), status = 0;
+	posix_spawnattr_destroy(&attributes);
+	if (code) {
+		command_say("cannot run %s: %s", command[0], g_strerror(code));
+		return EXIT_NOT_RUN;
+	}
+	for (siginfo_t sent; waitpid(child, &status, WNOHANG) == 0;)
+		if (sigwaitinfo(signals, &sent) > 0 &&
+		    sent.si_code <= SI_USER) /* The terminal's reach it anyway. */
+			kill(child, sent.si_signo);
+	return WIFSIGNALED(status) ? EXIT_SIGNALLED + WTERMSIG(status) : WEXITSTATUS(status);
+}
+
+static int run_run(char **arguments)
+{
+	gboolean no_wait = FALSE;
+	const GOptionEntry options[] = {
+		{"no-wait", 0, 0, G_OPTION_ARG_NONE, &no_wait,
+		 "Start the command while the version is staged", NULL},
+		{0},
+	};
+	g_auto(GStrv) own = g_new0(char *, g_strv_length(arguments) + 1);
+	char **command = arguments;
+	for (; *command && !g_str_equal(*command, "--"); command++)
+		own[command - arguments] = g_strdup(*command);
+	g_auto(GStrv) operands = NULL;
+	AUTO(address_clear) struct address address = {0};
+	STEP(command_parse(&dataset_run_command, own, options, &operands));
+	if (operands[1] || !command[0] || !command[1])
+		return command_misused(&dataset_run_command, "give one version, then --, then the command");
+	STEP(address_parse(&dataset_run_command, operands[0], NULL, &address));
+
+	g_autofree char *id = request_new_id("run");
+	struct lease lease = {&address, id, PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER};
+	STEP(request_add(&address, id, LEASE_S, no_wait));
+	sigset_t signals, usual;
+	sigemptyset(&signals);
+	for (const int *each = (const int[]){SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, 0};
+	     *each; each++)
+		sigaddset(&signals, *each);
+	signal(SIGCHLD, SIG_DFL);
+	pthread_sigmask(SIG_BLOCK, &signals, &usual);
+	GThread *renewer = g_thread_new("renew", lease_renew, &lease);
+
+	pthread_sigmask(SIG_SETMASK, &usual, NULL);
+	int status = no_wait ? 0 : request_stage(&address);
+	pthread_sigmask(SIG_BLOCK, &signals, NULL);
+	status = status ? status : run_command(command + 1, &signals, &usual);
+
+	pthread_mutex_lock(&lease.lock);
+	lease.over = true;
+	pthread_cond_signal(&lease.ended);
+	pthread_mutex_unlock(&lease.lock);
+	g_thread_join(renewer);
+	request_remove(&address, id);
+	return status;
+}
+
+const struct command dataset_run_command = {
+	.name = "dataset run",
+	.operands = "TREE@NAME -- COMMAND...",
+	.summary = "Stage a version, and hold it on flash while a command runs",
+	.details = "The exit status is the command's.\n\nExample:\n  tierfs dataset run /data/imagenet@v2 -- "
+		   "python train.py",
+	.run = run_run,
+};
