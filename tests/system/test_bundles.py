@@ -5,6 +5,7 @@ import io
 import json
 import os
 import random
+import subprocess
 import sys
 import tarfile
 
@@ -18,10 +19,12 @@ from test_versions import FILES, ask, freeze, under
 ODD = FILES | {"back\\slash": b"\\", os.fsdecode(b"latin-\xe9" + b"n" * 200): b"long", "link": Link("../a")}
 
 
-def site(rig):
-    other = Rig(DirectoryCold, rig.passthrough, timeout=600)
-    rig.undo.callback(other.close)
-    return other
+@pytest.fixture
+def other(rig):
+    """Another site, with a cold tier of its own."""
+    site = Rig(DirectoryCold, rig.passthrough, timeout=600)
+    yield site
+    site.close()
 
 
 def export(rig, version, *flags):
@@ -30,7 +33,7 @@ def export(rig, version, *flags):
 
 
 def members_of(bundle):
-    with tarfile.open(fileobj=io.BytesIO(run("zstd", "-dc", bundle, text=False, errors=None).stdout)) as tar:
+    with tarfile.open(fileobj=io.BytesIO(subprocess.check_output(["zstd", "-dc", bundle]))) as tar:
         return [(member, tar.extractfile(member).read() if member.isfile() else b"") for member in tar]
 
 
@@ -43,7 +46,7 @@ def pack(members):
 
 
 @pytest.mark.once
-def test_whole_and_changed_bundles_and_bad_ones(rig):
+def test_whole_and_changed_bundles_and_bad_ones(rig, other):
     rig.mount(under("sets/d", ODD))
     freeze(rig, "sets/d")
     write_tree(rig / "sets/d", {"a": b"second", "added": b"added"})
@@ -60,7 +63,6 @@ def test_whole_and_changed_bundles_and_bad_ones(rig):
         assert files == {name: value for name, value in expected.items() if isinstance(value, bytes)}
     assert hashlib.sha256((whole.with_suffix("") / "SHA256SUMS").read_bytes()).hexdigest() == fingerprint
 
-    other = site(rig)
     other.mount()
 
     def refused(data, *flags):
@@ -105,12 +107,11 @@ def test_whole_and_changed_bundles_and_bad_ones(rig):
 
 
 @pytest.mark.once
-def test_an_interrupted_import_shows_nothing_and_resumes(rig):
+def test_an_interrupted_import_shows_nothing_and_resumes(rig, other):
     files = {f"f{n}": b"%d" % n for n in range(600)}
     rig.mount(under("d", files))
     freeze(rig)
     bundle, _ = export(rig, "d@v1")
-    other = site(rig)
     other.mount()
     kept = other.cold.path / ".tierfs/kept"
     with other.spawn(other.binary, "dataset", "import", bundle, other.mnt) as importer:
@@ -128,14 +129,13 @@ def test_an_interrupted_import_shows_nothing_and_resumes(rig):
 
 @pytest.mark.s3_only
 @pytest.mark.timeout(300)
-def test_from_a_bucket_to_training_behind_an_air_gap(rig):
+def test_from_a_bucket_to_training_behind_an_air_gap(rig, other):
     examples = REPOSITORY / "tools/example"
     run(sys.executable, examples / "fashion_mnist.py", rig.root / "data/train", "--samples", 200)
     rig.mount(read_tree(rig.root / "data"))
     freeze(rig, "train")
     bundle, fingerprint = export(rig, "train@v1")
 
-    other = site(rig)
     mount = other.mount_arguments(flags=["--local-only"])
     script = f"""
         {other.binary} "$@"

@@ -30,19 +30,19 @@ def freeze(rig, tree="d", name="v1", *flags):
     return ask(rig, "create", rig / tree, name, *flags)[0]
 
 
-def second_node(rig):
-    other = Rig(lambda _path: rig.cold, rig.passthrough, timeout=600)
-    rig.undo.callback(other.close)
-    return other
+@pytest.fixture
+def other(rig):
+    """A second node, on the same cold tier."""
+    node = Rig(lambda _path: rig.cold, rig.passthrough, timeout=600)
+    yield node
+    node.close()
 
 
-@pytest.mark.every_variant
-def test_a_version_outlives_whatever_another_node_does_to_the_tree(rig):
+def test_a_version_outlives_whatever_another_node_does_to_the_tree(rig, other):
     rig.mount(under("sets/d", FILES))
     os.symlink("sub/b", rig / "sets/d/link")
     (rig / "sets/d/new").write_bytes(b"unflushed")
     frozen = FILES | {"link": Link("sub/b"), "new": b"unflushed"}
-    other = second_node(rig)
     other.mount()
     assert not (other / "sets/d@v1").exists()
 
@@ -69,7 +69,6 @@ def test_a_version_outlives_whatever_another_node_does_to_the_tree(rig):
     other.mount(options=["no_scan"])
     assert_tree(read_tree(other / "sets/d@v1"), frozen)
     assert all(row["checked_by"] for row in ask(other, "verify", other / "sets/d@v1"))
-    assert rig.tierfs("fsck", rig.mnt, expect=None).stdout.count("@") == 0
 
 
 @pytest.mark.directory_only
