@@ -11,7 +11,8 @@ def versions(bench):
     """A version of a million files in a cold directory, and a node that has never seen it"""
     count = bench.scaled(1_000_000)
     run(BINARY, "bench", "--prepare", "--load=scan", f"--files={count}", bench.folder)
-    [last] = (path.relative_to(bench.folder / "tierfs-bench") for path in bench.folder.glob(f"*/*/*/{count - 1:08}"))
+    [last] = (path.relative_to(bench.folder / "tierfs-bench")
+              for path in bench.folder.glob(f"*/*/*/{count - 1:08}"))
     creations, uses, peaks = [], [], []
     with scratch_rig(bench.folder) as rig:
         rig.mount()

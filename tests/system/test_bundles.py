@@ -59,7 +59,8 @@ def test_whole_and_changed_bundles_and_bad_ones(rig, other):
         (folder := bundle.with_suffix("")).mkdir()
         run("tar", "-xf", bundle, cwd=folder)
         run("sha256sum", "--quiet", "--strict", "-c", "SHA256SUMS", cwd=folder)
-        files = {name: value for name, value in read_tree(folder / "data").items() if isinstance(value, bytes)}
+        files = {name: value for name,
+                 value in read_tree(folder / "data").items() if isinstance(value, bytes)}
         assert files == {name: value for name, value in expected.items() if isinstance(value, bytes)}
     assert hashlib.sha256((whole.with_suffix("") / "SHA256SUMS").read_bytes()).hexdigest() == fingerprint
 
@@ -68,7 +69,8 @@ def test_whole_and_changed_bundles_and_bad_ones(rig, other):
     def refused(data, *flags):
         (rig.root / "bad").write_bytes(data)
         message = other.tierfs("dataset", "import", *flags, rig.root / "bad", other.mnt, expect=1).stderr
-        assert not [path for path in other.cold.path.rglob("*") if path.is_file()] and not os.listdir(other.mnt)
+        assert not [path
+                    for path in other.cold.path.rglob("*") if path.is_file()] and not os.listdir(other.mnt)
         return message
 
     def edited(name, edit):
@@ -121,7 +123,8 @@ def test_an_interrupted_import_shows_nothing_and_resumes(rig, other):
     stored = {path: path.stat().st_ino for path in kept.glob("[0-9a-f]*")}
     assert len(stored) < len(files)
     other.mount()
-    assert not (other / "d@v1").exists() and [row["complete"] for row in ask(other, "list", other.mnt)] == [False]
+    assert not (other / "d@v1").exists() and [row["complete"]
+                                              for row in ask(other, "list", other.mnt)] == [False]
     other.tierfs("dataset", "import", bundle, other.mnt)
     assert {path: path.stat().st_ino for path in stored} == stored
     assert_tree(read_tree(other / "d@v1"), files)

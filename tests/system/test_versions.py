@@ -23,7 +23,8 @@ def under(name, tree):
 
 
 def ask(rig, *words, **options):
-    return [json.loads(line) for line in rig.tierfs("dataset", *words, "--json", **options).stdout.splitlines()]
+    return [json.loads(line)
+            for line in rig.tierfs("dataset", *words, "--json", **options).stdout.splitlines()]
 
 
 def freeze(rig, tree="d", name="v1", *flags):
@@ -217,7 +218,8 @@ def test_requests_stage_hold_count_and_expire(rig):
     rig.demote("d@v1")
     assert set(rig.tiers("d@v1").values()) == {"cold"}
     rig.remount(hot=MIB // 2, warm=MIB // 2)
-    assert "only 14 of its 20 files" in rig.tierfs("dataset", "request", "--for", "1s", "--no-wait", version).stderr
+    assert "only 14 of its 20 files" in rig.tierfs("dataset", "request", "--for", "1s", "--no-wait",
+                                                   version).stderr
     wait_for(lambda: show()["requests"] == [], "the request to expire")
     assert show()["cold_bytes"] == 6 * size
 
