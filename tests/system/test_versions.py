@@ -210,8 +210,8 @@ def test_requests_stage_hold_count_and_expire(rig):
     crowd()
     assert show()["cold_bytes"] > 0
 
-    inside = rig.tierfs("dataset", "run", version, "--", "sh", "-c",
-                        f"cat {version}/c0/* >/dev/null; {rig.binary} dataset show --json {version}; exit 7", expect=7)
+    script = f"cat {version}/c0/* >/dev/null; {rig.binary} dataset show --json {version}; exit 7"
+    inside = rig.tierfs("dataset", "run", version, "--", "sh", "-c", script, expect=7)
     assert (json.loads(inside.stdout)["cold_bytes"], len(json.loads(inside.stdout)["requests"])) == (0, 1)
     assert show()["requests"] == [] and show()["last_used_s"]
 
