@@ -1,6 +1,8 @@
 """`rig` is a scratch mount, not yet mounted. A test that takes it runs once for each variant below."""
 
+import ctypes
 import os
+import subprocess
 
 import pytest
 
@@ -9,6 +11,7 @@ from cold import DirectoryCold, S3Cold
 from rig import BINARY, KERNEL_HAS_PASSTHROUGH, Rig
 from s3_proxy import s3_proxy
 
+CLONE_NEWNS = 0x20000
 EVERY_VARIANT = ["dir-passthrough", "dir-served", "s3-passthrough", "s3-served"]
 
 
@@ -34,6 +37,14 @@ def pytest_runtest_makereport(item, call):
     report = (yield).get_result()
     if call.when == "call" and report.failed and "rig" in item.funcargs:
         report.sections.append(("daemon log", item.funcargs["rig"].log()[-8000:]))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_mounts():
+    """A test that makes a mount namespace would otherwise copy, and so keep alive, other workers' mounts."""
+    if os.geteuid() == 0:
+        assert ctypes.CDLL(None).unshare(CLONE_NEWNS) == 0
+        subprocess.run(["mount", "--make-rprivate", "/"], check=True)
 
 
 @pytest.fixture(scope="session")
