@@ -59,7 +59,9 @@ def run(rig, seconds, seed, rest_s):
         worker, samples = rig.peek()["pid"], []
         migrator = Migrator(rig, seed, 10 * rest_s)
         proxy.set(fault_rate=0.03 if seconds > 60 else 0.1)
-        with Workload(rig, seed, rest_s) as workload, Repeating(migrator.step) as migrating:
+        oldest_s = 0
+        workload = Workload(rig, seed, rest_s)
+        with Repeating(migrator.step) as migrating, workload:
             while len(samples) < SAMPLES and not workload.has_failed() and not migrating.failure:
                 outage = len(samples) % 10 == 5
                 proxy.set(outage=outage)
@@ -67,7 +69,7 @@ def run(rig, seconds, seed, rest_s):
                 proxy.set(outage=False)
                 time.sleep(max(seconds / SAMPLES - 3, 0))
                 samples.append(measure(worker))
-            migrating.wait_rounds(1)
+                oldest_s = max(oldest_s, rig.peek()["unflushed_age_s"])
         proxy.set(fault_rate=0)
         counters = proxy.counters()
         memory, descriptors = map(medians_by_sixth, zip(*samples))
@@ -76,11 +78,14 @@ def run(rig, seconds, seed, rest_s):
             "written_to_flash_mib": rig.flash("written_bytes") // MIB, "s3_requests": counters["requests"],
             "s3_faults": counters["faults"], "resident_mib_by_sixth": memory,
             "descriptors_by_sixth": descriptors, "conflicts": rig.peek()["conflicts"],
+            "oldest_change_s": round(oldest_s),
         }
+        print(figures)
         workload.check()
         rig.umount()
     assert counters["faults"] and not figures["conflicts"]
     if seconds >= JUDGED_FROM_S:
         assert memory[5] <= 1.1 * memory[3], "memory grows"
         assert descriptors[5] <= descriptors[3] + 16, "descriptors leak"
+        assert oldest_s < JUDGED_FROM_S / 2, "write-back is starved"
     return figures

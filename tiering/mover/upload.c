@@ -255,8 +255,11 @@ static int upload_file(struct upload *upload)
 		upload->result.generation = 0;
 	/* After a power loss, unsynced bytes give way to the cold file, which this is about to replace. */
 	if (upload->has_seen && !content->fsynced &&
-	    (content->open || !upkeep_is_synced(task->tiers, content->copy.stamp)))
-		TRY(written_sync(upload->file, &task->err));
+	    (content->open || !upkeep_is_synced(task->tiers, content->copy.stamp))) {
+		int r = written_sync(upload->file, &task->err);
+		if (r < 0)
+			return upload->file->write_opens != upload->write_opens || r == -ESTALE ? -EAGAIN : r;
+	}
 	AUTO_CLOSE int fd =
 		local_open_copy(tiers_local(task->tiers, content), content_copy_name(content), O_RDONLY);
 	if (fd < 0 && upload->file->write_opens != upload->write_opens)
