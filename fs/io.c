@@ -104,7 +104,7 @@ static int io_seek(struct request *request, uint64_t ino, off_t offset, int when
 	off_t found = copy.fd >= 0          ? lseek(copy.fd, offset, whence)
 		      : whence == SEEK_DATA ? offset
 					    : entry.attr.st_size;
-	if (found < 0)
+	if (found < 0 && file)
 		return io_fail(request, file, -errno, "seek in a file");
 	fuse_reply_lseek(request->req, found);
 	return REPLIED;

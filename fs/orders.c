@@ -70,7 +70,7 @@ static int order_each_key(struct order *order, key_fn *run)
 		int r = index_get_inode(tiers->index, g_array_index(order->inodes, uint64_t, i), &inode);
 		if (r == 0)
 			r = names_keys(tiers->index, &inode, &keys);
-		if (r < 0 || !keys->len)
+		if (!keys || r < 0 || !keys->len)
 			return error_sys(&order->err, r < 0 ? r : -ENOENT,
 					 "a path has just been removed or replaced");
 		for (unsigned k = 0; k < keys->len; k++)

@@ -159,7 +159,7 @@ int order_run_dataset_import(struct order *order)
 	g_autofree char *key = NULL;
 	g_autofree char *path = order_bytes(order, "path");
 	TRY(order_directory_key(order, &key));
-	if (key[0] || !path)
+	if (!key || key[0] || !path)
 		return error_set(&order->err, -EINVAL, "a bundle is imported at the mount's root");
 	int r = dataset_import(order->fs->tiers, path, &order->progress, &order->err);
 	if (r == -EALREADY)

@@ -98,7 +98,8 @@ uint64_t table_add_handle(struct table *table, const struct handle *handle)
 	kept->unique = handle->unique;
 	kept->backing_id = handle->backing_id;
 	kept->write = handle->write;
-	return kept->fh = ++table->memory->handles_issued * TABLE_HANDLES + slot;
+	kept->fh = ++table->memory->handles_issued * TABLE_HANDLES + slot;
+	return kept->fh;
 }
 
 bool table_remove_handle(struct table *table, uint64_t fh, struct handle *ret)

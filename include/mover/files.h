@@ -25,8 +25,8 @@ struct file {
 	uint64_t fds_serial;      /* The copy that they are of, which may since have been lost. */
 	unsigned moving;
 	atomic_uint moves_refused; /* Because another was under way. */
-	bool compress_queued;
 	struct frames *frames; /* The table of a compressed copy, or NULL; kept only while it has handles. */
+	bool compress_queued;
 	/* As in the index. */
 	bool lent, plain, compressed, sampled, open;
 	enum tier tier;
@@ -42,12 +42,12 @@ struct file {
 	/* Under warmth's lock. */
 	uint64_t parent;
 	struct heat heat;
-	bool heat_unsaved;
 	double newcomer_ticks; /* The estimate straight after its last read. */
+	bool heat_unsaved;
 
 	/* Under the table's lock. */
-	unsigned references;
 	bool gone;
+	unsigned references;
 	GList idle_link;
 };
 
