@@ -78,7 +78,7 @@ struct seen {
 
 /* A key whose wanted state may differ from the one seen. */
 struct queued {
-	uint64_t first_seq; /* When its oldest unflushed change was made; 0 for a moved tree. */
+	uint64_t first_seq; /* When its oldest unflushed change was made; 0 if that is unknown. */
 	uint64_t seq;       /* When its latest was. */
 	int64_t since_ns, due_ns;
 	bool tree;         /* Everything below it, wanted or seen, has yet to be queued. */

@@ -165,3 +165,13 @@ def test_a_failing_upload_is_shown_retried_and_blocks_no_other(rig):
     unblock()
     wait_for(lambda: rig.cold.read("stuck/f"), "a retry", timeout=90)
     rig.wait_status(failing_count=0)
+
+
+@pytest.mark.once
+def test_a_removal_does_not_wait_for_a_tree_that_was_renamed_after_it(rig):
+    rig.mount({"a/old": b"old", "tree/f": b"f", "stuck": DIRECTORY}, writeback_delay=NEVER)
+    block(rig, "stuck")
+    (rig / "a/old").unlink()
+    (rig / "tree").rename(rig / "stuck/tree")
+    rig.flush("a")
+    assert (rig.cold.read("a/old"), rig.cold.read("tree/f")) == (None, b"f")

@@ -66,12 +66,42 @@ int queue_inode(struct tiers *tiers, const struct inode *inode)
 	return 0;
 }
 
+#define AGE_LOOKS_MAX 1024
+
+struct ageing {
+	struct index *index;
+	unsigned looks;
+	uint64_t first_seq;
+};
+
+static bool queue_note_age(void *arg, const char *key, const struct queued *queued)
+{
+	struct ageing *ageing = arg;
+	struct inode inode;
+	if (++ageing->looks > AGE_LOOKS_MAX)
+		ageing->first_seq = 0;
+	else if (queued->first_seq < ageing->first_seq &&
+		 names_resolve(ageing->index, key, &inode) != -ENOENT)
+		ageing->first_seq = queued->first_seq;
+	return ageing->first_seq;
+}
+
+/* The oldest upload waiting in a tree that is about to move, or `seq`. Where that is not quickly known, the
+ * tree counts as older than anything; which holds back every removal, so it must be rare. */
+static uint64_t queue_tree_age(struct tiers *tiers, const char *key, uint64_t seq)
+{
+	struct inode inode;
+	struct ageing ageing = {tiers->index, 0, seq};
+	if (names_resolve(tiers->index, key, &inode) < 0 ||
+	    index_scan_queued(tiers->index, key, NULL, queue_note_age, &ageing) < 0)
+		return 0;
+	return ageing.first_seq;
+}
+
 /* Makes `to` as old as any unflushed change to `from_key`, which may lie in a moved tree. */
 static void queue_carry_age(struct tiers *tiers, const char *from_key, const char *to_key, struct queued *to)
 {
-	/* Finding the oldest change in a tree would mean walking it, so a tree counts as older than anything.
-	 */
-	uint64_t first_seq = key_is_directory(from_key) ? 0 : to->seq;
+	uint64_t first_seq = key_is_directory(from_key) ? queue_tree_age(tiers, from_key, to->seq) : to->seq;
 	for (const char *end = from_key; *end;) {
 		end = strchrnul(end, '/');
 		end += *end == '/';
