@@ -25,8 +25,7 @@ static int refuse_if_stalled(const json_t *status)
 {
 	size_t i;
 	const json_t *tier;
-	json_array_foreach(json_object_get(status, "tiers"), i, tier)
-	{
+	json_array_foreach (json_object_get(status, "tiers"), i, tier) {
 		if (client_flag(tier, "stalled"))
 			return command_fail("the %s tier has stalled, and a restart would hold up every job "
 					    "until it answers; see to %s first",

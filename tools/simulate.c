@@ -220,6 +220,7 @@ static int simulate_run(char **arguments)
 
 	g_autoptr(trace_t) trace = NULL;
 	STEP(trace_load(operands[0], &trace));
+	g_assert(trace);
 	AUTO_CONFIG struct config *config = config_new();
 	STEP(policy_build(config, trace, chosen.config, operands + 1, findings.points[0].capacity_bytes));
 	g_autoptr(replay_t) replay = replay_new(trace, config);

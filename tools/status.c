@@ -97,8 +97,7 @@ static void print_trouble(const json_t *status)
 	if (failing)
 		printf(LABEL "%lld change%s cannot be written back, and will be retried\n", "Failing",
 		       failing, command_plural(failing));
-	json_array_foreach(json_object_get(status, "failing"), i, item)
-	{
+	json_array_foreach (json_object_get(status, "failing"), i, item) {
 		long long attempts = client_number(item, "attempts");
 		printf("  %s (%lld attempt%s)\n    %s\n", client_text(item, "path"), attempts,
 		       command_plural(attempts), client_text(item, "error"));
@@ -106,8 +105,7 @@ static void print_trouble(const json_t *status)
 	if (conflicts)
 		printf(LABEL "%lld file%s changed both here and outside; both versions are kept\n",
 		       "Conflicts", conflicts, command_plural(conflicts));
-	json_array_foreach(json_object_get(status, "recent_conflicts"), i, item)
-	{
+	json_array_foreach (json_object_get(status, "recent_conflicts"), i, item) {
 		if (json_is_string(item))
 			printf("  %s\n", json_string_value(item));
 	}
@@ -128,16 +126,14 @@ static void print_tiers(const json_t *tiers)
 	size_t i;
 	const json_t *tier;
 	printf("\n" TIER_ROW, "TIER", "USED", "CAPACITY", "FILES", "OPENS", "READ", "WRITTEN");
-	json_array_foreach(tiers, i, tier)
-	{
+	json_array_foreach (tiers, i, tier) {
 		printf(TIER_ROW, client_text(tier, "name"), size_of(tier, "used_bytes").text,
 		       client_number(tier, "capacity_bytes") ? size_of(tier, "capacity_bytes").text : "-",
 		       count_of(tier, "files").text, count_of(tier, "opens").text,
 		       size_of(tier, "read_bytes").text, size_of(tier, "written_bytes").text);
 	}
 	putchar('\n');
-	json_array_foreach(tiers, i, tier)
-	{
+	json_array_foreach (tiers, i, tier) {
 		printf("%-4s  %-7s  %s", client_text(tier, "name"),
 		       !client_flag(tier, "healthy") ? "FAILING"
 		       : client_flag(tier, "full")   ? "FULL"

@@ -147,8 +147,7 @@ static json_t *explain_row(struct explanation *it)
 					      "bytes", (json_int_t)it->tier[tier].bytes, "partial_bytes",
 					      (json_int_t)it->tier[tier].partial_bytes));
 	const char *text;
-	json_object_foreach(it->outlooks, text, files)
-	{
+	json_object_foreach (it->outlooks, text, files) {
 		if (!explain_add(outlook, NULL, text, (uint64_t)json_integer_value(files)))
 			break;
 	}

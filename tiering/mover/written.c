@@ -18,8 +18,10 @@ static int written_load(struct file *file, struct inode *inode, struct content *
 	int r = index_get_inode(file->tiers->index, file->ino, inode);
 	if (r == 0)
 		r = index_get_content(file->tiers->index, file->content, content);
-	return r < 0 ? error_sys(err, r == -ENOENT ? -ESTALE : r, "cannot find inode %" PRIu64, file->ino)
-		     : 0;
+	if (r == 0)
+		return 0;
+	error_sys(err, r, "cannot find inode %" PRIu64, file->ino);
+	return r == -ENOENT ? -ESTALE : -EIO;
 }
 
 static int written_store(struct file *file, const struct inode *inode, const struct content *content,
@@ -36,9 +38,11 @@ static int written_stat(struct file *file, struct stat *ret, struct error *err)
 {
 	int r = local_stat(file->tiers->tier[file->tier].local,
 			   (struct local_name){file->content, file->serial}, ret);
-	return r < 0 ? health_local_error(file->tiers, file->tier, r == -ENOENT ? -EIO : r,
-					  "find unflushed data", err)
-		     : 0;
+	if (r >= 0)
+		return 0;
+	r = r == -ENOENT ? -EIO : r;
+	health_local_error(file->tiers, file->tier, r, "find unflushed data", err);
+	return r;
 }
 
 /* Returns whether anything changed. */
@@ -163,7 +167,7 @@ static int written_replace(struct file *file, bool truncate, enum tier tier, con
 			   const struct attributes *attributes, struct error *err)
 {
 	struct tiers *tiers = file->tiers;
-	struct content fresh, old;
+	struct content fresh = {0}, old;
 	TRY(written_create(tiers, tier, file->content, key, attributes, &fresh, err));
 	int r = written_mark(file, truncate, fresh.copy_mtime_ns, &fresh, &old, err);
 	if (r < 0) {

@@ -62,7 +62,7 @@ int frames_load(int fd, uint64_t size_bytes, struct frames **ret)
 	static atomic_uint_fast64_t last_id;
 	struct stat file;
 	if (fstat(fd, &file) < 0)
-		return -errno;
+		return -EIO;
 	uint64_t count = frames_count(size_bytes);
 	size_t table_bytes = frames_table_bytes(count);
 	if (size_bytes > FRAMES_PLAIN_BYTES_MAX || (uint64_t)file.st_size < table_bytes)

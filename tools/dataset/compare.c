@@ -23,6 +23,7 @@ static int diff_pair(void *arg, const struct manifest_entry *old, const struct m
 	}
 	++*(!old ? &diff->added : !now ? &diff->removed : &diff->changed);
 	const struct manifest_entry *entry = now ? now : old;
+	g_assert(entry);
 	g_autofree char *path = text_escape(entry->path[0] ? entry->path : ".");
 	bool is_directory = S_ISDIR(entry->attributes.mode);
 	if (!diff->json)

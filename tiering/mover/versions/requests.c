@@ -25,14 +25,14 @@ size_t requests_count(struct version *version)
 	const char *id;
 	json_t *until_s;
 	void *next;
-	json_object_foreach_safe(version->requests, next, id,
-				 until_s) if (json_integer_value(until_s) <= clock_wall_ns() / NS_PER_S)
-		json_object_del(version->requests, id);
+	json_object_foreach_safe (version->requests, next, id, until_s)
+		if (json_integer_value(until_s) <= clock_wall_ns() / NS_PER_S)
+			json_object_del(version->requests, id);
 	return json_object_size(version->requests);
 }
 
-/* Returns what the requests for versions other than `except` have reserved. */
-static uint64_t requests_total(struct catalog *catalog, const struct version *except)
+/* Returns what the requests for versions other than the one in `except_slot` have reserved. */
+static uint64_t requests_total(struct catalog *catalog, uint64_t except_slot)
 {
 	uint64_t bytes = 0;
 	int64_t last_s = 0;
@@ -41,9 +41,9 @@ static uint64_t requests_total(struct catalog *catalog, const struct version *ex
 		struct version *version = catalog->loaded->pdata[i];
 		const char *id;
 		json_t *until_s;
-		bytes += requests_count(version) && version != except ? version->held_bytes : 0;
-		json_object_foreach(version->requests, id, until_s) last_s =
-			MAX(last_s, json_integer_value(until_s));
+		bytes += requests_count(version) && version->slot != except_slot ? version->held_bytes : 0;
+		json_object_foreach (version->requests, id, until_s)
+			last_s = MAX(last_s, json_integer_value(until_s));
 	}
 	catalog->requested_until_s = last_s;
 	return bytes;
@@ -61,7 +61,7 @@ static int requests_room(struct tiers *tiers, const struct version *version, int
 {
 	uint64_t pinned_bytes[LOCAL_TIERS] = {0};
 	TRY(pins_measure(tiers, true, pinned_bytes, &(struct progress){.report = progress_unwatched}, err));
-	int64_t others_bytes = (int64_t)requests_total(tiers->catalog, version);
+	int64_t others_bytes = (int64_t)requests_total(tiers->catalog, version->slot);
 	for (int tier = 0; tier < LOCAL_TIERS; tier++) {
 		int64_t capacity_bytes = (int64_t)tiers->tier[tier].capacity_bytes;
 		int64_t free_bytes = MAX(
@@ -120,7 +120,7 @@ int request_add(struct tiers *tiers, struct version *version, const char *id, in
 		version->held_bytes = bytes;
 		json_object_set_new(version->requests, id, json_integer(until_s));
 	}
-	requests_total(catalog, NULL);
+	requests_total(catalog, 0);
 	return shelf_save(catalog, version, err);
 }
 
@@ -131,7 +131,7 @@ int request_remove(struct tiers *tiers, struct version *version, const char *id,
 		LOCKED(&tiers->catalog->lock);
 		json_object_del(version->requests, id);
 	}
-	requests_total(tiers->catalog, NULL);
+	requests_total(tiers->catalog, 0);
 	return shelf_save(tiers->catalog, version, err);
 }
 
@@ -243,7 +243,7 @@ void request_stage_soon(struct tiers *tiers, const struct version *version)
 
 void requests_resume(struct tiers *tiers)
 {
-	requests_total(tiers->catalog, NULL);
+	requests_total(tiers->catalog, 0);
 	g_autoptr(GPtrArray) versions = catalog_loaded(tiers);
 	for (unsigned i = 0; i < versions->len; i++)
 		if (requests_held_entries(tiers->catalog, versions->pdata[i]))

@@ -28,10 +28,11 @@ json_t *dataset_describe(struct tiers *tiers, const struct title *title, struct 
 	const char *id;
 	json_t *until_s;
 	size_t count = loaded ? requests_count(loaded) : 0;
-	json_object_foreach(count ? loaded->requests : NULL, id, until_s) json_array_append_new(
-		requests, json_pack("{ss,so}", "id", id, "until_s",
-				    json_integer_value(until_s) == REQUEST_FOR_GOOD ? json_null()
-										    : json_copy(until_s)));
+	json_object_foreach (count ? loaded->requests : NULL, id, until_s)
+		json_array_append_new(requests, json_pack("{ss,so}", "id", id, "until_s",
+							  json_integer_value(until_s) == REQUEST_FOR_GOOD
+								  ? json_null()
+								  : json_copy(until_s)));
 	json_object_set_new(row, "requests", requests);
 	json_object_set_new(row, "reserved_bytes", json_integer(count ? (json_int_t)loaded->held_bytes : 0));
 	json_object_set_new(row, "last_used_s",
