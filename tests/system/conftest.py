@@ -25,10 +25,10 @@ def pytest_generate_tests(metafunc):
         variants = ["s3"]
     elif marked("directory_only"):
         variants = EVERY_VARIANT[:2]
-    elif marked("every_variant") or os.environ.get("TIERFS_EVERY_VARIANT"):
+    elif os.environ.get("TIERFS_EVERY_VARIANT"):
         variants = EVERY_VARIANT
     else:
-        variants = [*EVERY_VARIANT[:2], "s3"]
+        variants = ["dir-passthrough", "s3-served"]  # Each store and each data path.
     metafunc.parametrize("rig", variants, indirect=True)
 
 

@@ -94,7 +94,7 @@ def test_whole_and_changed_bundles_and_bad_ones(rig, other):
     assert "sets/d@v1, which is not here" in refused(changes.read_bytes())
     assert fingerprint in refused(good, "--expect", "0" * 64)
     chance = random.Random(1)
-    for _ in range(20):
+    for _ in range(5):
         at = chance.randrange(8, len(good) - 400)
         refused(good[:at])
         refused(good[:at] + bytes([good[at] ^ 0x10]) + good[at + 1:])

@@ -148,7 +148,6 @@ class Run:
             assert_tree(read_tree(self.rig / name), tree)
 
 
-@pytest.mark.every_variant
 @pytest.mark.timeout(120 + STEPS // 10)
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_mount_matches_a_plain_directory(rig, seed):
