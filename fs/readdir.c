@@ -1,5 +1,6 @@
 /* Reading directories. An entry's cookie is its offset, so a stream needs no state of ours. */
 #include "fs/operations.h"
+#include "fs/session.h"
 #include "mover/listing.h"
 #include "mover/versions/holder.h"
 
@@ -19,8 +20,10 @@ struct page {
 
 void op_opendir(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
 {
-	/* ENOSYS has the kernel open directories by itself from now on, and keep their listings. */
-	if (kernel_offers(request_of(req)->fs->shared->init) & FUSE_NO_OPENDIR_SUPPORT)
+	/* ENOSYS has the kernel open directories by itself from now on, and keep their listings. But this
+	 * request is where libfuse enforces allow_root. */
+	const struct filesystem *fs = request_of(req)->fs;
+	if (kernel_offers(fs->shared->init) & FUSE_NO_OPENDIR_SUPPORT && !session_is_for_root_only(fs))
 		fuse_reply_err(req, ENOSYS);
 	else
 		fuse_reply_open(req, info);

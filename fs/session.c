@@ -125,10 +125,15 @@ void session_detach(void *arg, int backing_id)
 	table_remove_backing(fs->table, backing_id);
 }
 
+bool session_is_for_root_only(const struct filesystem *fs)
+{
+	return fs->config->fuse_options && strstr(fs->config->fuse_options, "allow_root");
+}
+
 int session_open(struct filesystem *fs, int device, struct error *err)
 {
 	static const struct fuse_custom_io hooks = {.writev = session_write, .read = session_read};
-	bool root_only = fs->config->fuse_options && strstr(fs->config->fuse_options, "allow_root");
+	bool root_only = session_is_for_root_only(fs);
 	struct fuse_args arguments =
 		FUSE_ARGS_INIT(1 + root_only, ((char *[]){"tierfs", "-oallow_root", NULL}));
 	fs->session = fuse_session_new(&arguments, &session_operations, sizeof(session_operations), fs);

@@ -9,6 +9,7 @@
 /* Takes `device`. */
 int session_open(struct filesystem *fs, int device, struct error *err);
 void session_close(struct filesystem *fs);
+bool session_is_for_root_only(const struct filesystem *fs);
 
 /* The tiers' hooks, with the filesystem as `arg`. */
 int session_attach(void *arg, int fd);

@@ -98,7 +98,7 @@ def test_a_file_is_hot_when_it_is_closed_after_long_use(rig):
 
     with opened(rig / "data.mdb"):
         read(rig, epochs(images, 3))
-        wait_for(lambda: next_read_s("data.mdb") < 0.9 * next_read_s("images"), "the open file to be hottest")
+        wait_for(lambda: next_read_s("data.mdb") < next_read_s("images") / 4, "the open file to be hottest")
     rig.wait_closed()
     rig.promote("new")
     assert rig.where("data.mdb")["tier"] == "hot"

@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import sys
 
 import pytest
 
@@ -122,3 +123,11 @@ def test_a_mount_without_root(rig):
     status, old, where = result.stdout.splitlines()
     assert (json.loads(status)["passthrough"], old, json.loads(where)["tier"]) == (False, "old", "warm")
     assert rig.cold.read("g") == b"new\n"
+
+
+@pytest.mark.once
+def test_allow_root_keeps_other_users_from_listing(rig):
+    rig.mount({"d/f": b"f"}, options=["allow_root"])
+    assert os.listdir(rig / "d") == ["f"]
+    listing = [sys.executable, "-c", "import os, sys; os.listdir(sys.argv[1])", rig / "d"]
+    assert "PermissionError" in run(*listing, expect=1, **OTHER).stderr

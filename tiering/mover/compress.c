@@ -10,6 +10,8 @@
 /* Frames cannot be passed through, and a smaller saving does not pay for that. */
 #define WORTH_PERCENT 75
 /* Files beyond this wait for their next read. */
+#define RETRY_US 4000
+#define RETRY_US_MAX 256000
 #define QUEUED_MAX 262144
 
 struct queued_file {
@@ -82,6 +84,12 @@ static void compress_run(void *arg)
 	int r = copy.form == COPY_FRAMES ? move_in_place(file, &content, &copy, &err)
 		: copy.sampled           ? compress_note_sampled(file, &content, &err)
 					 : 0;
+	/* The kernel lets go of a copy a moment after it reports the close. */
+	for (gulong pause_us = RETRY_US;
+	     r == -EBUSY && pause_us <= RETRY_US_MAX && !file->handles && !tiers->stopping; pause_us *= 4) {
+		g_usleep(pause_us);
+		r = move_in_place(file, &content, &copy, &err);
+	}
 	if (r < 0 && r != -EBUSY && r != -ENOSPC && r != -ECANCELED)
 		log_warning("cannot compress %s: %s", content.cold_key, err.text);
 }
