@@ -114,8 +114,14 @@ class S3Cold:
         self.client.put_bucket_policy(Bucket=self.bucket, Policy=json.dumps(policy))
 
     def uploads(self):
-        """The multipart uploads that have begun and not ended."""
-        return self.client.list_multipart_uploads(Bucket=self.bucket).get("Uploads", [])
+        """The multipart uploads that have begun and not ended. MinIO lists other buckets' too."""
+        def is_here(upload):
+            with contextlib.suppress(self.client.exceptions.NoSuchUpload):
+                return self.client.list_parts(Bucket=self.bucket, Key=upload["Key"],
+                                              UploadId=upload["UploadId"])
+
+        return list(filter(is_here,
+                           self.client.list_multipart_uploads(Bucket=self.bucket).get("Uploads", [])))
 
     def read(self, name):
         with contextlib.suppress(self.client.exceptions.NoSuchKey):

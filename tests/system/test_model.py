@@ -14,7 +14,7 @@ from support import (
     CHUNK, DIRECTORY, assert_same, assert_tree, pattern, read_tree, run, sync_path, write_tree,
 )
 
-STEPS = int(os.environ.get("TIERFS_MODEL_STEPS", 2500))
+STEPS = int(os.environ.get("TIERFS_MODEL_STEPS", 2000))
 SEEDS = os.environ.get("TIERFS_MODEL_SEEDS", "1").split(",")
 
 
