@@ -27,6 +27,7 @@ class Bench:
     reader: Path
     repeats: int
     scale: float
+    peers: tuple = ()
 
     def scaled(self, count):
         return max(1, round(count * self.scale))

@@ -17,7 +17,7 @@ sys.path.append(str(HERE.parent / "system"))
 
 import report  # noqa: E402
 from cases import Bench  # noqa: E402
-from contests import GROUPS  # noqa: E402
+from contests import GROUPS, PEERS  # noqa: E402
 from support import REPOSITORY, run  # noqa: E402
 
 
@@ -26,6 +26,7 @@ def main():
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"{', '.join(GROUPS)}; all unless named")
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--scale", type=float, default=1, help="multiplies sizes")
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS, help="all unless named")
     parser.add_argument("--write", action="store_true", help="replace the tables and charts in docs/")
     arguments = parser.parse_args()
     if unknown := set(arguments.groups) - set(GROUPS):
@@ -34,7 +35,7 @@ def main():
         parser.error("--repeats and --scale must be above 0")
     if os.geteuid() != 0:
         parser.error("mounting and dropping caches need root: run this with sudo")
-    if missing := [name for name in ("rclone", "s3fs", "mergerfs") if not shutil.which(name)]:
+    if missing := [name for name in {"rclone", *arguments.peers} if not shutil.which(name)]:
         parser.error(f"{' and '.join(missing)} must be on PATH; rclone must be 1.68 or newer")
 
     rows = []
@@ -45,11 +46,14 @@ def main():
             print(f"{name}: {GROUPS[name].__doc__}", flush=True)
             measured = []
             with tempfile.TemporaryDirectory(dir=scratch) as folder:
-                for row in GROUPS[name](Bench(Path(folder), reader, arguments.repeats, arguments.scale)):
+                bench = Bench(Path(folder), reader, arguments.repeats, arguments.scale, arguments.peers)
+                for row in GROUPS[name](bench):
                     print(report.line(row), flush=True)
                     measured.append(row)
             if arguments.write:
                 command = f"compare.py {name} --repeats {arguments.repeats} --scale {arguments.scale:g}"
+                if set(arguments.peers) != set(PEERS):
+                    command = " ".join([command, "--peers", *arguments.peers])
                 report.write(REPOSITORY / "docs", name, command, measured)
             rows += measured
     sys.exit(0 if all(row.met() for row in rows) else 1)

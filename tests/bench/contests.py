@@ -55,17 +55,16 @@ def prepare(bench, bucket, *loads):
     return local
 
 
+def mount_peer(bench, bucket, local, name):
+    return getattr(contenders, name)(bucket, bench.folder, *([] if name in S3_PEERS else [local]))
+
+
 @contextlib.contextmanager
 def everyone(bench, bucket, local):
     with contextlib.ExitStack() as stack:
         rig = stack.enter_context(contenders.tierfs(bucket))
-        yield rig, {
-            "ext4": local,
-            "tierfs": rig.mnt,
-            "rclone": stack.enter_context(contenders.rclone(bucket, bench.folder)),
-            "s3fs": stack.enter_context(contenders.s3fs(bucket, bench.folder)),
-            "mergerfs": stack.enter_context(contenders.mergerfs(bucket, bench.folder, local)),
-        }
+        peers = {name: stack.enter_context(mount_peer(bench, bucket, local, name)) for name in bench.peers}
+        yield rig, {"ext4": local, "tierfs": rig.mnt} | peers
 
 
 def warm_up(rig, roots, *loads):
@@ -122,7 +121,7 @@ def small(bench):
         with everyone(bench, bucket, local) as (rig, roots):
             warm_up(rig, roots, images, tiny)
             yield contest(bench, roots, "110 kB, page cache dropped", "MB/s", images, at_least=0.85,
-                          ahead_of=PEERS)
+                          ahead_of=bench.peers)
             again = ["--cached", "--epochs=2"]
             yield contest(bench, roots, "110 kB, in the page cache", "MB/s", images + again, at_least=0.6)
             yield contest(bench, roots, "4 kB, in the page cache", "files/s", tiny + again, at_least=0.3)
@@ -152,23 +151,21 @@ def writes(bench):
         with contextlib.ExitStack() as stack:
             root = (local if peer == "ext4"
                     else stack.enter_context(contenders.tierfs(bucket)).mnt if peer == "tierfs"
-                    else stack.enter_context(contenders.mergerfs(bucket, bench.folder, local))
-                    if peer == "mergerfs"
-                    else stack.enter_context(getattr(contenders, peer)(bucket, bench.folder)))
+                    else stack.enter_context(mount_peer(bench, bucket, local, peer)))
             return measure(root, *flags)[field]
 
     def create(peer):
         count = bench.scaled(100 if peer == "s3fs" else 10_000)
         return sample(peer, "samples_per_s", "--load=create", f"--files={count}")
 
-    names, size = ["ext4", "tierfs", *PEERS], f"--size={bench.scaled(512)}M"
+    names, size = ["ext4", "tierfs", *bench.peers], f"--size={bench.scaled(512)}M"
     with slow_bucket() as bucket:
         local = prepare(bench, bucket)
         yield Row("Checkpoint save with fsync", "MB/s", take_turns(
             bench, names, lambda peer: sample(peer, "mb_per_s", "--load=checkpoint-save",
                                               size)), at_least=0.9)
         yield Row("Creating 4 kB files", "files/s", take_turns(bench, names, create), at_least=0.35,
-                  ahead_of=S3_PEERS)
+                  ahead_of=[name for name in bench.peers if name in S3_PEERS])
 
 
 def cold(bench):
