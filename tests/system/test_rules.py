@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+import s3_servers
 from support import KIB, MIB, dataset, pattern, wait_for
 
 FILE_BYTES = 16 * KIB
@@ -166,6 +167,8 @@ def test_with_no_delay_a_file_goes_as_soon_as_it_is_closed(rig):
 
 @pytest.mark.s3_only
 def test_a_rule_gives_the_storage_class(rig):
+    if s3_servers.server_kind() == "ceph":
+        pytest.skip("this Ceph has only the standard storage class")
     rig.mount(sections={
         "rule cheap": {"match": "*.old", "storage_class": "reduced_redundancy"},
     })

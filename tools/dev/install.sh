@@ -7,7 +7,7 @@ BUILD_PACKAGES=(gcc g++ libc6-dev meson ninja-build pkg-config fuse3 libfuse3-de
 TRAINING_PACKAGES=(python3 python3-torch python3-torchvision python3-pil dataset-fashion-mnist)
 CHECK_PACKAGES=(clang-format clang-tidy shellcheck flake8 mypy libcmocka-dev python3-pytest python3-pytest-xdist
 	python3-pytest-timeout python3-boto3 python3-lmdb python3-h5py python3-numpy fio git rsync sqlite3
-	e2fsprogs openssl zstd zstd)
+	e2fsprogs openssl zstd util-linux-extra)
 
 require_root() {
 	if [ "$(id -u)" != 0 ]; then
