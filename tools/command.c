@@ -65,8 +65,10 @@ int command_parse(const struct command *command, char **arguments, const GOption
 	if (!g_option_context_parse_strv(context, &rest, &error))
 		return command_misused(command, "%s", error->message);
 	if (help) {
-		g_autofree char *text = g_option_context_get_help(context, TRUE, NULL);
-		exit(puts(g_strchomp(text)) < 0 || fflush(stdout) ? EXIT_FAILURE : EXIT_SUCCESS);
+		g_autofree char *raw = g_option_context_get_help(context, TRUE, NULL);
+		g_autoptr(GString) text = g_string_new(g_strchomp(raw));
+		g_string_replace(text, "\u2026", "...", 0);
+		exit(puts(text->str) < 0 || fflush(stdout) ? EXIT_FAILURE : EXIT_SUCCESS);
 	}
 	if (!*ret_operands && command->operands[0] == '[')
 		return 0;

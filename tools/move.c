@@ -39,7 +39,7 @@ static int move_run(const struct direction *direction, char **arguments)
 		 "Only say what would move, and whether it fits", NULL},
 		LIST_NULL_OPTION(&null),
 		{direction->command == &command_pin ? "for" : NULL, 0, 0, G_OPTION_ARG_FILENAME, &lifetime,
-		 "Let the pin expire after this long, like 3d", "TIME"},
+		 "Let the pin expire after this long, such as 3d", "TIME"},
 		{0},
 	};
 	g_auto(GStrv) paths = NULL;

@@ -116,14 +116,14 @@ static int check_run(char **arguments)
 
 static const struct command policy_show = {
 	.name = "policy show",
-	.operands = "MOUNT",
+	.operands = "MOUNTPOINT",
 	.summary = "Show each rule, limit and pin, and where it came from",
 	.run = show_run,
 };
 
 static const struct command policy_set = {
 	.name = "policy set",
-	.operands = "MOUNT KEY=VALUE...",
+	.operands = "MOUNTPOINT KEY=VALUE...",
 	.summary = "Change settings, all or none, until they are reset",
 	.details = "Example:\n  tierfs policy set /data hot.capacity=1T 'rule.logs.match=*.log' "
 		   "rule.logs.never=hot",
@@ -132,7 +132,7 @@ static const struct command policy_set = {
 
 static const struct command policy_reset = {
 	.name = "policy reset",
-	.operands = "MOUNT [KEY]...",
+	.operands = "MOUNTPOINT [KEY]...",
 	.summary = "Take back what 'policy set' changed: all, or some keys or rules",
 	.details = "Example:\n  tierfs policy reset /data hot.capacity rule.logs",
 	.run = reset_run,
@@ -140,7 +140,7 @@ static const struct command policy_reset = {
 
 static const struct command policy_reload = {
 	.name = "policy reload",
-	.operands = "MOUNT",
+	.operands = "MOUNTPOINT",
 	.summary = "Read the mount's config file again, as SIGHUP does",
 	.run = reload_run,
 };

@@ -116,8 +116,7 @@ static int trace_run(char **arguments)
 	const GOptionEntry options[] = {
 		{"output", 'o', 0, G_OPTION_ARG_FILENAME, &output, "Write here, and not to standard output",
 		 "FILE"},
-		{"for", 0, 0, G_OPTION_ARG_FILENAME, &duration, "End after this long, such as 2h",
-		 "DURATION"},
+		{"for", 0, 0, G_OPTION_ARG_FILENAME, &duration, "End after this long, such as 2h", "TIME"},
 		{0},
 	};
 	g_auto(GStrv) paths = NULL;

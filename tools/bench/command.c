@@ -163,7 +163,7 @@ static int bench_run(char **arguments)
 		{"readers", 0, 0, number, &settings.readers, "How many threads, instead of the load's own",
 		 "N"},
 		{"epochs", 0, 0, number, &settings.epochs, "How many passes, each in a new order", "N"},
-		{"access", 0, 0, text, &settings.access, "read (the default), mmap or direct", "WAY"},
+		{"access", 0, 0, text, &settings.access, "How to read (default: read)", "read|mmap|direct"},
 		{"no-compute", 0, 0, none, &settings.no_compute, "Read flat out, with no accelerator", NULL},
 		{"cached", 0, 0, none, &settings.cached, "Do not drop the machine's page cache first", NULL},
 		{"keep", 0, 0, none, &settings.keep, "Leave the data for later runs to use", NULL},
@@ -193,7 +193,7 @@ static int bench_run(char **arguments)
 
 const struct command command_bench = {
 	.name = "bench",
-	.operands = "DIRECTORY",
+	.operands = "DIR",
 	.summary = "Measure any directory with loads shaped like training",
 	.details = "Loads with a simulated accelerator (ACCEL is its share of the time):\n"
 		   "  unet3d           146.6 MB samples, one a file\n"
@@ -206,7 +206,7 @@ const struct command command_bench = {
 		   "  scan             readdir and stat of 100,000 files\n"
 		   "  create           Creating 10,000 files of 4 kB\n"
 		   "  checkpoint-save  One large file: write, fsync, rename; also checkpoint-load\n\n"
-		   "Data is written under DIRECTORY/" BENCH_FOLDER ", and removed afterwards. As root,\n"
+		   "Data is written under DIR/" BENCH_FOLDER ", and removed afterwards. As root,\n"
 		   "each pass first drops the whole machine's page cache, which slows other jobs.",
 	.run = bench_run,
 };
