@@ -1,4 +1,5 @@
-fs_deps = [dependency('fuse3', version: '>=3.14', include_type: 'system'), dependency('libseccomp')]
+fs_deps = [dependency('fuse3', version: '>=3.14', include_type: 'system'), dependency('libseccomp'),
+  dependency('libsystemd')]
 fs = declare_dependency(
   link_with: static_library('fs',
     files('channel.c', 'control.c', 'create.c', 'frozen.c', 'orders_dataset.c',

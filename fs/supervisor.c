@@ -14,6 +14,7 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
+#include <systemd/sd-daemon.h>
 
 #define OWN_PROGRAM "/proc/self/exe"
 /* This many workers in a row that fail before they have settled are a crash loop. */
@@ -231,6 +232,8 @@ static int supervisor_run_claimed(struct supervisor *supervisor, int caller, boo
 		log_info("mounted at %s", supervisor->mounting.mountpoint);
 		if (caller >= 0)
 			channel_send_report(caller, &(struct report){0});
+		else
+			sd_notify(0, "READY=1");
 		r = supervisor_serve(supervisor, err);
 	}
 	mounting_end(&supervisor->mounting, supervisor->watch.worker);

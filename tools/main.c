@@ -1,4 +1,5 @@
 #include "command.h"
+#include "fstab.h"
 
 #include "fs/supervisor.h"
 
@@ -46,6 +47,8 @@ static int dispatch(char **arguments)
 
 int main(int argc, char **argv)
 {
+	if (argc && g_str_has_suffix(argv[0], FSTAB_HELPER))
+		return fstab_main(argv);
 	if (argc < 2) {
 		print_help(stderr);
 		return EXIT_USAGE;

@@ -10,7 +10,8 @@
 #include "base/config.h"
 
 /* Mounts at `mountpoint`, which is absolute and free of symlinks. In the foreground it returns when the
- * mount has ended; otherwise as soon as the mount answers, leaving a daemon behind. */
+ * mount has ended, having told systemd when it was ready; otherwise as soon as the mount answers, leaving a
+ * daemon behind. */
 int supervisor_mount(const struct config *config, const char *mountpoint, bool foreground, struct error *err);
 
 /* The exit status of a worker that asks to be replaced. */

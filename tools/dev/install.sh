@@ -3,11 +3,12 @@
 
 BUILD_PACKAGES=(gcc g++ libc6-dev meson ninja-build pkg-config fuse3 libfuse3-dev libglib2.0-dev libjansson-dev
 	libinih-dev liburing-dev libxxhash-dev libzstd-dev librocksdb-dev libseccomp-dev libcurl4-openssl-dev
-	libssl-dev libexpat1-dev libarchive-dev)
+	libssl-dev libexpat1-dev libarchive-dev libsystemd-dev)
+PACKAGING_PACKAGES=(dpkg-dev git lowdown python3-pip python3-setuptools python3-wheel)
 TRAINING_PACKAGES=(python3 python3-torch python3-torchvision python3-pil dataset-fashion-mnist)
 CHECK_PACKAGES=(clang-format clang-tidy shellcheck flake8 mypy libcmocka-dev python3-pytest python3-pytest-xdist
 	python3-pytest-timeout python3-boto3 python3-lmdb python3-h5py python3-numpy fio git rsync sqlite3
-	e2fsprogs openssl zstd util-linux-extra)
+	e2fsprogs openssl zstd util-linux-extra zsh)
 
 require_root() {
 	if [ "$(id -u)" != 0 ]; then
@@ -46,7 +47,8 @@ install_for_demo() {
 }
 
 install_for_tests() {
-	install_packages "${BUILD_PACKAGES[@]}" "${TRAINING_PACKAGES[@]}" "${CHECK_PACKAGES[@]}" && install_s3_server
+	install_packages "${BUILD_PACKAGES[@]}" "${TRAINING_PACKAGES[@]}" "${CHECK_PACKAGES[@]}" \
+		"${PACKAGING_PACKAGES[@]}" && install_s3_server
 }
 
 # configure FOLDER OPTION...: sets a build folder up, or brings it up to date.
