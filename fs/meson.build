@@ -1,11 +1,13 @@
 fs_deps = [dependency('fuse3', version: '>=3.14', include_type: 'system'), dependency('libseccomp'),
   dependency('libsystemd')]
+fs_deps += dependency('libmicrohttpd', include_type: 'system')
 fs = declare_dependency(
   link_with: static_library('fs',
     files('channel.c', 'control.c', 'create.c', 'frozen.c', 'orders_dataset.c',
       'handle.c', 'io.c', 'kernel.c', 'lookup.c', 'loop.c',
       'mounting.c', 'notifier.c', 'orders.c', 'orders_policy.c', 'parent.c', 'questions.c', 'readdir.c', 'remove.c', 'rename.c',
       'replay.c', 'request.c', 'sandbox.c', 'session.c', 'setattr.c', 'supervisor.c', 'table.c', 'worker.c',
+      'exporter.c', 'metrics.c', 'waits.c',
       'xattr.c', 'planfile.c', 'watch.c'),
     dependencies: [fs_deps, tiering]),
   dependencies: fs_deps)

@@ -3,9 +3,10 @@
 #include "fs/control.h"
 #include "fs/kernel.h"
 #include "fs/protocol.h"
+#include "fs/waits.h"
 #include "mover/orders.h"
 
-static json_t *questions_status(struct filesystem *fs, uint32_t uid)
+json_t *questions_status(struct filesystem *fs, uint32_t uid)
 {
 	g_autofree char *mountpoint = text_escape(fs->mountpoint);
 	json_t *status = json_pack("{si,si,ss,ss,sb,ss*,si,si}", "pid", getpid(), "supervisor_pid",
@@ -15,6 +16,9 @@ static json_t *questions_status(struct filesystem *fs, uint32_t uid)
 				   (int)table_count_handles(fs->table));
 	json_object_set_new(status, "resend", json_boolean(kernel_offers(fs->shared->init) & KERNEL_RESEND));
 	json_object_set_new(status, "old_program", json_boolean(fs->shared->fell_back));
+	json_object_set_new(status, "uptime_s",
+			    json_real((double)(clock_steady_ns() - fs->started_ns) / NS_PER_S));
+	waits_describe(fs->waits, status, control_allows(uid), uid);
 	json_object_update_new(status, describe_status(fs->tiers, control_allows(uid)));
 	return status;
 }
@@ -32,7 +36,7 @@ int questions_answer(struct filesystem *fs, uint64_t ino, const char *name, uint
 		TRY(describe_file(fs->tiers, ino, &answer));
 	else
 		return -ENODATA;
-	*ret = json_dumps(answer, JSON_COMPACT);
+	*ret = json_dumps(answer, JSON_COMPACT | JSON_REAL_PRECISION(15));
 	json_decref(answer);
 	return *ret ? 0 : -ENOMEM;
 }

@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "fs/planfile.h"
+#include "fs/waits.h"
 #include "mover/health.h"
 #include "mover/versions/holder.h"
 
@@ -31,6 +32,7 @@ struct parked {
 	int change_slot;
 	GList link;
 	bool interrupted;
+	struct waiting *job; /* NULL unless it waits for the cold tier. */
 	struct fuse_in_header *header;
 };
 
@@ -76,6 +78,7 @@ static bool parked_claim(struct parked *parked)
 	if (parked->interrupted)
 		return false;
 	g_queue_unlink(&requests->parked, &parked->link);
+	waits_end(parked->fs->waits, parked->job);
 	requests->resuming += !requests->stopped;
 	if (requests->stopped && !(kernel_offers(parked->fs->shared->init) & KERNEL_RESEND))
 		kernel_reply_error(parked->fs->device, parked->header->unique, -ECONNABORTED);
@@ -156,6 +159,8 @@ static void request_try(struct filesystem *fs, const struct fuse_in_header *head
 	parked->waited = request.waiter.waited;
 	parked->changed_ino = request.changed_ino;
 	parked->change_slot = request.change_slot;
+	if (parked->waited & ~(unsigned)(WAIT_ROOM | WAIT_DISK))
+		parked->job = waits_begin(fs->waits, header->pid, header->uid);
 	{
 		LOCKED(&fs->requests->lock);
 		g_queue_push_tail_link(&fs->requests->parked, &parked->link);
@@ -208,6 +213,7 @@ void requests_interrupt(struct filesystem *fs)
 		if (pending & (SIGNAL_BIT(SIGKILL) | (long_wait ? asking : 0))) {
 			kernel_reply_error(fs->device, parked->header->unique, -EINTR);
 			parked->interrupted = true;
+			waits_end(fs->waits, parked->job);
 			g_queue_unlink(&fs->requests->parked, link);
 		}
 	}

@@ -2,11 +2,13 @@
 #include "base/log.h"
 #include "fs/channel.h"
 #include "fs/control.h"
+#include "fs/metrics.h"
 #include "fs/notifier.h"
 #include "fs/request.h"
 #include "fs/sandbox.h"
 #include "fs/session.h"
 #include "fs/supervisor.h"
+#include "fs/waits.h"
 #include "mover/care.h"
 #include "mover/open.h"
 #include "mover/plan.h"
@@ -68,7 +70,10 @@ static int worker_open(struct filesystem *fs, struct config *config, char **sett
 	if (config->local_only)
 		TRY(sandbox_forbid_network(err));
 	fs->table = table_open(fs->shared);
+	fs->started_ns = clock_steady_ns();
+	fs->waits = waits_new();
 	notifier_open(fs);
+	TRY(exporter_open(fs, err));
 	const struct tiers_hooks hooks = {
 		.attach = session_attach,
 		.detach = session_detach,
@@ -136,6 +141,7 @@ static bool worker_serve(struct filesystem *fs)
 	loop_start(fs);
 	notifier_start(fs);
 	control_start(fs);
+	exporter_start(fs);
 
 	worker_await_stop(fs);
 
@@ -157,11 +163,13 @@ static bool worker_serve(struct filesystem *fs)
 
 static void worker_close(struct filesystem *fs, bool unmounted)
 {
+	exporter_close(fs, unmounted);
 	control_close(fs);
 	if (fs->tiers)
 		tiers_close(fs->tiers, unmounted);
 	if (fs->requests)
 		requests_close(fs);
+	g_clear_pointer(&fs->waits, waits_free);
 	replay_close(fs);
 	notifier_close(fs);
 	session_close(fs);

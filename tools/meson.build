@@ -8,3 +8,4 @@ tools += files('backup.c', 'findings.c', 'fsck.c', 'offline.c', 'recover.c', 'sc
 tools += files('plan.c')
 tools += files('dataset/address.c', 'dataset/bundles.c', 'dataset/command.c', 'dataset/compare.c',
   'dataset/requests.c', 'dataset/versions.c')
+tools += files('top/command.c', 'top/draw.c', 'top/view.c')

@@ -29,13 +29,9 @@ static void choices_clear(struct choices *choices)
 
 static int price_parse(const char *option, const char *text, double *ret)
 {
-	if (!text)
-		return 0;
-	char *end;
-	*ret = g_ascii_strtod(text, &end);
-	if (end == text || *end || !isfinite(*ret) || *ret < 0 || *ret > 1e9)
-		return command_misused(&policy_simulate, "--%s takes a number such as 0.09, not '%s'", option,
-				       text);
+	struct error err;
+	if (text && units_parse_price(text, ret, &err) < 0)
+		return command_misused(&policy_simulate, "--%s: %s", option, err.text);
 	return 0;
 }
 
@@ -213,10 +209,11 @@ static int simulate_run(char **arguments)
 	};
 	g_auto(GStrv) operands = NULL;
 	STEP(command_parse(&policy_simulate, arguments, options, &operands));
-	struct findings findings = {.get_price = 0.0004, .put_price = 0.005, .point_count = 1};
-	STEP(price_parse("get-price", chosen.get_price, &findings.get_price));
-	STEP(price_parse("put-price", chosen.put_price, &findings.put_price));
-	STEP(price_parse("egress-price", chosen.egress_price, &findings.egress_price));
+	AUTO_CONFIG struct config *defaults = config_new();
+	struct findings findings = {.prices = defaults->cold.prices, .point_count = 1};
+	STEP(price_parse("get-price", chosen.get_price, &findings.prices.get));
+	STEP(price_parse("put-price", chosen.put_price, &findings.prices.put));
+	STEP(price_parse("egress-price", chosen.egress_price, &findings.prices.egress));
 
 	g_autoptr(trace_t) trace = NULL;
 	STEP(trace_load(operands[0], &trace));

@@ -1,6 +1,7 @@
 /* What `tierfs policy simulate` found, and how it is shown. */
 #pragma once
 
+#include "base/units.h"
 #include "policy/replay.h"
 
 /* One size of flash. */
@@ -13,8 +14,7 @@ struct findings {
 	const struct replay *replay;
 	unsigned rules;
 	uint64_t skip;
-	double get_price, put_price; /* For a thousand. */
-	double egress_price;         /* For a GiB. */
+	struct prices prices;
 	/* The first has the size that was asked for, and the rest are the curve. */
 	struct point points[16];
 	unsigned point_count;

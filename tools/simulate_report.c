@@ -41,9 +41,7 @@ static struct figures figures_of(const struct findings *findings, const struct p
 				 enum replay_method method)
 {
 	const struct simulated_counts *counts = &point->counts[method];
-	double cost = (double)counts->gets / 1000 * findings->get_price +
-		      (double)counts->puts / 1000 * findings->put_price +
-		      (double)counts->fetched_bytes / (1 << 30) * findings->egress_price;
+	double cost = prices_cost(&findings->prices, counts->gets, counts->puts, counts->fetched_bytes);
 	bool tiered = method == REPLAY_TIERFS;
 	uint64_t reads = counts->reads[TIER_HOT] + counts->reads[TIER_WARM] + counts->reads[TIER_COLD];
 	return (struct figures){{
@@ -110,7 +108,7 @@ static void print_heading(const struct findings *findings)
 	if (findings->skip)
 		printf(", and the first %" PRIu64 " reads are not counted", findings->skip);
 	printf("\nPrices  %g for 1000 GETs, %g for 1000 PUTs, %g for each GiB fetched\n\n",
-	       findings->get_price, findings->put_price, findings->egress_price);
+	       findings->prices.get, findings->prices.put, findings->prices.egress);
 }
 
 static void print_curve(const struct findings *findings)

@@ -167,7 +167,7 @@ static int status_run(char **arguments)
 	if (r < 0)
 		return client_fail(paths[0], r);
 	if (json) {
-		json_dumpf(status, stdout, JSON_REAL_PRECISION(9));
+		json_dumpf(status, stdout, JSON_REAL_PRECISION(12));
 		putchar('\n');
 		return 0;
 	}

@@ -45,6 +45,14 @@ struct config_cold {
 	bool instance_metadata;
 	uint32_t uid, gid;                  /* Shown for objects known only from a listing. Whoever mounts. */
 	uint32_t file_mode, directory_mode; /* 0644, 0755 */
+	struct prices prices;
+};
+
+struct config_metrics {
+	char *listen, *token_file, *textfile;
+	bool textfile_names;
+	int64_t interval_ns;    /* interval = 15s */
+	uint32_t dataset_depth; /* 1 */
 };
 
 /* A duration given as `never`. */
@@ -103,6 +111,7 @@ struct config_rule {
 struct config {
 	struct config_local local[LOCAL_TIERS]; /* [hot], [warm] */
 	struct config_cold cold;                /* [cold] */
+	struct config_metrics metrics;          /* [metrics] */
 	/* [mount] */
 	char *index_path;           /* index = HOT/index */
 	char *log_path;             /* log = INDEX/tierfs.log, unless in the foreground */

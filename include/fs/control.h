@@ -16,3 +16,7 @@ char *control_socket_path(const struct filesystem *fs);
 void orders_serve(struct filesystem *fs, int client);
 /* Answers the question that an extended attribute's name asks. The caller frees the text. */
 int questions_answer(struct filesystem *fs, uint64_t ino, const char *name, uint32_t uid, char **ret);
+/* The object of `tierfs status`, with what that user may see. */
+json_t *questions_status(struct filesystem *fs, uint32_t uid);
+/* No process has this uid, so it sees no names. */
+#define CONTROL_NOBODY UINT32_MAX

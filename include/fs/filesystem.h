@@ -19,4 +19,7 @@ struct filesystem {
 	struct replay *replay;
 	struct notifier *notifier;
 	struct control *control;
+	struct waits *waits;
+	struct exporter *exporter;
+	int64_t started_ns; /* On the steady clock. */
 };

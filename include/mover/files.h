@@ -36,6 +36,8 @@ struct file {
 	/* For prefetch: it was opened while cold, with no plan; and how much of it has been read since. */
 	atomic_bool missed;
 	atomic_uint_fast64_t served_bytes;
+	/* For usage: the directory that it counts under, or 0; and what was promoted since its last open. */
+	atomic_uint_fast64_t dataset, unread_bytes;
 
 	struct stream *stream; /* Under the streams' lock. */
 

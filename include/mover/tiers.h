@@ -35,6 +35,7 @@ struct tier_state {
 	bool holds_index;            /* It shares a disk with the index. */
 	atomic_uint_fast64_t capacity_bytes, wanted_spare_bytes;
 	atomic_uint_fast64_t opens, written_bytes, read_bytes;
+	tally_t opened_bytes, errors;
 };
 
 struct tiers {
@@ -74,6 +75,7 @@ struct tiers {
 	struct catalog *catalog;
 	struct tracers *tracers;
 	struct care *care;
+	struct usage *usage;
 	struct prefetch *prefetch;
 	struct plans *plans;
 };

@@ -42,6 +42,9 @@ void heat_tree_set(struct heat_tree *tree, uint64_t directory, uint64_t parent, 
 void heat_tree_remove(struct heat_tree *tree, uint64_t directory);
 /* The files in the directory and below it. */
 uint64_t heat_tree_files(struct heat_tree *tree, uint64_t directory);
+/* The directory `depth` levels below the root that holds this one, or itself if it is higher. 0 if unknown.
+ */
+uint64_t heat_tree_ancestor(struct heat_tree *tree, uint64_t directory, unsigned depth);
 /* Gives the record of each directory whose heat changed since the last call. */
 void heat_tree_save(struct heat_tree *tree,
 		    void (*save)(void *arg, uint64_t directory, const uint8_t *record, size_t bytes),

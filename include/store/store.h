@@ -21,6 +21,7 @@
 #include "base/error.h"
 #include "base/legacy.h"
 #include "base/object.h"
+#include "store/meter.h"
 
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -119,6 +120,9 @@ struct store {
 	size_t key_bytes_safe;         /* A key of valid components no longer than this is always accepted. */
 	atomic_bool stopping;          /* Once set, calls in progress give up soon. */
 	atomic_uint_fast64_t requests; /* Sent so far, retries included. */
+	int directory_fd;              /* The store's own, of its root; -1 for a remote store. */
+	struct meter meter;
+	struct store_ops metered_ops;
 };
 
 struct store_setup {

@@ -150,6 +150,18 @@ int config_finish(struct config *config, struct error *err)
 		return error_set(err, -EINVAL,
 				 "cold.anonymous uses no credentials, but cold.%s asks for some; remove one",
 				 config->cold.profile ? "profile" : "instance_metadata");
+	if (config->local_only && config->metrics.listen)
+		return error_set(
+			err, -EINVAL,
+			"local-only mode forbids the socket that metrics.listen needs; use metrics.textfile");
+	if (config->metrics.token_file && !config->metrics.listen)
+		return error_set(err, -EINVAL,
+				 "metrics.token_file is set, but there is no endpoint; set metrics.listen");
+	if (config->metrics.textfile && !g_str_has_suffix(config->metrics.textfile, ".prom"))
+		return error_set(
+			err, -EINVAL,
+			"metrics.textfile is %s, which node_exporter would ignore; end its name with .prom",
+			config->metrics.textfile);
 	TRY(config_check_rules(config, err));
 
 	if (!config->index_path)

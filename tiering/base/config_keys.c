@@ -61,6 +61,9 @@ const struct config_key config_keys[] = {
 	{KEY("cold", "gid", NUMBER, cold.gid), .max = UINT32_MAX - 1, .s3_only = true},
 	{KEY("cold", "file_mode", MODE, cold.file_mode), .initial = "0644", .s3_only = true},
 	{KEY("cold", "directory_mode", MODE, cold.directory_mode), .initial = "0755", .s3_only = true},
+	{KEY("cold", "get_price", PRICE, cold.prices.get), .initial = "0.0004", .s3_only = true},
+	{KEY("cold", "put_price", PRICE, cold.prices.put), .initial = "0.005", .s3_only = true},
+	{KEY("cold", "egress_price", PRICE, cold.prices.egress), .s3_only = true},
 
 	{KEY("limits", "high_watermark", PERCENT, high_watermark_percent), .initial = "100%", .live = true},
 	{KEY("limits", "low_watermark", PERCENT, low_watermark_percent), .live = true},
@@ -68,6 +71,13 @@ const struct config_key config_keys[] = {
 	 .unbounded = "unlimited", .min = 1 << 20, .live = true},
 	{KEY("limits", "daily_egress", SIZE, daily_egress_bytes), .initial = "unlimited",
 	 .unbounded = "unlimited", .live = true},
+
+	{KEY("metrics", "listen", ADDRESS, metrics.listen)},
+	{KEY("metrics", "token_file", PATH, metrics.token_file)},
+	{KEY("metrics", "textfile", PATH, metrics.textfile)},
+	{KEY("metrics", "textfile_names", BOOL, metrics.textfile_names)},
+	{KEY("metrics", "interval", DURATION, metrics.interval_ns), .initial = "15s", .min = 100000000},
+	{KEY("metrics", "dataset_depth", NUMBER, metrics.dataset_depth), .initial = "1", .min = 1, .max = 8},
 
 	{RULE_KEY("match", GLOB, match)},
 	{RULE_KEY("min_size", SIZE, min_size_bytes)},

@@ -16,6 +16,7 @@ enum config_type {
 	CONFIG_DURATION,
 	CONFIG_RATE,    /* A size, with or without "/s". */
 	CONFIG_PERCENT, /* A double. */
+	CONFIG_PRICE,   /* A double. */
 	CONFIG_SIGNED,  /* An int32_t, from -max to max. */
 	CONFIG_ENUM,    /* A uint32_t: its place in `choices`. If the first is "off", on is the second. */
 	CONFIG_TIERS,   /* A uint32_t with a bit for each local tier named. */
@@ -26,6 +27,7 @@ enum config_type {
 	CONFIG_PATH,
 	CONFIG_LOCATION, /* A path or an s3:// address. */
 	CONFIG_URL,
+	CONFIG_ADDRESS,
 	CONFIG_CHOICE,
 };
 

@@ -2,6 +2,7 @@
 #include "config_keys.h"
 
 #include "base/glob.h"
+#include "base/listen.h"
 #include "base/scope.h"
 
 #include <limits.h>
@@ -208,6 +209,8 @@ static int parse_string(const struct config_key *key, const char *value, const c
 		return parse_url(value, ret, err);
 	if (key->type == CONFIG_CHOICE)
 		return parse_choice(key, value, ret, err);
+	if (key->type == CONFIG_ADDRESS)
+		TRY(listen_parse(value, &(union listen_address){0}, err));
 	if (key->type == CONFIG_GLOB) {
 		struct glob *glob;
 		TRY(glob_new(value, &glob, err));
@@ -232,6 +235,8 @@ int config_value_store(void *owner, const struct config_key *key, const char *va
 		return parse_rate(key, value, field, err);
 	case CONFIG_PERCENT:
 		return parse_percent(value, field, err);
+	case CONFIG_PRICE:
+		return units_parse_price(value, field, err);
 	case CONFIG_SIGNED:
 		return parse_signed(key, value, field, err);
 	case CONFIG_ENUM:

@@ -145,6 +145,17 @@ int units_parse_duration(const char *text, int64_t *ret_ns, struct error *err)
 	return 0;
 }
 
+int units_parse_price(const char *text, double *ret, struct error *err)
+{
+	char *end;
+	double price = g_ascii_strtod(text, &end);
+	if (end == text || *end || !(price >= 0 && price <= 1e9))
+		return error_set(err, -EINVAL,
+				 "'%.64s' is not a price; write a number like 0.005, with no currency", text);
+	*ret = price;
+	return 0;
+}
+
 struct units_text units_size(uint64_t bytes)
 {
 	struct units_text out;

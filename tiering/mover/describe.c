@@ -1,4 +1,5 @@
 /* What `status` and `where` show. */
+#include "base/device.h"
 #include "base/text.h"
 #include "mover/care.h"
 #include "mover/health.h"
@@ -9,6 +10,7 @@
 #include "mover/plan.h"
 #include "mover/prefetch.h"
 #include "mover/rulebook.h"
+#include "mover/usage.h"
 #include "mover/versions/holder.h"
 #include "mover/written.h"
 
@@ -36,12 +38,13 @@ static json_t *describe_tier(struct tiers *tiers, enum tier tier, const struct t
 			       totals->bytes - totals->tier[TIER_HOT].unflushed_bytes -
 				       totals->tier[TIER_WARM].unflushed_bytes);
 		describe_count(object, "files", totals->files - totals->unflushed_files);
-		describe_count(object, "requests", tiers->store->requests);
+		meter_describe(tiers->store, &tiers->config->cold.prices, object);
 	} else {
 		describe_text(object, "path", tiers->config->local[tier].path);
 		describe_count(object, "capacity_bytes", state->capacity_bytes);
 		describe_count(object, "used_bytes", totals->tier[tier].used_bytes);
 		describe_count(object, "files", totals->tier[tier].files);
+		describe_count(object, "errors", state->errors);
 	}
 	if (tier == TIER_WARM) {
 		uint64_t plain_bytes = totals->compressed_plain_bytes;
@@ -51,8 +54,12 @@ static json_t *describe_tier(struct tiers *tiers, enum tier tier, const struct t
 			       plain_bytes - MIN(totals->compressed_disk_bytes, plain_bytes));
 	}
 	describe_count(object, "opens", state->opens);
+	describe_count(object, "opened_bytes", state->opened_bytes);
 	describe_count(object, "written_bytes", state->written_bytes);
 	describe_count(object, "read_bytes", state->read_bytes);
+	json_t *device = device_describe(tier == TIER_COLD ? tiers->store->directory_fd : state->local->fd);
+	if (device)
+		json_object_set_new(object, "device", device);
 
 	struct error cause;
 	bool failing = health_is_failing(tiers, tier, &cause);
@@ -90,6 +97,7 @@ json_t *describe_status(struct tiers *tiers, bool names)
 	describe_count(status, "queued_changes", totals.queued);
 	writeback_describe(tiers, status, names);
 	care_describe(tiers, status);
+	usage_describe(tiers, status, names);
 	describe_count(status, "egress_today_bytes", rulebook_egress_bytes(tiers));
 	describe_count(status, "ballast_missing_bytes", tiers->ballast_missing_bytes);
 	describe_count(status, "buffer_bytes", budget_used_bytes(tiers->budget));

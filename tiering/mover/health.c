@@ -108,6 +108,7 @@ bool health_is_failing(struct tiers *tiers, enum tier tier, struct error *ret_ca
 
 int health_local_error(struct tiers *tiers, enum tier tier, int code, const char *doing, struct error *err)
 {
+	tally_add(&tiers->tier[tier].errors, 1);
 	error_sys(err, code, "cannot %s in %s", doing, tiers->config->local[tier].path);
 	if (code != -EIO && code != -EROFS && code != -EUCLEAN && code != -EBADMSG && code != -ENODEV &&
 	    code != -ENXIO && code != -ENOTCONN && code != -ESHUTDOWN && code != -ENOENT && code != -ENOTDIR)

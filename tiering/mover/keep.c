@@ -6,6 +6,7 @@
 #include "mover/health.h"
 #include "mover/move.h"
 #include "mover/upkeep.h"
+#include "mover/usage.h"
 #include "mover/warmth.h"
 
 #include <fcntl.h>
@@ -270,6 +271,7 @@ static int keep_write(struct extent *extent, struct grant grant, struct error *e
 	struct checksum part = {0};
 	checksum_add(&part, offset_bytes, data, extent->bytes);
 	tiers->tier[grant.tier].written_bytes += extent->bytes;
+	usage_note_promoted(file, extent->bytes);
 	CRASH_POINT("fetch.written");
 
 	LOCKED(&file->lock);

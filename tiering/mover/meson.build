@@ -14,3 +14,4 @@ sources += files('onward.c', 'plan.c', 'planner.c', 'prefetch.c', 'prefetch_fill
 sources += files('crew.c', 'lend.c', 'versions/borrow.c', 'versions/catalog.c', 'versions/freeze.c',
   'versions/frozen.c', 'versions/holder.c', 'versions/import.c', 'versions/kept.c', 'versions/requests.c',
   'versions/shelf.c', 'versions/survey.c', 'versions/sweep.c', 'versions/verify.c')
+sources += files('usage.c')

@@ -9,6 +9,7 @@
 #include "mover/standing.h"
 #include "mover/stream.h"
 #include "mover/upkeep.h"
+#include "mover/usage.h"
 #include "store/frames.h"
 
 #include <fcntl.h>
@@ -107,6 +108,10 @@ static int move_replace(struct file *file, uint64_t serial, const struct copy *n
 	}
 	CRASH_POINT("move.relocated"); /* The sweep finds the old copy, which nothing names. */
 	file_note_content(file, &content);
+	if (new_copy->form == COPY_NONE || new_copy->tier > old.copy.tier)
+		usage_note_demoted(tiers, copy_is_whole(&old.copy) ? old.size_bytes : old.copy.disk_bytes);
+	else if (new_copy->tier < old.copy.tier)
+		usage_note_promoted(file, old.size_bytes);
 	uint64_t kept_bytes = new_copy->tier == old.copy.tier ? new_copy->disk_bytes : 0;
 	quota_note_freed(tiers, file->ino, old.copy.tier,
 			 old.copy.disk_bytes - MIN(kept_bytes, old.copy.disk_bytes));

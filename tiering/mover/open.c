@@ -13,6 +13,7 @@
 #include "mover/stream.h"
 #include "mover/tracer.h"
 #include "mover/upkeep.h"
+#include "mover/usage.h"
 #include "mover/versions/holder.h"
 #include "mover/warmth.h"
 #include "mover/written.h"
@@ -147,13 +148,16 @@ static int file_open_locked(struct file *file, struct opening opening, struct wa
 }
 
 static int file_add_opening(struct file *file, struct opening opening, struct waiter *waiter,
-			    enum tier *ret_served_from, struct error *err)
+			    enum tier *ret_served_from, uint64_t *ret_size_bytes, struct error *err)
 {
 	LOCKED(&file->lock);
 	TRY(file_open_locked(file, opening, waiter, err));
 	file_add_handle(file, opening.write);
 	bool local = (file->plain || file->compressed) && !(waiter->waited & WAIT_FETCH);
 	*ret_served_from = local ? file->tier : TIER_COLD;
+	*ret_size_bytes = file->size_bytes;
+	if (opening.counts && !(waiter->waited & WAIT_FETCH))
+		usage_note_reuse(file);
 	return file->backing_id;
 }
 
@@ -170,10 +174,11 @@ int file_open(struct tiers *tiers, uint64_t ino, struct opening opening, struct 
 	tiers->last_open_ns = clock_steady_ns();
 
 	enum tier tier;
-	int backing_id = file_add_opening(file, opening, waiter, &tier, err);
+	uint64_t size_bytes;
+	int backing_id = file_add_opening(file, opening, waiter, &tier, &size_bytes, err);
 	TRY(backing_id);
 	if (opening.counts) {
-		tiers->tier[tier].opens++;
+		usage_note_open(file, tier, size_bytes);
 		tracer_note(tiers, (enum trace_kind)tier, ino);
 		if (!plans_note_open(tiers->plans, ino) && tier == TIER_COLD && !opening.write)
 			file->missed = true;

@@ -16,6 +16,7 @@
 #include "mover/tracer.h"
 #include "mover/tuning.h"
 #include "mover/upkeep.h"
+#include "mover/usage.h"
 #include "mover/versions/datasets.h"
 #include "mover/warmth.h"
 #include "store/frames.h"
@@ -97,6 +98,7 @@ static void tiers_free(struct tiers *tiers)
 	rulebook_free(tiers->rulebook);
 	g_free(tiers->tracers);
 	care_free(tiers->care);
+	usage_free(tiers->usage);
 	g_clear_pointer(&tiers->tuning, tuning_free);
 	g_free(tiers->quotas);
 	g_free(tiers->pins);
@@ -118,6 +120,7 @@ int tiers_open(const struct config *config, const struct tiers_hooks *hooks, str
 	tiers->budget = budget_new(config->memory_bytes / 2); /* The index and the tables have the rest. */
 	tiers->health = health_new();
 	tiers->care = care_new();
+	tiers->usage = usage_new();
 	tiers->jobs = jobs_new();
 	tiers->tracers = tracers_new();
 	tiers->files = files_new();

@@ -81,6 +81,10 @@ void warmth_read(struct file *file)
 	heat_read(warmth->tree, file->parent, &file->heat, warmth_now_s());
 	file->newcomer_ticks = heat_next_read_s(warmth->tree, file->parent, &file->heat, warmth_now_s()) /
 			       heat_tick_s(warmth->tree);
+	atomic_store_explicit(
+		&file->dataset,
+		heat_tree_ancestor(warmth->tree, file->parent, file->tiers->config->metrics.dataset_depth),
+		memory_order_relaxed);
 	bool first = !file->heat_unsaved;
 	file->heat_unsaved = true;
 	if (first)

@@ -168,6 +168,18 @@ void heat_tree_remove(struct heat_tree *tree, uint64_t directory)
 	prune(tree, found);
 }
 
+uint64_t heat_tree_ancestor(struct heat_tree *tree, uint64_t directory, unsigned depth)
+{
+	const struct directory *found = tree_find(tree, directory);
+	if (!found)
+		return 0;
+	unsigned level = 0;
+	for (const struct directory *above = found->parent; above != &tree->top; above = above->parent)
+		if (++level > depth)
+			found = found->parent;
+	return found->id;
+}
+
 uint64_t heat_tree_files(struct heat_tree *tree, uint64_t directory)
 {
 	const struct directory *found = tree_find(tree, directory);

@@ -297,6 +297,7 @@ int directory_store_open(const struct store_setup *setup, struct store **ret, st
 						 : directory_open_root(cold, directory->legacy, err));
 	directory->store.ops = &directory_ops;
 	directory->store.name = cold->path;
+	directory->store.directory_fd = directory->root_fd;
 	directory->store.read_only = directory->legacy->read_only;
 	directory->store.parallelism = cold->connections ? cold->connections : PARALLELISM;
 	directory->store.key_bytes_safe = KEY_BYTES - 1;

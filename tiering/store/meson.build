@@ -2,3 +2,4 @@ subdir('s3')
 sources += files('checksum.c', 'local.c', 'transfer.c', 'store.c', 'directory.c', 'directory_fill.c',
   'directory_publish.c', 'directory_read.c', 'directory_stage.c', 'directory_write.c')
 sources += files('frames_read.c', 'frames_write.c')
+sources += files('meter.c')

@@ -1,6 +1,8 @@
 #include "store/store.h"
 
-int store_open(const struct store_setup *setup, struct store **ret, struct error *err)
+#include "base/scope.h"
+
+static int store_open_kind(const struct store_setup *setup, struct store **ret, struct error *err)
 {
 	if (!config_cold_is_s3(setup->config))
 		return directory_store_open(setup, ret, err);
@@ -11,4 +13,11 @@ int store_open(const struct store_setup *setup, struct store **ret, struct error
 			 "cannot use %s: this tierfs was built without S3; rebuild with -Ds3=enabled",
 			 setup->config->cold.path);
 #endif
+}
+
+int store_open(const struct store_setup *setup, struct store **ret, struct error *err)
+{
+	TRY(store_open_kind(setup, ret, err));
+	meter_install(*ret);
+	return 0;
 }

@@ -14,7 +14,7 @@
 #include <pthread.h>
 
 struct s3_client {
-	struct store *store; /* For its name, `stopping` and `requests`. */
+	struct store *store; /* For its name, `stopping`, `requests` and meter. */
 	struct s3_settings settings;
 	struct http *http;
 	struct s3_credentials *credentials; /* NULL if anonymous. */

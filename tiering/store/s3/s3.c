@@ -53,6 +53,7 @@ int s3_store_open(const struct store_setup *setup, struct store **ret, struct er
 			  .name = cold->path,
 			  .read_only = cold->anonymous,
 			  .remote = true,
+			  .directory_fd = -1,
 			  .parallelism = cold->connections ? cold->connections : PARALLELISM},
 		.budget = setup->budget,
 		.state_path = g_strdup(setup->state_path),
