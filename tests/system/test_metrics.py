@@ -15,10 +15,11 @@ import pytest
 
 from disks import Disk
 from support import KIB, REPOSITORY, dataset, run, wait_for
-from test_top import ODD, ODD_TEXT, read_all
+from test_top import read_all
 
 MONITORING = REPOSITORY / "packaging/monitoring"
 TOKEN = "0123456789abcdef"
+ODD, ODD_TEXT = 'q"\\é', 'q"\\\\é'
 needs_prometheus = pytest.mark.skipif(not shutil.which("promtool"), reason="Prometheus is not installed")
 
 
@@ -90,7 +91,8 @@ def test_prometheus_scrapes_a_mount_and_answers_every_dashboard_query(rig, proxy
         assert any(value >= 0 for _, value in query(filled)), f"no data for {expression}"
     for name in set(re.findall(r"tierfs_\w+", (MONITORING / "alerts.yml").read_text())):
         assert query(name), f"an alert uses {name}"
-    assert {labels["dataset"] for labels, _ in query("tierfs_dataset_opens_total")} == {"/images", f"/{ODD_TEXT}"}
+    named = {labels["dataset"] for labels, _ in query("tierfs_dataset_opens_total")}
+    assert named == {"/images", f"/{ODD_TEXT}"}
     assert query('tierfs_tier_read_bytes_total{tier="cold"}')[0][1] == 8 * 64 * KIB
     assert query('tierfs_device_written_bytes_total{tier="hot"}')[0][1] > 0
 
@@ -172,12 +174,14 @@ def test_the_endpoint_is_on_loopback_names_nothing_without_the_token_and_outlive
 def test_the_textfile_works_in_local_only_mode(rig, names):
     path = rig.root / "text/tierfs.prom"
     path.parent.mkdir()
-    rig.mount({"secret-set/a": b"a"}, local_only=True,
+    tree = {os.fsdecode(b"secret-set\xff\n/a"): b"a"}
+    rig.mount(tree, local_only=True,
               sections={"metrics": {"textfile": path, "interval": "100ms", "textfile_names": names}})
-    read_all(rig, ["secret-set/a"])
+    read_all(rig, tree)
     wanted = f'tierfs_tier_opens_total{{mountpoint="{rig.mnt}",tier="cold"}} 1\n'
     wait_for(lambda: path.exists() and wanted in path.read_text(), "the file to be rewritten")
     wait_for(lambda: ("secret-set" in path.read_text()) == names, "names to be as configured")
+    assert (r'dataset="/secret-set\\xff\\x0a"' in path.read_text()) == names
     assert stat.S_IMODE(path.stat().st_mode) == (0o640 if names else 0o644)
     rig.umount()
     assert not os.listdir(path.parent)
