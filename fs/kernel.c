@@ -4,8 +4,10 @@
 #include "base/scope.h"
 
 #include <fcntl.h>
+#include <linux/mount.h>
 #include <poll.h>
 #include <sys/ioctl.h>
+#include <sys/syscall.h>
 
 enum {
 	OPEN_KEEP_CACHE = 1 << 1,
@@ -40,6 +42,25 @@ uint64_t kernel_offers(const void *init_request)
 	const uint32_t *words = (const uint32_t *)((const struct fuse_in_header *)init_request + 1);
 	uint64_t flags = words[INIT_FLAGS];
 	return flags & KERNEL_INIT_EXT ? flags | (uint64_t)words[INIT_REQUEST_FLAGS2] << 32 : flags;
+}
+
+int kernel_ask_offers(int device, uint64_t *ret)
+{
+	AUTO_CLOSE int context = (int)syscall(SYS_fsopen, "fuse", FSOPEN_CLOEXEC);
+	if (context < 0)
+		return -errno;
+	g_autofree char *number = g_strdup_printf("%d", device);
+	const char *const options[][2] = {
+		{"fd", number}, {"rootmode", "40000"}, {"user_id", "0"}, {"group_id", "0"}};
+	for (size_t i = 0; i < G_N_ELEMENTS(options); i++)
+		if (syscall(SYS_fsconfig, context, FSCONFIG_SET_STRING, options[i][0], options[i][1], 0) < 0)
+			return -errno;
+	g_autofree void *init = g_malloc0(FUSE_MIN_READ_BUFFER);
+	if (syscall(SYS_fsconfig, context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0 ||
+	    read(device, init, FUSE_MIN_READ_BUFFER) < 0)
+		return -errno;
+	*ret = kernel_offers(init);
+	return 0;
 }
 
 void kernel_withdraw(void *init_request, uint64_t flags)

@@ -7,6 +7,7 @@
 #include "fs/order.h"
 #include "fs/protocol.h"
 #include "mover/care.h"
+#include "mover/checkup.h"
 #include "mover/delay.h"
 #include "mover/listing.h"
 #include "mover/names.h"
@@ -141,6 +142,12 @@ static int order_run_backup(struct order *order)
 	return care_back_up(order->fs->tiers, &order->progress, &order->err);
 }
 
+static int order_run_doctor(struct order *order)
+{
+	checkup_mounted(order->rows, order->fs->tiers);
+	return 0;
+}
+
 static const struct {
 	const char *name;
 	int (*run)(struct order *order);
@@ -160,6 +167,7 @@ static const struct {
 	{"scrub", order_run_scrub},
 	{"fsck", order_run_fsck},
 	{"backup", order_run_backup},
+	{"doctor", order_run_doctor},
 	{"dataset create", order_run_dataset_create},
 	{"dataset list", order_run_dataset_list},
 	{"dataset show", order_run_dataset_show},

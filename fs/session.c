@@ -4,6 +4,7 @@
 #include "fs/channel.h"
 #include "fs/kernel.h"
 #include "fs/operations.h"
+#include "fs/passthrough.h"
 #include "mover/claim.h"
 
 #include <fcntl.h>
@@ -94,18 +95,16 @@ static ssize_t session_read(int device, void *buffer, size_t bytes, void *arg)
 static const char *session_probe_passthrough(struct filesystem *fs)
 {
 	if (!fs->config->passthrough)
-		return "turned off by no_passthrough";
+		return PASSTHROUGH_UNWANTED;
 	if (!(kernel_offers(fs->shared->init) & KERNEL_PASSTHROUGH))
-		return "the kernel lacks it; it needs Linux 6.9 with CONFIG_FUSE_PASSTHROUGH";
+		return PASSTHROUGH_ABSENT;
 	g_autofree char *path = g_build_filename(fs->config->local[TIER_HOT].path, CLAIM_MARKER, NULL);
 	AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
 	int id = kernel_add_backing(fs->device, fd);
 	if (id < 0)
-		return id == -EPERM ? "it needs CAP_SYS_ADMIN; mount as root"
-				    : "the kernel refuses files on the hot tier's filesystem";
+		return id == -EPERM ? PASSTHROUGH_FORBIDDEN : PASSTHROUGH_REFUSED;
 	kernel_remove_backing(fs->device, id);
-	return fs->tiers->tier[TIER_HOT].local->has_leases ? NULL
-							   : "the hot tier's filesystem has no file leases";
+	return fs->tiers->tier[TIER_HOT].local->has_leases ? NULL : PASSTHROUGH_NO_LEASES;
 }
 
 int session_attach(void *arg, int fd)

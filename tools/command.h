@@ -33,7 +33,7 @@ extern const struct command command_trace, policy_simulate;
 extern const struct command command_policy, command_pin, command_unpin, command_explain;
 extern const struct command command_scrub, command_fsck, command_recover, command_backup;
 extern const struct command command_plan, command_dataset;
-extern const struct command command_top;
+extern const struct command command_top, command_doctor;
 
 /* `arguments` starts with the command's name. Exits after --help. Give every option with a value the type
  * G_OPTION_ARG_FILENAME, which leaves its bytes alone. */

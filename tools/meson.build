@@ -9,3 +9,4 @@ tools += files('plan.c')
 tools += files('dataset/address.c', 'dataset/bundles.c', 'dataset/command.c', 'dataset/compare.c',
   'dataset/requests.c', 'dataset/versions.c')
 tools += files('top/command.c', 'top/draw.c', 'top/view.c')
+tools += files('doctor/command.c', 'doctor/config.c', 'doctor/mount.c')

@@ -26,6 +26,8 @@ struct kernel_opened kernel_opened(uint64_t fh, int backing_id);
 
 /* The flags that an INIT request offers. */
 uint64_t kernel_offers(const void *init_request);
+/* The same from a trial connection, which is mounted nowhere and uses up `device`. Needs CAP_SYS_ADMIN. */
+int kernel_ask_offers(int device, uint64_t *ret);
 /* Takes flags of the upper half out of one, as an older kernel would have sent it. */
 void kernel_withdraw(void *init_request, uint64_t flags);
 /* Adds flags to the body of libfuse's reply. `stack_depth` counts only with passthrough. */

@@ -25,6 +25,7 @@
  *   {"order": "scrub", "inodes": [1], "cold": false}      these two also send {"finding": F}, where F has
  *   {"order": "fsck", "repair": false}                    path, problem, repaired and remedy
  *   {"order": "backup"}
+ *   {"order": "doctor"}                                   its rows are those of mover/checkup.h
  */
 #pragma once
 

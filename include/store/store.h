@@ -102,6 +102,8 @@ struct store_ops {
 	void (*remove)(struct store *store, struct store_removal *removals, size_t count, struct error *err);
 	/* Fails unless the store is reachable and is still the one that was opened: not an unmounted disk. */
 	int (*check)(struct store *store, struct error *err);
+	/* NULL if the store takes no credentials. 1 if it has some, and 0 if it goes without. */
+	int (*find_keys)(struct store *store, struct error *err);
 	/* Returns 0, -ENAMETOOLONG or -EINVAL: whether `key` could be put. Does no I/O. */
 	int (*accepts)(struct store *store, const char *key);
 	/* Removes what interrupted changes of this node left behind before the store was opened. */

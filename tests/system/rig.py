@@ -241,13 +241,13 @@ class Rig:
                         ours.append(int(entry.name))
         return ours + [pid for pid, parent in parents.items() if parent in ours and pid not in ours]
 
-    def kill(self):
+    def kill(self, unmount=True):
         """SIGKILL for supervisor and worker at one moment, with no chance for either to react."""
         send_signal(self.processes(), signal.SIGSTOP)
         daemon = self.processes()
         send_signal(daemon, signal.SIGKILL)
         wait_for(lambda: not any(map(is_running, daemon)), "the daemon to die")
-        if self.is_mounted():
+        if unmount and self.is_mounted():
             run("umount", "--lazy", "--no-canonicalize", self.mnt)
 
     def kill_worker(self):

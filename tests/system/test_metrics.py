@@ -98,8 +98,9 @@ def test_prometheus_scrapes_a_mount_and_answers_every_dashboard_query(rig, proxy
 
     def agrees_with_the_proxy():
         sent, seen = rig.tier("cold")["s3_requests"], proxy.counters()
-        return sum(sent.values()) == seen["requests"] and all(
-            sent[method] == seen[method] for method in ("HEAD", "LIST", "PUT", "DELETE"))
+        # The proxy takes a listing of uploads for a GET.
+        return sum(sent.values()) == seen["requests"] and sent["LIST"] >= seen["LIST"] > 0 and all(
+            sent[method] == seen[method] for method in ("HEAD", "PUT", "DELETE"))
 
     wait_for(agrees_with_the_proxy, "the requests to be counted as the server saw them")
     cold = rig.tier("cold")
@@ -138,7 +139,8 @@ def test_each_alert_fires_for_a_sick_mount_and_not_for_a_well_one(tmp_path):
     (tmp_path / "test.yml").write_text(json.dumps({"rule_files": [str(rules)], "tests": [{
         "interval": "1m",
         "input_series": [{"series": f'tierfs_{name}{{mountpoint="{point}"}}', "values": values}
-                         for name, *both in ALERTS.values() for point, values in zip(("/well", "/sick"), both)],
+                         for name, *both in ALERTS.values()
+                         for point, values in zip(("/well", "/sick"), both)],
         "promql_expr_test": [{
             "expr": 'sum by (alertname, mountpoint) (ALERTS{alertstate="firing"})', "eval_time": "1h",
             "exp_samples": [{"labels": f'{{alertname="{alert}",mountpoint="/sick"}}', "value": 1}

@@ -15,3 +15,4 @@ sources += files('crew.c', 'lend.c', 'versions/borrow.c', 'versions/catalog.c', 
   'versions/frozen.c', 'versions/holder.c', 'versions/import.c', 'versions/kept.c', 'versions/requests.c',
   'versions/shelf.c', 'versions/survey.c', 'versions/sweep.c', 'versions/verify.c')
 sources += files('usage.c')
+sources += files('checkup.c', 'checkup_disks.c')

@@ -14,6 +14,15 @@ static int s3_check(struct store *store, struct error *err)
 	return s3_page_next(s3, prefix, 1, &page, err);
 }
 
+static int s3_find_keys(struct store *store, struct error *err)
+{
+	struct s3_credentials *credentials = s3_of(store)->client.credentials;
+	AUTO(s3_keys_clear) struct s3_keys keys = {0};
+	if (credentials)
+		TRY(s3_credentials_get(credentials, &keys, err));
+	return credentials != NULL;
+}
+
 static int s3_space(struct store *store, uint64_t *ret_total_bytes, uint64_t *ret_free_bytes)
 {
 	return -ENOTSUP;
@@ -38,6 +47,7 @@ static const struct store_ops s3_ops = {
 	.copy = s3_copy,
 	.remove = s3_remove,
 	.check = s3_check,
+	.find_keys = s3_find_keys,
 	.accepts = s3_accepts,
 	.tidy = s3_tidy,
 	.space = s3_space,

@@ -1,0 +1,99 @@
+/* Whether a config would mount on this machine, for this user. */
+#include "doctor.h"
+
+#include "fs/kernel.h"
+#include "fs/passthrough.h"
+#include "fs/sandbox.h"
+#include "mover/claim.h"
+
+#include <fcntl.h>
+
+static bool examine_has_leases(const char *directory)
+{
+	AUTO_CLOSE int fd = open(directory, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+	return fd < 0 || fcntl(fd, F_SETLEASE, F_WRLCK) == 0; /* Innocent unless it could be tried. */
+}
+
+static void examine_fuse(json_t *rows, const struct config *config)
+{
+	AUTO_CLOSE int device = open("/dev/fuse", O_RDWR | O_NONBLOCK | O_CLOEXEC);
+	if (device < 0) {
+		checkup_add(rows, "fuse", CHECKUP_PROBLEM,
+			    errno == EACCES ? "run 'chmod 666 /dev/fuse', or mount as root"
+					    : "run 'modprobe fuse'; give a container --device /dev/fuse",
+			    "cannot open /dev/fuse: %s", g_strerror(errno));
+		return;
+	}
+	uint64_t offers = 0;
+	int r = kernel_ask_offers(device, &offers);
+	g_autofree char *helper = g_find_program_in_path("fusermount3");
+	if (r == 0)
+		doctor_add_resend(rows, offers & KERNEL_RESEND);
+	else if (r != -EPERM)
+		checkup_add(rows, "fuse", CHECKUP_SKIPPED, "mount, and run 'tierfs doctor' on the mount",
+			    "cannot try a connection: %s", g_strerror(-r));
+	else if (geteuid() == 0)
+		checkup_add(rows, "fuse", CHECKUP_PROBLEM, "give the container or service CAP_SYS_ADMIN",
+			    "root may not mount here");
+	else
+		checkup_add(rows, "fuse", helper ? CHECKUP_OK : CHECKUP_PROBLEM,
+			    "install fuse3, or mount as root",
+			    "a user mounts through fusermount3, which is %s",
+			    helper ? "installed" : "missing");
+	if (r == 0 || r == -EPERM)
+		doctor_add_passthrough(rows, !config->passthrough             ? PASSTHROUGH_UNWANTED
+					     : r == -EPERM                    ? PASSTHROUGH_FORBIDDEN
+					     : !(offers & KERNEL_PASSTHROUGH) ? PASSTHROUGH_ABSENT
+					     : !examine_has_leases(config->local[TIER_HOT].path)
+						     ? PASSTHROUGH_NO_LEASES
+						     : NULL);
+}
+
+static void examine_store(json_t *rows, const struct config *config)
+{
+	struct error err;
+	struct store *store = NULL;
+	g_autofree char *node = g_strdup_printf("%08x%08x", g_random_int(), g_random_int());
+	struct store_setup setup = {config, budget_new(config->memory_bytes), node, config->index_path};
+	if (store_open(&setup, &store, &err) < 0)
+		checkup_add_error(rows, "cold", "correct [cold]", &err);
+	else
+		checkup_store(rows, "cold", store, !config->read_only);
+	checkup_clock(rows, store);
+	if (store)
+		store->ops->close(store);
+	budget_free(setup.budget);
+}
+
+void doctor_examine_config(json_t *rows, const struct config *config, const char *mountpoint)
+{
+	struct error err;
+	if (config->local_only && sandbox_forbid_network(&err) < 0)
+		checkup_add_error(rows, "local-only", "run a kernel with CONFIG_SECCOMP_FILTER", &err);
+	else if (config->local_only)
+		checkup_add(rows, "local-only", CHECKUP_OK, NULL,
+			    "the kernel forbids the network, to these checks too");
+	if (mountpoint && !g_file_test(mountpoint, G_FILE_TEST_IS_DIR))
+		checkup_add(rows, "directories", CHECKUP_PROBLEM,
+			    "create it, or run 'tierfs umount' on a dead mount",
+			    "the mount point %s is not a directory", mountpoint);
+
+	/* The claim makes the directories that are missing, for as long as they are being tried. */
+	struct claim claim;
+	int r = claim_take(&claim, config, mountpoint, &err);
+	if (r == -EBUSY)
+		checkup_add(rows, "directories", CHECKUP_WARNING,
+			    "run 'tierfs doctor' on its mount point instead", "a mount is using these tiers");
+	else if (r < 0)
+		checkup_add_error(rows, "directories",
+				  "name directories that the user who mounts can write to", &err);
+	else
+		checkup_add(rows, "directories", CHECKUP_OK, NULL,
+			    "apart, and each is new, empty or this mount's");
+	examine_fuse(rows, config);
+	doctor_add_io_uring(rows, transfer_setup(config->io_uring));
+	checkup_disks(rows, config, NULL);
+	if (r == 0)
+		claim_release(&claim, true);
+	examine_store(rows, config);
+}
