@@ -96,15 +96,11 @@ def test_prometheus_scrapes_a_mount_and_answers_every_dashboard_query(rig, proxy
     assert query('tierfs_tier_read_bytes_total{tier="cold"}')[0][1] == 8 * 64 * KIB
     assert query('tierfs_device_written_bytes_total{tier="hot"}')[0][1] > 0
 
-    def agrees_with_the_proxy():
-        sent, seen = rig.tier("cold")["s3_requests"], proxy.counters()
-        # The proxy takes a listing of uploads for a GET.
-        return sum(sent.values()) == seen["requests"] and sent["LIST"] >= seen["LIST"] > 0 and all(
-            sent[method] == seen[method] for method in ("HEAD", "PUT", "DELETE"))
-
-    wait_for(agrees_with_the_proxy, "the requests to be counted as the server saw them")
     cold = rig.tier("cold")
-    sent = cold["s3_requests"]
+    sent, seen = cold["s3_requests"], proxy.counters()
+    # libcurl sends a request again if its connection has just been closed, and only the proxy sees both.
+    assert sent["GET"] == 8 and sum(sent.values()) == cold["requests"]
+    assert all(0 < sent[method] <= seen[method] for method in ("GET", "LIST", "PUT", "DELETE"))
     assert cold["estimated_cost"] == pytest.approx(
         sent["GET"] + sent["HEAD"] + 2 * (sent["PUT"] + sent["LIST"]) + cold["received_bytes"] / KIB)
     assert cold["sent_bytes"] == 1000
