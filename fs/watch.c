@@ -12,6 +12,9 @@
 #include <sys/wait.h>
 
 #define TICK_MS 100
+/* While a worker runs, only a hang needs a timer, and waking is most of what an idle mount costs. */
+#define QUIET_TICK_MS_MAX 1000
+#define QUIET_TICKS_PER_HANG 12
 /* Multiples of stall_timeout, and then of that. A start may have a power loss to recover from. */
 #define HUNG_STALLS 6
 #define STARTING_HANGS 10
@@ -75,12 +78,12 @@ static void watch_obey(struct watch *watch, bool starting)
 
 /* Returns the time that passed, or -1 if `channel` is readable. Ticks are counted rather than timed, so that
  * being frozen along with the worker proves nothing. */
-static int64_t watch_tick(struct watch *watch, int channel)
+static int64_t watch_tick(struct watch *watch, int channel, int tick_ms)
 {
 	struct pollfd events[] = {{watch->signals, POLLIN}, {channel, POLLIN}};
-	int count = poll(events, G_N_ELEMENTS(events), TICK_MS);
+	int count = poll(events, G_N_ELEMENTS(events), tick_ms);
 	watch_obey(watch, channel >= 0);
-	return events[1].revents ? -1 : count ? 0 : TICK_MS * NS_PER_MS;
+	return events[1].revents ? -1 : count ? 0 : tick_ms * NS_PER_MS;
 }
 
 static bool watch_reap(struct watch *watch)
@@ -96,7 +99,7 @@ static void watch_kill(struct watch *watch)
 {
 	kill(watch->worker, SIGKILL);
 	bool told = false;
-	for (int64_t waited_ns = 0; !watch_reap(watch); waited_ns += watch_tick(watch, -1)) {
+	for (int64_t waited_ns = 0; !watch_reap(watch); waited_ns += watch_tick(watch, -1, TICK_MS)) {
 		if (waited_ns < watch->hung_ns / HUNG_STALLS)
 			continue;
 		if (!told)
@@ -120,7 +123,7 @@ bool watch_start(struct watch *watch, int channel)
 {
 	int64_t silent_ns = 0;
 	while (silent_ns < watch->hung_ns * STARTING_HANGS) {
-		int64_t passed_ns = watch_tick(watch, channel);
+		int64_t passed_ns = watch_tick(watch, channel, TICK_MS);
 		if (passed_ns < 0)
 			return true;
 		if (watch_is_ending(watch)) {
@@ -136,7 +139,9 @@ bool watch_start(struct watch *watch, int channel)
 void watch_exit(struct watch *watch)
 {
 	unsigned heartbeat = watch->table->heartbeat;
-	for (int64_t silent_ns = 0; !watch_reap(watch); silent_ns += watch_tick(watch, -1)) {
+	int tick_ms =
+		(int)CLAMP(watch->hung_ns / QUIET_TICKS_PER_HANG / NS_PER_MS, TICK_MS, QUIET_TICK_MS_MAX);
+	for (int64_t silent_ns = 0; !watch_reap(watch); silent_ns += watch_tick(watch, -1, tick_ms)) {
 		if (heartbeat != watch->table->heartbeat) {
 			heartbeat = watch->table->heartbeat;
 			silent_ns = 0;
@@ -151,5 +156,5 @@ void watch_exit(struct watch *watch)
 void watch_pause(struct watch *watch, int64_t pause_ns)
 {
 	while (pause_ns > 0 && !watch_is_ending(watch))
-		pause_ns -= watch_tick(watch, -1);
+		pause_ns -= watch_tick(watch, -1, TICK_MS);
 }
