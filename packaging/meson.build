@@ -18,9 +18,7 @@ install_data('completion/_tierfs',
 
 install_data('example.ini', install_dir: datadir / 'tierfs')
 foreach folder : ['container', 'monitoring', 'slurm']
-  if import('fs').is_dir(folder)
-    install_subdir(folder, install_dir: datadir / 'tierfs')
-  endif
+  install_subdir(folder, install_dir: datadir / 'tierfs')
 endforeach
 install_data('../README.md', install_dir: datadir / 'doc/tierfs')
 install_subdir('../docs', install_dir: datadir / 'doc/tierfs')
@@ -28,5 +26,6 @@ install_subdir('../docs', install_dir: datadir / 'doc/tierfs')
 lowdown = find_program('lowdown', required: get_option('man'))
 if lowdown.found()
   custom_target('man', output: 'man', depfile: 'man.d', install: true, install_dir: datadir,
+    env: {'ASAN_OPTIONS': 'detect_leaks=0'}, # --help exits from the middle of a function.
     command: [find_program('manual.py'), tierfs, lowdown, '@SOURCE_ROOT@/docs', '@OUTPUT@', '@DEPFILE@'])
 endif

@@ -49,7 +49,7 @@ int client_fail(const char *path, int code)
 		return command_fail(
 			"%s: the mount's daemon is gone; run 'tierfs umount' on it, then mount again", path);
 	case EPERM:
-		return command_fail("%s: only root and the mount's owner may do this", path);
+		return command_fail("%s: only root and the mount's owner may do this; try sudo", path);
 	default:
 		return command_fail("%s: %s", path, g_strerror(-code));
 	}

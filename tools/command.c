@@ -29,13 +29,21 @@ int command_fail(const char *format, ...)
 	return EXIT_FAILURE;
 }
 
+static char *command_title(const struct command *command)
+{
+	if (command && command->own_program)
+		return g_strdup(command->name);
+	return g_strjoin(" ", "tierfs", command ? command->name : NULL, NULL);
+}
+
 int command_misused(const struct command *command, const char *format, ...)
 {
 	va_list args;
 	va_start(args, format);
 	say(format, args);
 	va_end(args);
-	fprintf(stderr, "Try 'tierfs %s%s--help'.\n", command ? command->name : "", command ? " " : "");
+	g_autofree char *title = command_title(command);
+	fprintf(stderr, "Try '%s --help'.\n", title);
 	return EXIT_USAGE;
 }
 
@@ -49,7 +57,7 @@ int command_parse(const struct command *command, char **arguments, const GOption
 		 command->operands},
 		{0},
 	};
-	g_autofree char *program = g_strconcat("tierfs ", command->name, NULL);
+	g_autofree char *program = command_title(command);
 	g_set_prgname(program);
 	g_autoptr(GOptionContext) context = g_option_context_new(NULL);
 	/* GLib's own --help would pass the text through the locale. */

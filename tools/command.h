@@ -25,6 +25,7 @@ struct command {
 	const char *summary;
 	const char *details; /* Follows the options in --help. May be NULL. */
 	int (*run)(char **arguments);
+	bool own_program; /* It is run by its name, with no "tierfs" in front. */
 };
 
 extern const struct command command_mount, command_bench, command_umount, command_status, command_where,

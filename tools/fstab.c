@@ -13,9 +13,12 @@
 #define EXIT_NOT_MOUNTED 32
 
 static const struct command helper = {
-	.name = "mount",
+	.name = FSTAB_HELPER,
 	.operands = "SOURCE MOUNTPOINT",
 	.summary = "What 'mount -t tierfs' runs. SOURCE is the cold tier, or a config file",
+	.details = "The options are hot=, warm=, index=, config= and local_only, which stand for the\n"
+		   "flags of 'tierfs mount', and all that its -o takes.",
+	.own_program = true,
 };
 
 /* These are addressed to mount(8) and systemd, which pass them on all the same. */

@@ -194,6 +194,7 @@ const struct command command_mount = {
 		   "  no_scan           List cold directories only when they are first used\n"
 		   "  allow_other, allow_root, [no]suid, [no]dev, [no]exec, noatime\n"
 		   "                    As for any FUSE mount\n\n"
+		   "In fstab and with 'mount -t tierfs', --hot DIR is the option hot=DIR, and so on.\n\n"
 		   "Example:\n"
 		   "  tierfs mount --hot /nvme/t:200G --warm /ssd/t:2T --cold /hdd/datasets /data",
 	.run = mount_run,

@@ -163,6 +163,7 @@ def test_mount_t_takes_a_config_file_and_refuses_what_it_cannot_do(rig, helper):
     assert "unknown mount option 'hott'" in mount("-o", "hott=/x", config, expect=1)
     assert "'warm' needs a path" in mount("-o", "warm", config, expect=32)
     assert "does not exist" in mount(rig.root / "none.ini", expect=32)
+    assert "Try 'mount.tierfs --help'" in run(rig.root / "sbin/mount.tierfs", expect=1).stderr
     mount("--fake", config)
     assert not rig.is_mounted()
     mount(config)

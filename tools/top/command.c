@@ -124,8 +124,8 @@ static int top_run(char **arguments)
 	gboolean json = FALSE, once = FALSE;
 	g_autofree char *interval = NULL;
 	const GOptionEntry options[] = {
-		{"interval", 0, 0, G_OPTION_ARG_FILENAME, &interval, "How long each reading covers (2s)",
-		 "TIME"},
+		{"interval", 0, 0, G_OPTION_ARG_FILENAME, &interval,
+		 "How long each reading covers (default: 2s)", "TIME"},
 		{"once", 0, 0, G_OPTION_ARG_NONE, &once, "Print one reading, and exit", NULL},
 		{"json", 0, 0, G_OPTION_ARG_NONE, &json, "Print one JSON object for each reading", NULL},
 		{0},
