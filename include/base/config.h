@@ -173,7 +173,11 @@ char **config_export(const struct config *config);
 /* Applies what config_export() gave, and finishes. */
 int config_import(struct config *config, char *const *assignments, struct error *err);
 
-bool config_cold_is_s3(const struct config *config);
+bool config_place_is_s3(const struct config_cold *place);
+static inline bool config_cold_is_s3(const struct config *config)
+{
+	return config_place_is_s3(&config->cold);
+}
 
 /* ---- Live settings: those that may change while mounted ---- */
 

@@ -92,6 +92,7 @@ struct queued {
 	/* The oldest change that a rename or link has brought here since the key was last settled. */
 	bool carried;
 	uint64_t carried_seq;
+	uint64_t tried_link; /* If the latest try was to put a symlink: settle_link_mark() of its target. */
 };
 
 /* A file or tree that was pinned by hand. */

@@ -68,6 +68,7 @@ struct task {
 	uint64_t began_seq;
 	int64_t ruled_due_ns; /* See delay_due_ns(). */
 	bool snapshot;        /* Upload it even if it is still being written. */
+	uint64_t link;        /* What it is about to put, if that is a symlink: settle_link_mark(). */
 	int result;
 	struct error err;
 };
@@ -93,6 +94,8 @@ struct write_id {
 struct write_id settle_write_id(struct tiers *tiers, const char *key, uint64_t id, uint64_t generation);
 /* Whether this node wrote it to this key; if so, fills in the id and generation. */
 bool settle_recognise(struct tiers *tiers, const char *key, const char *write_id, struct seen *seen);
+/* Not every store can give a symlink a write id, so the queue remembers its target by this. Never 0. */
+uint64_t settle_link_mark(const char *target);
 /* Records that `key` now holds `seen`. Needs a transaction. */
 void settle_record(struct tiers *tiers, const char *key, const struct seen *seen);
 

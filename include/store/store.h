@@ -58,18 +58,21 @@ struct store_change {
 	 * becomes visible. False abandons the change (I3). */
 	bool (*proceed)(void *arg, uint64_t sent_bytes);
 	void *arg;
+	bool contended; /* Other nodes may well be changing the key, which is worth more requests. */
 };
 
 struct store_source {
 	int fd; /* A file's first size_bytes, each byte read once, as it may be changing. Too few: -EAGAIN. */
 	uint64_t size_bytes;
 	const char *target; /* A symlink's. */
+	const void *data;   /* If set, a file's bytes, in place of `fd`. */
 };
 
 struct store_removal {
 	const char *key;
 	struct object expected;
-	int result; /* 0 (also if it was gone already), -ESTALE, -ENOTEMPTY or another failure. */
+	int result;     /* 0 (also if it was gone already), -ESTALE, -ENOTEMPTY or another failure. */
+	bool contended; /* As in a change. */
 };
 
 /* Takes a page of a listing, in no particular order. A negative return ends the listing with that code. */
@@ -81,6 +84,10 @@ struct store_ops {
 	/* Fills all of `buf` from exactly this version, or fails; -ESTALE if it is changed or gone (I5). */
 	int (*read)(struct store *store, const char *key, const char *version, uint64_t offset_bytes,
 		    void *buf, size_t bytes, struct error *err);
+	/* Reads whichever version of a file is there, as far as it fits, and describes it. -ESTALE if it
+	 * changed meanwhile. */
+	int (*read_any)(struct store *store, const char *key, void *buf, size_t bytes, struct object *ret,
+			struct error *err);
 	/* Lists one directory. Returns 0 only if every entry was given, each name once. A directory that is
 	 * gone lists as empty. */
 	int (*list)(struct store *store, const char *directory_key, store_page_fn *page, void *arg,
@@ -128,7 +135,7 @@ struct store {
 };
 
 struct store_setup {
-	const struct config *config; /* Outlives the store, as does the budget. */
+	const struct config_cold *place; /* Outlives the store, as does the budget. */
 	struct budget *budget;
 	const char *node;       /* Hex digits that name this index; they mark what `tidy` may remove. */
 	const char *state_path; /* A private local directory for whatever `tidy` must remember. */
@@ -136,7 +143,7 @@ struct store_setup {
 	struct cold_legacy *legacy;
 };
 
-/* Opens config->cold. A remote store is not contacted. */
+/* A remote store is not contacted. */
 int store_open(const struct store_setup *setup, struct store **ret, struct error *err);
 
 int directory_store_open(const struct store_setup *setup, struct store **ret, struct error *err);

@@ -15,8 +15,8 @@ from cuts import need_crash_points, stop
 from disks import FlashDisk
 from rig import NEVER, is_stopped
 from support import (
-    CHUNK, DIRECTORY, KIB, MIB, assert_same, assert_tree, dataset, opened, read_tree, wait_for, write_synced,
-    write_tree,
+    CHUNK, DIRECTORY, KIB, MIB, Link, assert_same, assert_tree, dataset, opened, read_tree, wait_for,
+    write_synced, write_tree,
 )
 
 FILES = dataset("d", 30, 60 * KIB) | dataset("large", 2, 5 * CHUNK + 1)
@@ -105,7 +105,8 @@ def test_a_power_cut_just_after_an_unsynced_file_replaced_the_cold_one(rig):
 
 
 @pytest.mark.once
-@pytest.mark.parametrize("made", [{"d/sub": DIRECTORY}, {"d/f": b"f"}], ids=["directory", "file"])
+@pytest.mark.parametrize("made", [{"d/sub": DIRECTORY}, {"d/f": b"f"}, {"d/s": Link("f")}],
+                         ids=["directory", "file", "symlink"])
 def test_what_was_written_back_but_not_recorded_can_still_be_removed(rig, made):
     need_crash_points()
     passed = rig.root / "passed"

@@ -109,9 +109,9 @@ struct config *config_copy(const struct config *config)
 	return copy;
 }
 
-bool config_cold_is_s3(const struct config *config)
+bool config_place_is_s3(const struct config_cold *place)
 {
-	return config->cold.path && g_str_has_prefix(config->cold.path, "s3://");
+	return place->path && g_str_has_prefix(place->path, "s3://");
 }
 
 /* Refuses an assignment that could have no effect. */

@@ -210,6 +210,7 @@ void record_queued(struct codec *codec, void *record)
 	codec_i64(codec, &queued->changed_ns);
 	codec_bool(codec, &queued->carried);
 	codec_u64(codec, &queued->carried_seq);
+	codec_u64(codec, &queued->tried_link);
 }
 
 void record_stale(struct codec *codec, void *record)

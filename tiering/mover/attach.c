@@ -251,8 +251,8 @@ static int attach_open_index(struct attaching *attaching, struct error *err)
 static int attach_open_store(struct tiers *tiers, struct error *err)
 {
 	tiers->store_path = g_build_filename(tiers->config->index_path, "store", NULL);
-	return store_open(&(struct store_setup){tiers->config, tiers->budget, tiers->node, tiers->store_path,
-						&tiers->legacy->cold},
+	return store_open(&(struct store_setup){&tiers->config->cold, tiers->budget, tiers->node,
+						tiers->store_path, &tiers->legacy->cold},
 			  &tiers->store, err);
 }
 

@@ -13,12 +13,11 @@ static bool check_is_ours(struct tiers *tiers, const char *key, const struct sto
 	struct inode inode;
 	if (index_get_queued(tiers->index, key, &queued) < 0 || !queued.tried)
 		return false;
-	if (!S_ISLNK(seen->object.attributes.mode))
+	if (!S_ISLNK(seen->object.attributes.mode) || queued.tried_link != settle_link_mark(details->target))
 		return settle_recognise(tiers, key, details->write_id, seen);
-	/* Not every store can mark a symlink; one with the wanted target will do. */
-	if (names_resolve(tiers->index, key, &inode) < 0 || strcmp(inode.text, details->target) != 0)
-		return settle_recognise(tiers, key, details->write_id, seen);
-	seen->id = inode.ino;
+	bool wanted =
+		names_resolve(tiers->index, key, &inode) == 0 && g_str_equal(inode.text, details->target);
+	seen->id = wanted ? inode.ino : 0;
 	return true;
 }
 

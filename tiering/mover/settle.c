@@ -31,6 +31,11 @@ bool settle_recognise(struct tiers *tiers, const char *key, const char *write_id
 	return strcmp(settle_write_id(tiers, key, seen->id, seen->generation).text, write_id) == 0;
 }
 
+uint64_t settle_link_mark(const char *target)
+{
+	return XXH3_64bits(target, strlen(target)) | 1;
+}
+
 static void settle_point_at(struct tiers *tiers, struct content *content, const char *key,
 			    const struct seen *seen)
 {
@@ -99,9 +104,11 @@ int settle_commit_to(struct task **tasks, size_t count, struct error *err)
 		TRANSACTION(index);
 		for (size_t i = 0; i < count; i++) {
 			struct queued queued;
-			if (index_get_queued(index, tasks[i]->key, &queued) < 0 || queued.tried)
+			if (index_get_queued(index, tasks[i]->key, &queued) < 0 ||
+			    (queued.tried && queued.tried_link == tasks[i]->link))
 				continue;
 			queued.tried = true;
+			queued.tried_link = tasks[i]->link;
 			index_put_queued(index, tasks[i]->key, &queued);
 		}
 		TRY(index_commit(index, err));

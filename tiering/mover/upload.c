@@ -175,6 +175,7 @@ static int upload_symlink(struct upload *upload)
 		upload->result = upload->seen;
 		return 0;
 	}
+	upload->task->link = settle_link_mark(upload->inode.text);
 	return upload_send(upload, &(struct store_source){.fd = -1, .target = upload->inode.text}, NULL);
 }
 

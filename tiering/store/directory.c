@@ -256,6 +256,7 @@ static void directory_close(struct store *store)
 
 static const struct store_ops directory_ops = {
 	.read = directory_read,
+	.read_any = directory_read_any,
 	.list = directory_list,
 	.stat = directory_stat,
 	.put = directory_put,
@@ -289,7 +290,7 @@ static int directory_open_root(const struct config_cold *cold, struct cold_legac
 
 int directory_store_open(const struct store_setup *setup, struct store **ret, struct error *err)
 {
-	const struct config_cold *cold = &setup->config->cold;
+	const struct config_cold *cold = setup->place;
 	g_autofree struct directory *directory = g_new0(struct directory, 1);
 	directory->legacy = setup->legacy ? setup->legacy : &directory->own_legacy;
 	directory->away = directory->legacy->ino;

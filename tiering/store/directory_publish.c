@@ -1,10 +1,27 @@
 /* The steps that change what a name holds. None of them destroys a file that it has not checked (I7). */
 #include "directory.h"
 
+#include "base/clock.h"
 #include "base/crash.h"
 
 #include <stdio.h>
 #include <string.h>
+
+#define LOCKS_NAME "locks"
+#define LOCK_PATIENCE_NS (2 * NS_PER_S)
+
+/* Keeps other nodes from changing the key between a check and a rename, until the result is closed. Where the
+ * filesystem has no locks, or their holder is stuck, the change goes ahead on the checks alone. */
+static int place_lock(struct directory *directory, const struct place *place)
+{
+	AUTO_CLOSE int private_fd = directory_open_private(directory, STORE_PRIVATE, strlen(STORE_PRIVATE));
+	int fd = openat(private_fd, LOCKS_NAME, O_RDWR | O_CREAT | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0600);
+	struct flock range = {.l_type = F_WRLCK, .l_start = g_str_hash(place->key) / 2, .l_len = 1};
+	int64_t until_ns = clock_steady_ns() + LOCK_PATIENCE_NS;
+	while (fcntl(fd, F_OFD_SETLK, &range) < 0 && errno == EAGAIN && clock_steady_ns() < until_ns)
+		g_usleep(1000);
+	return fd;
+}
 
 int place_expect(struct directory *directory, const struct place *place, const struct object *expected,
 		 struct error *err)
@@ -77,6 +94,7 @@ static int stage_replace(struct stage *stage, const struct place *place, const c
 		return directory_fail(directory, r, "replace", place->key, err);
 	g_strlcpy(stage->name, guarded, sizeof(stage->name));
 
+	AUTO_CLOSE G_GNUC_UNUSED int lock_fd = place_lock(directory, place);
 	TRY(place_expect(directory, place, expected, err));
 	r = stage_move_in(stage, place, RENAME_EXCHANGE);
 	if (r == -EINVAL) {
@@ -116,6 +134,7 @@ int stage_publish(struct stage *stage, const struct place *place, const char *ou
 static int remove_file(struct directory *directory, const struct place *place, const struct object *expected,
 		       struct error *err)
 {
+	AUTO_CLOSE G_GNUC_UNUSED int lock_fd = place_lock(directory, place);
 	struct object now;
 	int r = directory_look(place->parent_fd, place->name, &now);
 	if (r == -ENOENT || (r == 0 && (S_ISDIR(now.attributes.mode) || !*now.version)))

@@ -73,6 +73,13 @@ int directory_read(struct store *store, const char *key, const char *version, ui
 	return r < 0 ? directory_fail(directory, r == -ENODATA ? -EIO : r, "read", key, err) : 0;
 }
 
+int directory_read_any(struct store *store, const char *key, void *buf, size_t bytes, struct object *ret,
+		       struct error *err)
+{
+	TRY(directory_stat(store, key, ret, NULL, err));
+	return directory_read(store, key, ret->version, 0, buf, MIN(bytes, ret->size_bytes), err);
+}
+
 /* Like directory_look(), with a symlink's target. -ENOENT for what is not listed. */
 static int entry_look(int fd, const char *name, struct object *ret, char target[PATH_MAX])
 {

@@ -112,8 +112,8 @@ static int file_finish(struct directory *directory, int fd, const struct store_c
 	return r < 0 ? directory_fail(directory, r, "write", change->key, err) : 0;
 }
 
-static int stage_file(struct stage *stage, const struct store_change *change, int from_fd,
-		      uint64_t size_bytes, bool within, struct object *ret, struct error *err)
+static int stage_file(struct stage *stage, const struct store_change *change,
+		      const struct store_source *source, bool within, struct object *ret, struct error *err)
 {
 	struct directory *directory = stage->directory;
 	AUTO_CLOSE int fd =
@@ -121,9 +121,13 @@ static int stage_file(struct stage *stage, const struct store_change *change, in
 			 openat(stage->fd, stage->name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
 	if (fd < 0)
 		return directory_fail(directory, fd, "create", change->key, err);
-	TRY(directory_fill(directory, change, from_fd, fd, size_bytes, within, err));
+	int r = source->data ? transfer_write(fd, source->data, source->size_bytes, 0) : 0;
+	if (r < 0)
+		return directory_fail(directory, r, "write", change->key, err);
+	if (!source->data)
+		TRY(directory_fill(directory, change, source->fd, fd, source->size_bytes, within, err));
 	TRY(file_finish(directory, fd, change, ret, err));
-	if (size_bytes >= CHUNK_BYTES)
+	if (source->size_bytes >= CHUNK_BYTES)
 		posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
 	return 0;
 }
@@ -155,7 +159,7 @@ int directory_put(struct store *store, const struct store_change *change, const 
 		if (r < 0)
 			return directory_fail(directory, r, "create", change->key, err);
 	} else {
-		TRY(stage_file(&stage, change, source->fd, source->size_bytes, false, &made, err));
+		TRY(stage_file(&stage, change, source, false, &made, err));
 	}
 	TRY(directory_proceed(directory, change, 0, err));
 	TRY(stage_publish(&stage, &place, made.version, change->expected, err));
@@ -212,7 +216,8 @@ int directory_copy(struct store *store, const struct store_change *change, const
 		TRY(directory_still(directory, from_fd, from_key, from->version, err));
 		TRY(file_finish(directory, from_fd, change, &made, err));
 	} else {
-		int r = stage_file(&stage, change, from_fd, st.st_size, true, &made, err);
+		int r = stage_file(&stage, change, &(struct store_source){from_fd, st.st_size}, true, &made,
+				   err);
 		TRY(directory_still(directory, from_fd, from_key, from->version, err));
 		TRY(r);
 		TRY(directory_proceed(directory, change, 0, err));

@@ -4,14 +4,14 @@
 
 static int store_open_kind(const struct store_setup *setup, struct store **ret, struct error *err)
 {
-	if (!config_cold_is_s3(setup->config))
+	if (!config_place_is_s3(setup->place))
 		return directory_store_open(setup, ret, err);
 #ifdef TIERFS_S3
 	return s3_store_open(setup, ret, err);
 #else
 	return error_set(err, -ENOTSUP,
 			 "cannot use %s: this tierfs was built without S3; rebuild with -Ds3=enabled",
-			 setup->config->cold.path);
+			 setup->place->path);
 #endif
 }
 

@@ -19,8 +19,10 @@ struct s3 {
 	char *state_path;
 	char *opening; /* Random; tells this opening's uploads from earlier ones. */
 	char *node;
-	int64_t opened_ns;      /* Stands in for the mtime of a directory, which a listing does not give. */
-	atomic_uint conditions; /* What guard.c knows of the server. */
+	int64_t opened_ns; /* Stands in for the mtime of a directory, which a listing does not give. */
+	/* Of guard.c: what it knows of the server, and how often it has asked. */
+	pthread_mutex_t probing;
+	atomic_uint conditions, probes;
 	atomic_bool uploads_to_tidy; /* An abort failed. */
 	pthread_mutex_t lock;        /* For long_parts. */
 	GHashTable *long_parts;      /* A cache, from a long alias to its part. */
@@ -87,6 +89,8 @@ int s3_stat(struct store *store, const char *key, struct object *ret, struct sto
 	    struct error *err);
 int s3_read(struct store *store, const char *key, const char *version, uint64_t offset_bytes, void *buf,
 	    size_t bytes, struct error *err);
+int s3_read_any(struct store *store, const char *key, void *buf, size_t bytes, struct object *ret,
+		struct error *err);
 
 /* guard.c */
 
@@ -96,6 +100,10 @@ int s3_expect(struct s3 *s3, const GString *key, const struct object *expected, 
 int s3_proceed(struct s3 *s3, const struct store_change *change, uint64_t sent_bytes, struct error *err);
 /* Runs the call that makes a change visible, so that it replaces only what the change expects (I7). */
 int s3_publish(struct s3 *s3, const struct store_change *change, struct s3_call *call, struct error *err);
+/* Whether the server refuses to copy a source that is not the version named. */
+bool s3_guards_sources(struct s3 *s3);
+/* Has a DELETE remove only this version, if the server can do that. */
+bool s3_guard_delete(struct s3 *s3, struct s3_call *call, const char *version);
 
 /* write.c */
 
@@ -115,6 +123,7 @@ struct s3_upload {
 	int fd;                  /* The source, unless from_key is set. */
 	const GString *from_key; /* With `from`, the source of a copy. */
 	const struct object *from;
+	const char *data; /* If set, the source in place of `fd`. */
 };
 
 /* Sends some of the upload's bytes with `call`, as a whole object or as a part, and gives their ETag. */

@@ -4,15 +4,20 @@
  * them on a key of our own, and a HEAD just before each change stands in for those that did not hold.
  */
 #include "store/s3/s3.h"
+#include "store/s3/sigv4.h"
 
 #include <string.h>
 
+#define NO_VERSION "00000000000000000000000000000000"
+
 enum condition {
-	CONDITION_PROBED = 1,      /* Or being probed. */
+	CONDITION_PROBED = 1,
 	CONDITION_FREE = 2,        /* If-None-Match: * refuses a key that is taken. */
 	CONDITION_MATCH = 4,       /* If-Match tells one version from another, */
 	CONDITION_MATCH_BARE = 8,  /* though only if the ETag has no quotes, */
 	CONDITION_MATCH_GONE = 16, /* and it refuses a key that is gone. */
+	CONDITION_DELETE = 32,     /* So does If-Match on a DELETE. MinIO ignores it. */
+	CONDITION_SOURCE = 64,     /* So does the condition on a copy's source. Ceph 16 ignores it. */
 };
 
 static void guard_match(struct s3_call *call, unsigned conditions, const char *version)
@@ -37,9 +42,22 @@ static int guard_try(struct s3 *s3, const GString *key, unsigned conditions, con
 	return r == -ENOENT ? -ESTALE : r;
 }
 
-static int guard_delete(struct s3 *s3, const GString *key)
+/* Removes the probe, if it is `version`; or in any case, for NULL. */
+static int guard_delete(struct s3 *s3, const GString *key, unsigned conditions, const char *version)
 {
 	AUTO_CALL struct s3_call call = {.method = "DELETE", .key = key};
+	if (version)
+		guard_match(&call, conditions, version);
+	return s3_call_run(&s3->client, &call, NULL);
+}
+
+static int guard_copy_no_version(struct s3 *s3, const GString *key)
+{
+	AUTO_CALL struct s3_call call = {.method = "PUT", .key = key, .root = "CopyObjectResult"};
+	g_autofree char *source = sigv4_encode(key->str, key->len, true);
+	s3_call_header(&call, "x-amz-copy-source:/%s/%s", s3->client.settings.bucket, source);
+	s3_call_header(&call, "x-amz-copy-source-if-match:\"" NO_VERSION "\"");
+	s3_call_header(&call, "x-amz-metadata-directive:REPLACE");
 	return s3_call_run(&s3->client, &call, NULL);
 }
 
@@ -61,25 +79,47 @@ static unsigned guard_probe(struct s3 *s3)
 		found |= CONDITION_MATCH_BARE;
 		r = guard_try(s3, key, found, version, version);
 	}
-	if (r == 0 && guard_try(s3, key, found, "00000000000000000000000000000000", NULL) == -ESTALE)
+	if (r == 0 && guard_try(s3, key, found, NO_VERSION, NULL) == -ESTALE)
 		found |= CONDITION_MATCH;
-	r = guard_delete(s3, key);
+	if (guard_copy_no_version(s3, key) == -ESTALE)
+		found |= CONDITION_SOURCE;
+	r = guard_delete(s3, key, found, NO_VERSION);
+	if (r == -ESTALE && (r = guard_delete(s3, key, found, version)) == 0)
+		found |= CONDITION_DELETE;
+	if (r < 0)
+		r = guard_delete(s3, key, found, NULL);
 	if (r == 0 && (found & CONDITION_MATCH)) {
 		if (guard_try(s3, key, found, version, NULL) == -ESTALE)
 			found |= CONDITION_MATCH_GONE;
 		else
-			r = guard_delete(s3, key);
+			r = guard_delete(s3, key, found, NULL);
 	}
 	return r == -EHOSTUNREACH ? 0 : found;
 }
 
-/* Changes that come during the probe do not wait for it, and make do with a HEAD. */
+/* Changes that come during the probe wait for it. If it fails, they make do with a HEAD. */
 static unsigned guard_conditions(struct s3 *s3)
 {
-	unsigned known = 0;
-	if (atomic_compare_exchange_strong(&s3->conditions, &known, CONDITION_PROBED))
-		s3->conditions = known = guard_probe(s3);
-	return known;
+	unsigned probes = s3->probes;
+	LOCKED(&s3->probing);
+	if (!s3->conditions && s3->probes == probes) {
+		s3->conditions = guard_probe(s3);
+		s3->probes++;
+	}
+	return s3->conditions;
+}
+
+bool s3_guards_sources(struct s3 *s3)
+{
+	return guard_conditions(s3) & CONDITION_SOURCE;
+}
+
+bool s3_guard_delete(struct s3 *s3, struct s3_call *call, const char *version)
+{
+	unsigned conditions = guard_conditions(s3);
+	if (conditions & CONDITION_DELETE)
+		guard_match(call, conditions, version);
+	return conditions & CONDITION_DELETE;
 }
 
 int s3_expect(struct s3 *s3, const GString *key, const struct object *expected, struct http_reply *ret_reply,

@@ -44,7 +44,9 @@ int s3_send_range(const struct s3_upload *upload, struct s3_call *call, uint64_t
 		TRY(s3_proceed(s3, upload->change, bytes, err));
 
 	AUTO_BUFFER struct buffer *buffer = NULL;
-	if (!upload->from_key) {
+	if (upload->data) {
+		s3_call_body(call, upload->data + offset_bytes, bytes);
+	} else if (!upload->from_key) {
 		buffer = budget_take(s3->budget, bytes, BUDGET_WAIT);
 		TRY(multipart_read(upload, buffer, offset_bytes, err));
 		s3_call_body(call, buffer->data, bytes);
@@ -59,7 +61,8 @@ int s3_send_range(const struct s3_upload *upload, struct s3_call *call, uint64_t
 		call->slow = true;
 	}
 	TRY(part ? s3_call_run(&s3->client, call, err) : s3_publish(s3, upload->change, call, err));
-	if (!s3_version_from_etag(buffer ? http_header(&call->reply, "etag") : xml_text(call->xml, "ETag"),
+	if (!s3_version_from_etag(upload->from_key ? xml_text(call->xml, "ETag")
+						   : http_header(&call->reply, "etag"),
 				  ret_version))
 		return s3_fail(&s3->client, call->key, err, -EIO, "the server gave no usable ETag");
 	return 0;

@@ -167,21 +167,40 @@ int s3_read(struct store *store, const char *key, const char *version, uint64_t 
 	return r == -ENOENT ? -ESTALE : r;
 }
 
-int s3_read_symlink(struct s3 *s3, const GString *key, struct object *ret, struct store_details *ret_details,
-		    struct error *err)
+/* Reads the start of whatever the key holds. The rest of a reply that was cut is left to object_fill(). */
+static int object_get(struct s3 *s3, const GString *key, char *buf, size_t *bytes, struct object *ret,
+		      struct store_details *ret_details, struct error *err)
 {
-	char body[S3_SYMLINK_BYTES];
-	AUTO_CALL struct s3_call call = {
-		.method = "GET", .key = key, .into = body, .into_bytes = sizeof(body)};
+	AUTO_CALL struct s3_call call = {.method = "GET", .key = key, .into = buf, .into_bytes = *bytes};
 	TRY(s3_call_run(&s3->client, &call, err));
 	uint64_t size_bytes;
 	if (!object_range_is_right(&call.reply, 0, &size_bytes))
 		return s3_fail(&s3->client, key, err, -EIO, "the server gave no size");
-	TRY(object_describe(s3, &call, size_bytes, ret, ret_details, err));
+	*bytes = MIN(call.reply.into_bytes, size_bytes);
+	return object_describe(s3, &call, size_bytes, ret, ret_details, err);
+}
+
+int s3_read_any(struct store *store, const char *key, void *buf, size_t bytes, struct object *ret,
+		struct error *err)
+{
+	struct s3 *s3 = s3_of(store);
+	g_autoptr(GString) whole = NULL;
+	size_t got_bytes = bytes;
+	TRY(s3_resolve(s3, key, &whole, err));
+	TRY(object_get(s3, whole, buf, &got_bytes, ret, NULL, err));
+	return object_fill(s3, whole, ret->version, got_bytes, (char *)buf + got_bytes,
+			   MIN(bytes, ret->size_bytes) - got_bytes, err);
+}
+
+int s3_read_symlink(struct s3 *s3, const GString *key, struct object *ret, struct store_details *ret_details,
+		    struct error *err)
+{
+	char body[S3_SYMLINK_BYTES];
+	size_t got_bytes = sizeof(body);
+	TRY(object_get(s3, key, body, &got_bytes, ret, ret_details, err));
 	if (!S_ISLNK(ret->attributes.mode))
 		return 0;
 
-	size_t got_bytes = call.reply.into_bytes;
 	int r = object_fill(s3, key, ret->version, got_bytes, body + got_bytes, sizeof(body) - got_bytes,
 			    err);
 	if (r < 0)

@@ -1,4 +1,4 @@
-/* Deletes take no condition on most servers, so each version is checked just before its batch goes (I7). */
+/* Where a delete takes no condition, each version is checked just before its batch goes (I7). */
 #include "store/s3/s3.h"
 
 #include <string.h>
@@ -39,10 +39,13 @@ static int remove_check(struct batch *batch, size_t nth, struct error *err)
 	const struct store_removal *removal = batch->removals[nth];
 	struct object now;
 	TRY(s3_resolve(batch->s3, removal->key, &batch->keys[nth], err));
+	AUTO_CALL struct s3_call call = {.method = "DELETE", .key = batch->keys[nth]};
+	if (s3_guard_delete(batch->s3, &call, removal->expected.version))
+		return s3_call_run(&batch->s3->client, &call, err);
 	TRY(s3_head(batch->s3, batch->keys[nth], &now, NULL, NULL, err));
 	if (strcmp(now.version, removal->expected.version) != 0)
 		return -ESTALE;
-	if (batch->count > 1 && remove_fits_xml(batch->keys[nth]))
+	if (batch->count > 1 && !removal->contended && remove_fits_xml(batch->keys[nth]))
 		return UNDECIDED;
 	return remove_one(batch->s3, batch->keys[nth], err);
 }

@@ -41,6 +41,7 @@ static void s3_close(struct store *store)
 
 static const struct store_ops s3_ops = {
 	.read = s3_read,
+	.read_any = s3_read_any,
 	.list = s3_list,
 	.stat = s3_stat,
 	.put = s3_put,
@@ -56,7 +57,7 @@ static const struct store_ops s3_ops = {
 
 int s3_store_open(const struct store_setup *setup, struct store **ret, struct error *err)
 {
-	const struct config_cold *cold = &setup->config->cold;
+	const struct config_cold *cold = setup->place;
 	struct s3 *s3 = g_new(struct s3, 1);
 	*s3 = (struct s3){
 		.store = {.ops = &s3_ops,
@@ -74,6 +75,7 @@ int s3_store_open(const struct store_setup *setup, struct store **ret, struct er
 			g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)g_bytes_unref),
 	};
 	pthread_mutex_init(&s3->lock, NULL);
+	pthread_mutex_init(&s3->probing, NULL);
 	int r = s3_client_open(&s3->client, &s3->store, cold, err);
 	if (r < 0) {
 		s3_close(&s3->store);

@@ -100,8 +100,12 @@ int s3_put(struct store *store, const struct store_change *change, const struct 
 	AUTO_CALL struct s3_call call = {.method = "PUT", .key = key};
 	write_add_metadata(&call, change);
 	TRY(write_add_class(s3, &call, change, NULL, err));
-	struct s3_upload upload = {
-		.s3 = s3, .change = change, .key = key, .size_bytes = source->size_bytes, .fd = source->fd};
+	struct s3_upload upload = {.s3 = s3,
+				   .change = change,
+				   .key = key,
+				   .size_bytes = source->size_bytes,
+				   .fd = source->fd,
+				   .data = source->data};
 	struct object made = {.attributes = change->attributes, .size_bytes = source->size_bytes};
 	int r;
 	if (S_ISLNK(change->attributes.mode))
@@ -146,9 +150,15 @@ static int write_copy(const struct s3_upload *upload, struct object *made, struc
 	write_carry_headers(&call, &source);
 	write_add_metadata(&call, upload->change);
 	TRY(write_add_class(s3, &call, upload->change, http_header(&source, "x-amz-storage-class"), err));
-	/* Parts are copied in parallel, but many servers can set attributes without copying anything. */
+	if (!upload->size_bytes) {
+		struct s3_upload empty = {.s3 = s3, .change = upload->change, .key = upload->key, .data = ""};
+		return s3_send_range(&empty, &call, 0, 0, made->version, err);
+	}
+	/* Parts are copied in parallel, but many servers can set attributes without copying anything. Only
+	 * with parts can both ends be checked after the bytes were read, and before they become visible. */
 	bool in_place = g_string_equal(upload->key, upload->from_key);
-	if (upload->size_bytes > (in_place ? COPY_BYTES_MAX : COPY_PART_BYTES))
+	if (upload->size_bytes > (in_place ? COPY_BYTES_MAX : COPY_PART_BYTES) ||
+	    (upload->change->contended && !in_place) || !s3_guards_sources(s3))
 		return s3_multipart(upload, &call, COPY_PART_BYTES, made->version, err);
 	s3_call_header(&call, "x-amz-metadata-directive:REPLACE");
 	return s3_send_range(upload, &call, 0, upload->size_bytes, made->version, err);
