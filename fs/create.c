@@ -103,11 +103,18 @@ static int create_once(struct request *request, const struct creation *creation)
 	return S_ISREG(creation->mode) ? create_file(request, *creation) : create_inode(request, creation);
 }
 
+static int create_reply(struct request *request, const struct creation *creation)
+{
+	TRY(sharing_publish(request, creation->parent, creation->name, S_ISDIR(creation->mode),
+			    WAIT_PUBLISH));
+	return lookup_reply_entry(request, creation->parent, creation->name, request->changed_ino);
+}
+
 static void create_and_reply(fuse_req_t req, const struct creation *creation)
 {
 	struct request *request = request_of(req);
 	int r = create_once(request, creation);
-	request_end(req, r < 0 ? r : lookup_reply_entry(request, request->changed_ino));
+	request_end(req, r < 0 ? r : create_reply(request, creation));
 }
 
 void op_mknod(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode, dev_t rdev)
@@ -138,6 +145,7 @@ static int create_and_open(struct request *request, const struct creation *creat
 		struct kernel_opened opened;
 	} reply;
 	TRY(lookup_describe(request, request->changed_ino, &entry));
+	sharing_limit_caching(request, creation->parent, creation->name, &entry);
 	TRY(handle_open(request, entry.ino, flags & ~O_TRUNC, &reply.opened));
 	/* libfuse cannot say "passthrough" in this reply, but a listing's entry begins with the same fields.
 	 */
@@ -175,5 +183,5 @@ void op_link(fuse_req_t req, fuse_ino_t ino, fuse_ino_t parent, const char *name
 {
 	struct request *request = request_of(req);
 	int r = request->changed_ino ? 0 : create_link(request, ino, parent, name);
-	request_end(req, r < 0 ? r : lookup_reply_entry(request, ino));
+	request_end(req, r < 0 ? r : create_reply(request, &(struct creation){parent, name}));
 }

@@ -44,7 +44,7 @@ int frozen_reply_lookup(struct request *request, uint64_t parent, const char *na
 	uint64_t ino;
 	int r = frozen_find(request->tiers, parent, name, &ino);
 	if (r != -ENOENT)
-		return r < 0 ? r : lookup_reply_entry(request, ino);
+		return r < 0 ? r : lookup_reply_entry(request, parent, name, ino);
 	if (g_str_equal(name, PROTOCOL_PLAN_NAME))
 		return planfile_reply_entry(request, parent);
 	fuse_reply_entry(request->req, &(struct fuse_entry_param){.entry_timeout = CACHE_LONG_S});

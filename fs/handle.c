@@ -1,5 +1,6 @@
 /* Opening and closing regular files. */
 #include "fs/operations.h"
+#include "mover/cluster/consistency.h"
 #include "mover/open.h"
 #include "mover/written.h"
 
@@ -22,12 +23,14 @@ static int handle_promise_sync(struct request *request, uint64_t ino)
 
 int handle_open(struct request *request, uint64_t ino, int flags, struct kernel_opened *ret)
 {
+	/* Whatever its path is now: it may be renamed before it is closed. */
+	bool flushes = (flags & O_ACCMODE) != O_RDONLY && consistency_in_use(request->tiers);
 	const struct handle *inherited =
 		request->header->unique & KERNEL_RESENT
 			? table_inherited_handle(request->fs->table, request_unique(request))
 			: NULL;
 	if (inherited) {
-		*ret = kernel_opened(inherited->fh, inherited->backing_id);
+		*ret = kernel_opened(inherited->fh, inherited->backing_id, flushes);
 		return 0;
 	}
 
@@ -45,7 +48,7 @@ int handle_open(struct request *request, uint64_t ino, int flags, struct kernel_
 		file_close(request->tiers, ino, opening.write);
 		return r < 0 ? r : -ENFILE;
 	}
-	*ret = kernel_opened(fh, backing_id);
+	*ret = kernel_opened(fh, backing_id, flushes);
 	return 0;
 }
 

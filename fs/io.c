@@ -66,12 +66,17 @@ void op_write(fuse_req_t req, fuse_ino_t ino, const char *data, size_t bytes, of
 	request_end(req, io_write(request_of(req), ino, data, bytes, offset));
 }
 
+static int io_sync(struct request *request, uint64_t ino)
+{
+	AUTO_FILE struct file *file = NULL;
+	TRY(files_get(request->tiers, ino, &file));
+	TRY(written_sync(file, &request->err));
+	return sharing_publish(request, ino, NULL, false, WAIT_PUBLISH);
+}
+
 void op_fsync(fuse_req_t req, fuse_ino_t ino, int only_data, struct fuse_file_info *info)
 {
-	struct request *request = request_of(req);
-	AUTO_FILE struct file *file = NULL;
-	int r = ino_is_frozen(ino) ? 0 : files_get(request->tiers, ino, &file);
-	request_end(req, !file ? r : written_sync(file, &request->err));
+	request_end(req, ino_is_frozen(ino) ? 0 : io_sync(request_of(req), ino));
 }
 
 static int io_allocate(struct request *request, uint64_t ino, int mode, off_t offset, off_t bytes)

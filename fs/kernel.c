@@ -29,12 +29,13 @@ struct backing_map {
 #define BACKING_OPEN _IOW(229, 1, struct backing_map)
 #define BACKING_CLOSE _IOW(229, 2, uint32_t)
 
-struct kernel_opened kernel_opened(uint64_t fh, int backing_id)
+struct kernel_opened kernel_opened(uint64_t fh, int backing_id, bool flushes)
 {
 	/* The kernel fails an open that asks for both. Keeping the cache is safe, since a passthrough open
 	 * drops it, and a file changed from outside becomes a new inode. */
-	return (struct kernel_opened){fh, OPEN_NO_FLUSH | (backing_id ? OPEN_PASSTHROUGH : OPEN_KEEP_CACHE),
-				      backing_id};
+	return (struct kernel_opened){
+		fh, (flushes ? 0 : OPEN_NO_FLUSH) | (backing_id ? OPEN_PASSTHROUGH : OPEN_KEEP_CACHE),
+		backing_id};
 }
 
 uint64_t kernel_offers(const void *init_request)

@@ -72,10 +72,12 @@ int lookup_describe(struct request *request, uint64_t ino, struct fuse_entry_par
 	return 0;
 }
 
-int lookup_reply_entry(struct request *request, uint64_t ino)
+int lookup_reply_entry(struct request *request, uint64_t parent, const char *name, uint64_t ino)
 {
 	struct fuse_entry_param entry;
 	TRY(lookup_describe(request, ino, &entry));
+	if (!ino_is_frozen(ino))
+		sharing_limit_caching(request, parent, name, &entry);
 	fuse_reply_entry(request->req, &entry);
 	return REPLIED;
 }
@@ -94,6 +96,7 @@ static int lookup_name(struct request *request, uint64_t parent, const char *nam
 		return -ENAMETOOLONG;
 	if (ino_is_frozen(parent))
 		return frozen_reply_lookup(request, parent, name);
+	TRY(sharing_check(request, parent, name));
 	struct entry entry;
 	struct inode directory;
 	int r = index_get_entry(request->index, parent, name, &entry);
@@ -102,7 +105,7 @@ static int lookup_name(struct request *request, uint64_t parent, const char *nam
 		r = index_get_entry(request->index, parent, name, &entry);
 	}
 	if (r != -ENOENT)
-		return r < 0 ? r : lookup_reply_entry(request, entry.ino);
+		return r < 0 ? r : lookup_reply_entry(request, parent, name, entry.ino);
 
 	r = listing_probe(request->tiers, &directory, name, &request->waiter);
 	if (r != -ENOENT)
@@ -112,8 +115,9 @@ static int lookup_name(struct request *request, uint64_t parent, const char *nam
 	uint64_t root;
 	r = frozen_find_root(request->tiers, &directory, name, &request->waiter, &root);
 	if (r != -ENOENT && r != -EINVAL)
-		return r < 0 ? r : lookup_reply_entry(request, root);
-	bool lasts = !directory.unlisted && r == -EINVAL; /* Any node may make such a version. */
+		return r < 0 ? r : lookup_reply_entry(request, parent, name, root);
+	/* Any node may make a version, or a shared path. */
+	bool lasts = !directory.unlisted && r == -EINVAL && !sharing_concerns_name(request, parent, name);
 	fuse_reply_entry(request->req, &(struct fuse_entry_param){.entry_timeout = lasts ? CACHE_LONG_S : 0});
 	return REPLIED;
 }

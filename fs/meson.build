@@ -6,8 +6,8 @@ fs = declare_dependency(
     files('channel.c', 'control.c', 'create.c', 'frozen.c', 'orders_dataset.c',
       'handle.c', 'io.c', 'kernel.c', 'lookup.c', 'loop.c',
       'mounting.c', 'notifier.c', 'orders.c', 'orders_policy.c', 'parent.c', 'questions.c', 'readdir.c', 'remove.c', 'rename.c',
-      'replay.c', 'request.c', 'sandbox.c', 'session.c', 'setattr.c', 'supervisor.c', 'table.c', 'worker.c',
       'exporter.c', 'metrics.c', 'waits.c',
+      'replay.c', 'request.c', 'sandbox.c', 'session.c', 'setattr.c', 'sharing.c', 'supervisor.c', 'table.c', 'worker.c',
       'xattr.c', 'planfile.c', 'watch.c'),
     dependencies: [fs_deps, tiering]),
   dependencies: fs_deps)

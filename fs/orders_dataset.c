@@ -132,7 +132,9 @@ int order_run_dataset_request(struct order *order)
 	json_int_t for_s = json_integer_value(json_object_get(order->request, "for_s"));
 	int64_t until_s =
 		for_s > 0 ? clock_wall_ns() / NS_PER_S + MIN(for_s, INT32_MAX) + 1 : REQUEST_FOR_GOOD;
-	TRY(request_add(tiers, version, id, until_s, &order->progress, &order->err));
+	struct shard shard;
+	TRY(order_shard(order, &shard));
+	TRY(request_add(tiers, version, id, until_s, shard, &order->progress, &order->err));
 	if (order_flag(order, "background"))
 		request_stage_soon(tiers, version);
 	return 0;

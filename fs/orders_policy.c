@@ -6,15 +6,28 @@
 #include "mover/tuning.h"
 #include "mover/versions/holder.h"
 
+int order_shard(struct order *order, struct shard *ret)
+{
+	json_int_t number = json_integer_value(json_object_get(order->request, "shard"));
+	json_int_t count = json_integer_value(json_object_get(order->request, "shards"));
+	*ret = (struct shard){(uint32_t)number, (uint32_t)count};
+	bool valid = count ? number >= 0 && number < count && count <= UINT32_MAX : !number;
+	return valid ? 0 : error_set(&order->err, -EINVAL, "the order names no shard that there could be");
+}
+
 static int order_run_move(struct order *order, enum order_kind kind, enum tier senseless)
 {
 	const char *name = json_string_value(json_object_get(order->request, "to"));
-	int tier = tier_from_name(name ? name : "");
+	bool shares = kind == ORDER_PROMOTE && g_strcmp0(name, "shared") == 0;
+	int tier = shares ? TIER_HOT : tier_from_name(name ? name : "");
 	json_int_t for_ns = json_integer_value(json_object_get(order->request, "for_ns"));
 	if (tier < 0 || tier == (int)senseless || for_ns < 0 || for_ns > INT64_MAX - clock_wall_ns())
 		return error_set(&order->err, -EINVAL, "the order names no tier or time that it could have");
 	struct order_request request = {kind, tier, for_ns, order_flag(order, "dry_run")};
-	return order_move(order->fs->tiers, order->inodes, &request, &order->progress, &order->err);
+	if (kind == ORDER_PROMOTE)
+		TRY(order_shard(order, &request.shard));
+	return (shares ? order_share : order_move)(order->fs->tiers, order->inodes, &request,
+						   &order->progress, &order->err);
 }
 
 int order_run_promote(struct order *order)

@@ -1,6 +1,7 @@
 /* Reading directories. An entry's cookie is its offset, so a stream needs no state of ours. */
 #include "fs/operations.h"
 #include "fs/session.h"
+#include "mover/cluster/consistency.h"
 #include "mover/listing.h"
 #include "mover/versions/holder.h"
 
@@ -18,15 +19,25 @@ struct page {
 	uint64_t first_ino, last_ino;
 };
 
+static int readdir_open(struct request *request, uint64_t ino, struct fuse_file_info *info)
+{
+	TRY(sharing_relist(request, ino, NULL, false, WAIT_CHECK));
+	info->cache_readdir = info->keep_cache = !sharing_concerns(request, ino);
+	fuse_reply_open(request->req, info);
+	return REPLIED;
+}
+
 void op_opendir(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
 {
 	/* ENOSYS has the kernel open directories by itself from now on, and keep their listings. But this
-	 * request is where libfuse enforces allow_root. */
-	const struct filesystem *fs = request_of(req)->fs;
-	if (kernel_offers(fs->shared->init) & FUSE_NO_OPENDIR_SUPPORT && !session_is_for_root_only(fs))
+	 * request is where libfuse enforces allow_root, and where a shared directory is listed again. */
+	struct request *request = request_of(req);
+	const struct filesystem *fs = request->fs;
+	if (kernel_offers(fs->shared->init) & FUSE_NO_OPENDIR_SUPPORT && !session_is_for_root_only(fs) &&
+	    !consistency_in_use(request->tiers))
 		fuse_reply_err(req, ENOSYS);
 	else
-		fuse_reply_open(req, info);
+		request_end(req, readdir_open(request, ino, info));
 }
 
 /* Returns what the entry takes, whether or not there is room for it. */
@@ -76,6 +87,7 @@ static int page_fill(struct page *page, uint64_t ino, uint64_t after)
 	    (page->last_ino - page->first_ino) / DENSE_SPREAD < count)
 		index_read_ahead(index, page->first_ino, page->last_ino);
 
+	bool shared = sharing_concerns(page->request, ino);
 	for (unsigned i = 0; i < count; i++) {
 		const struct entry *entry = &g_array_index(page->entries, struct entry, i);
 		struct fuse_entry_param described;
@@ -83,6 +95,8 @@ static int page_fill(struct page *page, uint64_t ino, uint64_t after)
 		if (!page->plus || lookup_describe(page->request, entry->ino, &described) < 0)
 			described = (struct fuse_entry_param){
 				.attr = {.st_ino = entry->ino, .st_mode = entry->type}};
+		if (shared)
+			sharing_limit_caching(page->request, ino, entry->name, &described);
 		page_add(page, entry->name, &described, entry->cookie);
 	}
 	return 0;

@@ -50,11 +50,12 @@ static int remove_commit(struct request *request, uint64_t parent_ino, const cha
 static int remove_once(struct request *request, uint64_t parent, const char *name, bool directory)
 {
 	struct inode inode;
-	if (request->changed_ino)
-		return 0;
-	TRY(remove_commit(request, parent, name, directory, &inode));
-	remove_finish(request, &inode);
-	return 0;
+	if (!request->changed_ino) {
+		TRY(directory ? sharing_relist(request, parent, name, false, WAIT_CHECK) : 0);
+		TRY(remove_commit(request, parent, name, directory, &inode));
+		remove_finish(request, &inode);
+	}
+	return sharing_publish(request, parent, name, directory, WAIT_PUBLISH);
 }
 
 void op_unlink(fuse_req_t req, fuse_ino_t parent, const char *name)

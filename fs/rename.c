@@ -1,5 +1,6 @@
 /* A rename is one transaction, however large the tree. The cold tier follows later. */
 #include "fs/operations.h"
+#include "mover/cluster/consistency.h"
 #include "mover/listing.h"
 #include "mover/move.h"
 #include "mover/names.h"
@@ -81,6 +82,12 @@ static int rename_queue(struct request *request, const struct end *from, const s
 		TRY(rename_check_tree(request, from->inode.ino, from_key, to_key));
 	if (names_type_is_stored(from->entry.type))
 		queue_rename(request->tiers, from_key, to_key);
+	/* The kernel would keep the name, and those below it, for as long as their old paths allowed. */
+	if (consistency_of(request->tiers, to_key) &&
+	    consistency_of(request->tiers, from_key) != SHARING_FULL) {
+		index_put_stale(request->index, to->parent->ino, to->name);
+		request->tiers->hooks.stale(request->fs);
+	}
 	return 0;
 }
 
@@ -127,10 +134,11 @@ static int rename_commit(struct request *request, struct end *from, struct end *
 static int rename_once(struct request *request, uint64_t from_parent, const char *from_name,
 		       uint64_t to_parent, const char *to_name, unsigned flags)
 {
-	if (request->changed_ino)
-		return 0;
 	if (flags & ~(unsigned)(RENAME_NOREPLACE | RENAME_EXCHANGE))
 		return -EINVAL;
+	/* Other nodes may have put files in either directory. */
+	TRY(sharing_relist(request, from_parent, from_name, true, WAIT_CHECK_SOURCE));
+	TRY(sharing_relist(request, to_parent, to_name, true, WAIT_CHECK));
 	g_autofree struct renaming *renaming = g_new(struct renaming, 1);
 	struct end *from = &renaming->from, *to = &renaming->to;
 	from->parent = &renaming->parents[0];
@@ -152,8 +160,23 @@ static int rename_once(struct request *request, uint64_t from_parent, const char
 	return 0;
 }
 
+static int rename_run(struct request *request, uint64_t from_parent, const char *from_name,
+		      uint64_t to_parent, const char *to_name, unsigned flags)
+{
+	struct entry moved, back;
+	if (!request->changed_ino)
+		TRY(rename_once(request, from_parent, from_name, to_parent, to_name, flags));
+	if (!consistency_in_use(request->tiers) ||
+	    index_get_entry(request->index, to_parent, to_name, &moved) < 0)
+		return 0;
+	if (index_get_entry(request->index, from_parent, from_name, &back) < 0)
+		back.type = moved.type;
+	TRY(sharing_publish(request, to_parent, to_name, S_ISDIR(moved.type), WAIT_PUBLISH));
+	return sharing_publish(request, from_parent, from_name, S_ISDIR(back.type), WAIT_PUBLISH_SOURCE);
+}
+
 void op_rename(fuse_req_t req, fuse_ino_t from_parent, const char *from_name, fuse_ino_t to_parent,
 	       const char *to_name, unsigned flags)
 {
-	request_end(req, rename_once(request_of(req), from_parent, from_name, to_parent, to_name, flags));
+	request_end(req, rename_run(request_of(req), from_parent, from_name, to_parent, to_name, flags));
 }

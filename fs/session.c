@@ -45,6 +45,7 @@ static const struct fuse_lowlevel_ops session_operations = {
 	.rmdir = op_rmdir,
 	.rename = op_rename,
 	.open = op_open,
+	.flush = op_flush,
 	.release = op_release,
 	.read = op_read,
 	.write = op_write,

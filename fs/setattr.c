@@ -111,10 +111,19 @@ static int setattr_run(struct request *request, uint64_t ino, struct stat *wante
 	TRY(setattr_store(request, ino, wanted, set));
 	if (set & (FUSE_SET_ATTR_MODE | FUSE_SET_ATTR_UID | FUSE_SET_ATTR_GID))
 		move_relabel(request->tiers, &inode);
+	return 0;
+}
+
+static int setattr_and_reply(struct request *request, uint64_t ino, struct stat *wanted, int set)
+{
+	if (!(request->waiter.waited & WAIT_PUBLISH))
+		TRY(setattr_run(request, ino, wanted, set));
+	if (!files_has_writers(request->tiers, ino)) /* Otherwise their close does it. */
+		TRY(sharing_publish(request, ino, NULL, false, WAIT_PUBLISH));
 	return lookup_reply_attributes(request, ino);
 }
 
 void op_setattr(fuse_req_t req, fuse_ino_t ino, struct stat *wanted, int set, struct fuse_file_info *info)
 {
-	request_end(req, setattr_run(request_of(req), ino, wanted, set));
+	request_end(req, setattr_and_reply(request_of(req), ino, wanted, set));
 }

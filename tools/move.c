@@ -1,6 +1,7 @@
 /* tierfs promote, demote, pin and unpin. */
 #include "client.h"
 #include "list.h"
+#include "shard.h"
 
 #include "base/config.h"
 
@@ -11,7 +12,7 @@
 struct direction {
 	const struct command *command;
 	const char *done;
-	enum tier furthest; /* The default. The other choice is always the warm tier. */
+	enum tier furthest; /* The default. The warm tier is always a choice too. */
 };
 
 static int move_add_lifetime(json_t *order, const char *text)
@@ -28,27 +29,37 @@ static int move_add_lifetime(json_t *order, const char *text)
 static int move_run(const struct direction *direction, char **arguments)
 {
 	const char *furthest = tier_name(direction->furthest);
-	g_autofree char *choices = g_strconcat(furthest, "|warm", NULL);
+	bool promotes = direction->command == &command_promote;
+	g_autofree char *choices = g_strconcat(furthest, "|warm", promotes ? "|shared" : "", NULL);
 	g_autofree char *help = g_strdup_printf("The tier to move to (default: %s)", furthest);
 	g_autofree char *to = NULL;
 	g_autofree char *lifetime = NULL;
+	g_autofree char *shard = NULL;
 	gboolean dry_run = FALSE, null = FALSE;
+	const GOptionEntry for_option = {
+		"for", 0, 0, G_OPTION_ARG_FILENAME, &lifetime, "Let the pin expire after this long, like 3d",
+		"TIME"};
+	const GOptionEntry shard_option = SHARD_OPTION(&shard), no_option = {0};
 	const GOptionEntry options[] = {
 		{"to", 0, 0, G_OPTION_ARG_FILENAME, &to, help, choices},
 		{"dry-run", 'n', 0, G_OPTION_ARG_NONE, &dry_run,
 		 "Only say what would move, and whether it fits", NULL},
 		LIST_NULL_OPTION(&null),
-		{direction->command == &command_pin ? "for" : NULL, 0, 0, G_OPTION_ARG_FILENAME, &lifetime,
-		 "Let the pin expire after this long, such as 3d", "TIME"},
+		promotes                             ? shard_option
+		: direction->command == &command_pin ? for_option
+						     : no_option,
 		{0},
 	};
 	g_auto(GStrv) paths = NULL;
 	STEP(command_parse(direction->command, arguments, options, &paths));
-	int tier = tier_from_name(to ? to : furthest);
-	if (tier != TIER_WARM && tier != (int)direction->furthest)
-		return command_misused(direction->command, "--to takes %s or warm, not '%s'", furthest, to);
-	g_autoptr(json_t) order = json_pack("{ss,ss,sb}", "order", direction->command->name, "to",
-					    tier_name(tier), "dry_run", dry_run);
+	g_autofree char *tier = g_ascii_strdown(to ? to : furthest, -1);
+	g_auto(GStrv) known = g_strsplit(choices, "|", 0);
+	if (!g_strv_contains((const char *const *)known, tier))
+		return command_misused(direction->command, "--to takes %s%s, not '%s'", furthest,
+				       promotes ? ", warm or shared" : " or warm", to);
+	g_autoptr(json_t) order =
+		json_pack("{ss,ss,sb}", "order", direction->command->name, "to", tier, "dry_run", dry_run);
+	STEP(shard_add(direction->command, shard, order));
 	if (lifetime)
 		STEP(move_add_lifetime(order, lifetime));
 	STEP(list_expand(&paths, null));
@@ -57,7 +68,7 @@ static int move_run(const struct direction *direction, char **arguments)
 	STEP(client_order(order, paths, &progress));
 	if (dry_run)
 		printf("would move %lld file%s (%s) to %s\n", progress.files, command_plural(progress.files),
-		       units_size(progress.bytes).text, tier_name(tier));
+		       units_size(progress.bytes).text, tier);
 	else
 		progress_conclude(&progress, direction->done);
 	return 0;

@@ -120,7 +120,9 @@ static void policy_warn_of_last(const struct config *config)
 	g_auto(GStrv) assignments = config_export(config);
 	const char *last = assignments[g_strv_length(assignments) - 1];
 	if (!(trace_keeps(last) || g_pattern_match_simple("*.capacity=*", last)) ||
-	    g_regex_match_simple("^[^=]*[.](compress|prefetch|storage_class)=", last, G_REGEX_RAW, 0))
+	    g_regex_match_simple(
+		    "^[^=]*[.](compress|prefetch|storage_class|refresh|refresh_rate|consistency)=", last,
+		    G_REGEX_RAW, 0))
 		command_say("%s is not simulated", last);
 }
 

@@ -154,6 +154,22 @@ static void print_tiers(const json_t *tiers)
 	}
 }
 
+static void print_shared(const json_t *shared)
+{
+	if (!shared)
+		return;
+	printf("\n" LABEL "%s, %s, %s\n", "Shared", client_text(shared, "path"),
+	       size_of(shared, "capacity_bytes").text,
+	       client_flag(shared, "healthy") ? "healthy" : "FAILING");
+	printf(LABEL "%s read from it, %s stored, %s evicted\n", "", size_of(shared, "read_bytes").text,
+	       size_of(shared, "written_bytes").text, size_of(shared, "evicted_bytes").text);
+	long long damaged = client_number(shared, "damaged");
+	if (damaged)
+		printf(LABEL "%lld damaged chunk%s fetched again\n", "", damaged, command_plural(damaged));
+	if (*client_text(shared, "error"))
+		printf(LABEL "%s\n", "", client_text(shared, "error"));
+}
+
 static int status_run(char **arguments)
 {
 	gboolean json = FALSE;
@@ -178,6 +194,7 @@ static int status_run(char **arguments)
 	print_trouble(status);
 	print_damage(status);
 	print_tiers(json_object_get(status, "tiers"));
+	print_shared(json_object_get(status, "shared"));
 	return 0;
 }
 

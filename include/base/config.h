@@ -30,6 +30,7 @@ struct config_local {
 	struct amount capacity; /* 90% */
 };
 
+/* Where a store is, and how to reach it. */
 struct config_cold {
 	char *path;           /* An absolute directory, or s3://BUCKET/PREFIX. */
 	int64_t outage_ns;    /* outage = 2m: how long a read waits for an unreachable cold tier. */
@@ -55,6 +56,12 @@ struct config_metrics {
 	uint32_t dataset_depth; /* 1 */
 };
 
+struct config_shared {
+	struct config_cold place; /* With no path, there is no shared tier. */
+	uint64_t capacity_bytes;
+	int64_t timeout_ns; /* timeout = 1s: a read that takes longer there goes to the cold tier. */
+};
+
 /* A duration given as `never`. */
 #define CONFIG_NEVER_NS INT64_MAX
 #define CONFIG_RULES_MAX 256
@@ -70,6 +77,11 @@ enum pin {
 	PIN_WARM,
 };
 
+enum consistency {
+	CONSISTENCY_LOCAL,
+	CONSISTENCY_SHARED,
+};
+
 enum rule_setting {
 	RULE_PRIORITY,
 	RULE_PIN,
@@ -81,6 +93,8 @@ enum rule_setting {
 	RULE_COMPRESS,
 	RULE_PREFETCH,
 	RULE_STORAGE_CLASS,
+	RULE_REFRESH,
+	RULE_CONSISTENCY,
 	RULE_SETTINGS,
 };
 #define RULE_BIT(setting) (1U << (setting))
@@ -95,6 +109,8 @@ struct rule_settings {
 	uint32_t compress; /* enum compress */
 	bool prefetch;
 	char storage_class[32]; /* "" leaves it to cold.storage_class. */
+	int64_t refresh_ns;
+	uint32_t consistency; /* enum consistency */
 };
 
 /* [rule NAME]. policy/rules.h matches them. */
@@ -112,6 +128,7 @@ struct config {
 	struct config_local local[LOCAL_TIERS]; /* [hot], [warm] */
 	struct config_cold cold;                /* [cold] */
 	struct config_metrics metrics;          /* [metrics] */
+	struct config_shared shared;            /* [shared] */
 	/* [mount] */
 	char *index_path;           /* index = HOT/index */
 	char *log_path;             /* log = INDEX/tierfs.log, unless in the foreground */
@@ -125,6 +142,7 @@ struct config {
 	uint64_t scrub_rate_bytes;  /* scrub_rate = 16MiB, each second */
 	int64_t held_after_ns;      /* held_after = 10m: a file open for this long counts as being read */
 	int64_t stall_ns;           /* stall_timeout = 10s: a disk that takes longer to answer has stalled */
+	int64_t refresh_ns;         /* refresh = never: how often outside changes are looked for */
 	bool local_only;
 	bool read_only;         /* -o ro */
 	bool passthrough;       /* true; -o no_passthrough */
@@ -136,6 +154,7 @@ struct config {
 	uint32_t compress; /* [warm] compress: enum compress */
 	/* [limits]. UINT64_MAX is no limit. */
 	uint64_t daily_egress_bytes, migration_bytes_per_s;
+	uint32_t refresh_requests_per_s;                      /* refresh_rate = 10 */
 	double high_watermark_percent, low_watermark_percent; /* The low one is 0 unless given. */
 
 	struct config_rule *rules[CONFIG_RULES_MAX];
@@ -164,6 +183,9 @@ int config_load(struct config *config, const char *path, struct error *err);
 int config_finish(struct config *config, struct error *err);
 /* The part of that which concerns rules and limits, and needs no tiers. */
 int config_check_rules(const struct config *config, struct error *err);
+/* Refuses `config` unless its rules for consistency are those of `mounted`: the kernel caches by them. */
+int config_check_same_consistency(const struct config *config, const struct config *mounted,
+				  struct error *err);
 /* Whether a pattern seems to be a full path, which deserves the warning in *ret. */
 bool config_doubt_patterns(const struct config *config, const char *mountpoint, struct error *ret);
 

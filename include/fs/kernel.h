@@ -22,7 +22,8 @@ struct kernel_opened {
 	int32_t backing_id;
 };
 /* The reply to an open; with a backing id of 0 the daemon serves the file. */
-struct kernel_opened kernel_opened(uint64_t fh, int backing_id);
+/* With `flushes`, each close() of the handle waits for a FLUSH. */
+struct kernel_opened kernel_opened(uint64_t fh, int backing_id, bool flushes);
 
 /* The flags that an INIT request offers. */
 uint64_t kernel_offers(const void *init_request);

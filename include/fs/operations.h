@@ -35,6 +35,7 @@ OPERATION(unlink);
 OPERATION(rmdir);
 OPERATION(rename);
 OPERATION(open);
+OPERATION(flush);
 OPERATION(release);
 OPERATION(read);
 OPERATION(write);
@@ -52,7 +53,7 @@ OPERATION(removexattr);
 int lookup_inode(struct request *request, uint64_t ino, struct inode *ret);
 /* Its attributes, and for how long the kernel may keep them and its name. */
 int lookup_describe(struct request *request, uint64_t ino, struct fuse_entry_param *ret);
-int lookup_reply_entry(struct request *request, uint64_t ino);
+int lookup_reply_entry(struct request *request, uint64_t parent, const char *name, uint64_t ino);
 int lookup_reply_attributes(struct request *request, uint64_t ino);
 
 /* Loads a directory that is about to change, which must be fully listed first (I7). */
@@ -77,6 +78,17 @@ int handle_reply(struct request *request, uint64_t fh, const void *reply, size_t
 
 /* Clears set-user-ID and set-group-ID, as a write by an unprivileged caller does. */
 int setattr_drop_privileges(struct request *request, uint64_t ino);
+
+/* For paths with shared consistency (mover/cluster/consistency.h). Where `name` is NULL, the inode itself is
+ * meant. */
+bool sharing_concerns(struct request *request, uint64_t ino);
+bool sharing_concerns_name(struct request *request, uint64_t parent, const char *name);
+void sharing_limit_caching(struct request *request, uint64_t parent, const char *name,
+			   struct fuse_entry_param *entry);
+int sharing_check(struct request *request, uint64_t parent, const char *name);
+int sharing_relist(struct request *request, uint64_t ino, const char *name, bool deep, enum wait_reason step);
+int sharing_publish(struct request *request, uint64_t ino, const char *name, bool is_directory,
+		    enum wait_reason step);
 
 /* For inodes of dataset versions. `add` returns false when it has no more room. */
 int frozen_describe(struct request *request, uint64_t ino, struct fuse_entry_param *ret);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "fs/filesystem.h"
-#include "mover/writeback.h"
+#include "mover/orders.h"
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(json_t, json_decref)
 
@@ -21,6 +21,8 @@ static inline bool order_flag(const struct order *order, const char *name)
 {
 	return json_is_true(json_object_get(order->request, name));
 }
+
+int order_shard(struct order *order, struct shard *ret);
 
 typedef int order_fn(struct order *order);
 order_fn order_run_promote, order_run_demote, order_run_pin, order_run_unpin, order_run_explain,

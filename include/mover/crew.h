@@ -19,5 +19,7 @@ struct crew crew_begin(struct tiers *tiers, struct progress *progress);
  * g_free(). `run` is always called; the result is the first failure so far. */
 typedef int crew_fn(struct tiers *tiers, void *arg, struct error *err);
 int crew_add(struct crew *crew, crew_fn *run, void *arg, uint64_t bytes);
+/* The same, but it counts as no file. */
+int crew_add_part(struct crew *crew, crew_fn *run, void *arg, uint64_t bytes);
 /* Waits for them all. Returns the first failure: a task's, or else `result`. */
 int crew_end(struct crew *crew, int result, struct error *err);

@@ -9,12 +9,17 @@
 #include "mover/tiers.h"
 #include "policy/heat.h"
 
+/* RELEASE comes a moment after close() returns. This long is allowed for it. */
+#define RELEASE_GRACE_NS (250 * NS_PER_MS)
+
 struct file {
 	struct tiers *tiers;
 	uint64_t ino, content;
 	atomic_uint write_opens; /* Rises before a writer can change a byte, which an upload checks (I3). */
 	atomic_uint handles, writers;  /* Changed under `lock`. */
 	atomic_int_fast64_t opened_ns; /* Since when it has had handles, on the steady clock. */
+
+	atomic_int_fast64_t closing_ns; /* When a close() that waited for the cold tier last returned. */
 
 	pthread_mutex_t lock;
 	int backing_id; /* With handles and no id, the daemon serves it: one mode until the last closes. */

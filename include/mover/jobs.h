@@ -17,6 +17,11 @@ enum wait_reason {
 	WAIT_DISK = 16,
 	WAIT_CATALOG = 32,
 	WAIT_STALE = 64, /* A wait has failed with -ESTALE. */
+	/* Of cluster/consistency.h. A rename has two ends. */
+	WAIT_CHECK = 1 << 7,
+	WAIT_CHECK_SOURCE = 1 << 8,
+	WAIT_PUBLISH = 1 << 9,
+	WAIT_PUBLISH_SOURCE = 1 << 10,
 };
 
 struct ticket {

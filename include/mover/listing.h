@@ -27,6 +27,10 @@ bool scan_is_running(struct tiers *tiers);
 
 /* Picks up outside changes to the file or tree at `key`. */
 int refresh_run(struct tiers *tiers, const char *key, struct progress *progress, struct error *err);
+/* The same for one directory, without asking whether it is itself gone. Adds to `pending` the keys of the
+ * directories to do next, which the caller frees. */
+int refresh_directory(struct tiers *tiers, const char *key, GQueue *pending, struct progress *progress,
+		      struct error *err);
 /* Call in the transaction that changes what is seen at `key`: a listing under way may be out of date there.
  */
 void listing_note_change(struct tiers *tiers, const char *key);

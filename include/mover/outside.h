@@ -14,6 +14,8 @@ enum outcome {
 /* Asks the store about one key, and takes in the answer. Returns 1 if that changed anything. The caller has
  * the key's claim. */
 int outside_check(struct tiers *tiers, const char *key, struct error *err);
+/* The same, but it waits for the claim, and lets go of it. */
+int outside_check_in_turn(struct tiers *tiers, const char *key, struct error *err);
 /* These take the claim themselves, and return whether anything changed. */
 bool outside_check_if_free(struct tiers *tiers, const char *key);
 bool outside_check_when_free(struct tiers *tiers, const char *key);

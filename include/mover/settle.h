@@ -26,7 +26,7 @@ struct writeback {
 	struct pool *pool;
 	pthread_t thread;
 	bool started;
-	atomic_uint_fast64_t flushed_position;
+	atomic_uint_fast64_t flushed_position, ended_tasks;
 	uint64_t removal_seq;   /* The thread's own: the latest removal that waits for snapshots. */
 	uint64_t inherited_seq; /* Under the transaction: the oldest first_seq handed on since a round began.
 				 */

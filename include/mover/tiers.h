@@ -52,11 +52,13 @@ struct tiers {
 
 	struct index *index;
 	struct store *store;
+	struct shared *shared; /* NULL if there is no shared tier. */
 	struct budget *budget;
 	struct tier_state tier[TIER_COUNT];
 	struct pool *cold_pool;     /* Reads and listings. Its tasks never wait for another task. */
 	struct pool *move_pool;     /* Everything else; may wait for the cold pool. */
 	struct pool *compress_pool; /* Compressing in place, which nothing waits for. */
+	struct pool *cluster_pool;  /* Requests on paths with shared consistency; may wait for write-back. */
 
 	struct health *health;
 	struct jobs *jobs;
@@ -78,6 +80,7 @@ struct tiers {
 	struct usage *usage;
 	struct prefetch *prefetch;
 	struct plans *plans;
+	struct refresher *refresher;
 };
 
 /* Opens and recovers what claim_take() has claimed, or refuses. Nothing moves until tiers_start(). */

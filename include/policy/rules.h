@@ -37,6 +37,9 @@ bool rules_matches(const struct rules *rules, unsigned rule, const struct rule_s
 bool rules_give(const struct rules *rules, uint32_t settings);
 /* False only if no rule that gives one of `settings` can match a file below the directory. */
 bool rules_reach_below(const struct rules *rules, uint32_t settings, const char *directory_key);
+bool rules_may_match_below(const struct rules *rules, unsigned rule, const char *directory_key);
+/* What applies to an empty file in the directory, whatever its name. */
+struct ruling rules_apply_to_tree(const struct rules *rules, const char *directory_key);
 
 static inline bool ruling_allows(const struct ruling *ruling, enum tier tier)
 {

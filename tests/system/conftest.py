@@ -1,5 +1,6 @@
 """`rig` is a scratch mount, not yet mounted. A test that takes it runs once for each variant below."""
 
+import contextlib
 import ctypes
 import os
 import subprocess
@@ -68,6 +69,18 @@ def proxy(rig):
     made = rig.undo.enter_context(s3_proxy(rig.cold.settings["endpoint"]))
     rig.cold.settings["endpoint"] = made.endpoint
     return made
+
+
+@pytest.fixture
+def make_nodes(rig):
+    """Gives `rig` and some more like it, over the same cold tier."""
+    with contextlib.ExitStack() as closing:
+        def make(count):
+            others = [rig.neighbour() for _ in range(count - 1)]
+            for other in others:
+                closing.callback(other.close)
+            return [rig, *others]
+        yield make
 
 
 @pytest.fixture

@@ -70,7 +70,7 @@ class Rig:
         self.index = None
         self.mnt.mkdir()
         self.cold = make_cold(self.root / "cold")
-        self.passthrough = passthrough
+        self.passthrough, self.timeout = passthrough, timeout
         self.binary = BINARY
         self.expected_restarts = 0
         self.mount_defaults = {"writeback_delay": "100ms"}
@@ -101,6 +101,12 @@ class Rig:
 
     def __truediv__(self, name):
         return self.mnt / name
+
+    def neighbour(self):
+        """Another node, over the same cold tier. The caller closes it."""
+        other = Rig(lambda _path: self.cold, self.passthrough, self.timeout)
+        other.mount_defaults = dict(self.mount_defaults)
+        return other
 
     # The command
 

@@ -108,7 +108,7 @@ class Server:
             time.sleep(0.05)
         raise RuntimeError(f"{self.kind} did not start:\n{self._log()}")
 
-    def _stop(self):
+    def stop(self):
         for process in self.processes:
             process.kill()
             process.wait()
@@ -204,4 +204,4 @@ def s3_server(parent=None):
             {"minio": _start_minio, "ceph": _start_ceph}[kind](server)
             yield server
         finally:
-            server._stop()
+            server.stop()

@@ -9,6 +9,7 @@ import stat
 import subprocess
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -177,6 +178,13 @@ def run(*command, expect=0, **options):
         f"{result.stdout[-2000:]}{result.stderr[-4000:]}"
     )
     return result
+
+
+def at_once(step, items):
+    """Calls `step` on each item, each in a thread of its own."""
+    items = list(items)
+    with ThreadPoolExecutor(len(items)) as pool:
+        return list(pool.map(step, items))
 
 
 class Repeating:

@@ -120,15 +120,40 @@ static int assignment_check(const struct config *config, const struct assignment
 {
 	const struct config_key *key = assignment->key;
 	const char *colon = *assignment->origin ? ": " : "";
-	if (key->s3_only && !config_cold_is_s3(config))
+	bool shared = g_str_equal(key->section, "shared");
+	const struct config_cold *place = shared ? &config->shared.place : &config->cold;
+	if (shared && !place->path)
+		return error_set(err, -EINVAL,
+				 "%s%sshared.%s is set, but the shared tier has no path; give it one",
+				 assignment->origin, colon, key->name);
+	if (key->s3_only && !config_place_is_s3(place))
 		return error_set(
 			err, -EINVAL,
-			"%s%s%s.%s is only for S3, and the cold tier is the directory %s; remove the setting",
-			assignment->origin, colon, key->section, key->name, config->cold.path);
+			"%s%s%s.%s is only for S3, and the %s tier is the directory %s; remove the setting",
+			assignment->origin, colon, key->section, key->name, key->section, place->path);
 	if (g_str_equal(key->section, "warm") && !config->local[TIER_WARM].path)
 		return error_set(err, -EINVAL,
 				 "%s%swarm.%s is set, but the warm tier has no path; give it one",
 				 assignment->origin, colon, key->name);
+	return 0;
+}
+
+static int config_check_shared(const struct config *config, struct error *err)
+{
+	const struct config_cold *place = &config->shared.place;
+	if (!place->path)
+		return 0;
+	const char *origin = config_latest(config, "shared.path")->origin, *colon = *origin ? ": " : "";
+	if (!config->shared.capacity_bytes)
+		return error_set(
+			err, -EINVAL,
+			"%s%sthe shared tier has no capacity; give it a size, the same on every node", origin,
+			colon);
+	if (config->local_only && config_place_is_s3(place))
+		return error_set(err, -EINVAL,
+				 "%s%slocal-only mode forbids the network, which the shared tier %s needs; "
+				 "use a directory, or turn local-only mode off",
+				 origin, colon, place->path);
 	return 0;
 }
 
@@ -162,6 +187,7 @@ int config_finish(struct config *config, struct error *err)
 			err, -EINVAL,
 			"metrics.textfile is %s, which node_exporter would ignore; end its name with .prom",
 			config->metrics.textfile);
+	TRY(config_check_shared(config, err));
 	TRY(config_check_rules(config, err));
 
 	if (!config->index_path)

@@ -15,6 +15,7 @@
 
 static const char *const compressions[] = {"off", "auto", NULL};
 static const char *const pins[] = {"off", "hot", "warm", NULL};
+static const char *const consistencies[] = {"local", "shared", NULL};
 static const char *const addressings[] = {"auto", "path", "virtual", NULL};
 
 const struct config_key config_keys[] = {
@@ -28,6 +29,8 @@ const struct config_key config_keys[] = {
 	{KEY("mount", "scrub_rate", SIZE, scrub_rate_bytes), .initial = "16MiB", .min = 64 << 10},
 	{KEY("mount", "held_after", DURATION, held_after_ns), .initial = "10m"},
 	{KEY("mount", "stall_timeout", DURATION, stall_ns), .initial = "10s", .min = 200000000},
+	{KEY("mount", "refresh", DURATION, refresh_ns), .initial = "never", .unbounded = "never",
+	 .min = 1000000000, .live = true},
 	{KEY("mount", "local_only", BOOL, local_only)},
 	{KEY("mount", "read_only", BOOL, read_only)},
 	{KEY("mount", "passthrough", BOOL, passthrough), .initial = "true"},
@@ -45,6 +48,19 @@ const struct config_key config_keys[] = {
 	{KEY("warm", "capacity", AMOUNT, local[TIER_WARM].capacity), .initial = "90%", .min = 4096,
 	 .live = true},
 	{KEY("warm", "compress", ENUM, compress), .initial = "off", .choices = compressions, .live = true},
+
+	{KEY("shared", "path", LOCATION, shared.place.path)},
+	{KEY("shared", "capacity", SIZE, shared.capacity_bytes), .min = 16 << 20},
+	{KEY("shared", "timeout", DURATION, shared.timeout_ns), .initial = "1s", .min = 10000000},
+	{KEY("shared", "connections", NUMBER, shared.place.connections), .initial = "32", .min = 1,
+	 .max = 1024},
+	{KEY("shared", "endpoint", URL, shared.place.endpoint), .s3_only = true},
+	{KEY("shared", "region", TEXT, shared.place.region), .s3_only = true},
+	{KEY("shared", "profile", TEXT, shared.place.profile), .s3_only = true},
+	{KEY("shared", "ca_file", PATH, shared.place.ca_file), .s3_only = true},
+	{KEY("shared", "addressing", CHOICE, shared.place.addressing), .choices = addressings,
+	 .s3_only = true},
+	{KEY("shared", "instance_metadata", BOOL, shared.place.instance_metadata), .s3_only = true},
 
 	{KEY("cold", "path", LOCATION, cold.path)},
 	{KEY("cold", "outage", DURATION, cold.outage_ns), .initial = "2m"},
@@ -71,6 +87,8 @@ const struct config_key config_keys[] = {
 	 .unbounded = "unlimited", .min = 1 << 20, .live = true},
 	{KEY("limits", "daily_egress", SIZE, daily_egress_bytes), .initial = "unlimited",
 	 .unbounded = "unlimited", .live = true},
+	{KEY("limits", "refresh_rate", NUMBER, refresh_requests_per_s), .initial = "10", .min = 1,
+	 .max = 100000, .live = true},
 
 	{KEY("metrics", "listen", ADDRESS, metrics.listen)},
 	{KEY("metrics", "token_file", PATH, metrics.token_file)},
@@ -96,6 +114,8 @@ const struct config_key config_keys[] = {
 	{RULE_SETTING("prefetch", BOOL, prefetch, PREFETCH)},
 	{RULE_SETTING("storage_class", WORD, storage_class, STORAGE_CLASS),
 	 .max = sizeof(((struct rule_settings *)0)->storage_class)},
+	{RULE_SETTING("refresh", DURATION, refresh_ns, REFRESH), .unbounded = "never", .min = 1000000000},
+	{RULE_SETTING("consistency", ENUM, consistency, CONSISTENCY), .choices = consistencies},
 	{0},
 };
 

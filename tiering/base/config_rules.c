@@ -60,12 +60,16 @@ static const char *rule_fault(const struct config *config, const struct config_r
 {
 	const struct rule_settings *settings = &rule->settings;
 	bool pins = settings->pin != PIN_NONE;
-	if (!rule->match && !rule->min_size_bytes && rule->max_size_bytes == UINT64_MAX &&
-	    !rule->min_age_ns && rule->max_age_ns == CONFIG_NEVER_NS)
+	bool measures = rule->min_size_bytes || rule->max_size_bytes != UINT64_MAX || rule->min_age_ns ||
+			rule->max_age_ns != CONFIG_NEVER_NS;
+	if (!rule->match && !measures)
 		return "does not say which files it is for; give it match (** is every file), a size or an "
 		       "age";
 	if (!rule->given)
 		return "sets nothing; give it a setting such as priority, or remove it";
+	if (measures && rule->given & (RULE_BIT(RULE_REFRESH) | RULE_BIT(RULE_CONSISTENCY)))
+		return "has a size or an age, but refresh and consistency go by the path alone; give them a "
+		       "rule of their own";
 	if (rule->min_size_bytes > rule->max_size_bytes)
 		return "matches nothing, as min_size is above max_size; change one";
 	if (rule->min_age_ns > rule->max_age_ns)
@@ -97,6 +101,29 @@ int config_check_rules(const struct config *config, struct error *err)
 					 *rule->origin ? ": " : "", rule->name, fault);
 	}
 	return 0;
+}
+
+static char *config_consistency_text(const struct config *config)
+{
+	GString *text = g_string_new(NULL);
+	for (unsigned i = 0; i < config->rule_count; i++) {
+		const struct config_rule *rule = config->rules[i];
+		if (rule->given & RULE_BIT(RULE_CONSISTENCY))
+			g_string_append_printf(text, "%u %s\n", rule->settings.consistency, rule->match);
+	}
+	return g_string_free(text, FALSE);
+}
+
+int config_check_same_consistency(const struct config *config, const struct config *mounted,
+				  struct error *err)
+{
+	g_autofree char *now = config_consistency_text(config);
+	g_autofree char *before = config_consistency_text(mounted);
+	if (g_str_equal(now, before))
+		return 0;
+	return error_set(err, -EINVAL,
+			 "which paths have shared consistency cannot change while mounted; put the rule in "
+			 "the config file, and mount again");
 }
 
 bool config_doubt_patterns(const struct config *config, const char *mountpoint, struct error *ret)

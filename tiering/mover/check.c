@@ -78,26 +78,30 @@ int outside_check(struct tiers *tiers, const char *key, struct error *err)
 	return r;
 }
 
-static bool check_and_unclaim(struct tiers *tiers, const char *key)
+static int check_and_unclaim(struct tiers *tiers, const char *key, struct error *err)
 {
-	struct error ignored;
-	int r = outside_check(tiers, key, &ignored);
+	int r = outside_check(tiers, key, err);
 	writeback_unclaim(tiers, key);
-	return r > 0;
+	return r;
+}
+
+int outside_check_in_turn(struct tiers *tiers, const char *key, struct error *err)
+{
+	while (!writeback_claim(tiers, key)) {
+		if (tiers->stopping)
+			return -ECANCELED;
+		LOCKED(&tiers->writeback->lock);
+		clock_wait(&tiers->writeback->settled, &tiers->writeback->lock, 10 * NS_PER_MS);
+	}
+	return check_and_unclaim(tiers, key, err);
 }
 
 bool outside_check_if_free(struct tiers *tiers, const char *key)
 {
-	return writeback_claim(tiers, key) && check_and_unclaim(tiers, key);
+	return writeback_claim(tiers, key) && check_and_unclaim(tiers, key, &(struct error){""}) > 0;
 }
 
 bool outside_check_when_free(struct tiers *tiers, const char *key)
 {
-	while (!writeback_claim(tiers, key)) {
-		if (tiers->stopping)
-			return false;
-		LOCKED(&tiers->writeback->lock);
-		clock_wait(&tiers->writeback->settled, &tiers->writeback->lock, 10 * NS_PER_MS);
-	}
-	return check_and_unclaim(tiers, key);
+	return outside_check_in_turn(tiers, key, &(struct error){""}) > 0;
 }

@@ -6,7 +6,7 @@ struct shift {
 	struct crew *crew;
 	crew_fn *run;
 	void *arg;
-	uint64_t bytes;
+	uint64_t files, bytes;
 };
 
 struct crew crew_begin(struct tiers *tiers, struct progress *progress)
@@ -24,7 +24,7 @@ static void crew_run(void *arg)
 	LOCKED(&crew->lock);
 	if (r < 0 && !crew->failure)
 		crew->failure = error_set(&crew->err, r, "%s", err.text);
-	crew->files++;
+	crew->files += shift->files;
 	crew->bytes += shift->bytes;
 	crew->running--;
 	pthread_cond_signal(&crew->changed);
@@ -44,14 +44,24 @@ static void crew_wait(struct crew *crew, unsigned running_max)
 	}
 }
 
-int crew_add(struct crew *crew, crew_fn *run, void *arg, uint64_t bytes)
+static int crew_start(struct shift shift)
 {
+	struct crew *crew = shift.crew;
 	LOCKED(&crew->lock);
 	crew_wait(crew, crew->tiers->store->parallelism - 1);
 	crew->running++;
-	struct shift shift = {crew, run, arg, bytes};
 	pool_submit(crew->tiers->move_pool, PRIORITY_BACKGROUND, crew_run, g_memdup2(&shift, sizeof(shift)));
 	return crew->failure;
+}
+
+int crew_add(struct crew *crew, crew_fn *run, void *arg, uint64_t bytes)
+{
+	return crew_start((struct shift){crew, run, arg, 1, bytes});
+}
+
+int crew_add_part(struct crew *crew, crew_fn *run, void *arg, uint64_t bytes)
+{
+	return crew_start((struct shift){crew, run, arg, 0, bytes});
 }
 
 int crew_end(struct crew *crew, int result, struct error *err)

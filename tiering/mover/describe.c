@@ -2,6 +2,7 @@
 #include "base/device.h"
 #include "base/text.h"
 #include "mover/care.h"
+#include "mover/cluster/refresher.h"
 #include "mover/health.h"
 #include "mover/listing.h"
 #include "mover/names.h"
@@ -13,6 +14,7 @@
 #include "mover/usage.h"
 #include "mover/versions/holder.h"
 #include "mover/written.h"
+#include "store/shared.h"
 
 static void describe_count(json_t *object, const char *name, uint64_t count)
 {
@@ -98,6 +100,9 @@ json_t *describe_status(struct tiers *tiers, bool names)
 	writeback_describe(tiers, status, names);
 	care_describe(tiers, status);
 	usage_describe(tiers, status, names);
+	refresher_describe(tiers->refresher, status);
+	if (tiers->shared)
+		json_object_set_new(status, "shared", shared_describe(tiers->shared));
 	describe_count(status, "egress_today_bytes", rulebook_egress_bytes(tiers));
 	describe_count(status, "ballast_missing_bytes", tiers->ballast_missing_bytes);
 	describe_count(status, "buffer_bytes", budget_used_bytes(tiers->budget));

@@ -1,6 +1,7 @@
 /* The write-back thread: in rounds, it reads the queue and starts the tasks whose turn has come. */
 #include "base/log.h"
 #include "base/text.h"
+#include "mover/cluster/consistency.h"
 #include "mover/delay.h"
 #include "mover/files.h"
 #include "mover/health.h"
@@ -14,8 +15,6 @@
 #define RETRY_NS (250 * NS_PER_MS)
 #define RETRY_NS_MAX (60 * NS_PER_S)
 #define OUTAGE_RETRY_NS NS_PER_S
-/* RELEASE comes a moment after close() returns; a flush gives it this long before taking a snapshot. */
-#define RELEASE_GRACE_NS (250 * NS_PER_MS)
 #define MAPPED_POLL_NS NS_PER_S
 #define SCRATCH_POLL_NS (60 * NS_PER_S)
 #define FLUSH_ATTEMPTS 3
@@ -106,6 +105,7 @@ static void batch_end(struct writeback *writeback)
 {
 	LOCKED(&writeback->lock);
 	writeback->tasks--;
+	writeback->ended_tasks++;
 	pthread_cond_broadcast(&writeback->settled);
 }
 
@@ -245,7 +245,8 @@ static bool round_wants_upload(struct round *round, struct task *task, struct in
 	if (saved)
 		round->first_saved_seq = MIN(round->first_saved_seq, queued->first_seq);
 	task->snapshot = queued->forced || (saved && queued->first_seq < round->writeback->removal_seq) ||
-			 (flush_ns && round_reached(round, flush_ns + RELEASE_GRACE_NS)) ||
+			 (flush_ns && (consistency_of(round->tiers, task->key) ||
+				       round_reached(round, flush_ns + RELEASE_GRACE_NS))) ||
 			 (inode && round_wants_snapshot(round, task, inode));
 	if (task->snapshot)
 		return round_is_due(round, task, true);

@@ -1,12 +1,9 @@
 /* Extents: fetching them from the cold tier, and keeping them in memory no longer than needed. */
 #include "mover/extent.h"
-#include "mover/health.h"
-#include "mover/outside.h"
-#include "mover/versions/holder.h"
+#include "mover/source.h"
 
 /* An extent that nobody has read for this long gives its memory to one that somebody wants. */
 #define UNREAD_NS (3 * NS_PER_S)
-#define RELOCATIONS_MAX 16
 
 static void extent_free_if_unused(struct extent *extent)
 {
@@ -66,46 +63,6 @@ static void extents_trim(struct tiers *tiers, size_t bytes)
 	}
 }
 
-/* Reads from wherever the cold tier has the content now: write-back may be moving it. */
-static int extent_read_cold(struct extent *extent, int64_t since_ns, struct error *err)
-{
-	struct stream *stream = extent->stream;
-	struct tiers *tiers = stream->tiers;
-	for (unsigned tries = 0;; tries++) {
-		struct content content;
-		int r = index_get_content(tiers->index, stream->file->content, &content);
-		if (r == -EIO)
-			return error_sys(err, r, "cannot read the index");
-		if (r < 0 || content.generation != stream->generation || copy_is_whole(&content.copy))
-			return -EAGAIN;
-		if (!extent->bytes)
-			return 0;
-
-		if (!content.cold_version[0] && (r = holder_relocate(tiers, &content, err))) {
-			TRY(r);
-			continue;
-		}
-		do
-			r = tiers->store->ops->read(tiers->store, content.cold_key, content.cold_version,
-						    extent->first * CHUNK_BYTES, extent->buffer->data,
-						    extent->bytes, err);
-		while (health_retry_cold(tiers, &r, since_ns, err));
-		if (r == 0)
-			tiers->tier[TIER_COLD].read_bytes += extent->bytes;
-		if (r != -ESTALE || tries == RELOCATIONS_MAX)
-			return r == 0 || r == -ESTALE || r == -ECANCELED ? r : -EIO;
-
-		struct content now;
-		TRY(r = holder_relocate(tiers, &content, err));
-		if (!r)
-			outside_check_when_free(tiers, content.cold_key);
-		if (index_get_content(tiers->index, content.id, &now) < 0 ||
-		    (now.generation == content.generation && !strcmp(now.cold_key, content.cold_key) &&
-		     !strcmp(now.cold_version, content.cold_version)))
-			return -ESTALE;
-	}
-}
-
 static void extent_wake(struct extent *extent, int result, const struct error *err)
 {
 	pthread_mutex_t *lock = &extent->stream->tiers->streams->lock;
@@ -135,7 +92,11 @@ static void extent_run(void *arg)
 	}
 	if (!r) {
 		pthread_mutex_unlock(&streams->lock);
-		r = extent_read_cold(extent, asked_ns, &err);
+		r = source_read(tiers,
+				&(struct source_range){stream->file->content, stream->generation,
+						       extent->first * CHUNK_BYTES, extent->buffer->data,
+						       extent->bytes, asked_ns},
+				&err);
 		pthread_mutex_lock(&streams->lock);
 	}
 

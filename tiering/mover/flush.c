@@ -100,6 +100,7 @@ static int flush_wait(struct tiers *tiers, struct flush *flush, struct progress 
 		struct survey survey = {tiers, flush, first ? progress : NULL, false};
 		int64_t began_ns = clock_steady_ns();
 		bool widened = flush->widened;
+		uint64_t ended_tasks = writeback->ended_tasks;
 		if (flush_survey(&survey) < 0)
 			return error_sys(err, -EIO, "cannot read the index");
 		if (!survey.pending && widened == flush->widened)
@@ -117,7 +118,8 @@ static int flush_wait(struct tiers *tiers, struct flush *flush, struct progress 
 		LOCKED(&writeback->lock);
 		if (flush->failure)
 			return error_set(err, flush->failure, "%s", flush->err.text);
-		clock_wait(&writeback->settled, &writeback->lock, POLL_NS);
+		if (writeback->ended_tasks == ended_tasks)
+			clock_wait(&writeback->settled, &writeback->lock, POLL_NS);
 		progress->files = files_before + flush->files;
 		progress->bytes = bytes_before + flush->sent_bytes;
 		progress->total_files = MAX(progress->total_files, progress->files);

@@ -16,3 +16,4 @@ sources += files('crew.c', 'lend.c', 'versions/borrow.c', 'versions/catalog.c', 
   'versions/shelf.c', 'versions/survey.c', 'versions/sweep.c', 'versions/verify.c')
 sources += files('usage.c')
 sources += files('checkup.c', 'checkup_disks.c')
+sources += files('source.c', 'cluster/consistency.c', 'cluster/refresher.c', 'cluster/share.c')

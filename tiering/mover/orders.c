@@ -104,11 +104,12 @@ static int order_start(void *arg, const struct inode *inode, const struct conten
 
 static int order_walk(struct order *order, walk_fn *visit)
 {
+	struct shard shard = order->request->shard;
 	g_hash_table_remove_all(order->linked);
 	for (unsigned i = 0; i < order->roots->len; i++) {
 		uint64_t ino = g_array_index(order->roots, uint64_t, i);
 		order->root_pin = pins_find(order->tiers, ino, &(struct pinned){0});
-		TRY(walk_files(order->tiers, ino, visit, order, order->progress, order->err));
+		TRY(walk_shard(order->tiers, ino, &shard, visit, order, order->progress, order->err));
 	}
 	return 0;
 }

@@ -1,6 +1,7 @@
 #include "mover/outside.h"
 
 #include "base/log.h"
+#include "mover/cluster/consistency.h"
 #include "mover/files.h"
 #include "mover/health.h"
 #include "mover/listing.h"
@@ -202,10 +203,15 @@ static bool outside_place(struct tiers *tiers, const char *key, const struct sto
 			       &(struct seen){found->object, inode.ino, 1}); /* Made on both sides. */
 		return true;
 	}
+	/* The kernel keeps no absent name on a shared path, and dropping a directory that a job has just
+	 * entered would break its getcwd(). */
+	struct entry entry;
+	if (!consistency_of_name(tiers, key) ||
+	    index_get_entry(index, directory.ino, found->name, &entry) == 0)
+		outside_mark_stale(tiers, directory.ino, found->name);
 	outside_rename_ours(tiers, &directory, parent_key, found->name);
 	outside_import(tiers, &directory, key, found);
 	names_put_modified(index, &directory);
-	outside_mark_stale(tiers, directory.ino, found->name);
 	outside_mark_stale(tiers, directory.ino, "");
 	return true;
 }

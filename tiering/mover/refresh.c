@@ -141,8 +141,8 @@ static void refresh_register(struct refresh *refresh, bool add)
 				  : g_list_remove(listings->refreshes, refresh);
 }
 
-static int refresh_directory(struct tiers *tiers, const char *key, GQueue *pending, struct progress *progress,
-			     struct error *err)
+int refresh_directory(struct tiers *tiers, const char *key, GQueue *pending, struct progress *progress,
+		      struct error *err)
 {
 	struct inode directory;
 	struct seen seen;

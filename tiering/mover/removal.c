@@ -1,5 +1,6 @@
 /* Removing keys that the namespace no longer has. */
 #include "base/crash.h"
+#include "mover/cluster/consistency.h"
 #include "mover/health.h"
 #include "mover/listing.h"
 #include "mover/names.h"
@@ -141,7 +142,9 @@ void removal_run(struct task **tasks, size_t count)
 			r = removal_record(tasks[i], r);
 		tasks[i]->result = MIN(r, 0);
 		if (r > 0) {
-			removals[ready] = (struct store_removal){tasks[i]->key, seen.object, 0};
+			removals[ready] =
+				(struct store_removal){tasks[i]->key, seen.object,
+						       .contended = consistency_of(tiers, tasks[i]->key)};
 			owners[ready++] = tasks[i];
 		}
 	}

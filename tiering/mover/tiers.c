@@ -3,6 +3,7 @@
 #include "base/crash.h"
 #include "base/log.h"
 #include "mover/care.h"
+#include "mover/cluster/refresher.h"
 #include "mover/health.h"
 #include "mover/listing.h"
 #include "mover/patrol.h"
@@ -20,8 +21,10 @@
 #include "mover/versions/datasets.h"
 #include "mover/warmth.h"
 #include "store/frames.h"
+#include "store/shared.h"
 
 #define MOVE_THREADS_MIN 16
+#define CLUSTER_THREADS 64
 #define READERS_RECENT_NS NS_PER_S
 #define YIELD_NS_MAX (100 * NS_PER_MS)
 
@@ -63,6 +66,9 @@ static int tiers_assemble(struct tiers *tiers, struct error *err)
 	tiers->cold_pool = pool_new("cold", tiers->store->parallelism);
 	tiers->move_pool = pool_new("move", MAX(tiers->store->parallelism * 2, MOVE_THREADS_MIN));
 	tiers->compress_pool = pool_new("compress", frames_encoders());
+	tiers->cluster_pool = pool_new("cluster", CLUSTER_THREADS);
+	if (tiers->config->shared.place.path)
+		tiers->shared = shared_new(tiers->config, tiers->budget, tiers->node);
 	tiers->pins = pins_open(tiers);
 	TRY(catalog_open(tiers, err));
 	rulebook_load_egress(tiers);
@@ -75,6 +81,8 @@ static int tiers_assemble(struct tiers *tiers, struct error *err)
 
 static void tiers_free(struct tiers *tiers)
 {
+	refresher_free(tiers->refresher);
+	g_clear_pointer(&tiers->cluster_pool, pool_free);
 	g_clear_pointer(&tiers->move_pool, pool_free);
 	g_clear_pointer(&tiers->cold_pool, pool_free);
 	g_clear_pointer(&tiers->compress_pool, pool_free);
@@ -105,6 +113,7 @@ static void tiers_free(struct tiers *tiers)
 	g_free(tiers->patrol);
 	jobs_free(tiers->jobs);
 	health_free(tiers->health);
+	g_clear_pointer(&tiers->shared, shared_free); /* Last, as its filesystem may hang. */
 	budget_free(tiers->budget);
 	g_free(tiers->store_path);
 	g_free(tiers);
@@ -132,6 +141,7 @@ int tiers_open(const struct config *config, const struct tiers_hooks *hooks, str
 	tiers->listings = listings_new();
 	tiers->prefetch = prefetch_new(tiers);
 	tiers->plans = plans_new(tiers);
+	tiers->refresher = refresher_new();
 	int r = tiers_assemble(tiers, err);
 	if (r == -EIO && tiers->index && index_is_damaged(tiers->index))
 		r = index_refuse(config->index_path, "a part of it cannot be read", err);
@@ -160,12 +170,16 @@ void tiers_stop(struct tiers *tiers)
 {
 	tiers->stopping = true;
 	tiers->store->stopping = true;
+	if (tiers->shared)
+		shared_stop(tiers->shared);
 	health_wake(tiers);
 	probe_stop(tiers);
 	upkeep_stop(tiers);
 	writeback_stop(tiers);
 	prefetch_stop(tiers->prefetch);
 	plans_stop(tiers->plans);
+	refresher_stop(tiers->refresher);
+	pool_drain(tiers->cluster_pool);
 	pool_drain(tiers->catalog->pool);
 	for (int pass = 0; pass < 2; pass++) { /* Each may hand the other a last task. */
 		pool_drain(tiers->move_pool);

@@ -30,13 +30,14 @@ static bool change_concerns(const char *change, const char *name)
 	return !g_ascii_strncasecmp(change, name, length) && change[length] && strchr(".=", change[length]);
 }
 
-static int tuning_combine(const struct config *base, const GPtrArray *changes, struct config **ret,
-			  struct error *err)
+static int tuning_combine(struct tiers *tiers, const struct config *base, const GPtrArray *changes,
+			  struct config **ret, struct error *err)
 {
 	AUTO_CONFIG struct config *config = config_copy(base);
 	for (unsigned i = 0; i < changes->len; i++)
 		TRY(config_change(config, changes->pdata[i], err));
 	TRY(config_finish(config, err));
+	TRY(config_check_same_consistency(config, tiers->config, err));
 	*ret = g_steal_pointer(&config);
 	return 0;
 }
@@ -103,7 +104,7 @@ static int tuning_adopt(struct tiers *tiers, const struct config *reloaded, GPtr
 {
 	struct tuning *tuning = tiers->tuning;
 	AUTO_CONFIG struct config *config = NULL;
-	TRY(tuning_combine(reloaded ?: tuning->base, changes, &config, err));
+	TRY(tuning_combine(tiers, reloaded ?: tuning->base, changes, &config, err));
 	TRY(tuning_check_pins(tiers, config, progress, err));
 	TRY(tuning_save(tiers, reloaded, changes, err));
 	if (reloaded) {
@@ -119,8 +120,9 @@ static int tuning_adopt(struct tiers *tiers, const struct config *reloaded, GPtr
 
 /* Keeps the saved changes that still make sense, a section or rule at a time: the file may have been edited
  * since, and a mount that refused could never be told to reset them. */
-static void tuning_restore_changes(struct tuning *tuning, char *const *saved)
+static void tuning_restore_changes(struct tiers *tiers, char *const *saved)
 {
+	struct tuning *tuning = tiers->tuning;
 	g_autoptr(GHashTable) done = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 	for (char *const *first = saved; *first; first++) {
 		g_autofree char *name = g_ascii_strdown(*first, (gssize)strcspn(*first, "="));
@@ -135,7 +137,7 @@ static void tuning_restore_changes(struct tuning *tuning, char *const *saved)
 				g_ptr_array_add(tuning->changes, g_strdup(*change));
 		struct error err;
 		AUTO_CONFIG struct config *config = NULL;
-		if (tuning_combine(tuning->base, tuning->changes, &config, &err) == 0)
+		if (tuning_combine(tiers, tuning->base, tuning->changes, &config, &err) == 0)
 			continue;
 		log_warning("what 'tierfs policy set' changed in %s is ignored: %s", name, err.text);
 		g_ptr_array_set_size(tuning->changes, (int)kept);
@@ -160,9 +162,9 @@ int tuning_open(struct tiers *tiers, uint64_t mount_id, struct error *err)
 	tuning->base = same_mount ? config_new() : config_copy(tiers->config);
 	if (same_mount)
 		TRY(config_import(tuning->base, reloaded + 1, err));
-	tuning_restore_changes(tuning, changes);
+	tuning_restore_changes(tiers, changes);
 	struct config *config = NULL;
-	TRY(tuning_combine(tuning->base, tuning->changes, &config, err));
+	TRY(tuning_combine(tiers, tuning->base, tuning->changes, &config, err));
 	tuning_apply(tiers, config);
 	return 0;
 }
@@ -172,7 +174,7 @@ void tuning_reapply(struct tiers *tiers)
 	struct config *config = NULL;
 	struct error err;
 	LOCKED(&tiers->tuning->lock);
-	if (tuning_combine(tiers->tuning->base, tiers->tuning->changes, &config, &err) == 0)
+	if (tuning_combine(tiers, tiers->tuning->base, tiers->tuning->changes, &config, &err) == 0)
 		tuning_apply(tiers, config);
 }
 

@@ -2,12 +2,14 @@
 
 #include "base/crash.h"
 #include "mover/care.h"
+#include "mover/cluster/refresher.h"
 #include "mover/health.h"
 #include "mover/patrol.h"
 #include "mover/place.h"
 #include "mover/rulebook.h"
 #include "mover/warmth.h"
 #include "mover/written.h"
+#include "store/shared.h"
 
 #define WATCH_NS (50 * NS_PER_MS)
 #define IDLE_NS NS_PER_S
@@ -245,7 +247,10 @@ static void *upkeep_thread(void *arg)
 		if (check) {
 			care_tick(tiers);
 			patrol_tick(tiers);
+			refresher_tick(tiers);
 		}
+		if (check && tiers->shared)
+			shared_tick(tiers->shared);
 		if (upkeep->unsynced && upkeep_is_due(&synced_ns, SYNC_NS))
 			upkeep_start_job(tiers, upkeep_sync_job, 0);
 		if (check && upkeep_is_due(&held_ns, MIN(tiers->config->held_after_ns / 2, HEAT_NS)))

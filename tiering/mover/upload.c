@@ -1,5 +1,6 @@
 /* Putting under a key what the namespace has there. */
 #include "base/crash.h"
+#include "mover/cluster/consistency.h"
 #include "mover/compress.h"
 #include "mover/copy.h"
 #include "mover/health.h"
@@ -26,6 +27,7 @@ struct upload {
 	unsigned write_opens;
 	bool has_seen, snapshot;
 	bool just_sealed;
+	bool checkpointed; /* A snapshot that has a generation: see written_checkpoint(). */
 	struct seen seen, result;
 	struct kept_check kept;
 };
@@ -130,6 +132,7 @@ static int upload_send(struct upload *upload, const struct store_source *source,
 		.expected = upload->has_seen ? &upload->seen.object : NULL,
 		.proceed = upload_proceed,
 		.arg = upload,
+		.contended = consistency_of(tiers, task->key),
 	};
 	if (upload->has_seen) {
 		TRY(kept_secure(tiers, task->key, &upload->seen.object, &upload->kept, &task->err));
@@ -190,6 +193,13 @@ static int upload_read_file(struct upload *upload)
 	int r = written_seal(upload->file, &task->err);
 	if (r < 0 && r != -EBUSY)
 		return r == -ESTALE ? -EAGAIN : r;
+	if (r == -EBUSY && task->snapshot && consistency_of(tiers, task->key)) {
+		upload->write_opens = upload->file->write_opens;
+		r = written_checkpoint(upload->file, &upload->inode, &upload->content, &task->err);
+		upload->snapshot = upload->checkpointed = r > 0;
+		if (r)
+			return r == -ESTALE ? -EAGAIN : MIN(r, 0);
+	}
 
 	LOCKED(&upload->file->lock);
 	upload->write_opens = upload->file->write_opens;
@@ -227,15 +237,22 @@ static int upload_verify(struct upload *upload, int fd)
 			 r < 0 ? task->err.text : "it does not match its checksum");
 }
 
+static bool upload_was_overtaken(struct upload *upload)
+{
+	struct content now = upload->content;
+	written_look(upload->task->tiers, &upload->inode, &now);
+	return !written_look_alike(&now, &upload->content);
+}
+
 static int upload_file(struct upload *upload)
 {
 	struct task *task = upload->task;
 	const struct content *content = &upload->content;
 	upload->result.id = content->id;
 	/* A snapshot is of no generation. An open file that nobody has touched is still of the last one. */
-	upload->result.generation = !content->open     ? content->generation
-				    : content->suspect ? 0
-						       : content->generation - 1;
+	upload->result.generation = !content->open                              ? content->generation
+				    : content->suspect && !upload->checkpointed ? 0
+										: content->generation - 1;
 
 	if (upload->result.generation && upload->has_seen && upload->seen.id == content->id &&
 	    upload->seen.generation == upload->result.generation) {
@@ -252,7 +269,7 @@ static int upload_file(struct upload *upload)
 		TRY(move_expand(upload->file, &task->err));
 		return -EAGAIN;
 	}
-	if (content->open)
+	if (content->open && !upload->checkpointed)
 		upload->result.generation = 0;
 	/* After a power loss, unsynced bytes give way to the cold file, which this is about to replace. */
 	if (upload->has_seen && !content->fsynced &&
@@ -278,6 +295,8 @@ static int upload_file(struct upload *upload)
 	}
 	TRY(upload_send(upload, &(struct store_source){fd, content->size_bytes, NULL}, NULL));
 	task->tiers->tier[TIER_COLD].written_bytes += content->size_bytes;
+	if (upload->checkpointed && upload_was_overtaken(upload))
+		upload->result.generation = 0;
 	return 0;
 }
 
@@ -302,6 +321,11 @@ static int upload_record(struct upload *upload)
 	{
 		TRANSACTION(tiers->index);
 		settle_record(tiers, upload->task->key, &upload->result);
+		/* A tree that moved meanwhile queued the keys that were seen in it, and this was not yet one.
+		 */
+		struct inode now;
+		if (names_resolve(tiers->index, upload->task->key, &now) < 0 || now.ino != upload->inode.ino)
+			queue_key(tiers, upload->task->key);
 		settle_dequeue(upload->task, upload->snapshot);
 		TRY(index_commit(tiers->index, &upload->task->err));
 		queue_note_flushed(tiers);

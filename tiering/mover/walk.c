@@ -28,7 +28,7 @@ static int walk_inode(struct walk *walk, uint64_t ino)
 	return r == -EIO ? error_sys(walk->err, r, "cannot read the index") : 0;
 }
 
-static int walk_directory(struct walk *walk, uint64_t ino, struct progress *progress)
+static int walk_list(struct walk *walk, uint64_t ino)
 {
 	struct inode directory;
 	struct sleeper sleeper;
@@ -37,8 +37,12 @@ static int walk_directory(struct walk *walk, uint64_t ino, struct progress *prog
 	sleeper_init(&sleeper);
 	int r = listing_need(walk->tiers, &directory, &sleeper.waiter);
 	sleeper_again(&sleeper, &r, walk->err);
-	TRY(r);
+	return r;
+}
 
+static int walk_directory(struct walk *walk, uint64_t ino, struct progress *progress)
+{
+	TRY(walk_list(walk, ino));
 	g_autoptr(GArray) page = g_array_new(FALSE, FALSE, sizeof(struct entry));
 	do {
 		if (walk->tiers->stopping || !progress->report(progress))
@@ -61,12 +65,64 @@ int walk_some_files(struct tiers *tiers, uint64_t ino, walk_enter_fn *enter, wal
 		    struct progress *progress, struct error *err)
 {
 	if (ino_is_frozen(ino))
-		return frozen_walk(tiers, ino, UINT64_MAX, visit, arg, progress, err);
+		return frozen_walk(tiers, ino, NULL, visit, arg, progress, err);
 	g_autoptr(GArray) directories = g_array_new(FALSE, FALSE, sizeof(uint64_t));
 	struct walk walk = {tiers, enter, visit, arg, directories, err};
 	TRY(walk_inode(&walk, ino));
 	for (unsigned next = 0; next < directories->len; next++)
 		TRY(walk_directory(&walk, g_array_index(directories, uint64_t, next), progress));
+	return 0;
+}
+
+static int walk_compare_paths(const void *a, const void *b, void *unused)
+{
+	return strcmp(a, b);
+}
+
+/* `pending` holds directories, by their paths from the walk's root. */
+static int walk_first_by_name(struct walk *walk, GTree *pending, struct shard *shard, struct progress *progress)
+{
+	g_autofree char *path = g_tree_node_key(g_tree_node_first(pending));
+	uint64_t ino = GPOINTER_TO_SIZE(g_tree_lookup(pending, path));
+	g_tree_steal(pending, path);
+	TRY(walk_list(walk, ino));
+	for (struct entry entry = {0}, last = {0};; last = entry) {
+		if (walk->tiers->stopping || !progress->report(progress))
+			return -ECANCELED;
+		int r = index_next_entry(walk->tiers->index, ino, last.name, &entry);
+		if (r < 0)
+			return r == -ENOENT ? 0 : error_sys(walk->err, r, "cannot read the index");
+		if (S_ISDIR(entry.type))
+			g_tree_insert(pending, key_child(path, entry.name, true), GSIZE_TO_POINTER(entry.ino));
+		else if (S_ISREG(entry.type) && shard_takes_next(shard))
+			TRY(walk_inode(walk, entry.ino));
+	}
+}
+
+static bool walk_choose_frozen(void *shard, uint64_t number)
+{
+	return shard_takes_next(shard);
+}
+
+int walk_shard(struct tiers *tiers, uint64_t ino, struct shard *shard, walk_fn *visit, void *arg,
+	       struct progress *progress, struct error *err)
+{
+	struct inode root;
+	if (!shard->count)
+		return walk_files(tiers, ino, visit, arg, progress, err);
+	if (ino_is_frozen(ino))
+		return frozen_walk(tiers, ino, &(struct frozen_choice){walk_choose_frozen, shard}, visit, arg,
+				   progress, err);
+	int r = index_get_inode(tiers->index, ino, &root);
+	if (r < 0)
+		return r == -EIO ? error_sys(err, r, "cannot read the index") : 0;
+	struct walk walk = {tiers, NULL, visit, arg, NULL, err};
+	if (!S_ISDIR(root.attributes.mode))
+		return root.content && shard_takes_next(shard) ? walk_inode(&walk, ino) : 0;
+	g_autoptr(GTree) pending = g_tree_new_full(walk_compare_paths, NULL, g_free, NULL);
+	g_tree_insert(pending, g_strdup(""), GSIZE_TO_POINTER(ino));
+	while (g_tree_nnodes(pending))
+		TRY(walk_first_by_name(&walk, pending, shard, progress));
 	return 0;
 }
 

@@ -293,6 +293,47 @@ static bool written_proceed(void *arg, uint64_t chunk_bytes)
 	return !file->writers && !file->tiers->stopping;
 }
 
+static bool written_proceed_anyway(void *arg, uint64_t chunk_bytes)
+{
+	return !((struct file *)arg)->tiers->stopping;
+}
+
+static int written_checksum(struct file *file, const struct content *content,
+			    bool (*proceed)(void *file, uint64_t chunk_bytes), struct checksum *ret,
+			    struct error *err)
+{
+	struct tiers *tiers = file->tiers;
+	AUTO_CLOSE int fd =
+		local_open_copy(tiers_local(tiers, content), content_copy_name(content), O_RDONLY);
+	return transfer_run(&(struct transfer){fd, -1, content->size_bytes, tiers->budget, proceed, file},
+			    ret, err);
+}
+
+int written_checkpoint(struct file *file, struct inode *ret_inode, struct content *ret, struct error *err)
+{
+	struct content before;
+	struct checksum sum;
+	{
+		LOCKED(&file->lock);
+		TRY(written_absorb(file, false, err));
+		TRY(written_load(file, ret_inode, &before, err));
+	}
+	if (!before.open || written_checksum(file, &before, written_proceed_anyway, &sum, err) < 0)
+		return 0;
+
+	LOCKED(&file->lock);
+	TRY(written_absorb(file, false, err));
+	TRANSACTION(file->tiers->index);
+	TRY(written_load(file, ret_inode, ret, err));
+	if (!ret->open || ret->generation != before.generation || !written_look_alike(ret, &before))
+		return 0;
+	ret->generation += !ret->summed || !checksum_equal(&sum, &ret->sum);
+	ret->sum = sum;
+	ret->summed = ret->suspect = true;
+	TRY(written_store(file, ret_inode, ret, err));
+	return 1;
+}
+
 int written_seal(struct file *file, struct error *err)
 {
 	struct tiers *tiers = file->tiers;
@@ -304,11 +345,7 @@ int written_seal(struct file *file, struct error *err)
 
 	struct checksum sum = before.sum;
 	if (before.suspect || !before.summed) {
-		AUTO_CLOSE int fd =
-			local_open_copy(tiers_local(tiers, &before), content_copy_name(&before), O_RDONLY);
-		struct transfer transfer = {fd,   -1,   before.size_bytes, tiers->budget, written_proceed,
-					    file, false};
-		int r = transfer_run(&transfer, &sum, err);
+		int r = written_checksum(file, &before, written_proceed, &sum, err);
 		if (r < 0)
 			return file->write_opens != write_opens ? -EBUSY : r;
 	}

@@ -30,6 +30,8 @@ static const struct {
 	[RULE_COMPRESS] = SETTING(compress),
 	[RULE_PREFETCH] = SETTING(prefetch),
 	[RULE_STORAGE_CLASS] = SETTING(storage_class),
+	[RULE_REFRESH] = SETTING(refresh_ns),
+	[RULE_CONSISTENCY] = SETTING(consistency),
 };
 
 struct rules *rules_new(const struct config *config)
@@ -48,6 +50,7 @@ struct rules *rules_new(const struct config *config)
 		.writeback_delay_ns = config->writeback_delay_ns,
 		.compress = config->compress,
 		.prefetch = config->prefetch,
+		.refresh_ns = config->refresh_ns,
 	};
 	for (int setting = 0; setting < RULE_SETTINGS; setting++)
 		rules->unmatched.from[setting] = NO_RULE;
@@ -109,13 +112,25 @@ bool rules_give(const struct rules *rules, uint32_t settings)
 	return rules->given & settings;
 }
 
+bool rules_may_match_below(const struct rules *rules, unsigned rule, const char *directory_key)
+{
+	return !rules->globs[rule] || glob_may_match_below(rules->globs[rule], directory_key);
+}
+
 bool rules_reach_below(const struct rules *rules, uint32_t settings, const char *directory_key)
 {
 	for (unsigned i = 0; i < rules->config->rule_count; i++)
 		if ((rules->config->rules[i]->given & settings) &&
-		    (!rules->globs[i] || glob_may_match_below(rules->globs[i], directory_key)))
+		    rules_may_match_below(rules, i, directory_key))
 			return true;
 	return false;
+}
+
+struct ruling rules_apply_to_tree(const struct rules *rules, const char *directory_key)
+{
+	/* Only a pattern that takes any name there matches this one. */
+	g_autofree char *key = g_strconcat(directory_key, "\1\2\3\4\5\6\7", NULL);
+	return rules_apply(rules, &(struct rule_subject){key});
 }
 
 bool rules_displaces(int newcomer_priority, double newcomer_next_read_s, int resident_priority,

@@ -3,3 +3,4 @@ sources += files('checksum.c', 'local.c', 'transfer.c', 'store.c', 'directory.c'
   'directory_publish.c', 'directory_read.c', 'directory_stage.c', 'directory_write.c')
 sources += files('frames_read.c', 'frames_write.c')
 sources += files('meter.c')
+sources += files('shared/chunk.c', 'shared/read.c', 'shared/tier.c', 'shared/trim.c')

@@ -1,4 +1,5 @@
 /* Keeping a version on flash: until it is released, for a time, or for the life of a command. */
+#include "../shard.h"
 #include "base/clock.h"
 #include "base/units.h"
 #include "dataset.h"
@@ -27,13 +28,27 @@ static char *request_new_id(const char *kind)
 	return g_strdup_printf("%s-%08x", kind, g_random_int());
 }
 
+static json_t *request_order(const char *id, json_int_t for_s, bool background)
+{
+	return json_pack("{ss,ss,sI,sb}", "order", "dataset request", "id", id, "for_s", for_s, "background",
+			 background);
+}
+
 static int request_add(const struct address *address, const char *id, json_int_t for_s, bool background)
 {
 	struct progress progress = progress_begin();
-	return address_order(address,
-			     json_pack("{ss,ss,sI,sb}", "order", "dataset request", "id", id, "for_s", for_s,
-				       "background", background),
-			     &progress);
+	return address_order(address, request_order(id, for_s, background), &progress);
+}
+
+/* The shared tier reserves nothing, so there is no request to release. */
+static int request_share(const struct address *address, const char *shard)
+{
+	struct progress progress = progress_begin();
+	g_autoptr(json_t) order = json_pack("{ss,ss}", "order", "promote", "to", "shared");
+	STEP(shard_add(&dataset_request_command, shard, order));
+	STEP(client_order(order, (char *[]){address->path, NULL}, &progress));
+	progress_conclude(&progress, "staged");
+	return 0;
 }
 
 static int request_stage(const struct address *address)
@@ -54,8 +69,13 @@ static int request_run(char **arguments)
 {
 	g_autofree char *duration = NULL;
 	g_autofree char *id = NULL;
+	g_autofree char *shard = NULL;
+	g_autofree char *to = NULL;
 	gboolean no_wait = FALSE;
 	const GOptionEntry options[] = {
+		{"to", 0, 0, G_OPTION_ARG_FILENAME, &to,
+		 "Stage it in the shared tier, for every node, and not here", "shared"},
+		SHARD_OPTION(&shard),
 		{"for", 0, 0, G_OPTION_ARG_FILENAME, &duration, "Release it after this long, such as 3d",
 		 "TIME"},
 		{"id", 0, 0, G_OPTION_ARG_FILENAME, &id, "Name the request, such as after its job", "ID"},
@@ -71,10 +91,22 @@ static int request_run(char **arguments)
 		return command_misused(&dataset_request_command, "--for: %s", err.text);
 	if (id && !title_name_is_valid(id))
 		return command_misused(&dataset_request_command, "--id takes " TITLE_NAME_RULE);
+	if (to && g_ascii_strcasecmp(to, "shared") != 0)
+		return command_misused(&dataset_request_command,
+				       "--to takes only shared; leave it out for this node's flash");
+	if (to && (duration || id || no_wait))
+		return command_misused(
+			&dataset_request_command,
+			"--to shared reserves nothing, so it takes no --for, --id or --no-wait");
 	STEP(address_parse(&dataset_request_command, operands[0], NULL, &address));
+	if (to)
+		return request_share(&address, shard);
 
 	id = id ? id : request_new_id("request");
-	STEP(request_add(&address, id, (for_ns - 1) / NS_PER_S + !!for_ns, no_wait));
+	g_autoptr(json_t) order = request_order(id, (for_ns - 1) / NS_PER_S + !!for_ns, no_wait);
+	struct progress progress = progress_begin();
+	STEP(shard_add(&dataset_request_command, shard, order));
+	STEP(address_order(&address, json_incref(order), &progress));
 	puts(id);
 	fflush(stdout);
 	return no_wait ? 0 : request_stage(&address);

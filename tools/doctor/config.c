@@ -54,7 +54,7 @@ static void examine_store(json_t *rows, const struct config *config)
 	struct error err;
 	struct store *store = NULL;
 	g_autofree char *node = g_strdup_printf("%08x%08x", g_random_int(), g_random_int());
-	struct store_setup setup = {config, budget_new(config->memory_bytes), node, config->index_path};
+	struct store_setup setup = {&config->cold, budget_new(config->memory_bytes), node, config->index_path};
 	if (store_open(&setup, &store, &err) < 0)
 		checkup_add_error(rows, "cold", "correct [cold]", &err);
 	else

@@ -30,6 +30,7 @@ struct version {
 	int64_t used_s, saved_used_s;
 	json_t *requests;                  /* When each ends, by its id. */
 	uint64_t held_entries, held_bytes; /* How much of it they keep on flash. */
+	GBytes *shards; /* If they are only for some files, a bit for each entry; otherwise NULL. */
 };
 
 struct catalog {

@@ -1,8 +1,8 @@
 /* datasets: what `tierfs dataset` asks for. These block, and report progress on the caller's thread. */
 #pragma once
 
+#include "mover/orders.h"
 #include "mover/versions/catalog.h"
-#include "mover/writeback.h"
 
 /* Freezes the live tree that `title` names. Sets the title's totals. */
 int dataset_create(struct tiers *tiers, struct title *title, struct progress *progress, struct error *err);
@@ -38,7 +38,7 @@ int dataset_verify(struct tiers *tiers, const struct version *version,
 
 /* Adds or renews a request, and reserves what room there is. Says in progress->note if that is not enough. */
 int request_add(struct tiers *tiers, struct version *version, const char *id, int64_t until_s,
-		struct progress *progress, struct error *err);
+		struct shard shard, struct progress *progress, struct error *err);
 int request_remove(struct tiers *tiers, struct version *version, const char *id, struct error *err);
 /* Brings to flash what there is room for. */
 int request_stage(struct tiers *tiers, struct version *version, struct progress *progress, struct error *err);

@@ -32,10 +32,14 @@ int frozen_find(struct tiers *tiers, uint64_t parent, const char *name, uint64_t
  * or -EINVAL for a name of no such form. */
 int frozen_find_root(struct tiers *tiers, const struct inode *directory, const char *name,
 		     struct waiter *waiter, uint64_t *ret_ino);
-/* As walk_files() does, with the holders of the files among the first `entries` that are at or below `ino`.
- */
-int frozen_walk(struct tiers *tiers, uint64_t ino, uint64_t entries, walk_fn *visit, void *arg,
-		struct progress *progress, struct error *err);
+/* Is asked about each file in turn, by its number in the manifest. */
+struct frozen_choice {
+	bool (*takes)(void *arg, uint64_t number);
+	void *arg;
+};
+/* As walk_files() does, with the holders of the files at or below `ino`: all, if `choice` is NULL. */
+int frozen_walk(struct tiers *tiers, uint64_t ino, const struct frozen_choice *choice, walk_fn *visit,
+		void *arg, struct progress *progress, struct error *err);
 
 enum holder_choice {
 	HOLDER_EXISTING, /* -ENOENT if there is none. */

@@ -8,8 +8,6 @@
 
 /* After a node has checked its view, this is how long its change may take to reach the cold tier. */
 #define TRANSIT_NS (2 * NS_PER_S)
-/* RELEASE comes a moment after close() returns. */
-#define RELEASE_GRACE_NS (500 * NS_PER_MS)
 #define POLL_US 20000
 #define PAGE_ENTRIES 2048
 #define DENSE_SPREAD 4
@@ -86,7 +84,7 @@ static int freeze_refuse_writers(struct freeze *freeze)
 		if (names_key_of(freeze->tiers->index, file->ino, &key) < 0 ||
 		    !g_str_has_prefix(key, freeze->key))
 			continue;
-		while (file->writers && clock_steady_ns() - began_ns < RELEASE_GRACE_NS)
+		while (file->writers && clock_steady_ns() - began_ns < 2 * RELEASE_GRACE_NS)
 			TRY(freeze_pause(freeze));
 		if (file->writers)
 			return error_set(freeze->err, -EBUSY,

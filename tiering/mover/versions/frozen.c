@@ -85,8 +85,14 @@ static int frozen_visit(struct tiers *tiers, const struct version *version,
 			      : error_sys(err, r, "cannot read the index");
 }
 
-int frozen_walk(struct tiers *tiers, uint64_t ino, uint64_t entries, walk_fn *visit, void *arg,
-		struct progress *progress, struct error *err)
+static bool frozen_is_chosen(const struct frozen_choice *choice, const struct manifest_entry *entry,
+			     uint64_t number)
+{
+	return S_ISREG(entry->attributes.mode) && (!choice || choice->takes(choice->arg, number));
+}
+
+int frozen_walk(struct tiers *tiers, uint64_t ino, const struct frozen_choice *choice, walk_fn *visit,
+		void *arg, struct progress *progress, struct error *err)
 {
 	AUTO_VERSION struct version *version = NULL;
 	struct manifest_entry entry;
@@ -94,19 +100,20 @@ int frozen_walk(struct tiers *tiers, uint64_t ino, uint64_t entries, walk_fn *vi
 	if (r < 0)
 		return error_sys(err, r, "cannot find that version");
 	if (!S_ISDIR(entry.attributes.mode))
-		return S_ISREG(entry.attributes.mode) ? frozen_visit(tiers, version, &entry, visit, arg, err)
-						      : 0;
+		return frozen_is_chosen(choice, &entry, ino % (1U << MANIFEST_ENTRY_BITS))
+			       ? frozen_visit(tiers, version, &entry, visit, arg, err)
+			       : 0;
 
 	/* All that is below a directory is together. */
 	g_autofree char *prefix = g_strconcat(entry.path, entry.path[0] ? "/" : "", NULL);
 	uint64_t number = 0;
-	for (r = manifest_seek(version->manifest, prefix, &number); r == 0 && number < entries; number++) {
+	for (r = manifest_seek(version->manifest, prefix, &number); r == 0; number++) {
 		if (tiers->stopping || !progress->report(progress))
 			return -ECANCELED;
 		if ((r = manifest_get(version->manifest, number, &entry)) < 0 ||
 		    !g_str_has_prefix(entry.path, prefix))
 			break;
-		if (S_ISREG(entry.attributes.mode))
+		if (frozen_is_chosen(choice, &entry, number))
 			TRY(frozen_visit(tiers, version, &entry, visit, arg, err));
 	}
 	return r == -EIO ? error_sys(err, r, "cannot read a manifest in %s", tiers->catalog->path) : 0;

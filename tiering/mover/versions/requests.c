@@ -1,4 +1,4 @@
-/* A request keeps the first so many files of a version on flash: all of them, if they fit. */
+/* A request keeps the first so many files of a version, or of its shards, on flash: all, if they fit. */
 #include "mover/crew.h"
 #include "mover/listing.h"
 #include "mover/pins.h"
@@ -11,6 +11,7 @@
 
 struct staging {
 	struct tiers *tiers;
+	struct version *version;
 	struct crew crew;
 	int64_t hot_bytes; /* What the version may still take there. */
 };
@@ -49,10 +50,24 @@ static uint64_t requests_total(struct catalog *catalog, uint64_t except_slot)
 	return bytes;
 }
 
+static bool requests_shards_have(GBytes *shards, uint64_t number)
+{
+	gsize bytes = 0;
+	const uint8_t *bits = shards ? g_bytes_get_data(shards, &bytes) : NULL;
+	return !shards || (number / 8 < bytes && bits[number / 8] >> (number % 8) & 1);
+}
+
 static uint64_t requests_held_entries(struct catalog *catalog, struct version *version)
 {
 	LOCKED(&catalog->lock);
 	return requests_count(version) ? version->held_entries : 0;
+}
+
+static bool requests_hold_entry(struct catalog *catalog, struct version *version, uint64_t number)
+{
+	LOCKED(&catalog->lock);
+	return requests_count(version) && number < version->held_entries &&
+	       requests_shards_have(version->shards, number);
 }
 
 /* What `version` may have on each tier. Other requests are taken to have hot first. */
@@ -72,26 +87,54 @@ static int requests_room(struct tiers *tiers, const struct version *version, int
 	return 0;
 }
 
+/* What a version's requests keep, as in struct version. */
+struct holding {
+	uint64_t entries, bytes;
+	GBytes *shards;
+};
+
+/* The entries of the shard, and with `adds`, those that are held already. NULL if that is all of them. */
+static int requests_choose(struct tiers *tiers, struct version *version, struct shard shard, bool adds,
+			   GBytes **ret, struct error *err)
+{
+	if (!shard.count || (adds && !version->shards))
+		return 0;
+	size_t bytes = version->title.entries / 8 + 1;
+	g_autofree uint8_t *bits = g_malloc0(bytes);
+	for (uint64_t number = 0; number < version->title.entries; number++) {
+		struct manifest_entry entry;
+		if (manifest_get(version->manifest, number, &entry) < 0)
+			return error_sys(err, -EIO, "cannot read a manifest in %s", tiers->catalog->path);
+		if (S_ISREG(entry.attributes.mode) &&
+		    (shard_takes_next(&shard) || (adds && requests_shards_have(version->shards, number))))
+			bits[number / 8] |= 1 << (number % 8);
+	}
+	*ret = g_bytes_new_take(g_steal_pointer(&bits), bytes);
+	return 0;
+}
+
 /* How many entries fit, filling hot and then warm. */
-static int requests_fit(struct tiers *tiers, struct version *version, uint64_t *ret_entries,
-			uint64_t *ret_bytes, struct progress *progress, struct error *err)
+static int requests_fit(struct tiers *tiers, struct version *version, struct holding *holding,
+			struct progress *progress, struct error *err)
 {
 	int64_t room_bytes[LOCAL_TIERS];
 	TRY(requests_room(tiers, version, room_bytes, err));
 	uint64_t files = 0, bytes = 0;
 	struct manifest_entry entry;
-	for (*ret_entries = *ret_bytes = 0; *ret_entries < version->title.entries; ++*ret_entries) {
-		if (manifest_get(version->manifest, *ret_entries, &entry) < 0)
+	for (; holding->entries < version->title.entries; holding->entries++) {
+		if (!requests_shards_have(holding->shards, holding->entries))
+			continue;
+		if (manifest_get(version->manifest, holding->entries, &entry) < 0)
 			return error_sys(err, -EIO, "cannot read a manifest in %s", tiers->catalog->path);
 		int64_t disk_bytes = (int64_t)local_disk_bytes(entry.size_bytes);
 		enum tier tier = disk_bytes <= room_bytes[TIER_HOT] ? TIER_HOT : TIER_WARM;
 		if ((room_bytes[tier] -= disk_bytes) < 0)
 			break;
-		*ret_bytes += (uint64_t)disk_bytes;
+		holding->bytes += (uint64_t)disk_bytes;
 		files += S_ISREG(entry.attributes.mode);
 		bytes += entry.size_bytes;
 	}
-	if (files < version->title.files)
+	if (holding->entries < version->title.entries && files < version->title.files)
 		error_set(&progress->note, 0,
 			  "only %" PRIu64 " of its %" PRIu64
 			  " files (%s of %s) fit on flash; the rest are read from cold",
@@ -100,24 +143,38 @@ static int requests_fit(struct tiers *tiers, struct version *version, uint64_t *
 	return 0;
 }
 
+/* Needs catalog->requesting, without which version->shards does not change. */
+static int requests_reserve(struct tiers *tiers, struct version *version, struct shard shard, bool adds,
+			    struct progress *progress, struct error *err)
+{
+	g_autoptr(GBytes) shards = NULL;
+	TRY(requests_choose(tiers, version, shard, adds, &shards, err));
+	struct holding holding = {.shards = shards};
+	TRY(requests_fit(tiers, version, &holding, progress, err));
+	LOCKED(&tiers->catalog->lock);
+	version->held_entries = holding.entries;
+	version->held_bytes = holding.bytes;
+	shards = version->shards;
+	version->shards = holding.shards;
+	return 0;
+}
+
 int request_add(struct tiers *tiers, struct version *version, const char *id, int64_t until_s,
-		struct progress *progress, struct error *err)
+		struct shard shard, struct progress *progress, struct error *err)
 {
 	struct catalog *catalog = tiers->catalog;
 	LOCKED(&catalog->requesting);
 	pthread_mutex_lock(&catalog->lock);
-	bool full = requests_count(version) >= REQUESTS_MAX, renews = json_object_get(version->requests, id);
-	uint64_t entries = version->held_entries, bytes = version->held_bytes;
+	size_t count = requests_count(version);
+	bool renews = json_object_get(version->requests, id);
 	pthread_mutex_unlock(&catalog->lock);
-	if (full && !renews)
+	if (count >= REQUESTS_MAX && !renews)
 		return error_set(err, -E2BIG, "a version may have %d requests at once; release some",
 				 REQUESTS_MAX);
-	if (!renews)
-		TRY(requests_fit(tiers, version, &entries, &bytes, progress, err));
+	if (!renews || shard.count || version->shards)
+		TRY(requests_reserve(tiers, version, shard, count > renews, progress, err));
 	{
 		LOCKED(&catalog->lock);
-		version->held_entries = entries;
-		version->held_bytes = bytes;
 		json_object_set_new(version->requests, id, json_integer(until_s));
 	}
 	requests_total(catalog, 0);
@@ -150,7 +207,8 @@ bool requests_hold(struct tiers *tiers, const struct content *content)
 		struct manifest_entry entry;
 		if (held && strncmp(key, version->title.dataset, bytes) == 0 && key[bytes] == '/' &&
 		    manifest_find(version->manifest, key + bytes + 1, &number, &entry) == 0 &&
-		    number < held && g_str_equal(entry.source, cold_version))
+		    requests_hold_entry(tiers->catalog, version, number) &&
+		    g_str_equal(entry.source, cold_version))
 			return true;
 	}
 	return false;
@@ -190,18 +248,25 @@ static int staging_start(void *arg, const struct inode *inode, const struct cont
 	return crew_add(&staging->crew, staging_fetch, g_memdup2(&fetch, sizeof(fetch)), content->size_bytes);
 }
 
+static bool staging_takes(void *arg, uint64_t number)
+{
+	struct staging *staging = arg;
+	return requests_hold_entry(staging->tiers->catalog, staging->version, number);
+}
+
 static int request_stage_once(struct tiers *tiers, struct version *version, struct progress *progress,
 			      struct error *err)
 {
 	int64_t room_bytes[LOCAL_TIERS];
 	TRY(requests_room(tiers, version, room_bytes, err));
-	uint64_t root = frozen_ino(version, 0), entries = requests_held_entries(tiers->catalog, version);
-	struct staging staging = {tiers, crew_begin(tiers, progress), room_bytes[TIER_HOT]};
+	uint64_t root = frozen_ino(version, 0);
+	struct staging staging = {tiers, version, crew_begin(tiers, progress), room_bytes[TIER_HOT]};
+	struct frozen_choice held = {staging_takes, &staging};
 	progress->total_files = progress->files;
 	progress->total_bytes = progress->bytes;
-	TRY(frozen_walk(tiers, root, entries, staging_count, &staging, progress, err));
+	TRY(frozen_walk(tiers, root, &held, staging_count, &staging, progress, err));
 	return crew_end(&staging.crew,
-			frozen_walk(tiers, root, entries, staging_start, &staging, progress, err), err);
+			frozen_walk(tiers, root, &held, staging_start, &staging, progress, err), err);
 }
 
 int request_stage(struct tiers *tiers, struct version *version, struct progress *progress, struct error *err)

@@ -28,6 +28,7 @@ static void version_clear(void *arg)
 	struct version *version = arg;
 	manifest_free(version->manifest);
 	json_decref(version->requests);
+	g_clear_pointer(&version->shards, g_bytes_unref);
 }
 
 void version_unref(struct version *version)
@@ -54,6 +55,11 @@ static char *shelf_encode(struct catalog *catalog, struct version *version)
 		"used_s", (json_int_t)version->used_s, "requests", json_deep_copy(version->requests),
 		"held_entries", (json_int_t)version->held_entries, "held_bytes",
 		(json_int_t)version->held_bytes);
+	if (version->shards) {
+		g_autofree char *text = g_base64_encode(g_bytes_get_data(version->shards, NULL),
+							g_bytes_get_size(version->shards));
+		json_object_set_new(record, "shards", json_string(text));
+	}
 	return json_dumps(record, JSON_COMPACT);
 }
 
@@ -111,6 +117,12 @@ static int shelf_load(struct catalog *catalog, uint64_t slot, struct error *err)
 	version->held_entries = (uint64_t)held_entries;
 	version->held_bytes = (uint64_t)held_bytes;
 	json_object_update(version->requests, requests);
+	const char *shards = json_string_value(json_object_get(record, "shards"));
+	if (shards) {
+		gsize bytes;
+		guchar *bits = g_base64_decode(shards, &bytes);
+		version->shards = g_bytes_new_take(bits, bytes);
+	}
 
 	struct listed *listed = g_memdup2(&version->listed, sizeof(*listed));
 	g_hash_table_replace(catalog->listed, listed->name, listed);

@@ -1,0 +1,92 @@
+/* tier: what the files of the shared tier have in common. */
+#pragma once
+
+#include "base/clock.h"
+#include "base/pool.h"
+#include "base/scope.h"
+#include "store/shared.h"
+
+/* The number is the format's. Nodes that write another one keep to their own folder. */
+#define SHARED_FOLDER STORE_PRIVATE "shared-1/"
+/* A chunk's name is 32 hex digits, and its first two name its folder. */
+#define SHARED_NAME_DIGITS 32
+#define SHARED_FOLDERS 256
+
+/* Folders that are kept within one share of the capacity. */
+struct group {
+	struct shared *shared;
+	uint64_t written_bytes; /* By this node, since it last trimmed. */
+	bool trimming, again;
+};
+
+struct shared {
+	const struct config_shared *config;
+	struct store_setup setup;
+	char *cold_name, *state_path;
+	struct pool *pool, *trim_pool;
+	atomic_bool stopping, failing;
+	atomic_int_fast64_t refused_ns; /* When it last refused a write. */
+	atomic_uint_fast64_t hits, misses, waits, damaged, read_bytes, written_bytes, evicted_bytes;
+
+	pthread_mutex_t opening; /* Held across opening the store. Taken before `lock`. */
+	pthread_mutex_t lock;
+	pthread_cond_t stored;
+	struct store *store;
+	unsigned users, storing;
+	uint64_t earlier_requests; /* Of stores that were closed. */
+	bool probing;
+	int64_t failed_ns, rest_ns;
+	struct error cause;
+	unsigned group_count;
+	struct group groups[SHARED_FOLDERS];
+};
+
+/* tier.c */
+
+/* Opens the store if need be. Success must be followed by shared_leave(). */
+int shared_enter(struct shared *shared, struct store **ret, struct error *err);
+void shared_leave(struct shared *shared);
+/* Reads pass it by until a probe finds it well. */
+void shared_fail(struct shared *shared, const char *cause);
+/* Takes in a failed write. A tier that is only full or read-only goes on serving what it has. */
+void shared_fail_write(struct shared *shared, int code, const char *cause);
+bool shared_takes_writes(struct shared *shared);
+
+/* chunk.c: these block on the store. */
+
+struct chunk {
+	char key[sizeof(SHARED_FOLDER "00/") + SHARED_NAME_DIGITS];
+	uint64_t seed;
+	unsigned folder;
+	size_t bytes;
+	struct object claim;   /* While this node has one. */
+	struct buffer *buffer; /* The object as it is stored: `bytes` of data, and then their checksum. */
+};
+
+enum chunk_state {
+	CHUNK_UNKNOWN,
+	CHUNK_FOUND,   /* In its buffer. */
+	CHUNK_CLAIMED, /* This node is to fetch it and store it. */
+	CHUNK_COMING,  /* Another node is. */
+	CHUNK_ALONE,   /* This node is to fetch it for itself. */
+	CHUNK_DONE,
+};
+
+/* How long another node's claim is waited for. */
+#define CHUNK_PATIENCE_NS (5 * NS_PER_S)
+
+void chunk_init(struct shared *shared, struct chunk *chunk, const struct shared_range *range,
+		size_t at_bytes);
+/* Gives the chunk a buffer, which holds `data` unless that is NULL. */
+void chunk_hold(struct shared *shared, struct chunk *chunk, const char *data);
+/* Reads it, or else tries to claim it. */
+enum chunk_state chunk_look(struct shared *shared, struct chunk *chunk);
+/* Replaces the claim with what is in the buffer. */
+int chunk_store(struct shared *shared, struct chunk *chunk);
+void chunk_unclaim(struct shared *shared, struct chunk *chunk);
+
+/* trim.c */
+
+void trim_init(struct shared *shared);
+/* Counts bytes stored in a folder, and now and then evicts there. UINT64_MAX has it do that now. */
+void trim_note(struct shared *shared, unsigned folder, uint64_t bytes);
