@@ -6,7 +6,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from peers import scratch_rig
+from scratch import scratch_rig
 from support import KIB, MIB, run, wait_for
 
 READERS = 8

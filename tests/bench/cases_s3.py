@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from cases import Figure, peak_memory
 from cold import S3Cold
-from peers import DAY_S
+from scratch import DAY_S
 from rig import Rig
 from s3_proxy import s3_proxy
 from s3_servers import s3_server

@@ -2,7 +2,7 @@
 
 from cases import Figure, peak_memory
 from cases_s3 import seconds_for
-from peers import scratch_rig
+from scratch import scratch_rig
 from rig import BINARY
 from support import MIB, run, wait_for
 

@@ -21,7 +21,7 @@ from PIL import Image
 sys.path.append(str(Path(__file__).resolve().parent.parent / "system"))
 
 from cases import Figure  # noqa: E402
-from peers import scratch_rig  # noqa: E402
+from scratch import scratch_rig  # noqa: E402
 from run import report  # noqa: E402
 from support import KIB, MIB, opened, write_tree  # noqa: E402
 

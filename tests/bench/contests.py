@@ -10,7 +10,7 @@ from pathlib import Path
 import contenders
 from cases import drop_caches, peak_memory
 from cases_s3 import seconds_for, slow_bucket
-from peers import scratch_rig
+from scratch import scratch_rig
 from report import BEST_PEER, Row
 from rig import BINARY
 from support import MIB, run, wait_for

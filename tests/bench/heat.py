@@ -16,7 +16,7 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 sys.path.append(str(HERE.parent / "system"))
 
-from peers import scratch_rig  # noqa: E402
+from scratch import scratch_rig  # noqa: E402
 from support import run, wait_for  # noqa: E402
 
 FILE_BYTES = 4096

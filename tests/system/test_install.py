@@ -66,7 +66,8 @@ def test_help_keeps_to_one_vocabulary():
 def test_bash_completes_commands_flags_and_choices():
     assert bash_offers("mo") == {"mount"}
     assert bash_offers("dataset", "re") == {"request", "release"}
-    assert bash_offers("dataset", "request", "--") == {"--for", "--id", "--no-wait", "--help"}
+    flags = {"--to", "--shard", "--for", "--id", "--no-wait", "--help"}
+    assert bash_offers("dataset", "request", "--") == flags
     assert bash_offers("pin", "--to", "") == bash_offers("pin", "--to", "=") == {"hot", "warm"}
     assert bash_offers("status", "") == set()  # Left to the shell, which offers paths.
 
