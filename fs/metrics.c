@@ -26,8 +26,7 @@ struct metric {
 	const char *name;  /* After "tierfs_". A counter's ends with "_total". */
 	const char *field; /* FIELD or OBJECT.FIELD. Where it is absent there is no series. */
 	const char *help;
-	const char *label; /* The field is an object, with a series for each key. */
-	bool histogram;
+	const char *label; /* The field is an object, with a series for each key; or for "le", a histogram. */
 };
 
 static const struct metric metrics[] = {
@@ -54,6 +53,12 @@ static const struct metric metrics[] = {
 	 "Time with any request waiting for the cold tier"},
 	{OF_MOUNT, "cold_waits_total", "cold_wait.waits", "Times that a request waited for the cold tier"},
 	{OF_MOUNT, "cold_waiting", "cold_wait.waiting", "Requests waiting for the cold tier"},
+	{OF_MOUNT, "shared_hits_total", "shared.hits", "Chunks found in the shared tier"},
+	{OF_MOUNT, "shared_misses_total", "shared.misses", "Chunks that it lacked"},
+	{OF_MOUNT, "shared_waits_total", "shared.waits", "Chunks that another node was fetching"},
+	{OF_MOUNT, "shared_damaged_total", "shared.damaged", "Chunks that failed their checksum"},
+	{OF_MOUNT, "shared_evicted_bytes_total", "shared.evicted_bytes",
+	 "Data that this node evicted from it"},
 
 	{OF_TIER, "tier_capacity_bytes", "capacity_bytes", "The tier's limit, or 0"},
 	{OF_TIER, "tier_used_bytes", "used_bytes", "Data on the tier"},
@@ -76,7 +81,7 @@ static const struct metric metrics[] = {
 	{OF_TIER, "store_received_bytes_total", "received_bytes", "Objects' bytes read from the store"},
 	{OF_TIER, "store_sent_bytes_total", "sent_bytes", "Objects' bytes put in the store"},
 	{OF_TIER, "store_read_seconds", "read_latency", "Time for a read to finish, retries included",
-	 .histogram = true},
+	 .label = "le"},
 	{OF_TIER, "s3_requests_total", "s3_requests", "HTTP requests, retries included", .label = "method"},
 	{OF_TIER, "s3_estimated_cost_total", "estimated_cost",
 	 "Requests and egress at the configured prices"},
@@ -88,6 +93,11 @@ static const struct metric metrics[] = {
 	{OF_DATASET, "dataset_opened_bytes_total", "opened_bytes", "Sizes of the files opened"},
 	{OF_JOB, "job_cold_wait_seconds_total", "waited_s", "Time with a request waiting for the cold tier"},
 };
+
+static bool metric_is_histogram(const struct metric *metric)
+{
+	return !g_strcmp0(metric->label, "le");
+}
 
 static void metrics_add_number(GString *out, const json_t *value)
 {
@@ -146,7 +156,7 @@ static void metrics_add_series(GString *out, const struct metric *metric, const 
 	g_autoptr(GString) labels = g_string_new(mount);
 	for (const char *const *pair = scopes[metric->scope].labels; *pair; pair += 2)
 		metrics_add_label(labels, pair[0], json_object_get(object, pair[1]));
-	if (metric->histogram) {
+	if (metric_is_histogram(metric)) {
 		metrics_add_histogram(out, metric->name, labels->str, value);
 	} else if (metric->label) {
 		const char *key;
@@ -186,8 +196,10 @@ char *metrics_render(const json_t *status)
 			metrics_add_series(series, metric, mount->str, status);
 		for (size_t i = 0; i < json_array_size(array); i++)
 			metrics_add_series(series, metric, mount->str, json_array_get(array, i));
+		if (metric->scope == OF_TIER)
+			metrics_add_series(series, metric, mount->str, json_object_get(status, "shared"));
 		if (series->len)
-			metrics_add_heading(out, metric->name, metric->help, metric->histogram);
+			metrics_add_heading(out, metric->name, metric->help, metric_is_histogram(metric));
 		g_string_append(out, series->str);
 	}
 	return g_string_free(out, FALSE);

@@ -144,7 +144,8 @@ static int order_run_backup(struct order *order)
 
 static int order_run_doctor(struct order *order)
 {
-	checkup_mounted(order->rows, order->fs->tiers);
+	checkup_disks(order->rows, order->fs->config, order->fs->tiers);
+	checkup_stores(order->rows, order->fs->config, order->fs->tiers);
 	return 0;
 }
 

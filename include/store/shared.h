@@ -42,3 +42,5 @@ int shared_read(struct shared *shared, const struct shared_range *range, struct 
 uint64_t shared_kept_bytes(const struct shared *shared);
 /* Its part of `tierfs status`. */
 json_t *shared_describe(struct shared *shared);
+/* A store's message, whose advice is worded for the cold tier, as it applies to this one. */
+struct error shared_reword(const char *cause);

@@ -3,11 +3,18 @@ groups:
   - name: tierfs
     rules:
       - alert: TierfsTierFailing
-        expr: tierfs_tier_healthy == 0
+        expr: tierfs_tier_healthy{tier!="shared"} == 0
         for: 2m
         labels: {severity: critical}
         annotations:
           summary: "The {{ $labels.tier }} tier of {{ $labels.mountpoint }} is failing; run 'tierfs doctor' on it"
+
+      - alert: TierfsSharedTierFailing
+        expr: tierfs_tier_healthy{tier="shared"} == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.mountpoint }} is doing without its shared tier; run 'tierfs doctor' on it"
 
       - alert: TierfsIndexDamaged
         expr: tierfs_index_damaged == 1

@@ -151,3 +151,16 @@ def test_credentials_access_and_the_clock(rig, proxy):
     assert "refused the credentials" in found.said("cold", "problem") and "wrong-secret" not in str(found)
     del rig.environment["AWS_SECRET_ACCESS_KEY"], rig.environment["AWS_ACCESS_KEY_ID"]
     assert of_config(rig).at("problem") == {"credentials"}
+
+
+@pytest.mark.once
+def test_the_shared_tier(rig):
+    shared = rig.root / "shared"
+    sections = {"shared": {"path": shared, "capacity": "64M"}}
+    assert "the shared directory" in of_config(rig, sections=sections).said("shared", "problem")
+    rig.mount(sections=sections)
+    wait_for(lambda: not rig.peek()["shared"]["healthy"], "the tier to be missed")
+    assert "does not exist" in doctor(rig, rig.mnt).said("shared", "warning")
+    shared.mkdir()
+    wait_for(lambda: rig.peek()["shared"]["healthy"], "the tier to be found")
+    assert "is writable" in doctor(rig, rig.mnt).said("shared", "ok")

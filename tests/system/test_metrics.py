@@ -73,7 +73,10 @@ def test_prometheus_scrapes_a_mount_and_answers_every_dashboard_query(rig, proxy
     port, tree = free_port(), dataset("images", 8, 64 * KIB)
     rig.hot = Disk(rig, "disk", 512 * KIB * KIB).path / "hot"
     rig.cold.settings |= {"get_price": 1000, "put_price": 2000, "egress_price": 1 << 20}
-    rig.mount(tree, backup_interval=0, sections={"metrics": {"listen": port, "token_file": token_file(rig)}})
+    (rig.root / "shared").mkdir()
+    rig.mount(tree, backup_interval=0, sections={
+        "metrics": {"listen": port, "token_file": token_file(rig)},
+        "shared": {"path": rig.root / "shared", "capacity": "64M", "timeout": "30s"}})
     query = start_prometheus(rig, port)
     (rig / ODD).mkdir()
     (rig / ODD / "new").write_bytes(b"x" * 1000)
@@ -94,6 +97,7 @@ def test_prometheus_scrapes_a_mount_and_answers_every_dashboard_query(rig, proxy
     named = {labels["dataset"] for labels, _ in query("tierfs_dataset_opens_total")}
     assert named == {"/images", f"/{ODD_TEXT}"}
     assert query('tierfs_tier_read_bytes_total{tier="cold"}')[0][1] == 8 * 64 * KIB
+    assert query('tierfs_tier_healthy{tier="shared"} == 1') and query("tierfs_shared_misses_total == 8")
     assert query('tierfs_device_written_bytes_total{tier="hot"}')[0][1] > 0
 
     cold = rig.tier("cold")
@@ -114,6 +118,7 @@ def test_prometheus_scrapes_a_mount_and_answers_every_dashboard_query(rig, proxy
 # For each alert, a series for an hour that is well, and one that is not.
 ALERTS = {
     "TierfsTierFailing": ("tier_healthy", "1x60", "0x60"),
+    "TierfsSharedTierFailing": ("tier_healthy", "1x60", "0x60"),
     "TierfsIndexDamaged": ("index_damaged", "0x60", "1x60"),
     "TierfsWriteBackFailing": ("failing_changes", "0x57 1x2", "1x60"),
     "TierfsWriteBackBehind": ("unflushed_age_seconds", "30x60", "1000+60x60"),
@@ -134,8 +139,9 @@ def test_each_alert_fires_for_a_sick_mount_and_not_for_a_well_one(tmp_path):
     run("promtool", "check", "rules", rules)
     (tmp_path / "test.yml").write_text(json.dumps({"rule_files": [str(rules)], "tests": [{
         "interval": "1m",
-        "input_series": [{"series": f'tierfs_{name}{{mountpoint="{point}"}}', "values": values}
-                         for name, *both in ALERTS.values()
+        "input_series": [{"series": f'tierfs_{name}{{mountpoint="{point}",tier="{tier}"}}', "values": values}
+                         for alert, (name, *both) in ALERTS.items()
+                         for tier in ["shared" if "Shared" in alert else "cold"]
                          for point, values in zip(("/well", "/sick"), both)],
         "promql_expr_test": [{
             "expr": 'sum by (alertname, mountpoint) (ALERTS{alertstate="firing"})', "eval_time": "1h",

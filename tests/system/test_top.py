@@ -126,6 +126,23 @@ def test_waits_go_to_the_job_that_waited_and_only_its_user_sees_it(rig, proxy):
     assert rig.peek()["cold_wait"]["waits"] == before, "a hit is no wait"
 
 
+@pytest.mark.once
+def test_the_shared_tier_is_told_apart_from_cold(rig):
+    tree = dataset("set", 4, 8 * KIB)
+    (rig.root / "shared").mkdir()
+    rig.mount(tree, sections={"shared": {"path": rig.root / "shared", "capacity": "64M", "timeout": "30s"}})
+    rig.promote(to="shared")
+    rig.remount()
+    watcher = rig.spawn(rig.binary, "top", "--json", "--interval", "100ms", rig.mnt, stdout=subprocess.PIPE)
+    watcher.stdout.readline()
+    read_all(rig, tree)
+    tiers = next(view["tiers"] for view in map(json.loads, watcher.stdout) if view["tiers"][2]["hit_ratio"])
+    assert [tier["name"] for tier in tiers] == ["hot", "warm", "shared", "cold"]
+    assert tiers[2]["hit_ratio"] == 1 and tiers[2]["total_p50_s"] and tiers[3]["total_p50_s"] is None
+    assert (rig.peek()["shared"]["read_latency"]["count"], rig.tier("cold")["received_bytes"]) == (4, 0)
+    assert "\nShared " in top(rig) and "\nshared " in top(rig)
+
+
 @contextlib.contextmanager
 def cgroup(name):
     """In a hierarchy with no controllers, which limits nothing."""

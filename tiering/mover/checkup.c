@@ -1,8 +1,8 @@
 #include "mover/checkup.h"
 
 #include "base/text.h"
+#include "store/shared.h"
 
-#include <sys/mman.h>
 #include <sys/timex.h>
 
 #define PROBE_TEXT "tierfs doctor\n"
@@ -30,23 +30,28 @@ void checkup_add_error(json_t *rows, const char *check, const char *fix, const s
 		    parts[0] ? parts[0] : "it failed");
 }
 
+/* The stores word their advice for the cold tier. */
+static void checkup_add_store_error(json_t *rows, const char *check, const char *role, const char *fix,
+				    struct error *err)
+{
+	if (g_str_equal(role, "shared"))
+		*err = shared_reword(err->text);
+	checkup_add_error(rows, check, fix, err);
+}
+
 /* Puts an object of our own, reads it and removes it. *ret_step is the one that failed. */
 static int checkup_round_trip(struct store *store, const char **ret_step, struct error *err)
 {
 	g_autofree char *id = g_uuid_string_random(), *key = g_strconcat(STORE_PRIVATE "doctor-", id, NULL);
 	char back[sizeof(PROBE_TEXT)] = "";
-	struct store_source source = {memfd_create("probe", MFD_CLOEXEC), strlen(PROBE_TEXT)};
-	AUTO_CLOSE int fd = source.fd;
+	struct store_source source = {.size_bytes = strlen(PROBE_TEXT), .data = PROBE_TEXT};
 	*ret_step = "write";
-	int r = fd < 0 ? -errno : transfer_write(fd, PROBE_TEXT, source.size_bytes, 0);
-	if (r < 0)
-		return error_sys(err, r, "cannot make a file in memory");
 	struct store_change change = {key, {S_IFREG | 0600, geteuid(), getegid(), clock_wall_ns()}, id};
 	struct store_removal removal = {key};
 	TRY(store->ops->put(store, &change, &source, &removal.expected, err));
 
 	struct error removing = {""};
-	r = store->ops->read(store, key, removal.expected.version, 0, back, source.size_bytes, err);
+	int r = store->ops->read(store, key, removal.expected.version, 0, back, source.size_bytes, err);
 	if (r == 0 && !g_str_equal(back, PROBE_TEXT))
 		r = error_set(err, -EIO, "%s gave back other bytes than were put; check any proxy",
 			      store->name);
@@ -68,51 +73,52 @@ static void checkup_directory(json_t *rows, const char *role, struct store *stor
 	bool listed = false;
 	uint64_t total_bytes, free_bytes;
 	if (store->ops->list(store, "", checkup_end_listing, &listed, &err) < 0 && !listed)
-		checkup_add_error(rows, role, "let the user who mounts read it", &err);
+		checkup_add_store_error(rows, role, role, "let the user who mounts read it", &err);
 	else if (writes && store->read_only)
 		checkup_add(rows, role, CHECKUP_WARNING,
-			    "let the user who mounts write to it, or mount with -o ro",
+			    "let the user who mounts write to it, unless it is meant to be read-only",
 			    "%s can be listed, but not written to", store->name);
 	else if (writes && store->ops->space(store, &total_bytes, &free_bytes) == 0 &&
 		 free_bytes < total_bytes / 100)
-		checkup_add(rows, role, CHECKUP_WARNING, "free some space there, or write-back will fail",
+		checkup_add(rows, role, CHECKUP_WARNING, "free some space there, or writes to it will fail",
 			    "%s has only %s free", store->name, units_size(free_bytes).text);
 	else
 		checkup_add(rows, role, CHECKUP_OK, NULL, "%s can be listed%s", store->name,
 			    writes ? ", and is writable" : "");
 }
 
-void checkup_store(json_t *rows, const char *role, struct store *store, bool writes)
+static void checkup_store(json_t *rows, const char *role, struct store *store, bool writes)
 {
 	struct error err, cause;
 	const char *step;
 	int keys = store->ops->find_keys ? store->ops->find_keys(store, &err) : 0;
 	if (keys < 0) {
-		checkup_add_error(rows, "credentials",
-				  "give the user who mounts credentials, as for the AWS CLI", &err);
+		checkup_add_store_error(rows, "credentials", role,
+					"give the user who mounts credentials, as for the AWS CLI", &err);
 		return;
 	}
 	if (store->remote)
 		checkup_add(rows, "credentials", CHECKUP_OK, NULL, "%s for %s",
 			    keys ? "keys were found" : "none are used", store->name);
 	if (store->ops->check(store, &err) < 0) {
-		checkup_add_error(rows, role,
-				  "check its path and endpoint, and that its disk or server is up", &err);
+		checkup_add_store_error(rows, role, role,
+					"check its path and endpoint, and that its disk or server is up",
+					&err);
 	} else if (!store->remote) {
 		checkup_directory(rows, role, store, writes);
 	} else if (!writes || store->read_only) {
 		checkup_add(rows, role, CHECKUP_OK, NULL, "%s can be listed", store->name);
 	} else if (checkup_round_trip(store, &step, &cause) < 0) {
-		error_set(&err, 0, "can list, but not %s (needed unless mounted with -o ro): %s", step,
-			  cause.text);
-		checkup_add_error(rows, role, "check the bucket's policy", &err);
+		error_set(&err, 0, "can list, but not %s: %s", step, cause.text);
+		checkup_add_store_error(rows, role, role, "check the bucket's policy", &err);
 	} else {
 		checkup_add(rows, role, CHECKUP_OK, NULL, "%s allows list, write, read and delete",
 			    store->name);
 	}
 }
 
-void checkup_clock(json_t *rows, const struct store *store)
+/* Against the store's server if that has answered, and otherwise as far as the kernel knows. */
+static void checkup_clock(json_t *rows, const struct store *store)
 {
 	if (store && store->meter.dated) {
 		long long ahead_s = store->meter.ahead_s, off_s = llabs(ahead_s);
@@ -136,9 +142,46 @@ void checkup_clock(json_t *rows, const struct store *store)
 		checkup_add(rows, "clock", CHECKUP_OK, NULL, "synchronised");
 }
 
-void checkup_mounted(json_t *rows, struct tiers *tiers)
+/* Opens a store of its own. Returns it, or NULL. */
+static struct store *checkup_place(json_t *rows, const char *role, const struct store_setup *setup,
+				   bool writes)
 {
-	checkup_disks(rows, tiers->config, tiers);
-	checkup_store(rows, "cold", tiers->store, !tiers->config->read_only);
-	checkup_clock(rows, tiers->store);
+	struct error err;
+	struct store *store = NULL;
+	if (store_open(setup, &store, &err) < 0)
+		checkup_add_store_error(rows, role, role, "correct its section of the config", &err);
+	else
+		checkup_store(rows, role, store, writes);
+	return store;
+}
+
+static void checkup_close(struct store *store)
+{
+	if (store)
+		store->ops->close(store);
+}
+
+/* One that is failing has a finding already, and may hang. */
+static bool checkup_shared_is_failing(struct tiers *tiers)
+{
+	json_t *described = tiers && tiers->shared ? shared_describe(tiers->shared) : NULL;
+	bool failing = json_is_false(json_object_get(described, "healthy"));
+	json_decref(described);
+	return failing;
+}
+
+void checkup_stores(json_t *rows, const struct config *config, struct tiers *tiers)
+{
+	g_autofree char *node = g_strdup_printf("%08x%08x", g_random_int(), g_random_int());
+	struct store_setup setup = {&config->shared.place, budget_new(config->memory_bytes), node,
+				    config->index_path};
+	if (setup.place->path && !checkup_shared_is_failing(tiers))
+		checkup_close(checkup_place(rows, "shared", &setup, true));
+	setup.place = &config->cold;
+	struct store *own = tiers ? NULL : checkup_place(rows, "cold", &setup, !config->read_only);
+	if (tiers)
+		checkup_store(rows, "cold", tiers->store, !config->read_only);
+	checkup_clock(rows, tiers ? tiers->store : own);
+	checkup_close(own);
+	budget_free(setup.budget);
 }

@@ -26,14 +26,8 @@ static int meter_note(struct store *store, int result)
 	return result;
 }
 
-static int meter_read(struct store *store, const char *key, const char *version, uint64_t offset_bytes,
-		      void *buf, size_t bytes, struct error *err)
+static void meter_note_read(struct meter *meter, int64_t began_ns, uint64_t bytes)
 {
-	struct meter *meter = &store->meter;
-	int64_t began_ns = clock_steady_ns();
-	int r = meter->inner->read(store, key, version, offset_bytes, buf, bytes, err);
-	if (r < 0)
-		return meter_note(store, r);
 	int64_t took_ns = clock_steady_ns() - began_ns;
 	unsigned bucket = 0;
 	while (bucket < METER_BUCKETS - 1 && took_ns > meter_bound_ns(bucket))
@@ -41,7 +35,26 @@ static int meter_read(struct store *store, const char *key, const char *version,
 	tally_add(&meter->reads[bucket], 1);
 	tally_add(&meter->read_ns, (uint64_t)took_ns);
 	tally_add(&meter->received_bytes, bytes);
-	return r;
+}
+
+static int meter_read(struct store *store, const char *key, const char *version, uint64_t offset_bytes,
+		      void *buf, size_t bytes, struct error *err)
+{
+	int64_t began_ns = clock_steady_ns();
+	int r = store->meter.inner->read(store, key, version, offset_bytes, buf, bytes, err);
+	if (r == 0)
+		meter_note_read(&store->meter, began_ns, bytes);
+	return meter_note(store, r);
+}
+
+static int meter_read_any(struct store *store, const char *key, void *buf, size_t bytes, struct object *ret,
+			  struct error *err)
+{
+	int64_t began_ns = clock_steady_ns();
+	int r = store->meter.inner->read_any(store, key, buf, bytes, ret, err);
+	if (r == 0)
+		meter_note_read(&store->meter, began_ns, MIN(bytes, ret->size_bytes));
+	return meter_note(store, r);
 }
 
 struct paging {
@@ -103,6 +116,7 @@ void meter_install(struct store *store)
 	store->meter.inner = store->ops;
 	*ops = *store->ops;
 	ops->read = meter_read;
+	ops->read_any = meter_read_any;
 	ops->list = meter_list;
 	ops->stat = meter_stat;
 	ops->put = meter_put;

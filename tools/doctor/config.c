@@ -49,22 +49,6 @@ static void examine_fuse(json_t *rows, const struct config *config)
 						     : NULL);
 }
 
-static void examine_store(json_t *rows, const struct config *config)
-{
-	struct error err;
-	struct store *store = NULL;
-	g_autofree char *node = g_strdup_printf("%08x%08x", g_random_int(), g_random_int());
-	struct store_setup setup = {&config->cold, budget_new(config->memory_bytes), node, config->index_path};
-	if (store_open(&setup, &store, &err) < 0)
-		checkup_add_error(rows, "cold", "correct [cold]", &err);
-	else
-		checkup_store(rows, "cold", store, !config->read_only);
-	checkup_clock(rows, store);
-	if (store)
-		store->ops->close(store);
-	budget_free(setup.budget);
-}
-
 void doctor_examine_config(json_t *rows, const struct config *config, const char *mountpoint)
 {
 	struct error err;
@@ -95,5 +79,5 @@ void doctor_examine_config(json_t *rows, const struct config *config, const char
 	checkup_disks(rows, config, NULL);
 	if (r == 0)
 		claim_release(&claim, true);
-	examine_store(rows, config);
+	checkup_stores(rows, config, NULL);
 }

@@ -27,6 +27,13 @@ static void examine_health(json_t *rows, const json_t *status)
 			    "the %s tier is failing", client_text(tier, "name"));
 		examine_add_cause(rows, client_text(tier, "error"));
 	}
+	const json_t *shared = json_object_get(status, "shared");
+	if (shared && !client_flag(shared, "healthy")) {
+		checkup_add(rows, "shared", CHECKUP_WARNING,
+			    "bring its server or filesystem back, with room and the right to write",
+			    "it is failing, so more is read from the cold tier");
+		examine_add_cause(rows, client_text(shared, "error"));
+	}
 	if (client_flag(status, "index_damaged"))
 		checkup_add(rows, "health", CHECKUP_PROBLEM, "flush, unmount, and run 'tierfs recover'",
 			    "the index is damaged");

@@ -124,6 +124,8 @@ static void draw_store(GString *out, const json_t *tier)
 	else if (json_is_number(json_object_get(tier, "total_p50_s")))
 		g_string_append_printf(out, "; past reads p50 ~%s, p99 ~%s",
 				       time_of(tier, "total_p50_s").text, time_of(tier, "total_p99_s").text);
+	if (json_is_number(json_object_get(tier, "hit_ratio")))
+		g_string_append_printf(out, "; %s hits", share_of(tier, "hit_ratio", 0).text);
 	double cost = top_number(tier, "estimated_cost");
 	if (json_object_get(tier, "estimated_cost"))
 		g_string_append_printf(out, "; cost ~%.*f", cost < 1 ? 4 : 2, cost);
@@ -135,8 +137,9 @@ static struct units_text fill_of(const json_t *tier)
 	double capacity = top_number(tier, "capacity_bytes");
 	return !client_flag(tier, "healthy") ? cell("FAILING")
 	       : client_flag(tier, "full")   ? cell("FULL")
-	       : capacity > 0                ? cell("%.0f%%", 100 * top_number(tier, "used_bytes") / capacity)
-					     : cell("-");
+	       : capacity > 0 && json_object_get(tier, "used_bytes")
+		       ? cell("%.0f%%", 100 * top_number(tier, "used_bytes") / capacity)
+		       : cell("-");
 }
 
 static void draw_tiers(GString *out, const json_t *tiers)

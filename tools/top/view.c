@@ -64,6 +64,8 @@ static double view_bucket(const json_t *latency, size_t bucket, size_t column)
 /* Interpolates inside a bucket, as Prometheus does. */
 static json_t *view_quantile(struct span latency, double quantile)
 {
+	if (top_number(latency.now, "count") < top_number(latency.before, "count"))
+		latency.before = NULL; /* The store was opened again. */
 	double rank = quantile * span_rise(latency, "count"), floor_s = 0, below = 0;
 	if (rank <= 0)
 		return json_null();
@@ -98,6 +100,17 @@ static json_t *view_tier(struct span tier)
 						       view_quantile(total, 0.99)));
 	}
 	return view;
+}
+
+/* The status keeps it apart from the tiers, as it serves chunks and not opens. */
+static void view_add_shared(json_t *tiers, struct span shared)
+{
+	if (!shared.now)
+		return;
+	json_t *view = view_tier(shared);
+	double hits = span_rise(shared, "hits");
+	json_object_set_new(view, "hit_ratio", view_share(hits, hits + span_rise(shared, "misses")));
+	json_array_insert_new(tiers, json_array_size(tiers) - 1, view);
 }
 
 static json_t *view_dataset(struct span dataset)
@@ -175,6 +188,7 @@ json_t *top_view(const json_t *before, const json_t *now)
 			    view_share(top_number(migration.now, "reread_bytes"),
 				       top_number(migration.now, "promoted_bytes")));
 	view_add_list(view, status, "tiers", view_tier, (const char *const[]){NULL});
+	view_add_shared(json_object_get(view, "tiers"), span_enter(status, "shared"));
 	view_add_list(view, status, "datasets", view_dataset,
 		      FIELDS("opened_bytes_per_s", "opens_per_s", "opened_bytes"));
 	view_add_list(view, status, "jobs", view_waits, FIELDS("wait_share", "waited_s"));

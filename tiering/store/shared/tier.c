@@ -28,20 +28,20 @@ void shared_leave(struct shared *shared)
 	shared->users--;
 }
 
-/* The stores word their advice for the cold tier. Needs the lock. */
-static struct error shared_note_cause(struct shared *shared, const char *cause)
+struct error shared_reword(const char *cause)
 {
+	struct error reworded;
 	g_autoptr(GString) text = g_string_new(cause);
 	g_string_replace(text, "[cold]", "[shared]", 0);
 	g_string_replace(text, "the cold ", "the shared ", 0);
-	error_set(&shared->cause, 0, "%s", text->str);
-	return shared->cause;
+	error_set(&reworded, 0, "%s", text->str);
+	return reworded;
 }
 
 void shared_fail(struct shared *shared, const char *cause)
 {
 	pthread_mutex_lock(&shared->lock);
-	struct error noted = shared_note_cause(shared, cause);
+	struct error noted = shared->cause = shared_reword(cause);
 	bool news = !atomic_exchange(&shared->failing, true);
 	if (news) { /* One that fails again and again is left alone for longer. */
 		bool relapse = clock_steady_ns() - shared->failed_ns < 2 * REST_NS_MAX;
@@ -65,7 +65,7 @@ void shared_fail_write(struct shared *shared, int code, const char *cause)
 		return;
 	}
 	pthread_mutex_lock(&shared->lock);
-	struct error noted = shared_note_cause(shared, cause);
+	struct error noted = shared->cause = shared_reword(cause);
 	pthread_mutex_unlock(&shared->lock);
 	if (!atomic_exchange(&shared->refused_ns, clock_steady_ns()))
 		log_warning("the shared tier takes nothing new: %s", noted.text);
@@ -173,11 +173,16 @@ json_t *shared_describe(struct shared *shared)
 	g_autofree char *path = text_escape(shared->config->place.path);
 	g_autofree char *cause = healthy ? NULL : text_escape(shared->cause.text);
 	uint64_t requests = shared->earlier_requests + (shared->store ? shared->store->requests : 0);
-	return json_pack("{ss,sI,sb,ss*,sI,sI,sI,sI,sI,sI,sI,sI}", "path", path, "capacity_bytes",
-			 (json_int_t)shared->config->capacity_bytes, "healthy", healthy, "error", cause,
-			 "hits", (json_int_t)shared->hits, "misses", (json_int_t)shared->misses, "waits",
-			 (json_int_t)shared->waits, "damaged", (json_int_t)shared->damaged, "read_bytes",
-			 (json_int_t)shared->read_bytes, "written_bytes", (json_int_t)shared->written_bytes,
-			 "evicted_bytes", (json_int_t)shared->evicted_bytes, "requests",
-			 (json_int_t)requests);
+	json_t *object = json_pack(
+		"{ss,ss,sI,sb,ss*,sI,sI,sI,sI,sI,sI,sI,sI}", "name", "shared", "path", path, "capacity_bytes",
+		(json_int_t)shared->config->capacity_bytes, "healthy", healthy, "error", cause, "hits",
+		(json_int_t)shared->hits, "misses", (json_int_t)shared->misses, "waits",
+		(json_int_t)shared->waits, "damaged", (json_int_t)shared->damaged, "read_bytes",
+		(json_int_t)shared->read_bytes, "written_bytes", (json_int_t)shared->written_bytes,
+		"evicted_bytes", (json_int_t)shared->evicted_bytes, "requests", (json_int_t)requests);
+	json_t *metered = json_object();
+	if (shared->store)
+		meter_describe(shared->store, NULL, metered);
+	json_object_update_missing_new(object, metered);
+	return object;
 }
