@@ -5,10 +5,6 @@
 #include "mover/listing.h"
 #include "mover/versions/holder.h"
 
-/* Inodes this close together are read in one pass, as those found in one listing are. */
-#define DENSE_SPREAD 4
-#define DENSE_ENTRIES_MIN 8
-
 struct page {
 	struct request *request;
 	bool plus;
@@ -16,7 +12,6 @@ struct page {
 	size_t bytes, capacity;
 	GArray *entries;
 	size_t promised_bytes;
-	uint64_t first_ino, last_ino;
 };
 
 static int readdir_open(struct request *request, uint64_t ino, struct fuse_file_info *info)
@@ -72,8 +67,6 @@ static bool page_choose(void *arg, const struct entry *entry)
 	if (page->promised_bytes > page->capacity)
 		return false;
 	g_array_append_vals(page->entries, entry, 1);
-	page->first_ino = MIN(page->first_ino, entry->ino);
-	page->last_ino = MAX(page->last_ino, entry->ino);
 	return true;
 }
 
@@ -83,9 +76,8 @@ static int page_fill(struct page *page, uint64_t ino, uint64_t after)
 	page->promised_bytes = page->bytes;
 	TRY(index_scan_entries(index, ino, after, page_choose, page));
 	unsigned count = page->entries->len;
-	if (page->plus && count >= DENSE_ENTRIES_MIN &&
-	    (page->last_ino - page->first_ino) / DENSE_SPREAD < count)
-		index_read_ahead(index, page->first_ino, page->last_ino);
+	if (page->plus)
+		index_read_ahead(index, (const struct entry *)page->entries->data, count);
 
 	bool shared = sharing_concerns(page->request, ino);
 	for (unsigned i = 0; i < count; i++) {
@@ -113,7 +105,7 @@ static int readdir_reply(struct request *request, uint64_t ino, size_t capacity,
 
 	g_autofree char *data = g_malloc(capacity);
 	g_autoptr(GArray) entries = g_array_new(FALSE, FALSE, sizeof(struct entry));
-	struct page page = {request, plus, data, 0, capacity, entries, .first_ino = UINT64_MAX};
+	struct page page = {request, plus, data, 0, capacity, entries};
 	const uint64_t dots[DOT_COOKIES] = {ino, frozen || ino == ROOT_INO ? ino : directory.parent};
 	for (; after < G_N_ELEMENTS(dots); after++)
 		page_add(&page, after ? ".." : ".",

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "catalog/manifest.h"
+#include "store/packing.h"
 
 #include <jansson.h>
 
@@ -38,8 +39,7 @@ int title_decode(const json_t *object, struct title *ret, struct error *err);
 int packed_write(int fd, const struct title *title, const struct manifest *manifest, uint64_t *ret_bytes,
 		 struct error *err);
 
-typedef int packed_read_fn(void *arg, uint64_t offset_bytes, void *buffer, size_t bytes, struct error *err);
 /* Fills `manifest`, which is newly created, and finishes it unless this is an intent. With NULL, it stops
  * after the title. */
-int packed_read(packed_read_fn *read, void *arg, uint64_t size_bytes, struct title *ret_title,
+int packed_read(unpack_read_fn *read, void *arg, uint64_t size_bytes, struct title *ret_title,
 		struct manifest *manifest, struct error *err);

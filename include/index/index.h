@@ -65,8 +65,8 @@ typedef bool index_id_fn(void *arg, uint64_t id);
 /* ---- Namespace ---- */
 
 int index_get_inode(struct index *index, uint64_t ino, struct inode *ret);
-/* Makes the lookups of these inodes and their contents quick, if they follow soon. */
-void index_read_ahead(struct index *index, uint64_t first_ino, uint64_t last_ino);
+/* Makes the lookups of these entries' inodes and contents quick, if they follow soon. */
+void index_read_ahead(struct index *index, const struct entry *entries, size_t count);
 void index_add_inode(struct index *index, const struct inode *inode);
 void index_put_inode(struct index *index, const struct inode *inode);
 /* Its extended attributes go too. */

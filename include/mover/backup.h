@@ -3,6 +3,7 @@
 #pragma once
 
 #include "mover/findings.h"
+#include "store/packing.h"
 
 #define BACKUP_FORMAT 1
 #define BACKUP_FOLDER STORE_PRIVATE "nodes/"
@@ -21,8 +22,10 @@ char *backup_key(const char *node);
 json_t *backup_text(const char *bytes);
 char *backup_bytes(const json_t *line, const char *field);
 
-struct backup_writer *backup_writer_new(int fd);
-void backup_writer_free(struct backup_writer *writer);
+struct backup_writer {
+	packer_t *packer;
+	uint64_t lines;
+};
 /* Takes `line`. A failure is kept for the end. */
 void backup_write(struct backup_writer *writer, json_t *line);
 /* Returns 0 or an errno. */

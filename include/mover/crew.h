@@ -21,5 +21,9 @@ typedef int crew_fn(struct tiers *tiers, void *arg, struct error *err);
 int crew_add(struct crew *crew, crew_fn *run, void *arg, uint64_t bytes);
 /* The same, but it counts as no file. */
 int crew_add_part(struct crew *crew, crew_fn *run, void *arg, uint64_t bytes);
+/* For a task that counts its own progress. False once the crew has failed or was cancelled. */
+bool crew_count(struct crew *crew, uint64_t files, uint64_t bytes);
+/* Tells the tasks that, and waits for them. */
+void crew_cancel(struct crew *crew);
 /* Waits for them all. Returns the first failure: a task's, or else `result`. */
 int crew_end(struct crew *crew, int result, struct error *err);

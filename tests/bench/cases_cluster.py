@@ -7,17 +7,14 @@ import random
 from cases import Figure
 from cases_s3 import Bucket, slow_bucket
 from s3_proxy import s3_proxy
-from support import KIB, MIB, at_once, dataset, pattern, wait_for
+from support import KIB, MIB, at_once, dataset, pattern
 
 NODES = 4
 
 
 def settle(nodes):
-    def stored(figures):
-        return figures["written_bytes"] >= figures["cold"]
-
     for node in nodes:
-        wait_for(lambda: stored(node.peek()["shared"] | {"cold": node.tier("cold")["read_bytes"]}), "stores")
+        node.wait_status(open_handles=0, buffer_bytes=0)
 
 
 def count(proxy, work):

@@ -8,8 +8,8 @@ import pytest
 
 from rig import NEVER
 from support import (
-    CHUNK, MIB, Repeating, assert_same, assert_tree, opened, pattern, read_range, read_tree, wait_for,
-    write_synced,
+    CHUNK, MIB, Repeating, assert_same, assert_tree, opened, pattern, read_range, read_tree, run,
+    wait_for, write_synced,
 )
 
 FILES = {f"d/{name}": pattern(name, 2 * CHUNK + 7) for name in ("rotten", "short", "missing", "good")}
@@ -207,3 +207,30 @@ def test_neither_finds_fault_with_a_busy_mount(rig):
             worker.wait_rounds(1)
             assert findings(rig, "fsck", "--repair", rig.mnt) == {}
             assert findings(rig, "scrub", "--cold", rig.mnt) == {}
+
+
+def delete_rows(rig, prefix):
+    """Damages the index of a rig that is not mounted. include/index/table.h has the keys."""
+    run("ldb", f"--db={rig.hot}/index/db", "--hex", "deleterange", f"0x{prefix.hex()}", f"0x{prefix.hex()}ff")
+
+
+@pytest.mark.once
+def test_fsck_finds_records_that_disagree(rig):
+    rig.mount({"counted/f": b"f", "unlisted/f": b"f", "empty": b"f"}, writeback_delay=NEVER)
+    rig.wait_scanned()
+    write_synced(rig / "forgotten", b"new")
+    numbers = {name: (rig / name).stat().st_ino.to_bytes(8, "big") for name in ("counted", "unlisted", "empty")}
+    rig.umount()
+    delete_rows(rig, b"Qforgotten")
+    delete_rows(rig, b"O" + numbers["counted"])
+    delete_rows(rig, b"D" + numbers["unlisted"])
+    delete_rows(rig, b"C" + numbers["empty"])
+
+    rig.mount()
+    beyond_repair = {"unlisted/f": False, "empty": False}
+    assert findings(rig, "fsck", rig.mnt, expect=1) == {"forgotten": False, "counted/": False} | beyond_repair
+    repaired = findings(rig, "fsck", "--repair", rig.mnt, expect=1)
+    assert repaired == {"forgotten": True, "counted/": True} | beyond_repair
+    assert findings(rig, "fsck", rig.mnt, expect=1) == beyond_repair
+    rig.flush()
+    assert_tree(rig.cold.tree(), {"counted/f": b"f", "unlisted/f": b"f", "empty": b"f", "forgotten": b"new"})

@@ -3,6 +3,10 @@
 
 #include <sys/stat.h>
 
+/* Inodes this close together are read in one pass, as those found in one listing are. */
+#define DENSE_SPREAD 4
+#define DENSE_ENTRIES_MIN 8
+
 int index_get_inode(struct index *index, uint64_t ino, struct inode *ret)
 {
 	struct row row;
@@ -10,11 +14,17 @@ int index_get_inode(struct index *index, uint64_t ino, struct inode *ret)
 	return table_get(index, row_of_id(&row, TABLE_INODE, ino), record_inode, ret);
 }
 
-void index_read_ahead(struct index *index, uint64_t first_ino, uint64_t last_ino)
+void index_read_ahead(struct index *index, const struct entry *entries, size_t count)
 {
-	table_read_ahead(index, TABLE_INODE, first_ino, last_ino);
-	table_read_ahead(index, TABLE_CONTENT, first_ino,
-			 last_ino); /* A file's first content has its number. */
+	uint64_t first = UINT64_MAX, last = 0;
+	for (const struct entry *entry = entries; entry < entries + count; entry++) {
+		first = MIN(first, entry->ino);
+		last = MAX(last, entry->ino);
+	}
+	if (count < DENSE_ENTRIES_MIN || (last - first) / DENSE_SPREAD >= count)
+		return;
+	table_read_ahead(index, TABLE_INODE, first, last);
+	table_read_ahead(index, TABLE_CONTENT, first, last); /* A file's first content has its number. */
 }
 
 static void index_note_directory(struct index *index, const struct inode *inode, bool gone)

@@ -12,9 +12,6 @@
 #include <fcntl.h>
 #include <stdio.h>
 
-typedef struct backup_writer backup_writer;
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(backup_writer, backup_writer_free)
-
 struct backup {
 	struct tiers *tiers;
 	struct backup_writer *writer;
@@ -152,7 +149,8 @@ static int backup_visit(void *arg, const struct inode *inode)
 static int backup_fill(struct tiers *tiers, int fd, struct progress *progress, struct error *err)
 {
 	const struct config *config = tiers->config;
-	g_autoptr(backup_writer) writer = backup_writer_new(fd);
+	g_autoptr(packer_t) packer = packer_new(fd);
+	struct backup_writer *writer = &(struct backup_writer){packer};
 	g_autofree struct backup *backup = g_new0(struct backup, 1);
 	struct object root = {
 		.attributes = {S_IFDIR | config->cold.directory_mode, config->cold.uid, config->cold.gid, 0}};

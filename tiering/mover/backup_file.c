@@ -2,21 +2,9 @@
 #include "mover/health.h"
 
 #include <fcntl.h>
-#include <zstd.h>
 
-#define BUFFER_BYTES (1 << 20)
 /* Over twice the longest that is written: an extended attribute of 64 KiB. */
 #define LINE_BYTES_MAX (256 << 10)
-#define WINDOW_LOG_MAX 24
-
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(ZSTD_DCtx, ZSTD_freeDCtx)
-
-struct backup_writer {
-	int fd, result;
-	uint64_t written_bytes, lines;
-	ZSTD_CCtx *zstd;
-	char buffer[BUFFER_BYTES];
-};
 
 struct backup_reader {
 	const struct backup_source *source;
@@ -52,51 +40,20 @@ char *backup_bytes(const json_t *line, const char *field)
 	return g_uri_unescape_string(json_string_value(json_object_get(line, field)), NULL);
 }
 
-struct backup_writer *backup_writer_new(int fd)
-{
-	struct backup_writer *writer = g_new0(struct backup_writer, 1);
-	writer->fd = fd;
-	writer->zstd = ZSTD_createCCtx();
-	ZSTD_CCtx_setParameter(writer->zstd, ZSTD_c_checksumFlag, 1);
-	return writer;
-}
-
-void backup_writer_free(struct backup_writer *writer)
-{
-	ZSTD_freeCCtx(writer->zstd);
-	g_free(writer);
-}
-
-static void backup_compress(struct backup_writer *writer, const char *text, ZSTD_EndDirective directive)
-{
-	ZSTD_inBuffer in = {text, strlen(text), 0};
-	for (bool more = true; more && writer->result == 0;) {
-		ZSTD_outBuffer out = {writer->buffer, sizeof(writer->buffer), 0};
-		size_t left = ZSTD_compressStream2(writer->zstd, &out, &in, directive);
-		writer->result = ZSTD_isError(left) ? -ENOMEM
-						    : transfer_write(writer->fd, writer->buffer, out.pos,
-								     writer->written_bytes);
-		writer->written_bytes += out.pos;
-		more = directive == ZSTD_e_end ? left : in.pos < in.size;
-	}
-}
-
 void backup_write(struct backup_writer *writer, json_t *line)
 {
 	g_autofree char *text = json_dumps(line, JSON_COMPACT);
 	json_decref(line);
-	if (!text)
-		writer->result = -ENOMEM;
-	backup_compress(writer, text ? text : "", ZSTD_e_continue);
-	backup_compress(writer, "\n", ZSTD_e_continue);
+	packer_put(writer->packer, text, text ? strlen(text) : 0);
+	packer_put(writer->packer, "\n", 1);
 	writer->lines++;
 }
 
 int backup_writer_end(struct backup_writer *writer)
 {
 	backup_write(writer, json_pack("{sI}", "end", (json_int_t)writer->lines));
-	backup_compress(writer, "", ZSTD_e_end);
-	return writer->result;
+	int64_t bytes = packer_end(writer->packer);
+	return (int)MIN(bytes, 0);
 }
 
 static int backup_damaged(struct backup_reader *reader, const char *cause)
@@ -122,8 +79,9 @@ static int backup_take_line(struct backup_reader *reader, const json_t *line)
 	return reader->ended ? 0 : reader->visit(reader->arg, line);
 }
 
-static int backup_take_text(struct backup_reader *reader, const char *text, size_t bytes)
+static int backup_take_text(void *arg, const char *text, size_t bytes, struct error *err)
 {
+	struct backup_reader *reader = arg;
 	for (const char *end = text + bytes; text < end;) {
 		const char *newline = memchr(text, '\n', (size_t)(end - text));
 		g_string_append_len(reader->line, text, (newline ? newline : end) - text);
@@ -142,8 +100,9 @@ static int backup_take_text(struct backup_reader *reader, const char *text, size
 	return 0;
 }
 
-static int backup_fetch(struct backup_reader *reader, uint64_t offset_bytes, void *buffer, size_t bytes)
+static int backup_fetch(void *arg, uint64_t offset_bytes, void *buffer, size_t bytes, struct error *err)
 {
+	struct backup_reader *reader = arg;
 	struct tiers *tiers = reader->source->tiers;
 	int r;
 	if (reader->source->local) {
@@ -160,25 +119,13 @@ static int backup_fetch(struct backup_reader *reader, uint64_t offset_bytes, voi
 
 static int backup_decompress(struct backup_reader *reader)
 {
-	g_autoptr(ZSTD_DCtx) zstd = ZSTD_createDCtx();
-	g_autofree char *packed = g_malloc(BUFFER_BYTES);
-	g_autofree char *plain = g_malloc(BUFFER_BYTES);
-	ZSTD_DCtx_setParameter(zstd, ZSTD_d_windowLogMax, WINDOW_LOG_MAX);
-	size_t wanted = 1;
-	for (uint64_t at = 0; at < reader->object.size_bytes; at += BUFFER_BYTES) {
-		ZSTD_inBuffer in = {packed, MIN(reader->object.size_bytes - at, BUFFER_BYTES), 0};
-		TRY(backup_fetch(reader, at, packed, in.size));
-		for (bool full = false; in.pos < in.size || (full && wanted);) {
-			ZSTD_outBuffer out = {plain, BUFFER_BYTES, 0};
-			if (ZSTD_isError(wanted = ZSTD_decompressStream(zstd, &out, &in)))
-				return backup_damaged(reader, ZSTD_getErrorName(wanted));
-			int r = backup_take_text(reader, plain, out.pos);
-			if (r)
-				return MIN(r, 0);
-			full = out.pos == out.size;
-		}
-	}
-	return wanted || !reader->ended ? backup_damaged(reader, "it ends early") : 0;
+	struct unpacker unpacker = {reader->object.size_bytes, backup_fetch, reader, backup_take_text,
+				    reader};
+	struct error cause;
+	int r = unpack_run(&unpacker, &cause);
+	if (r == -EILSEQ)
+		return backup_damaged(reader, cause.text);
+	return r || reader->ended ? MIN(r, 0) : backup_damaged(reader, "it ends early");
 }
 
 int backup_read(const struct backup_source *source, backup_line_fn *visit, void *arg, struct error *err)

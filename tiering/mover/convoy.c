@@ -1,23 +1,19 @@
 #include "mover/convoy.h"
 
-#include "mover/health.h"
+#include "mover/crew.h"
 #include "mover/move.h"
 #include "mover/names.h"
 #include "mover/stream.h"
 
-#define REPORT_NS (100 * NS_PER_MS)
 #define BUSY_RETRY_US 20000
 
 struct convoy {
 	struct tiers *tiers;
 	struct need need;
-	struct progress *progress;
-	atomic_bool cancelled;
+	struct crew crew; /* It fails only by being cancelled: a file that will not move stops no other. */
 
 	pthread_mutex_t lock;
-	pthread_cond_t changed;
-	unsigned running;
-	uint64_t files, bytes, failures;
+	uint64_t failures;
 	GArray *busy; /* Of steps. */
 	int failure;
 	struct error err; /* The first failure, or failing that, why a file is busy. */
@@ -41,10 +37,8 @@ bool convoy_needs_move(enum order_kind kind, enum tier to, const struct content 
 static bool step_proceed(void *arg, uint64_t bytes)
 {
 	struct step *step = arg;
-	LOCKED(&step->convoy->lock);
-	step->convoy->bytes += bytes;
 	step->reported_bytes += bytes;
-	return !step->convoy->cancelled;
+	return crew_count(&step->convoy->crew, 0, bytes);
 }
 
 static int step_move(struct step *step, struct file *file, struct error *err)
@@ -70,22 +64,21 @@ static int step_move(struct step *step, struct file *file, struct error *err)
 								 : 0;
 }
 
-static void step_run(void *arg)
+static int step_run(struct tiers *tiers, void *arg, struct error *unused)
 {
-	g_autofree struct step *step = arg;
+	struct step *step = arg;
 	struct convoy *convoy = step->convoy;
 	struct error err = {""};
 	AUTO_FILE struct file *file = NULL;
 	g_autofree char *key = NULL;
-	int r = convoy->cancelled ? -ECANCELED : files_get(convoy->tiers, step->ino, &file);
+	int r = step_proceed(step, 0) ? files_get(tiers, step->ino, &file) : -ECANCELED;
 	if (r == 0)
 		r = step_move(step, file, &err);
 	if (r < 0 && names_key_of(convoy->tiers->index, step->ino, &key) < 0)
 		r = 0; /* It was removed meanwhile. */
 
+	crew_count(&convoy->crew, r == 0, (r == 0 ? step->size_bytes : 0) - step->reported_bytes);
 	LOCKED(&convoy->lock);
-	convoy->bytes += (r == 0 ? step->size_bytes : 0) - step->reported_bytes;
-	convoy->files += r == 0;
 	if (r < 0 && !convoy->failure)
 		error_set(&convoy->err, r, "%s: %s", key, err.text[0] ? err.text : g_strerror(-r));
 	if (r == -EBUSY) {
@@ -94,26 +87,7 @@ static void step_run(void *arg)
 		convoy->failure = convoy->failure ? convoy->failure : r;
 		convoy->failures++;
 	}
-	convoy->running--;
-	pthread_cond_signal(&convoy->changed);
-}
-
-/* Waits until no more than `running` steps are. */
-static void convoy_wait(struct convoy *convoy, unsigned running)
-{
-	LOCKED(&convoy->lock);
-	do {
-		if (convoy->running > running)
-			clock_wait(&convoy->changed, &convoy->lock, REPORT_NS);
-		convoy->progress->files = convoy->files;
-		convoy->progress->bytes = convoy->bytes;
-		pthread_mutex_unlock(&convoy->lock);
-		if (!health_is_failing(convoy->tiers, TIER_COLD, &convoy->progress->note))
-			convoy->progress->note.text[0] = '\0';
-		if (convoy->tiers->stopping || !convoy->progress->report(convoy->progress))
-			convoy->cancelled = true;
-		pthread_mutex_lock(&convoy->lock);
-	} while (convoy->running > running);
+	return 0;
 }
 
 struct convoy *convoy_new(struct tiers *tiers, uint64_t spare_from_stamp, struct progress *progress)
@@ -122,9 +96,8 @@ struct convoy *convoy_new(struct tiers *tiers, uint64_t spare_from_stamp, struct
 	*convoy = (struct convoy){
 		.tiers = tiers,
 		.need = {.forced = true, .uses_headroom = true, .spare_from_stamp = spare_from_stamp},
-		.progress = progress,
+		.crew = crew_begin(tiers, progress),
 		.lock = PTHREAD_MUTEX_INITIALIZER,
-		.changed = PTHREAD_COND_INITIALIZER,
 		.busy = g_array_new(FALSE, FALSE, sizeof(struct step)),
 	};
 	return convoy;
@@ -132,22 +105,15 @@ struct convoy *convoy_new(struct tiers *tiers, uint64_t spare_from_stamp, struct
 
 void convoy_free(struct convoy *convoy)
 {
-	convoy->cancelled = true;
-	convoy_wait(convoy, 0);
+	crew_cancel(&convoy->crew);
 	g_array_unref(convoy->busy);
 	g_free(convoy);
 }
 
 static int convoy_start(struct convoy *convoy, struct step step)
 {
-	convoy_wait(convoy, convoy->tiers->store->parallelism - 1);
-	if (convoy->cancelled)
-		return -ECANCELED;
 	step.reported_bytes = 0;
-	LOCKED(&convoy->lock);
-	convoy->running++;
-	pool_submit(convoy->tiers->move_pool, PRIORITY_BACKGROUND, step_run, g_memdup2(&step, sizeof(step)));
-	return 0;
+	return crew_add_part(&convoy->crew, step_run, g_memdup2(&step, sizeof(step)), 0);
 }
 
 int convoy_add(struct convoy *convoy, enum order_kind kind, enum tier to, const struct content *content)
@@ -163,18 +129,16 @@ uint64_t convoy_failures(struct convoy *convoy)
 
 int convoy_finish(struct convoy *convoy, int64_t patience_ns, struct error *err)
 {
-	convoy_wait(convoy, 0);
+	TRY(crew_end(&convoy->crew, 0, err));
 	for (int64_t until_ns = clock_steady_ns() + patience_ns;
-	     !convoy->cancelled && convoy->busy->len && clock_steady_ns() < until_ns;) {
+	     convoy->busy->len && clock_steady_ns() < until_ns;) {
 		g_usleep(BUSY_RETRY_US);
 		g_autoptr(GArray) busy = g_array_copy(convoy->busy);
 		g_array_set_size(convoy->busy, 0);
 		for (unsigned i = 0; i < busy->len; i++)
 			TRY(convoy_start(convoy, g_array_index(busy, struct step, i)));
-		convoy_wait(convoy, 0);
+		TRY(crew_end(&convoy->crew, 0, err));
 	}
-	if (convoy->cancelled)
-		return -ECANCELED;
 
 	uint64_t left = convoy->failures + convoy->busy->len;
 	if (!left)

@@ -1,5 +1,7 @@
 #include "mover/crew.h"
 
+#include "mover/health.h"
+
 #define REPORT_NS (100 * NS_PER_MS)
 
 struct shift {
@@ -30,17 +32,32 @@ static void crew_run(void *arg)
 	pthread_cond_signal(&crew->changed);
 }
 
-/* Needs the lock. */
+bool crew_count(struct crew *crew, uint64_t files, uint64_t bytes)
+{
+	LOCKED(&crew->lock);
+	crew->files += files;
+	crew->bytes += bytes;
+	return !crew->failure;
+}
+
+/* Needs the lock, and lets go of it to report. */
 static void crew_wait(struct crew *crew, unsigned running_max)
 {
-	for (;; clock_wait(&crew->changed, &crew->lock, REPORT_NS)) {
-		crew->progress->files += crew->files;
-		crew->progress->bytes += crew->bytes;
+	struct progress *progress = crew->progress;
+	for (bool done = false; !done;) {
+		if (crew->running > running_max)
+			clock_wait(&crew->changed, &crew->lock, REPORT_NS);
+		progress->files += crew->files;
+		progress->bytes += crew->bytes;
 		crew->files = crew->bytes = 0;
-		if ((crew->tiers->stopping || !crew->progress->report(crew->progress)) && !crew->failure)
+		done = crew->running <= running_max;
+		pthread_mutex_unlock(&crew->lock);
+		if (!health_is_failing(crew->tiers, TIER_COLD, &progress->note))
+			progress->note.text[0] = '\0';
+		bool wanted = !crew->tiers->stopping && progress->report(progress);
+		pthread_mutex_lock(&crew->lock);
+		if (!wanted && !crew->failure)
 			crew->failure = -ECANCELED;
-		if (crew->running <= running_max)
-			return;
 	}
 }
 
@@ -69,4 +86,11 @@ int crew_end(struct crew *crew, int result, struct error *err)
 	LOCKED(&crew->lock);
 	crew_wait(crew, 0);
 	return crew->failure ? error_set(err, crew->failure, "%s", crew->err.text) : result;
+}
+
+void crew_cancel(struct crew *crew)
+{
+	LOCKED(&crew->lock);
+	crew->failure = crew->failure ?: -ECANCELED;
+	crew_wait(crew, 0);
 }

@@ -10,7 +10,6 @@
 #define TRANSIT_NS (2 * NS_PER_S)
 #define POLL_US 20000
 #define PAGE_ENTRIES 2048
-#define DENSE_SPREAD 4
 
 struct freeze {
 	struct tiers *tiers;
@@ -168,13 +167,7 @@ static bool freeze_collect(void *page, const struct entry *entry)
 static int freeze_page(struct freeze *freeze, const char *above, const GArray *page, GPtrArray *below)
 {
 	const struct entry *entries = (const struct entry *)page->data;
-	uint64_t first = UINT64_MAX, last = 0;
-	for (unsigned i = 0; i < page->len; i++) {
-		first = MIN(first, entries[i].ino);
-		last = MAX(last, entries[i].ino);
-	}
-	if (page->len > 1 && (last - first) / DENSE_SPREAD < page->len)
-		index_read_ahead(freeze->tiers->index, first, last);
+	index_read_ahead(freeze->tiers->index, entries, page->len);
 	for (unsigned i = 0; i < page->len; i++) {
 		if (names_type_is_stored(entries[i].type))
 			TRY(freeze_inode(freeze, entries[i].ino, above, entries[i].name));
