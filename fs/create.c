@@ -1,11 +1,11 @@
 /* New inodes, and new names for old ones. */
 #include "fs/operations.h"
-#include "mover/names.h"
-#include "mover/place.h"
-#include "mover/queue.h"
-#include "mover/rulebook.h"
+#include "mover/namespace/names.h"
+#include "mover/placement/place.h"
+#include "mover/placement/rulebook.h"
 #include "mover/versions/holder.h"
-#include "mover/written.h"
+#include "mover/writeback/queue.h"
+#include "mover/writeback/written.h"
 
 #include <fcntl.h>
 

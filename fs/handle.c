@@ -1,8 +1,8 @@
 /* Opening and closing regular files. */
 #include "fs/operations.h"
 #include "mover/cluster/consistency.h"
-#include "mover/open.h"
-#include "mover/written.h"
+#include "mover/reading/open.h"
+#include "mover/writeback/written.h"
 
 #include <fcntl.h>
 

@@ -1,9 +1,9 @@
 /* What the daemon does for open files: everything for those it serves, and the rest for passthrough ones. */
 #include "fs/operations.h"
 #include "mover/health.h"
-#include "mover/open.h"
+#include "mover/reading/open.h"
 #include "mover/versions/holder.h"
-#include "mover/written.h"
+#include "mover/writeback/written.h"
 
 #include <fcntl.h>
 

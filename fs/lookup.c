@@ -2,10 +2,10 @@
 #include "fs/operations.h"
 #include "fs/planfile.h"
 #include "fs/protocol.h"
-#include "mover/listing.h"
-#include "mover/names.h"
+#include "mover/namespace/listing.h"
+#include "mover/namespace/names.h"
 #include "mover/versions/holder.h"
-#include "mover/written.h"
+#include "mover/writeback/written.h"
 
 #include <sys/statvfs.h>
 

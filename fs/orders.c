@@ -1,19 +1,19 @@
 /* The orders of protocol.h. */
-#include "mover/orders.h"
+#include "mover/placement/orders.h"
 
 #include "base/text.h"
 #include "fs/control.h"
 #include "fs/notifier.h"
 #include "fs/order.h"
 #include "fs/protocol.h"
-#include "mover/care.h"
-#include "mover/checkup.h"
-#include "mover/delay.h"
-#include "mover/listing.h"
-#include "mover/names.h"
-#include "mover/rebuild.h"
-#include "mover/scrub.h"
-#include "mover/tracer.h"
+#include "mover/namespace/listing.h"
+#include "mover/namespace/names.h"
+#include "mover/placement/tracer.h"
+#include "mover/repair/care.h"
+#include "mover/repair/checkup.h"
+#include "mover/repair/rebuild.h"
+#include "mover/repair/scrub.h"
+#include "mover/writeback/delay.h"
 
 #include <poll.h>
 #include <sys/socket.h>

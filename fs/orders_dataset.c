@@ -1,7 +1,7 @@
 /* The orders about dataset versions. */
 #include "base/text.h"
 #include "fs/order.h"
-#include "mover/names.h"
+#include "mover/namespace/names.h"
 #include "mover/versions/datasets.h"
 
 /* The caller frees it. NULL if it is missing or malformed. */

@@ -1,9 +1,9 @@
 /* The orders that move files, and that question or change the policy. */
 #include "fs/order.h"
-#include "mover/patrol.h"
-#include "mover/pins.h"
-#include "mover/rulebook.h"
-#include "mover/tuning.h"
+#include "mover/placement/patrol.h"
+#include "mover/placement/pins.h"
+#include "mover/placement/rulebook.h"
+#include "mover/placement/tuning.h"
 #include "mover/versions/holder.h"
 
 int order_shard(struct order *order, struct shard *ret)

@@ -1,7 +1,7 @@
 /* The directory that an operation changes. */
 #include "fs/operations.h"
-#include "mover/listing.h"
-#include "mover/names.h"
+#include "mover/namespace/listing.h"
+#include "mover/namespace/names.h"
 
 int parent_load(struct request *request, uint64_t ino, struct inode *ret)
 {

@@ -2,7 +2,7 @@
 
 #include "base/log.h"
 #include "fs/protocol.h"
-#include "mover/plan.h"
+#include "mover/prefetch/plan.h"
 
 #include <fcntl.h>
 #include <linux/capability.h>

@@ -4,7 +4,7 @@
 #include "fs/kernel.h"
 #include "fs/protocol.h"
 #include "fs/waits.h"
-#include "mover/orders.h"
+#include "mover/placement/orders.h"
 
 json_t *questions_status(struct filesystem *fs, uint32_t uid)
 {

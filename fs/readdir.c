@@ -2,7 +2,7 @@
 #include "fs/operations.h"
 #include "fs/session.h"
 #include "mover/cluster/consistency.h"
-#include "mover/listing.h"
+#include "mover/namespace/listing.h"
 #include "mover/versions/holder.h"
 
 struct page {

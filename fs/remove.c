@@ -1,10 +1,10 @@
 /* Taking names away. An inode outlives its last name until the kernel forgets it. */
 #include "fs/operations.h"
-#include "mover/listing.h"
-#include "mover/move.h"
-#include "mover/names.h"
-#include "mover/queue.h"
-#include "mover/warmth.h"
+#include "mover/namespace/listing.h"
+#include "mover/namespace/names.h"
+#include "mover/placement/move.h"
+#include "mover/placement/warmth.h"
+#include "mover/writeback/queue.h"
 
 int remove_name(struct request *request, struct inode *parent, const struct entry *entry, struct inode *inode)
 {

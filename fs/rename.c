@@ -1,11 +1,11 @@
 /* A rename is one transaction, however large the tree. The cold tier follows later. */
 #include "fs/operations.h"
 #include "mover/cluster/consistency.h"
-#include "mover/listing.h"
-#include "mover/move.h"
-#include "mover/names.h"
-#include "mover/queue.h"
-#include "mover/warmth.h"
+#include "mover/namespace/listing.h"
+#include "mover/namespace/names.h"
+#include "mover/placement/move.h"
+#include "mover/placement/warmth.h"
+#include "mover/writeback/queue.h"
 
 #include <stdio.h>
 

@@ -1,10 +1,10 @@
 /* Sizes, modes, owners and times. Doing one of these twice is harmless. */
 #include "fs/operations.h"
 #include "mover/health.h"
-#include "mover/move.h"
-#include "mover/open.h"
-#include "mover/queue.h"
-#include "mover/written.h"
+#include "mover/placement/move.h"
+#include "mover/reading/open.h"
+#include "mover/writeback/queue.h"
+#include "mover/writeback/written.h"
 
 /* libfuse keeps FATTR_KILL_SUIDGID to itself, and no flag of its own has this bit. */
 #define SET_UNPRIVILEGED (1 << 30)

@@ -2,7 +2,7 @@
  */
 #include "fs/operations.h"
 #include "mover/cluster/consistency.h"
-#include "mover/names.h"
+#include "mover/namespace/names.h"
 
 /* The key of `name` in a directory, or with no name, of the inode. NULL if that cannot matter. */
 static char *sharing_key(struct request *request, uint64_t ino, const char *name, bool is_directory)

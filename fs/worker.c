@@ -9,10 +9,10 @@
 #include "fs/session.h"
 #include "fs/supervisor.h"
 #include "fs/waits.h"
-#include "mover/care.h"
-#include "mover/open.h"
-#include "mover/plan.h"
-#include "mover/tuning.h"
+#include "mover/placement/tuning.h"
+#include "mover/prefetch/plan.h"
+#include "mover/reading/open.h"
+#include "mover/repair/care.h"
 
 #include <fcntl.h>
 #include <malloc.h>

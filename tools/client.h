@@ -1,12 +1,10 @@
 /* client: the command's side of fs/protocol.h. */
 #pragma once
 
+#include "base/json.h"
+
 #include "command.h"
 #include "progress.h"
-
-#include <jansson.h>
-
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(json_t, json_decref)
 
 /* Asks about `path` itself, never a symlink's target. Returns a negative errno, and says nothing. */
 int client_ask(const char *path, const char *question, json_t **ret);

@@ -1,8 +1,9 @@
 /* findings: prints what scrub, fsck and recover find (F of fs/protocol.h), a line each on stdout. */
 #pragma once
 
+#include "base/json.h"
+
 #include <glib.h>
-#include <jansson.h>
 
 struct findings {
 	gboolean json;

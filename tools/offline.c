@@ -3,7 +3,7 @@
 #include "command.h"
 #include "fs/sandbox.h"
 #include "mover/claim.h"
-#include "mover/rebuild.h"
+#include "mover/repair/rebuild.h"
 
 #include <signal.h>
 

@@ -3,7 +3,7 @@
 #include "list.h"
 
 #include "fs/protocol.h"
-#include "mover/plan.h"
+#include "mover/prefetch/plan.h"
 
 #include <fcntl.h>
 #include <sys/ioctl.h>

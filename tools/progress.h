@@ -1,7 +1,8 @@
 /* progress: shows how an order is going, on stderr. A bar on a terminal; elsewhere, only new notes. */
 #pragma once
 
-#include <jansson.h>
+#include "base/json.h"
+
 #include <stdbool.h>
 #include <stdint.h>
 

@@ -2,7 +2,7 @@
  * everything else that uses the device. */
 #pragma once
 
-#include <jansson.h>
+#include "base/json.h"
 
 /* NULL unless the directory is on one block device. Does not wait for that device. */
 json_t *device_describe(int directory_fd);

@@ -1,10 +1,9 @@
 /* title: what a version is called and what it holds in all. It heads a stored manifest, and a bundle. */
 #pragma once
 
+#include "base/json.h"
 #include "catalog/manifest.h"
 #include "store/packing.h"
-
-#include <jansson.h>
 
 #define TITLE_FORMAT 1
 #define TITLE_NAME_BYTES 65

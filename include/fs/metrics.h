@@ -5,9 +5,8 @@
  */
 #pragma once
 
+#include "base/json.h"
 #include "fs/filesystem.h"
-
-#include <jansson.h>
 
 /* The status in the text exposition format. The caller frees it with g_free(). */
 char *metrics_render(const json_t *status);

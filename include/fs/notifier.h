@@ -2,7 +2,7 @@
 #pragma once
 
 #include "fs/filesystem.h"
-#include "mover/writeback.h"
+#include "mover/writeback/writeback.h"
 
 void notifier_open(struct filesystem *fs);
 void notifier_start(struct filesystem *fs);

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "fs/request.h"
-#include "mover/files.h"
+#include "mover/reading/files.h"
 
 /* We tell the kernel of every change that it did not make itself, except where it may keep things briefly. */
 #define CACHE_LONG_S 86400.0

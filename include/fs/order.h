@@ -1,10 +1,9 @@
 /* order: one order of protocol.h while it is carried out. fs/orders.c has the table of them. */
 #pragma once
 
+#include "base/json.h"
 #include "fs/filesystem.h"
-#include "mover/orders.h"
-
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(json_t, json_decref)
+#include "mover/placement/orders.h"
 
 struct order {
 	struct progress progress;

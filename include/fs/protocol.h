@@ -26,7 +26,7 @@
  *   {"order": "scrub", "inodes": [1], "cold": false}      these two also send {"finding": F}, where F has
  *   {"order": "fsck", "repair": false}                    path, problem, repaired and remedy
  *   {"order": "backup"}
- *   {"order": "doctor"}                                   its rows are those of mover/checkup.h
+ *   {"order": "doctor"}                                   its rows are those of mover/repair/checkup.h
  */
 #pragma once
 

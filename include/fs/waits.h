@@ -7,7 +7,8 @@
  */
 #pragma once
 
-#include <jansson.h>
+#include "base/json.h"
+
 #include <stdbool.h>
 #include <stdint.h>
 

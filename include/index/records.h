@@ -48,7 +48,7 @@ struct copy {
 	uint64_t disk_bytes; /* What it counts against the tier's capacity. */
 	uint64_t chunks;     /* How many a partial copy holds. */
 	bool sampled;        /* Plain, and found not to be worth compressing. */
-	bool lent;           /* Plain, and passed through only to versions (mover/lend.h). */
+	bool lent;           /* Plain, and passed through only to versions (mover/reading/lend.h). */
 };
 
 struct content {

@@ -1,7 +1,7 @@
 /* crew: one order's tasks on the move pool, as many at once as the cold tier serves well. */
 #pragma once
 
-#include "mover/writeback.h"
+#include "mover/writeback/writeback.h"
 
 struct crew {
 	struct tiers *tiers;

@@ -5,9 +5,8 @@
  */
 #pragma once
 
-#include "mover/files.h"
-
-#include <jansson.h>
+#include "base/json.h"
+#include "mover/reading/files.h"
 
 struct usage *usage_new(void);
 void usage_free(struct usage *usage);

@@ -19,7 +19,7 @@ int64_t packer_end(packer_t *packer);
 
 typedef int unpack_read_fn(void *arg, uint64_t offset_bytes, void *buffer, size_t bytes, struct error *err);
 
-struct unpacker {
+struct packed_source {
 	uint64_t size_bytes;
 	unpack_read_fn *read;
 	void *read_arg;
@@ -30,4 +30,4 @@ struct unpacker {
 
 /* The first piece is small, so a reader of only the start costs little. If the stream itself is at fault, the
  * result is -EILSEQ, and `err` has the bare cause. */
-int unpack_run(const struct unpacker *unpacker, struct error *err);
+int unpack_run(const struct packed_source *source, struct error *err);

@@ -8,9 +8,8 @@
  */
 #pragma once
 
+#include "base/json.h"
 #include "store/store.h"
-
-#include <jansson.h>
 
 #define SHARED_READ_CHUNKS_MAX 8
 

@@ -64,7 +64,7 @@ int packed_read(unpack_read_fn *read, void *arg, uint64_t size_bytes, struct tit
 	g_autoptr(GString) line = g_string_new(NULL);
 	struct unpacking unpacking = {line, false, ret_title, manifest};
 	struct error cause = {""};
-	int r = unpack_run(&(struct unpacker){size_bytes, read, arg, packed_take, &unpacking}, &cause);
+	int r = unpack_run(&(struct packed_source){size_bytes, read, arg, packed_take, &unpacking}, &cause);
 	if (r == -EILSEQ)
 		return error_set(err, -EBADMSG, "it is damaged: %s", cause.text);
 	if (r)

@@ -1,10 +1,10 @@
 /* Opening the tiers and the index, and refusing those that do not belong together. */
 #include "base/log.h"
-#include "mover/ballast.h"
 #include "mover/health.h"
-#include "mover/names.h"
-#include "mover/probe.h"
-#include "mover/recover.h"
+#include "mover/namespace/names.h"
+#include "mover/repair/ballast.h"
+#include "mover/repair/probe.h"
+#include "mover/repair/recover.h"
 
 #include <fcntl.h>
 #include <stdio.h>

@@ -1,19 +1,25 @@
-sources += files('compress.c', 'copy.c', 'tracer.c')
-sources += files('convoy.c', 'delay.c', 'explain.c', 'outlook.c', 'patrol.c', 'pins.c', 'repin.c', 'rulebook.c',
-  'standing.c', 'tuning.c', 'victims.c')
-sources += files('ballast.c', 'probe.c', 'revive.c')
-sources += files('attach.c', 'check.c', 'claim.c', 'describe.c', 'dispatch.c', 'fetch.c', 'files.c', 'fill.c',
-  'flush.c', 'headroom.c', 'health.c', 'jobs.c', 'keep.c', 'listing.c', 'move.c', 'names.c', 'open.c', 'orders.c',
-  'orphans.c', 'outside.c', 'place.c', 'queue.c', 'recover.c', 'refresh.c', 'removal.c', 'scan.c', 'settle.c',
-  'stream.c', 'sweep.c', 'tiers.c', 'upkeep.c', 'upload.c', 'walk.c', 'warmth.c', 'window.c', 'writeback.c',
-  'written.c')
-sources += files('backup.c', 'backup_file.c', 'care.c', 'findings.c', 'fsck.c', 'fsck_cold.c', 'fsck_flash.c',
-  'mend.c', 'rebuild.c', 'restore.c', 'salvage.c', 'scrub.c')
-sources += files('onward.c', 'plan.c', 'planner.c', 'prefetch.c', 'prefetch_fill.c', 'prefetch_runs.c', 'reach.c',
-  'spool.c', 'stage.c')
-sources += files('crew.c', 'lend.c', 'versions/borrow.c', 'versions/catalog.c', 'versions/freeze.c',
-  'versions/frozen.c', 'versions/holder.c', 'versions/import.c', 'versions/kept.c', 'versions/requests.c',
-  'versions/shelf.c', 'versions/survey.c', 'versions/sweep.c', 'versions/verify.c')
-sources += files('usage.c')
-sources += files('checkup.c', 'checkup_disks.c')
-sources += files('source.c', 'cluster/consistency.c', 'cluster/refresher.c', 'cluster/share.c')
+sources += files('attach.c', 'claim.c', 'crew.c', 'describe.c', 'health.c', 'jobs.c', 'tiers.c', 'upkeep.c',
+  'usage.c')
+sources += files('cluster/consistency.c', 'cluster/refresher.c', 'cluster/share.c')
+sources += files('namespace/check.c', 'namespace/listing.c', 'namespace/names.c', 'namespace/orphans.c',
+  'namespace/outside.c', 'namespace/refresh.c', 'namespace/scan.c', 'namespace/walk.c')
+sources += files('placement/compress.c', 'placement/convoy.c', 'placement/copy.c', 'placement/explain.c',
+  'placement/headroom.c', 'placement/move.c', 'placement/orders.c', 'placement/outlook.c',
+  'placement/patrol.c', 'placement/pins.c', 'placement/place.c', 'placement/repin.c', 'placement/rulebook.c',
+  'placement/standing.c', 'placement/tracer.c', 'placement/tuning.c', 'placement/victims.c',
+  'placement/warmth.c')
+sources += files('prefetch/onward.c', 'prefetch/plan.c', 'prefetch/planner.c', 'prefetch/prefetch.c',
+  'prefetch/prefetch_fill.c', 'prefetch/prefetch_runs.c', 'prefetch/reach.c', 'prefetch/spool.c',
+  'prefetch/stage.c')
+sources += files('reading/fetch.c', 'reading/files.c', 'reading/fill.c', 'reading/keep.c', 'reading/lend.c',
+  'reading/open.c', 'reading/source.c', 'reading/stream.c', 'reading/window.c')
+sources += files('repair/backup.c', 'repair/backup_file.c', 'repair/ballast.c', 'repair/care.c',
+  'repair/checkup.c', 'repair/checkup_disks.c', 'repair/findings.c', 'repair/fsck.c', 'repair/fsck_cold.c',
+  'repair/fsck_flash.c', 'repair/mend.c', 'repair/probe.c', 'repair/rebuild.c', 'repair/recover.c',
+  'repair/restore.c', 'repair/revive.c', 'repair/salvage.c', 'repair/scrub.c', 'repair/sweep.c')
+sources += files('versions/borrow.c', 'versions/catalog.c', 'versions/freeze.c', 'versions/frozen.c',
+  'versions/holder.c', 'versions/import.c', 'versions/kept.c', 'versions/requests.c', 'versions/shelf.c',
+  'versions/survey.c', 'versions/sweep.c', 'versions/verify.c')
+sources += files('writeback/delay.c', 'writeback/dispatch.c', 'writeback/flush.c', 'writeback/queue.c',
+  'writeback/removal.c', 'writeback/settle.c', 'writeback/upload.c', 'writeback/writeback.c',
+  'writeback/written.c')

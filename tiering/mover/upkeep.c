@@ -1,14 +1,14 @@
 #include "mover/upkeep.h"
 
 #include "base/crash.h"
-#include "mover/care.h"
 #include "mover/cluster/refresher.h"
 #include "mover/health.h"
-#include "mover/patrol.h"
-#include "mover/place.h"
-#include "mover/rulebook.h"
-#include "mover/warmth.h"
-#include "mover/written.h"
+#include "mover/placement/patrol.h"
+#include "mover/placement/place.h"
+#include "mover/placement/rulebook.h"
+#include "mover/placement/warmth.h"
+#include "mover/repair/care.h"
+#include "mover/writeback/written.h"
 #include "store/shared.h"
 
 #define WATCH_NS (50 * NS_PER_MS)

@@ -1,7 +1,7 @@
 #include "mover/usage.h"
 
 #include "base/text.h"
-#include "mover/names.h"
+#include "mover/namespace/names.h"
 
 #define DATASETS_MAX 32
 #define NAME_BYTES_MAX 96

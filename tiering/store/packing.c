@@ -59,23 +59,23 @@ int64_t packer_end(packer_t *packer)
 	return packer->result < 0 ? packer->result : (int64_t)packer->written_bytes;
 }
 
-int unpack_run(const struct unpacker *unpacker, struct error *err)
+int unpack_run(const struct packed_source *source, struct error *err)
 {
 	g_autoptr(ZSTD_DCtx) context = ZSTD_createDCtx();
-	g_autofree char *piece = g_malloc(MIN(unpacker->size_bytes, PIECE_BYTES) + 1);
+	g_autofree char *piece = g_malloc(MIN(source->size_bytes, PIECE_BYTES) + 1);
 	g_autofree char *plain = g_malloc(ZSTD_DStreamOutSize());
 	ZSTD_DCtx_setParameter(context, ZSTD_d_windowLogMax, WINDOW_LOG_MAX);
 	size_t wanted = 1;
-	for (uint64_t at = 0; at < unpacker->size_bytes;) {
-		ZSTD_inBuffer in = {piece,
-				    MIN(at ? PIECE_BYTES : FIRST_PIECE_BYTES, unpacker->size_bytes - at), 0};
-		TRY(unpacker->read(unpacker->read_arg, at, piece, in.size, err));
+	for (uint64_t at = 0; at < source->size_bytes;) {
+		ZSTD_inBuffer in = {piece, MIN(at ? PIECE_BYTES : FIRST_PIECE_BYTES, source->size_bytes - at),
+				    0};
+		TRY(source->read(source->read_arg, at, piece, in.size, err));
 		at += in.size;
 		for (bool full = false; in.pos < in.size || (full && wanted);) {
 			ZSTD_outBuffer out = {plain, ZSTD_DStreamOutSize(), 0};
 			if (ZSTD_isError(wanted = ZSTD_decompressStream(context, &out, &in)))
 				return error_set(err, -EILSEQ, "%s", ZSTD_getErrorName(wanted));
-			int r = unpacker->take(unpacker->take_arg, plain, out.pos, err);
+			int r = source->take(source->take_arg, plain, out.pos, err);
 			if (r)
 				return r;
 			full = out.pos == out.size;

@@ -1,9 +1,8 @@
 /* refresher: listing the cold tier again and again, as the `refresh` settings ask, at a bounded rate. */
 #pragma once
 
+#include "base/json.h"
 #include "mover/tiers.h"
-
-#include <jansson.h>
 
 struct refresher *refresher_new(void);
 /* Call about once a second, from one thread. */

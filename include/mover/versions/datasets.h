@@ -1,7 +1,7 @@
 /* datasets: what `tierfs dataset` asks for. These block, and report progress on the caller's thread. */
 #pragma once
 
-#include "mover/orders.h"
+#include "mover/placement/orders.h"
 #include "mover/versions/catalog.h"
 
 /* Freezes the live tree that `title` names. Sets the title's totals. */

@@ -7,8 +7,8 @@
  */
 #pragma once
 
-#include "mover/open.h"
-#include "mover/orders.h"
+#include "mover/placement/orders.h"
+#include "mover/reading/open.h"
 #include "mover/versions/catalog.h"
 
 #define FROZEN_BIT (UINT64_C(1) << (CATALOG_SLOT_BITS + MANIFEST_ENTRY_BITS))

@@ -7,7 +7,7 @@
 #pragma once
 
 #include "mover/versions/catalog.h"
-#include "mover/writeback.h"
+#include "mover/writeback/writeback.h"
 
 #define KEPT_FOLDER STORE_PRIVATE "kept/"
 /* What the cold version of an imported file begins with. Its own key never had it. */

@@ -1,10 +1,10 @@
 #include "mover/cluster/consistency.h"
 
 #include "mover/health.h"
-#include "mover/listing.h"
-#include "mover/names.h"
-#include "mover/outside.h"
-#include "mover/rulebook.h"
+#include "mover/namespace/listing.h"
+#include "mover/namespace/names.h"
+#include "mover/namespace/outside.h"
+#include "mover/placement/rulebook.h"
 
 #define RELEASE_POLL_US 500
 

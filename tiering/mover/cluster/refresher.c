@@ -3,8 +3,8 @@
 
 #include "base/log.h"
 #include "mover/health.h"
-#include "mover/listing.h"
-#include "mover/rulebook.h"
+#include "mover/namespace/listing.h"
+#include "mover/placement/rulebook.h"
 
 #define THREADS 4
 

@@ -1,8 +1,8 @@
 /* Staging files in the shared tier, once for every node. */
 #include "mover/crew.h"
-#include "mover/orders.h"
-#include "mover/rulebook.h"
-#include "mover/source.h"
+#include "mover/placement/orders.h"
+#include "mover/placement/rulebook.h"
+#include "mover/reading/source.h"
 #include "store/shared.h"
 
 #define RANGE_BYTES (SHARED_READ_CHUNKS_MAX * CHUNK_BYTES)

@@ -3,9 +3,9 @@
  * If the holder's copy is lent, the kernel reads that directly, and a writer of the live file gets a copy of
  * its own first. Otherwise the daemon serves each read, and checks afterwards that no writer has come.
  */
-#include "mover/lend.h"
+#include "mover/placement/warmth.h"
+#include "mover/reading/lend.h"
 #include "mover/versions/holder.h"
-#include "mover/warmth.h"
 
 struct borrower {
 	uint64_t ino;

@@ -1,8 +1,8 @@
 /* Making a version of a live tree, and deleting one. */
 #include "mover/crew.h"
-#include "mover/files.h"
-#include "mover/listing.h"
-#include "mover/names.h"
+#include "mover/namespace/listing.h"
+#include "mover/namespace/names.h"
+#include "mover/reading/files.h"
 #include "mover/versions/datasets.h"
 #include "mover/versions/kept.h"
 

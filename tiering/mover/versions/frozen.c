@@ -1,7 +1,7 @@
 /* A version's namespace. */
 #include "mover/health.h"
-#include "mover/listing.h"
-#include "mover/names.h"
+#include "mover/namespace/listing.h"
+#include "mover/namespace/names.h"
 #include "mover/versions/holder.h"
 
 /* How long a version that was deleted elsewhere may go on appearing here. */

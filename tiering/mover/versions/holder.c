@@ -2,7 +2,7 @@
 #include "mover/versions/holder.h"
 
 #include "mover/health.h"
-#include "mover/names.h"
+#include "mover/namespace/names.h"
 #include "mover/versions/kept.h"
 
 #define TIDY_PAGE 256

@@ -1,8 +1,8 @@
 /* A request keeps the first so many files of a version, or of its shards, on flash: all, if they fit. */
 #include "mover/crew.h"
-#include "mover/listing.h"
-#include "mover/pins.h"
-#include "mover/stream.h"
+#include "mover/namespace/listing.h"
+#include "mover/placement/pins.h"
+#include "mover/reading/stream.h"
 #include "mover/versions/datasets.h"
 #include "mover/versions/holder.h"
 

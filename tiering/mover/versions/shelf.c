@@ -1,8 +1,7 @@
 /* A loaded version is three local files: its manifest's two, and SLOT.json, which is written last. */
+#include "base/json.h"
 #include "base/log.h"
 #include "mover/versions/catalog.h"
-
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(json_t, json_decref)
 
 #define SUFFIX ".json"
 

@@ -1,0 +1,287 @@
+#include "mover/namespace/outside.h"
+
+#include "base/log.h"
+#include "mover/cluster/consistency.h"
+#include "mover/health.h"
+#include "mover/namespace/listing.h"
+#include "mover/namespace/names.h"
+#include "mover/reading/files.h"
+#include "mover/writeback/queue.h"
+#include "mover/writeback/settle.h"
+
+#define TREE_PAGE 256
+
+static void outside_mark_stale(struct tiers *tiers, uint64_t ino, const char *name)
+{
+	index_put_stale(tiers->index, ino, name);
+	tiers->hooks.stale(tiers->hooks.arg);
+}
+
+void outside_import(struct tiers *tiers, struct inode *directory, const char *key,
+		    const struct store_entry *found)
+{
+	struct index *index = tiers->index;
+	const struct object *object = &found->object;
+	uint64_t id = index_new_id(index);
+	struct inode inode;
+	names_init_inode(&inode, id, &object->attributes);
+
+	if (S_ISDIR(object->attributes.mode)) {
+		inode.unlisted = true;
+		g_strlcpy(inode.text, key, sizeof(inode.text));
+	} else if (S_ISLNK(object->attributes.mode)) {
+		g_strlcpy(inode.text, found->target, sizeof(inode.text));
+	} else {
+		struct content content;
+		memset(&content, 0, offsetof(struct content, cold_key));
+		inode.content = content.id = content.ino = id;
+		content.size_bytes = object->size_bytes;
+		content.generation = content.cold_generation = 1;
+		g_strlcpy(content.cold_version, object->version, sizeof(content.cold_version));
+		g_strlcpy(content.cold_key, key, sizeof(content.cold_key));
+		index_add_content(index, &content);
+	}
+	names_add(index, directory, found->name, names_cookie_found(id), &inode);
+	index_add_inode(index, &inode);
+	index_put_seen(index, key, &(struct seen){*object, id, 1});
+}
+
+/* Takes a name away, queueing nothing. */
+static void outside_unlink(struct tiers *tiers, uint64_t parent, const char *name, GArray *orphans)
+{
+	struct inode directory, inode;
+	struct entry entry;
+	if (index_get_inode(tiers->index, parent, &directory) < 0 ||
+	    names_child(tiers->index, parent, name, &entry, &inode) < 0)
+		return;
+	names_remove(tiers->index, &directory, &entry, &inode);
+	index_put_inode(tiers->index, &inode);
+	names_put_modified(tiers->index, &directory);
+	outside_mark_stale(tiers, parent, name);
+	outside_mark_stale(tiers, parent, "");
+	outside_mark_stale(tiers, inode.ino, "");
+	if (!inode.names)
+		g_array_append_val(orphans, inode.ino);
+}
+
+/* Moves what has `name` out of the way of an outside object. */
+static void outside_rename_ours(struct tiers *tiers, struct inode *directory, const char *parent_key,
+				const char *name)
+{
+	struct index *index = tiers->index;
+	struct inode inode;
+	struct entry entry;
+	if (names_child(index, directory->ino, name, &entry, &inode) < 0)
+		return;
+	uint64_t id = index_new_id(index);
+	g_autofree char *suffix = g_strdup_printf(CONFLICT_MARK "%.6s-%" PRIx64, tiers->node, id);
+	g_autofree char *new_name = NULL, *new_key = NULL;
+	/* Shortened as far as it takes to be a name that the store accepts. */
+	for (int kept = (int)MIN(strlen(name), NAME_MAX - strlen(suffix)); kept >= 0; kept--) {
+		g_free(new_name);
+		g_free(new_key);
+		new_name = g_strdup_printf("%.*s%s", kept, name, suffix);
+		new_key = key_child(parent_key, new_name, S_ISDIR(entry.type));
+		if (tiers->store->ops->accepts(tiers->store, new_key) == 0)
+			break;
+	}
+	names_remove(index, directory, &entry, &inode);
+	names_add(index, directory, new_name, names_cookie_found(id), &inode);
+	index_put_inode(index, &inode);
+	outside_mark_stale(tiers, directory->ino, new_name);
+
+	g_autofree char *old_key = key_child(parent_key, name, S_ISDIR(entry.type));
+	if (strlen(new_key) < KEY_BYTES)
+		queue_rename(tiers, old_key, new_key);
+	writeback_note_conflict(tiers, new_key);
+	log_warning("%s was changed both here and outside; this node's version is now %s", old_key, new_key);
+}
+
+/* The content's bytes are no longer under its cold key. */
+static void outside_lose_source(struct tiers *tiers, struct content *content, GArray *orphans)
+{
+	struct index *index = tiers->index;
+	struct inode inode;
+	g_autoptr(GPtrArray) keys = NULL;
+	if (index_get_inode(index, content->ino, &inode) < 0 || names_keys(index, &inode, &keys) < 0 ||
+	    !keys->len)
+		return; /* Whoever has it open reads its local copy, or gets ESTALE. */
+	if (settle_find_other_name(tiers, content, keys))
+		return;
+	if (copy_is_whole(&content->copy)) {
+		content->cold_key[0] = '\0';
+		content->cold_generation = 0;
+		index_put_content(index, content);
+		queue_inode(tiers, &inode);
+		return;
+	}
+	for (unsigned i = 0; i < keys->len; i++) {
+		g_autofree char *parent_key = key_parent(keys->pdata[i]);
+		g_autofree char *name = key_name(keys->pdata[i]);
+		log_warning("%s is gone: its bytes were still under %s, which was changed outside",
+			    (char *)keys->pdata[i], content->cold_key);
+		if (names_resolve(index, parent_key, &inode) == 0)
+			outside_unlink(tiers, inode.ino, name, orphans);
+	}
+}
+
+/* Whether the inode is just what was seen under its key, with no change of ours in it. */
+static bool outside_is_clean(struct tiers *tiers, const struct inode *inode, const struct seen *seen)
+{
+	struct content content;
+	if (S_ISDIR(inode->attributes.mode))
+		return !inode->entries && !inode->unlisted;
+	if (S_ISLNK(inode->attributes.mode))
+		return seen->id == inode->ino;
+	return seen->id == inode->content && index_get_content(tiers->index, seen->id, &content) == 0 &&
+	       seen->generation == content.generation;
+}
+
+/* Forgets what was seen under `key`, and removes its name unless that holds changes of ours. */
+static void outside_forget(struct tiers *tiers, const char *key, const struct seen *seen, GArray *orphans)
+{
+	struct index *index = tiers->index;
+	struct inode inode, directory;
+	struct content content;
+	g_autofree char *parent_key = key_parent(key);
+	g_autofree char *name = key_name(key);
+	index_delete_seen(index, key);
+	if (names_resolve(index, key, &inode) == 0 && names_resolve(index, parent_key, &directory) == 0) {
+		if (outside_is_clean(tiers, &inode, seen))
+			outside_unlink(tiers, directory.ino, name, orphans);
+		else
+			queue_key(tiers, key);
+	}
+	if (S_ISREG(seen->object.attributes.mode) && index_get_content(index, seen->id, &content) == 0 &&
+	    strcmp(content.cold_key, key) == 0)
+		outside_lose_source(tiers, &content, orphans);
+}
+
+/* The same object as before, but its mode or owner may have been changed. */
+static enum outcome outside_absorb_attributes(struct tiers *tiers, const char *key, struct seen *seen,
+					      const struct object *object)
+{
+	const struct attributes *now = &object->attributes;
+	struct attributes *before = &seen->object.attributes;
+	struct queued queued;
+	struct inode inode;
+	if (object->guessed || seen->object.guessed ||
+	    (now->mode == before->mode && now->uid == before->uid && now->gid == before->gid) ||
+	    index_get_queued(tiers->index, key, &queued) == 0 ||
+	    names_resolve(tiers->index, key, &inode) < 0 ||
+	    (!key_is_directory(key) && !outside_is_clean(tiers, &inode, seen)))
+		return OUTCOME_NONE;
+	inode.attributes.mode = before->mode = now->mode;
+	inode.attributes.uid = before->uid = now->uid;
+	inode.attributes.gid = before->gid = now->gid;
+	inode.ctime_ns = clock_wall_ns();
+	index_put_inode(tiers->index, &inode);
+	index_put_seen(tiers->index, key, seen);
+	outside_mark_stale(tiers, inode.ino, "");
+	return OUTCOME_CHANGED;
+}
+
+/* Gives a new object its name. Returns whether it could. */
+static bool outside_place(struct tiers *tiers, const char *key, const struct store_entry *found,
+			  GArray *orphans)
+{
+	struct index *index = tiers->index;
+	g_autofree char *parent_key = key_parent(key);
+	g_autofree char *twin = key_twin(key);
+	struct inode directory, inode;
+	struct seen seen;
+	if (index_get_seen(index, twin, &seen) == 0) {
+		if (key_is_directory(twin))
+			return false; /* That tree has to be found gone first. */
+		outside_forget(tiers, twin, &seen, orphans);
+	}
+	if (names_resolve(index, parent_key, &directory) < 0 ||
+	    (directory.unlisted && strcmp(directory.text, parent_key)))
+		return false; /* Removed or renamed here; it comes back when its directory will not go. */
+	if (key_is_directory(key) && names_resolve(index, key, &inode) == 0) {
+		index_put_seen(index, key,
+			       &(struct seen){found->object, inode.ino, 1}); /* Made on both sides. */
+		return true;
+	}
+	/* The kernel keeps no absent name on a shared path, and dropping a directory that a job has just
+	 * entered would break its getcwd(). */
+	struct entry entry;
+	if (!consistency_of_name(tiers, key) ||
+	    index_get_entry(index, directory.ino, found->name, &entry) == 0)
+		outside_mark_stale(tiers, directory.ino, found->name);
+	outside_rename_ours(tiers, &directory, parent_key, found->name);
+	outside_import(tiers, &directory, key, found);
+	names_put_modified(index, &directory);
+	outside_mark_stale(tiers, directory.ino, "");
+	return true;
+}
+
+enum outcome outside_absorb(struct tiers *tiers, const char *key, const struct store_entry *found,
+			    GArray *orphans)
+{
+	struct seen seen;
+	bool was_seen = index_get_seen(tiers->index, key, &seen) == 0;
+	if (was_seen && found &&
+	    (key_is_directory(key) ||
+	     (strcmp(seen.object.version, found->object.version) == 0 &&
+	      S_ISLNK(seen.object.attributes.mode) == S_ISLNK(found->object.attributes.mode))))
+		return outside_absorb_attributes(tiers, key, &seen, &found->object);
+	if (was_seen)
+		outside_forget(tiers, key, &seen, orphans);
+	bool placed =
+		found && !g_str_has_prefix(key, STORE_PRIVATE) && outside_place(tiers, key, found, orphans);
+	if (was_seen || placed)
+		listing_note_change(tiers, key);
+	return !was_seen ? placed ? OUTCOME_ADDED : OUTCOME_NONE : placed ? OUTCOME_CHANGED : OUTCOME_REMOVED;
+}
+
+void outside_restore(struct tiers *tiers, const char *key, const struct object *object)
+{
+	g_autofree char *name = key_name(key);
+	g_autoptr(GArray) none = g_array_new(FALSE, FALSE, sizeof(uint64_t));
+	outside_place(tiers, key, &(struct store_entry){name, NULL, *object}, none);
+}
+
+void outside_reap(struct tiers *tiers, GArray *orphans)
+{
+	for (unsigned i = 0; i < orphans->len; i++) {
+		orphans_add(tiers, g_array_index(orphans, uint64_t, i));
+		orphans_reap(tiers, g_array_index(orphans, uint64_t, i));
+	}
+	g_array_set_size(orphans, 0);
+}
+
+/* Forgets a page of what was seen in `key`, or `key` itself once that is all gone. *ret_next is the directory
+ * to do next. */
+static int outside_remove_some(struct tiers *tiers, const char *key, GArray *orphans, uint64_t *removed,
+			       char **ret_next, struct error *err)
+{
+	g_autoptr(GPtrArray) page = g_ptr_array_new_with_free_func(g_free);
+	TRY(listing_ensure_above(tiers, key, err));
+	TRANSACTION(tiers->index);
+	TRY(names_next_seen(tiers->index, key, page, TREE_PAGE));
+	const char *next = key;
+	for (unsigned i = 0; i < page->len && next == key; i++) {
+		if (key_is_directory(page->pdata[i]))
+			next = page->pdata[i];
+		else
+			*removed += outside_absorb(tiers, page->pdata[i], NULL, orphans) == OUTCOME_REMOVED;
+	}
+	if (!page->len)
+		*removed += outside_absorb(tiers, key, NULL, orphans) == OUTCOME_REMOVED;
+	*ret_next = page->len ? g_strdup(next) : key_parent(key);
+	return index_commit(tiers->index, err);
+}
+
+int outside_remove_tree(struct tiers *tiers, const char *key, uint64_t *removed, struct error *err)
+{
+	g_autoptr(GArray) orphans = g_array_new(FALSE, FALSE, sizeof(uint64_t));
+	g_autofree char *next = g_strdup(key);
+	while (strlen(next) >= strlen(key)) {
+		g_autofree char *current = g_steal_pointer(&next);
+		TRY(tiers->stopping ? -ECANCELED
+				    : outside_remove_some(tiers, current, orphans, removed, &next, err));
+		outside_reap(tiers, orphans);
+	}
+	return 0;
+}

@@ -1,0 +1,148 @@
+/* The thread that follows one plan: it looks its paths up, and stages what the lead chooses. */
+#include "mover/prefetch/planner.h"
+
+#include "mover/prefetch/stage.h"
+
+/* Looking up runs ahead of staging, since a read of a file not yet looked up goes unnoticed. */
+#define LOOKUPS_PER_TURN 32
+#define STAGINGS_PER_TURN 16
+/* A plan that nobody follows gives its memory back, and in the end is forgotten. */
+#define DOZE_NS (60 * NS_PER_S)
+#define EXPIRY_NS (3600 * NS_PER_S)
+#define MEMORY_RETRY_NS (20 * NS_PER_MS)
+
+void planner_stir(struct plan *plan)
+{
+	plan->stirred = true;
+	pthread_cond_signal(&plan->wanted);
+}
+
+void planner_cancel(struct plan *plan)
+{
+	plan->plans->count -= g_queue_remove(&plan->plans->all, plan);
+	plan->cancelled = true;
+	planner_stir(plan);
+}
+
+/* Half of the buffer memory, shared among the plans that are being followed. */
+static uint64_t planner_room_bytes(struct plans *plans)
+{
+	unsigned awake = 0;
+	for (GList *link = plans->all.head; link; link = link->next) {
+		const struct plan *plan = link->data;
+		awake += !plan->dozing && !lead_is_empty(plan->lead) && !lead_reached_end(plan->lead);
+	}
+	for (GList *link = plans->all.head; link && awake > plans->awake; link = link->next)
+		planner_stir(link->data); /* Its share has shrunk. */
+	plans->awake = awake;
+	return budget_limit_bytes(plans->tiers->budget) / 2 / MAX(awake, 1);
+}
+
+/* This and the next return whether they did anything, and let go of the lock meanwhile. */
+static bool planner_look_up(struct plan *plan)
+{
+	struct plans *plans = plan->plans;
+	const struct spool_head head = plan->spool.head;
+	unsigned done = 0;
+	for (; done < LOOKUPS_PER_TURN && !lead_is_full(plan->lead) && !plan->cancelled; done++) {
+		struct inode inode;
+		struct content content;
+		pthread_mutex_unlock(&plans->lock);
+		const char *path = spool_take(&plan->spool, &head);
+		bool found = path &&
+			     reach_file(plans->tiers, &head.who, plans->mountpoint, head.directory, path,
+					&inode) == 0 &&
+			     index_get_content(plans->tiers->index, inode.content, &content) == 0;
+		pthread_mutex_lock(&plans->lock);
+		if (!path)
+			break;
+		if (found)
+			lead_add(plan->lead, inode.ino, content.size_bytes, plan->spool.taken_mark);
+		plans->skipped_paths += !found;
+	}
+	return done;
+}
+
+static bool planner_stage(struct plan *plan, bool *ret_short)
+{
+	struct plans *plans = plan->plans;
+	uint64_t room_bytes = planner_room_bytes(plans);
+	struct lead_choice choice;
+	unsigned done = 0;
+	for (; done < STAGINGS_PER_TURN && lead_choose(plan->lead, room_bytes, &choice); done++) {
+		void *hold;
+		pthread_mutex_unlock(&plans->lock);
+		int r = stage_file(plans->tiers, choice.ino, choice.bytes, &hold);
+		pthread_mutex_lock(&plans->lock);
+		if ((*ret_short = r == -ENOBUFS))
+			break;
+		lead_staged(plan->lead, &choice, hold);
+		plans->staged_files += r == 0;
+	}
+	return done;
+}
+
+static void planner_save_progress(struct plan *plan)
+{
+	struct spool *spool = &plan->spool;
+	uint64_t mark = lead_is_empty(plan->lead) ? spool->taken_mark : lead_mark(plan->lead);
+	if (mark <= spool->freed_mark || mark == spool->head.read_mark)
+		return;
+	spool->head.read_mark = mark;
+	spool_save(spool); /* At worst the next worker starts too early. */
+}
+
+static bool planner_is_over(const struct plan *plan, int64_t idle_ns)
+{
+	const struct spool *spool = &plan->spool;
+	bool read = lead_is_empty(plan->lead) || (plan->dozing && lead_reached_end(plan->lead));
+	return spool->head.closed &&
+	       (idle_ns > EXPIRY_NS || (read && spool->taken_mark == spool->head.bytes));
+}
+
+static void planner_turn(struct plan *plan)
+{
+	int64_t idle_ns = clock_steady_ns() - plan->active_ns;
+	if (idle_ns >= DOZE_NS && !plan->dozing)
+		lead_unstage(plan->lead);
+	plan->dozing = idle_ns >= DOZE_NS;
+	plan->stirred = false;
+	bool short_of_memory = false, busy = planner_look_up(plan);
+	busy |= !plan->dozing && planner_stage(plan, &short_of_memory);
+	planner_save_progress(plan);
+	if (planner_is_over(plan, idle_ns))
+		planner_cancel(plan);
+	if (!busy && !plan->stirred && !plan->cancelled && !plan->plans->tiers->stopping)
+		clock_wait(&plan->wanted, &plan->plans->lock, short_of_memory ? MEMORY_RETRY_NS : DOZE_NS);
+}
+
+static void *planner_run(void *arg)
+{
+	g_autofree struct plan *plan = arg;
+	struct plans *plans = plan->plans;
+	pthread_setname_np(pthread_self(), "plan");
+	LOCKED(&plans->lock);
+	while (!plan->cancelled && !plans->tiers->stopping)
+		planner_turn(plan);
+	spool_close(&plan->spool, plan->cancelled);
+	planner_cancel(plan);
+	lead_free(plan->lead);
+	plans->threads--;
+	pthread_cond_broadcast(&plans->ended);
+	return NULL;
+}
+
+int planner_start(struct plan *plan, struct error *err)
+{
+	pthread_t thread;
+	int code = pthread_create(&thread, NULL, planner_run, plan);
+	if (code)
+		return error_sys(err, -code, "cannot start a thread for a plan");
+	pthread_detach(thread);
+	plan->lead = lead_new(stage_release);
+	plan->active_ns = clock_steady_ns();
+	g_queue_push_tail(&plan->plans->all, plan);
+	plan->plans->count++;
+	plan->plans->threads++;
+	return 0;
+}
