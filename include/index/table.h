@@ -107,6 +107,8 @@ void codec_text(struct codec *codec, char *text, size_t capacity);
 codec_fn record_number, record_meta, record_totals, record_inode, record_entry, record_directory,
 	record_content, record_resident, record_seen, record_queued, record_stale, record_answered;
 
+/* RocksDB counts every comparison for each thread, unless that thread tells it not to. */
+void table_stop_counting(void);
 /* Logs, and spoils this thread's transaction. Returns -EIO. */
 int table_fail(struct index *index, const char *cause);
 /* Whether one of RocksDB's messages says that its files are corrupt or missing. */

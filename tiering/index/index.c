@@ -26,7 +26,15 @@ static void index_configure(struct index *index, uint64_t memory_bytes)
 	rocksdb_block_based_options_set_pin_l0_filter_and_index_blocks_in_cache(table, 1);
 	rocksdb_block_based_options_set_format_version(table, 5); /* Any RocksDB since 6.6 reads it. */
 
-	rocksdb_options_t *options = index->options = rocksdb_options_create();
+	/* Each table's rows arrive nearly in order, so an insert starts where that table's last one ended. */
+	rocksdb_options_t *defaults = rocksdb_options_create(),
+			  *options = index->options = rocksdb_options_create();
+	g_autofree char *failure = NULL;
+	rocksdb_get_options_from_string(defaults, "memtable_insert_with_hint_prefix_extractor=fixed:1",
+					options, &failure);
+	rocksdb_options_destroy(defaults);
+	if (failure)
+		g_error("RocksDB refuses an option: %s", failure);
 	rocksdb_options_set_block_based_table_factory(options, table);
 	rocksdb_block_based_options_destroy(table);
 	rocksdb_options_set_create_if_missing(options, 1);
@@ -169,6 +177,7 @@ struct index *index_begin(struct index *index)
 	assert(!transaction_held);
 	pthread_mutex_lock(&index->transaction);
 	transaction_held = index;
+	table_stop_counting();
 	index_reset_batch(index);
 	return index;
 }

@@ -47,6 +47,14 @@ uint64_t row_read_number(const char *data)
 	return GUINT64_FROM_BE(big);
 }
 
+void table_stop_counting(void)
+{
+	static _Thread_local bool stopped;
+	if (!stopped)
+		rocksdb_set_perf_level(rocksdb_disable);
+	stopped = true;
+}
+
 bool table_means_damage(const char *failure)
 {
 	return g_str_has_prefix(failure, "Corruption") || strstr(failure, "No such file");
@@ -100,6 +108,7 @@ static void table_note_change(struct index *index, const struct row *row, const 
 static int table_fetch(struct index *index, const struct row *row, char **ret_value, size_t *ret_bytes)
 {
 	g_autofree char *failure = NULL;
+	table_stop_counting();
 	if (index_in_transaction(index))
 		*ret_value = rocksdb_writebatch_wi_get_from_batch_and_db(
 			index->batch, index->db, index->reading, row->data, row->bytes, ret_bytes, &failure);
@@ -156,6 +165,7 @@ void table_delete(struct index *index, const struct row *row)
 struct scan scan_begin(struct index *index, const struct row *prefix, const struct row *after)
 {
 	struct scan scan = {.index = index, .prefix_bytes = prefix->bytes};
+	table_stop_counting();
 
 	/* Without a bound, the last step of a scan would wade through every deleted row that follows. */
 	scan.bound = g_memdup2(prefix->data, prefix->bytes);
