@@ -71,7 +71,7 @@ def mount_dying_after_each_change(rig, tree):
     need_crash_points()
     passed = rig.root / "passed"
     passed.mkdir()
-    for name in NAMES - {"request.committed"}:
+    for name in NAMES - {"request.committed"} | {"backup.written"}:
         (passed / name).touch()
     rig.environment["TIERFS_CRASH_ONCE"] = str(passed)
     rig.mount(tree, writeback_delay=NEVER)

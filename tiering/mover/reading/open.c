@@ -299,7 +299,9 @@ int file_read(struct file *file, uint64_t offset_bytes, size_t bytes, struct wai
 		if (r != -EAGAIN)
 			return r;
 
-		g_autofree char *data = g_malloc(MAX(bytes, 1));
+		/* The budget keeps large buffers, where malloc would have each one faulted in again. */
+		AUTO_BUFFER struct buffer *buffer = budget_take(file->tiers->budget, bytes, BUDGET_DEMAND);
+		char *data = buffer->data;
 		ssize_t got = file_read_copy(file, offset_bytes, bytes, data, err);
 		if (got == -EAGAIN)
 			got = file_read_frames(file, offset_bytes, bytes, data, err);
