@@ -97,8 +97,11 @@ static void print_heading(const struct findings *findings)
 {
 	const struct replay *replay = findings->replay;
 	const uint64_t *capacity_bytes = findings->points[0].capacity_bytes;
-	printf("Trace   %" PRIu64 " reads and %" PRIu64 " writes of %u files (%s) in %s; the mount hit %s\n",
-	       replay->reads, replay->writes, replay->files->len, units_size(replay->disk_bytes).text,
+	printf("Trace   %" PRIu64 " read%s and %" PRIu64
+	       " write%s of %u file%s (%s) in %s; the mount hit %s\n",
+	       replay->reads, command_plural((long long)replay->reads), replay->writes,
+	       command_plural((long long)replay->writes), replay->files->len,
+	       command_plural(replay->files->len), units_size(replay->disk_bytes).text,
 	       units_duration((int64_t)(MIN(trace_seconds(replay->trace), 9e9) * NS_PER_S)).text,
 	       figure_text(UNIT_RATIO, ratio(replay->recorded_hits, replay->reads)).text);
 	printf("Policy  hot %s, warm %s, %u rule%s. Flash starts empty",

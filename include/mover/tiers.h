@@ -48,7 +48,8 @@ struct tiers {
 	uint64_t first_id; /* Lower ids are an earlier worker's. */
 	atomic_uint_fast64_t ballast_missing_bytes;
 	atomic_bool stopping;
-	atomic_int_fast64_t last_open_ns;
+	unsigned cores;
+	atomic_int_fast64_t last_open_ns, fetches_paid_ns; /* Of courtesy.h. */
 
 	struct index *index;
 	struct store *store;
@@ -92,9 +93,6 @@ void tiers_start(struct tiers *tiers);
 void tiers_stop(struct tiers *tiers);
 /* `unmounted` says that no job can still be writing, so that all it wrote can be made durable. */
 void tiers_close(struct tiers *tiers, bool unmounted);
-
-/* Called by background work after each piece, which took `work_ns`: rests as long, if jobs are reading. */
-void tiers_yield(struct tiers *tiers, int64_t work_ns);
 
 static inline struct local_name content_copy_name(const struct content *content)
 {

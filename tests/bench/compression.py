@@ -6,7 +6,6 @@ Needs root, Pillow, and TIERFS_BINARY or build/tierfs. Exits with 1 if a median 
 
 import argparse
 import ast
-import io
 import json
 import os
 import random
@@ -16,13 +15,12 @@ import tempfile
 import time
 from pathlib import Path
 
-from PIL import Image
-
 sys.path.append(str(Path(__file__).resolve().parent.parent / "system"))
 
 from cases import Figure  # noqa: E402
-from scratch import scratch_rig  # noqa: E402
+from loader import jpeg  # noqa: E402
 from run import report  # noqa: E402
+from scratch import scratch_rig  # noqa: E402
 from support import KIB, MIB, opened, write_tree  # noqa: E402
 
 DEFINITIONS = (ast.Module, ast.ClassDef, ast.FunctionDef)
@@ -42,16 +40,6 @@ def corpora():
     nodes = (node for source in sources for node in ast.walk(ast.parse(source)))
     docstrings = (ast.get_docstring(node) for node in nodes if isinstance(node, DEFINITIONS))
     return {"code": jsonl(sources), "prose": jsonl(filter(None, docstrings))}
-
-
-def jpeg(seed):
-    """About 100 kB, with detail at several scales."""
-    chance = random.Random(seed)
-    layers = [Image.frombytes("RGB", (side, side), chance.randbytes(3 * side * side)).resize((500, 375))
-              for side in (8, 400)]
-    out = io.BytesIO()
-    Image.blend(*layers, 0.3).save(out, "JPEG", quality=90)
-    return out.getvalue()
 
 
 def cpu_s(worker):

@@ -8,12 +8,13 @@ import time
 from pathlib import Path
 
 import contenders
+import loader
 from cases import drop_caches, peak_memory
 from cases_s3 import seconds_for, slow_bucket
-from scratch import scratch_rig
 from report import BEST_PEER, Row
 from rig import BINARY
-from support import MIB, run, wait_for
+from scratch import scratch_rig
+from support import MIB, run, wait_for, write_tree
 
 S3_PEERS = ("rclone", "s3fs")
 PEERS = (*S3_PEERS, "mergerfs")
@@ -41,10 +42,11 @@ def contest(bench, roots, name, unit, flags, **targets):
                **targets)
 
 
-def prepare(bench, bucket, *loads):
-    """Writes each load's data locally, and copies it to the bucket. Returns the local folder."""
+def prepare(bench, bucket, *loads, tree=None):
+    """Writes each load's data and the tree locally, and copies that to the bucket. Returns the folder."""
     local = bench.folder / "local"
     local.mkdir()
+    write_tree(local, tree or {})
     for flags in loads:
         run(BINARY, "bench", "--prepare", *flags, local)
     direct = bucket.environment | {"RCLONE_S3_ENDPOINT": bucket.server.endpoint}
@@ -144,8 +146,26 @@ def training(bench):
                     bench, roots, lambda peer: 100 * measure(roots[peer], *flags)["accelerator_utilisation"]))
 
 
+def pytorch(bench):
+    """A DataLoader with 2 workers over 100 kB JPEGs on the local disk, page cache dropped"""
+    def sample(peer, decode):
+        drop_caches()
+        return loader.samples_per_s(str(roots[peer] / "jpegs"), decode)
+
+    pictures = [loader.jpeg(n) for n in range(20)]
+    tree = {f"jpegs/{n % 10}/{n}.jpg": pictures[n % 20] for n in range(bench.scaled(2000))}
+    with slow_bucket() as bucket:
+        local = prepare(bench, bucket, tree=tree)
+        with everyone(bench, bucket, local) as (rig, roots):
+            rig.promote()
+            for root in roots.values():
+                run(bench.reader, 32, input="".join(f"{root}/{name}\n" for name in tree))
+            for name, decode in ("Decoding and cropping", True), ("Only reading", False):
+                yield Row(name, "samples/s", take_turns(bench, roots, lambda peer: sample(peer, decode)))
+
+
 def writes(bench):
-    """New files. s3fs alone waits for the bucket, and so is given a hundredth of the small files"""
+    """New files. The S3 peers are slow to make small ones, and so are given a hundredth of those"""
     def sample(peer, field, *flags):
         """On a mount of its own, so that no upload runs on into another's turn."""
         with contextlib.ExitStack() as stack:
@@ -155,7 +175,7 @@ def writes(bench):
             return measure(root, *flags)[field]
 
     def create(peer):
-        count = bench.scaled(100 if peer == "s3fs" else 10_000)
+        count = bench.scaled(100 if peer in S3_PEERS else 10_000)
         return sample(peer, "samples_per_s", "--load=create", f"--files={count}")
 
     names, size = ["ext4", "tierfs", *bench.peers], f"--size={bench.scaled(512)}M"
@@ -184,7 +204,7 @@ def cold(bench):
 
     images = ["--load=images", f"--files={bench.scaled(2000)}"]
     unet = ["--load=unet3d", f"--files={bench.scaled(8)}"]
-    names = ["tierfs", *S3_PEERS]
+    names = ["tierfs", *([name for name in S3_PEERS if name in bench.peers] or S3_PEERS)]
     with slow_bucket() as bucket:
         files = images_in(prepare(bench, bucket, images, unet))
         for name, flags, target in ("110 kB files, 8 readers", images, 5), ("147 MB files, 4 readers", unet,
@@ -314,4 +334,5 @@ def scale(bench):
                   at_most=1.5)
 
 
-GROUPS = {group.__name__: group for group in (large, small, training, writes, cold, background, scan, scale)}
+GROUPS = {group.__name__: group
+          for group in (large, small, training, pytorch, writes, cold, background, scan, scale)}

@@ -30,7 +30,7 @@ def first_tree(chance):
 
 
 class Run:
-    def __init__(self, rig, seed):
+    def __init__(self, rig, seed, sections=()):
         self.rig = rig
         self.chance = random.Random(seed)
         self.reference = rig.root / "reference"
@@ -40,7 +40,7 @@ class Run:
         self.versions = {}  # What each held when it was made.
         tree = first_tree(self.chance)
         write_tree(self.reference, tree)
-        rig.mount(tree, options=["no_scan"], writeback_delay=self.delay())
+        rig.mount(tree, options=["no_scan"], writeback_delay=self.delay(), sections=sections)
 
     def delay(self):
         return self.chance.choice(["1ms", "50ms", "1h"])
@@ -151,8 +151,25 @@ class Run:
 @pytest.mark.timeout(120 + STEPS // 10)
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_mount_matches_a_plain_directory(rig, seed):
+    match_a_directory(rig, seed)
+
+
+@pytest.mark.once
+@pytest.mark.timeout(120 + STEPS // 10)
+@pytest.mark.parametrize("seed", SEEDS)
+def test_so_does_a_node_of_a_cluster(rig, seed):
+    (rig.root / "shared").mkdir()
+    match_a_directory(rig, seed, {
+        "shared": {"path": rig.root / "shared", "capacity": "16M"},
+        "rule some": {"match": "{/a,/c/*/b,/e}", "consistency": "shared"},
+        "rule all": {"match": "**", "refresh": "1s"},
+        "limits": {"refresh_rate": 200},
+    })
+
+
+def match_a_directory(rig, seed, sections=()):
     seed = random.getrandbits(32) if seed == "random" else int(seed)
-    trial = Run(rig, seed)
+    trial = Run(rig, seed, sections)
     try:
         trial.go(STEPS)
     except BaseException:

@@ -230,3 +230,17 @@ def test_refreshing_keeps_to_its_rate(rig, proxy):
     rig.tierfs("policy", "set", rig.mnt, "mount.refresh=1s", "limits.refresh_rate=15")
     wait_for(lambda: rig.peek()["refreshes"], "a pass")
     assert 31 <= proxy.counters()["requests"] <= 15 * (time.monotonic() - began) + 1
+
+
+def test_a_file_that_is_renamed_before_it_is_closed(make_nodes):
+    """As safetensors saves."""
+    one, other = mount_all(make_nodes(2), {"runs/model": b"old"})
+    with opened(one / "runs/.tmp", os.O_WRONLY | os.O_CREAT | os.O_EXCL) as fd:
+        os.write(fd, b"new model")
+        os.rename(one / "runs/.tmp", one / "runs/model")
+        assert_tree(read_tree(other / "runs"), {"model": b"new model"})
+    os.rename(other / "runs/model", other / "runs/best")
+    assert_tree(read_tree(one / "runs"), {"best": b"new model"})
+    one.flush()
+    assert_tree(one.cold.tree(), {"runs/best": b"new model"})
+    assert one.tier("cold")["written_bytes"] == len(b"new model")

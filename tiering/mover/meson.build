@@ -1,4 +1,4 @@
-sources += files('attach.c', 'claim.c', 'crew.c', 'describe.c', 'health.c', 'jobs.c', 'tiers.c', 'upkeep.c',
+sources += files('attach.c', 'claim.c', 'courtesy.c', 'crew.c', 'describe.c', 'health.c', 'jobs.c', 'tiers.c', 'upkeep.c',
   'usage.c')
 sources += files('cluster/consistency.c', 'cluster/refresher.c', 'cluster/share.c')
 sources += files('namespace/check.c', 'namespace/listing.c', 'namespace/names.c', 'namespace/orphans.c',

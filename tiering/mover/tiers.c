@@ -25,8 +25,6 @@
 
 #define MOVE_THREADS_MIN 16
 #define CLUSTER_THREADS 64
-#define READERS_RECENT_NS NS_PER_S
-#define YIELD_NS_MAX (100 * NS_PER_MS)
 
 static int tiers_recover(struct tiers *tiers, struct meta *meta, const bool lost[LOCAL_TIERS],
 			 struct error *err)
@@ -124,6 +122,7 @@ int tiers_open(const struct config *config, const struct tiers_hooks *hooks, str
 {
 	struct tiers *tiers = g_new0(struct tiers, 1);
 	tiers->config = config;
+	tiers->cores = g_get_num_processors();
 	tiers->hooks = *hooks;
 	tiers->legacy = hooks->legacy ? hooks->legacy : &tiers->own_legacy;
 	tiers->budget = budget_new(config->memory_bytes / 2); /* The index and the tables have the rest. */
@@ -217,10 +216,4 @@ void tiers_close(struct tiers *tiers, bool unmounted)
 	for (int tier = 0; tier < LOCAL_TIERS; tier++)
 		attach_leave_witness(tiers, tier);
 	tiers_free(tiers);
-}
-
-void tiers_yield(struct tiers *tiers, int64_t work_ns)
-{
-	if (clock_steady_ns() - tiers->last_open_ns < READERS_RECENT_NS || files_any_open(tiers))
-		g_usleep((gulong)MIN(work_ns, YIELD_NS_MAX) / 1000);
 }

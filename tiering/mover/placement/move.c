@@ -2,6 +2,7 @@
 
 #include "base/crash.h"
 #include "base/log.h"
+#include "mover/courtesy.h"
 #include "mover/health.h"
 #include "mover/namespace/names.h"
 #include "mover/placement/compress.h"
@@ -160,7 +161,7 @@ static bool move_proceed(void *arg, uint64_t chunk_bytes)
 	struct move *move = arg;
 	struct file *file = move->file;
 	if (move->yields && chunk_bytes == CHUNK_BYTES)
-		tiers_yield(file->tiers, clock_steady_ns() - move->since_ns);
+		courtesy_rest(file->tiers, clock_steady_ns() - move->since_ns);
 	if (move->yields && move->copy.tier != move->before->copy.tier)
 		rulebook_pace(file->tiers, chunk_bytes);
 	move->since_ns = clock_steady_ns();

@@ -1,4 +1,5 @@
 /* Extents: fetching them from the cold tier, and keeping them in memory no longer than needed. */
+#include "mover/courtesy.h"
 #include "mover/reading/extent.h"
 #include "mover/reading/source.h"
 
@@ -79,6 +80,7 @@ static void extent_run(void *arg)
 	struct tiers *tiers = stream->tiers;
 	struct streams *streams = tiers->streams;
 	struct error err = {""};
+	int64_t cpu_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
 
 	pthread_mutex_lock(&streams->lock);
 	int r = tiers->stopping ? -ECANCELED : 0;
@@ -115,15 +117,17 @@ static void extent_run(void *arg)
 		keep_extent(extent);
 		extent_wake(extent, 0, &err);
 	}
-	bool yields = extent->priority == PRIORITY_BACKGROUND && !tiers->store->remote &&
-		      clock_steady_ns() - streams->last_demand_ns < NS_PER_S;
+	if (extent->priority == PRIORITY_BACKGROUND)
+		courtesy_charge(tiers, clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_ns);
+	bool rests = extent->priority == PRIORITY_BACKGROUND && !tiers->store->remote &&
+		     clock_steady_ns() - streams->last_demand_ns < NS_PER_S;
 	extent_put(extent);
 	stream->fetches--;
 	pthread_cond_broadcast(&stream->changed);
 	pthread_mutex_unlock(&streams->lock);
 	stream_put(stream);
-	if (yields)
-		tiers_yield(tiers, clock_steady_ns() - began_ns);
+	if (rests) /* A reader wants the cold disk too. */
+		courtesy_rest(tiers, clock_steady_ns() - began_ns);
 }
 
 struct extent *extent_fetch(struct stream *stream, uint64_t first, uint64_t count, enum priority priority,

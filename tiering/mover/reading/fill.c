@@ -1,4 +1,5 @@
 /* Fetching the whole of a file. */
+#include "mover/courtesy.h"
 #include "mover/placement/rulebook.h"
 #include "mover/reading/extent.h"
 
@@ -8,12 +9,17 @@
 static void fill_issue(struct stream *stream, const struct fill *fill, uint64_t *cursor)
 {
 	uint64_t chunks = MAX(content_chunks(stream->size_bytes), 1);
-	for (; *cursor < chunks && stream->fetches < stream->tiers->store->parallelism; ++*cursor) {
+	bool background = fill->priority == PRIORITY_BACKGROUND;
+	unsigned fetches_max = stream->tiers->store->parallelism;
+	if (background && courtesy_is_owed(stream->tiers)) /* Or they would come in bursts. */
+		fetches_max = MIN(fetches_max, (stream->tiers->cores + 1) / 2);
+	for (; *cursor < chunks && stream->fetches < fetches_max; ++*cursor) {
 		if (stream_holds(stream, *cursor) || stream_extent(stream, *cursor))
 			continue;
 		uint64_t bytes =
 			MIN(stream->size_bytes - *cursor * CHUNK_BYTES, EXTENT_CHUNKS_MAX * CHUNK_BYTES);
-		if (fill->priority == PRIORITY_BACKGROUND && !rulebook_may_migrate(stream->tiers, bytes))
+		if (background &&
+		    !(courtesy_may_fetch(stream->tiers) && rulebook_may_migrate(stream->tiers, bytes)))
 			return;
 		if (extent_fetch(stream, *cursor, EXTENT_CHUNKS_MAX, fill->priority, false))
 			continue;

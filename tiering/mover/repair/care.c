@@ -1,6 +1,7 @@
 #include "mover/repair/care.h"
 
 #include "base/log.h"
+#include "mover/courtesy.h"
 #include "mover/health.h"
 #include "mover/jobs.h"
 #include "mover/repair/backup.h"
@@ -64,7 +65,7 @@ static bool care_backup_yield(struct progress *progress)
 {
 	struct chore *chore = (struct chore *)progress;
 	if (!chore->tiers->care->finishing)
-		tiers_yield(chore->tiers, clock_steady_ns() - chore->paid_ns);
+		courtesy_rest(chore->tiers, clock_steady_ns() - chore->paid_ns);
 	chore->paid_ns = clock_steady_ns();
 	return true;
 }
