@@ -1,7 +1,6 @@
 """The filesystems that are compared, each at its best settings, as context managers."""
 
 import contextlib
-import shutil
 import tempfile
 from pathlib import Path
 
@@ -35,15 +34,12 @@ def rclone(bucket, folder, flash_bytes=ROOMY_BYTES):
 
 
 @contextlib.contextmanager
-def s3fs(bucket, folder, flash_bytes=ROOMY_BYTES):
-    """Its cache has no size, only a floor under the disk's free space."""
-    parts = 16 if flash_bytes == ROOMY_BYTES else 1  # It wants room for them all.
-    floor_mib = max(shutil.disk_usage(folder).free - flash_bytes, 0) // MIB
+def s3fs(bucket, folder):
     with tempfile.TemporaryDirectory(dir=folder) as home, bucket.mounted_by(
             Path(home,
                  "mnt"), "s3fs", f"{bucket.cold.bucket}:/{bucket.cold.PREFIX.rstrip('/')}", f"{home}/mnt",
             "-f", "-o", f"url={bucket.proxy.endpoint},use_path_request_style,use_cache={home}/cache,"
-            f"ensure_diskfree={floor_mib},parallel_count={parts},multipart_size=16,multireq_max=64,"
+            "parallel_count=16,multipart_size=16,multireq_max=64,"
             "max_stat_cache_size=1000000,stat_cache_expire=86400,enable_noobj_cache,kernel_cache,"
             "attr_timeout=86400,entry_timeout=86400,dbglevel=crit") as root:
         yield root

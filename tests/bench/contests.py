@@ -204,7 +204,7 @@ def cold(bench):
 
     images = ["--load=images", f"--files={bench.scaled(2000)}"]
     unet = ["--load=unet3d", f"--files={bench.scaled(8)}"]
-    names = ["tierfs", *([name for name in S3_PEERS if name in bench.peers] or S3_PEERS)]
+    names = ["tierfs", *S3_PEERS]
     with slow_bucket() as bucket:
         files = images_in(prepare(bench, bucket, images, unet))
         for name, flags, target in ("110 kB files, 8 readers", images, 5), ("147 MB files, 4 readers", unet,
@@ -214,6 +214,7 @@ def cold(bench):
 
         with contextlib.ExitStack() as stack:
             half = len(files) * IMAGE_BYTES // 2
+            names = ["tierfs", "rclone"]  # The cache of s3fs has no size.
             roots = {peer: stack.enter_context(fresh(peer, flash_bytes=half)) for peer in names}
             for root in roots.values():
                 epoch(bench, root, files, 8)

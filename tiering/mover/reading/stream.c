@@ -247,7 +247,7 @@ static void stream_fetch_ahead(struct stream *stream, struct run *run)
 
 	/* Many small requests open the window quickly; large ones keep it full cheaply. */
 	uint64_t count = 1;
-	while (count < EXTENT_CHUNKS_MAX && count * 24 * CHUNK_BYTES <= ahead_bytes)
+	while (count < EXTENT_CHUNKS_MAX && count * 8 * CHUNK_BYTES <= ahead_bytes)
 		count *= 2;
 	uint64_t end = content_chunks(MIN(run->next_bytes + ahead_bytes, stream->size_bytes));
 	uint64_t chunk = MAX(run->fetched_to_bytes, run->next_bytes) / CHUNK_BYTES;
