@@ -1,11 +1,11 @@
-"""What one node asks of the cold and shared servers. These are counts, so they do not depend on the machine."""
+"""What one node asks of the cold and shared servers. These are counts, not times."""
 
 import contextlib
 import os
 import random
 
 from cases import Figure
-from cases_s3 import Bucket, slow_bucket
+from cases_s3 import Bucket, read_through, slow_bucket
 from s3_proxy import s3_proxy
 from support import KIB, MIB, at_once, dataset, pattern
 
@@ -59,10 +59,11 @@ def cluster(bench):
         yield Figure("a later epoch", [count(shared.proxy, lambda: epoch(late))], "shared requests")
 
         shared.proxy.counters(reset=True)
-        requests = count(cold.proxy, lambda: at_once(lambda node: len((node / "large").read_bytes()), nodes))
+        requests = count(cold.proxy, lambda: at_once(read_through, [node / "large" for node in nodes]))
         settle(everyone)
         yield Figure("one large file, a MiB", [requests / 256], "cold requests")
-        yield Figure("  fetched by all", [cold.proxy.counters()["bytes_down"] / len(large)], "x", at_most=1.2)
+        fetched = cold.proxy.counters()["bytes_down"]
+        yield Figure("  fetched by all", [fetched / len(large)], "x", at_most=1.2)
         yield Figure("  for each node", [shared.proxy.counters()["requests"] / 256 / NODES], "shared requests")
 
         first, second = nodes[:2]

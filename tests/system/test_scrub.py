@@ -219,7 +219,7 @@ def test_fsck_finds_records_that_disagree(rig):
     rig.mount({"counted/f": b"f", "unlisted/f": b"f", "empty": b"f"}, writeback_delay=NEVER)
     rig.wait_scanned()
     write_synced(rig / "forgotten", b"new")
-    numbers = {name: (rig / name).stat().st_ino.to_bytes(8, "big") for name in ("counted", "unlisted", "empty")}
+    numbers = {path.name: path.stat().st_ino.to_bytes(8, "big") for path in rig.mnt.iterdir()}
     rig.umount()
     delete_rows(rig, b"Qforgotten")
     delete_rows(rig, b"O" + numbers["counted"])
