@@ -64,7 +64,8 @@ def cluster(bench):
         yield Figure("one large file, a MiB", [requests / 256], "cold requests")
         fetched = cold.proxy.counters()["bytes_down"]
         yield Figure("  fetched by all", [fetched / len(large)], "x", at_most=1.2)
-        yield Figure("  for each node", [shared.proxy.counters()["requests"] / 256 / NODES], "shared requests")
+        asked = shared.proxy.counters()["requests"]
+        yield Figure("  for each node", [asked / 256 / NODES], "shared requests")
 
         first, second = nodes[:2]
         os.makedirs(first / "runs/a/saving")
