@@ -35,6 +35,17 @@ def test_awkward_keys_keep_their_names_both_ways(rig):
     assert_tree(rig.cold.tree(), both)
 
 
+def test_large_files_are_renamed_from_the_key_named_and_not_from_its_decoding(rig):
+    names = ["a%2Bb", "a+b", "100%", "a?b+c", "a?b c"]
+    tree = {name: pattern(name, 9 * MIB) for name in names}
+    rig.mount({f"d/{name}": data for name, data in tree.items()},
+              sections={"rule d": {"match": "/d", "consistency": "shared"}})
+    for name in names:
+        (rig / "d" / name).rename(rig / "d" / f"{name}.moved")
+    rig.flush()
+    assert_tree(rig.cold.tree(), {f"d/{name}.moved": data for name, data in tree.items()})
+
+
 @pytest.mark.parametrize("keys", [
     ["/a", "d//a", "d///a"], ["./a", "d/.", "d/../a", "../a"], ["a", "a.b", "a/b"], ["d/", "d/a"],
     [".tierfs"], ["x" * 256, "x" * 255 + "y", "\u00e9" * 200 + "/a"],

@@ -82,6 +82,9 @@ char *s3_metadata(const struct store_change *change);
 /* Gives sizes as stored. `ret_details` gets no target. The last two may be NULL. */
 int s3_head(struct s3 *s3, const GString *key, struct object *ret, struct store_details *ret_details,
 	    struct http_reply *ret_reply, struct error *err);
+/* Reads exactly this range of this version. */
+int s3_fill(struct s3 *s3, const GString *key, const char *version, uint64_t offset_bytes, char *buf,
+	    size_t bytes, struct error *err);
 /* Describes an object of S3_SYMLINK_BYTES, with its target if it is a symlink. */
 int s3_read_symlink(struct s3 *s3, const GString *key, struct object *ret, struct store_details *ret_details,
 		    struct error *err);
@@ -123,6 +126,7 @@ struct s3_upload {
 	int fd;                  /* The source, unless from_key is set. */
 	const GString *from_key; /* With `from`, the source of a copy. */
 	const struct object *from;
+	bool relayed;     /* The copy is read and sent back, not made by the server. */
 	const char *data; /* If set, the source in place of `fd`. */
 };
 

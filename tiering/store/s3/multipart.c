@@ -17,9 +17,17 @@ struct multipart {
 	char (*etags)[VERSION_BYTES];
 };
 
+static bool multipart_server_copies(const struct s3_upload *upload)
+{
+	return upload->from_key && !upload->relayed;
+}
+
 static int multipart_read(const struct s3_upload *upload, struct buffer *buffer, uint64_t offset_bytes,
 			  struct error *err)
 {
+	if (upload->relayed)
+		return s3_fill(upload->s3, upload->from_key, upload->from->version, offset_bytes,
+			       buffer->data, buffer->bytes, err);
 	for (size_t done_bytes = 0; done_bytes < buffer->bytes;) {
 		ssize_t bytes = TEMP_FAILURE_RETRY(pread(upload->fd, buffer->data + done_bytes,
 							 buffer->bytes - done_bytes,
@@ -38,15 +46,15 @@ int s3_send_range(const struct s3_upload *upload, struct s3_call *call, uint64_t
 		  char ret_version[VERSION_BYTES], struct error *err)
 {
 	struct s3 *s3 = upload->s3;
-	bool part = call->query;
+	bool part = call->query, copied = multipart_server_copies(upload);
 	/* The callback may sleep to limit the rate, so it comes before the buffer is taken. */
-	if (bytes && !upload->from_key)
+	if (bytes && !copied)
 		TRY(s3_proceed(s3, upload->change, bytes, err));
 
 	AUTO_BUFFER struct buffer *buffer = NULL;
 	if (upload->data) {
 		s3_call_body(call, upload->data + offset_bytes, bytes);
-	} else if (!upload->from_key) {
+	} else if (!copied) {
 		buffer = budget_take(s3->budget, bytes, BUDGET_WAIT);
 		TRY(multipart_read(upload, buffer, offset_bytes, err));
 		s3_call_body(call, buffer->data, bytes);
@@ -61,8 +69,7 @@ int s3_send_range(const struct s3_upload *upload, struct s3_call *call, uint64_t
 		call->slow = true;
 	}
 	TRY(part ? s3_call_run(&s3->client, call, err) : s3_publish(s3, upload->change, call, err));
-	if (!s3_version_from_etag(upload->from_key ? xml_text(call->xml, "ETag")
-						   : http_header(&call->reply, "etag"),
+	if (!s3_version_from_etag(copied ? xml_text(call->xml, "ETag") : http_header(&call->reply, "etag"),
 				  ret_version))
 		return s3_fail(&s3->client, call->key, err, -EIO, "the server gave no usable ETag");
 	return 0;
@@ -139,7 +146,8 @@ static int multipart_run(const struct s3_upload *upload, const char *id, uint64_
 
 	/* One upload leaves half of the budget to readers. */
 	uint64_t affordable = budget_limit_bytes(upload->s3->budget) / 2 / multipart.part_bytes;
-	unsigned threads = upload->from_key ? PART_THREADS_MAX : CLAMP(affordable, 1, PART_THREADS_MAX);
+	unsigned threads =
+		multipart_server_copies(upload) ? PART_THREADS_MAX : CLAMP(affordable, 1, PART_THREADS_MAX);
 	TRY(s3_spread(multipart.count, threads, multipart_send_part, &multipart, err));
 	return multipart_complete(&multipart, ret_version, err);
 }

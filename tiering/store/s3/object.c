@@ -121,8 +121,8 @@ static bool object_range_is_right(const struct http_reply *reply, uint64_t offse
 	       (!sized || length_bytes == last - first + 1);
 }
 
-static int object_fill(struct s3 *s3, const GString *key, const char *version, uint64_t offset_bytes,
-		       char *buf, size_t bytes, struct error *err)
+int s3_fill(struct s3 *s3, const GString *key, const char *version, uint64_t offset_bytes, char *buf,
+	    size_t bytes, struct error *err)
 {
 	const uint64_t end_bytes = offset_bytes + bytes;
 	while (offset_bytes < end_bytes) {
@@ -158,7 +158,7 @@ int s3_read(struct store *store, const char *key, const char *version, uint64_t 
 	g_autoptr(GString) whole = NULL;
 	int r = s3_resolve(s3, key, &whole, err);
 	if (r == 0 && bytes) {
-		r = object_fill(s3, whole, version, offset_bytes, buf, bytes, err);
+		r = s3_fill(s3, whole, version, offset_bytes, buf, bytes, err);
 	} else if (r == 0) {
 		struct object expected = {0};
 		g_strlcpy(expected.version, version, VERSION_BYTES);
@@ -167,7 +167,7 @@ int s3_read(struct store *store, const char *key, const char *version, uint64_t 
 	return r == -ENOENT ? -ESTALE : r;
 }
 
-/* Reads the start of whatever the key holds. The rest of a reply that was cut is left to object_fill(). */
+/* Reads the start of whatever the key holds. The rest of a reply that was cut is left to s3_fill(). */
 static int object_get(struct s3 *s3, const GString *key, char *buf, size_t *bytes, struct object *ret,
 		      struct store_details *ret_details, struct error *err)
 {
@@ -188,8 +188,8 @@ int s3_read_any(struct store *store, const char *key, void *buf, size_t bytes, s
 	size_t got_bytes = bytes;
 	TRY(s3_resolve(s3, key, &whole, err));
 	TRY(object_get(s3, whole, buf, &got_bytes, ret, NULL, err));
-	return object_fill(s3, whole, ret->version, got_bytes, (char *)buf + got_bytes,
-			   MIN(bytes, ret->size_bytes) - got_bytes, err);
+	return s3_fill(s3, whole, ret->version, got_bytes, (char *)buf + got_bytes,
+		       MIN(bytes, ret->size_bytes) - got_bytes, err);
 }
 
 int s3_read_symlink(struct s3 *s3, const GString *key, struct object *ret, struct store_details *ret_details,
@@ -201,8 +201,7 @@ int s3_read_symlink(struct s3 *s3, const GString *key, struct object *ret, struc
 	if (!S_ISLNK(ret->attributes.mode))
 		return 0;
 
-	int r = object_fill(s3, key, ret->version, got_bytes, body + got_bytes, sizeof(body) - got_bytes,
-			    err);
+	int r = s3_fill(s3, key, ret->version, got_bytes, body + got_bytes, sizeof(body) - got_bytes, err);
 	if (r < 0)
 		return r == -ESTALE ? -EHOSTUNREACH : r;
 	size_t target_bytes = strnlen(body, sizeof(body));

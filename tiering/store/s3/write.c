@@ -85,6 +85,14 @@ static int write_symlink(struct s3 *s3, const struct store_change *change, struc
 	return 0;
 }
 
+static int write_send(const struct s3_upload *upload, struct s3_call *call, char ret_version[VERSION_BYTES],
+		      struct error *err)
+{
+	if (upload->size_bytes <= PUT_PART_BYTES)
+		return s3_send_range(upload, call, 0, upload->size_bytes, ret_version, err);
+	return s3_multipart(upload, call, PUT_PART_BYTES, ret_version, err);
+}
+
 int s3_put(struct store *store, const struct store_change *change, const struct store_source *source,
 	   struct object *ret, struct error *err)
 {
@@ -110,10 +118,8 @@ int s3_put(struct store *store, const struct store_change *change, const struct 
 	int r;
 	if (S_ISLNK(change->attributes.mode))
 		r = write_symlink(s3, change, &call, source->target, &made, err);
-	else if (source->size_bytes <= PUT_PART_BYTES)
-		r = s3_send_range(&upload, &call, 0, source->size_bytes, made.version, err);
 	else
-		r = s3_multipart(&upload, &call, PUT_PART_BYTES, made.version, err);
+		r = write_send(&upload, &call, made.version, err);
 	if (r == 0)
 		*ret = made;
 	return r == -ENOENT ? -ESTALE : r;
@@ -140,7 +146,7 @@ static void write_carry_headers(struct s3_call *call, const struct http_reply *s
 	}
 }
 
-static int write_copy(const struct s3_upload *upload, struct object *made, struct error *err)
+static int write_copy(struct s3_upload *upload, struct object *made, struct error *err)
 {
 	struct s3 *s3 = upload->s3;
 	AUTO(http_reply_clear) struct http_reply source = {0};
@@ -154,14 +160,21 @@ static int write_copy(const struct s3_upload *upload, struct object *made, struc
 		struct s3_upload empty = {.s3 = s3, .change = upload->change, .key = upload->key, .data = ""};
 		return s3_send_range(&empty, &call, 0, 0, made->version, err);
 	}
-	/* Parts are copied in parallel, but many servers can set attributes without copying anything. Only
-	 * with parts can both ends be checked after the bytes were read, and before they become visible. */
+	/* One request is cheapest, and many servers can set attributes without copying anything. But it is
+	 * not parallel, and neither end can be checked between reading the bytes and showing them. */
 	bool in_place = g_string_equal(upload->key, upload->from_key);
-	if (upload->size_bytes > (in_place ? COPY_BYTES_MAX : COPY_PART_BYTES) ||
-	    (upload->change->contended && !in_place) || !s3_guards_sources(s3))
-		return s3_multipart(upload, &call, COPY_PART_BYTES, made->version, err);
-	s3_call_header(&call, "x-amz-metadata-directive:REPLACE");
-	return s3_send_range(upload, &call, 0, upload->size_bytes, made->version, err);
+	if (upload->size_bytes <= (in_place ? COPY_BYTES_MAX : COPY_PART_BYTES) &&
+	    (in_place || !upload->change->contended) && s3_guards_sources(s3)) {
+		s3_call_header(&call, "x-amz-metadata-directive:REPLACE");
+		return s3_send_range(upload, &call, 0, upload->size_bytes, made->version, err);
+	}
+	/* Only a GET and a plain PUT are known to be conditional (I7). And Ceph decodes the name of a part's
+	 * source twice, so with % or ? in it, it copies another key or crashes. */
+	upload->relayed = (upload->change->contended && upload->size_bytes <= PUT_PART_BYTES) ||
+			  strpbrk(upload->from_key->str, "%?");
+	if (upload->relayed)
+		return write_send(upload, &call, made->version, err);
+	return s3_multipart(upload, &call, COPY_PART_BYTES, made->version, err);
 }
 
 int s3_copy(struct store *store, const struct store_change *change, const char *from_key,
