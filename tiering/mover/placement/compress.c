@@ -9,9 +9,9 @@
 
 /* Frames cannot be passed through, and a smaller saving does not pay for that. */
 #define WORTH_PERCENT 75
-/* Files beyond this wait for their next read. */
 #define RETRY_US 4000
 #define RETRY_US_MAX 256000
+/* Files beyond this wait for their next read. */
 #define QUEUED_MAX 262144
 
 struct queued_file {
