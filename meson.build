@@ -14,7 +14,7 @@ endif
 
 includes = include_directories('include')
 deps = [dependency('threads'), cc.find_library('m')]
-foreach name : ['glib-2.0', 'jansson', 'inih', 'liburing', 'libxxhash', 'libzstd', 'rocksdb', 'libarchive',
+foreach name : ['glib-2.0', 'jansson', 'liburing', 'libxxhash', 'libzstd', 'rocksdb', 'libarchive',
   'libcrypto']
   deps += dependency(name, include_type: 'system')
 endforeach

@@ -1,6 +1,7 @@
 /* The two ways out for the metrics: an HTTP endpoint, and a file for node_exporter's textfile collector. */
 #include "base/listen.h"
 #include "base/log.h"
+#include "base/text.h"
 #include "fs/control.h"
 #include "fs/metrics.h"
 
@@ -14,7 +15,6 @@
 #define TOKEN_BYTES_MIN 16
 #define TOKEN_BYTES_MAX 512
 #define BEARER "Bearer "
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 struct exporter {
 	int listener; /* Or -1. */
@@ -77,14 +77,15 @@ static enum MHD_Result exporter_answer(void *arg, struct MHD_Connection *connect
 static int exporter_load_token(struct exporter *exporter, const char *path, struct error *err)
 {
 	struct stat about;
-	char text[TOKEN_BYTES_MAX + 1] = "";
 	AUTO_CLOSE int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-	if (fd < 0 || fstat(fd, &about) < 0 || read(fd, text, TOKEN_BYTES_MAX) < 0)
+	if (fd < 0 || fstat(fd, &about) < 0)
 		return error_sys(err, -errno, "cannot read metrics.token_file, %s", path);
 	if (about.st_mode & S_IROTH)
 		return error_set(err, -EPERM, "anyone can read the token in %s; run 'chmod o-r' on it", path);
-	const char *token = g_strstrip(text + (g_str_has_prefix(text, BYTE_ORDER_MARK) ? 3 : 0));
-	if (strlen(token) < TOKEN_BYTES_MIN || about.st_size > TOKEN_BYTES_MAX || strpbrk(token, "\r\n"))
+	g_autofree char *text = NULL;
+	TRY(text_read_fd(fd, path, &text, err));
+	const char *token = g_strstrip(text);
+	if (strlen(token) < TOKEN_BYTES_MIN || strlen(token) > TOKEN_BYTES_MAX || strpbrk(token, "\r\n"))
 		return error_set(
 			err, -EINVAL,
 			"%s must hold one line of %d to %d bytes; make one with 'openssl rand -hex 16'", path,

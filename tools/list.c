@@ -1,13 +1,12 @@
 #include "list.h"
 
+#include "base/text.h"
 #include "fs/protocol.h"
 
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
-
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 int list_read(bool null, int (*visit)(void *arg, long line, const char *path), void *arg)
 {
@@ -26,8 +25,8 @@ int list_read(bool null, int (*visit)(void *arg, long line, const char *path), v
 						    number);
 			continue;
 		}
-		if (!null && number == 1 && g_str_has_prefix(line->str, BYTE_ORDER_MARK))
-			g_string_erase(line, 0, strlen(BYTE_ORDER_MARK));
+		if (!null && number == 1)
+			g_string_erase(line, 0, (gssize)text_bom_bytes(line->str));
 		if (!null && g_str_has_suffix(line->str, "\r"))
 			g_string_truncate(line, line->len - 1);
 		if (line->str[null ? 0 : strspn(line->str, " \t")])
@@ -45,20 +44,21 @@ static int list_collect(void *paths, long line, const char *path)
 		return command_fail("the list has over %d lines; name directories", PROTOCOL_LIST_MAX);
 	if (faccessat(AT_FDCWD, path, F_OK, AT_SYMLINK_NOFOLLOW) < 0)
 		return command_fail("standard input:%ld: '%s': %s", line, path, g_strerror(errno));
-	g_strv_builder_add(paths, path);
+	g_ptr_array_add(paths, g_strdup(path));
 	return 0;
 }
 
 int list_expand(char ***paths, bool null)
 {
-	g_autoptr(GStrvBuilder) all = g_strv_builder_new();
+	g_autoptr(GPtrArray) all = g_ptr_array_new_with_free_func(g_free);
 	for (char **path = *paths; *path; path++) {
 		if (g_str_equal(*path, "-"))
 			STEP(list_read(null, list_collect, all));
 		else
-			g_strv_builder_add(all, *path);
+			g_ptr_array_add(all, g_strdup(*path));
 	}
 	g_strfreev(*paths);
-	*paths = g_strv_builder_end(all);
+	g_ptr_array_add(all, NULL);
+	*paths = (char **)g_ptr_array_steal(all, NULL);
 	return 0;
 }

@@ -87,6 +87,8 @@ static void refusals_name_line_and_cause(void **state)
 	}
 	assert_null(load_bytes("\xff\xfe[\0h\0", 6));
 	assert_mentions(err.text, "UTF-8");
+	assert_null(load_bytes("[hot]\r\n\r\n\0", 10));
+	assert_mentions(err.text, "t.ini:3: this is not plain text");
 }
 
 static void long_lines_are_whole_or_refused(void **state)
