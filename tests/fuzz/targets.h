@@ -5,9 +5,13 @@
  */
 #pragma once
 
+#include "../../tiering/store/s3/alias.h"
+#include "../../tiering/store/s3/explain.h"
+#include "../../tiering/store/s3/object.h"
+#include "../../tiering/store/s3/page.h"
+#include "../../tiering/store/s3/profile.h"
+#include "../../tiering/store/s3/sources.h"
 #include "catalog_targets.h"
-#include "store/s3/alias.h"
-#include "store/s3/s3.h"
 
 #include <limits.h>
 #include <sys/mman.h>

@@ -1,8 +1,10 @@
 /* Settings and the sources of keys that need no server. tests/system has the others. */
 #include "scratch.h"
 
+#include "../../tiering/store/s3/credentials.h"
+#include "../../tiering/store/s3/profile.h"
+#include "../../tiering/store/s3/sources.h"
 #include "base/clock.h"
-#include "store/s3/credentials.h"
 
 #define SEED 5
 #define KEYS(id) "aws_access_key_id = " id "\naws_secret_access_key = hush\n"

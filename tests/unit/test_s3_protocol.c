@@ -1,9 +1,13 @@
 /* Signatures, listings, error replies and aliases. */
 #include "scratch.h"
 
+#include "../../tiering/store/s3/alias.h"
+#include "../../tiering/store/s3/explain.h"
+#include "../../tiering/store/s3/object.h"
+#include "../../tiering/store/s3/page.h"
+#include "../../tiering/store/s3/profile.h"
+#include "../../tiering/store/s3/sources.h"
 #include "base/clock.h"
-#include "store/s3/alias.h"
-#include "store/s3/s3.h"
 
 #define SEED 3
 #define LAST_PAGE(items) "<ListBucketResult><IsTruncated>false</IsTruncated>" items "</ListBucketResult>"

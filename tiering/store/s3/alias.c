@@ -1,5 +1,5 @@
 /* An alias is @s3K-CHECK-BODY. K is f for a file and d for a directory, or F and D if the part is long. */
-#include "store/s3/alias.h"
+#include "alias.h"
 
 #include <limits.h>
 #include <string.h>

@@ -1,7 +1,8 @@
-#include "store/s3/client.h"
+#include "client.h"
 
 #include "base/clock.h"
 #include "base/scope.h"
+#include "explain.h"
 
 #include <openssl/evp.h>
 #include <string.h>
@@ -248,4 +249,16 @@ int s3_call_run(struct s3_client *client, struct s3_call *call, struct error *er
 				       r == -EAGAIN || r == -EBADMSG ? -EIO : r, "%s", cause.text);
 		client_back_off(client, attempts);
 	}
+}
+
+int s3_fail(const struct s3_client *client, const GString *key, struct error *err, int code,
+	    const char *format, ...)
+{
+	va_list args;
+	va_start(args, format);
+	g_autofree char *text = g_strdup_vprintf(format, args);
+	va_end(args);
+	if (!key)
+		return error_set(err, code, "%s: %s", client->store->name, text);
+	return error_set(err, code, "s3://%s/%s: %s", client->settings.bucket, key->str, text);
 }

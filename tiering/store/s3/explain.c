@@ -1,23 +1,12 @@
-/* Turns an error reply into an errno and a next step. */
+#include "explain.h"
+
 #include "base/clock.h"
-#include "store/s3/client.h"
+#include "settings.h"
 
 #include <stdlib.h>
 
 #define SKEW_LIMIT_S (INT64_C(15) * 60)
 #define ONE_OF(code, ...) ((code) && g_strv_contains((const char *const[]){__VA_ARGS__, NULL}, code))
-
-int s3_fail(const struct s3_client *client, const GString *key, struct error *err, int code,
-	    const char *format, ...)
-{
-	va_list args;
-	va_start(args, format);
-	g_autofree char *text = g_strdup_vprintf(format, args);
-	va_end(args);
-	if (!key)
-		return error_set(err, code, "%s: %s", client->store->name, text);
-	return error_set(err, code, "s3://%s/%s: %s", client->settings.bucket, key->str, text);
-}
 
 const char *s3_named_region(const struct http_reply *reply, const struct xml *failure)
 {

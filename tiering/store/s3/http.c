@@ -1,4 +1,4 @@
-#include "store/s3/http.h"
+#include "http.h"
 
 #include "base/clock.h"
 #include "base/scope.h"

@@ -1,6 +1,7 @@
-/* From store keys to S3 keys. list.c goes the other way. */
-#include "store/s3/alias.h"
-#include "store/s3/s3.h"
+#include "keys.h"
+
+#include "alias.h"
+#include "page.h"
 
 #include <string.h>
 

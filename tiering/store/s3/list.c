@@ -3,8 +3,13 @@
  * The file `a` yields its name to the directory `a/`, which sorts later and may be on a later page. So a file
  * is held back until the listing has passed that place.
  */
-#include "store/s3/alias.h"
-#include "store/s3/s3.h"
+#include "list.h"
+
+#include "alias.h"
+#include "keys.h"
+#include "object.h"
+#include "page.h"
+#include "parallel.h"
 
 #include <string.h>
 #include <sys/stat.h>
@@ -190,28 +195,12 @@ int s3_list(struct store *store, const char *directory_key, store_page_fn *give,
 		TRY(s3_page_next(s3, key, 0, &page, err));
 		TRY(list_absorb(&listing, &page, err));
 		list_release(&listing, !page.token);
-		TRY(s3_spread(listing.suspects->len, SYMLINK_THREADS, list_examine, &listing, err));
+		TRY(s3_parallel_for(listing.suspects->len, SYMLINK_THREADS, list_examine, &listing, err));
 		if (listing.entries->len)
 			TRY(give(arg, &g_array_index(listing.entries, struct store_entry, 0),
 				 listing.entries->len));
 		g_array_set_size(listing.entries, 0);
 		g_array_set_size(listing.suspects, 0);
 	} while (page.token);
-	return 0;
-}
-
-int s3_peek(struct s3 *s3, const GString *key, bool *ret_marked, bool *ret_occupied, struct error *err)
-{
-	*ret_marked = *ret_occupied = false;
-	/* Only objects count: MinIO can go on showing a prefix whose keys are gone. */
-	AUTO(s3_page_clear) struct s3_page page = {.deep = true};
-	do {
-		TRY(s3_page_next(s3, key, 2, &page, err));
-		for (unsigned i = 0; i < page.items->len; i++) {
-			const struct s3_item *item = page.items->pdata[i];
-			bool marker = !item->directory && !item->part->len && !item->size_bytes;
-			*(marker ? ret_marked : ret_occupied) = true;
-		}
-	} while (page.token && !*ret_occupied);
 	return 0;
 }

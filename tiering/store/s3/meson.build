@@ -3,7 +3,31 @@ if get_option('s3').allowed()
   foreach name : ['libcurl', 'expat']
     deps += dependency(name, include_type: 'system')
   endforeach
-  sources += files('alias.c', 'client.c', 'credentials.c', 'explain.c', 'guard.c', 'http.c', 'keys.c',
-    'ledger.c', 'list.c', 'multipart.c', 'object.c', 'page.c', 'process.c', 'profile.c', 'remove.c', 'role.c',
-    's3.c', 'settings.c', 'sigv4.c', 'sources.c', 'spread.c', 'write.c', 'xml.c')
+  sources += files(
+    'access_keys.c',
+    'alias.c',
+    'client.c',
+    'conditions.c',
+    'credentials.c',
+    'explain.c',
+    'http.c',
+    'keys.c',
+    'list.c',
+    'multipart.c',
+    'object.c',
+    'page.c',
+    'parallel.c',
+    'process.c',
+    'profile.c',
+    'remove.c',
+    'role.c',
+    's3.c',
+    'settings.c',
+    'sigv4.c',
+    'source_request.c',
+    'sources.c',
+    'upload_journal.c',
+    'write.c',
+    'xml.c',
+  )
 endif

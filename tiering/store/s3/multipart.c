@@ -1,6 +1,11 @@
-/* Sends an object's bytes, from a file or from another object, whole or in parallel parts. */
-#include "store/s3/s3.h"
-#include "store/s3/sigv4.h"
+#include "multipart.h"
+
+#include "conditions.h"
+#include "object.h"
+#include "page.h"
+#include "parallel.h"
+#include "sigv4.h"
+#include "upload_journal.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -148,7 +153,7 @@ static int multipart_run(const struct s3_upload *upload, const char *id, uint64_
 	uint64_t affordable = budget_limit_bytes(upload->s3->budget) / 2 / multipart.part_bytes;
 	unsigned threads =
 		multipart_server_copies(upload) ? PART_THREADS_MAX : CLAMP(affordable, 1, PART_THREADS_MAX);
-	TRY(s3_spread(multipart.count, threads, multipart_send_part, &multipart, err));
+	TRY(s3_parallel_for(multipart.count, threads, multipart_send_part, &multipart, err));
 	return multipart_complete(&multipart, ret_version, err);
 }
 
@@ -170,13 +175,13 @@ int s3_multipart(const struct s3_upload *upload, struct s3_call *start, uint64_t
 		return s3_fail(&s3->client, upload->key, err, -EIO, "the server gave no upload id");
 
 	g_autofree char *record = NULL;
-	int r = s3_ledger_add(s3, upload->key, id, &record, err);
+	int r = s3_upload_journal_add(s3, upload->key, id, &record, err);
 	if (r == 0)
 		r = multipart_run(upload, id, part_bytes_min, ret_version, err);
 	if (r == 0)
 		unlink(record);
 	else
-		s3_ledger_abandon(s3, upload->key, id, record);
+		s3_upload_journal_abandon(s3, upload->key, id, record);
 	if (r != -ENOENT)
 		return r;
 

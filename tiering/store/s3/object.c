@@ -1,26 +1,14 @@
-/* One object: its metadata and its bytes. */
+#include "object.h"
+
 #include "base/clock.h"
-#include "store/s3/s3.h"
+#include "keys.h"
+#include "page.h"
 
 #include <inttypes.h>
 #include <string.h>
 #include <sys/stat.h>
 
 #define FORMAT_VERSION 1
-
-bool s3_version_from_etag(const char *etag, char ret[VERSION_BYTES])
-{
-	if (!etag || !http_is_plain(etag))
-		return false;
-	/* A proxy that compresses replies marks their ETags as weak. */
-	etag += g_str_has_prefix(etag, "W/") ? 2 : 0;
-	etag += *etag == '"';
-	size_t bytes = strcspn(etag, "\"");
-	if (bytes == 0 || bytes >= VERSION_BYTES)
-		return false;
-	g_strlcpy(ret, etag, bytes + 1);
-	return true;
-}
 
 void s3_guess(const struct s3 *s3, bool directory, int64_t mtime_ns, struct object *ret)
 {
@@ -243,4 +231,18 @@ int s3_stat(struct store *store, const char *key, struct object *ret, struct sto
 	if (S_ISDIR(ret->attributes.mode))
 		return s3_fail(&s3->client, whole, err, -ENOENT, "it is not a file");
 	return S_ISLNK(ret->attributes.mode) ? s3_read_symlink(s3, whole, ret, details, err) : 0;
+}
+
+int s3_expect(struct s3 *s3, const GString *key, const struct object *expected, struct http_reply *ret_reply,
+	      struct error *err)
+{
+	struct object now;
+	int r = s3_head(s3, key, &now, NULL, ret_reply, err);
+	if (r == -ENOENT)
+		return expected ? s3_fail(&s3->client, key, err, -ESTALE, "it is gone from the bucket") : 0;
+	TRY(r);
+	if (!expected || strcmp(now.version, expected->version) != 0)
+		return s3_fail(&s3->client, key, err, -ESTALE,
+			       "it changed in the bucket; run 'tierfs refresh'");
+	return 0;
 }

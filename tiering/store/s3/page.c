@@ -1,7 +1,7 @@
-/* One page of ListObjectsV2. */
+#include "page.h"
+
 #include "base/clock.h"
-#include "store/s3/s3.h"
-#include "store/s3/sigv4.h"
+#include "sigv4.h"
 
 #include <string.h>
 
@@ -113,4 +113,34 @@ int s3_page_next(struct s3 *s3, const GString *prefix, unsigned items_max, struc
 			&s3->client, prefix, err, -EIO,
 			"the listing is malformed or incomplete; the server must support ListObjectsV2");
 	return 0;
+}
+
+int s3_peek(struct s3 *s3, const GString *key, bool *ret_marked, bool *ret_occupied, struct error *err)
+{
+	*ret_marked = *ret_occupied = false;
+	/* Only objects count: MinIO can go on showing a prefix whose keys are gone. */
+	AUTO(s3_page_clear) struct s3_page page = {.deep = true};
+	do {
+		TRY(s3_page_next(s3, key, 2, &page, err));
+		for (unsigned i = 0; i < page.items->len; i++) {
+			const struct s3_item *item = page.items->pdata[i];
+			bool marker = !item->directory && !item->part->len && !item->size_bytes;
+			*(marker ? ret_marked : ret_occupied) = true;
+		}
+	} while (page.token && !*ret_occupied);
+	return 0;
+}
+
+bool s3_version_from_etag(const char *etag, char ret[VERSION_BYTES])
+{
+	if (!etag || !http_is_plain(etag))
+		return false;
+	/* A proxy that compresses replies marks their ETags as weak. */
+	etag += g_str_has_prefix(etag, "W/") ? 2 : 0;
+	etag += *etag == '"';
+	size_t bytes = strcspn(etag, "\"");
+	if (bytes == 0 || bytes >= VERSION_BYTES)
+		return false;
+	g_strlcpy(ret, etag, bytes + 1);
+	return true;
 }

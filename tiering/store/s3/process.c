@@ -1,7 +1,8 @@
 /* credential_process. Its arguments and both of its outputs may hold secrets, so no message quotes them. */
+#include "process.h"
+
 #include "base/clock.h"
 #include "base/scope.h"
-#include "store/s3/credentials.h"
 
 #include <fcntl.h>
 #include <poll.h>

@@ -1,7 +1,8 @@
 /* The AWS CLI's config and credentials files. They nest settings by indentation, and a session token makes
  * a line of any length, so inih cannot read them. */
+#include "profile.h"
+
 #include "base/scope.h"
-#include "store/s3/settings.h"
 
 #include <fcntl.h>
 #include <string.h>

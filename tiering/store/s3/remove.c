@@ -1,5 +1,12 @@
 /* Where a delete takes no condition, each version is checked just before its batch goes (I7). */
-#include "store/s3/s3.h"
+#include "remove.h"
+
+#include "conditions.h"
+#include "keys.h"
+#include "object.h"
+#include "page.h"
+#include "parallel.h"
+#include "write.h"
 
 #include <string.h>
 
@@ -40,7 +47,7 @@ static int remove_check(struct batch *batch, size_t nth, struct error *err)
 	struct object now;
 	TRY(s3_resolve(batch->s3, removal->key, &batch->keys[nth], err));
 	AUTO_CALL struct s3_call call = {.method = "DELETE", .key = batch->keys[nth]};
-	if (s3_guard_delete(batch->s3, &call, removal->expected.version))
+	if (s3_conditions_add_to_delete(batch->s3, &call, removal->expected.version))
 		return s3_call_run(&batch->s3->client, &call, err);
 	TRY(s3_head(batch->s3, batch->keys[nth], &now, NULL, NULL, err));
 	if (strcmp(now.version, removal->expected.version) != 0)
@@ -104,11 +111,11 @@ static int remove_rest_task(void *arg, size_t nth, struct error *err)
 static int remove_files(struct batch *batch, struct error *err)
 {
 	struct error cause;
-	int r = s3_spread(batch->count, CHECK_THREADS, remove_check_task, batch, &cause);
+	int r = s3_parallel_for(batch->count, CHECK_THREADS, remove_check_task, batch, &cause);
 	if (r == 0)
 		r = remove_send(batch, &cause);
 	if (r == 0)
-		r = s3_spread(batch->count, CHECK_THREADS, remove_rest_task, batch, &cause);
+		r = s3_parallel_for(batch->count, CHECK_THREADS, remove_rest_task, batch, &cause);
 	for (size_t i = 0; i < batch->count; i++) {
 		int result = batch->removals[i]->result;
 		if (result < 0 && result != -ESTALE)

@@ -1,6 +1,7 @@
-/* Temporary keys from STS. */
+#include "role.h"
+
 #include "base/scope.h"
-#include "store/s3/credentials.h"
+#include "profile.h"
 
 static GString *role_form(const struct s3_role *role, const char *token)
 {

@@ -1,6 +1,13 @@
-#include "store/s3/s3.h"
+#include "s3.h"
 
 #include "base/clock.h"
+#include "keys.h"
+#include "list.h"
+#include "object.h"
+#include "page.h"
+#include "remove.h"
+#include "upload_journal.h"
+#include "write.h"
 
 #include <string.h>
 

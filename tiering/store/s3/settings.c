@@ -1,6 +1,7 @@
-#include "store/s3/settings.h"
+#include "settings.h"
 
 #include "base/scope.h"
+#include "profile.h"
 
 #include <string.h>
 

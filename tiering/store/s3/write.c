@@ -1,5 +1,10 @@
-/* Put and copy. */
-#include "store/s3/s3.h"
+#include "write.h"
+
+#include "conditions.h"
+#include "keys.h"
+#include "multipart.h"
+#include "object.h"
+#include "page.h"
 
 #include <string.h>
 #include <sys/stat.h>
@@ -164,7 +169,7 @@ static int write_copy(struct s3_upload *upload, struct object *made, struct erro
 	 * not parallel, and neither end can be checked between reading the bytes and showing them. */
 	bool in_place = g_string_equal(upload->key, upload->from_key);
 	if (upload->size_bytes <= (in_place ? COPY_BYTES_MAX : COPY_PART_BYTES) &&
-	    (in_place || !upload->change->contended) && s3_guards_sources(s3)) {
+	    (in_place || !upload->change->contended) && s3_conditions_cover_source(s3)) {
 		s3_call_header(&call, "x-amz-metadata-directive:REPLACE");
 		return s3_send_range(upload, &call, 0, upload->size_bytes, made->version, err);
 	}

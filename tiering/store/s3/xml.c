@@ -1,4 +1,4 @@
-#include "store/s3/xml.h"
+#include "xml.h"
 
 #include <expat.h>
 #include <limits.h>

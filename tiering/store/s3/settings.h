@@ -5,7 +5,7 @@
 #pragma once
 
 #include "base/config.h"
-#include "store/s3/http.h"
+#include "http.h"
 
 #define S3_KEY_BYTES_MAX 1024
 #define S3_REGION_BYTES 64
@@ -32,12 +32,3 @@ void s3_settings_locate(const struct s3_settings *settings, const char *region, 
 bool s3_region_is_valid(const char *region);
 /* NULL if the variable is unset or empty. */
 const char *s3_env(const char *name);
-
-/* Adds one section of an AWS config or credentials file to `values`. A nested setting is named like
- * s3.addressing_style. Returns whether the section exists, or -EINVAL. No message quotes the text. */
-int s3_profile_parse(const char *text, const char *section, GHashTable *values, struct error *err);
-/* A profile as the two files have it now, with its `services` section. */
-int s3_profile_load(const struct s3_settings *settings, const char *name, GHashTable **ret,
-		    struct error *err);
-/* Reads a file of at most 1 MiB of text. */
-int s3_read_text(const char *path, char **ret, struct error *err);

@@ -3,8 +3,11 @@
  * Servers differ in which conditions they honour, and some accept one and ignore it. So the first write tries
  * them on a key of our own, and a HEAD just before each change stands in for those that did not hold.
  */
-#include "store/s3/s3.h"
-#include "store/s3/sigv4.h"
+#include "conditions.h"
+
+#include "object.h"
+#include "page.h"
+#include "sigv4.h"
 
 #include <string.h>
 
@@ -20,20 +23,20 @@ enum condition {
 	CONDITION_SOURCE = 64,     /* So does the condition on a copy's source. Ceph 16 ignores it. */
 };
 
-static void guard_match(struct s3_call *call, unsigned conditions, const char *version)
+static void conditions_match(struct s3_call *call, unsigned conditions, const char *version)
 {
 	const char *quote = conditions & CONDITION_MATCH_BARE ? "" : "\"";
 	s3_call_header(call, "if-match:%s%s%s", quote, version, quote);
 }
 
 /* Writes the probe, if it is `version`; if it is free, for ""; or in any case, for NULL. */
-static int guard_try(struct s3 *s3, const GString *key, unsigned conditions, const char *version,
-		     char ret_version[VERSION_BYTES])
+static int conditions_try(struct s3 *s3, const GString *key, unsigned conditions, const char *version,
+			  char ret_version[VERSION_BYTES])
 {
 	AUTO_CALL struct s3_call call = {.method = "PUT", .key = key};
 	s3_call_body(&call, "probe", strlen("probe"));
 	if (version && *version)
-		guard_match(&call, conditions, version);
+		conditions_match(&call, conditions, version);
 	else if (version)
 		s3_call_header(&call, "if-none-match:*");
 	int r = s3_call_run(&s3->client, &call, NULL);
@@ -43,15 +46,15 @@ static int guard_try(struct s3 *s3, const GString *key, unsigned conditions, con
 }
 
 /* Removes the probe, if it is `version`; or in any case, for NULL. */
-static int guard_delete(struct s3 *s3, const GString *key, unsigned conditions, const char *version)
+static int conditions_delete(struct s3 *s3, const GString *key, unsigned conditions, const char *version)
 {
 	AUTO_CALL struct s3_call call = {.method = "DELETE", .key = key};
 	if (version)
-		guard_match(&call, conditions, version);
+		conditions_match(&call, conditions, version);
 	return s3_call_run(&s3->client, &call, NULL);
 }
 
-static int guard_copy_no_version(struct s3 *s3, const GString *key)
+static int conditions_copy_no_version(struct s3 *s3, const GString *key)
 {
 	AUTO_CALL struct s3_call call = {.method = "PUT", .key = key, .root = "CopyObjectResult"};
 	g_autofree char *source = sigv4_encode(key->str, key->len, true);
@@ -62,78 +65,64 @@ static int guard_copy_no_version(struct s3 *s3, const GString *key)
 }
 
 /* Returns 0 if the server could not be asked. */
-static unsigned guard_probe(struct s3 *s3)
+static unsigned conditions_probe(struct s3 *s3)
 {
 	g_autoptr(GString) key = g_string_new(s3->client.settings.prefix);
 	g_string_append_printf(key, STORE_PRIVATE "probe-%s", s3->node);
 	char version[VERSION_BYTES] = "";
-	int r = guard_try(s3, key, 0, NULL, version);
+	int r = conditions_try(s3, key, 0, NULL, version);
 	if (r < 0)
 		return r == -EHOSTUNREACH || r == -ENXIO ? 0 : CONDITION_PROBED;
 
 	unsigned found = CONDITION_PROBED;
-	if (guard_try(s3, key, found, "", NULL) == -ESTALE)
+	if (conditions_try(s3, key, found, "", NULL) == -ESTALE)
 		found |= CONDITION_FREE;
-	r = guard_try(s3, key, found, version, version);
+	r = conditions_try(s3, key, found, version, version);
 	if (r == -ESTALE) {
 		found |= CONDITION_MATCH_BARE;
-		r = guard_try(s3, key, found, version, version);
+		r = conditions_try(s3, key, found, version, version);
 	}
-	if (r == 0 && guard_try(s3, key, found, NO_VERSION, NULL) == -ESTALE)
+	if (r == 0 && conditions_try(s3, key, found, NO_VERSION, NULL) == -ESTALE)
 		found |= CONDITION_MATCH;
-	if (guard_copy_no_version(s3, key) == -ESTALE)
+	if (conditions_copy_no_version(s3, key) == -ESTALE)
 		found |= CONDITION_SOURCE;
-	r = guard_delete(s3, key, found, NO_VERSION);
-	if (r == -ESTALE && (r = guard_delete(s3, key, found, version)) == 0)
+	r = conditions_delete(s3, key, found, NO_VERSION);
+	if (r == -ESTALE && (r = conditions_delete(s3, key, found, version)) == 0)
 		found |= CONDITION_DELETE;
 	if (r < 0)
-		r = guard_delete(s3, key, found, NULL);
+		r = conditions_delete(s3, key, found, NULL);
 	if (r == 0 && (found & CONDITION_MATCH)) {
-		if (guard_try(s3, key, found, version, NULL) == -ESTALE)
+		if (conditions_try(s3, key, found, version, NULL) == -ESTALE)
 			found |= CONDITION_MATCH_GONE;
 		else
-			r = guard_delete(s3, key, found, NULL);
+			r = conditions_delete(s3, key, found, NULL);
 	}
 	return r == -EHOSTUNREACH ? 0 : found;
 }
 
 /* Changes that come during the probe wait for it. If it fails, they make do with a HEAD. */
-static unsigned guard_conditions(struct s3 *s3)
+static unsigned conditions_known(struct s3 *s3)
 {
 	unsigned probes = s3->probes;
 	LOCKED(&s3->probing);
 	if (!s3->conditions && s3->probes == probes) {
-		s3->conditions = guard_probe(s3);
+		s3->conditions = conditions_probe(s3);
 		s3->probes++;
 	}
 	return s3->conditions;
 }
 
-bool s3_guards_sources(struct s3 *s3)
+bool s3_conditions_cover_source(struct s3 *s3)
 {
-	return guard_conditions(s3) & CONDITION_SOURCE;
+	return conditions_known(s3) & CONDITION_SOURCE;
 }
 
-bool s3_guard_delete(struct s3 *s3, struct s3_call *call, const char *version)
+bool s3_conditions_add_to_delete(struct s3 *s3, struct s3_call *call, const char *version)
 {
-	unsigned conditions = guard_conditions(s3);
+	unsigned conditions = conditions_known(s3);
 	if (conditions & CONDITION_DELETE)
-		guard_match(call, conditions, version);
+		conditions_match(call, conditions, version);
 	return conditions & CONDITION_DELETE;
-}
-
-int s3_expect(struct s3 *s3, const GString *key, const struct object *expected, struct http_reply *ret_reply,
-	      struct error *err)
-{
-	struct object now;
-	int r = s3_head(s3, key, &now, NULL, ret_reply, err);
-	if (r == -ENOENT)
-		return expected ? s3_fail(&s3->client, key, err, -ESTALE, "it is gone from the bucket") : 0;
-	TRY(r);
-	if (!expected || strcmp(now.version, expected->version) != 0)
-		return s3_fail(&s3->client, key, err, -ESTALE,
-			       "it changed in the bucket; run 'tierfs refresh'");
-	return 0;
 }
 
 int s3_proceed(struct s3 *s3, const struct store_change *change, uint64_t sent_bytes, struct error *err)
@@ -145,7 +134,7 @@ int s3_proceed(struct s3 *s3, const struct store_change *change, uint64_t sent_b
 
 int s3_publish(struct s3 *s3, const struct store_change *change, struct s3_call *call, struct error *err)
 {
-	unsigned conditions = guard_conditions(s3);
+	unsigned conditions = conditions_known(s3);
 	const struct object *expected = change->expected;
 	/* Only a plain PUT was probed. A copy or a completion, which answer in XML, may ignore its condition.
 	 */
@@ -156,7 +145,7 @@ int s3_publish(struct s3 *s3, const struct store_change *change, struct s3_call 
 	/* On a copy, some servers apply these to the source, and others refuse them. */
 	bool copy = g_strcmp0(call->root, "CopyObjectResult") == 0;
 	if (!copy && expected && (conditions & CONDITION_MATCH))
-		guard_match(call, conditions, expected->version);
+		conditions_match(call, conditions, expected->version);
 	if (!copy && !expected && (conditions & CONDITION_FREE))
 		s3_call_header(call, "if-none-match:*");
 

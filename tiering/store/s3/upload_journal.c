@@ -1,7 +1,9 @@
 /* A bucket does not say who began an upload, and bills for its parts until it is aborted. So each of ours is
  * recorded in state_path before its first part, as four lines: format, bucket, key and upload id. */
-#include "store/s3/s3.h"
-#include "store/s3/sigv4.h"
+#include "upload_journal.h"
+
+#include "profile.h"
+#include "sigv4.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -9,20 +11,20 @@
 #define RECORD_PREFIX "s3-upload-"
 #define RECORD_FORMAT "1"
 
-static char *ledger_new_path(const struct s3 *s3, const char *owner)
+static char *journal_new_path(const struct s3 *s3, const char *owner)
 {
 	g_autofree char *unique = g_uuid_string_random();
 	return g_strdup_printf("%s/" RECORD_PREFIX "%s-%s", s3->state_path, owner, unique);
 }
 
-int s3_ledger_add(struct s3 *s3, const GString *key, const char *upload_id, char **ret_path,
-		  struct error *err)
+int s3_upload_journal_add(struct s3 *s3, const GString *key, const char *upload_id, char **ret_path,
+			  struct error *err)
 {
 	g_autofree char *encoded_key = sigv4_encode(key->str, key->len, true);
 	g_autofree char *encoded_id = sigv4_encode(upload_id, strlen(upload_id), false);
 	g_autofree char *text =
 		g_strjoin("\n", RECORD_FORMAT, s3->client.settings.bucket, encoded_key, encoded_id, "", NULL);
-	g_autofree char *path = ledger_new_path(s3, s3->opening);
+	g_autofree char *path = journal_new_path(s3, s3->opening);
 	g_autoptr(GError) error = NULL;
 	g_mkdir_with_parents(s3->state_path, 0700);
 	if (!g_file_set_contents_full(path, text, -1,
@@ -33,7 +35,7 @@ int s3_ledger_add(struct s3 *s3, const GString *key, const char *upload_id, char
 	return 0;
 }
 
-static int ledger_abort(struct s3 *s3, const GString *key, const char *encoded_id, struct error *err)
+static int journal_abort(struct s3 *s3, const GString *key, const char *encoded_id, struct error *err)
 {
 	g_autofree char *query = g_strconcat("uploadId=", encoded_id, NULL);
 	AUTO_CALL struct s3_call call = {.method = "DELETE", .key = key, .query = query};
@@ -41,18 +43,18 @@ static int ledger_abort(struct s3 *s3, const GString *key, const char *encoded_i
 	return r == -ENOENT ? 0 : r;
 }
 
-void s3_ledger_abandon(struct s3 *s3, const GString *key, const char *upload_id, const char *path)
+void s3_upload_journal_abandon(struct s3 *s3, const GString *key, const char *upload_id, const char *path)
 {
 	g_autofree char *encoded_id = sigv4_encode(upload_id, strlen(upload_id), false);
-	int r = ledger_abort(s3, key, encoded_id, NULL);
-	g_autofree char *abandoned = ledger_new_path(s3, "abandoned");
+	int r = journal_abort(s3, key, encoded_id, NULL);
+	g_autofree char *abandoned = journal_new_path(s3, "abandoned");
 	if (path && r == 0)
 		unlink(path);
 	else if (path && rename(path, abandoned) == 0)
 		s3->uploads_to_tidy = true;
 }
 
-static int ledger_settle(struct s3 *s3, const char *path, struct error *err)
+static int journal_settle(struct s3 *s3, const char *path, struct error *err)
 {
 	g_autofree char *text = NULL;
 	int r = s3_read_text(path, &text, err);
@@ -70,7 +72,7 @@ static int ledger_settle(struct s3 *s3, const char *path, struct error *err)
 			return 0;
 		g_autoptr(GString) key =
 			g_string_new_len(g_bytes_get_data(bytes, NULL), (gssize)g_bytes_get_size(bytes));
-		TRY(ledger_abort(s3, key, lines[3], err));
+		TRY(journal_abort(s3, key, lines[3], err));
 	}
 	unlink(path);
 	return 0;
@@ -89,7 +91,7 @@ int s3_tidy(struct store *store, struct error *err)
 			continue;
 		g_autofree char *path = g_build_filename(s3->state_path, entry->d_name, NULL);
 		struct error cause;
-		int r = ledger_settle(s3, path, &cause);
+		int r = journal_settle(s3, path, &cause);
 		if (r < 0)
 			failure = error_set(err, r, "%s", cause.text);
 	}

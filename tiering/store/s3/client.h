@@ -7,9 +7,9 @@
  */
 #pragma once
 
-#include "store/s3/credentials.h"
-#include "store/s3/xml.h"
+#include "credentials.h"
 #include "store/store.h"
+#include "xml.h"
 
 #include <pthread.h>
 
@@ -57,8 +57,3 @@ void s3_call_clear(struct s3_call *call);
 /* Like error_set(), with the address of `key` (or of the store, for NULL) in front. */
 int s3_fail(const struct s3_client *client, const GString *key, struct error *err, int code,
 	    const char *format, ...) __attribute__((format(printf, 5, 6)));
-/* What an error reply means. `failure` is its Error element, or NULL. */
-int s3_explain(const struct http_reply *reply, const struct xml *failure, struct error *err);
-/* The region that an error reply says the bucket is in, or NULL. */
-const char *s3_named_region(const struct http_reply *reply, const struct xml *failure);
-bool s3_keys_were_refused(const struct xml *failure);

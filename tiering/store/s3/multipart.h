@@ -1,0 +1,23 @@
+/* multipart: sends an object's bytes, from a file or from another object, whole or in parallel parts. */
+#pragma once
+
+#include "s3.h"
+
+struct s3_upload {
+	struct s3 *s3;
+	const struct store_change *change;
+	const GString *key;
+	uint64_t size_bytes;
+	int fd;                  /* The source, unless from_key is set. */
+	const GString *from_key; /* With `from`, the source of a copy. */
+	const struct object *from;
+	bool relayed;     /* The copy is read and sent back, not made by the server. */
+	const char *data; /* If set, the source in place of `fd`. */
+};
+
+/* Sends some of the upload's bytes with `call`, as a whole object or as a part, and gives their ETag. */
+int s3_send_range(const struct s3_upload *upload, struct s3_call *call, uint64_t offset_bytes, uint64_t bytes,
+		  char ret_version[VERSION_BYTES], struct error *err);
+/* `start` has the object's headers. */
+int s3_multipart(const struct s3_upload *upload, struct s3_call *start, uint64_t part_bytes_min,
+		 char ret_version[VERSION_BYTES], struct error *err);

@@ -1,0 +1,34 @@
+/* s3: what the files of the S3 store share. docs/s3.md says how things are stored.
+ *
+ * A `const char *key` is a store key. A GString key is an S3 key, whole, and may hold NULs.
+ */
+#pragma once
+
+#include "base/key.h"
+#include "base/scope.h"
+#include "client.h"
+
+/* A symlink is padded to this unusual size, so that a listing shows which few objects might be one. */
+#define S3_SYMLINK_BYTES 4391
+#define S3_METADATA "x-amz-meta-tierfs"
+
+struct s3 {
+	struct store store;
+	struct s3_client client;
+	struct budget *budget;
+	char *state_path;
+	char *opening; /* Random; tells this opening's uploads from earlier ones. */
+	char *node;
+	int64_t opened_ns; /* Stands in for the mtime of a directory, which a listing does not give. */
+	/* Of conditions.c: what it knows of the server, and how often it has asked. */
+	pthread_mutex_t probing;
+	atomic_uint conditions, probes;
+	atomic_bool uploads_to_tidy; /* An abort failed. */
+	pthread_mutex_t lock;        /* For long_parts. */
+	GHashTable *long_parts;      /* A cache, from a long alias to its part. */
+};
+
+static inline struct s3 *s3_of(struct store *store)
+{
+	return (struct s3 *)store;
+}
