@@ -96,7 +96,7 @@ def rig(request):
     timeout = marker.args[0] if marker else int(request.config.getini("timeout"))
     os.umask(0o022)
     made = Rig(make_cold, passthrough=data_path != "served", timeout=timeout)
-    # Most tests count fetches, or expect what they did not read to stay cold.
-    made.mount_defaults["prefetch"] = False
+    if request.node.get_closest_marker("no_prefetch"):
+        made.mount_defaults["prefetch"] = False
     yield made
     made.close()

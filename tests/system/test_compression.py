@@ -94,6 +94,7 @@ def test_reads_of_any_range_come_from_warm(rig):
     assert is_compressed(rig, "f")
 
 
+@pytest.mark.no_prefetch
 def test_files_that_arrive_plain_are_compressed_and_make_room_for_more(rig):
     files = {f"d/{n}": TEXT[n:n + 128 * KIB] for n in range(32)}
     rig.mount(files, sections=AUTO, hot=4 * KIB, warm=2 * MIB)

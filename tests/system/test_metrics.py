@@ -69,6 +69,7 @@ def start_prometheus(rig, target_port):
 
 @needs_prometheus
 @pytest.mark.s3_only
+@pytest.mark.no_prefetch
 def test_prometheus_scrapes_a_mount_and_answers_every_dashboard_query(rig, proxy):
     port, tree = free_port(), dataset("images", 8, 64 * KIB)
     rig.hot = Disk(rig, "disk", 512 * KIB * KIB).path / "hot"

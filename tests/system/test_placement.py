@@ -31,6 +31,7 @@ def fill(rig, files, seed=0):
 
 @pytest.mark.directory_only
 @pytest.mark.parametrize("seeds", [(1, 2, 3), (None, None, None)], ids=["shuffled", "in-order"])
+@pytest.mark.no_prefetch
 def test_a_dataset_twice_the_size_of_flash_does_not_thrash(rig, seeds):
     files = dataset("d", COUNT, FILE_BYTES)
     rig.mount(files, **HALF)
@@ -48,6 +49,7 @@ def test_a_dataset_twice_the_size_of_flash_does_not_thrash(rig, seeds):
 
 
 @pytest.mark.directory_only
+@pytest.mark.no_prefetch
 def test_a_new_dataset_takes_over_from_an_abandoned_one(rig):
     old, new = dataset("old", COUNT, FILE_BYTES), dataset("new", COUNT, FILE_BYTES)
     rig.mount(old | new, **HALF)

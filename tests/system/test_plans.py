@@ -20,6 +20,7 @@ sys.path.append(str(PACKAGE))
 
 import tierfs  # noqa: E402
 
+pytestmark = pytest.mark.no_prefetch
 once = pytest.mark.once
 SIZE = 8 * KIB
 NAME = ".tierfs-plan"

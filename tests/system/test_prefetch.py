@@ -37,7 +37,7 @@ def on_flash(rig, name=""):
 
 
 def mount(rig, tree, **settings):
-    rig.mount(tree, **{"prefetch": True} | settings)
+    rig.mount(tree, **settings)
     rig.wait_scanned()
 
 

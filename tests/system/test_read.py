@@ -27,6 +27,7 @@ def test_the_whole_tree_appears(rig):
 
 
 @pytest.mark.parametrize("read", [lambda path: path.read_bytes(), read_mapped], ids=["read", "mmap"])
+@pytest.mark.no_prefetch
 def test_every_tier_gives_the_same_bytes(rig, read):
     rig.mount(FILES)
     for tier, move in [("cold", rig.demote), ("warm", rig.promote), ("hot", rig.promote)]:

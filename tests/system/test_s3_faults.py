@@ -115,6 +115,7 @@ def test_a_footer_and_scattered_records_fetch_little(rig, proxy):
     assert proxy.counters()["bytes_down"] <= 5 * MIB
 
 
+@pytest.mark.no_prefetch
 def test_connections_are_reused(rig, proxy):
     files = dataset("d", 40, KIB, classes=1)
     rig.mount(files)

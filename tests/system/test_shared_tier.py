@@ -102,7 +102,7 @@ def fill(node, files):
 @pytest.mark.parametrize("order", ["shuffled", "in step"])
 def test_four_nodes_fetch_a_dataset_once(make_nodes, proxy, shared, order):
     proxy.set(latency_s=0.02)
-    nodes = mount_all(make_nodes(4), shared, FILES, prefetch=True)
+    nodes = mount_all(make_nodes(4), shared, FILES)
     at_once(lambda n: read_all(nodes[n], FILES, n if order == "shuffled" else None), range(4))
     fetched = proxy.counters()["bytes_down"]
     print(f"fetched {fetched / size(FILES):.3f} of the dataset")
@@ -173,6 +173,7 @@ def test_a_missing_directory_is_passed_by_and_never_made(rig, shared):
 
 
 @pytest.mark.s3_only
+@pytest.mark.no_prefetch
 def test_a_tier_that_refuses_writes_still_serves_reads(rig, make_nodes, shared):
     first, second = make_nodes(2)
     mount_all([first], shared, FEW | {"other": b"other"})
@@ -186,6 +187,7 @@ def test_a_tier_that_refuses_writes_still_serves_reads(rig, make_nodes, shared):
     assert cold_bytes(second) == len(b"other") and not figure(second, "healthy")
 
 
+@pytest.mark.no_prefetch
 def test_damage_is_never_served_and_is_mended(make_nodes, shared):
     first, second, third = mount_all(make_nodes(3), shared, FEW)
     fill(first, FEW)
@@ -228,6 +230,7 @@ def test_a_footer_costs_one_chunk(rig, shared):
     assert cold_bytes(rig) == CHUNK
 
 
+@pytest.mark.no_prefetch
 def test_nodes_keep_to_the_capacity_together(make_nodes, shared):
     files = dataset("d", 160, 300 * KIB)
     shared.settings["capacity"] = "16M"

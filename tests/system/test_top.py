@@ -39,6 +39,7 @@ def columns(line):
 
 
 @pytest.mark.once
+@pytest.mark.no_prefetch
 def test_opens_and_migration_are_counted_by_dataset(rig):
     again, once = dataset("again", 6, 8 * KIB), dataset("once", 2, 8 * KIB)
     rig.mount(again | once | {"loose": b""})
@@ -127,6 +128,7 @@ def test_waits_go_to_the_job_that_waited_and_only_its_user_sees_it(rig, proxy):
 
 
 @pytest.mark.once
+@pytest.mark.no_prefetch
 def test_the_shared_tier_is_told_apart_from_cold(rig):
     tree = dataset("set", 4, 8 * KIB)
     (rig.root / "shared").mkdir()
