@@ -9,9 +9,10 @@
 #define CALLERS 256
 /* For how long a thread's id is taken to mean the same job. */
 #define CALLER_NS (2 * NS_PER_S)
+/* From 26.05 on, Slurm names a job's cgroup after its SLUID instead of its number. */
 #define MANAGED \
-	"/job_(?<slurm>\\d{1,20})\\b|pod(?<pod>[0-9a-f_-]{36})|(?:docker|libpod)[-/" \
-	"](?<container>[0-9a-f]{12})"
+	"(?|/job_(?<slurm>\\d{1,20})\\b|slurmstepd\\.scope/(?<slurm>s[0-9A-Z]{13})\\b)" \
+	"|pod(?<pod>[0-9a-f_-]{36})|(?:docker|libpod)[-/](?<container>[0-9a-f]{12})"
 
 struct identity {
 	uint32_t uid;
@@ -78,6 +79,22 @@ void waits_free(struct waits *waits)
 	g_free(waits);
 }
 
+/* torchrun gives each rank a process group of its own, so a rank counts with the launcher's group. The
+ * launcher is known by name, as the children of other programs, such as a notebook server, are separate jobs.
+ */
+static pid_t waits_job_group(pid_t group)
+{
+	static const char *const launchers[] = {"pt_elastic", "torchrun", "accelerate", NULL};
+	g_autofree char *status = waits_read((uint32_t)group, "status");
+	const char *line = strstr(status, "\nPPid:");
+	if (!line)
+		return group;
+	uint32_t parent = (uint32_t)g_ascii_strtoull(line + strlen("\nPPid:"), NULL, 10);
+	g_autofree char *command = waits_read(parent, "comm");
+	pid_t launcher_group = g_strv_contains(launchers, g_strchomp(command)) ? getpgid((pid_t)parent) : -1;
+	return launcher_group > 0 ? launcher_group : group;
+}
+
 /* Reads nothing that needs a lock which the thread, asleep in a page fault or an exec, could be holding. */
 static struct identity waits_identify(const struct waits *waits, uint32_t thread, uint32_t uid)
 {
@@ -89,7 +106,7 @@ static struct identity waits_identify(const struct waits *waits, uint32_t thread
 	if (managed && g_strcmp0(managed, waits->own_job) != 0)
 		g_strlcpy(who.job, managed, sizeof(who.job));
 	else
-		g_snprintf(who.job, sizeof(who.job), "pgid-%d", group);
+		g_snprintf(who.job, sizeof(who.job), "pgid-%d", waits_job_group(group));
 	g_autofree char *command = waits_read(thread, "comm");
 	g_strlcpy(who.command, g_strchomp(command), sizeof(who.command));
 	return who;

@@ -1,7 +1,8 @@
 /* waits: how long each job has had a request parked for the cold tier.
  *
- * A job is a Slurm job, a pod or a container, if its cgroup says so, and otherwise a process group. Requests
- * that wait at the same time count once, so a job waits at most a second each second.
+ * A job is a Slurm job, a pod or a container, if its cgroup says so, and otherwise a process group, which
+ * for the ranks of torchrun is the launcher's. Requests that wait at the same time count once, so a job
+ * waits at most a second each second.
  *
  * Locking  Any thread may call. Requests that are never parked never come here.
  */

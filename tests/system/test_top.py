@@ -9,6 +9,7 @@ import select
 import signal
 import struct
 import subprocess
+import sys
 import termios
 import unicodedata
 from pathlib import Path
@@ -145,6 +146,25 @@ def test_the_shared_tier_is_told_apart_from_cold(rig):
     assert "\nShared " in top(rig) and "\nshared " in top(rig)
 
 
+LAUNCHER = """
+import pathlib, subprocess, sys
+pathlib.Path("/proc/self/comm").write_text(sys.argv[1])
+for path in sys.argv[2:]:
+    subprocess.run(["sh", "-c", 'cat "$0"; true', path], start_new_session=True, check=True)
+"""
+
+
+@pytest.mark.s3_only
+def test_ranks_count_with_their_launcher_but_a_servers_children_do_not(rig):
+    rig.mount({name: b"x" for name in "abcd"})
+    rig.wait_scanned()
+    launcher = rig.spawn(sys.executable, "-c", LAUNCHER, "torchrun", rig / "a", rig / "b")
+    assert launcher.wait() == 0
+    assert [job["name"] for job in rig.peek()["jobs"]] == [f"pgid-{launcher.pid}"]
+    assert rig.spawn(sys.executable, "-c", LAUNCHER, "jupyter-lab", rig / "c", rig / "d").wait() == 0
+    assert len(rig.peek()["jobs"]) == 3
+
+
 @contextlib.contextmanager
 def cgroup(name):
     """In a hierarchy with no controllers, which limits nothing."""
@@ -178,6 +198,16 @@ def test_a_stuck_slurm_job_shows_while_it_waits(rig, proxy):
     assert rig.peek()["cold_wait"]["waiting"] == 0
     wait_for(lambda: rig.tier("cold")["errors"], "the failure to be counted")
     proxy.heal()
+
+
+@pytest.mark.s3_only
+def test_a_slurm_job_is_known_by_its_sluid(rig):
+    rig.mount({"a": b"a"})
+    rig.wait_scanned()
+    scope = f"node{os.getpid()}_slurmstepd.scope"
+    with cgroup(scope), cgroup(f"{scope}/s7QW2M0C4HX100") as group:
+        run("sh", "-c", 'echo $$ >"$0"/cgroup.procs; exec cat "$1"', group, rig / "a")
+    assert [job["name"] for job in rig.peek()["jobs"]] == ["slurm-s7QW2M0C4HX100"]
 
 
 @pytest.mark.once
