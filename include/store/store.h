@@ -12,6 +12,11 @@
  *           -EHOSTUNREACH: brief retries did not help, and a later call may work. The caller waits.
  *           -ENXIO: a remote store refuses every call until somebody mends its settings or credentials.
  *           -ECANCELED: store->stopping was set, or a callback said to stop.
+ * Refusals  A change that fails with one of these was not made, and will fail again until somebody acts.
+ *           -EACCES: the store works, and denies this change. For a copy, either end may be the cause. It is
+ *           never about missing or expired credentials, the clock (-ENXIO) or throttling (-EHOSTUNREACH).
+ *           -EFBIG: the object is larger than the store takes. -ENOSPC: the store or its quota is full.
+ *           -ENODATA: the source of a copy is archived. Each removal in a batch has its own result.
  * Durability  A change that returned 0 survives power loss.
  */
 #pragma once
@@ -127,6 +132,7 @@ struct store {
 	bool remote;                   /* Opening it proves nothing, and a mount need not wait for it. */
 	unsigned parallelism;          /* How many calls at once it serves best. */
 	size_t key_bytes_safe;         /* A key of valid components no longer than this is always accepted. */
+	uint64_t object_bytes_max;     /* A larger file is sure to give -EFBIG. 0 if no limit is known. */
 	atomic_bool stopping;          /* Once set, calls in progress give up soon. */
 	atomic_uint_fast64_t requests; /* Sent so far, retries included. */
 	int directory_fd;              /* The store's own, of its root; -1 for a remote store. */

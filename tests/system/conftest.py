@@ -72,6 +72,25 @@ def proxy(rig):
 
 
 @pytest.fixture
+def allow_writes(rig, proxy):
+    """allow_writes("runs/") denies every other change from then on, and allow_writes() all of them.
+    allow_writes("") lifts that."""
+    return lambda *prefixes: proxy.set(writable=[rig.cold.PREFIX + prefix for prefix in prefixes])
+
+
+@pytest.fixture
+def scope_keys(rig, cold_s3_server):
+    """Like allow_writes, with keys that the server itself limits. It holds from the next mount."""
+    def scope(*prefixes):
+        try:
+            writable = [rig.cold.PREFIX + prefix for prefix in prefixes]
+            rig.environment |= cold_s3_server.scoped_keys(rig.cold.bucket, writable)
+        except s3_servers.NoServer as reason:
+            pytest.skip(str(reason))
+    return scope
+
+
+@pytest.fixture
 def make_nodes(rig):
     """Gives `rig` and some more like it, over the same cold tier."""
     with contextlib.ExitStack() as closing:

@@ -4,6 +4,7 @@
         subprocess.run([...], env=server.env(proxy.endpoint))
         proxy.set(fault_rate=0.05, seed=1)
         proxy.set(outage=True)
+        proxy.set(writable=["some/prefix/runs/"])
         proxy.counters()["bytes_down"]
 
 Bodies move by splice(2), so they never enter this process.
@@ -12,6 +13,7 @@ Bodies move by splice(2), so they never enter this process.
 import collections
 import contextlib
 import fcntl
+import html
 import json
 import os
 import random
@@ -37,6 +39,8 @@ SETTINGS = {
     "delay_s": 1,
     "reply": "",
     "seed": 0,
+    # As credentials that may change only the keys with these prefixes. [] is read-only, and None allows all.
+    "writable": None,
 }
 STEP_BYTES = 1 << 20
 
@@ -69,7 +73,7 @@ class Proxy:
         self.set(fault_rate=0, outage=False)
 
     def counters(self, reset=False):
-        """connections, requests, faults, bytes_up and bytes_down (bodies), each method, and LIST."""
+        """connections, requests, faults, denials, bytes_up and bytes_down (bodies), each method, and LIST."""
         return self._ask(reset=reset)
 
 
@@ -151,6 +155,28 @@ def header(head, name):
     return found[1] if found else ""
 
 
+def key_of(target):
+    """The key in a request's path, which begins with the bucket."""
+    return urllib.parse.unquote(target.partition("?")[0]).removeprefix("/").partition("/")[2]
+
+
+def denial(writable, method, target, batch):
+    """The reply to a change outside the `writable` prefixes, or None. `batch` is a batch delete's body."""
+    if writable is None or method in ("GET", "HEAD"):
+        return None
+    keys = [html.unescape(key) for key in re.findall("<Key>([^<]*)", batch.decode())] or [key_of(target)]
+    denied = [key for key in keys if not key.startswith(tuple(writable))]
+    if not denied:
+        return None
+    if not batch:
+        return error_reply(403, "AccessDenied")
+    # The batch is signed as a whole, so its other keys are left for the client to send again.
+    errors = "".join(f"<Error><Key>{html.escape(key).encode('ascii', 'xmlcharrefreplace').decode()}</Key>"
+                     f"<Code>{'AccessDenied' if key in denied else 'InternalError'}</Code></Error>"
+                     for key in keys)
+    return whole_reply(200, f"<DeleteResult>{errors}</DeleteResult>")
+
+
 class Connection:
     def __init__(self, state, client, server, pipe):
         self.state, self.client, self.server, self.pipe = state, client, server, pipe
@@ -182,16 +208,17 @@ class Connection:
             sink.sendall(line.encode("latin-1"))
             self.move(source, sink, size + 2, counter)
 
-    def answer_in_place(self, request, fault):
-        left = int(header(request, "content-length") or 0)
+    def fault_reply(self, request, fault):
+        slow = header(request, "x-amz-copy-source") or re.match(r"POST \S*uploadId=", request)
+        return {"503": error_reply(503, "SlowDown"), "reply": self.state.settings["reply"],
+                "error200": error_reply(200 if slow else 500, "InternalError")}.get(fault)
+
+    def answer_in_place(self, request, left, reply):
         while left:
             dropped = len(self.client.recv(min(left, STEP_BYTES)))
             if not dropped:
                 raise ConnectionError
             left -= dropped
-        slow = header(request, "x-amz-copy-source") or re.match(r"POST \S*uploadId=", request)
-        reply = {"503": error_reply(503, "SlowDown"), "reply": self.state.settings["reply"],
-                 "error200": error_reply(200 if slow else 500, "InternalError")}[fault]
         if request.startswith("HEAD"):
             reply = "".join(reply.partition("\r\n\r\n")[:2])
         time.sleep(self.state.settings["latency_s"])
@@ -206,12 +233,20 @@ class Connection:
         fault, share = self.state.draw_fault(request)
         if header(request, "expect"):
             self.client.sendall(b"HTTP/1.1 100 Continue\r\n\r\n")
-        if fault in ("503", "error200", "reply"):
-            self.answer_in_place(request, fault)
+        length = int(header(request, "content-length") or 0)
+        batch = self.client.recv(length, socket.MSG_WAITALL) if "?delete" in target else b""
+        reply = self.fault_reply(request, fault)
+        if not reply and (reply := denial(self.state.settings["writable"], method, target, batch)):
+            self.state.count("denials")
+        if reply:
+            self.answer_in_place(request, length - len(batch), reply)
             return True
 
-        self.server.sendall(request.encode("latin-1"))
-        self.move_body(request, self.client, self.server, "bytes_up")
+        self.server.sendall(request.encode("latin-1") + batch)
+        if batch:
+            self.state.count("bytes_up", len(batch))
+        else:
+            self.move_body(request, self.client, self.server, "bytes_up")
         while (reply := read_until(self.server, b"\r\n\r\n")).split()[1] == "100":
             pass
         settings = self.state.settings

@@ -11,6 +11,7 @@ TIERFS_MINIO names the MinIO binary, and TIERFS_S3_SERVER=minio|ceph forces one 
 import contextlib
 import functools
 import http.client
+import json
 import os
 import secrets
 import shutil
@@ -81,6 +82,25 @@ class Server:
         name = "test-" + secrets.token_hex(6)
         self.client.create_bucket(Bucket=name)
         return name
+
+    def scoped_keys(self, bucket, writable):
+        """Variables with real keys that read the bucket, and change only keys with these prefixes."""
+        if self.kind != "minio":
+            raise NoServer(f"this {self.kind} gives out no scoped keys")
+        arn = f"arn:aws:s3:::{bucket}"
+        grants = [(["s3:ListBucket", "s3:GetObject"], [arn, f"{arn}/*"])]
+        grants += [(["s3:PutObject", "s3:DeleteObject", "s3:AbortMultipartUpload"], [f"{arn}/{prefix}*"])
+                   for prefix in writable]
+        policy = {"Version": "2012-10-17", "Statement": [
+            {"Effect": "Allow", "Action": actions, "Resource": resources} for actions, resources in grants]}
+        sts = boto3.session.Session().client(
+            "sts", endpoint_url=self.endpoint, region_name=self.region,
+            config=botocore.config.Config(proxies={}),
+            aws_access_key_id=self.access_key, aws_secret_access_key=self.secret_key)
+        keys = sts.assume_role(RoleArn="arn:aws:iam::123456789012:role/scoped", RoleSessionName="test",
+                               Policy=json.dumps(policy))["Credentials"]
+        return {"AWS_ACCESS_KEY_ID": keys["AccessKeyId"], "AWS_SECRET_ACCESS_KEY": keys["SecretAccessKey"],
+                "AWS_SESSION_TOKEN": keys["SessionToken"]}
 
     def _log(self):
         return (self.directory / "log").read_text(errors="replace")[-3000:]

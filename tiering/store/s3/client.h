@@ -3,7 +3,7 @@
  * Locking  Any thread may call.
  * Errors   -ENOENT: no such key or upload. -ESTALE: a condition failed. -EHOSTUNREACH: try later.
  *          -EACCES: this request is denied. -ENXIO: wrong bucket, region, keys, certificate or clock.
- *          -ENODATA: archived. -ENOSPC: the bucket is full. -EIO: anything else.
+ *          -ENODATA: archived. -ENOSPC: the bucket is full. -EFBIG: too large. -EIO: anything else.
  */
 #pragma once
 

@@ -20,14 +20,34 @@ const char *s3_named_region(const struct http_reply *reply, const struct xml *fa
 bool s3_keys_were_refused(const struct xml *failure)
 {
 	return ONE_OF(xml_text(failure, "Code"), "InvalidAccessKeyId", "SignatureDoesNotMatch",
-		      "ExpiredToken", "InvalidToken", "InvalidTokenId", "TokenRefreshRequired");
+		      "ExpiredToken", "InvalidToken", "InvalidTokenId", "TokenRefreshRequired",
+		      "InvalidSecurity", "Unauthorized", "ExpiredRequest");
+}
+
+bool s3_is_throttling(long status, const struct xml *failure)
+{
+	return status == 429 ||
+	       ONE_OF(xml_text(failure, "Code"), "SlowDown", "SlowDownRead", "SlowDownWrite", "Throttling",
+		      "ThrottlingException", "ThrottledException", "KMS.ThrottlingException",
+		      "RequestThrottled", "RequestThrottledException", "TooManyRequests",
+		      "TooManyRequestsException", "RequestLimitExceeded", "RequestRateLimitExceeded",
+		      "BandwidthLimitExceeded", "LimitExceededException",
+		      "ProvisionedThroughputExceededException");
 }
 
 static bool explain_is_passing(long status, const char *code)
 {
-	return ONE_OF(code, "SlowDown", "RequestTimeout", "InternalError", "ServiceUnavailable", "BadDigest",
-		      "IncompleteBody", "OperationAborted", "ConditionalRequestConflict") ||
-	       (status >= 500 && status != 501) || status == 408 || status == 429;
+	return ONE_OF(code, "RequestTimeout", "InternalError", "ServiceUnavailable", "BadDigest",
+		      "IncompleteBody", "OperationAborted", "ConditionalRequestConflict",
+		      "PriorRequestNotComplete") ||
+	       (status >= 500 && status != 501) || status == 408;
+}
+
+/* Backblaze has no code for its cap, only a denial that says so. */
+static bool explain_is_full(long status, const char *code, const char *message)
+{
+	return status == 507 || (message && strstr(message, "storage cap exceeded")) ||
+	       ONE_OF(code, "QuotaExceeded", "StorageQuotaExceeded", "XMinioAdminBucketQuotaExceeded");
 }
 
 int s3_explain(const struct http_reply *reply, const struct xml *failure, struct error *err)
@@ -55,15 +75,26 @@ int s3_explain(const struct http_reply *reply, const struct xml *failure, struct
 		return error_set(err, -ENOENT, "it does not exist");
 	if (status == 412 || status == 416 || ONE_OF(code, "PreconditionFailed"))
 		return error_set(err, -ESTALE, "it changed in the bucket; run 'tierfs refresh'");
-	if (status == 507 || ONE_OF(code, "QuotaExceeded", "XMinioAdminBucketQuotaExceeded"))
+	if (s3_is_throttling(status, failure))
+		return error_set(err, -EHOSTUNREACH, "the server is busy or failing (%s)", said);
+	if (status == 413 || ONE_OF(code, "EntityTooLarge"))
+		return error_set(err, -EFBIG, "it is larger than the server takes; split the file (%s)",
+				 said);
+	if (explain_is_full(status, code, message))
 		return error_set(err, -ENOSPC, "the bucket is full; free some space (%s)", said);
 	if (s3_keys_were_refused(failure))
 		return error_set(err, -ENXIO,
 				 "the server refused the credentials; check or renew them (HTTP %ld %s)",
 				 status, code);
-	if (status == 401 || status == 403 || ONE_OF(code, "AccessDenied"))
+	if (ONE_OF(code, "AccessDenied", "Forbidden", "KMS.AccessDeniedException", "RetentionPolicyNotMet",
+		   "ObjectUnderActiveHold", "ObjectLockedByBucketPolicy"))
 		return error_set(err, -EACCES,
 				 "access is denied; check the credentials and the bucket's policy (%s)",
+				 said);
+	/* It is about the account, or comes from a proxy, and says nothing of this key. */
+	if (status == 401 || status == 403)
+		return error_set(err, -ENXIO,
+				 "access is denied; check the credentials, the account and any proxy (%s)",
 				 said);
 	if (status / 100 == 3 || ONE_OF(code, "AuthorizationHeaderMalformed",
 					"IllegalLocationConstraintException", "InvalidRegion"))

@@ -115,6 +115,14 @@ int s3_page_next(struct s3 *s3, const GString *prefix, unsigned items_max, struc
 	return 0;
 }
 
+int s3_check(struct store *store, struct error *err)
+{
+	struct s3 *s3 = s3_of(store);
+	g_autoptr(GString) prefix = g_string_new(s3->client.settings.prefix);
+	AUTO(s3_page_clear) struct s3_page page = {0};
+	return s3_page_next(s3, prefix, 1, &page, err);
+}
+
 int s3_peek(struct s3 *s3, const GString *key, bool *ret_marked, bool *ret_occupied, struct error *err)
 {
 	*ret_marked = *ret_occupied = false;

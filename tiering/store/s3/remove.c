@@ -178,7 +178,14 @@ void s3_remove(struct store *store, struct store_removal *removals, size_t count
 	for (size_t i = 0; i < count; i++)
 		removals[i].result = UNDECIDED;
 	int r = remove_all(s3_of(store), removals, count, err);
-	for (size_t i = 0; i < count; i++)
+	int denial = 0;
+	for (size_t i = 0; i < count; i++) {
 		if (removals[i].result == UNDECIDED)
 			removals[i].result = r < 0 ? r : -EIO;
+		if (removals[i].result != -EACCES)
+			continue;
+		if (!denial)
+			denial = s3_confirm_denial(s3_of(store), -EACCES, err);
+		removals[i].result = denial;
+	}
 }

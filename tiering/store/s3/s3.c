@@ -12,14 +12,7 @@
 #include <string.h>
 
 #define PARALLELISM 48
-
-static int s3_check(struct store *store, struct error *err)
-{
-	struct s3 *s3 = s3_of(store);
-	g_autoptr(GString) prefix = g_string_new(s3->client.settings.prefix);
-	AUTO(s3_page_clear) struct s3_page page = {0};
-	return s3_page_next(s3, prefix, 1, &page, err);
-}
+#define OBJECT_BYTES_MAX (UINT64_C(5) << 40)
 
 static int s3_find_keys(struct store *store, struct error *err)
 {
@@ -71,6 +64,7 @@ int s3_store_open(const struct store_setup *setup, struct store **ret, struct er
 			  .name = cold->path,
 			  .read_only = cold->anonymous,
 			  .remote = true,
+			  .object_bytes_max = OBJECT_BYTES_MAX,
 			  .directory_fd = -1,
 			  .parallelism = cold->connections ? cold->connections : PARALLELISM},
 		.budget = setup->budget,

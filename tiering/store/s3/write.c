@@ -12,7 +12,6 @@
 #define PUT_PART_BYTES (UINT64_C(8) << 20)
 #define COPY_PART_BYTES (UINT64_C(128) << 20)
 #define COPY_BYTES_MAX UINT64_C(5000000000)
-#define OBJECT_BYTES_MAX (UINT64_C(5) << 40)
 
 int s3_may_write(struct s3 *s3, struct error *err)
 {
@@ -22,12 +21,25 @@ int s3_may_write(struct s3 *s3, struct error *err)
 	return -EROFS;
 }
 
+int s3_confirm_denial(struct s3 *s3, int result, struct error *err)
+{
+	if (result != -EACCES)
+		return result;
+	struct error cause;
+	int r = s3_check(&s3->store, &cause);
+	if (r == 0)
+		return result;
+	if (r == -EACCES)
+		s3_credentials_doubt(s3->client.credentials);
+	return error_set(err, r == -EACCES ? -ENXIO : r, "%s", cause.text);
+}
+
 static int write_resolve(struct s3 *s3, const struct store_change *change, GString **ret, struct error *err)
 {
 	TRY(s3_may_write(s3, err));
 	int r = s3_resolve(s3, change->key, ret, err);
 	if (r != -ENOENT)
-		return r;
+		return s3_confirm_denial(s3, r, err);
 	if (change->expected)
 		return -ESTALE;
 	TRY(s3_accepts(&s3->store, change->key));
@@ -105,8 +117,8 @@ int s3_put(struct store *store, const struct store_change *change, const struct 
 	g_autoptr(GString) key = NULL;
 	TRY(write_resolve(s3, change, &key, err));
 	if (key_is_directory(change->key))
-		return write_directory(s3, change, key, ret, err);
-	if (source->size_bytes > OBJECT_BYTES_MAX)
+		return s3_confirm_denial(s3, write_directory(s3, change, key, ret, err), err);
+	if (source->size_bytes > store->object_bytes_max)
 		return s3_fail(&s3->client, key, err, -EFBIG,
 			       "an object holds at most 5 TiB; split the file");
 
@@ -127,7 +139,7 @@ int s3_put(struct store *store, const struct store_change *change, const struct 
 		r = write_send(&upload, &call, made.version, err);
 	if (r == 0)
 		*ret = made;
-	return r == -ENOENT ? -ESTALE : r;
+	return r == -ENOENT ? -ESTALE : s3_confirm_denial(s3, r, err);
 }
 
 /* Setting our metadata replaces all of it, and a rename or a chmod must not lose what other clients set. */
@@ -202,5 +214,5 @@ int s3_copy(struct store *store, const struct store_change *change, const char *
 	}
 	if (r == 0)
 		*ret = made;
-	return r == -ENOENT ? -ESTALE : r;
+	return r == -ENOENT ? -ESTALE : s3_confirm_denial(s3, r, err);
 }
