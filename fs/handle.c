@@ -62,7 +62,7 @@ int handle_reply(struct request *request, uint64_t fh, const void *reply, size_t
 static int handle_open_existing(struct request *request, uint64_t ino, int flags)
 {
 	struct kernel_opened opened;
-	if (((const struct fuse_open_in *)request_body(request))->open_flags & FUSE_OPEN_KILL_SUIDGID)
+	if (((const struct kernel_open_request *)request_body(request))->open_flags & FUSE_OPEN_KILL_SUIDGID)
 		TRY(setattr_drop_privileges(request, ino));
 	TRY(handle_open(request, ino, flags, &opened));
 	return handle_reply(request, opened.fh, &opened, sizeof(opened));

@@ -1,8 +1,10 @@
 #include "fs/kernel.h"
 
+#include "base/crash.h"
 #include "base/log.h"
 #include "base/scope.h"
 
+#include <assert.h>
 #include <fcntl.h>
 #include <linux/mount.h>
 #include <poll.h>
@@ -14,12 +16,23 @@ enum {
 	OPEN_NO_FLUSH = 1 << 5,
 	OPEN_PASSTHROUGH = 1 << 7,
 	NOTIFY_RESEND = 7,
-	/* Places in the bodies of INIT and its reply, as 32-bit words. */
+	PROTOCOL_MINOR = 31, /* As libfuse 3.10 speaks it. Whatever is newer goes by flags. */
+	/* Places in the body of INIT, as 32-bit words. */
+	INIT_READAHEAD = 2,
 	INIT_FLAGS = 3,
 	INIT_REQUEST_FLAGS2 = 4,
-	INIT_REPLY_FLAGS2 = 8,
-	INIT_REPLY_STACK_DEPTH = 9,
 };
+
+struct init_reply {
+	struct fuse_out_header header;
+	uint32_t major, minor, max_readahead, flags;
+	uint16_t max_background, congestion_threshold;
+	uint32_t max_write, time_gran;
+	uint16_t max_pages, map_alignment;
+	uint32_t flags2, max_stack_depth, reserved[6];
+};
+static_assert(sizeof(struct init_reply) == sizeof(struct fuse_out_header) + sizeof(struct fuse_init_out),
+	      "the reply has kept its size since protocol 7.23");
 
 struct backing_map {
 	int32_t fd;
@@ -31,8 +44,9 @@ struct backing_map {
 
 struct kernel_opened kernel_opened(uint64_t fh, int backing_id, bool flushes)
 {
+	flushes |= CRASH_SWITCH("TIERFS_ALWAYS_FLUSH"); /* As a kernel before 5.16 does. */
 	/* The kernel fails an open that asks for both. Keeping the cache is safe, since a passthrough open
-	 * drops it, and a file changed from outside becomes a new inode. */
+	 * drops it, nothing fills it while that writes, and a file changed outside becomes a new inode. */
 	return (struct kernel_opened){
 		fh, (flushes ? 0 : OPEN_NO_FLUSH) | (backing_id ? OPEN_PASSTHROUGH : OPEN_KEEP_CACHE),
 		backing_id};
@@ -70,13 +84,25 @@ void kernel_withdraw(void *init_request, uint64_t flags)
 		~(uint32_t)(flags >> 32);
 }
 
-void kernel_patch_init(void *reply, uint64_t flags, uint32_t stack_depth)
+int kernel_answer_init(int device, const void *init_request, const struct kernel_terms *terms)
 {
-	uint32_t *words = reply;
-	words[INIT_FLAGS] |= (uint32_t)flags;
-	words[INIT_REPLY_FLAGS2] |= (uint32_t)(flags >> 32);
-	if (flags & KERNEL_PASSTHROUGH)
-		words[INIT_REPLY_STACK_DEPTH] = stack_depth;
+	const struct fuse_in_header *request = init_request;
+	uint64_t flags = terms->flags & kernel_offers(request);
+	const struct init_reply reply = {
+		.header = {.len = sizeof(reply), .unique = request->unique},
+		.major = FUSE_KERNEL_VERSION,
+		.minor = PROTOCOL_MINOR,
+		.max_readahead = ((const uint32_t *)(request + 1))[INIT_READAHEAD],
+		.flags = (uint32_t)flags,
+		.flags2 = (uint32_t)(flags >> 32),
+		.max_background = terms->background_max,
+		.congestion_threshold = terms->background_max / 4 * 3,
+		.max_write = terms->write_bytes,
+		.max_pages = terms->write_bytes / getpagesize(),
+		.time_gran = 1,
+		.max_stack_depth = flags & KERNEL_PASSTHROUGH ? terms->stack_depth : 0,
+	};
+	return write(device, &reply, sizeof(reply)) < 0 ? -errno : 0;
 }
 
 int kernel_add_backing(int device, int fd)

@@ -1,6 +1,6 @@
-fs_deps = [dependency('fuse3', version: '>=3.14', include_type: 'system'), dependency('libseccomp'),
-  dependency('libsystemd')]
-fs_deps += dependency('libmicrohttpd', include_type: 'system')
+fs_deps = [dependency('fuse3', version: '>=3.10', include_type: 'system'),
+  dependency('libseccomp', version: '>=2.5'), dependency('libsystemd')]
+fs_deps += dependency('libmicrohttpd', version: '>=0.9.71', include_type: 'system')
 fs = declare_dependency(
   link_with: static_library('fs',
     files('channel.c', 'control.c', 'create.c', 'frozen.c', 'orders_dataset.c',

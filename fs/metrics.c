@@ -148,9 +148,9 @@ static void metrics_add_series(GString *out, const struct metric *metric, const 
 			       const json_t *object)
 {
 	const char *dot = strchr(metric->field, '.');
-	json_t *value =
-		dot ? json_object_get(json_object_getn(object, metric->field, dot - metric->field), dot + 1)
-		    : json_object_get(object, metric->field);
+	g_autofree char *outer = dot ? g_strndup(metric->field, dot - metric->field) : NULL;
+	json_t *value = dot ? json_object_get(json_object_get(object, outer), dot + 1)
+			    : json_object_get(object, metric->field);
 	if (!value || json_is_null(value))
 		return;
 	g_autoptr(GString) labels = g_string_new(mount);

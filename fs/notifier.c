@@ -2,8 +2,8 @@
 
 #include "base/log.h"
 #include "fs/channel.h"
+#include "fs/kernel.h"
 
-#include <fuse_lowlevel.h>
 #include <sys/socket.h>
 
 #define BATCH 256
@@ -31,6 +31,25 @@ static bool notifier_collect(void *arg, uint64_t id, const struct stale *stale)
 	return ++batch->count < BATCH;
 }
 
+/* Drops a name from its directory, or with no name, an inode's attributes and pages. */
+static void notifier_send(const struct filesystem *fs, const struct stale *stale)
+{
+	size_t name_bytes = strlen(stale->name);
+	struct fuse_notify_inval_entry_out entry = {.parent = stale->ino, .namelen = name_bytes};
+	struct fuse_notify_inval_inode_out inode = {.ino = stale->ino};
+	struct fuse_out_header header = {.error = name_bytes ? FUSE_NOTIFY_INVAL_ENTRY
+							     : FUSE_NOTIFY_INVAL_INODE};
+	const struct iovec parts[] = {
+		{&header, sizeof(header)},
+		name_bytes ? (struct iovec){&entry, sizeof(entry)} : (struct iovec){&inode, sizeof(inode)},
+		{(void *)stale->name, name_bytes ? name_bytes + 1 : 0},
+	};
+	header.len = parts[0].iov_len + parts[1].iov_len + parts[2].iov_len;
+	/* The write fails if the kernel had nothing cached, which is as good. */
+	if (channel_notify(CHANNEL_FD, parts, G_N_ELEMENTS(parts)) < 0)
+		(void)!writev(fs->device, parts, G_N_ELEMENTS(parts));
+}
+
 static void notifier_send_all(struct filesystem *fs)
 {
 	struct index *index = fs->tiers->index;
@@ -46,11 +65,7 @@ static void notifier_send_all(struct filesystem *fs)
 		     stale++) {
 			if (fs->notifier->stopping)
 				return;
-			if (stale->name[0])
-				fuse_lowlevel_notify_inval_entry(fs->session, stale->ino, stale->name,
-								 strlen(stale->name));
-			else
-				fuse_lowlevel_notify_inval_inode(fs->session, stale->ino, 0, 0);
+			notifier_send(fs, stale);
 		}
 		struct error err;
 		TRANSACTION(index);

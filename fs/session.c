@@ -1,7 +1,6 @@
 #include "fs/session.h"
 
 #include "base/log.h"
-#include "fs/channel.h"
 #include "fs/kernel.h"
 #include "fs/operations.h"
 #include "fs/passthrough.h"
@@ -14,18 +13,13 @@
 /* RELEASE shares these slots with reads that may be waiting for the cold tier. */
 #define BACKGROUND_MAX 1024
 
-static void session_init(void *arg, struct fuse_conn_info *connection)
-{
-	connection->max_write = SESSION_WRITE_BYTES;
-	connection->max_background = BACKGROUND_MAX;
-	connection->congestion_threshold = BACKGROUND_MAX * 3 / 4;
-	/* A job opens what it lists, so every listing carries attributes. */
-	connection->want &= ~(unsigned)(FUSE_CAP_AUTO_INVAL_DATA | FUSE_CAP_READDIRPLUS_AUTO |
-					FUSE_CAP_SPLICE_READ | FUSE_CAP_HANDLE_KILLPRIV);
-}
+/* A job opens what it lists, so every listing carries attributes: no FUSE_READDIRPLUS_AUTO. */
+#define INIT_FLAGS_WANTED \
+	(FUSE_ASYNC_READ | FUSE_ATOMIC_O_TRUNC | FUSE_BIG_WRITES | FUSE_DO_READDIRPLUS | FUSE_ASYNC_DIO | \
+	 FUSE_MAX_PAGES | KERNEL_INIT_EXT | KERNEL_PARALLEL_DIROPS | KERNEL_CACHE_SYMLINKS | \
+	 KERNEL_KILLPRIV_V2)
 
 static const struct fuse_lowlevel_ops session_operations = {
-	.init = session_init,
 	.lookup = op_lookup,
 	.forget = op_forget,
 	.getattr = op_getattr,
@@ -70,26 +64,17 @@ static uint32_t session_stack_depth(const struct filesystem *fs)
 	return 1;
 }
 
-static ssize_t session_write(int device, struct iovec *parts, int count, void *arg)
+/* The kernel takes the first answer, so libfuse's own, and that of each later worker, are refused. */
+static int session_answer_init(const struct filesystem *fs, int device, struct error *err)
 {
-	struct filesystem *fs = arg;
-	const struct fuse_out_header *header = parts[0].iov_base;
-	if (!header->unique && channel_notify(CHANNEL_FD, parts, count) == 0)
-		return header->len;
-	if (header->unique != ((const struct fuse_in_header *)fs->shared->init)->unique)
-		return writev(fs->device, parts, count);
-
-	uint64_t wanted = KERNEL_INIT_EXT | KERNEL_PARALLEL_DIROPS | KERNEL_CACHE_SYMLINKS |
-			  KERNEL_KILLPRIV_V2 | (fs->config->passthrough ? KERNEL_PASSTHROUGH : 0);
-	if (count > 1)
-		kernel_patch_init(parts[1].iov_base, wanted & kernel_offers(fs->shared->init),
-				  session_stack_depth(fs));
-	return writev(device, parts, count); /* After a restart the kernel ignores it. */
-}
-
-static ssize_t session_read(int device, void *buffer, size_t bytes, void *arg)
-{
-	return read(device, buffer, bytes);
+	const struct kernel_terms terms = {
+		.flags = INIT_FLAGS_WANTED | (fs->config->passthrough ? KERNEL_PASSTHROUGH : 0),
+		.write_bytes = SESSION_WRITE_BYTES,
+		.background_max = BACKGROUND_MAX,
+		.stack_depth = session_stack_depth(fs),
+	};
+	int r = kernel_answer_init(device, fs->shared->init, &terms);
+	return r < 0 && r != -ENOENT ? error_sys(err, r, "cannot answer the kernel's first request") : 0;
 }
 
 /* The kernel offers passthrough even to those who may not use it, so only trying tells. */
@@ -130,23 +115,33 @@ bool session_is_for_root_only(const struct filesystem *fs)
 	return fs->config->fuse_options && strstr(fs->config->fuse_options, "allow_root");
 }
 
-int session_open(struct filesystem *fs, int device, struct error *err)
+/* From then on libfuse owns fs->device. */
+static int session_start_library(struct filesystem *fs, int device, struct error *err)
 {
-	static const struct fuse_custom_io hooks = {.writev = session_write, .read = session_read};
+	/* Where requests cannot be sent again, ours had better fail when we die than hang for ever. */
+	AUTO_CLOSE int own = kernel_offers(fs->shared->init) & KERNEL_RESEND ? -1 : kernel_clone(device);
+	fs->shared->cloned = own >= 0;
+	if (own < 0)
+		own = fcntl(device, F_DUPFD_CLOEXEC, 0);
+
 	bool root_only = session_is_for_root_only(fs);
 	struct fuse_args arguments =
 		FUSE_ARGS_INIT(1 + root_only, ((char *[]){"tierfs", "-oallow_root", NULL}));
 	fs->session = fuse_session_new(&arguments, &session_operations, sizeof(session_operations), fs);
 	fuse_opt_free_args(&arguments);
-	if (!fs->session || fuse_session_custom_io(fs->session, &hooks, device) != 0)
+	g_autofree char *path = g_strdup_printf("/dev/fd/%d", own);
+	if (own < 0 || !fs->session || fuse_session_mount(fs->session, path) != 0)
 		return error_set(err, -ENOMEM, "cannot start a FUSE session");
+	fs->device = scope_take_fd(&own);
+	return 0;
+}
 
-	/* Where requests cannot be sent again, ours had better fail when we die than hang for ever. */
-	fs->device = kernel_offers(fs->shared->init) & KERNEL_RESEND ? -1 : kernel_clone(device);
-	fs->shared->cloned = fs->device >= 0;
-	if (fs->device < 0)
-		fs->device = fcntl(device, F_DUPFD_CLOEXEC, 0);
-
+int session_open(struct filesystem *fs, int device, struct error *err)
+{
+	AUTO_CLOSE int given = device;
+	TRY(session_answer_init(fs, given, err));
+	TRY(session_start_library(fs, given, err));
+	/* libfuse serves nothing until it has seen INIT. */
 	const struct fuse_in_header *init = (const struct fuse_in_header *)fs->shared->init;
 	fuse_session_process_buf(fs->session, &(struct fuse_buf){.size = init->len, .mem = fs->shared->init});
 	if (fs->shared->restarts)
@@ -163,5 +158,4 @@ int session_open(struct filesystem *fs, int device, struct error *err)
 void session_close(struct filesystem *fs)
 {
 	g_clear_pointer(&fs->session, fuse_session_destroy);
-	scope_close(&fs->device);
 }

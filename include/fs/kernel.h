@@ -1,9 +1,21 @@
-/* kernel: the parts of the FUSE protocol that are newer than libfuse 3.14. */
+/* kernel: the parts of the FUSE protocol that libfuse 3.10 lacks, or does not let its user change. */
 #pragma once
 
 #include <linux/fuse.h>
 #include <stdbool.h>
 #include <stdint.h>
+
+/* Protocol 7.33, for the headers of Linux 5.10. */
+#ifndef FUSE_OPEN_KILL_SUIDGID
+#define FUSE_OPEN_KILL_SUIDGID (1 << 0)
+#define FUSE_WRITE_KILL_SUIDGID (1 << 2)
+#define FATTR_KILL_SUIDGID (1 << 11)
+#endif
+
+/* struct fuse_open_in, whose second field those headers do not name. */
+struct kernel_open_request {
+	uint32_t flags, open_flags;
+};
 
 /* INIT flags, with flags2 as the upper half. */
 #define KERNEL_PARALLEL_DIROPS (UINT64_C(1) << 18)
@@ -31,8 +43,15 @@ uint64_t kernel_offers(const void *init_request);
 int kernel_ask_offers(int device, uint64_t *ret);
 /* Takes flags of the upper half out of one, as an older kernel would have sent it. */
 void kernel_withdraw(void *init_request, uint64_t flags);
-/* Adds flags to the body of libfuse's reply. `stack_depth` counts only with passthrough. */
-void kernel_patch_init(void *reply, uint64_t flags, uint32_t stack_depth);
+
+struct kernel_terms {
+	uint64_t flags; /* Those that the kernel does not offer are left out. */
+	uint32_t write_bytes;
+	uint16_t background_max;
+	uint32_t stack_depth; /* Counts only with passthrough. */
+};
+/* Returns -ENOENT if it has been answered before. */
+int kernel_answer_init(int device, const void *init_request, const struct kernel_terms *terms);
 
 /* Returns the id, or a negative errno. */
 int kernel_add_backing(int device, int fd);
