@@ -12,6 +12,8 @@
 /* A caller that handles its signal may be about to save its work, so only a long wait is cut short. */
 #define PATIENCE_NS (5 * NS_PER_S)
 #define BRIEF_NS (200 * NS_PER_MS)
+/* How long an INTERRUPT is kept for a request that is not parked: it may yet be, or it has its reply. */
+#define INTERRUPT_KEPT_NS (30 * NS_PER_S)
 #define SIGNAL_BIT(signal) (UINT64_C(1) << ((signal)-1))
 
 struct requests {
@@ -20,6 +22,12 @@ struct requests {
 	GQueue parked;
 	unsigned resuming;
 	bool stopped;
+	GHashTable *interrupts; /* A set of struct interrupt, found by `unique`. */
+};
+
+struct interrupt {
+	uint64_t unique;
+	int64_t seen_ns;
 };
 
 struct parked {
@@ -168,11 +176,18 @@ static void request_try(struct filesystem *fs, const struct fuse_in_header *head
 	sem_post(&parked->left);
 }
 
+static void requests_note_interrupt(struct requests *requests, const struct fuse_interrupt_in *body)
+{
+	const struct interrupt interrupt = {body->unique, clock_steady_ns()};
+	LOCKED(&requests->lock);
+	g_hash_table_add(requests->interrupts, g_memdup2(&interrupt, sizeof(interrupt)));
+}
+
 void request_run(struct filesystem *fs, const struct fuse_in_header *header)
 {
-	/* INTERRUPT comes once, for any signal at all, and never for readahead. requests_interrupt() looks at
-	 * the callers instead. */
-	if (header->opcode != FUSE_INTERRUPT)
+	if (header->opcode == FUSE_INTERRUPT)
+		requests_note_interrupt(fs->requests, (const struct fuse_interrupt_in *)(header + 1));
+	else
 		request_try(fs, header, NULL, 0, NULL);
 }
 
@@ -192,6 +207,13 @@ static uint64_t signals_pending(uint32_t thread)
 	       ~signals_in(status, "\nSigBlk:");
 }
 
+static gboolean interrupt_is_old(void *interrupt, void *value, void *now_ns)
+{
+	return *(int64_t *)now_ns - ((struct interrupt *)interrupt)->seen_ns > INTERRUPT_KEPT_NS;
+}
+
+/* INTERRUPT comes once, for any signal at all, so the caller's own signals are a better guide. But a caller
+ * outside our pid namespace has pid 0. Its signal is unknown, and counts as one that asks it to stop. */
 void requests_interrupt(struct filesystem *fs)
 {
 	const uint64_t asking =
@@ -205,10 +227,17 @@ void requests_interrupt(struct filesystem *fs)
 	for (GList *link = fs->requests->parked.head, *next; link; link = next) {
 		struct parked *parked = link->data;
 		next = link->next;
+		struct interrupt *interrupt =
+			g_hash_table_lookup(fs->requests->interrupts, &parked->header->unique);
+		if (interrupt)
+			interrupt->seen_ns = now_ns;
 		if (now_ns - parked->since_ns < BRIEF_NS || parked->changed_ino)
 			continue;
-		if (thread != parked->header->pid)
-			pending = signals_pending(thread = parked->header->pid);
+		if (!parked->header->pid)
+			pending = interrupt ? asking : 0;
+		else if (thread != parked->header->pid)
+			pending = signals_pending(parked->header->pid);
+		thread = parked->header->pid;
 		bool long_wait = outage || now_ns - parked->since_ns > PATIENCE_NS;
 		if (pending & (SIGNAL_BIT(SIGKILL) | (long_wait ? asking : 0))) {
 			kernel_reply_error(fs->device, parked->header->unique, -EINTR);
@@ -217,12 +246,14 @@ void requests_interrupt(struct filesystem *fs)
 			g_queue_unlink(&fs->requests->parked, link);
 		}
 	}
+	g_hash_table_foreach_remove(fs->requests->interrupts, interrupt_is_old, &now_ns);
 }
 
 void requests_open(struct filesystem *fs)
 {
 	fs->requests = g_new(struct requests, 1);
 	*fs->requests = (struct requests){PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER};
+	fs->requests->interrupts = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
 }
 
 void requests_finish(struct filesystem *fs)
@@ -244,5 +275,6 @@ void requests_stop(struct filesystem *fs)
 
 void requests_close(struct filesystem *fs)
 {
+	g_hash_table_unref(fs->requests->interrupts);
 	g_clear_pointer(&fs->requests, g_free);
 }
