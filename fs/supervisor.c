@@ -31,29 +31,51 @@ struct supervisor {
 	struct table_memory *table;
 };
 
-/* Starts a worker, and waits until it has opened the tiers. Returns its channel. */
-static int supervisor_spawn(struct supervisor *supervisor, const char *program, struct report *report)
+/* What a worker is given between fork and exec. */
+struct inheritance {
+	int channel, table_fd;
+	bool detach;
+};
+
+static void supervisor_prepare_child(void *arg)
 {
-	struct watch *watch = &supervisor->watch;
+	const struct inheritance *given = arg;
+	/* First out of the way, as either may have the number that the other is to get. */
+	int channel = fcntl(given->channel, F_DUPFD_CLOEXEC, CHANNEL_TABLE_FD + 1);
+	int table_fd = fcntl(given->table_fd, F_DUPFD_CLOEXEC, CHANNEL_TABLE_FD + 1);
+	if (dup2(channel, CHANNEL_FD) < 0 || dup2(table_fd, CHANNEL_TABLE_FD) < 0)
+		_exit(EXIT_FAILURE);
+	if (given->detach)
+		setsid();
+}
+
+static char **supervisor_worker_arguments(const struct supervisor *supervisor, const char *program)
+{
 	g_auto(GStrv) settings = config_export(supervisor->config);
 	g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
 	g_strv_builder_add_many(builder, program, "tierfs", "worker", supervisor->mounting.mountpoint, NULL);
 	g_strv_builder_addv(builder, (const char **)settings);
 	if (supervisor->table->restarts) /* That consent was for the tiers as they were then. */
 		g_strv_builder_add(builder, "mount.discard_unflushed=false");
-	g_auto(GStrv) arguments = g_strv_builder_end(builder);
+	return g_strv_builder_end(builder);
+}
 
+/* Starts a worker, and waits until it has opened the tiers. Returns its channel. */
+static int supervisor_spawn(struct supervisor *supervisor, const char *program, struct report *report)
+{
+	struct watch *watch = &supervisor->watch;
+	g_auto(GStrv) arguments = supervisor_worker_arguments(supervisor, program);
 	int ends[2];
 	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
 		return error_sys(&report->err, -errno, "cannot start a worker");
 	AUTO_CLOSE int channel = ends[0];
 	g_autoptr(GError) error = NULL;
 	watch->hung = false;
-	bool started = g_spawn_async_with_pipes_and_fds(
-		NULL, (const char *const *)arguments, NULL,
-		G_SPAWN_DO_NOT_REAP_CHILD | G_SPAWN_FILE_AND_ARGV_ZERO | G_SPAWN_STDOUT_TO_DEV_NULL, NULL,
-		NULL, -1, -1, -1, (int[]){ends[1], supervisor->table_fd},
-		(int[]){CHANNEL_FD, CHANNEL_TABLE_FD}, 2, &watch->worker, NULL, NULL, NULL, &error);
+	struct inheritance given = {ends[1], supervisor->table_fd, !supervisor->foreground};
+	bool started = g_spawn_async(NULL, arguments, NULL,
+				     G_SPAWN_DO_NOT_REAP_CHILD | G_SPAWN_FILE_AND_ARGV_ZERO |
+					     G_SPAWN_STDOUT_TO_DEV_NULL,
+				     supervisor_prepare_child, &given, &watch->worker, &error);
 	close(ends[1]);
 	if (!started)
 		return error_set(&report->err, -ENOEXEC, "cannot start a worker: %s", error->message);
@@ -230,10 +252,13 @@ static int supervisor_run_claimed(struct supervisor *supervisor, int caller, boo
 	if ((*ret_started = r == 0)) {
 		mounting_raise_readahead(&supervisor->mounting);
 		log_info("mounted at %s", supervisor->mounting.mountpoint);
-		if (caller >= 0)
+		if (caller >= 0) {
+			/* No sooner: autofs makes all but its own process group wait at the mount point. */
+			setsid();
 			channel_send_report(caller, &(struct report){0});
-		else
+		} else {
 			sd_notify(0, "READY=1");
+		}
 		r = supervisor_serve(supervisor, err);
 	}
 	mounting_end(&supervisor->mounting, supervisor->watch.worker);
@@ -261,7 +286,6 @@ static int supervisor_run(struct supervisor *supervisor, int caller, struct erro
 static G_NORETURN void supervisor_become_daemon(struct supervisor *supervisor, int caller)
 {
 	struct report report = {0};
-	setsid();
 	if (chdir("/") < 0 || !freopen("/dev/null", "r", stdin) || !freopen("/dev/null", "w", stdout))
 		report.result = error_sys(&report.err, -errno, "cannot leave the terminal");
 	else
