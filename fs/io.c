@@ -12,7 +12,7 @@ static void io_deliver(void *req, const void *data, size_t bytes)
 	fuse_reply_buf(req, data, bytes);
 }
 
-static int io_read(struct request *request, uint64_t ino, size_t bytes, off_t offset)
+static int io_read(struct request *request, uint64_t ino, uint64_t fh, size_t bytes, off_t offset)
 {
 	if (ino_is_frozen(ino)) {
 		TRY(borrow_read(request->tiers, ino, (uint64_t)offset, bytes, &request->waiter, io_deliver,
@@ -21,6 +21,11 @@ static int io_read(struct request *request, uint64_t ino, size_t bytes, off_t of
 	}
 	AUTO_FILE struct file *file = NULL;
 	TRY(files_get(request->tiers, ino, &file));
+	/* fadvise() on a passthrough handle fills the mount's own page cache, which passthrough writes go
+	 * round. Those pages would be served once the file had left flash. A readahead may fail unseen. */
+	const struct handle *handle = &request->fs->shared->handles[fh % TABLE_HANDLES];
+	if (handle->fh == fh && handle->backing_id && file->writers)
+		return -EBUSY;
 	TRY(file_read(file, (uint64_t)offset, bytes, &request->waiter, io_deliver, request->req,
 		      &request->err));
 	return REPLIED;
@@ -28,7 +33,7 @@ static int io_read(struct request *request, uint64_t ino, size_t bytes, off_t of
 
 void op_read(fuse_req_t req, fuse_ino_t ino, size_t bytes, off_t offset, struct fuse_file_info *info)
 {
-	request_end(req, io_read(request_of(req), ino, bytes, offset));
+	request_end(req, io_read(request_of(req), ino, info->fh, bytes, offset));
 }
 
 /* What the caller asked for may be at fault, rather than the disk. */

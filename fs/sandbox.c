@@ -9,6 +9,8 @@ static int sandbox_load(scmp_filter_ctx filter)
 {
 	TRY(seccomp_attr_set(filter, SCMP_FLTATR_CTL_TSYNC, 1));
 	TRY(seccomp_attr_set(filter, SCMP_FLTATR_API_SYSRAWRC, 1));
+	/* Before Linux 5.16, a filter would otherwise turn on a slow mitigation meant for untrusted code. */
+	TRY(seccomp_attr_set(filter, SCMP_FLTATR_CTL_SSB, 1));
 	/* Another ABI has other call numbers, which the rules below would not match. */
 	TRY(seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_ERRNO(EPERM)));
 	TRY(seccomp_rule_add(filter, SCMP_ACT_ERRNO(EPERM), SCMP_SYS(socket), 1,

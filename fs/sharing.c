@@ -56,8 +56,12 @@ int sharing_publish(struct request *request, uint64_t ino, const char *name, boo
 	return key && key[0] ? consistency_publish(request->tiers, key, &request->waiter, step) : 0;
 }
 
-static int sharing_close(struct request *request, uint64_t ino)
+static int sharing_close(struct request *request, uint64_t ino, uint64_t fh)
 {
+	/* A kernel that ignores NOFLUSH reports a reader's close too, while a writer is half way through. */
+	const struct handle *handle = &request->fs->shared->handles[fh % TABLE_HANDLES];
+	if (handle->fh != fh || !handle->write)
+		return 0;
 	AUTO_FILE struct file *file = files_find(request->tiers, ino);
 	if (!file || !file->writers)
 		return 0;
@@ -70,7 +74,7 @@ void op_flush(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
 {
 	struct request *request = request_of(req);
 	if (consistency_in_use(request->tiers))
-		request_end(req, sharing_close(request, ino));
+		request_end(req, sharing_close(request, ino, info->fh));
 	else
 		fuse_reply_err(req, ENOSYS); /* A kernel that ignores NOFLUSH stops asking. */
 }
