@@ -23,17 +23,14 @@ void s3_page_clear(struct s3_page *page)
 
 static bool page_decode(const char *text, bool encoded, GString *key)
 {
-	for (const char *c = text; c && *c; c++) {
-		if (!encoded || *c != '%') {
-			g_string_append_c(key, encoded && *c == '+' ? ' ' : *c);
-			continue;
-		}
-		if (!g_ascii_isxdigit(c[1]) || !g_ascii_isxdigit(c[2]))
-			return false;
-		g_string_append_c(key, (char)(g_ascii_xdigit_value(c[1]) << 4 | g_ascii_xdigit_value(c[2])));
-		c += 2;
-	}
-	return key->len > 0;
+	if (!text || !*text)
+		return false;
+	if (!encoded)
+		return g_string_append(key, text);
+	g_autofree char *spaced = g_strdelimit(g_strdup(text), "+", ' ');
+	g_autoptr(GBytes) bytes = g_uri_unescape_bytes(spaced, -1, NULL, NULL);
+	return bytes &&
+	       g_string_append_len(key, g_bytes_get_data(bytes, NULL), (gssize)g_bytes_get_size(bytes));
 }
 
 static bool page_read_object(const struct xml *element, struct s3_item *item)

@@ -4,39 +4,23 @@
 #include "base/clock.h"
 #include "base/scope.h"
 
-#include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
-#include <spawn.h>
 #include <sys/wait.h>
 
 #define LIMIT_S 60
 #define OUTPUT_BYTES_MAX (64 << 10)
 #define POLL_MS 10
 
-static int process_start(char **argv, int output_fd, pid_t *ret_pid)
+/* Runs in the child. A group of its own lets us end whatever it starts. */
+static void process_prepare(void *arg)
 {
-	posix_spawn_file_actions_t files;
-	posix_spawn_file_actions_init(&files);
-	posix_spawn_file_actions_adddup2(&files, output_fd, STDOUT_FILENO);
-	posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-	posix_spawn_file_actions_addopen(&files, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
-	posix_spawn_file_actions_addclosefrom_np(&files, STDERR_FILENO + 1);
-
-	sigset_t none, all;
+	setpgid(0, 0);
+	for (int number = 1; number < NSIG; number++)
+		signal(number, SIG_DFL);
+	sigset_t none;
 	sigemptyset(&none);
-	sigfillset(&all);
-	posix_spawnattr_t attributes;
-	posix_spawnattr_init(&attributes);
-	posix_spawnattr_setsigmask(&attributes, &none);
-	posix_spawnattr_setsigdefault(&attributes, &all);
-	posix_spawnattr_setflags(&attributes,
-				 POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETPGROUP);
-
-	int r = posix_spawnp(ret_pid, argv[0], &files, &attributes, argv, environ);
-	posix_spawnattr_destroy(&attributes);
-	posix_spawn_file_actions_destroy(&files);
-	return -r;
+	sigprocmask(SIG_SETMASK, &none, NULL);
 }
 
 /* Returns the wait status. It watches the process, not the pipe, which an agent left behind may hold open. */
@@ -73,18 +57,17 @@ int s3_keys_from_process(const char *command, const atomic_bool *stopping, struc
 	g_auto(GStrv) argv = NULL;
 	if (!g_shell_parse_argv(command, NULL, &argv, NULL))
 		return error_set(err, -EACCES, "credential_process is not a command; check its quotes");
-	int ends[2];
-	if (pipe2(ends, O_CLOEXEC) < 0)
-		return error_sys(err, -errno, "cannot run credential_process");
-	AUTO_CLOSE int fd = ends[0];
-	pid_t pid;
-	int r = process_start(argv, ends[1], &pid);
-	close(ends[1]);
-	if (r < 0)
-		return error_sys(err, r, "cannot run credential_process");
+	AUTO_CLOSE int fd = -1;
+	GPid pid;
+	g_autoptr(GError) error = NULL;
+	GSpawnFlags flags = G_SPAWN_SEARCH_PATH | G_SPAWN_DO_NOT_REAP_CHILD | G_SPAWN_STDERR_TO_DEV_NULL |
+			    G_SPAWN_CLOEXEC_PIPES;
+	if (!g_spawn_async_with_pipes(NULL, argv, NULL, flags, process_prepare, NULL, &pid, NULL, &fd, NULL,
+				      &error))
+		return error_set(err, -EACCES, "cannot run credential_process: %s", error->message);
 
 	g_autoptr(GString) output = g_string_new(NULL);
-	r = process_collect(pid, fd, stopping, output);
+	int r = process_collect(pid, fd, stopping, output);
 	if (r < 0)
 		return error_sys(err, r, "gave up on credential_process %s", argv[0]);
 	if (r > 0)

@@ -1,33 +1,10 @@
-/* The AWS CLI's config and credentials files. They nest settings by indentation, and a session token makes
- * a line of any length, so inih cannot read them. */
+/* The AWS CLI's config and credentials files, which nest settings by indentation. */
 #include "profile.h"
 
 #include "base/scope.h"
+#include "base/text.h"
 
-#include <fcntl.h>
 #include <string.h>
-
-#define TEXT_BYTES_MAX (1 << 20)
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
-
-int s3_read_text(const char *path, char **ret, struct error *err)
-{
-	AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-	if (fd < 0)
-		return error_sys(err, -errno, "cannot read %s", path);
-
-	g_autoptr(GString) text = g_string_new(NULL);
-	char chunk[4096];
-	for (ssize_t bytes; (bytes = read(fd, chunk, sizeof(chunk))) != 0;) {
-		if (bytes < 0)
-			return error_sys(err, -errno, "cannot read %s", path);
-		if (text->len + bytes > TEXT_BYTES_MAX || memchr(chunk, 0, bytes))
-			return error_set(err, -EINVAL, "%s is not UTF-8 text of at most 1 MiB", path);
-		g_string_append_len(text, chunk, bytes);
-	}
-	*ret = g_strdup(text->str);
-	return 0;
-}
 
 /* [profile a], [ profile  "a" ] and [profile 'a'] are one section. */
 static bool profile_heading_is(char *line, const char *section)
@@ -45,19 +22,15 @@ static bool profile_heading_is(char *line, const char *section)
 
 int s3_profile_parse(const char *text, const char *section, GHashTable *values, struct error *err)
 {
-	g_autofree char *copy = g_strdup(text + (g_str_has_prefix(text, BYTE_ORDER_MARK) ? 3 : 0));
+	g_autofree char *copy = g_strdup(text);
 	g_autofree char *group = NULL;
 	size_t group_indent = 0;
 	bool found = false, inside = false;
-	char *rest = copy;
-	for (unsigned number = 1; rest; number++) {
-		bool crlf = strncmp(rest + strcspn(rest, "\r\n"), "\r\n", 2) == 0;
-		char *line = strsep(&rest, crlf ? "\n" : "\r\n");
-		size_t indent = strspn(line, " \t");
-		g_strstrip(line);
-		if (!*line || *line == '#' || *line == ';')
+	struct text_lines lines = {copy};
+	for (char *line; (line = text_next_line(&lines));) {
+		if (text_is_comment(line))
 			continue;
-		if (*line == '[' || indent <= group_indent)
+		if (*line == '[' || lines.indent <= group_indent)
 			g_clear_pointer(&group, g_free);
 		if (*line == '[' && strchr(line, ']')) {
 			inside = profile_heading_is(line, section);
@@ -68,7 +41,7 @@ int s3_profile_parse(const char *text, const char *section, GHashTable *values, 
 		char *value = strpbrk(line, "=:");
 		if (*line == '[' || (inside && !value))
 			return error_set(err, -EINVAL, "line %u is neither [section] nor name = value",
-					 number);
+					 lines.number);
 		if (!inside)
 			continue;
 		*value++ = '\0';
@@ -79,7 +52,7 @@ int s3_profile_parse(const char *text, const char *section, GHashTable *values, 
 					    g_strdup(value));
 		} else if (!group) {
 			group = g_strndup(name, NAME_MAX);
-			group_indent = indent;
+			group_indent = lines.indent;
 		}
 		g_free(name);
 	}
@@ -91,7 +64,7 @@ static int profile_add(const char *path, const char *kind, const char *name, GHa
 {
 	g_autofree char *text = NULL, *section = g_strconcat(kind, name, NULL);
 	struct error cause;
-	int r = s3_read_text(path, &text, &cause);
+	int r = text_read_file(path, &text, &cause);
 	if (r == -ENOENT || r == -ENOTDIR)
 		return 0;
 	if (r < 0)

@@ -9,5 +9,3 @@ int s3_profile_parse(const char *text, const char *section, GHashTable *values, 
 /* A profile as the two files have it now, with its `services` section. */
 int s3_profile_load(const struct s3_settings *settings, const char *name, GHashTable **ret,
 		    struct error *err);
-/* Reads a file of at most 1 MiB of text. */
-int s3_read_text(const char *path, char **ret, struct error *err);

@@ -1,7 +1,7 @@
 #include "role.h"
 
 #include "base/scope.h"
-#include "profile.h"
+#include "base/text.h"
 
 static GString *role_form(const struct s3_role *role, const char *token)
 {
@@ -31,7 +31,7 @@ int s3_keys_from_role(const struct s3_sources *sources, const struct s3_role *ro
 		return error_set(err, -EACCES, "the STS endpoint must look like https://HOST[:PORT]");
 	g_autofree char *token = NULL;
 	if (role->token_path)
-		TRY(s3_read_text(role->token_path, &token, err));
+		TRY(text_read_file(role->token_path, &token, err));
 
 	g_autoptr(GString) form = role_form(role, token ? g_strstrip(token) : NULL);
 	g_autofree char *hash = g_compute_checksum_for_string(G_CHECKSUM_SHA256, form->str, -1);

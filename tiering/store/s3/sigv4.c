@@ -13,15 +13,10 @@ struct digest {
 
 char *sigv4_encode(const char *bytes, size_t length, bool keep_slashes)
 {
-	GString *text = g_string_sized_new(length);
-	for (size_t i = 0; i < length; i++) {
-		char c = bytes[i];
-		if (g_ascii_isalnum(c) || (c && strchr("-._~", c)) || (c == '/' && keep_slashes))
-			g_string_append_c(text, c);
-		else
-			g_string_append_printf(text, "%%%02X", (unsigned char)c);
-	}
-	return g_string_free(text, FALSE);
+	/* Told to keep any character, GLib keeps NULs too. */
+	g_autofree char *text = g_uri_escape_bytes((const guint8 *)bytes, length, NULL);
+	g_auto(GStrv) parts = g_strsplit(text, "%2F", -1);
+	return g_strjoinv(keep_slashes ? "/" : "%2F", parts);
 }
 
 static struct digest sigv4_hmac(const void *key, size_t key_bytes, const char *text)

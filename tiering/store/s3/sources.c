@@ -1,6 +1,7 @@
 #include "sources.h"
 
 #include "base/scope.h"
+#include "base/text.h"
 #include "process.h"
 #include "profile.h"
 #include "role.h"
@@ -38,7 +39,7 @@ static int sources_container(const struct s3_sources *sources, struct s3_keys *r
 	const char *token_path = s3_env("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE");
 	g_autofree char *token = token_path ? NULL : g_strdup(s3_env("AWS_CONTAINER_AUTHORIZATION_TOKEN"));
 	if (token_path)
-		TRY(s3_read_text(token_path, &token, err));
+		TRY(text_read_file(token_path, &token, err));
 	g_autoptr(GPtrArray) headers = g_ptr_array_new_with_free_func(g_free);
 	if (token && !http_is_plain(g_strstrip(token)))
 		return error_set(err, -EACCES, "the token for %s must be one line of ASCII", source);

@@ -2,7 +2,7 @@
  * recorded in state_path before its first part, as four lines: format, bucket, key and upload id. */
 #include "upload_journal.h"
 
-#include "profile.h"
+#include "base/text.h"
 #include "sigv4.h"
 
 #include <stdio.h>
@@ -57,8 +57,8 @@ void s3_upload_journal_abandon(struct s3 *s3, const GString *key, const char *up
 static int journal_settle(struct s3 *s3, const char *path, struct error *err)
 {
 	g_autofree char *text = NULL;
-	int r = s3_read_text(path, &text, err);
-	if (r < 0 && r != -EINVAL)
+	int r = text_read_file(path, &text, err);
+	if (r < 0 && r != -EINVAL && r != -EFBIG)
 		return r == -ENOENT ? 0 : r;
 	g_auto(GStrv) lines = g_strsplit(text ? text : "", "\n", 5);
 	if (lines[0] && strcmp(lines[0], RECORD_FORMAT) != 0)
