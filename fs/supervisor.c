@@ -1,5 +1,7 @@
 #include "fs/supervisor.h"
 
+#include "disks.h"
+
 #include "base/log.h"
 #include "base/scope.h"
 #include "fs/channel.h"
@@ -272,6 +274,7 @@ static int supervisor_run(struct supervisor *supervisor, int caller, struct erro
 {
 	struct claim claim;
 	supervisor->watch.mounting = &supervisor->mounting;
+	TRY(disks_check_mounted(supervisor->config, err));
 	TRY(claim_take(&claim, supervisor->config, supervisor->mounting.mountpoint, err));
 	bool started = false;
 	int r = watch_open(&supervisor->watch, supervisor->config, err);

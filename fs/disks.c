@@ -1,0 +1,51 @@
+#include "disks.h"
+
+#include "base/scope.h"
+
+#include <mntent.h>
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(FILE, endmntent)
+
+/* The longest mount point in a table that `path` is under, or NULL. */
+static char *disks_find(const char *table_path, const char *path)
+{
+	char *found = NULL;
+	g_autofree char *below = g_strconcat(path, "/", NULL);
+	g_autoptr(FILE) table = setmntent(table_path, "re");
+	for (const struct mntent *entry; table && (entry = getmntent(table));) {
+		if (entry->mnt_dir[0] != '/' || hasmntopt(entry, MNTOPT_NOAUTO))
+			continue;
+		g_autofree char *point = g_canonicalize_filename(entry->mnt_dir, NULL);
+		g_autofree char *prefix = g_strconcat(point, "/", NULL);
+		if (g_str_has_prefix(below, prefix) && (!found || strlen(point) > strlen(found))) {
+			g_free(found);
+			found = g_steal_pointer(&point);
+		}
+	}
+	return found;
+}
+
+static int disks_check(const char *role, const char *path, struct error *err)
+{
+	g_autofree char *listed = path ? disks_find(_PATH_MNTTAB, path) : NULL;
+	if (!listed)
+		return 0;
+	g_autoptr(GDir) directory = g_dir_open(path, 0, NULL); /* This also sets off an automount. */
+	if (directory && g_dir_read_name(directory))
+		return 0;
+	g_autofree char *real = realpath(listed, NULL);
+	g_autofree char *mounted = real ? disks_find("/proc/self/mounts", real) : NULL;
+	if (mounted && g_str_equal(mounted, real))
+		return 0;
+	return error_set(err, -ENODEV,
+			 "the %s %s is on %s, which is in " _PATH_MNTTAB
+			 " but is not mounted; mount that first",
+			 role, path, listed);
+}
+
+int disks_check_mounted(const struct config *config, struct error *err)
+{
+	TRY(disks_check("hot tier", config->local[TIER_HOT].path, err));
+	TRY(disks_check("warm tier", config->local[TIER_WARM].path, err));
+	return disks_check("index", config->index_path, err);
+}

@@ -1,0 +1,7 @@
+/* disks: whether the filesystems that /etc/fstab puts under a mount's directories are there yet. */
+#pragma once
+
+#include "base/config.h"
+
+/* Refuses to start a tier or an index afresh on the disk beneath, which would hide unflushed files. */
+int disks_check_mounted(const struct config *config, struct error *err);
