@@ -1,11 +1,28 @@
-# Mounts tierfs at /mnt/tierfs/data on every node. Set the image, the bucket and the disk before applying it.
-# pod.yaml shows how a job gets the mount.
+# Mounts tierfs at /mnt/tierfs/data on every node with the label tierfs=true. Set the image, the bucket and the
+# disk before applying it. volume.yaml and pod.yaml show how a job gets the mount.
 apiVersion: v1
 kind: Namespace
 metadata:
   name: tierfs
   labels:
     pod-security.kubernetes.io/enforce: privileged
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: tierfs
+  namespace: tierfs
+  # On EKS, a role can take the place of the tierfs-aws secret:
+  # annotations: {eks.amazonaws.com/role-arn: "arn:aws:iam::111122223333:role/tierfs"}
+automountServiceAccountToken: false
+---
+# As high as a class can be. GKE admits the system's own classes only in a namespace with a quota for them.
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: tierfs
+value: 1000000000
+description: Keeps a node's tierfs mount up for longer than the jobs that use it.
 ---
 apiVersion: v1
 kind: ConfigMap
@@ -35,8 +52,11 @@ spec:
     metadata:
       labels: {app: tierfs}
     spec:
-      priorityClassName: system-node-critical
-      automountServiceAccountToken: false
+      nodeSelector: {tierfs: "true"}
+      serviceAccountName: tierfs
+      priorityClassName: tierfs
+      # To see a caller's job, groups and signals.
+      hostPID: true
       terminationGracePeriodSeconds: 90
       tolerations:
         - operator: Exists
@@ -58,14 +78,15 @@ spec:
             timeoutSeconds: 5
           volumeMounts:
             - {name: config, mountPath: /etc/tierfs, readOnly: true}
-            - {name: hot, mountPath: /hot}
+            - {name: nvme, subPath: tierfs, mountPath: /hot}
             - {name: mounts, mountPath: /mnt/tierfs, mountPropagation: Bidirectional}
       volumes:
         - name: config
           configMap: {name: tierfs}
-        # Unflushed data and the index live here, so it must outlast the pod.
-        - name: hot
-          hostPath: {path: /nvme/tierfs, type: DirectoryOrCreate}
+        # Unflushed data and the index live here, so it must outlast the pod. It is never created, as it would
+        # then be on the node's root disk.
+        - name: nvme
+          hostPath: {path: /nvme, type: Directory}
         # The mount point's parent: a dead mount could not be given to the pod that is to clear it.
         - name: mounts
           hostPath: {path: /mnt/tierfs, type: DirectoryOrCreate}

@@ -178,7 +178,7 @@ def serve_command(rig, mountpoint):
     script, config = rig.root / "serve", rig.root / "data.ini"
     script.write_text((PACKAGING / "serve.in").read_text().replace("@bindir@", str(BINARY.parent)))
     config.write_text(f"[hot]\npath = {rig.hot}\n[cold]\npath = {rig.cold.address}\n")
-    return ["sh", script, config, mountpoint]
+    return ["bash", script, config, mountpoint]
 
 
 def start_until_ready(rig, *command, **options):
@@ -205,21 +205,58 @@ def test_a_service_says_when_it_is_ready_and_logs_for_the_journal(rig):
             assert f"<6>mounted at {rig.mnt}" in lines.makefile().read().splitlines()
 
 
-def test_a_mount_made_in_one_container_reaches_another_even_after_a_kill(rig):
-    """The DaemonSet's propagation: Bidirectional is a shared mount, and HostToContainer a slave."""
+def test_a_service_loads_the_variables_beside_its_config_whatever_it_is_called(rig):
+    *serve, config, mountpoint = serve_command(rig, rig.mnt)
+    config = config.rename(rig.root / r"mnt-ml\x2ddata.ini")  # As systemd-escape writes /mnt/ml-data.
+    config.with_suffix(".env").write_bytes(
+        b'\xef\xbb\xbfAWS_A=a/b+c==\r\n\r\n# AWS_B=no\n; note\n AWS_C = "c $HOME" \r\nhunter2\n'
+        b"export AWS_D='`d`'\nAWS_E=e e")
+    service = start_until_ready(rig, *serve, config, mountpoint, stderr=subprocess.PIPE, text=True)
+    variables = Path(f"/proc/{rig.peek()['pid']}/environ").read_text().split("\0")
+    assert {each for each in variables if re.match("AWS_.=", each)} == {
+        "AWS_A=a/b+c==", "AWS_C=c $HOME", "AWS_D=`d`", "AWS_E=e e"}
+    service.terminate()
+    said = service.communicate(timeout=30)[1]
+    assert said.count("ignored") == 1 and "data.env:6: " in said and "hunter2" not in said
+
+
+def test_no_tier_is_started_beneath_a_disk_that_is_not_mounted_yet(rig):
+    (nvme := rig.root / "nv me").mkdir()
+    fstab = rig.root / "fstab"
+    fstab.write_text(f"/dev/x / ext4 rw\n/dev/y {rig.root}/nv\\040me/ ext4 nofail 0 2\n"
+                     f"/dev/z {rig.warm} ext4 noauto\n")
+    run("mount", "--bind", fstab, "/etc/fstab")
+    rig.undo.callback(run, "umount", "/etc/fstab")
+    rig.hot = nvme / "tierfs"
+    assert f"is on {nvme}, which is in /etc/fstab but is not mounted" in rig.refused_mount()
+    assert not os.listdir(nvme)
+    cover(rig, nvme, "-t", "tmpfs")
+    rig.mount()
+
+
+@pytest.mark.parametrize("job_starts", ["first", "second"])
+def test_a_mount_made_in_one_container_reaches_another_even_after_a_kill(rig, job_starts):
+    """The manifests' propagation: Bidirectional is a shared mount, and HostToContainer a slave."""
     rig.cold.put({"a": b"cold"})
     node = rig.root / "node"
-    (node / "data").mkdir(parents=True)
+    node.mkdir()
     run("mount", "--bind", "--make-shared", node, node)
-    job = rig.spawn("unshare", "--mount", "--propagation", "slave", "sh", "-c",
-                    'mount --rbind "$0" "$1" && echo && exec sleep 100', node / "data", rig.mnt,
-                    stdout=subprocess.PIPE)
-    job.stdout.readline()
+    volume = re.search(r"{path: /mnt/tierfs(.*?),", (PACKAGING / "container/volume.yaml").read_text())
+
+    def start_job():
+        job = rig.spawn("unshare", "--mount", "--propagation", "slave", "sh", "-c",
+                        'mount --rbind "$0" "$1" && echo && exec sleep 100', f"{node}{volume[1]}", rig.mnt,
+                        stdout=subprocess.PIPE)
+        job.stdout.readline()
+        return job
+
+    job = start_job() if job_starts == "first" else None
     for _ in range(2):
         pod = start_until_ready(rig, "unshare", "--mount", "--propagation", "unchanged", "--pid", "--fork",
                                 "--mount-proc", *serve_command(rig, node / "data"))
         assert str(node / "data") in mounts_under(rig.root)
-        assert run("nsenter", "--mount", "--target", job.pid, "cat", rig / "a").stdout == "cold"
+        job = job or start_job()
+        assert run("nsenter", "--mount", "--target", job.pid, "cat", rig / "data/a").stdout == "cold"
         os.killpg(pod.pid, signal.SIGKILL)
         wait_for(lambda: not rig.processes(), "the pod to end")
 
@@ -244,8 +281,11 @@ def test_slurm_scripts_hold_a_version_for_a_job_and_never_fail(rig):
     (rig / "secret").chmod(0o700)
     for tree in "set", "secret":
         rig.tierfs("dataset", "create", rig / tree, "v1")
-    job = rig.environment | {"PATH": ON_PATH["PATH"], "TIERFS_SLURM_STATE": str(rig.root / "jobs"),
+    cover(rig, "/usr/local/bin", "-t", "tmpfs")
+    os.symlink(BINARY, "/usr/local/bin/tierfs")
+    job = rig.environment | {"TIERFS_SLURM_STATE": str(rig.root / "jobs"),
                              "SLURM_JOB_ID": "7", "SLURM_JOB_UID": "65534", "SLURM_JOB_GID": "65534"}
+    del job["PATH"]  # Slurm gives none.
 
     def held(tree):
         return "slurm-7" in rig.tierfs("dataset", "show", "--json", rig / f"{tree}@v1").stdout
