@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from cold import S3Cold
 from disks import Disk, cut_power, reboot
 from rig import BINARY, NEVER, is_running, is_stopped
 from support import CHUNK, assert_same, assert_tree, pattern, read_tree, records, wait_for, write_tree
@@ -60,7 +61,9 @@ class Sweep:
 
     def __init__(self, rig, parts):
         self.rig, self.crashes = rig, 0
-        self.disks = [Disk(rig, part) for part in parts]
+        self.on_s3 = isinstance(rig.cold, S3Cold)
+        self.names = {name for name in NAMES if not (self.on_s3 and name.startswith("directory."))}
+        self.disks = [Disk(rig, part) for part in parts if not (self.on_s3 and part == "cold")]
         if parts:
             rig.warm = rig.root / ("warm" if "warm" in parts else "hot") / "w"
             rig.hot = rig.root / "hot/h"
@@ -71,9 +74,12 @@ class Sweep:
 
     def _reset(self):
         rig = self.rig
-        for folder in filter(None, [rig.cold.path, rig.hot, rig.warm, rig.index]):
+        for folder in filter(None, [None if self.on_s3 else rig.cold.path, rig.hot, rig.warm, rig.index]):
             for path in list(folder.glob("*")):
                 (shutil.rmtree if path.is_dir() else os.unlink)(path)
+        if self.on_s3:
+            for name in {key.split("/")[0] for key in rig.cold.keys()}:
+                rig.cold.remove(name)
         rig.cold.put(OLD)
         for disk in self.disks:
             disk.sync()

@@ -30,6 +30,11 @@ def pytest_generate_tests(metafunc):
         variants = EVERY_VARIANT
     else:
         variants = ["dir-passthrough", "s3-served"]  # Each store and each data path.
+    if marked("also_with_defaults"):
+        if not marked("once") and not marked("s3_only"):
+            variants = [*variants, "dir-defaults"]
+        if not marked("directory_only"):
+            variants = [*variants, "s3-defaults"]
     metafunc.parametrize("rig", variants, indirect=True)
 
 
@@ -115,6 +120,8 @@ def rig(request):
     timeout = marker.args[0] if marker else int(request.config.getini("timeout"))
     os.umask(0o022)
     made = Rig(make_cold, passthrough=data_path != "served", timeout=timeout)
+    if data_path == "defaults":
+        made.mount_defaults.clear()
     if request.node.get_closest_marker("no_prefetch"):
         made.mount_defaults["prefetch"] = False
     yield made

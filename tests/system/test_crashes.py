@@ -24,6 +24,7 @@ CHURN = """while "$0" promote --to warm "$1" && "$0" promote "$1" && "$0" demote
     cat "$1"/large/*/* "$1"/d/*/*; do :; done"""
 
 
+@pytest.mark.also_with_defaults
 def test_sigkill_during_migration(rig):
     chance = random.Random(1)
     rig.mount(FILES)
@@ -52,6 +53,7 @@ def test_sigkill_during_the_scan(rig):
     assert {str(path.relative_to(rig.mnt)) for path in rig.mnt.glob("*/*")} == files.keys()
 
 
+@pytest.mark.also_with_defaults
 def test_synced_changes_survive_sigkill(rig):
     rig.mount({"replaced": b"old", "removed": b"old", "d/moved": b"moved"}, writeback_delay=NEVER)
     (rig / "removed").unlink()
@@ -66,6 +68,7 @@ def test_synced_changes_survive_sigkill(rig):
     assert_tree(rig.cold.tree(), expected)
 
 
+@pytest.mark.also_with_defaults
 def test_open_files_survive_the_death_of_the_worker(rig):
     rig.mount(FILES)
     name = "large/c0/00000"
@@ -80,13 +83,15 @@ def test_open_files_survive_the_death_of_the_worker(rig):
 
 @pytest.mark.once
 @pytest.mark.timeout(300)
+@pytest.mark.also_with_defaults
 def test_a_power_cut_at_each_crash_point(rig):
     need_crash_points()
     sweep = cuts.Sweep(rig, ["index", "hot", "cold"])
-    assert sweep.at_each_name() >= cuts.NAMES
+    assert sweep.at_each_name() >= sweep.names
 
 
 @pytest.mark.once
+@pytest.mark.also_with_defaults
 def test_a_power_cut_just_after_an_unsynced_file_replaced_the_cold_one(rig):
     need_crash_points()
     disk = FlashDisk(rig, size=128 * MIB)
@@ -131,16 +136,19 @@ def test_what_was_written_back_but_not_recorded_can_still_be_removed(rig, made):
 
 
 @pytest.mark.once
+@pytest.mark.also_with_defaults
 def test_a_new_worker_at_each_crash_point(rig):
     need_crash_points()
-    assert cuts.Sweep(rig, []).replacing_the_worker() >= cuts.NAMES - {"recover.unflushed", "sync.tiers"}
+    sweep = cuts.Sweep(rig, [])
+    assert sweep.replacing_the_worker() >= sweep.names - {"recover.unflushed", "sync.tiers"}
 
 
-@pytest.mark.directory_only
+@pytest.mark.also_with_defaults
 def test_kills_under_load(rig):
     kills.run(rig, count=6, seed=1)
 
 
 @pytest.mark.s3_only
+@pytest.mark.also_with_defaults
 def test_mixed_work_with_migration_and_faults(rig):
     mixed.run(rig, seconds=5, seed=1, rest_s=0.02)

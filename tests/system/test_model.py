@@ -40,10 +40,12 @@ class Run:
         self.versions = {}  # What each held when it was made.
         tree = first_tree(self.chance)
         write_tree(self.reference, tree)
-        rig.mount(tree, options=["no_scan"], writeback_delay=self.delay(), sections=sections)
+        rig.mount(tree, sections=sections, **self.settings())
 
-    def delay(self):
-        return self.chance.choice(["1ms", "50ms", "1h"])
+    def settings(self):
+        """Empty if the rig keeps the shipped ones. It draws anyway, so a seed gives the same steps."""
+        delay = self.chance.choice(["1ms", "50ms", "1h"])
+        return {"options": ["no_scan"], "writeback_delay": delay} if self.rig.mount_defaults else {}
 
     def operate(self):
         function, arguments = self.chooser.operation()
@@ -81,9 +83,9 @@ class Run:
         assert_tree(self.rig.cold.tree(), read_tree(self.reference))
 
     def remount(self):
-        delay = self.delay()
-        self.history.append(f"remount with a delay of {delay}")
-        self.rig.remount(writeback_delay=delay)
+        settings = self.settings()
+        self.history.append(f"remount with {settings}")
+        self.rig.remount(**settings)
 
     def crash(self):
         self.history.append("fsync what changed, SIGKILL, mount")
@@ -148,6 +150,7 @@ class Run:
             assert_tree(read_tree(self.rig / name), tree)
 
 
+@pytest.mark.also_with_defaults
 @pytest.mark.timeout(120 + STEPS // 10)
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_mount_matches_a_plain_directory(rig, seed):

@@ -15,6 +15,8 @@ from support import (
     pattern, read_tree, rename2, run, wait_for,
 )
 
+pytestmark = pytest.mark.also_with_defaults
+
 
 def stages(rig):
     """For a check that must hold now, and again once the bytes are only in the cold tier."""
@@ -58,7 +60,6 @@ def test_truncating_on_open_fetches_nothing(rig):
     assert rig.tier("cold")["read_bytes"] == 0
 
 
-@pytest.mark.directory_only
 def test_size_and_mtime_follow_an_open_writer(rig):
     rig.mount({"f": b"old"})
     os.utime(rig / "f", (5, 5))
@@ -72,7 +73,6 @@ def test_size_and_mtime_follow_an_open_writer(rig):
         assert os.pread(reader, 100, 0) == b"ol"
 
 
-@pytest.mark.directory_only
 def test_appends_from_many_writers_all_land(rig):
     def append(writer):
         for n in range(100):
@@ -100,7 +100,6 @@ def test_fallocate_holes_and_copy_file_range(rig):
                          "punched": data[:4096] + bytes(8192) + data[12288:]})
 
 
-@pytest.mark.directory_only
 def test_a_sparse_file(rig):
     rig.mount()
     with opened(rig / "f", os.O_RDWR | os.O_CREAT) as fd:
@@ -125,7 +124,6 @@ def test_renames(rig):
     assert_lasting(rig, {"b": b"a", "x": b"y", "y": b"x", "hollow/sub/f": b"f", "n": b"m", "m/g": b"g"})
 
 
-@pytest.mark.directory_only
 def test_mistakes_get_the_usual_errors(rig):
     tree = {"f": b"f", "d/sub/g": b"g", "e/h": b"h"}
     rig.mount(tree)
@@ -173,7 +171,6 @@ def test_modes_owners_and_times(rig):
             assert (seen.st_atime_ns, seen.st_mtime_ns) == times, name
 
 
-@pytest.mark.directory_only
 def test_a_directory_counts_its_subdirectories_and_dates_its_changes(rig):
     rig.mount({"d/old": DIRECTORY})
     d = rig / "d"
@@ -184,7 +181,6 @@ def test_a_directory_counts_its_subdirectories_and_dates_its_changes(rig):
         assert d.stat().st_mtime > 5 and d.stat().st_nlink == links
 
 
-@pytest.mark.directory_only
 def test_a_setgid_directory_passes_on_its_group(rig):
     rig.mount({"d": DIRECTORY})
     os.chown(rig / "d", 0, 5678)
