@@ -20,13 +20,13 @@ def why_missing():
 
 
 needed = pytest.mark.skipif(not PROGRAM.exists(), reason=why_missing())
+with_each_program = pytest.mark.parametrize("program", [PROGRAM, BINARY], ids=["release", "current"])
 
 
 def install(rig, program):
     """Replaces the rig's program as a package manager does. A running daemon stays as it is."""
     rig.binary = rig.root / "tierfs"
     os.replace(shutil.copy(program, rig.root / "unpacked"), rig.binary)
-    rig.mount_defaults.pop("prefetch", None)
 
 
 def upgrade_by_restart(rig):
@@ -38,8 +38,8 @@ def upgrade_by_restart(rig):
 
 
 def upgrade_by_remount(rig):
-    rig.umount()
     install(rig, BINARY)
+    rig.umount()
     rig.mount()
 
 

@@ -38,9 +38,10 @@ def recover(rig, *flags):
 def test_everything_that_the_release_stored_is_there(old, upgrade):
     state = State(old)
     state.store_everything()
-    upgrade(old)
-    state.check_index()
-    state.check_copies()
+    with state.holding_files() if upgrade is release.upgrade_by_restart else contextlib.nullcontext():
+        upgrade(old)
+        state.check_index()
+        state.check_copies()
     state.check_bytes()
     state.check_writeback()
 
@@ -321,7 +322,7 @@ def test_the_releases_trace_is_replayed_and_its_recorder_carries_on(old):
 
 
 @pytest.mark.once
-@pytest.mark.parametrize("program", [release.PROGRAM, BINARY], ids=["release", "current"])
+@release.with_each_program
 def test_both_programs_lock_a_name_in_a_cold_directory_at_the_same_byte(rig, program):
     """Nodes are upgraded one by one, and must keep each other out meanwhile."""
     byte, patience_s = 177675 // 2, 2  # Half of g_str_hash("f"); after that long, a writer goes ahead.

@@ -1,16 +1,19 @@
 """What the release documents still works: commands, flags, keys, JSON fields, metrics and its Python package.
 The lists come from the release's own program and docs."""
 
-import json
+import contextlib
 import re
+import shutil
 import sys
 
 import pytest
 
 import release
-from rig import BINARY
-from support import run, wait_for
-from upgrade_state import State, ask
+from cold import DirectoryCold
+from disks import block
+from rig import BINARY, NEVER, Rig
+from support import DIRECTORY, MIB, assert_tree, read_tree, run, wait_for
+from upgrade_state import State, ask, below, files, policy
 
 pytestmark = [release.needed, pytest.mark.timeout(300)]
 
@@ -48,6 +51,19 @@ def fields_in(value, path=()):
             yield from fields_in(inner, path)
 
 
+def assert_no_field_is_lost(before, after):
+    """Each is {command: the objects that it prints}."""
+    documented = documented_words()
+    for command in before:
+        now = set(fields_in(after[command]))
+        lost = [(path, kind) for path, kind in set(fields_in(before[command])) - now
+                if path[-1] in documented or path[-1].endswith("_per_s")]
+        # A figure is null when there is nothing to divide by, which depends on timing.
+        lost = [(path, kind) for path, kind in lost
+                if not {(path, "number" if kind == "NoneType" else "NoneType")} & now or kind == "str"]
+        assert not lost, command
+
+
 def test_every_command_and_flag_is_still_there():
     pages = dict(help_pages())
     assert {("mount",), ("dataset", "import"), ("policy", "simulate")} <= pages.keys()
@@ -82,7 +98,8 @@ def answers(rig, name):
         rig.demote("cold")
         for _ in range(2):
             (rig / "cold/unread").read_bytes()
-        (rig / "set" / name).write_bytes(b"new")
+        for path in rig / "set" / name, rig / "ruled.log":
+            path.write_bytes(b"new")
         rig.wait_closed()
     rig.tierfs("backup", rig.mnt)
     version = rig / f"set@{name}"
@@ -90,21 +107,20 @@ def answers(rig, name):
     rig.tierfs("dataset", "request", "--for", "1d", version)
     (rig.hot / "copies/00").mkdir(exist_ok=True)
     (rig.hot / "copies/00/stray").touch()
-    found["fsck"] = [json.loads(line)
-                     for line in rig.tierfs("fsck", "--json", rig.mnt, expect=1).stdout.splitlines()]
+    found["fsck"] = ask(rig, "fsck", rig.mnt, expect=1)
     rig.promote("hot")
     copy, = (path for path in rig.copies("hot") if path.read_bytes() == (rig / "hot/small").read_bytes())
     copy.write_bytes(bytes(copy.stat().st_size))
     for command, *words in [
         ("scrub", rig / "hot"), ("status", rig.mnt), ("top", "--once", "--interval", "100ms", rig.mnt),
-        ("where", "-r", rig.mnt), ("explain", rig / "hot/small", rig / "pinned"), ("policy show", rig.mnt),
+        ("explain", rig / "hot/small", rig / "pinned", rig / "ruled.log"),
+        ("where", "-r", rig.mnt), ("policy show", rig.mnt),
         ("policy simulate", trace), ("dataset list", rig.mnt), ("dataset show", version),
         ("dataset diff", rig / "set@v1", name), ("dataset verify", version),
         ("bench", "--load", "tiny", "--files", "8", "--epochs", "1", "--cached", rig.root),
     ]:
         found[command] = ask(rig, *command.split(), *words)
-    found["doctor"] = [json.loads(line)
-                       for line in rig.tierfs("doctor", "--json", rig.mnt, expect=None).stdout.splitlines()]
+    found["doctor"] = ask(rig, "doctor", rig.mnt, expect=None)
     rig.tierfs("dataset", "release", "--all", version)
     found["dataset delete"] = ask(rig, "dataset", "delete", version)
     assert all(found.values()), found
@@ -134,16 +150,80 @@ def test_json_fields_and_metrics_keep_their_names_and_types(rig):
     assert ("tierfs_job_cold_wait_seconds_total", "counter") in measured
 
     release.upgrade_by_remount(rig)
-    after, documented = answers(rig, "after"), documented_words()
-    for command in before:
-        now = set(fields_in(after[command]))
-        lost = [(path, kind) for path, kind in set(fields_in(before[command])) - now
-                if path[-1] in documented or path[-1].endswith("_per_s")]
-        # A figure is null when there is nothing to divide by, which depends on timing.
-        lost = [(path, kind) for path, kind in lost
-                if not {(path, "number" if kind == "NoneType" else "NoneType")} & now or kind == "str"]
-        assert not lost, command
+    assert_no_field_is_lost(before, answers(rig, "after"))
     assert measured - metrics(textfile) == set()
+
+
+def answers_in_trouble(rig):
+    rig.mount(files("set/lost", "both") | {"stuck": DIRECTORY}, writeback_delay=NEVER)
+    rig.tierfs("dataset", "create", rig / "set", "v1")
+    rig.cold.remove("set/lost")
+    found = {"dataset verify": ask(rig, "dataset", "verify", rig / "set@v1", expect=1)}
+
+    (rig / "both").write_bytes(b"ours")
+    rig.cold.put({"both": b"theirs"})
+    rig.flush()
+    block(rig, "stuck")
+    (rig / "stuck/f").write_bytes(b"f")
+    rig.flush(timeout="1s", expect=1)
+    wait_for(lambda: rig.peek()["failing"], "the upload to fail")
+    found["status"] = ask(rig, "status", rig.mnt)
+
+    rig.umount()
+    shutil.rmtree(rig.hot / "index")
+    found["recover"] = ask(rig, "recover", *rig.mount_arguments()[1:])
+    return found
+
+
+@pytest.mark.once
+def test_so_do_the_fields_that_only_trouble_shows(rig):
+    with contextlib.closing(Rig(DirectoryCold, rig.passthrough, rig.timeout)) as old:
+        release.install(old, release.PROGRAM)
+        before = answers_in_trouble(old)
+    assert {path for path, kind in fields_in(before) if kind != "list"} >= {
+        ("dataset verify", "error"), ("status", "failing", "attempts"), ("status", "recent_conflicts"),
+        ("recover", "remedy")}
+    assert_no_field_is_lost(before, answers_in_trouble(rig))
+
+
+@pytest.mark.once
+@release.with_each_program
+def test_a_script_written_for_the_release_does_the_same(rig, program):
+    """It has the commands that the other upgrade tests give only to the release, or to neither."""
+    release.install(rig, program)
+    tree = files("a/f", "b/f", "c/f", "set/f", "set/sub/g")
+    rig.mount(tree)
+
+    rig.tierfs("pin", "--to", "warm", "--null", "-", input=f"{rig / 'a'}\0")
+    assert rig.where("a/f")["tier"] == "warm" and len(policy(rig)[1]) == 1
+    rig.tierfs("unpin", rig / "a")
+    rig.tierfs("promote", "--dry-run", rig / "a")
+    assert rig.where("a/f")["tier"] == "warm" and not policy(rig)[1]
+    rig.tierfs("plan", rig.mnt, input="b/f\nc/f\n")
+    wait_for(lambda: rig.peek()["plans"]["staged_files"] == 2, "the plan to be staged")
+
+    rig.tierfs("policy", "set", rig.mnt, "hot.capacity=32M")
+    assert rig.tier("hot")["capacity_bytes"] == 32 * MIB
+    rig.tierfs("policy", "reset", rig.mnt, "hot.capacity")
+    assert rig.tier("hot")["capacity_bytes"] == 64 * MIB
+    with open(rig.root / "tierfs.ini", "a") as config:
+        config.write("[rule keep]\nmatch = /a\npin = hot\n")
+    rig.tierfs("policy", "reload", rig.mnt)
+    rig.wait_tier("a/f", "hot")
+
+    version, bundle = rig / "set@v1", rig.root / "set.tar.zst"
+    rig.tierfs("dataset", "create", rig / "set", "v1")
+    rig.tierfs("dataset", "run", version, "--", "sh", "-c", 'test -s "$0"/f && exit 7', version, expect=7)
+    fingerprint = rig.tierfs("dataset", "export", version, bundle).stdout.strip()
+    rig.tierfs("dataset", "delete", version)
+    rig.tierfs("dataset", "import", "--expect", fingerprint, bundle, rig.mnt)
+    assert_tree(read_tree(version), below("set", tree))
+
+    rig.tierfs("where", rig / "absent", expect=1)
+    rig.tierfs("where", "--absent", expect=2)
+    (rig / "last").write_bytes(b"last")
+    rig.tierfs("umount", "--flush", rig.mnt)
+    assert rig.cold.read("last") == b"last" and not rig.is_mounted()
 
 
 @pytest.mark.once

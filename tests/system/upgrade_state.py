@@ -1,5 +1,6 @@
 """One of everything that a mount stores, and what a user must see of it after an upgrade."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -36,8 +37,8 @@ COLD = files(
 }
 
 
-def ask(rig, *words):
-    return [json.loads(line) for line in rig.tierfs(*words, "--json").stdout.splitlines()]
+def ask(rig, *words, **options):
+    return [json.loads(line) for line in rig.tierfs(*words, "--json", **options).stdout.splitlines()]
 
 
 def attributes(path):
@@ -211,6 +212,18 @@ class State:
         assert [len(part) for part in self.policy] == [4, 2] and self.versions["set@v1"]["requests"]
 
     # Checking
+
+    @contextlib.contextmanager
+    def holding_files(self):
+        """Keeps a file of each kind open for a with block, and reads them at its end."""
+        names = ["hot/chunks", "warm/plain", "warm/text", "partial/large", "new/chunks", "queued/patched"]
+        with contextlib.ExitStack() as stack:
+            handles = {name: stack.enter_context(opened(self.rig / name)) for name in names}
+            yield
+            for name, fd in handles.items():
+                os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_DONTNEED)
+                assert_same(os.pread(fd, len(LARGE) + 1, 0), self.tree[name], name)
+        self.rig.wait_closed()
 
     def check_index(self):
         rig = self.rig
