@@ -8,7 +8,7 @@ import stat
 
 from rig import NEVER
 from support import (
-    CHUNK, DIRECTORY, EXCHANGE, KIB, MIB, NOBODY, Link, assert_same, assert_tree, opened, pattern, read_range,
+    CHUNK, DIRECTORY, EXCHANGE, KIB, MIB, Link, assert_same, assert_tree, opened, pattern, read_range,
     read_tree, records, rename2, wait_for, write_synced, write_tree,
 )
 
@@ -50,6 +50,18 @@ def attributes(path):
                    for name in os.listxattr(path, follow_symlinks=False)},
     } | ({} if stat.S_ISDIR(seen.st_mode) else
          {"size": seen.st_size, "links": seen.st_nlink, "mtime_ns": seen.st_mtime_ns})
+
+
+def times(path):
+    seen = path.lstat()
+    return seen.st_atime_ns, seen.st_mtime_ns, seen.st_ctime_ns
+
+
+def totals(status):
+    """The counts that the index keeps."""
+    wanted = {"files", "directories", "bytes", "unlisted_directories", "unflushed_files", "unflushed_bytes",
+              "queued_changes", "used_bytes", "compressed_files", "compressed_plain_bytes", "saved_bytes"}
+    return [{name: part[name] for name in wanted & part.keys()} for part in [status, *status["tiers"]]]
 
 
 def read_uncached(path, part=slice(0, 64 * MIB)):
@@ -117,9 +129,9 @@ class State:
     def store_metadata(self, folder):
         rig, name = self.rig, f"{folder}/{ODD}"
         self.write(files(name) | {f"{folder}/symlink": Link(ODD), f"{folder}/private": DIRECTORY})
-        os.chown(rig / name, NOBODY, NOBODY)
+        os.chown(rig / name, 1234, 5678)
         os.chmod(rig / name, 0o640)
-        os.utime(rig / name, ns=(0, 1_500_000_000_123_456_789))
+        os.utime(rig / name, ns=(1_400_000_000_987_654_321, 1_500_000_000_123_456_789))
         os.chmod(rig / folder / "private", 0o710)
         self.link(name, f"{folder}/private/second")
         os.setxattr(rig / name, "user.large", pattern("xattr", 65536))
@@ -201,6 +213,8 @@ class State:
         listed = [name for name in self.tree | self.special if not name.startswith("unlisted/")]
         names = {*listed, *map(os.path.dirname, listed)}
         self.attributes = {name: attributes(rig / name) for name in names}
+        self.times = {name: times(rig / name) for name in names}
+        self.listings = {name: os.listdir(rig / name) for name in ("new", "queued", "unflushed")}
         regular = [name for name in listed if isinstance(self.tree.get(name), bytes)]
         self.places = dict(zip(regular, ask(rig, "where", *(rig / name for name in regular))))
         self.policy, self.versions, self.status = policy(rig), versions(rig), rig.status()
@@ -228,8 +242,11 @@ class State:
     def check_index(self):
         rig = self.rig
         assert rig.status()["node"] == self.status["node"]
+        assert totals(rig.status()) == totals(self.status)
         for name, before in self.attributes.items():
-            assert attributes(rig / name) == before, name
+            assert (attributes(rig / name), times(rig / name)) == (before, self.times[name]), name
+        for name, before in self.listings.items():
+            assert os.listdir(rig / name) == before, "the order has changed"
         now = ask(rig, "where", *(rig / name for name in self.places))
         for before, after in zip(self.places.values(), now, strict=True):
             assert before.items() <= after.items()
