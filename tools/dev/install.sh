@@ -8,7 +8,7 @@ PACKAGING_PACKAGES=(dpkg-dev git lowdown python3-pip python3-setuptools python3-
 TRAINING_PACKAGES=(python3 python3-torch python3-torchvision python3-pil dataset-fashion-mnist)
 CHECK_PACKAGES=(clang-format clang-tidy shellcheck flake8 mypy libcmocka-dev python3-pytest python3-pytest-xdist
 	python3-pytest-timeout python3-boto3 python3-lmdb python3-h5py python3-numpy fio git rsync sqlite3
-	rocksdb-tools e2fsprogs openssl zstd util-linux-extra zsh prometheus strace)
+	rocksdb-tools e2fsprogs openssl zstd util-linux-extra zsh prometheus strace iproute2)
 # The upgrade tests build the released commit, which needs these too.
 RELEASE_PACKAGES=(libinih-dev)
 
@@ -42,6 +42,23 @@ install_s3_server() {
 		fi
 	fi
 	install_packages radosgw ceph-mon ceph-osd
+}
+
+# PyTorch 2 and the frameworks on top of it, which Debian lacks. micromamba has a build without CUDA's
+# gigabytes. The copy of the list marks a finished install.
+install_frameworks() {
+	local prefix=$PWD/.cache/frameworks list=tools/dev/frameworks.txt
+	cmp -s $list "$prefix/frameworks.txt" && return
+	echo "Installing the training frameworks in $prefix" >&2
+	rm -rf "$prefix"
+	if command -v micromamba >/dev/null; then
+		micromamba create -q -y -p "$prefix" -c conda-forge python=3.12 pip numpy \
+			"pytorch=$(sed -n 's/^torch==//p' $list)=cpu_generic*"
+	else
+		install_packages python3-venv && /usr/bin/python3 -m venv "$prefix"
+	fi &&
+		PIP_ROOT_USER_ACTION=ignore "$prefix/bin/python" -m pip install -q -r $list &&
+		cp $list "$prefix"
 }
 
 install_for_demo() {
