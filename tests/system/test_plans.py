@@ -295,7 +295,7 @@ def test_the_wrapper_does_nothing_off_a_mount(tmp_path):
         warnings.simplefilter("error")
         assert [n for n, _ in zip(wrapped, range(2))] == [1, 2] and wrapped.drawn == 3
         assert not tierfs.plan([tmp_path / "f"]) and not tierfs.plan([])
-    assert not list(tmp_path.iterdir()) and not hasattr(wrapped, "state_dict")
+    assert not list(tmp_path.iterdir()) and wrapped.state_dict() == {"drawn": 3}
     copy = pickle.loads(pickle.dumps(tierfs.PlannedSampler([[0, 1], [2]], ["a", "b", "c"])))
     assert (list(copy), len(copy)) == ([[0, 1], [2]], 2)
     with pytest.raises(TypeError, match="gives no path for 0"):
@@ -303,12 +303,12 @@ def test_the_wrapper_does_nothing_off_a_mount(tmp_path):
 
 
 @once
-def test_the_wrapper_draws_a_bounded_way_ahead_and_cancels_when_dropped(rig):
+def test_the_wrapper_plans_a_bounded_way_ahead_and_cancels_when_dropped(rig):
     tree = dataset("d", 20, SIZE)
     rig.mount(tree)
     names, sampler = sorted(tree), Endless()
     items = iter(tierfs.PlannedSampler(sampler, lambda n: (rig / names[n], 7, rig / names[n + 10]), ahead=4))
-    assert next(items) == 1 and sampler.drawn == 5
+    assert next(items) == 1 and sampler.drawn == 1
     wait_fetched(rig, 10 * SIZE)
     del items
     wait_plans(rig, active=0)

@@ -9,6 +9,9 @@ import warnings
 from collections.abc import Iterable
 from typing import Union
 
+if sys.platform == "linux":
+    import fcntl
+
 Path = Union[str, bytes, "os.PathLike[str]", "os.PathLike[bytes]"]
 
 _NAME = b".tierfs-plan"
@@ -109,7 +112,6 @@ class Plan:
         # A forked worker has a copy of this object, but the plan is not its own.
         if self._fd is None or os.getpid() != self._pid:
             return
-        import fcntl  # Windows has none.
         try:
             fcntl.ioctl(self._fd, command, argument)
         except OSError as error:

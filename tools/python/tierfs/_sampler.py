@@ -1,79 +1,84 @@
+"""Plans the draws from one sampler."""
+
 from __future__ import annotations
 
-import collections
-import itertools
-import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
-from typing import Any, Generic, TypeVar, cast
+import functools
+from collections.abc import Iterable, Iterator, Sized
+from typing import Any, ClassVar, Generic, TypeVar, cast
 
-from ._plan import Path, Plan
+from ._follower import AHEAD, Follower, Paths, check_ahead
 
 T = TypeVar("T")
 
 
-def _paths_in(value: object) -> list[Path]:
-    if isinstance(value, (str, bytes, os.PathLike)):
-        return [value]
-    return [path for part in value for path in _paths_in(part)] if isinstance(value, (tuple, list)) else []
+def _state_methods(inner: object) -> dict[str, Any]:
+    """From Python 3.12 on, isinstance() with a protocol does not see what __getattr__ gives."""
+    return {name: getattr(inner, name) for name in ("state_dict", "load_state_dict") if hasattr(inner, name)}
+
+
+class _Followed(Generic[T]):
+    def __init__(self, follower: Follower) -> None:
+        self._follower = follower
+        vars(self).update(_state_methods(follower.items))
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "_follower" or name.endswith("__"):
+            raise AttributeError(name)
+        return getattr(self._follower.items, name)
+
+    def __iter__(self) -> Iterator[T]:
+        return self
+
+    def __next__(self) -> T:
+        item: T = next(self._follower.items)
+        self._follower.drew(item)
+        return item
 
 
 class PlannedSampler(Generic[T]):
-    """Yields what `sampler` does, and tells tierfs each sample's files some way ahead.
+    """Stands in for a sampler or batch sampler, and tells tierfs each sample's files some way ahead.
 
-    `sampler` is any sampler or batch sampler. `paths[index]`, or `paths(index)`, is a sample's path, or a
-    tuple or list that holds its paths among other things: `ImageFolder.samples` will do. On a tierfs mount,
-    `sampler` is drawn from `ahead` samples early. Its attributes, such as `set_epoch`, show through.
+    It plans all that is drawn from it, so prefer plan_loader() where a framework shards or skips afterwards.
+    The arguments are as there. It passes for the sampler in isinstance(), and shares its attributes.
     """
 
-    def __init__(self, sampler: Iterable[T], paths: Sequence[Any] | Mapping[Any, Any] | Callable[[Any], Any],
-                 *, ahead: int = 4096) -> None:
-        if ahead < 1:
-            raise ValueError(f"ahead must be at least 1, not {ahead}")
-        self._sampler = sampler
-        self._paths = paths
-        self._ahead = ahead
+    _tierfs: ClassVar[tuple[Iterable[Any], Paths, int]]
 
-    def __len__(self) -> int:
-        return len(cast(Sized, self._sampler))
+    def __new__(cls, *_args: Any, **_options: Any) -> PlannedSampler[T]:
+        return object.__new__(type(cls.__name__, (cls,), {}))  # A class of its own, for __init__ to change.
 
-    def __getattr__(self, name: str) -> Any:
-        # A saved state would count the samples drawn early as seen.
-        if name.startswith("_") or name in ("state_dict", "load_state_dict"):
-            raise AttributeError(name)
-        return getattr(self._sampler, name)
+    def __init__(self, sampler: Iterable[T], paths: Paths, *, ahead: int = AHEAD) -> None:
+        check_ahead(ahead)
+        type(self)._tierfs = sampler, paths, ahead
+        if type(getattr(sampler, "__dict__", None)) is dict:  # Lightning writes past __setattr__.
+            object.__setattr__(self, "__dict__", vars(sampler))
 
-    def _paths_of(self, item: T) -> list[Path]:
-        paths = self._paths
-        indices: list[Any] = item if isinstance(item, list) else [item]
-        return _paths_in([paths(index) if callable(paths) else paths[index] for index in indices])
+        def rebuild(_cls: type, *args: Any, **options: Any) -> PlannedSampler[T]:
+            """Lightning shards a batch sampler by calling its type() with another sampler."""
+            return PlannedSampler(type(sampler)(*args, **options), paths, ahead=ahead)
+
+        for name, function in {"__new__": rebuild, **_state_methods(sampler)}.items():
+            setattr(type(self), name, staticmethod(function))
 
     def __iter__(self) -> Iterator[T]:
-        items = iter(self._sampler)
-        for first in items:
-            paths = self._paths_of(first)
-            if not paths:
-                raise TypeError(f"`paths` gives no path for {first!r}; pass a list or a function that does")
-            with Plan(paths[0]) as plan:
-                whole = itertools.chain([first], items)
-                yield from self._lead(plan, whole) if plan else whole
-            return
+        sampler, paths, ahead = self._tierfs
+        return _Followed(Follower(iter(sampler), paths, ahead))
 
-    def _lead(self, plan: Plan, items: Iterator[T]) -> Iterator[T]:
-        drawn: collections.deque[tuple[T, int]] = collections.deque()
-        waiting = unsent = 0
-        for item in items:
-            for path in self._paths_of(item):
-                plan.add(path)
-            samples = len(item) if isinstance(item, list) else 1
-            drawn.append((item, samples))
-            waiting += samples
-            unsent += samples
-            if 4 * unsent >= self._ahead:
-                plan.flush()
-                unsent = 0
-            while waiting > self._ahead:
-                item, samples = drawn.popleft()
-                waiting -= samples
-                yield item
-        plan.flush()
-        yield from (item for item, _ in drawn)
+    def __len__(self) -> int:
+        return len(cast(Sized, self._tierfs[0]))
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return self._tierfs[0].__class__
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "_tierfs" or name.endswith("__"):
+            raise AttributeError(name)
+        return getattr(self._tierfs[0], name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        setattr(self._tierfs[0], name, value)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        sampler, paths, ahead = self._tierfs
+        return functools.partial(PlannedSampler, ahead=ahead), (sampler, paths)
