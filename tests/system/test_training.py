@@ -30,6 +30,7 @@ def test_training_with_checkpoints_and_resuming(rig):
     epochs = train(rig, 2)
     assert [(epoch["epoch"], epoch["samples"]) for epoch in epochs] == [(1, SAMPLES), (2, SAMPLES)]
     assert epochs[1]["loss"] < epochs[0]["loss"] and epochs[1]["accuracy"] > 0.6
+    assert rig.peek()["plans"]["opens"] > SAMPLES
     rig.flush("run")
     assert os.listdir(rig / "run") == ["checkpoint.pt"]
     assert_same(rig.cold.read("run/checkpoint.pt"), (rig / "run/checkpoint.pt").read_bytes())

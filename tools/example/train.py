@@ -1,4 +1,7 @@
-"""An ordinary PyTorch job, which knows nothing of tierfs. Prints one JSON object an epoch."""
+"""An ordinary PyTorch job, with one line that tells tierfs what it will read.
+
+Prints one JSON object an epoch.
+"""
 
 import argparse
 import json
@@ -8,6 +11,8 @@ from pathlib import Path
 
 import torch
 from torchvision import datasets, transforms
+
+import tierfs
 
 
 def save(state: dict[str, object], path: Path) -> None:
@@ -33,6 +38,7 @@ def main() -> None:
     to_tensor = transforms.Compose([transforms.Grayscale(), transforms.ToTensor()])
     images = datasets.ImageFolder(str(arguments.images), to_tensor)
     loader = torch.utils.data.DataLoader(images, batch_size=32, shuffle=True, num_workers=2)
+    loader = tierfs.plan_loader(loader, images.samples)
     model = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(28 * 28, len(images.classes)))
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9)
 
