@@ -20,11 +20,13 @@ foreach name : ['glib-2.0', 'jansson', 'liburing', 'libxxhash', 'libzstd', 'rock
 endforeach
 
 sources = []
-foreach part : ['base', 'index', 'store', 'policy', 'catalog', 'mover']
+foreach part : ['base', 'index', 'store', 'policy', 'manifest', 'engine']
   subdir('tiering' / part)
 endforeach
+# Only the engine is given the path to its own private headers.
+engine = static_library('engine', engine_sources, include_directories: [includes, 'tiering'], dependencies: deps)
 tiering = declare_dependency(
-  link_with: static_library('tiering', sources, include_directories: includes, dependencies: deps),
+  link_with: [engine, static_library('tiering', sources, include_directories: includes, dependencies: deps)],
   include_directories: includes, dependencies: deps)
 
 subdir('fs')

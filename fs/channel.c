@@ -1,8 +1,7 @@
-#include "fs/channel.h"
-
-#include "base/scope.h"
+#include "channel.h"
 
 #include <fcntl.h>
+#include <glib.h>
 #include <stdatomic.h>
 #include <sys/socket.h>
 

@@ -1,5 +1,8 @@
 /* The socket that takes orders, with a thread for each client. */
-#include "fs/control.h"
+#include "control.h"
+
+#include "base/scope.h"
+#include "connection.h"
 
 #include <fcntl.h>
 #include <sys/socket.h>
@@ -40,7 +43,7 @@ static void *control_serve(void *arg)
 	struct ucred peer;
 	if (getsockopt(client->fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)}) == 0 &&
 	    control_allows(peer.uid))
-		orders_serve(client->fs, client->fd);
+		connection_serve(client->fs, client->fd);
 	LOCKED(&control->lock);
 	g_queue_remove(&control->clients, client);
 	close(client->fd);

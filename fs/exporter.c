@@ -1,14 +1,18 @@
-/* The two ways out for the metrics: an HTTP endpoint, and a file for node_exporter's textfile collector. */
+#include "exporter.h"
+
+#include "base/clock.h"
 #include "base/listen.h"
 #include "base/log.h"
+#include "base/scope.h"
 #include "base/text.h"
-#include "fs/control.h"
-#include "fs/metrics.h"
+#include "metrics.h"
+#include "query.h"
+#include "store/transfer.h"
 
 #include <fcntl.h>
 #include <microhttpd.h>
 #include <openssl/crypto.h>
-#include <stdio.h>
+#include <sys/stat.h>
 
 #define CONNECTIONS_MAX 32U
 #define CONNECTION_TIMEOUT_S 10U
@@ -29,7 +33,7 @@ struct exporter {
 
 static char *exporter_render(struct filesystem *fs, bool names)
 {
-	json_t *status = questions_status(fs, names ? 0 : CONTROL_NOBODY);
+	json_t *status = query_status(fs, names ? 0 : CONTROL_NOBODY);
 	char *text = metrics_render(status);
 	json_decref(status);
 	return text;
@@ -175,7 +179,7 @@ int exporter_open(struct filesystem *fs, struct error *err)
 	*exporter =
 		(struct exporter){-1, .lock = PTHREAD_MUTEX_INITIALIZER, .woken = PTHREAD_COND_INITIALIZER};
 	int r = config->listen ? exporter_listen(exporter, config, err) : 0;
-	if (!fs->shared->restarts)
+	if (!fs->memory->restarts)
 		return r == 0 && config->textfile ? exporter_try_textfile(fs, err) : r;
 	if (r < 0) /* Jobs matter more than metrics. */
 		log_error("%s, or run 'tierfs restart' to try again", err->text);

@@ -1,58 +1,50 @@
-/* Opening and closing regular files. */
-#include "fs/operations.h"
-#include "mover/cluster/consistency.h"
-#include "mover/reading/open.h"
-#include "mover/writeback/written.h"
+#include "handle.h"
+
+#include "base/scope.h"
+#include "engine/io.h"
+#include "engine/names.h"
+#include "entry.h"
+#include "open_table.h"
+#include "request.h"
 
 #include <fcntl.h>
 
 static void handle_close(struct request *request, uint64_t fh)
 {
 	struct handle handle;
-	if (table_remove_handle(request->fs->table, fh, &handle))
-		file_close(request->tiers, handle.ino, handle.write);
+	if (open_table_remove_handle(request->fs->table, fh, &handle))
+		engine_close_file(request->call.engine, handle.ino, handle.write);
 }
 
-/* The kernel syncs such a handle's passthrough writes without telling us, so the promise is made now (I4). */
-static int handle_promise_sync(struct request *request, uint64_t ino)
+/* Adds a handle, with open(2)'s flags. */
+static int handle_open(struct request *request, uint64_t ino, int flags, struct kernel_opened *ret)
 {
-	AUTO_FILE struct file *file = NULL;
-	TRY(files_get(request->tiers, ino, &file));
-	return written_sync(file, &request->err);
-}
-
-int handle_open(struct request *request, uint64_t ino, int flags, struct kernel_opened *ret)
-{
-	/* Whatever its path is now: it may be renamed before it is closed. */
-	bool flushes = (flags & O_ACCMODE) != O_RDONLY && consistency_in_use(request->tiers);
-	const struct handle *inherited =
-		request->header->unique & KERNEL_RESENT
-			? table_inherited_handle(request->fs->table, request_unique(request))
-			: NULL;
+	struct engine *engine = request->call.engine;
+	struct open_table *table = request->fs->table;
+	const struct handle *inherited = request->header->unique & KERNEL_RESENT
+						 ? open_table_inherited_handle(table, request_unique(request))
+						 : NULL;
+	struct opened opened;
+	uint64_t fh;
 	if (inherited) {
-		*ret = kernel_opened(inherited->fh, inherited->backing_id, flushes);
-		return 0;
+		opened = engine_reopen_file(engine, flags, inherited->backing_id);
+		fh = inherited->fh;
+	} else {
+		bool write = (flags & O_ACCMODE) != O_RDONLY;
+		TRY(engine_open_file(&request->call, ino, flags, &opened));
+		fh = open_table_add_handle(
+			table, &(struct handle){0, ino, request_unique(request), opened.backing_id, write});
+		if (!fh) {
+			engine_close_file(engine, ino, write);
+			return -ENFILE;
+		}
 	}
-
-	struct opening opening = {.write = (flags & O_ACCMODE) != O_RDONLY, .truncate = flags & O_TRUNC};
-	opening.counts = (flags & O_ACCMODE) != O_WRONLY && !opening.truncate && !request->changed_ino;
-	if ((opening.write || opening.truncate) && request->tiers->read_only)
-		return -EROFS;
-	int backing_id = file_open(request->tiers, ino, opening, &request->waiter, &request->err);
-	TRY(backing_id);
-
-	int r = opening.write && flags & O_DSYNC ? handle_promise_sync(request, ino) : 0;
-	struct handle handle = {0, ino, request_unique(request), backing_id, opening.write};
-	uint64_t fh = r < 0 ? 0 : table_add_handle(request->fs->table, &handle);
-	if (!fh) {
-		file_close(request->tiers, ino, opening.write);
-		return r < 0 ? r : -ENFILE;
-	}
-	*ret = kernel_opened(fh, backing_id, flushes);
+	*ret = kernel_opened(fh, opened.backing_id, opened.needs_flush);
 	return 0;
 }
 
-int handle_reply(struct request *request, uint64_t fh, const void *reply, size_t bytes)
+/* Drops the handle if the caller is no longer waiting. */
+static int handle_reply(struct request *request, uint64_t fh, const void *reply, size_t bytes)
 {
 	if (fuse_reply_buf(request->req, reply, bytes) < 0)
 		handle_close(request, fh);
@@ -63,7 +55,7 @@ static int handle_open_existing(struct request *request, uint64_t ino, int flags
 {
 	struct kernel_opened opened;
 	if (((const struct kernel_open_request *)request_body(request))->open_flags & FUSE_OPEN_KILL_SUIDGID)
-		TRY(setattr_drop_privileges(request, ino));
+		TRY(engine_drop_privileges(&request->call, ino));
 	TRY(handle_open(request, ino, flags, &opened));
 	return handle_reply(request, opened.fh, &opened, sizeof(opened));
 }
@@ -71,6 +63,45 @@ static int handle_open_existing(struct request *request, uint64_t ino, int flags
 void op_open(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
 {
 	request_end(req, handle_open_existing(request_of(req), ino, info->flags));
+}
+
+static int handle_create(struct request *request, const struct creation *creation, int flags)
+{
+	struct description made;
+	int r = engine_create(&request->call, creation, true, &made);
+	/* It has just come from outside. The kernel must look it up, to check who may open it. */
+	if (r < 0)
+		return r == -EEXIST && !(flags & O_EXCL) ? -ESTALE : r;
+
+	struct {
+		struct fuse_entry_out entry;
+		struct kernel_opened opened;
+	} reply;
+	TRY(handle_open(request, made.stat.st_ino, flags & ~O_TRUNC, &reply.opened));
+	/* libfuse cannot say "passthrough" in this reply, but a listing's entry begins with the same fields.
+	 */
+	struct fuse_entry_param entry = entry_from(&made);
+	struct fuse_direntplus listed;
+	fuse_add_direntry_plus(request->req, (char *)&listed, sizeof(listed), "", &entry, 0);
+	reply.entry = listed.entry_out;
+	return handle_reply(request, reply.opened.fh, &reply, sizeof(reply));
+}
+
+void op_create(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode, struct fuse_file_info *info)
+{
+	request_end(req, handle_create(request_of(req), &(struct creation){parent, name, mode}, info->flags));
+}
+
+void op_flush(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
+{
+	struct request *request = request_of(req);
+	/* A kernel that ignores NOFLUSH reports a reader's close too, while a writer is half way through. */
+	const struct handle *handle = open_table_find_handle(request->fs->table, info->fh);
+	int r = engine_flush_file(&request->call, ino, handle && handle->write);
+	if (r == -ENOSYS)
+		fuse_reply_err(req, ENOSYS); /* Such a kernel then stops asking. */
+	else
+		request_end(req, r);
 }
 
 void op_release(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)

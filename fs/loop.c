@@ -1,7 +1,10 @@
-/* The threads that take requests. One more starts whenever all are busy, since a local disk may block. */
+#include "loop.h"
+
+#include "base/clock.h"
 #include "base/log.h"
-#include "fs/request.h"
-#include "fs/session.h"
+#include "base/scope.h"
+#include "request.h"
+#include "session.h"
 
 #include <signal.h>
 

@@ -1,7 +1,11 @@
 /* Which field of the status becomes which metric. docs/monitoring.md lists them. */
-#include "fs/metrics.h"
+#include "metrics.h"
 
 #include "base/clock.h"
+
+#include <glib.h>
+#include <inttypes.h>
+#include <stdbool.h>
 
 enum scope {
 	OF_MOUNT,

@@ -1,9 +1,10 @@
-#include "fs/mounting.h"
+#include "mounting.h"
 
 #include "base/crash.h"
-#include "fs/channel.h"
+#include "base/scope.h"
+#include "channel.h"
 #include "fs/kernel.h"
-#include "fs/session.h"
+#include "session.h"
 
 #include <fcntl.h>
 #include <fuse_lowlevel.h>
@@ -27,7 +28,7 @@ static char *mounting_options(const struct config *config, bool read_only)
 	return g_string_free(options, FALSE);
 }
 
-static int mounting_save_init(struct mounting *mounting, struct table_memory *table, struct error *err)
+static int mounting_save_init(struct mounting *mounting, struct open_table_memory *table, struct error *err)
 {
 	char request[FUSE_MIN_READ_BUFFER];
 	ssize_t bytes = read(mounting->device, request, sizeof(request));
@@ -50,7 +51,7 @@ static dev_t mounting_filesystem(const struct mounting *mounting)
 }
 
 int mounting_begin(struct mounting *mounting, const struct config *config, bool read_only,
-		   struct table_memory *table, struct error *err)
+		   struct open_table_memory *table, struct error *err)
 {
 	static const struct fuse_lowlevel_ops none;
 	g_autofree char *options = mounting_options(config, read_only);

@@ -1,12 +1,13 @@
-#include "fs/notifier.h"
+#include "notifier.h"
 
-#include "base/log.h"
-#include "fs/channel.h"
-#include "fs/kernel.h"
+#include "base/clock.h"
+#include "base/scope.h"
+#include "channel.h"
+#include "engine/journal.h"
 
+#include <linux/fuse.h>
 #include <sys/socket.h>
 
-#define BATCH 256
 #define PAUSE_NS (200 * NS_PER_MS)
 
 struct notifier {
@@ -17,63 +18,25 @@ struct notifier {
 	uint64_t asked, done; /* Counts of wake-ups. */
 };
 
-struct batch {
-	unsigned count;
-	uint64_t ids[BATCH];
-	struct stale records[BATCH];
-};
-
-static bool notifier_collect(void *arg, uint64_t id, const struct stale *stale)
-{
-	struct batch *batch = arg;
-	batch->ids[batch->count] = id;
-	batch->records[batch->count] = *stale;
-	return ++batch->count < BATCH;
-}
-
 /* Drops a name from its directory, or with no name, an inode's attributes and pages. */
-static void notifier_send(const struct filesystem *fs, const struct stale *stale)
+static bool notifier_send(void *arg, struct stale_entry stale)
 {
-	size_t name_bytes = strlen(stale->name);
-	struct fuse_notify_inval_entry_out entry = {.parent = stale->ino, .namelen = name_bytes};
-	struct fuse_notify_inval_inode_out inode = {.ino = stale->ino};
+	const struct filesystem *fs = arg;
+	size_t name_bytes = strlen(stale.name);
+	struct fuse_notify_inval_entry_out entry = {.parent = stale.ino, .namelen = name_bytes};
+	struct fuse_notify_inval_inode_out inode = {.ino = stale.ino};
 	struct fuse_out_header header = {.error = name_bytes ? FUSE_NOTIFY_INVAL_ENTRY
 							     : FUSE_NOTIFY_INVAL_INODE};
 	const struct iovec parts[] = {
 		{&header, sizeof(header)},
 		name_bytes ? (struct iovec){&entry, sizeof(entry)} : (struct iovec){&inode, sizeof(inode)},
-		{(void *)stale->name, name_bytes ? name_bytes + 1 : 0},
+		{(void *)stale.name, name_bytes ? name_bytes + 1 : 0},
 	};
 	header.len = parts[0].iov_len + parts[1].iov_len + parts[2].iov_len;
 	/* The write fails if the kernel had nothing cached, which is as good. */
 	if (channel_notify(CHANNEL_FD, parts, G_N_ELEMENTS(parts)) < 0)
 		(void)!writev(fs->device, parts, G_N_ELEMENTS(parts));
-}
-
-static void notifier_send_all(struct filesystem *fs)
-{
-	struct index *index = fs->tiers->index;
-	g_autofree struct batch *batch = g_new(struct batch, 1);
-	{
-		TRANSACTION(index); /* Waits for the one that woke us. */
-	}
-	for (uint64_t after = 0;; after = batch->ids[batch->count - 1]) {
-		batch->count = 0;
-		if (index_scan_stale(index, after, notifier_collect, batch) < 0 || !batch->count)
-			return;
-		for (const struct stale *stale = batch->records; stale < batch->records + batch->count;
-		     stale++) {
-			if (fs->notifier->stopping)
-				return;
-			notifier_send(fs, stale);
-		}
-		struct error err;
-		TRANSACTION(index);
-		for (unsigned i = 0; i < batch->count && !fs->notifier->stopping; i++)
-			index_delete_stale(index, batch->ids[i]);
-		if (index_commit(index, &err) < 0)
-			log_error("%s", err.text);
-	}
+	return !fs->notifier->stopping;
 }
 
 static void *notifier_run(void *arg)
@@ -88,7 +51,7 @@ static void *notifier_run(void *arg)
 			continue;
 		}
 		pthread_mutex_unlock(&notifier->lock);
-		notifier_send_all(fs);
+		engine_drain_stale(fs->engine, notifier_send, fs);
 		pthread_mutex_lock(&notifier->lock);
 		notifier->done = asked;
 		pthread_cond_broadcast(&notifier->changed);

@@ -1,22 +1,20 @@
-#include "fs/planfile.h"
+#include "planfile.h"
 
 #include "base/log.h"
+#include "base/scope.h"
+#include "engine/plan.h"
 #include "fs/protocol.h"
-#include "mover/prefetch/plan.h"
 
-#include <fcntl.h>
 #include <linux/capability.h>
 #include <sys/uio.h>
 
 #define PLANFILE_MODE (S_IFREG | 0666)
 
-int planfile_reply_entry(struct request *request, uint64_t directory)
+struct description planfile_describe(uint64_t directory)
 {
 	/* Never cached, so that a real file of this name, should one appear, is found. */
-	struct fuse_entry_param entry = {.ino = directory | PLANFILE_BIT};
-	entry.attr = (struct stat){.st_ino = entry.ino, .st_mode = PLANFILE_MODE, .st_nlink = 1};
-	fuse_reply_entry(request->req, &entry);
-	return REPLIED;
+	return (struct description){
+		.stat = {.st_ino = directory | PLANFILE_BIT, .st_mode = PLANFILE_MODE, .st_nlink = 1}};
 }
 
 /* Returns -ENOENT if the caller is no longer waiting. */
@@ -34,13 +32,13 @@ static int planfile_reply_attributes(struct request *request)
 	return planfile_reply(request, &reply, sizeof(reply));
 }
 
-static bool planfile_parse_groups(const char *line, struct reacher *who)
+static bool planfile_parse_groups(const char *line, struct caller *who)
 {
 	for (char *end;; line = end) {
 		line += strspn(line, " \t");
 		if (!g_ascii_isdigit(*line))
 			return true;
-		if (who->group_count == REACH_GROUPS_MAX)
+		if (who->group_count == CALLER_GROUPS_MAX)
 			return false;
 		who->groups[who->group_count++] = (uint32_t)g_ascii_strtoull(line, &end, 10);
 	}
@@ -48,9 +46,9 @@ static bool planfile_parse_groups(const char *line, struct reacher *who)
 
 /* A request names only one group, and says nothing of capabilities. Its caller is waiting, so the pid is its
  * own. */
-static void planfile_identify(const struct fuse_in_header *header, struct reacher *ret)
+static void planfile_identify(const struct fuse_in_header *header, struct caller *ret)
 {
-	*ret = (struct reacher){header->uid, header->gid};
+	*ret = (struct caller){header->uid, header->gid};
 	g_autofree char *path = g_strdup_printf("/proc/%u/status", header->pid);
 	g_autofree char *status = NULL;
 	if (!g_file_get_contents(path, &status, NULL, NULL))
@@ -65,21 +63,21 @@ static void planfile_identify(const struct fuse_in_header *header, struct reache
 
 static int planfile_open(struct request *request)
 {
-	struct reacher who;
+	struct caller who;
 	planfile_identify(request->header, &who);
 	struct kernel_opened reply = {request_unique(request), FOPEN_DIRECT_IO | FOPEN_STREAM};
-	TRY(plan_open(request->tiers, reply.fh, request->header->nodeid & ~PLANFILE_BIT, &who,
-		      &request->err));
+	TRY(plan_open(request->call.engine, reply.fh, request->header->nodeid & ~PLANFILE_BIT, &who,
+		      &request->call.err));
 	if (planfile_reply(request, &reply, sizeof(reply)) < 0)
-		plan_cancel(request->tiers, reply.fh);
+		plan_cancel(request->call.engine, reply.fh);
 	return REPLIED;
 }
 
 static int planfile_write(struct request *request)
 {
 	const struct fuse_write_in *write = request_body(request);
-	TRY(plan_append(request->tiers, write->fh, request_unique(request), (const char *)(write + 1),
-			write->size, &request->err));
+	TRY(plan_append(request->call.engine, write->fh, request_unique(request), (const char *)(write + 1),
+			write->size, &request->call.err));
 	return planfile_reply(request, &(struct fuse_write_out){write->size}, sizeof(struct fuse_write_out));
 }
 
@@ -88,15 +86,15 @@ static int planfile_control(struct request *request)
 	const struct fuse_ioctl_in *control = request_body(request);
 	const char *paths = (const char *)(control + 1);
 	if (control->cmd == PROTOCOL_PLAN_CANCEL) {
-		plan_cancel(request->tiers, control->fh);
+		plan_cancel(request->call.engine, control->fh);
 	} else if (control->cmd == PROTOCOL_PLAN_ADD && control->in_size == PROTOCOL_PLAN_PIECE_BYTES) {
 		size_t bytes = control->in_size;
 		if (paths[bytes - 1])
 			return -EINVAL;
 		while (bytes > 1 && !paths[bytes - 2])
 			bytes--;
-		TRY(plan_append(request->tiers, control->fh, request_unique(request), paths, bytes,
-				&request->err));
+		TRY(plan_append(request->call.engine, control->fh, request_unique(request), paths, bytes,
+				&request->call.err));
 	} else {
 		return -ENOTTY;
 	}
@@ -122,7 +120,7 @@ static int planfile_run(struct request *request)
 	case FUSE_IOCTL:
 		return planfile_control(request);
 	case FUSE_RELEASE:
-		plan_close(request->tiers, ((const struct fuse_release_in *)request_body(request))->fh);
+		plan_close(request->call.engine, ((const struct fuse_release_in *)request_body(request))->fh);
 		return 0;
 	case FUSE_READ:
 	case FUSE_FLUSH:
@@ -136,8 +134,8 @@ static int planfile_run(struct request *request)
 void planfile_serve(struct request *request)
 {
 	int r = planfile_run(request);
-	if (r < 0 && request->err.text[0])
-		log_error("%s", request->err.text);
+	if (r < 0 && request->call.err.text[0])
+		log_error("%s", request->call.err.text);
 	if (r != REPLIED)
 		kernel_reply_error(request->fs->device, request->header->unique, r);
 }

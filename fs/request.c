@@ -1,10 +1,12 @@
-#include "fs/request.h"
+#include "request.h"
 
+#include "base/clock.h"
 #include "base/log.h"
-#include "fs/planfile.h"
-#include "fs/waits.h"
-#include "mover/health.h"
-#include "mover/versions/holder.h"
+#include "base/scope.h"
+#include "engine/inquiry.h"
+#include "planfile.h"
+#include "resend.h"
+#include "waits.h"
 
 #include <semaphore.h>
 #include <signal.h>
@@ -55,7 +57,7 @@ struct request *request_of(fuse_req_t req)
 /* Returns the errno to reply with, or 0 if the next worker should have the request instead. */
 static int request_failure(struct filesystem *fs, int result, const char *text)
 {
-	if (result == -ECANCELED && fs->tiers->stopping)
+	if (result == -ECANCELED && engine_is_stopping(fs->engine))
 		return 0;
 	if (text && text[0])
 		log_error("%s", text);
@@ -67,8 +69,9 @@ void request_end(fuse_req_t req, int result)
 {
 	if (result == REPLIED)
 		return;
-	int code =
-		result < 0 && result != PARKED ? request_failure(current->fs, result, current->err.text) : 0;
+	int code = result < 0 && result != PARKED
+			   ? request_failure(current->fs, result, current->call.err.text)
+			   : 0;
 	if (code || result == 0)
 		fuse_reply_err(req, code);
 	else
@@ -79,7 +82,7 @@ static void request_try(struct filesystem *fs, const struct fuse_in_header *head
 			const struct parked *before, int result, const struct error *err);
 
 /* False if it is no longer ours to answer. */
-static bool parked_claim(struct parked *parked)
+static bool parked_take(struct parked *parked)
 {
 	struct requests *requests = parked->fs->requests;
 	LOCKED(&requests->lock);
@@ -88,7 +91,7 @@ static bool parked_claim(struct parked *parked)
 	g_queue_unlink(&requests->parked, &parked->link);
 	waits_end(parked->fs->waits, parked->job);
 	requests->resuming += !requests->stopped;
-	if (requests->stopped && !(kernel_offers(parked->fs->shared->init) & KERNEL_RESEND))
+	if (requests->stopped && !(kernel_offers(parked->fs->memory->init) & KERNEL_RESEND))
 		kernel_reply_error(parked->fs->device, parked->header->unique, -ECONNABORTED);
 	return !requests->stopped;
 }
@@ -99,7 +102,7 @@ static void parked_wake(struct ticket *ticket, int result, const struct error *e
 	g_autofree struct parked *parked = (struct parked *)ticket;
 	struct requests *requests = parked->fs->requests;
 	TEMP_FAILURE_RETRY(sem_wait(&parked->left));
-	if (parked_claim(parked)) {
+	if (parked_take(parked)) {
 		request_try(parked->fs, parked->header, parked, result, err);
 		LOCKED(&requests->lock);
 		if (!--requests->resuming && requests->stopped)
@@ -127,21 +130,24 @@ static void request_try(struct filesystem *fs, const struct fuse_in_header *head
 			const struct parked *before, int result, const struct error *err)
 {
 	struct request request; /* Not cleared as a whole: the message is large. */
-	request.waiter = (struct waiter){request_park, before ? before->waited : 0};
+	request.call.waiter = (struct waiter){request_park, before ? before->waited : 0};
 	request.fs = fs;
-	request.tiers = fs->tiers;
-	request.index = fs->tiers->index;
+	request.call.engine = fs->engine;
+	request.call.uid = header->uid;
+	request.call.gid = header->gid;
+	request.call.issue_receipt = resend_issue_receipt;
 	request.header = header;
-	request.changed_ino = before ? before->changed_ino : 0;
+	request.call.changed_ino = before ? before->changed_ino : 0;
 	request.change_slot = before ? before->change_slot : -1;
 	request.parked = NULL;
-	request.err.text[0] = '\0';
+	request.call.err.text[0] = '\0';
 	if (!before && header->unique & KERNEL_RESENT)
-		replay_recall(&request);
+		resend_recall(&request);
 
 	/* The live file that a version was sharing has changed outside; its bytes may have been kept. */
-	if (result == -ESTALE && ino_is_frozen(header->nodeid) && !(request.waiter.waited & WAIT_STALE)) {
-		request.waiter.waited |= WAIT_STALE;
+	if (result == -ESTALE && ino_is_version(header->nodeid) &&
+	    !(request.call.waiter.waited & WAIT_STALE)) {
+		request.call.waiter.waited |= WAIT_STALE;
 		result = 0;
 	}
 
@@ -160,12 +166,12 @@ static void request_try(struct filesystem *fs, const struct fuse_in_header *head
 
 	struct parked *parked = request.parked;
 	if (!parked) {
-		replay_forget(&request);
+		resend_forget(&request);
 		return;
 	}
 	parked->since_ns = before ? before->since_ns : clock_steady_ns();
-	parked->waited = request.waiter.waited;
-	parked->changed_ino = request.changed_ino;
+	parked->waited = request.call.waiter.waited;
+	parked->changed_ino = request.call.changed_ino;
 	parked->change_slot = request.change_slot;
 	if (parked->waited & ~(unsigned)(WAIT_ROOM | WAIT_DISK))
 		parked->job = waits_begin(fs->waits, header->pid, header->uid);
@@ -218,7 +224,7 @@ void requests_interrupt(struct filesystem *fs)
 {
 	const uint64_t asking =
 		SIGNAL_BIT(SIGINT) | SIGNAL_BIT(SIGTERM) | SIGNAL_BIT(SIGHUP) | SIGNAL_BIT(SIGQUIT);
-	bool outage = health_is_failing(fs->tiers, TIER_COLD, NULL);
+	bool outage = engine_cold_is_failing(fs->engine);
 	int64_t now_ns = clock_steady_ns();
 	uint32_t thread = 0;
 	uint64_t pending = 0;

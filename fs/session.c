@@ -1,13 +1,17 @@
-#include "fs/session.h"
+#include "session.h"
 
+#include "attributes.h"
 #include "base/log.h"
+#include "base/scope.h"
+#include "engine/inquiry.h"
 #include "fs/kernel.h"
-#include "fs/operations.h"
 #include "fs/passthrough.h"
-#include "mover/claim.h"
+#include "handle.h"
+#include "io.h"
+#include "names.h"
+#include "readdir.h"
+#include "xattr.h"
 
-#include <fcntl.h>
-#include <linux/magic.h>
 #include <sys/vfs.h>
 
 /* RELEASE shares these slots with reads that may be waiting for the cold tier. */
@@ -56,12 +60,7 @@ static const struct fuse_lowlevel_ops session_operations = {
 /* 1 lets overlayfs be mounted over us; 2 lets a tier be on overlayfs, as in a container. */
 static uint32_t session_stack_depth(const struct filesystem *fs)
 {
-	struct statfs disk;
-	for (int tier = 0; tier < LOCAL_TIERS; tier++)
-		if (fs->tiers->tier[tier].local && fstatfs(fs->tiers->tier[tier].local->fd, &disk) == 0 &&
-		    disk.f_type == OVERLAYFS_SUPER_MAGIC)
-			return 2;
-	return 1;
+	return engine_is_on_overlayfs(fs->engine) ? 2 : 1;
 }
 
 /* The kernel takes the first answer, so libfuse's own, and that of each later worker, are refused. */
@@ -73,7 +72,7 @@ static int session_answer_init(const struct filesystem *fs, int device, struct e
 		.background_max = BACKGROUND_MAX,
 		.stack_depth = session_stack_depth(fs),
 	};
-	int r = kernel_answer_init(device, fs->shared->init, &terms);
+	int r = kernel_answer_init(device, fs->memory->init, &terms);
 	return r < 0 && r != -ENOENT ? error_sys(err, r, "cannot answer the kernel's first request") : 0;
 }
 
@@ -82,22 +81,21 @@ static const char *session_probe_passthrough(struct filesystem *fs)
 {
 	if (!fs->config->passthrough)
 		return PASSTHROUGH_UNWANTED;
-	if (!(kernel_offers(fs->shared->init) & KERNEL_PASSTHROUGH))
+	if (!(kernel_offers(fs->memory->init) & KERNEL_PASSTHROUGH))
 		return PASSTHROUGH_ABSENT;
-	g_autofree char *path = g_build_filename(fs->config->local[TIER_HOT].path, CLAIM_MARKER, NULL);
-	AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
+	AUTO_CLOSE int fd = engine_open_hot_sample(fs->engine);
 	int id = kernel_add_backing(fs->device, fd);
 	if (id < 0)
 		return id == -EPERM ? PASSTHROUGH_FORBIDDEN : PASSTHROUGH_REFUSED;
 	kernel_remove_backing(fs->device, id);
-	return fs->tiers->tier[TIER_HOT].local->has_leases ? NULL : PASSTHROUGH_NO_LEASES;
+	return engine_hot_has_leases(fs->engine) ? NULL : PASSTHROUGH_NO_LEASES;
 }
 
 int session_attach(void *arg, int fd)
 {
 	struct filesystem *fs = arg;
 	int id = fs->passthrough_off ? 0 : kernel_add_backing(fs->device, fd);
-	if (id <= 0 || table_add_backing(fs->table, id))
+	if (id <= 0 || open_table_add_backing(fs->table, id))
 		return MAX(id, 0);
 	kernel_remove_backing(fs->device, id);
 	return 0;
@@ -107,24 +105,19 @@ void session_detach(void *arg, int backing_id)
 {
 	struct filesystem *fs = arg;
 	kernel_remove_backing(fs->device, backing_id);
-	table_remove_backing(fs->table, backing_id);
-}
-
-bool session_is_for_root_only(const struct filesystem *fs)
-{
-	return fs->config->fuse_options && strstr(fs->config->fuse_options, "allow_root");
+	open_table_remove_backing(fs->table, backing_id);
 }
 
 /* From then on libfuse owns fs->device. */
 static int session_start_library(struct filesystem *fs, int device, struct error *err)
 {
 	/* Where requests cannot be sent again, ours had better fail when we die than hang for ever. */
-	AUTO_CLOSE int own = kernel_offers(fs->shared->init) & KERNEL_RESEND ? -1 : kernel_clone(device);
-	fs->shared->cloned = own >= 0;
+	AUTO_CLOSE int own = kernel_offers(fs->memory->init) & KERNEL_RESEND ? -1 : kernel_clone(device);
+	fs->memory->cloned = own >= 0;
 	if (own < 0)
 		own = fcntl(device, F_DUPFD_CLOEXEC, 0);
 
-	bool root_only = session_is_for_root_only(fs);
+	bool root_only = filesystem_is_for_root_only(fs);
 	struct fuse_args arguments =
 		FUSE_ARGS_INIT(1 + root_only, ((char *[]){"tierfs", "-oallow_root", NULL}));
 	fs->session = fuse_session_new(&arguments, &session_operations, sizeof(session_operations), fs);
@@ -142,13 +135,13 @@ int session_open(struct filesystem *fs, int device, struct error *err)
 	TRY(session_answer_init(fs, given, err));
 	TRY(session_start_library(fs, given, err));
 	/* libfuse serves nothing until it has seen INIT. */
-	const struct fuse_in_header *init = (const struct fuse_in_header *)fs->shared->init;
-	fuse_session_process_buf(fs->session, &(struct fuse_buf){.size = init->len, .mem = fs->shared->init});
-	if (fs->shared->restarts)
-		table_drop_idle_backing(fs->table, session_detach, fs);
+	const struct fuse_in_header *init = (const struct fuse_in_header *)fs->memory->init;
+	fuse_session_process_buf(fs->session, &(struct fuse_buf){.size = init->len, .mem = fs->memory->init});
+	if (fs->memory->restarts)
+		open_table_drop_idle_backing(fs->table, session_detach, fs);
 	/* What worked for an earlier worker is not tried again, as the hot tier may be away. */
-	fs->passthrough_off = fs->shared->passes_through ? NULL : session_probe_passthrough(fs);
-	fs->shared->passes_through = !fs->passthrough_off;
+	fs->passthrough_off = fs->memory->passes_through ? NULL : session_probe_passthrough(fs);
+	fs->memory->passes_through = !fs->passthrough_off;
 	if (fs->passthrough_off)
 		log_info("the daemon serves every read and write, as passthrough is off: %s",
 			 fs->passthrough_off);

@@ -1,13 +1,15 @@
 #include "fs/supervisor.h"
 
-#include "disks.h"
-
 #include "base/log.h"
 #include "base/scope.h"
-#include "fs/channel.h"
+#include "channel.h"
+#include "disks.h"
+#include "engine/tier_lock.h"
 #include "fs/kernel.h"
-#include "fs/watch.h"
-#include "mover/claim.h"
+#include "fs/worker.h"
+#include "mounting.h"
+#include "open_table.h"
+#include "watch.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -30,7 +32,7 @@ struct supervisor {
 	struct mounting mounting;
 	struct watch watch;
 	int table_fd;
-	struct table_memory *table;
+	struct open_table_memory *table;
 };
 
 /* What a worker is given between fork and exec. */
@@ -126,8 +128,8 @@ static int supervisor_mount_for_worker(struct supervisor *supervisor, bool read_
 
 static int supervisor_start(struct supervisor *supervisor, struct error *err)
 {
-	TRY(supervisor->table_fd = table_create(err));
-	TRY(table_map(supervisor->table_fd, &supervisor->table, err));
+	TRY(supervisor->table_fd = open_table_create(err));
+	TRY(open_table_map(supervisor->table_fd, &supervisor->table, err));
 	supervisor->watch.table = supervisor->table;
 	supervisor->table->supervisor_pid = getpid();
 	supervisor->table->connection = (uint64_t)g_random_int() << 32 | g_random_int();
@@ -247,8 +249,8 @@ static char *supervisor_program(void)
 	return g_build_filename(g_path_is_absolute(path) ? "" : directory, path, NULL);
 }
 
-static int supervisor_run_claimed(struct supervisor *supervisor, int caller, bool *ret_started,
-				  struct error *err)
+static int supervisor_run_locked(struct supervisor *supervisor, int caller, bool *ret_started,
+				 struct error *err)
 {
 	int r = supervisor_start(supervisor, err);
 	if ((*ret_started = r == 0)) {
@@ -272,17 +274,17 @@ static int supervisor_run_claimed(struct supervisor *supervisor, int caller, boo
 
 static int supervisor_run(struct supervisor *supervisor, int caller, struct error *err)
 {
-	struct claim claim;
+	struct tier_lock lock;
 	supervisor->watch.mounting = &supervisor->mounting;
 	TRY(disks_check_mounted(supervisor->config, err));
-	TRY(claim_take(&claim, supervisor->config, supervisor->mounting.mountpoint, err));
+	TRY(tier_lock_take(&lock, supervisor->config, supervisor->mounting.mountpoint, err));
 	bool started = false;
 	int r = watch_open(&supervisor->watch, supervisor->config, err);
 	if (r == 0) {
-		r = supervisor_run_claimed(supervisor, caller, &started, err);
+		r = supervisor_run_locked(supervisor, caller, &started, err);
 		watch_close(&supervisor->watch);
 	}
-	claim_release(&claim, !started);
+	tier_lock_release(&lock, !started);
 	return r;
 }
 

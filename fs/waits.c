@@ -1,8 +1,10 @@
-#include "fs/waits.h"
+#include "waits.h"
 
 #include "base/clock.h"
 #include "base/scope.h"
 #include "base/text.h"
+
+#include <sys/types.h>
 
 #define JOBS_MAX 32
 #define SHOWN_NS (600 * NS_PER_S)
@@ -26,7 +28,7 @@ struct waiting {
 	int64_t waited_ns, changed_ns;
 };
 
-struct caller {
+struct known_thread {
 	uint32_t thread;
 	int64_t found_ns;
 	struct identity who;
@@ -37,7 +39,7 @@ struct waits {
 	GRegex *managed;
 	char *own_job; /* Or NULL. To a mount inside a container, that container is not one job. */
 	struct waiting all, others, jobs[JOBS_MAX];
-	struct caller callers[CALLERS];
+	struct known_thread callers[CALLERS];
 };
 
 static char *waits_read(uint32_t thread, const char *file)
@@ -143,7 +145,7 @@ static struct waiting *waits_find_job(struct waits *waits, const struct identity
 
 struct waiting *waits_begin(struct waits *waits, uint32_t thread, uint32_t uid)
 {
-	struct caller *caller = &waits->callers[thread % CALLERS];
+	struct known_thread *caller = &waits->callers[thread % CALLERS];
 	LOCKED(&waits->lock);
 	int64_t now_ns = clock_steady_ns();
 	if (caller->thread != thread || caller->who.uid != uid || now_ns - caller->found_ns > CALLER_NS) {
@@ -151,7 +153,7 @@ struct waiting *waits_begin(struct waits *waits, uint32_t thread, uint32_t uid)
 		struct identity who = waits_identify(waits, thread, uid);
 		pthread_mutex_lock(&waits->lock);
 		now_ns = clock_steady_ns();
-		*caller = (struct caller){thread, now_ns, who};
+		*caller = (struct known_thread){thread, now_ns, who};
 	}
 	struct waiting *job = waits_find_job(waits, &caller->who);
 	waiting_change(job, true, now_ns);

@@ -1,9 +1,8 @@
-#include "fs/watch.h"
+#include "watch.h"
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "base/scope.h"
-#include "base/units.h"
+#include "base/pool.h"
 #include "fs/kernel.h"
 
 #include <poll.h>
@@ -53,7 +52,7 @@ void watch_log(struct watch *watch, const char *format, ...)
 {
 	va_list args;
 	va_start(args, format);
-	pool_submit(watch->log, PRIORITY_DEMAND, watch_write_log, g_strdup_vprintf(format, args));
+	pool_submit(watch->log, URGENCY_DEMAND, watch_write_log, g_strdup_vprintf(format, args));
 	va_end(args);
 }
 

@@ -1,24 +1,31 @@
-/* The process that serves a mount, until it is told to stop or the mount ends. */
+#include "fs/worker.h"
+
+#include "base/clock.h"
 #include "base/log.h"
-#include "fs/channel.h"
-#include "fs/control.h"
-#include "fs/metrics.h"
-#include "fs/notifier.h"
-#include "fs/request.h"
+#include "base/scope.h"
+#include "channel.h"
+#include "control.h"
+#include "engine/inquiry.h"
+#include "engine/io.h"
+#include "engine/mount.h"
+#include "exporter.h"
+#include "filesystem.h"
 #include "fs/sandbox.h"
-#include "fs/session.h"
-#include "fs/supervisor.h"
-#include "fs/waits.h"
-#include "mover/placement/tuning.h"
-#include "mover/prefetch/plan.h"
-#include "mover/reading/open.h"
-#include "mover/repair/care.h"
+#include "loop.h"
+#include "notifier.h"
+#include "open_table.h"
+#include "request.h"
+#include "resend.h"
+#include "session.h"
+#include "waits.h"
 
 #include <fcntl.h>
+#include <inttypes.h>
 #include <malloc.h>
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 
 #define TICK_NS (200 * NS_PER_MS)
 /* Memory freed in one arena is of no use to the others. */
@@ -65,43 +72,43 @@ static void worker_abandon(void *arg, const char *why)
 static int worker_open(struct filesystem *fs, struct config *config, char **settings, struct error *err)
 {
 	AUTO_CLOSE int table_fd = CHANNEL_TABLE_FD;
-	TRY(table_map(table_fd, &fs->shared, err));
+	TRY(open_table_map(table_fd, &fs->memory, err));
 	TRY(config_import(config, settings, err));
 	if (config->local_only)
 		TRY(sandbox_forbid_network(err));
-	fs->table = table_open(fs->shared);
+	fs->table = open_table_open(fs->memory);
 	fs->started_ns = clock_steady_ns();
 	fs->waits = waits_new();
 	notifier_open(fs);
 	TRY(exporter_open(fs, err));
-	const struct tiers_hooks hooks = {
+	const struct engine_hooks hooks = {
 		.attach = session_attach,
 		.detach = session_detach,
 		.stale = notifier_wake,
 		.remembers = worker_remembers,
 		.abandon = worker_abandon,
 		.arg = fs,
-		.legacy = &fs->shared->legacy,
+		.handover = &fs->memory->handover,
 	};
-	TRY(tiers_open(config, &hooks, &fs->tiers, err));
-	TRY(tuning_open(fs->tiers, fs->shared->connection, err));
-	TRY(replay_open(fs, err));
+	TRY(engine_open(config, &hooks, &fs->engine, err));
+	TRY(engine_load_policy(fs->engine, fs->memory->connection, err));
+	TRY(resend_open(fs, err));
 	return control_open(fs, err);
 }
 
 static void worker_resume_handle(void *arg, const struct handle *handle)
 {
 	struct filesystem *fs = arg;
-	if (file_resume(fs->tiers, handle->ino, handle->write, handle->backing_id) == 0)
+	if (engine_resume_file(fs->engine, handle->ino, handle->write, handle->backing_id) == 0)
 		return;
 	struct handle lost;
 	log_error("inode %" PRIu64 " is open, but is no longer in the index", handle->ino);
-	table_remove_handle(fs->table, handle->fh, &lost);
+	open_table_remove_handle(fs->table, handle->fh, &lost);
 }
 
-static void worker_close_handle(void *tiers, const struct handle *handle)
+static void worker_close_handle(void *engine, const struct handle *handle)
 {
-	file_close(tiers, handle->ino, handle->write);
+	engine_close_file(engine, handle->ino, handle->write);
 }
 
 static void worker_await_stop(struct filesystem *fs)
@@ -110,11 +117,11 @@ static void worker_await_stop(struct filesystem *fs)
 	for (int got;
 	     (got = sigtimedwait(&signals, NULL, &(struct timespec){.tv_nsec = TICK_NS})) != SIGTERM;) {
 		if (got == SIGHUP)
-			tuning_reload_soon(fs->tiers);
+			engine_reload_policy(fs->engine);
 		requests_interrupt(fs);
-		replay_expire(fs);
-		TRANSACTION(fs->tiers->index); /* Whatever deadlocks is soon holding this, or every thread. */
-		fs->shared->heartbeat += loop_is_alive(fs);
+		resend_expire(fs);
+		engine_check_alive(fs->engine);
+		fs->memory->heartbeat += loop_is_alive(fs);
 	}
 }
 
@@ -127,17 +134,16 @@ static void worker_note_writer(void *any, const struct handle *handle)
 static bool worker_is_last(struct filesystem *fs)
 {
 	bool written = false;
-	table_each_handle(fs->table, worker_note_writer, &written);
-	return !kernel_is_connected(fs->device) || (fs->shared->ending && !written);
+	open_table_each_handle(fs->table, worker_note_writer, &written);
+	return !kernel_is_connected(fs->device) || (fs->memory->ending && !written);
 }
 
 /* Returns whether the mount has ended. */
 static bool worker_serve(struct filesystem *fs)
 {
-	table_each_handle(fs->table, worker_resume_handle, fs);
+	open_table_each_handle(fs->table, worker_resume_handle, fs);
 	requests_open(fs);
-	tiers_start(fs->tiers);
-	plans_start(fs->tiers, fs->mountpoint, fs->shared->restarts);
+	engine_start(fs->engine, fs->mountpoint, fs->memory->restarts);
 	loop_start(fs);
 	notifier_start(fs);
 	control_start(fs);
@@ -148,16 +154,14 @@ static bool worker_serve(struct filesystem *fs)
 	/* A notification may be waiting for a request, which only the next worker will answer. */
 	notifier_stop(fs);
 	loop_stop(fs);
-	if (!(kernel_offers(fs->shared->init) & KERNEL_RESEND) && !fs->shared->ending &&
+	if (!(kernel_offers(fs->memory->init) & KERNEL_RESEND) && !fs->memory->ending &&
 	    kernel_is_connected(fs->device))
 		requests_finish(fs);
 	requests_stop(fs);
 	bool ended = worker_is_last(fs);
 	if (ended) /* The last RELEASEs need not have come. */
-		table_each_handle(fs->table, worker_close_handle, fs->tiers);
-	if (ended)
-		care_finish(fs->tiers);
-	tiers_stop(fs->tiers);
+		open_table_each_handle(fs->table, worker_close_handle, fs->engine);
+	engine_stop(fs->engine, ended);
 	return ended;
 }
 
@@ -165,15 +169,15 @@ static void worker_close(struct filesystem *fs, bool unmounted)
 {
 	exporter_close(fs, unmounted);
 	control_close(fs);
-	if (fs->tiers)
-		tiers_close(fs->tiers, unmounted);
+	if (fs->engine)
+		engine_close(fs->engine, unmounted);
 	if (fs->requests)
 		requests_close(fs);
 	g_clear_pointer(&fs->waits, waits_free);
-	replay_close(fs);
+	resend_close(fs);
 	notifier_close(fs);
 	session_close(fs);
-	g_clear_pointer(&fs->table, table_close);
+	g_clear_pointer(&fs->table, open_table_close);
 }
 
 int worker_main(char **arguments)
@@ -188,7 +192,7 @@ int worker_main(char **arguments)
 		.config = config, .mountpoint = arguments[0], .device = -1, .passthrough_off = "starting"};
 	struct report report = {0};
 	report.result = worker_open(&fs, config, arguments + 1, &report.err);
-	report.read_only = report.result == 0 && fs.tiers->read_only;
+	report.read_only = report.result == 0 && engine_is_read_only(fs.engine);
 	channel_send_report(CHANNEL_FD, &report);
 
 	int r = report.result < 0 ? report.result : channel_receive_device(CHANNEL_FD);
@@ -196,7 +200,7 @@ int worker_main(char **arguments)
 		report.result = r = session_open(&fs, r, &report.err);
 		channel_send_report(CHANNEL_FD, &report);
 	}
-	worker_close(&fs, r < 0 ? fs.tiers && !fs.shared->restarts : worker_serve(&fs));
+	worker_close(&fs, r < 0 ? fs.engine && !fs.memory->restarts : worker_serve(&fs));
 	config_free(config);
 	return r < 0;
 }

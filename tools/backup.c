@@ -5,7 +5,7 @@ static int backup_run(char **arguments)
 	g_auto(GStrv) paths = NULL;
 	STEP(command_parse(&command_backup, arguments, NULL, &paths));
 	g_autoptr(json_t) order = json_pack("{ss}", "order", "backup");
-	struct progress progress = progress_begin();
+	struct progress_bar progress = progress_bar_begin();
 	STEP(client_order(order, paths, &progress));
 	if (progress.bytes)
 		command_say("backed up the index: %lld entr%s", progress.files,

@@ -122,13 +122,13 @@ static int socket_connect(const char *path)
 	return scope_take_fd(&fd);
 }
 
-static int target_connect(const struct target *target, struct progress *progress, int *ret_fd)
+static int target_connect(const struct target *target, struct progress_bar *progress, int *ret_fd)
 {
 	for (int tries = 1;; tries++) {
 		*ret_fd = socket_connect(target->socket_path);
 		if (*ret_fd >= 0)
 			return 0;
-		progress_clear(progress);
+		progress_bar_clear(progress);
 		/* A question waits for a worker that is restarting, and fails if none will come. */
 		char socket_path[PATH_MAX];
 		int r = socket_path_ask(target->path, socket_path);
@@ -144,13 +144,13 @@ static int target_connect(const struct target *target, struct progress *progress
 int client_connect(const char *path, int *ret_fd)
 {
 	g_autoptr(GPtrArray) targets = g_ptr_array_new_with_free_func(target_free);
-	struct progress progress = progress_begin();
+	struct progress_bar progress = progress_bar_begin();
 	STEP(targets_add(targets, path));
 	return target_connect(targets->pdata[0], &progress, ret_fd);
 }
 
 /* Returns the exit status, or -EPIPE if the worker went away. */
-static int converse(int fd, const char *request, struct progress *progress)
+static int converse(int fd, const char *request, struct progress_bar *progress)
 {
 	if (TEMP_FAILURE_RETRY(send(fd, request, strlen(request), MSG_NOSIGNAL)) < 0)
 		return errno == EPIPE || errno == ECONNRESET
@@ -163,21 +163,21 @@ static int converse(int fd, const char *request, struct progress *progress)
 			return -EPIPE;
 		g_autoptr(json_t) reply = json_loadb(message, length, 0, NULL);
 		if (json_object_get(reply, "progress")) {
-			progress_update(progress, json_object_get(reply, "progress"));
+			progress_bar_update(progress, json_object_get(reply, "progress"));
 			continue;
 		}
 		if (json_object_get(reply, "row")) {
 			json_array_append(progress->rows, json_object_get(reply, "row"));
 			continue;
 		}
-		progress_clear(progress);
+		progress_bar_clear(progress);
 		if (json_object_get(reply, "finding") && progress->findings) {
 			(progress->findings->take ? progress->findings->take : findings_add)(
 				progress->findings, json_object_get(reply, "finding"));
 			continue;
 		}
 		if (json_object_get(reply, "done")) {
-			progress_add_done(progress, json_object_get(reply, "done"));
+			progress_bar_add_done(progress, json_object_get(reply, "done"));
 			return 0;
 		}
 		if (!json_object_get(reply, "error"))
@@ -189,7 +189,7 @@ static int converse(int fd, const char *request, struct progress *progress)
 }
 
 /* A long list goes in several messages, and is one order. Returns as converse() does. */
-static int target_converse(const struct target *target, int fd, json_t *order, struct progress *progress)
+static int target_converse(const struct target *target, int fd, json_t *order, struct progress_bar *progress)
 {
 	for (guint next = 0; next < target->inodes->len;) {
 		json_t *inodes = json_array();
@@ -204,7 +204,7 @@ static int target_converse(const struct target *target, int fd, json_t *order, s
 	return 0;
 }
 
-static int target_order(const struct target *target, json_t *order, struct progress *progress)
+static int target_order(const struct target *target, json_t *order, struct progress_bar *progress)
 {
 	size_t rows = json_array_size(progress->rows);
 	for (int sends = 0; sends < SENDS_MAX; sends++) {
@@ -216,12 +216,12 @@ static int target_order(const struct target *target, json_t *order, struct progr
 		while (json_array_size(progress->rows) > rows)
 			json_array_remove(progress->rows, json_array_size(progress->rows) - 1);
 	}
-	progress_clear(progress);
+	progress_bar_clear(progress);
 	return command_fail("%s: the worker stopped %d times during this order; see the mount's log",
 			    target->path, SENDS_MAX);
 }
 
-int client_order(json_t *order, char *const *paths, struct progress *progress)
+int client_order(json_t *order, char *const *paths, struct progress_bar *progress)
 {
 	g_autoptr(GPtrArray) targets = g_ptr_array_new_with_free_func(target_free);
 	int status = 0;

@@ -4,7 +4,7 @@
 #include "base/json.h"
 
 #include "command.h"
-#include "progress.h"
+#include "progress_bar.h"
 
 /* Asks about `path` itself, never a symlink's target. Returns a negative errno, and says nothing. */
 int client_ask(const char *path, const char *question, json_t **ret);
@@ -15,7 +15,7 @@ char *client_resolve(const char *path);
 
 /* Gives `order`, which lacks only its inodes, to the mount of each path, and waits for them all. Nothing is
  * ordered unless every path can be. Returns the exit status, with the totals in `progress`. */
-int client_order(json_t *order, char *const *paths, struct progress *progress);
+int client_order(json_t *order, char *const *paths, struct progress_bar *progress);
 
 /* Connects to the order socket of the mount that `path` is in. Returns the exit status. */
 int client_connect(const char *path, int *ret_fd);

@@ -85,7 +85,7 @@ static int explain_path(char *path, bool json)
 {
 	g_autoptr(json_t) order = json_pack("{ss}", "order", "explain");
 	g_autoptr(json_t) rows = json_array();
-	STEP(client_order(order, (char *[]){path, NULL}, &(struct progress){.rows = rows}));
+	STEP(client_order(order, (char *[]){path, NULL}, &(struct progress_bar){.rows = rows}));
 	g_autofree char *text = text_escape(path);
 	g_autoptr(json_t) row = json_pack("{ss}", "path", text);
 	json_object_update(row, json_array_get(rows, 0));

@@ -48,13 +48,13 @@ static int sync_mount(const char *given, GHashTable *synced)
 
 int flush_paths(char *const *paths)
 {
-	struct progress progress = progress_begin();
+	struct progress_bar progress = progress_bar_begin();
 	g_autoptr(GHashTable) synced = g_hash_table_new(NULL, NULL);
 	for (char *const *path = paths; *path; path++)
 		STEP(sync_mount(*path, synced));
 	g_autoptr(json_t) order = json_pack("{ss}", "order", "flush");
 	STEP(client_order(order, paths, &progress));
-	progress_conclude(&progress, "flushed");
+	progress_bar_conclude(&progress, "flushed");
 	return 0;
 }
 
@@ -64,7 +64,7 @@ static void *give_up_later(void *arg)
 	const int64_t *timeout_ns = arg;
 	struct timespec rest = clock_to_timespec(*timeout_ns);
 	TEMP_FAILURE_RETRY(nanosleep(&rest, &rest));
-	progress_clear(&(struct progress){.on_screen = isatty(STDERR_FILENO)});
+	progress_bar_clear(&(struct progress_bar){.on_screen = isatty(STDERR_FILENO)});
 	_exit(command_fail("timed out after %s with data still unflushed; write-back goes on, and 'tierfs "
 			   "status' shows it",
 			   units_duration(*timeout_ns).text));

@@ -5,7 +5,7 @@
 static int fsck_order(char **paths, bool repair, struct findings *findings)
 {
 	g_autoptr(json_t) order = json_pack("{ss sb}", "order", "fsck", "repair", repair);
-	struct progress progress = progress_begin();
+	struct progress_bar progress = progress_bar_begin();
 	progress.findings = findings;
 	STEP(client_order(order, paths, &progress));
 	command_say("checked %lld file%s", progress.files, command_plural(progress.files));

@@ -1,7 +1,7 @@
 #include "command.h"
 #include "fstab.h"
 
-#include "fs/supervisor.h"
+#include "fs/worker.h"
 
 #include <stdio.h>
 

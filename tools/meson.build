@@ -1,4 +1,4 @@
-tools = files('client.c', 'command.c', 'flush.c', 'main.c', 'mount.c', 'mounts.c', 'move.c', 'shard.c', 'progress.c',
+tools = files('client.c', 'command.c', 'flush.c', 'main.c', 'mount.c', 'mounts.c', 'move.c', 'shard.c', 'progress_bar.c',
   'refresh.c', 'restart.c', 'status.c', 'umount.c', 'where.c')
 tools += files('fstab.c')
 tools += files('explain.c', 'list.c', 'policy.c')

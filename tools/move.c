@@ -64,13 +64,13 @@ static int move_run(const struct direction *direction, char **arguments)
 		STEP(move_add_lifetime(order, lifetime));
 	STEP(list_expand(&paths, null));
 
-	struct progress progress = progress_begin();
+	struct progress_bar progress = progress_bar_begin();
 	STEP(client_order(order, paths, &progress));
 	if (dry_run)
 		printf("would move %lld file%s (%s) to %s\n", progress.files, command_plural(progress.files),
 		       units_size(progress.bytes).text, tier);
 	else
-		progress_conclude(&progress, direction->done);
+		progress_bar_conclude(&progress, direction->done);
 	return 0;
 }
 
@@ -97,7 +97,7 @@ static int unpin_run(char **arguments)
 	STEP(command_parse(&command_unpin, arguments, options, &paths));
 	STEP(list_expand(&paths, null));
 	g_autoptr(json_t) order = json_pack("{ss}", "order", "unpin");
-	struct progress progress = progress_begin();
+	struct progress_bar progress = progress_bar_begin();
 	STEP(client_order(order, paths, &progress));
 	command_say("removed %lld pin%s", progress.removed, command_plural(progress.removed));
 	return 0;

@@ -2,8 +2,9 @@
 #include "client.h"
 #include "list.h"
 
+#include "base/units.h"
+#include "engine/plan.h"
 #include "fs/protocol.h"
-#include "mover/prefetch/plan.h"
 
 #include <fcntl.h>
 #include <sys/ioctl.h>

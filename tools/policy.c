@@ -10,7 +10,7 @@
 static const struct command policy_show, policy_set, policy_reset, policy_reload, policy_check;
 
 /* Orders `command` of the mount at words[0], with the other words. */
-static int policy_order(const struct command *command, char **words, struct progress *progress)
+static int policy_order(const struct command *command, char **words, struct progress_bar *progress)
 {
 	json_t *list = json_array();
 	g_autoptr(json_t) order = json_pack("{ss,so}", "order", command->name, "words", list);
@@ -51,7 +51,7 @@ static int show_run(char **arguments)
 	g_auto(GStrv) words = NULL;
 	STEP(command_parse(&policy_show, arguments, options, &words));
 	g_autoptr(json_t) rows = json_array();
-	STEP(policy_order(&policy_show, words, &(struct progress){.rows = rows}));
+	STEP(policy_order(&policy_show, words, &(struct progress_bar){.rows = rows}));
 
 	json_t *settings = json_array(), *pins = json_array();
 	g_autoptr(json_t) all = json_pack("{so,so}", "settings", settings, "pins", pins);
@@ -79,7 +79,7 @@ static int change_run(const struct command *command, char **arguments)
 	STEP(command_parse(command, arguments, NULL, &words));
 	if (command == &policy_set && !words[1])
 		return command_misused(command, "%s needs %s", command->name, command->operands);
-	struct progress progress = progress_begin();
+	struct progress_bar progress = progress_bar_begin();
 	return policy_order(command, words, &progress);
 }
 

@@ -14,10 +14,10 @@ static int scrub_main(char **arguments)
 	g_auto(GStrv) paths = NULL;
 	STEP(command_parse(&command_scrub, arguments, options, &paths));
 	g_autoptr(json_t) order = json_pack("{ss sb}", "order", "scrub", "cold", cold);
-	struct progress progress = progress_begin();
+	struct progress_bar progress = progress_bar_begin();
 	progress.findings = &findings;
 	STEP(client_order(order, paths, &progress));
-	progress_conclude(&progress, "scrubbed");
+	progress_bar_conclude(&progress, "scrubbed");
 	return findings_conclude(&findings);
 }
 

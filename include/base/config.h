@@ -124,6 +124,9 @@ struct config_rule {
 	struct rule_settings settings;
 };
 
+/* For `tierfs recover --node`: use no backup. */
+#define REBUILD_NO_NODE "none"
+
 struct config {
 	struct config_local local[LOCAL_TIERS]; /* [hot], [warm] */
 	struct config_cold cold;                /* [cold] */

@@ -7,11 +7,11 @@
 
 #include <stdbool.h>
 
-enum priority {
-	PRIORITY_DEMAND,
-	PRIORITY_PREFETCH,
-	PRIORITY_BACKGROUND,
-	PRIORITY_COUNT,
+enum urgency {
+	URGENCY_DEMAND,
+	URGENCY_PREFETCH,
+	URGENCY_BACKGROUND,
+	URGENCY_COUNT,
 };
 
 struct pool;
@@ -20,13 +20,13 @@ struct pool *pool_new(const char *name, unsigned threads_max);
 /* Runs what is queued, and whatever that queues, then ends the threads. */
 void pool_free(struct pool *pool);
 
-void pool_submit(struct pool *pool, enum priority priority, void (*run)(void *arg), void *arg);
+void pool_submit(struct pool *pool, enum urgency urgency, void (*run)(void *arg), void *arg);
 /* Moves the task submitted with `arg` up to `priority`, if it is still waiting at a lower one. */
-void pool_hasten(struct pool *pool, enum priority priority, const void *arg);
+void pool_hasten(struct pool *pool, enum urgency urgency, const void *arg);
 /* Returns once nothing is queued or running. */
 void pool_drain(struct pool *pool);
 /* How many tasks of this priority are queued or running. */
-unsigned pool_load(struct pool *pool, enum priority priority);
+unsigned pool_load(struct pool *pool, enum urgency urgency);
 
 /* Sets the calling thread's disk priority. */
-void pool_set_disk_priority(enum priority priority);
+void pool_set_disk_urgency(enum urgency urgency);

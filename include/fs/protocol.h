@@ -1,9 +1,9 @@
 /* protocol: how the `tierfs` command talks to a mount. Paths in JSON are escaped as text.h says.
  *
- * Questions, which anyone may ask, are extended attributes read with lgetxattr() from a path in the mount.
+ * Queries, which anyone may make, are extended attributes read with lgetxattr() from a path in the mount.
  * So the kernel decides who can see that path, and they work through bind mounts. They are never listed.
  *
- * Orders, which only root and the mount's owner may give, go to a SOCK_SEQPACKET socket in the private
+ * Commands, which only root and the mount's owner may give, go to a SOCK_SEQPACKET socket in the private
  * index directory: one JSON object a message. The client sends a request; the worker answers with any
  * number of {"progress": P} and then {"done": P} or {"error": "text"}, after which the client may send
  * another. Hanging up cancels. P has files, bytes, total_files and total_bytes (totals may still grow),
@@ -26,7 +26,7 @@
  *   {"order": "scrub", "inodes": [1], "cold": false}      these two also send {"finding": F}, where F has
  *   {"order": "fsck", "repair": false}                    path, problem, repaired and remedy
  *   {"order": "backup"}
- *   {"order": "doctor"}                                   its rows are those of mover/repair/checkup.h
+ *   {"order": "doctor"}                                   its rows are those of base/doctor_rows.h
  */
 #pragma once
 
@@ -54,6 +54,3 @@
 #define PROTOCOL_PLAN_PIECE_BYTES 8192
 #define PROTOCOL_PLAN_ADD _IOW('t', 0xf0, char[PROTOCOL_PLAN_PIECE_BYTES])
 #define PROTOCOL_PLAN_CANCEL _IO('t', 0xf1)
-
-/* Whether a st_ino is of something in a dataset version. */
-#define protocol_is_version_ino(ino) ((ino) >> 61 == 1)

@@ -13,9 +13,3 @@
  * mount has ended, having told systemd when it was ready; otherwise as soon as the mount answers, leaving a
  * daemon behind. */
 int supervisor_mount(const struct config *config, const char *mountpoint, bool foreground, struct error *err);
-
-/* The exit status of a worker that asks to be replaced. */
-#define WORKER_EXIT_AGAIN 75
-
-/* The hidden `tierfs worker` command, with the arguments after that word. Returns the exit status. */
-int worker_main(char **arguments);

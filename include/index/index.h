@@ -45,6 +45,11 @@ void index_end(struct index *const *index);
 uint64_t index_position(struct index *index);
 /* Makes the changes before `position` durable. Concurrent callers share one sync. */
 int index_sync(struct index *index, uint64_t position, struct error *err);
+static inline int index_sync_all(struct index *index, struct error *err)
+{
+	return index_sync(index, index_position(index), err);
+}
+
 /* How far this process has synced it. No later opening finds it short of that. */
 uint64_t index_synced_position(struct index *index);
 
@@ -136,12 +141,12 @@ int index_watch_directories(struct index *index, index_directory_fn *watch, void
 
 /* ---- The cold tier ---- */
 
-int index_get_seen(struct index *index, const char *key, struct seen *ret);
-void index_put_seen(struct index *index, const char *key, const struct seen *seen);
-void index_delete_seen(struct index *index, const char *key);
+int index_get_cold_record(struct index *index, const char *key, struct cold_record *ret);
+void index_put_cold_record(struct index *index, const char *key, const struct cold_record *seen);
+void index_delete_cold_record(struct index *index, const char *key);
 /* The keys directly in a directory, after `after_key` unless that is NULL. */
-int index_scan_seen(struct index *index, const char *directory_key, const char *after_key,
-		    bool (*visit)(void *arg, const char *key), void *arg);
+int index_scan_cold_records(struct index *index, const char *directory_key, const char *after_key,
+			    bool (*visit)(void *arg, const char *key), void *arg);
 
 int index_get_queued(struct index *index, const char *key, struct queued *ret);
 void index_put_queued(struct index *index, const char *key, const struct queued *queued);

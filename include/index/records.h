@@ -48,7 +48,7 @@ struct copy {
 	uint64_t disk_bytes; /* What it counts against the tier's capacity. */
 	uint64_t chunks;     /* How many a partial copy holds. */
 	bool sampled;        /* Plain, and found not to be worth compressing. */
-	bool lent;           /* Plain, and passed through only to versions (mover/reading/lend.h). */
+	bool for_versions;   /* Plain, and passed through only to versions. */
 };
 
 struct content {
@@ -57,7 +57,7 @@ struct content {
 	uint64_t size_bytes;
 	uint64_t generation; /* Raised whenever it is opened for writing (I3). Starts at 1. */
 	bool open;           /* It may be changing; its copy has the true size and mtime. */
-	bool suspect;        /* Open, and perhaps changed whatever copy_mtime_ns says. */
+	bool maybe_changed;  /* Open, and perhaps changed whatever copy_mtime_ns says. */
 	bool fsynced;        /* Unflushed, and someone was promised that it survives power loss. */
 	bool summed;         /* `sum` covers the bytes as last sealed. In a partial copy: the chunks held. */
 	int64_t copy_mtime_ns; /* Open: the copy's mtime when last looked at. */
@@ -70,7 +70,7 @@ struct content {
 };
 
 /* What a cold key held when it was last seen or written. */
-struct seen {
+struct cold_record {
 	struct object object;
 	uint64_t id; /* A file's content, or a symlink's inode. Either may be gone. */
 	uint64_t generation;
@@ -92,7 +92,8 @@ struct queued {
 	/* The oldest change that a rename or link has brought here since the key was last settled. */
 	bool carried;
 	uint64_t carried_seq;
-	uint64_t tried_link; /* If the latest try was to put a symlink: settle_link_mark() of its target. */
+	uint64_t tried_link; /* If the latest try was to put a symlink: cold_record_link_mark() of its target.
+			      */
 };
 
 /* A file or tree that was pinned by hand. */

@@ -25,13 +25,13 @@ struct rule_subject {
 #define NO_RULE (-1)
 
 /* How one file is to be treated. It holds no pointers. */
-struct ruling {
+struct rule_result {
 	struct rule_settings settings; /* Where no rule gives one, the mount's. */
 	int from[RULE_SETTINGS];       /* The rule that gave each: its place in config.rules, or NO_RULE. */
 };
 
 /* With no subject, gives what applies to a file that no rule matches. */
-struct ruling rules_apply(const struct rules *rules, const struct rule_subject *subject);
+struct rule_result rules_apply(const struct rules *rules, const struct rule_subject *subject);
 bool rules_matches(const struct rules *rules, unsigned rule, const struct rule_subject *subject);
 /* Whether any rule gives one of `settings`, a set of RULE_BITs. */
 bool rules_give(const struct rules *rules, uint32_t settings);
@@ -39,17 +39,18 @@ bool rules_give(const struct rules *rules, uint32_t settings);
 bool rules_reach_below(const struct rules *rules, uint32_t settings, const char *directory_key);
 bool rules_may_match_below(const struct rules *rules, unsigned rule, const char *directory_key);
 /* What applies to an empty file in the directory, whatever its name. */
-struct ruling rules_apply_to_tree(const struct rules *rules, const char *directory_key);
+struct rule_result rules_apply_to_tree(const struct rules *rules, const char *directory_key);
 
-static inline bool ruling_allows(const struct ruling *ruling, enum tier tier)
+static inline bool rule_result_allows(const struct rule_result *rule_result, enum tier tier)
 {
-	return !(ruling->settings.never & (1U << tier));
+	return !(rule_result->settings.never & (1U << tier));
 }
 
 /* The tier that it is pinned to, or TIER_COLD. */
-static inline enum tier ruling_pin(const struct ruling *ruling)
+static inline enum tier rule_result_pin(const struct rule_result *rule_result)
 {
-	return ruling->settings.pin == PIN_NONE ? TIER_COLD : (enum tier)(ruling->settings.pin - PIN_HOT);
+	return rule_result->settings.pin == PIN_NONE ? TIER_COLD
+						     : (enum tier)(rule_result->settings.pin - PIN_HOT);
 }
 
 /* Whether a newcomer takes a resident's place. Priority decides, and between equals, heat. */

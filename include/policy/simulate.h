@@ -12,15 +12,15 @@ struct simulated_file {
 	uint64_t directory;
 	uint64_t size_bytes;
 	uint32_t slack_bytes; /* What it takes on flash beyond its size. */
-	uint32_t ruling;      /* Its place among the mount's rulings. */
+	uint32_t rule_result; /* Its place among the mount's rulings. */
 };
 
 struct simulated_mount {
 	const struct simulated_file *files;
 	uint32_t file_count;
 	uint64_t capacity_bytes[LOCAL_TIERS]; /* 0 for a tier that is absent */
-	const struct ruling *rulings;         /* NULL if there are no rules */
-	uint32_t ruling_count;
+	const struct rule_result *rulings;    /* NULL if there are no rules */
+	uint32_t rule_result_count;
 };
 
 struct simulated_counts {
@@ -62,17 +62,17 @@ enum tier simulation_where(const struct simulation *simulation, uint32_t file);
 /* The counts since the last call. */
 struct simulated_counts simulation_take_counts(struct simulation *simulation);
 
-enum yardstick {
-	YARDSTICK_LRU,
+enum baseline {
+	BASELINE_LRU,
 	/* Belady's rule: drop whatever is read last, the newcomer included. It is the optimum for files of
 	 * one size, and only a guide for others. */
-	YARDSTICK_OPTIMAL,
+	BASELINE_OPTIMAL,
 };
 
 /* Added to a file's number, makes the access a write. */
-#define YARDSTICK_WRITE (UINT32_C(1) << 31)
+#define BASELINE_WRITE (UINT32_C(1) << 31)
 
 /* Replays `accesses` with hot and warm as one tier, reported as hot, and counts all but the first `skip`.
  * Rules do not affect where it puts files. */
-struct simulated_counts yardstick_replay(enum yardstick yardstick, const struct simulated_mount *mount,
-					 const uint32_t *accesses, size_t count, size_t skip);
+struct simulated_counts baseline_replay(enum baseline baseline, const struct simulated_mount *mount,
+					const uint32_t *accesses, size_t count, size_t skip);

@@ -67,8 +67,8 @@ uint64_t local_version_hash(const char *version);
 
 /* How far the index is known to have been synced, kept with the copies so that an index that has gone back
  * in time shows. Best effort; 0 if unknown. */
-void local_set_witness(struct local *local, uint64_t position);
-uint64_t local_get_witness(struct local *local);
+void local_set_synced_position(struct local *local, uint64_t position);
+uint64_t local_get_synced_position(struct local *local);
 /* Tells one mount from another; 0 if there is no such path. "" means `directory_fd` itself. */
 uint64_t local_mount_id(int directory_fd, const char *path);
 

@@ -24,7 +24,7 @@
 #include "base/budget.h"
 #include "base/config.h"
 #include "base/error.h"
-#include "base/legacy.h"
+#include "base/handover.h"
 #include "base/object.h"
 #include "store/meter.h"
 
@@ -146,7 +146,7 @@ struct store_setup {
 	const char *node;       /* Hex digits that name this index; they mark what `tidy` may remove. */
 	const char *state_path; /* A private local directory for whatever `tidy` must remember. */
 	/* May be NULL. If an earlier worker filled it in, a directory that is away opens as unreachable. */
-	struct cold_legacy *legacy;
+	struct cold_handover *handover;
 };
 
 /* A remote store is not contacted. */

@@ -2,14 +2,14 @@
  * tar. */
 #pragma once
 
-#include "catalog/bundle.h"
+#include "manifest/bundle.h"
 
 #include <archive.h>
 #include <archive_entry.h>
 #include <sys/mman.h>
 #include <zstd.h>
 
-#define SAMPLE_TITLE \
+#define SAMPLE_VERSION_HEADER \
 	"{\"format\":1,\"dataset\":\"sets/" \
 	"a%20b\",\"name\":\"v2\",\"id\":\"8f1f7e0c-2a53-4b0e-9c3e-7d1b6a5e4f21\"," \
 	"\"message\":\"m\",\"created_s\":7,\"complete\":true,\"copied\":false,\"entries\":4,\"files\":1," \
@@ -19,7 +19,7 @@
 	"100644\t0\t0\t1\t2\t\tbundle\td/f\n"
 /* A member is its name, a newline and its bytes. */
 #define SAMPLE_MEMBERS \
-	"bundle.json\n" SAMPLE_TITLE "\fMANIFEST\n" SAMPLE_ENTRIES \
+	"bundle.json\n" SAMPLE_VERSION_HEADER "\fMANIFEST\n" SAMPLE_ENTRIES \
 	"\fdata/\n\fdata/d/\n\fdata/d/e%0A/\n\fdata/d/f\nhi"
 
 static inline int target_read_bytes(void *bytes, uint64_t offset_bytes, void *buffer, size_t count,
@@ -33,12 +33,12 @@ static inline bool target_manifest(const GString *input)
 {
 	g_autofree char *packed = g_malloc(ZSTD_compressBound(input->len));
 	size_t bytes = ZSTD_compress(packed, ZSTD_compressBound(input->len), input->str, input->len, 1);
-	struct title title;
+	struct version_header header;
 	struct error err;
-	packed_read(target_read_bytes, input->str, input->len, &title, NULL, &err);
+	packed_read(target_read_bytes, input->str, input->len, &header, NULL, &err);
 	AUTO_MANIFEST struct manifest *manifest = NULL;
 	g_assert_true(manifest_create(g_get_tmp_dir(), true, &manifest, &err) == 0);
-	if (packed_read(target_read_bytes, packed, bytes, &title, manifest, &err) < 0 || !title.complete)
+	if (packed_read(target_read_bytes, packed, bytes, &header, manifest, &err) < 0 || !header.complete)
 		return false;
 
 	/* Each entry stays in the tree, is found by its path, and lies in a directory. */
@@ -97,15 +97,15 @@ static inline bool target_bundle(const GString *input)
 	archive_write_free(archive);
 	lseek(fd, 0, SEEK_SET);
 
-	struct title title;
+	struct version_header header;
 	struct sha256 fingerprint;
 	struct error err;
 	uint64_t bytes = 0;
 	if (bundle_read(&(struct bundle_reading){fd, g_get_tmp_dir(), &bytes, .entry = target_note_entry},
-			&title, &fingerprint, &err) < 0)
+			&header, &fingerprint, &err) < 0)
 		return false;
 	g_autofree char *expected = g_compute_checksum_for_string(G_CHECKSUM_SHA256, sums->str, -1);
 	g_assert_cmpstr(fingerprint.hex, ==, expected);
-	g_assert_true(bytes == title.bytes && manifest_path_is_safe(title.dataset));
+	g_assert_true(bytes == header.bytes && manifest_path_is_safe(header.dataset));
 	return true;
 }

@@ -136,7 +136,7 @@ static const struct target {
 	bool (*check)(const GString *input);
 	const char *samples[TARGET_SAMPLES_MAX];
 } targets[] = {
-	{"manifest", target_manifest, {SAMPLE_TITLE SAMPLE_ENTRIES}},
+	{"manifest", target_manifest, {SAMPLE_VERSION_HEADER SAMPLE_ENTRIES}},
 	{"bundle", target_bundle, {SAMPLE_MEMBERS}},
 	{"listing",
 	 target_listing,

@@ -192,15 +192,15 @@ static void a_deep_chain_needs_no_stack(void **state)
 	assert_near(estimate_s, FILES);
 }
 
-static void yardsticks_match_a_worked_example(void **state)
+static void baselines_match_a_worked_example(void **state)
 {
 	const struct simulated_file files[] = {{1, 10}, {1, 10}, {1, 10}, {1, 21}};
 	const struct simulated_mount mount = {files, 4, {10, 10}};
 	const uint32_t reads[] = {0, 1, 2, 0, 1, 3, 1, 2};
-	struct simulated_counts lru = yardstick_replay(YARDSTICK_LRU, &mount, reads, 8, 0);
+	struct simulated_counts lru = baseline_replay(BASELINE_LRU, &mount, reads, 8, 0);
 	assert_int_equal(lru.reads[TIER_HOT], 1);
 	assert_int_equal(lru.written_bytes[TIER_HOT], 60);
-	struct simulated_counts optimal = yardstick_replay(YARDSTICK_OPTIMAL, &mount, reads, 8, 2);
+	struct simulated_counts optimal = baseline_replay(BASELINE_OPTIMAL, &mount, reads, 8, 2);
 	assert_int_equal(optimal.reads[TIER_HOT], 3);
 	assert_int_equal(optimal.reads[TIER_COLD], 3);
 	assert_int_equal(optimal.written_bytes[TIER_HOT], 0);
@@ -229,7 +229,7 @@ int main(void)
 		cmocka_unit_test(file_records_may_outlive_the_tree),
 		cmocka_unit_test(counts_follow_moves_and_removals),
 		cmocka_unit_test(a_deep_chain_needs_no_stack),
-		cmocka_unit_test(yardsticks_match_a_worked_example),
+		cmocka_unit_test(baselines_match_a_worked_example),
 		cmocka_unit_test(a_file_that_cannot_collect_its_room_evicts_nothing),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -103,11 +103,10 @@ static struct row ROWS[] = {
 	{"Zipf", zipf, 0.54, SHUFFLED},
 };
 
-static double measure(const struct world *world, enum yardstick yardstick)
+static double measure(const struct world *world, enum baseline baseline)
 {
-	struct simulated_counts counts =
-		yardstick_replay(yardstick, &world->mount, (uint32_t *)world->reads->data, world->reads->len,
-				 world->uncounted);
+	struct simulated_counts counts = baseline_replay(
+		baseline, &world->mount, (uint32_t *)world->reads->data, world->reads->len, world->uncounted);
 	return simulated_hit_ratio(&counts);
 }
 
@@ -124,8 +123,8 @@ static void row_meets_its_target(void **state)
 		worst = fmin(worst, hits);
 		print_message("%-24s %-22s heat %.3f", row->name, SETTINGS[i].name, hits);
 		if (i == 0) {
-			double optimal = measure(world, YARDSTICK_OPTIMAL);
-			print_message("  LRU %.3f  optimal %.3f", measure(world, YARDSTICK_LRU), optimal);
+			double optimal = measure(world, BASELINE_OPTIMAL);
+			print_message("  LRU %.3f  optimal %.3f", measure(world, BASELINE_LRU), optimal);
 			assert_true(hits <= optimal + 0.001);
 		}
 		print_message("\n");

@@ -1,4 +1,4 @@
-#include "index/recent.h"
+#include "../../tiering/index/recent.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

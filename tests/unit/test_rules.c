@@ -90,12 +90,13 @@ static void a_walk_is_spared_other_trees_and_no_pattern_explodes(void **state)
 	glob_free(glob);
 }
 
-static struct ruling apply(const struct config *config, const char *key, uint64_t size_bytes, int64_t age_ns)
+static struct rule_result apply(const struct config *config, const char *key, uint64_t size_bytes,
+				int64_t age_ns)
 {
 	struct rules *rules = rules_new(config);
-	struct ruling ruling = rules_apply(rules, &(struct rule_subject){key, size_bytes, age_ns});
+	struct rule_result rule_result = rules_apply(rules, &(struct rule_subject){key, size_bytes, age_ns});
 	rules_free(rules);
-	return ruling;
+	return rule_result;
 }
 
 static void later_rules_win_setting_by_setting(void **state)
@@ -106,20 +107,21 @@ static void later_rules_win_setting_by_setting(void **state)
 		     "[Rule big]\nmin_size = 1M\nmax_size = 2M\npriority = +7\nnever = Hot\ncompress = no\n"
 		     "[rule old]\nmin_age = 1h\npin = hot\nwriteback_delay = never\nprefetch = yes\n");
 	assert_non_null(config);
-	struct ruling none = apply(config, "f", 0, -HOUR_NS);
+	struct rule_result none = apply(config, "f", 0, -HOUR_NS);
 	assert_true(none.settings.compress == COMPRESS_AUTO && !none.settings.prefetch);
 	assert_int_equal(none.settings.writeback_delay_ns, 3 * NS_PER_S);
-	assert_int_equal(ruling_pin(&none), TIER_COLD);
+	assert_int_equal(rule_result_pin(&none), TIER_COLD);
 
-	struct ruling big = apply(config, "d/f", 1 << 20, HOUR_NS - 1);
+	struct rule_result big = apply(config, "d/f", 1 << 20, HOUR_NS - 1);
 	assert_int_equal(big.settings.priority, 7);
 	assert_int_equal(big.from[RULE_STORAGE_CLASS], 0);
 	assert_string_equal(big.settings.storage_class, "GLACIER_IR");
-	assert_true(ruling_pin(&big) == TIER_COLD && !ruling_allows(&big, TIER_HOT));
+	assert_true(rule_result_pin(&big) == TIER_COLD && !rule_result_allows(&big, TIER_HOT));
 	assert_int_equal(big.settings.compress, COMPRESS_OFF);
 
-	struct ruling old = apply(config, "d/f", 2 << 20, HOUR_NS);
-	assert_true(ruling_pin(&old) == TIER_HOT && ruling_allows(&old, TIER_HOT) && old.settings.prefetch);
+	struct rule_result old = apply(config, "d/f", 2 << 20, HOUR_NS);
+	assert_true(rule_result_pin(&old) == TIER_HOT && rule_result_allows(&old, TIER_HOT) &&
+		    old.settings.prefetch);
 	assert_true(old.settings.writeback_delay_ns == CONFIG_NEVER_NS);
 	assert_int_equal(apply(config, "d/f", (2 << 20) + 1, 0).settings.priority, -3);
 }

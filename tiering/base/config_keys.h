@@ -43,7 +43,7 @@ struct config_key {
 	enum config_type type;
 	uint32_t gives;        /* A rule's setting: its RULE_BIT. */
 	const char *unbounded; /* The word, if any, for a size or duration without limit. */
-	bool live;             /* It may change while mounted; see mover/placement/rulebook.h. */
+	bool live;             /* It may change while mounted; see live_policy.h. */
 	bool s3_only;
 	bool not_in_file;
 };

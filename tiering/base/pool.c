@@ -14,17 +14,17 @@ struct pool {
 	const char *name;
 	pthread_mutex_t lock;
 	pthread_cond_t work, drained;
-	GQueue queued[PRIORITY_COUNT];
-	unsigned running[PRIORITY_COUNT];
+	GQueue queued[URGENCY_COUNT];
+	unsigned running[URGENCY_COUNT];
 	unsigned thread_count, threads_max;
 	pthread_t *threads;
 	bool ending;
 };
 
-void pool_set_disk_priority(enum priority priority)
+void pool_set_disk_urgency(enum urgency urgency)
 {
 	static _Thread_local bool lowered;
-	bool lower = priority == PRIORITY_BACKGROUND;
+	bool lower = urgency == URGENCY_BACKGROUND;
 	if (lower != lowered)
 		syscall(SYS_ioprio_set, IOPRIO_WHO_PROCESS, 0,
 			lower ? IOPRIO_PRIO_VALUE(IOPRIO_CLASS_BE, 7) : 0);
@@ -34,18 +34,18 @@ void pool_set_disk_priority(enum priority priority)
 static unsigned pool_total(const struct pool *pool)
 {
 	unsigned total = 0;
-	for (int p = 0; p < PRIORITY_COUNT; p++)
+	for (int p = 0; p < URGENCY_COUNT; p++)
 		total += pool->queued[p].length + pool->running[p];
 	return total;
 }
 
-static struct task *pool_next(struct pool *pool, enum priority *ret_priority)
+static struct task *pool_next(struct pool *pool, enum urgency *ret_urgency)
 {
-	unsigned others = pool->running[PRIORITY_PREFETCH] + pool->running[PRIORITY_BACKGROUND];
-	int last = others < MAX(1, pool->threads_max * 3 / 4) ? PRIORITY_BACKGROUND : PRIORITY_DEMAND;
+	unsigned others = pool->running[URGENCY_PREFETCH] + pool->running[URGENCY_BACKGROUND];
+	int last = others < MAX(1, pool->threads_max * 3 / 4) ? URGENCY_BACKGROUND : URGENCY_DEMAND;
 	for (int p = 0; p <= last; p++) {
 		if (pool->queued[p].length) {
-			*ret_priority = p;
+			*ret_urgency = p;
 			return g_queue_pop_head(&pool->queued[p]);
 		}
 	}
@@ -58,18 +58,18 @@ static void *pool_thread(void *arg)
 	pthread_setname_np(pthread_self(), pool->name);
 	LOCKED(&pool->lock);
 	while (!pool->ending) {
-		enum priority priority;
-		g_autofree struct task *task = pool_next(pool, &priority);
+		enum urgency urgency;
+		g_autofree struct task *task = pool_next(pool, &urgency);
 		if (!task) {
 			pthread_cond_wait(&pool->work, &pool->lock);
 			continue;
 		}
-		pool->running[priority]++;
+		pool->running[urgency]++;
 		pthread_mutex_unlock(&pool->lock);
-		pool_set_disk_priority(priority);
+		pool_set_disk_urgency(urgency);
 		task->run(task->arg);
 		pthread_mutex_lock(&pool->lock);
-		pool->running[priority]--;
+		pool->running[urgency]--;
 		if (!pool_total(pool))
 			pthread_cond_broadcast(&pool->drained);
 	}
@@ -108,13 +108,13 @@ void pool_free(struct pool *pool)
 	g_free(pool);
 }
 
-void pool_submit(struct pool *pool, enum priority priority, void (*run)(void *arg), void *arg)
+void pool_submit(struct pool *pool, enum urgency urgency, void (*run)(void *arg), void *arg)
 {
 	struct task *task = g_new(struct task, 1);
 	*task = (struct task){run, arg};
 
 	LOCKED(&pool->lock);
-	g_queue_push_tail(&pool->queued[priority], task);
+	g_queue_push_tail(&pool->queued[urgency], task);
 	if (pool->thread_count < MIN(pool_total(pool), pool->threads_max)) {
 		if (pthread_create(&pool->threads[pool->thread_count], NULL, pool_thread, pool) == 0)
 			pool->thread_count++;
@@ -124,23 +124,23 @@ void pool_submit(struct pool *pool, enum priority priority, void (*run)(void *ar
 	pthread_cond_signal(&pool->work);
 }
 
-void pool_hasten(struct pool *pool, enum priority priority, const void *arg)
+void pool_hasten(struct pool *pool, enum urgency urgency, const void *arg)
 {
 	LOCKED(&pool->lock);
-	for (int p = (int)priority + 1; p < PRIORITY_COUNT; p++) {
+	for (int p = (int)urgency + 1; p < URGENCY_COUNT; p++) {
 		for (GList *link = pool->queued[p].head; link; link = link->next) {
 			if (((struct task *)link->data)->arg != arg)
 				continue;
 			g_queue_unlink(&pool->queued[p], link);
-			g_queue_push_tail_link(&pool->queued[priority], link);
+			g_queue_push_tail_link(&pool->queued[urgency], link);
 			pthread_cond_signal(&pool->work);
 			return;
 		}
 	}
 }
 
-unsigned pool_load(struct pool *pool, enum priority priority)
+unsigned pool_load(struct pool *pool, enum urgency urgency)
 {
 	LOCKED(&pool->lock);
-	return pool->queued[priority].length + pool->running[priority];
+	return pool->queued[urgency].length + pool->running[urgency];
 }

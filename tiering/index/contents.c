@@ -1,5 +1,5 @@
 /* Contents, their local copies, and heat. */
-#include "index/table.h"
+#include "table.h"
 
 int index_get_content(struct index *index, uint64_t id, struct content *ret)
 {

@@ -1,5 +1,5 @@
 /* Writing an open index out row by row, which needs only the files that it has open, and none by name. */
-#include "index/table.h"
+#include "table.h"
 
 #define BATCH_ROWS 4096
 

@@ -1,6 +1,6 @@
 /* Opening the database, transactions, syncs and ids. */
 #include "base/log.h"
-#include "index/table.h"
+#include "table.h"
 
 #include <assert.h>
 

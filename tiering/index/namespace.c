@@ -1,5 +1,5 @@
 /* Inodes, directory entries, hard links and extended attributes. */
-#include "index/table.h"
+#include "table.h"
 
 #include <sys/stat.h>
 

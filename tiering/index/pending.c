@@ -1,41 +1,41 @@
 /* What the cold tier was seen to hold, and the work that outlives a worker. */
 #include "base/key.h"
-#include "index/table.h"
+#include "table.h"
 
 /* The NUL keeps a directory's own keys together, apart from those deeper down. */
-static struct row *row_of_seen(struct row *row, const char *key)
+static struct row *row_of_cold_record(struct row *row, const char *key)
 {
 	size_t parent_bytes = key_parent_bytes(key);
-	row_text(row_text(row_begin(row, TABLE_SEEN), key, parent_bytes), "", 1);
+	row_text(row_text(row_begin(row, TABLE_COLD), key, parent_bytes), "", 1);
 	return row_text(row, key + parent_bytes, strlen(key) - parent_bytes);
 }
 
-int index_get_seen(struct index *index, const char *key, struct seen *ret)
+int index_get_cold_record(struct index *index, const char *key, struct cold_record *ret)
 {
 	struct row row;
-	return table_get(index, row_of_seen(&row, key), record_seen, ret);
+	return table_get(index, row_of_cold_record(&row, key), record_cold, ret);
 }
 
-void index_put_seen(struct index *index, const char *key, const struct seen *seen)
+void index_put_cold_record(struct index *index, const char *key, const struct cold_record *seen)
 {
 	struct row row;
 	index->batch_totals.changes++;
 	index_note_key_bytes(index, strlen(key));
-	table_put(index, row_of_seen(&row, key), record_seen, seen);
+	table_put(index, row_of_cold_record(&row, key), record_cold, seen);
 }
 
-void index_delete_seen(struct index *index, const char *key)
+void index_delete_cold_record(struct index *index, const char *key)
 {
 	struct row row;
-	table_delete(index, row_of_seen(&row, key));
+	table_delete(index, row_of_cold_record(&row, key));
 }
 
-int index_scan_seen(struct index *index, const char *directory_key, const char *after_key,
-		    bool (*visit)(void *arg, const char *key), void *arg)
+int index_scan_cold_records(struct index *index, const char *directory_key, const char *after_key,
+			    bool (*visit)(void *arg, const char *key), void *arg)
 {
 	struct row prefix, after;
-	SCAN(scan, index, row_text(row_of_key(&prefix, TABLE_SEEN, directory_key), "", 1),
-	     after_key ? row_of_seen(&after, after_key) : NULL);
+	SCAN(scan, index, row_text(row_of_key(&prefix, TABLE_COLD, directory_key), "", 1),
+	     after_key ? row_of_cold_record(&after, after_key) : NULL);
 	while (scan_next(&scan)) {
 		g_autofree char *key = g_strconcat(directory_key, scan.rest, NULL);
 		if (!visit(arg, key))

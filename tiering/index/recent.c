@@ -1,4 +1,4 @@
-#include "index/recent.h"
+#include "recent.h"
 
 #include "base/scope.h"
 

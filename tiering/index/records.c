@@ -1,5 +1,5 @@
 /* The stored form of every record. Append fields; never reorder or drop one. */
-#include "index/table.h"
+#include "table.h"
 
 void codec_u64(struct codec *codec, uint64_t *value)
 {
@@ -155,7 +155,7 @@ void record_content(struct codec *codec, void *record)
 	codec_u64(codec, &content->size_bytes);
 	codec_u64(codec, &content->generation);
 	codec_bool(codec, &content->open);
-	codec_bool(codec, &content->suspect);
+	codec_bool(codec, &content->maybe_changed);
 	codec_bool(codec, &content->fsynced);
 	codec_bool(codec, &content->summed);
 	codec_i64(codec, &content->copy_mtime_ns);
@@ -171,7 +171,7 @@ void record_content(struct codec *codec, void *record)
 	TEXT(codec, content->cold_version);
 	TEXT(codec, content->cold_key);
 	codec_bool(codec, &content->copy.sampled);
-	codec_bool(codec, &content->copy.lent);
+	codec_bool(codec, &content->copy.for_versions);
 	codec->bad |= content->copy.form > COPY_FRAMES || content->copy.tier >= LOCAL_TIERS;
 }
 
@@ -182,9 +182,9 @@ void record_resident(struct codec *codec, void *record)
 	codec_u64(codec, &id_and_stamp[1]);
 }
 
-void record_seen(struct codec *codec, void *record)
+void record_cold(struct codec *codec, void *record)
 {
-	struct seen *seen = record;
+	struct cold_record *seen = record;
 	record_attributes(codec, &seen->object.attributes);
 	codec_bool(codec, &seen->object.guessed);
 	codec_u64(codec, &seen->object.size_bytes);

@@ -1,5 +1,5 @@
 /* What an operator has asked for: pins, and changes to the policy. */
-#include "index/table.h"
+#include "table.h"
 
 #include <string.h>
 

@@ -1,4 +1,4 @@
-#include "index/table.h"
+#include "table.h"
 
 #include "base/log.h"
 

@@ -1,5 +1,5 @@
 /* Finding damage, and remembering it until the index is rebuilt. */
-#include "index/table.h"
+#include "table.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>

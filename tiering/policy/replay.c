@@ -12,14 +12,15 @@ static uint64_t directory_id(uint32_t place)
 }
 
 /* Files that the same rules decide for share a ruling. Returns its place. */
-static uint32_t replay_intern(struct replay *replay, GHashTable *places, const struct ruling *ruling)
+static uint32_t replay_intern(struct replay *replay, GHashTable *places,
+			      const struct rule_result *rule_result)
 {
-	g_autoptr(GBytes) from = g_bytes_new(ruling->from, sizeof(ruling->from));
+	g_autoptr(GBytes) from = g_bytes_new(rule_result->from, sizeof(rule_result->from));
 	void *place;
 	if (g_hash_table_lookup_extended(places, from, NULL, &place))
 		return GPOINTER_TO_UINT(place);
 	g_hash_table_insert(places, g_steal_pointer(&from), GUINT_TO_POINTER(replay->rulings->len));
-	g_array_append_vals(replay->rulings, ruling, 1);
+	g_array_append_vals(replay->rulings, rule_result, 1);
 	return replay->rulings->len - 1;
 }
 
@@ -33,19 +34,19 @@ static void replay_add_file(struct replay *replay, const struct trace_access *fi
 				       : NULL;
 	double age_s = CLAMP(first->time_s - (double)traced->mtime_s, 0, AGE_S_MAX);
 	struct rule_subject subject = {key, traced->size_bytes, (int64_t)(age_s * 1e9)};
-	struct ruling ruling = rules_apply(rules, key ? &subject : NULL);
+	struct rule_result rule_result = rules_apply(rules, key ? &subject : NULL);
 
 	struct simulated_file *file = &g_array_index(replay->files, struct simulated_file, first->file);
 	*file = (struct simulated_file){
 		.directory = directory_id(traced->directory),
 		.size_bytes = traced->size_bytes,
 		.slack_bytes = (uint32_t)(-traced->size_bytes % BLOCK_BYTES),
-		.ruling = replay_intern(replay, places, &ruling),
+		.rule_result = replay_intern(replay, places, &rule_result),
 	};
 	replay->disk_bytes += simulated_disk_bytes(file);
-	if (ruling_pin(&ruling) == TIER_COLD)
+	if (rule_result_pin(&rule_result) == TIER_COLD)
 		return;
-	replay->pinned_bytes[ruling_pin(&ruling)] += simulated_disk_bytes(file);
+	replay->pinned_bytes[rule_result_pin(&rule_result)] += simulated_disk_bytes(file);
 	if (first->kind != TRACE_WRITE)
 		g_array_append_val(replay->pinned, first->file);
 }
@@ -59,7 +60,7 @@ struct replay *replay_new(const struct trace *trace, const struct config *config
 								   : config->high_watermark_percent) /
 				100,
 		.files = g_array_new(false, true, sizeof(struct simulated_file)),
-		.rulings = g_array_new(false, false, sizeof(struct ruling)),
+		.rulings = g_array_new(false, false, sizeof(struct rule_result)),
 		.accesses = g_array_new(false, false, sizeof(uint32_t)),
 		.pinned = g_array_new(false, false, sizeof(uint32_t)),
 	};
@@ -73,7 +74,7 @@ struct replay *replay_new(const struct trace *trace, const struct config *config
 			replay_add_file(replay, access, rules, places);
 		if (access->kind == TRACE_HELD)
 			continue;
-		uint32_t number = access->file | (access->kind == TRACE_WRITE ? YARDSTICK_WRITE : 0);
+		uint32_t number = access->file | (access->kind == TRACE_WRITE ? BASELINE_WRITE : 0);
 		g_array_append_val(replay->accesses, number);
 		replay->writes += access->kind == TRACE_WRITE;
 		replay->reads += access->kind != TRACE_WRITE;
@@ -118,7 +119,8 @@ static struct simulated_counts replay_simulate(const struct replay *replay,
 	replay_plant(replay->trace, simulation_tree(simulation));
 	for (unsigned i = 0; i < replay->pinned->len; i++) {
 		uint32_t file = g_array_index(replay->pinned, uint32_t, i);
-		simulation_promote(simulation, file, ruling_pin(&mount->rulings[mount->files[file].ruling]));
+		simulation_promote(simulation, file,
+				   rule_result_pin(&mount->rulings[mount->files[file].rule_result]));
 	}
 	uint64_t reads = 0;
 	for (unsigned i = 0; i < replay->trace->accesses->len; i++) {
@@ -146,7 +148,7 @@ struct simulated_counts replay_run(const struct replay *replay, enum replay_meth
 		.files = (const void *)replay->files->data,
 		.file_count = replay->files->len,
 		.rulings = (const void *)replay->rulings->data,
-		.ruling_count = replay->rulings->len,
+		.rule_result_count = replay->rulings->len,
 	};
 	for (int tier = 0; tier < LOCAL_TIERS; tier++)
 		mount.capacity_bytes[tier] = (uint64_t)((double)capacity_bytes[tier] * replay->filled_share);
@@ -156,7 +158,7 @@ struct simulated_counts replay_run(const struct replay *replay, enum replay_meth
 	const uint32_t *accesses = (const void *)replay->accesses->data;
 	size_t skipped = 0;
 	for (uint64_t reads = 0; reads < skip && skipped < replay->accesses->len; skipped++)
-		reads += !(accesses[skipped] & YARDSTICK_WRITE);
-	return yardstick_replay(method == REPLAY_LRU ? YARDSTICK_LRU : YARDSTICK_OPTIMAL, &mount, accesses,
-				replay->accesses->len, skipped);
+		reads += !(accesses[skipped] & BASELINE_WRITE);
+	return baseline_replay(method == REPLAY_LRU ? BASELINE_LRU : BASELINE_OPTIMAL, &mount, accesses,
+			       replay->accesses->len, skipped);
 }

@@ -10,7 +10,7 @@ struct rules {
 	const struct config *config;
 	struct glob **globs; /* NULL for a rule with no pattern. */
 	uint32_t given;
-	struct ruling unmatched;
+	struct rule_result unmatched;
 };
 
 #define SETTING(field) \
@@ -76,35 +76,35 @@ bool rules_matches(const struct rules *rules, unsigned rule, const struct rule_s
 	       (!rules->globs[rule] || glob_matches(rules->globs[rule], subject->key));
 }
 
-static void ruling_take(struct ruling *ruling, const struct config_rule *rule, int place)
+static void rule_result_take(struct rule_result *rule_result, const struct config_rule *rule, int place)
 {
 	for (int setting = 0; setting < RULE_SETTINGS; setting++) {
 		if (!(rule->given & RULE_BIT(setting)))
 			continue;
 		size_t offset = setting_fields[setting].offset;
-		memcpy((char *)&ruling->settings + offset, (const char *)&rule->settings + offset,
+		memcpy((char *)&rule_result->settings + offset, (const char *)&rule->settings + offset,
 		       setting_fields[setting].bytes);
-		ruling->from[setting] = place;
+		rule_result->from[setting] = place;
 	}
 	/* Pinning to a tier and keeping out of it contradict each other, so there too the later wins. */
-	enum tier pin = ruling_pin(ruling);
-	if (pin == TIER_COLD || ruling_allows(ruling, pin))
+	enum tier pin = rule_result_pin(rule_result);
+	if (pin == TIER_COLD || rule_result_allows(rule_result, pin))
 		return;
-	if (ruling->from[RULE_PIN] == place) {
-		ruling->settings.never &= ~(1U << pin);
+	if (rule_result->from[RULE_PIN] == place) {
+		rule_result->settings.never &= ~(1U << pin);
 	} else {
-		ruling->settings.pin = PIN_NONE;
-		ruling->from[RULE_PIN] = NO_RULE;
+		rule_result->settings.pin = PIN_NONE;
+		rule_result->from[RULE_PIN] = NO_RULE;
 	}
 }
 
-struct ruling rules_apply(const struct rules *rules, const struct rule_subject *subject)
+struct rule_result rules_apply(const struct rules *rules, const struct rule_subject *subject)
 {
-	struct ruling ruling = rules->unmatched;
+	struct rule_result rule_result = rules->unmatched;
 	for (unsigned i = 0; subject && i < rules->config->rule_count; i++)
 		if (rules_matches(rules, i, subject))
-			ruling_take(&ruling, rules->config->rules[i], (int)i);
-	return ruling;
+			rule_result_take(&rule_result, rules->config->rules[i], (int)i);
+	return rule_result;
 }
 
 bool rules_give(const struct rules *rules, uint32_t settings)
@@ -126,7 +126,7 @@ bool rules_reach_below(const struct rules *rules, uint32_t settings, const char 
 	return false;
 }
 
-struct ruling rules_apply_to_tree(const struct rules *rules, const char *directory_key)
+struct rule_result rules_apply_to_tree(const struct rules *rules, const char *directory_key)
 {
 	/* Only a pattern that takes any name there matches this one. */
 	g_autofree char *key = g_strconcat(directory_key, "\1\2\3\4\5\6\7", NULL);

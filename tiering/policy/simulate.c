@@ -39,8 +39,8 @@ static void rooms_size(struct simulation *simulation, enum tier tier)
 {
 	const struct simulated_mount *mount = &simulation->mount;
 	simulation->tiers[tier].capacity_bytes = mount->capacity_bytes[tier];
-	for (const struct ruling *each = mount->rulings; each < mount->rulings + mount->ruling_count;
-	     each++) {
+	for (const struct rule_result *each = mount->rulings;
+	     each < mount->rulings + mount->rule_result_count; each++) {
 		int rule = each->from[RULE_HOT_QUOTA + tier];
 		if (rule != NO_RULE)
 			simulation->quotas[tier][rule].capacity_bytes =
@@ -50,7 +50,7 @@ static void rooms_size(struct simulation *simulation, enum tier tier)
 
 struct simulation *simulation_new(const struct simulated_mount *mount, uint32_t seed)
 {
-	static const struct ruling no_rule = {
+	static const struct rule_result no_rule = {
 		.settings.demote_after_ns = CONFIG_NEVER_NS,
 		.from = {[RULE_HOT_QUOTA] = NO_RULE, [RULE_WARM_QUOTA] = NO_RULE},
 	};
@@ -58,7 +58,7 @@ struct simulation *simulation_new(const struct simulated_mount *mount, uint32_t 
 	simulation->mount = *mount;
 	if (!mount->rulings) {
 		simulation->mount.rulings = &no_rule;
-		simulation->mount.ruling_count = 1;
+		simulation->mount.rule_result_count = 1;
 	}
 	simulation->files = g_new0(struct file_state, mount->file_count);
 	for (uint32_t file = 0; file < mount->file_count; file++)
@@ -71,7 +71,7 @@ struct simulation *simulation_new(const struct simulated_mount *mount, uint32_t 
 				g_array_new(false, false, sizeof(uint32_t));
 		rooms_size(simulation, tier);
 	}
-	simulation->idle = g_new0(GQueue, simulation->mount.ruling_count);
+	simulation->idle = g_new0(GQueue, simulation->mount.rule_result_count);
 	simulation->tree = heat_tree_new();
 	simulation->records =
 		g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, (GDestroyNotify)g_bytes_unref);
@@ -118,9 +118,9 @@ static uint64_t disk_bytes(const struct simulation *simulation, uint32_t file)
 	return simulated_disk_bytes(&simulation->mount.files[file]);
 }
 
-static const struct ruling *ruling_of(const struct simulation *simulation, uint32_t file)
+static const struct rule_result *rule_result_of(const struct simulation *simulation, uint32_t file)
 {
-	return &simulation->mount.rulings[simulation->mount.files[file].ruling];
+	return &simulation->mount.rulings[simulation->mount.files[file].rule_result];
 }
 
 static double next_read_s(const struct simulation *simulation, uint32_t file)
@@ -134,17 +134,19 @@ static struct room *room_of(struct simulation *simulation, uint32_t file, enum t
 {
 	if (limit == LIMIT_TIER)
 		return &simulation->tiers[tier];
-	const struct ruling *ruling = ruling_of(simulation, file);
-	int rule = ruling->from[RULE_HOT_QUOTA + tier];
-	return rule == NO_RULE || ruling_pin(ruling) == tier ? NULL : &simulation->quotas[tier][rule];
+	const struct rule_result *rule_result = rule_result_of(simulation, file);
+	int rule = rule_result->from[RULE_HOT_QUOTA + tier];
+	return rule == NO_RULE || rule_result_pin(rule_result) == tier ? NULL
+								       : &simulation->quotas[tier][rule];
 }
 
 /* NULL unless demote_after applies to the file. */
 static GQueue *idle_queue(struct simulation *simulation, uint32_t file)
 {
-	const struct ruling *ruling = ruling_of(simulation, file);
-	bool expires = ruling->settings.demote_after_ns != CONFIG_NEVER_NS && ruling_pin(ruling) == TIER_COLD;
-	return expires ? &simulation->idle[ruling - simulation->mount.rulings] : NULL;
+	const struct rule_result *rule_result = rule_result_of(simulation, file);
+	bool expires = rule_result->settings.demote_after_ns != CONFIG_NEVER_NS &&
+		       rule_result_pin(rule_result) == TIER_COLD;
+	return expires ? &simulation->idle[rule_result - simulation->mount.rulings] : NULL;
 }
 
 /* Takes or gives back the file's room on its tier. */
@@ -156,7 +158,7 @@ static void occupy(struct simulation *simulation, uint32_t file, bool take)
 		if (room)
 			room->used_bytes +=
 				take ? disk_bytes(simulation, file) : -disk_bytes(simulation, file);
-		if (!room || ruling_pin(ruling_of(simulation, file)) == state->tier)
+		if (!room || rule_result_pin(rule_result_of(simulation, file)) == state->tier)
 			continue;
 		if (take) {
 			state->slot[limit] = room->residents->len;
@@ -206,9 +208,10 @@ static void advance(struct simulation *simulation, double now_s)
 	if (now_s - simulation->expired_s < 1)
 		return;
 	simulation->expired_s = now_s;
-	for (uint32_t ruling = 0; ruling < simulation->mount.ruling_count; ruling++) {
-		double after_s = (double)simulation->mount.rulings[ruling].settings.demote_after_ns / 1e9;
-		GQueue *queue = &simulation->idle[ruling];
+	for (uint32_t rule_result = 0; rule_result < simulation->mount.rule_result_count; rule_result++) {
+		double after_s =
+			(double)simulation->mount.rulings[rule_result].settings.demote_after_ns / 1e9;
+		GQueue *queue = &simulation->idle[rule_result];
 		while (queue->head &&
 		       now_s - simulation->files[GPOINTER_TO_UINT(queue->head->data)].used_s >= after_s)
 			drop(simulation, GPOINTER_TO_UINT(g_queue_pop_head_link(queue)->data));
@@ -223,7 +226,7 @@ struct weight {
 
 static struct weight weigh(const struct simulation *simulation, uint32_t file)
 {
-	return (struct weight){file, ruling_of(simulation, file)->settings.priority,
+	return (struct weight){file, rule_result_of(simulation, file)->settings.priority,
 			       next_read_s(simulation, file)};
 }
 
@@ -264,12 +267,12 @@ static bool make_room(struct simulation *simulation, struct room *room, struct w
 /* Moves `file` to `tier` and adds those it displaced to `victims`, which starts empty; or changes nothing. */
 static bool admit(struct simulation *simulation, uint32_t file, enum tier tier, bool forced, GArray *victims)
 {
-	const struct ruling *ruling = ruling_of(simulation, file);
-	if (!simulation->mount.capacity_bytes[tier] || !ruling_allows(ruling, tier) ||
-	    (tier == TIER_HOT && ruling_pin(ruling) == TIER_WARM))
+	const struct rule_result *rule_result = rule_result_of(simulation, file);
+	if (!simulation->mount.capacity_bytes[tier] || !rule_result_allows(rule_result, tier) ||
+	    (tier == TIER_HOT && rule_result_pin(rule_result) == TIER_WARM))
 		return false;
 	struct weight newcomer = weigh(simulation, file);
-	if (forced || ruling_pin(ruling) == tier)
+	if (forced || rule_result_pin(rule_result) == tier)
 		newcomer.priority = INT_MAX;
 
 	bool fits = true;

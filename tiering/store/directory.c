@@ -48,7 +48,7 @@ static int directory_return(struct directory *directory, struct error *err)
 	if (!directory->away)
 		return 0;
 	struct stat root;
-	struct cold_legacy *had = directory->legacy;
+	struct cold_handover *had = directory->handover;
 	AUTO_CLOSE int fd = open(directory->store.name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	if (fd < 0 || fstat(fd, &root) < 0 ||
 	    ((root.st_dev != had->device || root.st_ino != had->ino) && !directory_has_entries(fd)))
@@ -269,7 +269,7 @@ static const struct store_ops directory_ops = {
 	.close = directory_close,
 };
 
-static int directory_open_root(const struct config_cold *cold, struct cold_legacy *ret, struct error *err)
+static int directory_open_root(const struct config_cold *cold, struct cold_handover *ret, struct error *err)
 {
 	struct stat root;
 	AUTO_CLOSE int fd = open(cold->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -284,7 +284,7 @@ static int directory_open_root(const struct config_cold *cold, struct cold_legac
 		return error_sys(err, probe_fd,
 				 "cannot enter the cold directory %s with openat2 (Linux 5.6 or newer)",
 				 cold->path);
-	*ret = (struct cold_legacy){root.st_dev, root.st_ino, faccessat(fd, ".", W_OK, AT_EACCESS) < 0};
+	*ret = (struct cold_handover){root.st_dev, root.st_ino, faccessat(fd, ".", W_OK, AT_EACCESS) < 0};
 	return scope_take_fd(&fd);
 }
 
@@ -292,14 +292,14 @@ int directory_store_open(const struct store_setup *setup, struct store **ret, st
 {
 	const struct config_cold *cold = setup->place;
 	g_autofree struct directory *directory = g_new0(struct directory, 1);
-	directory->legacy = setup->legacy ? setup->legacy : &directory->own_legacy;
-	directory->away = directory->legacy->ino;
+	directory->handover = setup->handover ? setup->handover : &directory->own_handover;
+	directory->away = directory->handover->ino;
 	TRY(directory->root_fd = directory->away ? open("/dev/null", O_RDONLY | O_CLOEXEC)
-						 : directory_open_root(cold, directory->legacy, err));
+						 : directory_open_root(cold, directory->handover, err));
 	directory->store.ops = &directory_ops;
 	directory->store.name = cold->path;
 	directory->store.directory_fd = directory->root_fd;
-	directory->store.read_only = directory->legacy->read_only;
+	directory->store.read_only = directory->handover->read_only;
 	directory->store.parallelism = cold->connections ? cold->connections : PARALLELISM;
 	directory->store.key_bytes_safe = KEY_BYTES - 1;
 	directory->budget = setup->budget;

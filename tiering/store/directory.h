@@ -21,7 +21,7 @@
 struct directory {
 	struct store store;
 	int root_fd;
-	struct cold_legacy *legacy, own_legacy;
+	struct cold_handover *handover, own_handover;
 	atomic_bool away; /* root_fd only holds the place, until a check finds the directory back. */
 	struct budget *budget;
 	char *state_path;

@@ -223,13 +223,13 @@ int local_get_label(int fd, struct local_label *ret)
 	return 0;
 }
 
-void local_set_witness(struct local *local, uint64_t position)
+void local_set_synced_position(struct local *local, uint64_t position)
 {
 	uint64_t little = GUINT64_TO_LE(position);
 	fsetxattr(local->fd, WITNESS_XATTR, &little, sizeof(little), 0);
 }
 
-uint64_t local_get_witness(struct local *local)
+uint64_t local_get_synced_position(struct local *local)
 {
 	uint64_t little = 0;
 	fgetxattr(local->fd, WITNESS_XATTR, &little, sizeof(little));

@@ -19,8 +19,9 @@ int address_parse(const struct command *command, const char *given, const char *
 		return command_misused(command, "'%s' names no version; write it like /data/imagenet@v2",
 				       given);
 	ret->name = g_strdup(name ? name : mark + 1);
-	if (!title_name_is_valid(ret->name))
-		return command_misused(command, "'%s' cannot name a version, which takes " TITLE_NAME_RULE,
+	if (!version_header_name_is_valid(ret->name))
+		return command_misused(command,
+				       "'%s' cannot name a version, which takes " VERSION_HEADER_NAME_RULE,
 				       ret->name);
 	if (mark)
 		*mark = '\0';
@@ -41,7 +42,7 @@ int address_parse(const struct command *command, const char *given, const char *
 int address_parse_beside(const struct command *command, const char *given, const struct address *beside,
 			 struct address *ret)
 {
-	if (!title_name_is_valid(given))
+	if (!version_header_name_is_valid(given))
 		return address_parse(command, given, NULL, ret);
 	g_autofree char *tree = g_build_filename(beside->directory, beside->tree, NULL);
 	return address_parse(command, tree, given, ret);
@@ -59,7 +60,7 @@ void dataset_print_json(const json_t *object)
 	putchar('\n');
 }
 
-int address_order(const struct address *address, json_t *order, struct progress *progress)
+int address_order(const struct address *address, json_t *order, struct progress_bar *progress)
 {
 	g_autoptr(json_t) taken = order;
 	json_object_set_new(taken, "tree", dataset_bytes(address->tree));
@@ -69,20 +70,21 @@ int address_order(const struct address *address, json_t *order, struct progress 
 
 int address_ask(const struct address *address, json_t *order, json_t **ret)
 {
-	struct progress progress = progress_begin();
+	struct progress_bar progress = progress_bar_begin();
 	g_autoptr(json_t) rows = progress.rows = json_array();
 	STEP(address_order(address, order, &progress));
 	*ret = json_incref(json_array_get(rows, 0));
 	return 0;
 }
 
-int address_open(const struct address *address, struct title *ret_title, struct manifest **ret)
+int address_open(const struct address *address, struct version_header *ret_version_header,
+		 struct manifest **ret)
 {
 	g_autoptr(json_t) row = NULL;
 	struct error err;
 	STEP(address_ask(address, json_pack("{ss}", "order", "dataset locate"), &row));
 	g_autofree char *stem = g_uri_unescape_string(client_text(row, "stem"), NULL);
-	if (title_decode(json_object_get(row, "title"), ret_title, &err) < 0 ||
+	if (version_header_decode(json_object_get(row, "title"), ret_version_header, &err) < 0 ||
 	    manifest_open(stem, ret, &err) < 0)
 		return command_fail("%s: %s", address->path, err.text);
 	return 0;

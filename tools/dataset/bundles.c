@@ -1,9 +1,10 @@
 /* Carrying a version to another site in one file. */
 #include "base/clock.h"
 #include "base/units.h"
-#include "catalog/bundle.h"
 #include "dataset.h"
+#include "engine/description.h"
 #include "fs/protocol.h"
+#include "manifest/bundle.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -12,7 +13,7 @@
 #include <sys/stat.h>
 
 struct meter {
-	struct progress progress;
+	struct progress_bar progress;
 	const uint64_t *total_files, *total_bytes;
 	json_int_t files, bytes;
 };
@@ -33,16 +34,16 @@ static bool meter_count(void *arg, uint64_t bytes)
 	g_autoptr(json_t) report =
 		json_pack("{sI,sI,sI,sI}", "files", meter->files, "bytes", meter->bytes, "total_files",
 			  (json_int_t)*meter->total_files, "total_bytes", (json_int_t)*meter->total_bytes);
-	progress_update(&meter->progress, report);
+	progress_bar_update(&meter->progress, report);
 	return !interrupted;
 }
 
 static void meter_conclude(struct meter *meter, const char *verb)
 {
-	progress_clear(&meter->progress);
+	progress_bar_clear(&meter->progress);
 	meter->progress.files = meter->files;
 	meter->progress.bytes = meter->bytes;
-	progress_conclude(&meter->progress, verb);
+	progress_bar_conclude(&meter->progress, verb);
 }
 
 /* The bundle gets its name only once it is whole and on the disk. */
@@ -58,7 +59,7 @@ static int export_write(struct bundle_writing *writing, const char *path, struct
 		return command_fail("cannot create %s: %s", path, g_strerror(errno));
 	struct error err;
 	int r = bundle_write(writing, ret, &err);
-	progress_clear(&((struct meter *)writing->arg)->progress);
+	progress_bar_clear(&((struct meter *)writing->arg)->progress);
 	AUTO_CLOSE int folder_fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	if (r == 0 &&
 	    (fsync(fd) < 0 || rename(partial, path) < 0 || (folder_fd >= 0 && fsync(folder_fd) < 0)))
@@ -84,24 +85,24 @@ static int export_run(char **arguments)
 	if (lstat(operands[1], &st) == 0)
 		return command_fail("%s exists already; remove it, or choose another name", operands[1]);
 
-	struct title title, base_title;
+	struct version_header header, base_version_header;
 	AUTO_MANIFEST struct manifest *manifest = NULL;
 	AUTO_MANIFEST struct manifest *base = NULL;
-	STEP(address_open(&address, &title, &manifest));
-	if (stat(address.path, &st) < 0 || !protocol_is_version_ino(st.st_ino))
+	STEP(address_open(&address, &header, &manifest));
+	if (stat(address.path, &st) < 0 || !ino_is_version(st.st_ino))
 		return command_fail("%s is hidden by a real file of that name, or its directory is gone",
 				    address.path);
 	if (since) {
 		STEP(address_parse_beside(&dataset_export_command, since, &address, &base_address));
-		STEP(address_open(&base_address, &base_title, &base));
-		if (!g_str_equal(base_title.dataset, title.dataset))
+		STEP(address_open(&base_address, &base_version_header, &base));
+		if (!g_str_equal(base_version_header.dataset, header.dataset))
 			return command_misused(&dataset_export_command,
 					       "--since takes a version of the same tree");
 	}
 
-	struct meter meter = {progress_begin()};
+	struct meter meter = {progress_bar_begin()};
 	struct bundle_writing writing = {
-		-1,           g_get_tmp_dir(), &title, base ? &base_title : NULL, manifest, base,
+		-1,           g_get_tmp_dir(), &header, base ? &base_version_header : NULL, manifest, base,
 		address.path, meter_count,     &meter};
 	meter.total_files = &writing.total_files;
 	meter.total_bytes = &writing.total_bytes;
@@ -133,7 +134,8 @@ static int import_note_entry(void *meter, struct manifest_entry *entry, const st
 }
 
 /* In this process, so that a bad bundle never reaches the daemon. */
-static int import_verify(const char *path, struct title *ret_title, struct sha256 *ret_fingerprint)
+static int import_verify(const char *path, struct version_header *ret_version_header,
+			 struct sha256 *ret_fingerprint)
 {
 	struct stat st;
 	AUTO_CLOSE int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
@@ -141,12 +143,12 @@ static int import_verify(const char *path, struct title *ret_title, struct sha25
 		return command_fail("cannot open %s: %s", path, g_strerror(errno));
 	if (!S_ISREG(st.st_mode))
 		return command_fail("%s is not a regular file, and a bundle is read twice", path);
-	struct meter meter = {progress_begin(), &ret_title->files, &ret_title->bytes};
+	struct meter meter = {progress_bar_begin(), &ret_version_header->files, &ret_version_header->bytes};
 	struct bundle_reading reading = {fd,   g_get_tmp_dir(),   &meter,
 					 NULL, import_note_piece, import_note_entry};
 	struct error err;
-	int r = bundle_read(&reading, ret_title, ret_fingerprint, &err);
-	progress_clear(&meter.progress);
+	int r = bundle_read(&reading, ret_version_header, ret_fingerprint, &err);
+	progress_bar_clear(&meter.progress);
 	if (r < 0)
 		return command_fail("%s is refused, and nothing was changed: %s", path, err.text);
 	meter_conclude(&meter, "verified");
@@ -171,9 +173,9 @@ static int import_run(char **arguments)
 		return command_fail("%s is inside the mount, which the daemon cannot read from; move it out",
 				    operands[0]);
 
-	struct title title;
+	struct version_header header;
 	struct sha256 fingerprint;
-	STEP(import_verify(operands[0], &title, &fingerprint));
+	STEP(import_verify(operands[0], &header, &fingerprint));
 	if (expected && g_ascii_strcasecmp(g_strstrip(expected), fingerprint.hex) != 0)
 		return command_fail("%s is refused, and nothing was changed: its fingerprint is %s",
 				    operands[0], fingerprint.hex);
@@ -181,15 +183,15 @@ static int import_run(char **arguments)
 	g_autofree char *path = realpath(operands[0], NULL);
 	g_autoptr(json_t) order =
 		json_pack("{ss,so}", "order", "dataset import", "path", dataset_bytes(path ? path : ""));
-	struct progress progress = progress_begin();
+	struct progress_bar progress = progress_bar_begin();
 	STEP(client_order(order, operands + 1, &progress));
-	g_autofree char *tree = g_build_filename(operands[1], title.dataset, NULL);
+	g_autofree char *tree = g_build_filename(operands[1], header.dataset, NULL);
 	g_autofree char *above = g_path_get_dirname(tree);
 	if (g_mkdir_with_parents(above, 0755) < 0)
 		return command_fail("it is imported, but cannot be seen until %s is a directory: %s", above,
 				    g_strerror(errno));
-	command_say("imported %s@%s: %" PRIu64 " file%s, %s", tree, title.name, title.files,
-		    command_plural((long long)title.files), units_size(title.bytes).text);
+	command_say("imported %s@%s: %" PRIu64 " file%s, %s", tree, header.name, header.files,
+		    command_plural((long long)header.files), units_size(header.bytes).text);
 	puts(fingerprint.hex);
 	return 0;
 }

@@ -45,11 +45,11 @@ static int diff_run(char **arguments)
 	STEP(address_parse(&dataset_diff_command, operands[0], NULL, &old));
 	STEP(address_parse_beside(&dataset_diff_command, operands[1], &old, &now));
 
-	struct title title;
+	struct version_header header;
 	AUTO_MANIFEST struct manifest *before = NULL;
 	AUTO_MANIFEST struct manifest *after = NULL;
-	STEP(address_open(&old, &title, &before));
-	STEP(address_open(&now, &title, &after));
+	STEP(address_open(&old, &header, &before));
+	STEP(address_open(&now, &header, &after));
 	int r = manifest_merge(before, after, diff_pair, &diff);
 	if (r < 0)
 		return command_fail("cannot compare the manifests: %s", g_strerror(-r));
@@ -96,7 +96,7 @@ static int verify_run(char **arguments)
 	AUTO(address_clear) struct address address = {0};
 	STEP(command_parse(&dataset_verify_command, arguments, options, &operands));
 	STEP(address_parse(&dataset_verify_command, operands[0], NULL, &address));
-	struct progress progress = progress_begin();
+	struct progress_bar progress = progress_bar_begin();
 	progress.findings = &tally.findings;
 	STEP(address_order(&address, json_pack("{ss}", "order", "dataset verify"), &progress));
 	command_say("%s: %lld checked by checksum, %lld only by ETag, %lld failed", address.path,

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "../client.h"
-#include "catalog/title.h"
+#include "manifest/version_header.h"
 
 extern const struct command dataset_create_command, dataset_list_command, dataset_show_command,
 	dataset_diff_command, dataset_verify_command, dataset_delete_command, dataset_request_command,
@@ -28,10 +28,11 @@ int address_parse_beside(const struct command *command, const char *given, const
 			 struct address *ret);
 
 /* Takes `order`, which lacks only the address. */
-int address_order(const struct address *address, json_t *order, struct progress *progress);
+int address_order(const struct address *address, json_t *order, struct progress_bar *progress);
 /* For an order that answers with one row. */
 int address_ask(const struct address *address, json_t *order, json_t **ret);
-int address_open(const struct address *address, struct title *ret_title, struct manifest **ret);
+int address_open(const struct address *address, struct version_header *ret_version_header,
+		 struct manifest **ret);
 
 /* Bytes, as orders carry them. */
 json_t *dataset_bytes(const char *bytes);

@@ -34,34 +34,34 @@ static json_t *request_order(const char *id, json_int_t for_s, bool background)
 			 background);
 }
 
-static int request_add(const struct address *address, const char *id, json_int_t for_s, bool background)
+static int version_request(const struct address *address, const char *id, json_int_t for_s, bool background)
 {
-	struct progress progress = progress_begin();
+	struct progress_bar progress = progress_bar_begin();
 	return address_order(address, request_order(id, for_s, background), &progress);
 }
 
 /* The shared tier reserves nothing, so there is no request to release. */
 static int request_share(const struct address *address, const char *shard)
 {
-	struct progress progress = progress_begin();
+	struct progress_bar progress = progress_bar_begin();
 	g_autoptr(json_t) order = json_pack("{ss,ss}", "order", "promote", "to", "shared");
 	STEP(shard_add(&dataset_request_command, shard, order));
 	STEP(client_order(order, (char *[]){address->path, NULL}, &progress));
-	progress_conclude(&progress, "staged");
+	progress_bar_conclude(&progress, "staged");
 	return 0;
 }
 
-static int request_stage(const struct address *address)
+static int version_stage(const struct address *address)
 {
-	struct progress progress = progress_begin();
+	struct progress_bar progress = progress_bar_begin();
 	STEP(address_order(address, json_pack("{ss}", "order", "dataset stage"), &progress));
-	progress_conclude(&progress, "staged");
+	progress_bar_conclude(&progress, "staged");
 	return 0;
 }
 
-static int request_remove(const struct address *address, const char *id)
+static int version_release(const struct address *address, const char *id)
 {
-	struct progress progress = progress_begin();
+	struct progress_bar progress = progress_bar_begin();
 	return address_order(address, json_pack("{ss,ss}", "order", "dataset release", "id", id), &progress);
 }
 
@@ -89,8 +89,8 @@ static int request_run(char **arguments)
 	struct error err = {"it must be above 0"};
 	if (duration && (units_parse_duration(duration, &for_ns, &err) < 0 || !for_ns))
 		return command_misused(&dataset_request_command, "--for: %s", err.text);
-	if (id && !title_name_is_valid(id))
-		return command_misused(&dataset_request_command, "--id takes " TITLE_NAME_RULE);
+	if (id && !version_header_name_is_valid(id))
+		return command_misused(&dataset_request_command, "--id takes " VERSION_HEADER_NAME_RULE);
 	if (to && g_ascii_strcasecmp(to, "shared") != 0)
 		return command_misused(&dataset_request_command,
 				       "--to takes only shared; leave it out for this node's flash");
@@ -104,12 +104,12 @@ static int request_run(char **arguments)
 
 	id = id ? id : request_new_id("request");
 	g_autoptr(json_t) order = request_order(id, (for_ns - 1) / NS_PER_S + !!for_ns, no_wait);
-	struct progress progress = progress_begin();
+	struct progress_bar progress = progress_bar_begin();
 	STEP(shard_add(&dataset_request_command, shard, order));
 	STEP(address_order(&address, json_incref(order), &progress));
 	puts(id);
 	fflush(stdout);
-	return no_wait ? 0 : request_stage(&address);
+	return no_wait ? 0 : version_stage(&address);
 }
 
 const struct command dataset_request_command = {
@@ -145,7 +145,7 @@ static int release_run(char **arguments)
 		const char *each = client_text(json_array_get(requests, (size_t)i), "id");
 		if (id ? !g_str_equal(each, id) : !all && g_str_has_prefix(each, "run-"))
 			continue;
-		STEP(request_remove(&address, each));
+		STEP(version_release(&address, each));
 		released++;
 	}
 	if (!released && !all)
@@ -169,7 +169,7 @@ static void *lease_renew(void *arg)
 	while (!lease->over) {
 		clock_wait(&lease->ended, &lease->lock, RENEWAL_S * NS_PER_S);
 		if (!lease->over)
-			request_add(lease->address, lease->id, LEASE_S, false);
+			version_request(lease->address, lease->id, LEASE_S, false);
 	}
 	return NULL;
 }
@@ -216,7 +216,7 @@ static int run_run(char **arguments)
 
 	g_autofree char *id = request_new_id("run");
 	struct lease lease = {&address, id, PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER};
-	STEP(request_add(&address, id, LEASE_S, no_wait));
+	STEP(version_request(&address, id, LEASE_S, no_wait));
 	sigset_t signals, usual;
 	sigemptyset(&signals);
 	for (const int *each = (const int[]){SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, 0};
@@ -227,7 +227,7 @@ static int run_run(char **arguments)
 	GThread *renewer = g_thread_new("renew", lease_renew, &lease);
 
 	pthread_sigmask(SIG_SETMASK, &usual, NULL);
-	int status = no_wait ? 0 : request_stage(&address);
+	int status = no_wait ? 0 : version_stage(&address);
 	pthread_sigmask(SIG_BLOCK, &signals, NULL);
 	status = status ? status : run_command(command + 1, &signals, &usual);
 
@@ -236,7 +236,7 @@ static int run_run(char **arguments)
 	pthread_cond_signal(&lease.ended);
 	pthread_mutex_unlock(&lease.lock);
 	g_thread_join(renewer);
-	request_remove(&address, id);
+	version_release(&address, id);
 	return status;
 }
 

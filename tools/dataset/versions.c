@@ -35,9 +35,9 @@ static int create_run(char **arguments)
 		return client_fail(operands[0], -errno);
 	if (tree.st_dev != above.st_dev)
 		return command_fail("%s is a mount's root; a dataset is a directory inside one", operands[0]);
-	if (message && strlen(message) >= TITLE_MESSAGE_BYTES)
+	if (message && strlen(message) >= VERSION_HEADER_MESSAGE_BYTES)
 		return command_misused(&dataset_create_command, "a message has at most %d bytes",
-				       TITLE_MESSAGE_BYTES - 1);
+				       VERSION_HEADER_MESSAGE_BYTES - 1);
 
 	g_autofree char *id = g_uuid_string_random();
 	g_autoptr(json_t) row = NULL;
@@ -75,7 +75,7 @@ static int list_run(char **arguments)
 	g_auto(GStrv) paths = NULL;
 	STEP(command_parse(&dataset_list_command, arguments, (GOptionEntry[]){DATASET_JSON_OPTION(json), {0}},
 			   &paths));
-	struct progress progress = progress_begin();
+	struct progress_bar progress = progress_bar_begin();
 	g_autoptr(json_t) rows = progress.rows = json_array();
 	g_autoptr(json_t) order = json_pack("{ss}", "order", "dataset list");
 	STEP(client_order(order, paths, &progress));
@@ -167,7 +167,7 @@ static int delete_run(char **arguments)
 	STEP(command_parse(&dataset_delete_command, arguments,
 			   (GOptionEntry[]){DATASET_JSON_OPTION(json), {0}}, &operands));
 	STEP(address_parse(&dataset_delete_command, operands[0], NULL, &address));
-	struct progress progress = progress_begin();
+	struct progress_bar progress = progress_bar_begin();
 	STEP(address_order(&address, json_pack("{ss}", "order", "dataset delete"), &progress));
 	g_autoptr(json_t) row =
 		json_pack("{sI,sI}", "freed_files", progress.removed, "freed_bytes", progress.bytes);

@@ -8,27 +8,26 @@
 void doctor_add_passthrough(json_t *rows, const char *off_reason)
 {
 	if (off_reason)
-		checkup_add(rows, "passthrough", CHECKUP_WARNING, passthrough_fix(off_reason),
-			    "off, so the daemon serves every read: %s", off_reason);
+		doctor_add(rows, "passthrough", DOCTOR_WARNING, passthrough_fix(off_reason),
+			   "off, so the daemon serves every read: %s", off_reason);
 	else
-		checkup_add(rows, "passthrough", CHECKUP_OK, NULL, "the kernel reads local copies directly");
+		doctor_add(rows, "passthrough", DOCTOR_OK, NULL, "the kernel reads local copies directly");
 }
 
 void doctor_add_resend(json_t *rows, bool resends)
 {
-	checkup_add(rows, "fuse", resends ? CHECKUP_OK : CHECKUP_WARNING, "run Linux 6.9 or newer", "%s",
-		    resends ? "works, and requests outlive a worker that dies"
-			    : "works, but the requests that a worker holds fail if it dies");
+	doctor_add(rows, "fuse", resends ? DOCTOR_OK : DOCTOR_WARNING, "run Linux 6.9 or newer", "%s",
+		   resends ? "works, and requests outlive a worker that dies"
+			   : "works, but the requests that a worker holds fail if it dies");
 }
 
 void doctor_add_io_uring(json_t *rows, bool on)
 {
-	checkup_add(
-		rows, "io_uring", on ? CHECKUP_OK : CHECKUP_WARNING,
-		"leave out no_io_uring, set the sysctl kernel.io_uring_disabled to 0, and allow it in any "
-		"seccomp profile",
-		"%s",
-		on ? "copies between tiers use it" : "off, so copies between tiers use pread and pwrite");
+	doctor_add(rows, "io_uring", on ? DOCTOR_OK : DOCTOR_WARNING,
+		   "leave out no_io_uring, set the sysctl kernel.io_uring_disabled to 0, and allow it in any "
+		   "seccomp profile",
+		   "%s",
+		   on ? "copies between tiers use it" : "off, so copies between tiers use pread and pwrite");
 }
 
 /* The texts come escaped. */

@@ -1,10 +1,12 @@
 /* Whether a config would mount on this machine, for this user. */
 #include "doctor.h"
 
+#include "engine/offline.h"
+#include "engine/tier_lock.h"
 #include "fs/kernel.h"
 #include "fs/passthrough.h"
 #include "fs/sandbox.h"
-#include "mover/claim.h"
+#include "store/transfer.h"
 
 #include <fcntl.h>
 
@@ -18,10 +20,10 @@ static void examine_fuse(json_t *rows, const struct config *config)
 {
 	AUTO_CLOSE int device = open("/dev/fuse", O_RDWR | O_NONBLOCK | O_CLOEXEC);
 	if (device < 0) {
-		checkup_add(rows, "fuse", CHECKUP_PROBLEM,
-			    errno == EACCES ? "run 'chmod 666 /dev/fuse', or mount as root"
-					    : "run 'modprobe fuse'; give a container --device /dev/fuse",
-			    "cannot open /dev/fuse: %s", g_strerror(errno));
+		doctor_add(rows, "fuse", DOCTOR_PROBLEM,
+			   errno == EACCES ? "run 'chmod 666 /dev/fuse', or mount as root"
+					   : "run 'modprobe fuse'; give a container --device /dev/fuse",
+			   "cannot open /dev/fuse: %s", g_strerror(errno));
 		return;
 	}
 	uint64_t offers = 0;
@@ -30,16 +32,15 @@ static void examine_fuse(json_t *rows, const struct config *config)
 	if (r == 0)
 		doctor_add_resend(rows, offers & KERNEL_RESEND);
 	else if (r != -EPERM)
-		checkup_add(rows, "fuse", CHECKUP_SKIPPED, "mount, and run 'tierfs doctor' on the mount",
-			    "cannot try a connection: %s", g_strerror(-r));
+		doctor_add(rows, "fuse", DOCTOR_SKIPPED, "mount, and run 'tierfs doctor' on the mount",
+			   "cannot try a connection: %s", g_strerror(-r));
 	else if (geteuid() == 0)
-		checkup_add(rows, "fuse", CHECKUP_PROBLEM, "give the container or service CAP_SYS_ADMIN",
-			    "root may not mount here");
+		doctor_add(rows, "fuse", DOCTOR_PROBLEM, "give the container or service CAP_SYS_ADMIN",
+			   "root may not mount here");
 	else
-		checkup_add(rows, "fuse", helper ? CHECKUP_OK : CHECKUP_PROBLEM,
-			    "install fuse3, or mount as root",
-			    "a user mounts through fusermount3, which is %s",
-			    helper ? "installed" : "missing");
+		doctor_add(
+			rows, "fuse", helper ? DOCTOR_OK : DOCTOR_PROBLEM, "install fuse3, or mount as root",
+			"a user mounts through fusermount3, which is %s", helper ? "installed" : "missing");
 	if (r == 0 || r == -EPERM)
 		doctor_add_passthrough(rows, !config->passthrough             ? PASSTHROUGH_UNWANTED
 					     : r == -EPERM                    ? PASSTHROUGH_FORBIDDEN
@@ -53,31 +54,31 @@ void doctor_examine_config(json_t *rows, const struct config *config, const char
 {
 	struct error err;
 	if (config->local_only && sandbox_forbid_network(&err) < 0)
-		checkup_add_error(rows, "local-only", "run a kernel with CONFIG_SECCOMP_FILTER", &err);
+		doctor_add_error(rows, "local-only", "run a kernel with CONFIG_SECCOMP_FILTER", &err);
 	else if (config->local_only)
-		checkup_add(rows, "local-only", CHECKUP_OK, NULL,
-			    "the kernel forbids the network, to these checks too");
+		doctor_add(rows, "local-only", DOCTOR_OK, NULL,
+			   "the kernel forbids the network, to these checks too");
 	if (mountpoint && !g_file_test(mountpoint, G_FILE_TEST_IS_DIR))
-		checkup_add(rows, "directories", CHECKUP_PROBLEM,
-			    "create it, or run 'tierfs umount' on a dead mount",
-			    "the mount point %s is not a directory", mountpoint);
+		doctor_add(rows, "directories", DOCTOR_PROBLEM,
+			   "create it, or run 'tierfs umount' on a dead mount",
+			   "the mount point %s is not a directory", mountpoint);
 
-	/* The claim makes the directories that are missing, for as long as they are being tried. */
-	struct claim claim;
-	int r = claim_take(&claim, config, mountpoint, &err);
+	/* The lock makes the directories that are missing, for as long as they are being tried. */
+	struct tier_lock lock;
+	int r = tier_lock_take(&lock, config, mountpoint, &err);
 	if (r == -EBUSY)
-		checkup_add(rows, "directories", CHECKUP_WARNING,
-			    "run 'tierfs doctor' on its mount point instead", "a mount is using these tiers");
+		doctor_add(rows, "directories", DOCTOR_WARNING,
+			   "run 'tierfs doctor' on its mount point instead", "a mount is using these tiers");
 	else if (r < 0)
-		checkup_add_error(rows, "directories",
-				  "name directories that the user who mounts can write to", &err);
+		doctor_add_error(rows, "directories",
+				 "name directories that the user who mounts can write to", &err);
 	else
-		checkup_add(rows, "directories", CHECKUP_OK, NULL,
-			    "apart, and each is new, empty or this mount's");
+		doctor_add(rows, "directories", DOCTOR_OK, NULL,
+			   "apart, and each is new, empty or this mount's");
 	examine_fuse(rows, config);
 	doctor_add_io_uring(rows, transfer_setup(config->io_uring));
-	checkup_disks(rows, config, NULL);
+	engine_examine_disks(rows, config);
 	if (r == 0)
-		claim_release(&claim, true);
-	checkup_stores(rows, config, NULL);
+		tier_lock_release(&lock, true);
+	engine_examine_stores(rows, config);
 }

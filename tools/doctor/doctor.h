@@ -1,9 +1,10 @@
-/* doctor: its two patients. Both append findings as mover/repair/checkup.h has them. */
+/* doctor: its two patients. Both append findings as base/doctor_rows.h has them. */
 #pragma once
 
 #include "../client.h"
 
-#include "mover/repair/checkup.h"
+#include "base/config.h"
+#include "base/doctor_rows.h"
 
 /* `mountpoint` may be NULL. In local-only mode this takes the network from the process for good. */
 void doctor_examine_config(json_t *rows, const struct config *config, const char *mountpoint);

@@ -1,13 +1,15 @@
 /* What a live mount's status shows to be wrong, and then what its worker finds by trying. */
 #include "doctor.h"
 
+#include "base/clock.h"
+
 #include "fs/protocol.h"
 
 #include <sys/xattr.h>
 
 #define BEHIND_S 3600
 
-/* For a message that comes escaped, which checkup_add() would escape again. */
+/* For a message that comes escaped, which doctor_add() would escape again. */
 static void examine_add_cause(json_t *rows, const char *cause)
 {
 	json_t *row = json_array_get(rows, json_array_size(rows) - 1);
@@ -22,31 +24,31 @@ static void examine_health(json_t *rows, const json_t *status)
 	json_array_foreach (json_object_get(status, "tiers"), i, tier) {
 		if (client_flag(tier, "healthy"))
 			continue;
-		checkup_add(rows, "health", CHECKUP_PROBLEM,
-			    "bring its disk or server back, and tierfs takes it up again by itself",
-			    "the %s tier is failing", client_text(tier, "name"));
+		doctor_add(rows, "health", DOCTOR_PROBLEM,
+			   "bring its disk or server back, and tierfs takes it up again by itself",
+			   "the %s tier is failing", client_text(tier, "name"));
 		examine_add_cause(rows, client_text(tier, "error"));
 	}
 	const json_t *shared = json_object_get(status, "shared");
 	if (shared && !client_flag(shared, "healthy")) {
-		checkup_add(rows, "shared", CHECKUP_WARNING,
-			    "bring its server or filesystem back, with room and the right to write",
-			    "it is failing, so more is read from the cold tier");
+		doctor_add(rows, "shared", DOCTOR_WARNING,
+			   "bring its server or filesystem back, with room and the right to write",
+			   "it is failing, so more is read from the cold tier");
 		examine_add_cause(rows, client_text(shared, "error"));
 	}
 	if (client_flag(status, "index_damaged"))
-		checkup_add(rows, "health", CHECKUP_PROBLEM, "flush, unmount, and run 'tierfs recover'",
-			    "the index is damaged");
+		doctor_add(rows, "health", DOCTOR_PROBLEM, "flush, unmount, and run 'tierfs recover'",
+			   "the index is damaged");
 	if (client_flag(status, "old_program"))
-		checkup_add(rows, "health", CHECKUP_WARNING,
-			    "see the log, install a tierfs that works, and run 'tierfs restart'",
-			    "the installed program fails to start, so the old one runs");
+		doctor_add(rows, "health", DOCTOR_WARNING,
+			   "see the log, install a tierfs that works, and run 'tierfs restart'",
+			   "the installed program fails to start, so the old one runs");
 	if (client_number(status, "ballast_missing_bytes"))
-		checkup_add(rows, "health", CHECKUP_WARNING, "free some space on the index's disk",
-			    "the index lacks %s of its reserve",
-			    units_size(client_number(status, "ballast_missing_bytes")).text);
+		doctor_add(rows, "health", DOCTOR_WARNING, "free some space on the index's disk",
+			   "the index lacks %s of its reserve",
+			   units_size(client_number(status, "ballast_missing_bytes")).text);
 	if (json_array_size(rows) == before)
-		checkup_add(rows, "health", CHECKUP_OK, NULL, "the tiers and the index are working");
+		doctor_add(rows, "health", DOCTOR_OK, NULL, "the tiers and the index are working");
 }
 
 static void examine_write_back(json_t *rows, const json_t *status)
@@ -54,17 +56,17 @@ static void examine_write_back(json_t *rows, const json_t *status)
 	long long failing = client_number(status, "failing_count"),
 		  age_s = client_number(status, "unflushed_age_s");
 	if (failing) {
-		checkup_add(rows, "write-back", CHECKUP_PROBLEM,
-			    "remove the cause, and they are retried; 'tierfs status' lists them",
-			    "%lld change%s cannot be written back", failing, command_plural(failing));
+		doctor_add(rows, "write-back", DOCTOR_PROBLEM,
+			   "remove the cause, and they are retried; 'tierfs status' lists them",
+			   "%lld change%s cannot be written back", failing, command_plural(failing));
 		examine_add_cause(
 			rows, client_text(json_array_get(json_object_get(status, "failing"), 0), "error"));
 		return;
 	}
-	checkup_add(rows, "write-back", age_s > BEHIND_S ? CHECKUP_WARNING : CHECKUP_OK,
-		    "run 'tierfs flush', and see whether a rule delays it", "%s unflushed, oldest %s",
-		    units_size(client_number(status, "unflushed_bytes")).text,
-		    units_duration(MIN(age_s, INT32_MAX) * NS_PER_S).text);
+	doctor_add(rows, "write-back", age_s > BEHIND_S ? DOCTOR_WARNING : DOCTOR_OK,
+		   "run 'tierfs flush', and see whether a rule delays it", "%s unflushed, oldest %s",
+		   units_size(client_number(status, "unflushed_bytes")).text,
+		   units_duration(MIN(age_s, INT32_MAX) * NS_PER_S).text);
 }
 
 static bool examine_may_order(const char *path)
@@ -91,8 +93,8 @@ int doctor_examine_mount(json_t *rows, const char *given)
 	g_autoptr(json_t) status = NULL;
 	int r = client_ask(path, PROTOCOL_STATUS, &status);
 	if (r == -ENOTCONN || r == -ECONNABORTED) {
-		checkup_add(rows, "fuse", CHECKUP_PROBLEM, "run 'tierfs umount' on it, then mount again",
-			    "the daemon of %s is gone", given);
+		doctor_add(rows, "fuse", DOCTOR_PROBLEM, "run 'tierfs umount' on it, then mount again",
+			   "the daemon of %s is gone", given);
 		return 0;
 	}
 	if (r == -ENOTSUP || r == -ENODATA)
@@ -108,13 +110,13 @@ int doctor_examine_mount(json_t *rows, const char *given)
 
 	bool stalled = examine_has_stalled(status); /* The socket may be on that disk. */
 	if (stalled || !examine_may_order(path)) {
-		checkup_add(rows, "tiers", CHECKUP_SKIPPED,
-			    stalled ? "run this again once the disk answers"
-				    : "run this as root or the mount's owner, where the mount was made",
-			    "space, speed, access and the clock were not checked");
+		doctor_add(rows, "tiers", DOCTOR_SKIPPED,
+			   stalled ? "run this again once the disk answers"
+				   : "run this as root or the mount's owner, where the mount was made",
+			   "space, speed, access and the clock were not checked");
 		return 0;
 	}
-	struct progress progress = progress_begin();
+	struct progress_bar progress = progress_bar_begin();
 	progress.rows = rows;
 	g_autoptr(json_t) order = json_pack("{ss}", "order", "doctor");
 	return client_order(order, (char *[]){path, NULL}, &progress);

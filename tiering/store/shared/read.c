@@ -35,7 +35,7 @@ static void batch_release(struct batch *const *batch)
 static void piece_start(struct piece *piece, void (*run)(void *piece))
 {
 	struct batch *batch = g_atomic_rc_box_acquire(piece->batch);
-	pool_submit(batch->shared->pool, PRIORITY_DEMAND, run, piece);
+	pool_submit(batch->shared->pool, URGENCY_DEMAND, run, piece);
 }
 
 /* Returns whether the reader heard of it. */

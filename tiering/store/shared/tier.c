@@ -122,7 +122,7 @@ void shared_tick(struct shared *shared)
 	if (!due || shared->probing || shared->stopping)
 		return;
 	shared->probing = true;
-	pool_submit(shared->pool, PRIORITY_DEMAND, shared_probe, shared);
+	pool_submit(shared->pool, URGENCY_DEMAND, shared_probe, shared);
 }
 
 struct shared *shared_new(const struct config *config, struct budget *budget, const char *node)

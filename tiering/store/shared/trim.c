@@ -133,7 +133,7 @@ static void trim_run(void *arg)
 	group->trimming = group->again && r == 0;
 	group->again = false;
 	if (group->trimming)
-		pool_submit(shared->trim_pool, PRIORITY_DEMAND, trim_run, group);
+		pool_submit(shared->trim_pool, URGENCY_DEMAND, trim_run, group);
 }
 
 void trim_note(struct shared *shared, unsigned folder, uint64_t bytes)
@@ -147,6 +147,6 @@ void trim_note(struct shared *shared, unsigned folder, uint64_t bytes)
 	group->written_bytes -= period_bytes;
 	group->again = group->trimming;
 	if (!group->trimming)
-		pool_submit(shared->trim_pool, PRIORITY_DEMAND, trim_run, group);
+		pool_submit(shared->trim_pool, URGENCY_DEMAND, trim_run, group);
 	group->trimming = true;
 }

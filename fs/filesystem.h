@@ -1,0 +1,31 @@
+/* filesystem: one worker's state. Each part is made before requests are taken, and outlives them. */
+#pragma once
+
+#include "open_table.h"
+
+#include <string.h>
+
+struct filesystem {
+	const struct config *config;
+	const char *mountpoint;
+	struct engine *engine;
+	struct open_table_memory *memory;
+	struct open_table *table;
+	int device;
+	const char *passthrough_off; /* Why the daemon serves every file, or NULL. */
+
+	struct fuse_session *session;
+	struct loop *loop;
+	struct requests *requests;
+	struct resend *resend;
+	struct notifier *notifier;
+	struct control *control;
+	struct waits *waits;
+	struct exporter *exporter;
+	int64_t started_ns; /* On the steady clock. */
+};
+
+static inline bool filesystem_is_for_root_only(const struct filesystem *fs)
+{
+	return fs->config->fuse_options && strstr(fs->config->fuse_options, "allow_root");
+}

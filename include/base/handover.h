@@ -1,0 +1,24 @@
+/* legacy: what a worker must know of the disks as the mount's earlier workers had them. All zero at first.
+ *
+ * With it, a restart carries on without a disk that is away, rather than refuse it or take an empty mount
+ * point for it.
+ */
+#pragma once
+
+#include "base/config.h"
+
+#include <stdatomic.h>
+
+struct cold_handover {
+	uint64_t device, ino; /* A cold directory's; ino is 0 until one has been opened. */
+	bool read_only;
+};
+
+struct handover {
+	bool resumed; /* An earlier worker has opened the tiers. */
+	struct cold_handover cold;
+	struct {
+		uint64_t mount_id;
+		atomic_bool failing;
+	} local[LOCAL_TIERS];
+};

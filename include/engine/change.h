@@ -1,0 +1,29 @@
+/* change: what a caller asks to create or to set. */
+#pragma once
+
+#include <stdint.h>
+
+struct creation {
+	uint64_t parent;
+	const char *name;
+	uint32_t mode, rdev;
+	const char *target; /* A symlink's. */
+};
+
+struct renaming {
+	uint64_t from_parent;
+	const char *from_name;
+	uint64_t to_parent;
+	const char *to_name;
+	unsigned flags; /* Of renameat2(2). */
+};
+
+enum {
+	SET_MODE = 1 << 0,
+	SET_UID = 1 << 1,
+	SET_GID = 1 << 2,
+	SET_SIZE = 1 << 3,
+	SET_ATIME = 1 << 4,
+	SET_MTIME = 1 << 5,
+	SET_UNPRIVILEGED = 1 << 6, /* Clears set-user-ID and set-group-ID, as an unprivileged write does. */
+};

@@ -1,0 +1,18 @@
+/* hooks: what the engine needs from the filesystem above it. */
+#pragma once
+
+#include "base/handover.h"
+
+struct engine_hooks {
+	/* Hands a copy to the kernel. Returns an id above 0, or 0 if the daemon must serve the file. */
+	int (*attach)(void *arg, int fd);
+	void (*detach)(void *arg, int backing_id);
+	/* The index has new stale records. May be called before they are committed. */
+	void (*stale)(void *arg);
+	/* The last two may be NULL. Whether a job may still hold an inode that has no handles. */
+	bool (*remembers)(void *arg, uint64_t ino);
+	/* Ends this process at once, for another to take its place. */
+	void (*abandon)(void *arg, const char *why);
+	void *arg;
+	struct handover *handover; /* Outlives the process; or NULL. */
+};

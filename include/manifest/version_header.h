@@ -1,0 +1,44 @@
+/* title: what a version is called and what it holds in all. It heads a stored manifest, and a bundle. */
+#pragma once
+
+#include "base/json.h"
+#include "manifest/manifest.h"
+#include "store/packing.h"
+
+#define VERSION_HEADER_FORMAT 1
+#define VERSION_HEADER_NAME_BYTES 65
+#define VERSION_HEADER_MESSAGE_BYTES 1024
+#define VERSION_HEADER_ID_BYTES 37
+#define VERSION_HEADER_LINE_BYTES (3 * (MANIFEST_PATH_BYTES + VERSION_HEADER_MESSAGE_BYTES) + 1024)
+
+struct version_header {
+	char dataset[MANIFEST_PATH_BYTES]; /* The tree's path in the mount, with no final slash. */
+	char name[VERSION_HEADER_NAME_BYTES];
+	char id[VERSION_HEADER_ID_BYTES]; /* The same wherever a bundle takes it. */
+	char message[VERSION_HEADER_MESSAGE_BYTES];
+	int64_t created_s;
+	bool complete; /* Otherwise it is only an intent, and has no entries. */
+	bool copied;   /* Every file has an object of its own under .tierfs/. */
+	uint64_t entries, files, bytes;
+	/* In a bundle of changes: the version that they apply to. */
+	char base_name[VERSION_HEADER_NAME_BYTES], base_id[VERSION_HEADER_ID_BYTES];
+};
+
+#define VERSION_HEADER_NAME_RULE "1 to 64 letters, digits, dots, dashes and underscores"
+bool version_header_name_is_valid(const char *name);
+
+json_t *version_header_encode(const struct version_header *header);
+/* -EPROTO for a newer format, -EBADMSG for anything else that is wrong. */
+int version_header_decode(const json_t *object, struct version_header *ret, struct error *err);
+
+/* ---- A manifest as the cold tier stores it: the title's line and then the entries, in one zstd frame ----
+ */
+
+/* `manifest` is NULL for an intent. Returns the length in *ret_bytes. */
+int packed_write(int fd, const struct version_header *header, const struct manifest *manifest,
+		 uint64_t *ret_bytes, struct error *err);
+
+/* Fills `manifest`, which is newly created, and finishes it unless this is an intent. With NULL, it stops
+ * after the title. */
+int packed_read(unpack_read_fn *read, void *arg, uint64_t size_bytes,
+		struct version_header *ret_version_header, struct manifest *manifest, struct error *err);

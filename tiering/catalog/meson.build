@@ -1,1 +1,0 @@
-sources += files('bundle_read.c', 'bundle_write.c', 'digest.c', 'line.c', 'manifest.c', 'packed.c', 'title.c')

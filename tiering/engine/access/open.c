@@ -1,0 +1,153 @@
+#include "open.h"
+
+#include "base/log.h"
+#include "copy_check.h"
+#include "engine/core/timer.h"
+#include "engine/core/work.h"
+#include "engine/fetch/admit.h"
+#include "engine/fetch/fill.h"
+#include "engine/fetch/stream.h"
+#include "engine/files/file_table.h"
+#include "engine/files/heat_table.h"
+#include "engine/files/throttle.h"
+#include "engine/files/tracer.h"
+#include "engine/files/usage.h"
+#include "engine/files/writing.h"
+#include "engine/placement/compress.h"
+#include "engine/placement/headroom.h"
+#include "engine/placement/move.h"
+#include "engine/placement/place.h"
+#include "engine/prefetch/plan.h"
+#include "engine/prefetch/prefetch.h"
+#include "engine/state/live_policy.h"
+#include "engine/state/queue_status.h"
+
+static int file_fetch_work(struct engine *engine, const struct work *work, struct error *err)
+{
+	AUTO_FILE struct file *file = NULL;
+	TRY(file_get(engine, work->id, &file));
+	TRY(move_expand(file, err));
+	return stream_fill(file, &(struct fill){TIER_HOT, TIER_WARM, {.forced = true, .for_write = true}},
+			   err);
+}
+
+static int file_prepare_write(struct file *file, bool truncate, struct waiter *waiter, struct error *err)
+{
+	struct engine *engine = file->engine;
+	int tier = TIER_HOT;
+	if (!file->open)
+		TRY(tier = headroom_choose_tier(engine, waiter));
+	if (file->plain && !file->for_versions)
+		return writing_begin(file, truncate, -1, err);
+	if (!truncate && file->size_bytes)
+		return work_await(
+			engine,
+			&(struct work){.run = file_fetch_work, .id = file->ino, .pool = engine->move_pool},
+			waiter, WAIT_FETCH);
+	struct rule_result rule_result =
+		live_policy_for_inode(engine, file->ino, RULE_BIT(RULE_PIN) | RULE_BIT(RULE_NEVER));
+	tier = headroom_follow_rules(engine, tier, &rule_result);
+	int r = writing_begin(file, truncate, tier, err);
+	if (r < 0)
+		return headroom_choose_again(engine, tier, r, waiter);
+	return file->handles ? 0 : file_prepare_copy(file, false, err);
+}
+
+static int file_open_locked(struct file *file, struct opening opening, struct waiter *waiter,
+			    struct error *err)
+{
+	file_avoid_failing_copy(file);
+	if (file->plain && !file->handles)
+		TRY(file_prepare_copy(file, opening.for_version, err));
+	if (opening.write || opening.truncate)
+		return file_prepare_write(file, opening.truncate, waiter, err);
+	if (file->compressed && !file->handles)
+		TRY(file_prepare_frames(file, err));
+	if (file->plain || file->compressed || file->backing_id)
+		return 0;
+	struct content content;
+	TRY(file_load(file, &content, err));
+	return stream_open(file, &content, waiter, err);
+}
+
+static int file_add_opening(struct file *file, struct opening opening, struct waiter *waiter,
+			    enum tier *ret_served_from, uint64_t *ret_size_bytes, struct error *err)
+{
+	LOCKED(&file->lock);
+	TRY(file_open_locked(file, opening, waiter, err));
+	file_add_handle(file, opening.write);
+	bool local = (file->plain || file->compressed) && !(waiter->waited & WAIT_FETCH);
+	*ret_served_from = local ? file->tier : TIER_COLD;
+	*ret_size_bytes = file->size_bytes;
+	if (opening.counts && !(waiter->waited & WAIT_FETCH))
+		usage_note_reuse(file);
+	return file->backing_id;
+}
+
+int file_open(struct engine *engine, uint64_t ino, struct opening opening, struct waiter *waiter,
+	      struct error *err)
+{
+
+	AUTO_FILE struct file *file = NULL;
+	TRY(file_get(engine, ino, &file));
+	/* Before any fetch, since its admission depends on it. */
+	if (opening.counts && !waiter->waited)
+		heat_table_read(file);
+	int64_t now_ns = clock_steady_ns();
+	throttle_note_open(engine, now_ns);
+
+	enum tier tier;
+	uint64_t size_bytes;
+	int backing_id = file_add_opening(file, opening, waiter, &tier, &size_bytes, err);
+	TRY(backing_id);
+	if (opening.counts) {
+		usage_note_open(file, tier, size_bytes, now_ns);
+		tracer_note(engine, (enum trace_kind)tier, ino);
+		if (!plans_note_open(engine->plans, ino) && tier == TIER_COLD && !opening.write)
+			file->missed = true;
+	}
+	if (opening.write)
+		timer_hasten(engine);
+	return backing_id;
+}
+
+int file_resume(struct engine *engine, uint64_t ino, bool write, int backing_id)
+{
+
+	AUTO_FILE struct file *file = NULL;
+	TRY(file_get(engine, ino, &file));
+	LOCKED(&file->lock);
+	file->backing_id = backing_id;
+	file->backing_returns = UINT_MAX;
+	file_add_handle(file, write);
+	return 0;
+}
+
+void file_close(struct engine *engine, uint64_t ino, bool write)
+{
+
+	AUTO_FILE struct file *file = file_find(engine, ino);
+	if (!file)
+		return;
+	LOCKED(&file->lock);
+	struct error err;
+	/* Queued before the handle goes, so that write-back never finds it closed yet overdue. */
+	if (write && file->writers == 1 && writing_record_stat(file, true, &err) < 0)
+		log_error("%s", err.text);
+	if (write && file->writers == 1)
+		tracer_note(engine, TRACE_WRITE, ino);
+	file_remove_handle(file, write);
+	if (write && !file->writers)
+		queue_note_closed(engine);
+	if (file->handles)
+		return;
+	prefetch_note_close(file);
+	if (!file->plain) {
+		file_release_copy(file);
+		stream_close(file);
+	}
+	if ((file->plain || file->compressed) && file->tier == TIER_WARM && !file->open) {
+		place_consider_promotion(file);
+		compress_soon(file);
+	}
+}

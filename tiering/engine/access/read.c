@@ -1,0 +1,89 @@
+#include "read.h"
+
+#include "copy_check.h"
+#include "engine/fetch/stream.h"
+#include "store/frames.h"
+
+/* Returns how many bytes the file has there; -EAGAIN if it has no plain copy, or has just lost it. */
+static ssize_t file_read_copy(struct file *file, uint64_t offset_bytes, size_t bytes, char *out,
+			      struct error *err)
+{
+	AUTO_COPY_FD struct copy_fd copy = file_descriptor(file, false);
+	if (copy.fd == -ENODATA)
+		return -EAGAIN;
+	size_t done = 0;
+	ssize_t r;
+	for (r = copy.fd < 0 ? copy.fd : 1; r > 0 && done < bytes; done += (size_t)MAX(r, 0))
+		if ((r = pread(copy.fd, out + done, bytes - done, (off_t)(offset_bytes + done))) < 0)
+			r = -errno;
+	file->engine->tier[copy.tier].read_bytes += done;
+	if (done == bytes)
+		return (ssize_t)done;
+
+	LOCKED(&file->lock);
+	if (!file->plain || file->serial != copy.serial)
+		return -EAGAIN;
+	if (r == 0 &&
+	    (file->open || file->write_opens != copy.write_opens || offset_bytes + done >= file->size_bytes))
+		return (ssize_t)done;
+	TRY(file_lose_copy(file, r < 0 ? (int)r : -ENODATA, err));
+	return -EAGAIN;
+}
+
+/* The same for a compressed copy. */
+static ssize_t file_read_frames(struct file *file, uint64_t offset_bytes, size_t bytes, char *out,
+				struct error *err)
+{
+	pthread_mutex_lock(&file->lock);
+	uint64_t serial = file->serial;
+	AUTO_CLOSE int fd = file->compressed ? file_open_frames(file) : -EAGAIN;
+	g_autoptr(frames_t) frames = fd < 0 ? NULL : frames_ref(file->frames);
+	bytes = MIN(bytes, file->size_bytes - MIN(offset_bytes, file->size_bytes));
+	pthread_mutex_unlock(&file->lock);
+
+	int r = fd < 0 ? fd : frames_read(frames, fd, out, bytes, offset_bytes);
+	if (r == 0) {
+		file->engine->tier[TIER_WARM].read_bytes += bytes;
+		return (ssize_t)bytes;
+	}
+	LOCKED(&file->lock);
+	if (r != -EAGAIN && file->compressed && file->serial == serial)
+		TRY(file_lose_copy(file, r, err));
+	return -EAGAIN;
+}
+
+static int file_ensure_stream(struct file *file, struct error *err)
+{
+	LOCKED(&file->lock);
+	struct content content;
+	if (file->plain || file->compressed)
+		return 0;
+	TRY(file_load(file, &content, err));
+	return stream_open(file, &content, NULL, err);
+}
+
+int file_read(struct file *file, uint64_t offset_bytes, size_t bytes, struct waiter *waiter,
+	      deliver_fn *deliver, void *arg, struct error *err)
+{
+	if (file->missed && !waiter->waited)
+		file->served_bytes += bytes;
+	for (;;) {
+		int r = stream_read(file, offset_bytes, bytes, waiter, deliver, arg, err);
+		if (r != -EAGAIN)
+			return r;
+
+		/* The budget keeps large buffers, where malloc would have each one faulted in again. */
+		AUTO_BUFFER struct buffer *buffer = budget_take(file->engine->budget, bytes, BUDGET_DEMAND);
+		char *data = buffer->data;
+		ssize_t got = file_read_copy(file, offset_bytes, bytes, data, err);
+		if (got == -EAGAIN)
+			got = file_read_frames(file, offset_bytes, bytes, data, err);
+		if (got >= 0) {
+			deliver(arg, data, (size_t)got);
+			return 0;
+		}
+		if (got != -EAGAIN)
+			return (int)got;
+		TRY(file_ensure_stream(file, err));
+	}
+}

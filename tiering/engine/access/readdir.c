@@ -1,0 +1,87 @@
+#include "readdir.h"
+
+#include "commit.h"
+#include "describe.h"
+#include "engine/namespace/listing.h"
+#include "engine/versions/version.h"
+#include "engine/versions/version_inode.h"
+#include "sharing.h"
+
+struct choosing {
+	struct listing_page *page;
+	GArray *entries;
+};
+
+/* Returns the cookie that the real entries come after. */
+static uint64_t readdir_add_dots(struct listing_page *page, uint64_t ino, uint64_t parent, uint64_t after)
+{
+	for (; after < DOT_COOKIES; after++) {
+		const char *name = after ? ".." : ".";
+		struct description dot = {.stat = {.st_ino = after ? parent : ino, .st_mode = S_IFDIR}};
+		if (page->reserve(page, name))
+			page->add(page, name, &dot, false, after + 1);
+	}
+	return after;
+}
+
+static bool readdir_choose(void *arg, const struct entry *entry)
+{
+	struct choosing *choosing = arg;
+	if (!choosing->page->reserve(choosing->page, entry->name))
+		return false;
+	g_array_append_vals(choosing->entries, entry, 1);
+	return true;
+}
+
+int readdir_live(struct call *call, uint64_t ino, uint64_t after, struct listing_page *page)
+{
+	struct index *index = call->engine->index;
+	struct inode directory;
+	TRY(call_load_inode(call, ino, &directory));
+	TRY(listing_need(call->engine, &directory, &call->waiter));
+	after = readdir_add_dots(page, ino, ino == ROOT_INO ? ino : directory.parent, after);
+
+	g_autoptr(GArray) entries = g_array_new(FALSE, FALSE, sizeof(struct entry));
+	TRY(index_scan_entries(index, ino, after, readdir_choose, &(struct choosing){page, entries}));
+	if (page->described)
+		index_read_ahead(index, (const struct entry *)entries->data, entries->len);
+	bool shared = sharing_concerns(call, ino);
+	for (unsigned i = 0; i < entries->len; i++) {
+		const struct entry *entry = &g_array_index(entries, struct entry, i);
+		struct description description;
+		/* One that cannot be described goes as a bare name, and a lookup of it says why. */
+		bool valid = page->described && describe_inode(call, entry->ino, &description) == 0;
+		if (!valid)
+			description =
+				(struct description){.stat = {.st_ino = entry->ino, .st_mode = entry->type}};
+		else if (shared)
+			sharing_limit_validity(call, ino, entry->name, &description);
+		page->add(page, entry->name, &description, valid, entry->cookie);
+	}
+	return 0;
+}
+
+int readdir_version(struct call *call, uint64_t ino, uint64_t after, struct listing_page *page)
+{
+	AUTO_VERSION struct version *version = NULL;
+	struct manifest_entry entry;
+	TRY(version_inode_get(call->engine, ino, &version, &entry));
+	after = readdir_add_dots(page, ino, ino, after);
+	g_autofree char *prefix = g_strconcat(entry.path, entry.path[0] ? "/" : "", NULL);
+
+	/* An entry's cookie is its number, after those of "." and "..". */
+	uint64_t number = after - 1;
+	if (after == DOT_COOKIES && prefix[0])
+		TRY(manifest_seek(version->manifest, prefix, &number));
+	for (;; number++) {
+		int r = manifest_get(version->manifest, number, &entry);
+		if (r < 0)
+			return r == -ENOENT ? 0 : r;
+		const char *name = entry.path + strlen(prefix);
+		if (!g_str_has_prefix(entry.path, prefix) || strchr(name, '/') || !page->reserve(page, name))
+			return 0;
+		struct description description;
+		describe_version_entry(version_ino(version, number), &entry, &description);
+		page->add(page, name, &description, true, number + DOT_COOKIES);
+	}
+}

@@ -1,0 +1,228 @@
+#include "version_open.h"
+
+#include "engine/files/file_table.h"
+#include "engine/files/heat_table.h"
+#include "engine/files/orphans.h"
+#include "engine/files/version_passthrough.h"
+#include "engine/versions/catalog.h"
+#include "engine/versions/version.h"
+#include "engine/versions/version_inode.h"
+#include "engine/versions/version_source.h"
+#include "read.h"
+
+struct open_version {
+	uint64_t ino;
+	unsigned users; /* Handles, and opens under way. Under the table's lock. */
+
+	pthread_mutex_t lock; /* Taken before the holder's. */
+	unsigned handles;
+	int backing_id;
+	struct version *version;
+	uint64_t source; /* Or 0. */
+	unsigned write_opens;
+};
+
+struct delivery {
+	struct file *file;
+	unsigned write_opens;
+	deliver_fn *deliver;
+	void *arg;
+	bool done;
+};
+
+static void open_version_free(void *arg)
+{
+	struct open_version *opened = arg;
+	g_clear_pointer(&opened->version, version_unref);
+	g_free(opened);
+}
+
+struct open_versions {
+	pthread_mutex_t lock;
+	GHashTable *by_ino;
+};
+
+struct open_versions *open_versions_new(void)
+{
+	struct open_versions *table = g_new0(struct open_versions, 1);
+	pthread_mutex_init(&table->lock, NULL);
+	table->by_ino = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, open_version_free);
+	return table;
+}
+
+void open_versions_free(struct open_versions *table)
+{
+	g_hash_table_unref(table->by_ino);
+	g_free(table);
+}
+
+static struct open_version *open_version_get(struct engine *engine, uint64_t ino)
+{
+	LOCKED(&engine->open_versions->lock);
+	struct open_version *opened = g_hash_table_lookup(engine->open_versions->by_ino, &ino);
+	if (!opened) {
+		opened = g_new(struct open_version, 1);
+		*opened = (struct open_version){ino, .lock = PTHREAD_MUTEX_INITIALIZER};
+		g_hash_table_insert(engine->open_versions->by_ino, &opened->ino, opened);
+	}
+	opened->users++;
+	return opened;
+}
+
+static void open_version_put(struct engine *engine, struct open_version *opened, unsigned uses)
+{
+	LOCKED(&engine->open_versions->lock);
+	if (opened->version)
+		catalog_note_used(engine, opened->version);
+	if (!(opened->users -= uses))
+		g_hash_table_remove(engine->open_versions->by_ino, &opened->ino);
+}
+
+static void open_version_let_go(struct engine *engine, struct open_version *opened)
+{
+	if (!opened->source)
+		return;
+	file_close(engine, opened->source, false);
+	orphans_reap(engine, opened->source); /* The kernel may have forgotten it meanwhile. */
+	opened->source = 0;
+}
+
+/* False if a writer has come since the holder was chosen. */
+static bool open_version_confirm(struct engine *engine, struct open_version *opened, uint64_t generation)
+{
+	AUTO_FILE struct file *file = file_find(engine, opened->source);
+	struct content content;
+	LOCKED(&file->lock);
+	opened->write_opens = file->write_opens;
+	if (index_get_content(engine->index, file->content, &content) < 0 || content.open ||
+	    content.generation != generation)
+		return false;
+	if (!opened->handles)
+		opened->backing_id = version_passthrough_attach(file);
+	return true;
+}
+
+static int open_version_hold(struct engine *engine, struct open_version *opened, enum source_choice choice,
+			     bool counts, struct waiter *waiter, struct error *err)
+{
+	struct manifest_entry entry;
+	struct content content;
+	if (opened->version)
+		TRY(manifest_get(opened->version->manifest, opened->ino % (1U << MANIFEST_ENTRY_BITS),
+				 &entry));
+	else
+		TRY(version_inode_get(engine, opened->ino, &opened->version, &entry));
+	TRY(version_source_find(engine, opened->version, &entry,
+				waiter->waited & WAIT_STALE ? SOURCE_HIDDEN : choice, &content, err));
+	int r = file_open(engine, content.ino, (struct opening){.counts = counts, .for_version = true},
+			  waiter, err);
+	if (r >= 0) {
+		opened->source = content.ino;
+		if (open_version_confirm(engine, opened, content.generation))
+			return 0;
+		open_version_let_go(engine, opened);
+	}
+	if ((r >= 0 || r == -ESTALE) && choice != SOURCE_HIDDEN)
+		return open_version_hold(engine, opened, SOURCE_HIDDEN, counts, waiter, err);
+	return r < 0 ? r : -EIO;
+}
+
+static int open_version_open(struct engine *engine, struct open_version *opened, bool counts,
+			     struct waiter *waiter, struct error *err)
+{
+	LOCKED(&opened->lock);
+	AUTO_FILE struct file *file = opened->source ? file_find(engine, opened->source) : NULL;
+	if (file && counts)
+		heat_table_read(file);
+	if (!opened->handles)
+		TRY(open_version_hold(engine, opened, SOURCE_ANY, counts, waiter, err));
+	opened->handles++;
+	return opened->backing_id;
+}
+
+int version_open(struct engine *engine, uint64_t ino, struct opening opening, struct waiter *waiter,
+		 struct error *err)
+{
+	if (opening.write || opening.truncate)
+		return -EROFS;
+	struct open_version *opened = open_version_get(engine, ino);
+	int r = open_version_open(engine, opened, opening.counts, waiter, err);
+	if (r < 0)
+		open_version_put(engine, opened, 1);
+	return r;
+}
+
+int version_resume(struct engine *engine, uint64_t ino, int backing_id)
+{
+	struct open_version *opened = open_version_get(engine, ino);
+	LOCKED(&opened->lock);
+	opened->handles++;
+	opened->backing_id = backing_id;
+	return 0;
+}
+
+void version_close(struct engine *engine, uint64_t ino)
+{
+	struct open_version *opened = open_version_get(engine, ino);
+	pthread_mutex_lock(&opened->lock);
+	if (!--opened->handles) {
+		if (opened->backing_id)
+			engine->hooks.detach(engine->hooks.arg, opened->backing_id);
+		opened->backing_id = 0;
+		open_version_let_go(engine, opened);
+	}
+	pthread_mutex_unlock(&opened->lock);
+	open_version_put(engine, opened, 2);
+}
+
+static void version_deliver(void *arg, const void *data, size_t bytes)
+{
+	struct delivery *delivery = arg;
+	delivery->done = delivery->file->write_opens == delivery->write_opens; /* I5 */
+	if (delivery->done)
+		delivery->deliver(delivery->arg, data, bytes);
+}
+
+/* `spoilt` is a holder that will not do, or 0. */
+static int open_version_choose(struct engine *engine, struct open_version *opened, uint64_t spoilt,
+			       struct delivery *delivery, struct waiter *waiter, struct error *err)
+{
+	LOCKED(&opened->lock);
+	if (!opened->handles)
+		return -EBADF;
+	if (opened->source == spoilt)
+		open_version_let_go(engine, opened);
+	if (!opened->source)
+		TRY(open_version_hold(engine, opened, spoilt ? SOURCE_HIDDEN : SOURCE_ANY, false, waiter,
+				      err));
+	delivery->file = file_find(engine, opened->source);
+	delivery->write_opens = opened->write_opens;
+	return 0;
+}
+
+static bool version_source_is_live(struct engine *engine, uint64_t source)
+{
+	struct inode inode;
+	return index_get_inode(engine->index, source, &inode) < 0 || inode.parent != HIDDEN_FILES_PARENT;
+}
+
+int version_read(struct engine *engine, uint64_t ino, uint64_t offset_bytes, size_t bytes,
+		 struct waiter *waiter, deliver_fn *deliver, void *arg, struct error *err)
+{
+	struct open_version *opened = open_version_get(engine, ino);
+	struct delivery delivery = {.deliver = deliver, .arg = arg};
+	int r = 0;
+	for (uint64_t spoilt = 0; !delivery.done && r == 0;) {
+		if ((r = open_version_choose(engine, opened, spoilt, &delivery, waiter, err)) < 0)
+			break;
+		AUTO_FILE struct file *file = delivery.file;
+		if (!(waiter->waited & WAIT_STALE && version_source_is_live(engine, file->ino)) &&
+		    file->write_opens == delivery.write_opens)
+			r = file_read(file, offset_bytes, bytes, waiter, version_deliver, &delivery, err);
+		if (r == -ESTALE && !spoilt)
+			r = 0;
+		spoilt = file->ino;
+	}
+	open_version_put(engine, opened, 1);
+	return r;
+}

@@ -1,0 +1,22 @@
+/* version_open: an open file of a version has one handle on its source (versions/version_source.h).
+ *
+ * If the source's copy is passed through to versions, the kernel reads that directly, and a writer of the
+ * live file gets a copy of its own first. Otherwise the daemon serves each read, and checks afterwards that
+ * no writer has come.
+ */
+#pragma once
+
+#include "open.h"
+
+struct open_versions *open_versions_new(void);
+void open_versions_free(struct open_versions *table);
+
+int version_open(struct engine *engine, uint64_t ino, struct opening opening, struct waiter *waiter,
+		 struct error *err);
+
+int version_resume(struct engine *engine, uint64_t ino, int backing_id);
+
+void version_close(struct engine *engine, uint64_t ino);
+
+int version_read(struct engine *engine, uint64_t ino, uint64_t offset_bytes, size_t bytes,
+		 struct waiter *waiter, deliver_fn *deliver, void *arg, struct error *err);

@@ -1,0 +1,71 @@
+#include "xattr.h"
+
+#include "base/clock.h"
+#include "commit.h"
+#include "engine/core/engine.h"
+
+#include <sys/xattr.h>
+
+struct names {
+	GString *list;
+	bool trusted;
+};
+
+/* ACLs are among those refused: stored here, they would not be enforced. */
+static bool xattr_is_storable(const char *name)
+{
+	return g_str_has_prefix(name, "user.") || g_str_has_prefix(name, "trusted.") ||
+	       g_str_has_prefix(name, "security.");
+}
+
+static bool xattr_collect(void *arg, const char *name)
+{
+	struct names *names = arg;
+	if (names->trusted || !g_str_has_prefix(name, "trusted."))
+		g_string_append_len(names->list, name, (gssize)strlen(name) + 1);
+	return true;
+}
+
+int xattr_list(struct call *call, const struct inode *inode, bool trusted, GString *list)
+{
+	struct names names = {list, trusted};
+	return inode->has_xattrs ? index_scan_xattrs(call->engine->index, inode->ino, xattr_collect, &names)
+				 : 0;
+}
+
+int xattr_change(struct call *call, uint64_t ino, const char *name, const char *value, size_t bytes,
+		 int flags)
+{
+
+	if (!xattr_is_storable(name) || call->engine->read_only)
+		return call->engine->read_only ? -EROFS : -EOPNOTSUPP;
+	TRANSACTION(call->engine->index);
+	struct inode inode;
+	g_autoptr(GBytes) old = NULL;
+	TRY(call_load_inode(call, ino, &inode));
+	index_get_xattr(call->engine->index, ino, name, &old);
+	if (flags & (old ? XATTR_CREATE : XATTR_REPLACE))
+		return old ? -EEXIST : -ENODATA;
+	if (!old) { /* The kernel cannot list more. */
+		g_autoptr(GString) list = g_string_new(NULL);
+		TRY(xattr_list(call, &inode, true, list));
+		if (list->len + strlen(name) >= XATTR_LIST_MAX)
+			return -ENOSPC;
+	}
+	if (value)
+		index_put_xattr(call->engine->index, ino, name, value, bytes);
+	else
+		index_delete_xattr(call->engine->index, ino, name);
+	inode.has_xattrs = true;
+	inode.ctime_ns = clock_wall_ns();
+	index_put_inode(call->engine->index, &inode);
+	return call_commit(call, ino);
+}
+
+int xattr_get(struct call *call, uint64_t ino, const char *name, GBytes **ret)
+{
+	if (!xattr_is_storable(name))
+		return -EOPNOTSUPP;
+	int r = index_get_xattr(call->engine->index, ino, name, ret);
+	return r == -ENOENT ? -ENODATA : r;
+}

@@ -1,0 +1,60 @@
+#include "engine/inquiry.h"
+
+#include "engine/core/health.h"
+#include "engine/core/marker.h"
+#include "engine/mount/status.h"
+
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/statfs.h>
+
+bool engine_is_read_only(struct engine *engine)
+{
+	return engine->read_only;
+}
+
+bool engine_is_stopping(struct engine *engine)
+{
+	return engine->stopping;
+}
+
+bool engine_cold_is_failing(struct engine *engine)
+{
+	return health_is_failing(engine, TIER_COLD, NULL);
+}
+
+void engine_check_alive(struct engine *engine)
+{
+	TRANSACTION(engine->index);
+}
+
+bool engine_is_on_overlayfs(struct engine *engine)
+{
+	struct statfs disk;
+	for (int tier = 0; tier < LOCAL_TIERS; tier++)
+		if (engine->tier[tier].local && fstatfs(engine->tier[tier].local->fd, &disk) == 0 &&
+		    disk.f_type == OVERLAYFS_SUPER_MAGIC)
+			return true;
+	return false;
+}
+
+bool engine_hot_has_leases(struct engine *engine)
+{
+	return engine->tier[TIER_HOT].local->has_leases;
+}
+
+int engine_open_hot_sample(struct engine *engine)
+{
+	g_autofree char *path = g_build_filename(engine->config->local[TIER_HOT].path, MARKER_NAME, NULL);
+	return open(path, O_RDONLY | O_CLOEXEC);
+}
+
+json_t *engine_status(struct engine *engine, bool names)
+{
+	return status_of_mount(engine, names);
+}
+
+int engine_where(struct engine *engine, uint64_t ino, json_t **ret)
+{
+	return status_of_file(engine, ino, ret);
+}

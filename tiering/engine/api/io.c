@@ -1,0 +1,120 @@
+#include "engine/io.h"
+
+#include "engine/access/describe.h"
+#include "engine/access/open.h"
+#include "engine/access/read.h"
+#include "engine/access/sharing.h"
+#include "engine/access/version_open.h"
+#include "engine/access/write.h"
+#include "engine/files/file_table.h"
+#include "engine/files/writing.h"
+#include "engine/state/shared_scope.h"
+
+#include <fcntl.h>
+
+static bool flags_write(int flags)
+{
+	return (flags & O_ACCMODE) != O_RDONLY;
+}
+
+struct opened engine_reopen_file(struct engine *engine, int flags, int backing_id)
+{
+	/* Whatever its path is now: it may be renamed before it is closed. */
+	return (struct opened){backing_id, flags_write(flags) && consistency_in_use(engine)};
+}
+
+int engine_open_file(struct call *call, uint64_t ino, int flags, struct opened *ret)
+{
+	struct engine *engine = call->engine;
+	struct opening opening = {.write = flags_write(flags), .truncate = flags & O_TRUNC};
+	opening.counts = (flags & O_ACCMODE) != O_WRONLY && !opening.truncate && !call->changed_ino;
+	if ((opening.write || opening.truncate) && engine->read_only)
+		return -EROFS;
+	int backing_id = (ino_is_version(ino) ? version_open : file_open)(engine, ino, opening, &call->waiter,
+									  &call->err);
+	TRY(backing_id);
+	*ret = engine_reopen_file(engine, flags, backing_id);
+	if (!opening.write || !(flags & O_DSYNC))
+		return 0;
+
+	AUTO_FILE struct file *file = file_find(engine, ino);
+	int r = writing_sync(file, &call->err);
+	if (r < 0)
+		file_close(engine, ino, true);
+	return r;
+}
+
+int engine_resume_file(struct engine *engine, uint64_t ino, bool write, int backing_id)
+{
+	return ino_is_version(ino) ? version_resume(engine, ino, backing_id)
+				   : file_resume(engine, ino, write, backing_id);
+}
+
+int engine_flush_file(struct call *call, uint64_t ino, bool write)
+{
+	if (!consistency_in_use(call->engine))
+		return -ENOSYS;
+	return write ? sharing_close(call, ino) : 0;
+}
+
+void engine_close_file(struct engine *engine, uint64_t ino, bool write)
+{
+	if (ino_is_version(ino))
+		version_close(engine, ino);
+	else
+		file_close(engine, ino, write);
+}
+
+bool engine_has_writers(struct engine *engine, uint64_t ino)
+{
+	return file_has_writers(engine, ino);
+}
+
+int engine_read(struct call *call, uint64_t ino, uint64_t offset_bytes, size_t bytes, deliver_fn *deliver,
+		void *arg)
+{
+	if (ino_is_version(ino))
+		return version_read(call->engine, ino, offset_bytes, bytes, &call->waiter, deliver, arg,
+				    &call->err);
+	AUTO_FILE struct file *file = NULL;
+	TRY(file_get(call->engine, ino, &file));
+	return file_read(file, offset_bytes, bytes, &call->waiter, deliver, arg, &call->err);
+}
+
+int engine_write(struct call *call, uint64_t ino, uint64_t offset_bytes, const char *data, size_t bytes)
+{
+	AUTO_FILE struct file *file = NULL;
+	TRY(file_get(call->engine, ino, &file));
+	return file_write(file, offset_bytes, data, bytes, &call->err);
+}
+
+int engine_sync_file(struct call *call, uint64_t ino)
+{
+	if (ino_is_version(ino))
+		return 0;
+	AUTO_FILE struct file *file = NULL;
+	TRY(file_get(call->engine, ino, &file));
+	TRY(writing_sync(file, &call->err));
+	return sharing_publish(call, ino, NULL, false, WAIT_PUBLISH);
+}
+
+int engine_allocate(struct call *call, uint64_t ino, int mode, off_t offset, off_t bytes)
+{
+	AUTO_FILE struct file *file = NULL;
+	TRY(file_get(call->engine, ino, &file));
+	return file_allocate(file, mode, offset, bytes, &call->err);
+}
+
+int engine_seek(struct call *call, uint64_t ino, off_t offset, int whence, off_t *ret)
+{
+	struct description description;
+	TRY(describe_inode(call, ino, &description));
+	if (offset < 0 || offset >= description.stat.st_size)
+		return -ENXIO;
+	*ret = whence == SEEK_DATA ? offset : description.stat.st_size; /* With no plain copy, all is data. */
+	if (ino_is_version(ino))
+		return 0;
+	AUTO_FILE struct file *file = NULL;
+	TRY(file_get(call->engine, ino, &file));
+	return file_seek(file, offset, whence, ret, &call->err);
+}

@@ -1,0 +1,55 @@
+#include "engine/offline.h"
+
+#include "engine/mount.h"
+#include "engine/repair/doctor_disks.h"
+#include "engine/repair/doctor_stores.h"
+#include "engine/repair/findings.h"
+#include "engine/repair/fsck.h"
+#include "rebuild.h"
+
+static int offline_attach(void *arg, int fd)
+{
+	return 0;
+}
+
+static void offline_detach(void *arg, int backing_id)
+{
+}
+
+static void offline_stale(void *arg)
+{
+}
+
+/* There is no kernel to hand files to, or to tell of changes. */
+static const struct engine_hooks offline_hooks = {offline_attach, offline_detach, offline_stale, NULL};
+
+int engine_rebuild(struct config *config, const char *node, bool force, struct progress *progress,
+		   struct error *err)
+{
+	return rebuild_run(config, node, force, &offline_hooks, progress, err);
+}
+
+int engine_fsck(const struct config *config, bool repair, struct progress *progress, struct error *err)
+{
+	struct engine *engine;
+	TRY(engine_open(config, &offline_hooks, &engine, err));
+	int r = fsck_run(&(struct fsck){engine, repair, progress, err});
+	engine_close(engine, true);
+	return r;
+}
+
+bool engine_index_exists(const struct config *config)
+{
+	g_autofree char *database = g_build_filename(config->index_path, "db", NULL);
+	return index_exists(database);
+}
+
+void engine_examine_disks(json_t *rows, const struct config *config)
+{
+	doctor_disks(rows, config, NULL);
+}
+
+void engine_examine_stores(json_t *rows, const struct config *config)
+{
+	doctor_stores(rows, config, NULL);
+}

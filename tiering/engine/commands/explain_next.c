@@ -1,0 +1,154 @@
+#include "explain_next.h"
+
+#include "enforce.h"
+#include "engine/files/file_table.h"
+#include "engine/files/room.h"
+#include "engine/state/constraints.h"
+#include "engine/state/delay.h"
+#include "engine/state/names.h"
+#include "engine/state/quota.h"
+
+struct explain_next {
+	struct engine *engine;
+	const struct rivals *rivals;
+	const struct content *content;
+	struct constraints constraints;
+	double next_read_s;
+	bool alone;
+	GString *text;
+};
+
+#define SAY(explain_next, ...) g_string_append_printf((explain_next)->text, __VA_ARGS__)
+
+struct rivals rivals_take(struct engine *engine)
+{
+	struct rivals rivals = {0};
+	for (int tier = 0; tier < LOCAL_TIERS && engine->tier[tier].local; tier++) {
+		struct eviction eviction = {engine, tier, &(struct need){0}, .quota_rule = NO_RULE};
+		rivals.room_bytes[tier] = room_free_bytes(engine, tier);
+		rivals.has_rival[tier] = evict_sample(&eviction, &rivals.rival[tier]);
+	}
+	return rivals;
+}
+
+static bool explain_next_may_enter(const struct explain_next *explain_next, enum tier tier)
+{
+	return explain_next->engine->tier[tier].local && constraints_allows(&explain_next->constraints, tier);
+}
+
+static bool explain_next_quota_is_full(const struct explain_next *explain_next, enum tier tier)
+{
+	int rule = constraints_quota_rule(&explain_next->constraints, tier);
+	return rule != NO_RULE && quota_used_bytes(explain_next->engine, rule, tier) +
+						  local_disk_bytes(explain_next->content->size_bytes) >
+					  quota_bytes(explain_next->engine,
+						      &explain_next->constraints.rule_result.settings, tier);
+}
+
+/* Says what a read would do about the tiers above `below`. */
+static void explain_next_entry(struct explain_next *explain_next, enum tier below)
+{
+	const struct rivals *rivals = explain_next->rivals;
+	const char *obstacle = "a rule keeps it from rising";
+	for (enum tier tier = TIER_HOT; tier < below; tier++) {
+		const struct victim *rival = &rivals->rival[tier];
+		int priority = constraints_priority(&explain_next->constraints, tier);
+		uint64_t bytes = local_disk_bytes(explain_next->content->size_bytes);
+		if (!explain_next_may_enter(explain_next, tier))
+			continue;
+		if (bytes > explain_next->engine->tier[tier].capacity_bytes) {
+			obstacle = "it is larger than the tier, so a read can keep only a part of it";
+		} else if (explain_next_quota_is_full(explain_next, tier)) {
+			obstacle = "its quota is full, so it rises only in place of a colder file under the "
+				   "same quota";
+		} else if (rivals->room_bytes[tier] >= (int64_t)bytes) {
+			SAY(explain_next, "a read brings it to %s, which has room", tier_name(tier));
+			return;
+		} else if (!rivals->has_rival[tier]) {
+			obstacle = "there is no room above it, where the files are pinned, open or unflushed";
+		} else if (rules_displaces(priority, explain_next->next_read_s, rival->priority,
+					   rival->next_read_s)) {
+			SAY(explain_next, "a read brings it to %s, in place of a file %s", tier_name(tier),
+			    priority > rival->priority ? "of lower priority" : "that is colder");
+			return;
+		} else {
+			obstacle =
+				priority < rival->priority
+					? "there is no room above it, where the files have a higher priority"
+					: "there is no room above it; it rises once it is read over twice as "
+					  "often as a file there, or with 'tierfs promote'";
+		}
+	}
+	SAY(explain_next, "%s", obstacle);
+}
+
+static void explain_next_pinned(struct explain_next *explain_next)
+{
+	const struct constraints *constraints = &explain_next->constraints;
+	const struct copy *copy = &explain_next->content->copy;
+	struct error trouble;
+	g_autofree char *key = NULL;
+	SAY(explain_next, "pinned to %s ", tier_name(constraints->pin));
+	if (!constraints->pinned_ino)
+		SAY(explain_next, "by a rule");
+	else if (explain_next->alone && constraints->pinned_ino != explain_next->content->ino &&
+		 names_key_of(explain_next->engine->index, constraints->pinned_ino, &key) == 0)
+		SAY(explain_next, "as part of %s, until 'tierfs unpin'", *key ? key : "the whole mount");
+	else
+		SAY(explain_next, "until 'tierfs unpin'");
+	if (constraints->pinned_until_ns && explain_next->alone)
+		SAY(explain_next, " or for %s more",
+		    units_duration(constraints->pinned_until_ns - clock_wall_ns()).text);
+	else if (constraints->pinned_until_ns)
+		SAY(explain_next, " or the pin expires");
+	if (!copy_is_whole(copy) || copy->tier != constraints->pin)
+		SAY(explain_next, "; %s",
+		    enforce_pin_trouble(explain_next->engine, &trouble) ? trouble.text
+									: "it is on its way there");
+}
+
+static void explain_next_resident(struct explain_next *explain_next)
+{
+	enum tier tier = explain_next->content->copy.tier;
+	int64_t after_ns = explain_next->constraints.rule_result.settings.demote_after_ns;
+	if (!constraints_allows(&explain_next->constraints, tier)) {
+		SAY(explain_next, "a rule keeps it off %s, so it is about to leave", tier_name(tier));
+		return;
+	}
+	if (after_ns != CONFIG_NEVER_NS && explain_next->alone)
+		SAY(explain_next, "goes to cold in %s unless it is used; ",
+		    units_duration(
+			    MAX(after_ns - enforce_idle_ns(explain_next->engine, explain_next->content), 0))
+			    .text);
+	else if (after_ns != CONFIG_NEVER_NS)
+		SAY(explain_next, "goes to cold once unused for %s; ", units_duration(after_ns).text);
+	SAY(explain_next, "leaves %s when a hotter file, one of higher priority or a writer needs the room",
+	    tier_name(tier));
+	if (tier == TIER_WARM) {
+		SAY(explain_next, "; ");
+		explain_next_entry(explain_next, TIER_WARM);
+	}
+}
+
+char *explain_next_describe(struct engine *engine, const struct rivals *rivals, const struct inode *inode,
+			    const struct content *content, double next_read_s, bool alone)
+{
+	struct explain_next explain_next = {
+		engine,      rivals, content,           constraints_of(engine, inode->ino),
+		next_read_s, alone,  g_string_new(NULL)};
+	AUTO_FILE struct file *file = file_find(engine, inode->ino);
+	if (!content_flushed(content))
+		SAY(&explain_next, "%s",
+		    delay_inode_is_scratch(engine, inode)
+			    ? "scratch: never written back, so it stays on flash until it is removed"
+			    : "not yet in the cold tier, so it stays until write-back or 'tierfs flush'");
+	else if (explain_next.constraints.pin != TIER_COLD)
+		explain_next_pinned(&explain_next);
+	else if (!copy_is_whole(&content->copy))
+		explain_next_entry(&explain_next, TIER_COLD);
+	else if (file && file->handles)
+		SAY(&explain_next, "open, so it stays until it is closed");
+	else
+		explain_next_resident(&explain_next);
+	return g_string_free(explain_next.text, FALSE);
+}

@@ -1,0 +1,300 @@
+/* Promoting, demoting and pinning by hand: what would move, and whether it fits. */
+#include "move_command.h"
+
+#include "enforce.h"
+#include "engine/files/room.h"
+#include "engine/files/sync.h"
+#include "engine/state/constraints.h"
+#include "engine/state/delay.h"
+#include "engine/state/live_policy.h"
+#include "engine/state/names.h"
+#include "engine/state/pin_table.h"
+#include "engine/state/quota.h"
+#include "engine/writeback/flush.h"
+#include "pins.h"
+
+/* How long files that are open or mapped are waited for, once all the others have moved (I9). */
+#define BUSY_PATIENCE_NS (3 * NS_PER_S)
+
+struct move_command {
+	struct engine *engine;
+	const struct move_spec *spec;
+	const GArray *roots;
+	struct progress *progress;
+	struct error *err;
+	struct bulk_move *bulk_move;
+	GHashTable *linked;
+	uint64_t root_pin; /* The pin that covers the root being walked, which a new pin overrides. */
+
+	uint64_t free_files, held_files; /* Those that may be where they are asked to be, and those not. */
+	struct error hold;               /* What holds the first. */
+	/* What the files need on `to`, with those that are there: all, the pinned, and under each quota. */
+	uint64_t disk_bytes, pinned_bytes, quota_bytes[CONFIG_RULES_MAX];
+};
+
+/* Why the file may not go where the order says, or NULL. */
+static const char *move_command_obstacle(struct move_command *command, const struct inode *inode,
+					 const struct constraints *constraints)
+{
+	const struct move_spec *spec = command->spec;
+	bool overridden = spec->kind == MOVE_PIN &&
+			  (!constraints->pinned_ino || constraints->pinned_ino == command->root_pin);
+	if (spec->to != TIER_COLD && !rule_result_allows(&constraints->rule_result, spec->to))
+		return "a rule keeps it off that tier";
+	if (constraints->pin != TIER_COLD && constraints->pin != spec->to && !overridden)
+		return constraints->pinned_ino ? "it is pinned" : "a rule pins it";
+	if (spec->kind == MOVE_DEMOTE && delay_inode_is_scratch(command->engine, inode))
+		return "it is scratch, which is never written back";
+	return NULL;
+}
+
+/* Gives a resident a new stamp, which keeps the order from evicting it to make room for the rest. */
+static int move_command_spare(struct move_command *command, uint64_t id)
+{
+	struct index *index = command->engine->index;
+	struct content content;
+	TRANSACTION(index);
+	if (index_get_content(index, id, &content) < 0 || !content_flushed(&content))
+		return 0;
+	content.copy.stamp = index_new_id(index);
+	index_put_content(index, &content);
+	sync_note_needed(command->engine);
+	return index_commit(index, command->err);
+}
+
+static int move_command_count(void *arg, const struct inode *inode, const struct content *content)
+{
+	struct move_command *command = arg;
+	const struct move_spec *spec = command->spec;
+	if (!walk_is_first_visit(command->linked, inode))
+		return 0;
+	bool moves = bulk_move_needs_move(spec->kind, spec->to, content);
+	struct constraints constraints = constraints_of(command->engine, inode->ino);
+	const char *obstacle = move_command_obstacle(command, inode, &constraints);
+	if (obstacle && (moves || spec->kind == MOVE_PIN)) {
+		g_autofree char *key = NULL;
+		if (!command->held_files++ && names_key(command->engine->index, inode, &key) == 0)
+			error_set(&command->hold, 0, "%s: %s; see 'tierfs explain'", key, obstacle);
+		return 0;
+	}
+	command->free_files++;
+	command->progress->total_files += moves;
+	command->progress->total_bytes += moves ? content->size_bytes : 0;
+	bool resident = content->copy.form != COPY_NONE && content->copy.tier == spec->to;
+	if (spec->to == TIER_COLD || !(moves || resident))
+		return 0;
+
+	uint64_t bytes = bulk_move_disk_bytes(content, spec->to);
+	int rule = constraints_quota_rule(&constraints, spec->to);
+	command->disk_bytes += bytes;
+	command->pinned_bytes += constraints.pin == spec->to ? bytes : 0;
+	if (rule != NO_RULE && spec->kind != MOVE_PIN)
+		command->quota_bytes[rule] += bytes;
+	return resident && !spec->dry_run && spec->kind != MOVE_PIN ? move_command_spare(command, content->id)
+								    : 0;
+}
+
+static int move_command_start(void *arg, const struct inode *inode, const struct content *content)
+{
+	struct move_command *command = arg;
+	const struct move_spec *spec = command->spec;
+	if (!bulk_move_needs_move(spec->kind, spec->to, content) ||
+	    !walk_is_first_visit(command->linked, inode))
+		return 0;
+	struct constraints constraints = constraints_of(command->engine, inode->ino);
+	return move_command_obstacle(command, inode, &constraints)
+		       ? 0
+		       : bulk_move_add(command->bulk_move, spec->kind, spec->to, content);
+}
+
+static int move_command_walk(struct move_command *command, walk_fn *visit)
+{
+	struct shard shard = command->spec->shard;
+	g_hash_table_remove_all(command->linked);
+	for (unsigned i = 0; i < command->roots->len; i++) {
+		uint64_t ino = g_array_index(command->roots, uint64_t, i);
+		command->root_pin = pin_table_find(command->engine, ino, &(struct pinned){0});
+		TRY(walk_shard(command->engine, ino, &shard, visit, command, command->progress,
+			       command->err));
+	}
+	return 0;
+}
+
+static int move_command_check_quotas(struct move_command *command)
+{
+	enum tier to = command->spec->to;
+	POLICY(policy, command->engine);
+	for (unsigned i = 0; i < policy->config->rule_count; i++) {
+		const struct config_rule *rule = policy->config->rules[i];
+		uint64_t limit_bytes = quota_bytes(command->engine, &rule->settings, to);
+		if (command->quota_bytes[i] > limit_bytes)
+			return error_set(command->err, -ENOSPC,
+					 "the files under rule %s need %s, and do not fit its %s_quota of "
+					 "%s; name fewer",
+					 rule->name, units_size(command->quota_bytes[i]).text, tier_name(to),
+					 units_size(limit_bytes).text);
+	}
+	return 0;
+}
+
+static void move_command_add_deduction(GString *text, uint64_t bytes, const char *what)
+{
+	if (bytes)
+		g_string_append_printf(text, "%s %s %s", text->len ? "," : ", less", units_size(bytes).text,
+				       what);
+}
+
+static int move_command_check_fit(struct move_command *command)
+{
+	struct engine *engine = command->engine;
+	enum tier to = command->spec->to;
+	if (to == TIER_COLD || !command->disk_bytes)
+		return 0;
+	TRY(move_command_check_quotas(command));
+	uint64_t pinned_bytes[LOCAL_TIERS];
+	TRY(pins_measure(engine, true, pinned_bytes, command->progress, command->err));
+	uint64_t others_bytes = pinned_bytes[to] - MIN(command->pinned_bytes, pinned_bytes[to]);
+
+	uint64_t limit_bytes = room_high_bytes(engine, to),
+		 capacity_bytes = MAX(engine->tier[to].capacity_bytes, limit_bytes);
+	const char *reason = "above the high watermark";
+	uint64_t pinnable_bytes = capacity_bytes - MIN(room_headroom_bytes(engine, to), capacity_bytes);
+	if (command->spec->kind == MOVE_PIN && pinnable_bytes < limit_bytes) {
+		limit_bytes = pinnable_bytes;
+		reason = "kept for writers";
+	}
+	uint64_t on_disk_bytes = (uint64_t)MAX(
+		room_disk_bytes(engine, to) + (int64_t)index_totals(engine->index).tier[to].used_bytes, 0);
+	if (on_disk_bytes < limit_bytes) {
+		limit_bytes = on_disk_bytes;
+		reason = "that its disk cannot take";
+	}
+	if (command->disk_bytes + others_bytes <= limit_bytes)
+		return 0;
+
+	g_autoptr(GString) deductions = g_string_new(NULL);
+	move_command_add_deduction(deductions, others_bytes, "of other pins");
+	move_command_add_deduction(deductions, capacity_bytes - limit_bytes, reason);
+	return error_set(command->err, -ENOSPC,
+			 "these files need %s, and do not fit the %s tier's capacity of %s%s; name fewer",
+			 units_size(command->disk_bytes).text, tier_name(to), units_size(capacity_bytes).text,
+			 deductions->str);
+}
+
+static int move_command_check(struct move_command *command)
+{
+	TRY(move_command_walk(command, move_command_count));
+	if (command->held_files && !command->free_files)
+		return error_set(command->err, -EPERM, "nothing was moved; %s", command->hold.text);
+	return move_command_check_fit(command);
+}
+
+static int move_command_check_and_pin(struct move_command *command)
+{
+	const struct move_spec *spec = command->spec;
+	LOCKED(pins_lock(command->engine));
+	TRY(move_command_check(command));
+	struct pinned pinned = {spec->to, spec->for_ns ? clock_wall_ns() + spec->for_ns : 0};
+	return spec->dry_run ? 0 : pins_add(command->engine, command->roots, pinned, command->err);
+}
+
+static int move_command_flush(struct move_command *command)
+{
+	struct engine *engine = command->engine;
+	struct progress *progress = command->progress;
+	for (unsigned i = 0; i < command->roots->len && index_totals(engine->index).unflushed_files; i++) {
+		g_autofree char *key = NULL;
+		if (names_key_of(engine->index, g_array_index(command->roots, uint64_t, i), &key) == 0)
+			TRY(writeback_flush(engine, key, progress, command->err));
+	}
+	progress->files = progress->bytes = progress->total_files = progress->total_bytes = 0;
+	return 0;
+}
+
+static int move_command_carry_out(struct move_command *command, uint64_t spare_from_stamp)
+{
+	AUTO_BULK_MOVE struct bulk_move *bulk_move =
+		bulk_move_new(command->engine, spare_from_stamp, command->progress);
+	command->bulk_move = bulk_move;
+	int r = move_command_walk(command, move_command_start);
+	r = r < 0 ? r : bulk_move_finish(bulk_move, BUSY_PATIENCE_NS, command->err);
+	command->bulk_move = NULL;
+	return r;
+}
+
+/* Adds to the note with which the order ends. */
+static G_GNUC_PRINTF(2, 3) void move_command_remark(struct move_command *command, const char *format, ...)
+{
+	va_list args;
+	va_start(args, format);
+	g_autofree char *text = g_strdup_vprintf(format, args);
+	va_end(args);
+	char *note = command->progress->note.text;
+	g_strlcat(note, *note ? "; " : "", sizeof(command->progress->note.text));
+	g_strlcat(note, text, sizeof(command->progress->note.text));
+}
+
+static int move_command_attempt(struct engine *engine, const GArray *inodes, const struct move_spec *spec,
+				struct progress *progress, struct error *err)
+{
+	if (spec->to == TIER_WARM && !engine->tier[TIER_WARM].local)
+		return error_set(err, -EINVAL, "this mount has no warm tier; mount it with --warm");
+	g_autoptr(GArray) roots = walk_roots(engine, inodes);
+	g_autoptr(GHashTable) linked = g_hash_table_new(NULL, NULL);
+	struct move_command command = {engine, spec, roots, progress, err, .linked = linked};
+	bool pins = spec->kind == MOVE_PIN;
+	if (spec->kind == MOVE_DEMOTE && !spec->dry_run)
+		TRY(move_command_flush(&command));
+	uint64_t stamp = pins ? 0 : engine_new_id(engine);
+	TRY(pins ? move_command_check_and_pin(&command) : move_command_check(&command));
+
+	int r = spec->dry_run ? 0 : move_command_carry_out(&command, stamp);
+	if (spec->dry_run) {
+		progress->files = progress->total_files;
+		progress->bytes = progress->total_bytes;
+	}
+	if (pins && r == -EBUSY)
+		move_command_remark(&command, "files that are open or unflushed will move later");
+	else if (pins && r < 0)
+		g_strlcat(err->text, "; the pin stands, and tierfs will keep trying", sizeof(err->text));
+	if (command.held_files)
+		move_command_remark(&command, "%" PRIu64 " %s left alone, such as %s", command.held_files,
+				    command.held_files == 1 ? "file is" : "files are", command.hold.text);
+	return pins && r == -EBUSY ? 0 : r;
+}
+
+int move_command_run(struct engine *engine, const GArray *inodes, const struct move_spec *spec,
+		     struct progress *progress, struct error *err)
+{
+	if (spec->kind != MOVE_PIN || spec->dry_run)
+		return move_command_attempt(engine, inodes, spec, progress, err);
+	pins_count_command(engine, 1);
+	int r = move_command_attempt(engine, inodes, spec, progress, err);
+	pins_count_command(engine, -1);
+	enforce_soon(engine);
+	return r;
+}
+
+int move_command_unpin(struct engine *engine, const GArray *inodes, struct progress *progress,
+		       struct error *err)
+{
+	g_autoptr(GArray) roots = walk_roots(engine, inodes);
+	LOCKED(pins_lock(engine));
+	for (unsigned i = 0; i < roots->len; i++) {
+		uint64_t ino = g_array_index(roots, uint64_t, i);
+		struct pinned own;
+		uint64_t above = pin_table_find(engine, ino, &own);
+		g_autofree char *key = NULL;
+		g_autofree char *above_key = NULL;
+		if (above && above != ino && names_key_of(engine->index, ino, &key) == 0 &&
+		    names_key_of(engine->index, above, &above_key) == 0)
+			return error_set(err, -EPERM, "%s is pinned as part of %s; unpin that", key,
+					 *above_key ? above_key : "the whole mount");
+	}
+	int removed = pins_remove(engine, roots, err);
+	TRY(removed);
+	progress->removed = (uint64_t)removed;
+	if (live_policy_gives(engine, RULE_BIT(RULE_PIN)))
+		error_set(&progress->note, 0, "files that a rule pins stay pinned");
+	return 0;
+}

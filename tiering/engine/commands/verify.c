@@ -1,0 +1,124 @@
+/* Checking that the cold tier still has a version's bytes. */
+#include "verify.h"
+
+#include "engine/core/health.h"
+#include "engine/core/task_group.h"
+#include "engine/versions/kept.h"
+
+struct verification {
+	const struct version *version;
+	void (*report)(struct progress *progress, const char *path, enum verdict_kind kind,
+		       const char *fault);
+	struct task_group task_group;
+	GQueue verdicts; /* Under the crew's lock. */
+};
+
+struct check {
+	struct verification *verification;
+	struct manifest_entry entry;
+};
+
+struct verdict {
+	enum verdict_kind kind;
+	const char *fault;
+	char path[];
+};
+
+/* -ENOENT if neither its own key nor a kept object has it. */
+static int verify_locate(struct engine *engine, const char *key, const struct manifest_entry *entry,
+			 struct object *ret, char **ret_key, struct error *err)
+{
+	struct store_details details;
+	int r = g_str_has_prefix(entry->source, KEPT_IMPORTED)
+			? -ENOENT
+			: engine->store->ops->stat(engine->store, key, ret, &details, err);
+	bool original = r == 0 && g_str_equal(ret->version, entry->source);
+	if (r < 0 && r != -ENOENT)
+		return r;
+	struct kept_key kept = kept_key(key, entry->source);
+	*ret_key = g_strdup(original ? key : kept.text);
+	return original ? 0 : kept_stat(engine, &kept, entry->size_bytes, ret, err);
+}
+
+/* -EBADMSG if its bytes are wrong, and -ESTALE if they have just moved. */
+static int verify_once(struct engine *engine, const char *key, const struct manifest_entry *entry,
+		       struct error *err)
+{
+	struct object object;
+	g_autofree char *found_key = NULL;
+	TRY(verify_locate(engine, key, entry, &object, &found_key, err));
+	if (!entry->summed)
+		return 0;
+	struct checksum sum = {0};
+	g_autofree char *chunk = g_malloc(MIN(entry->size_bytes, CHUNK_BYTES));
+	for (uint64_t at = 0; at < entry->size_bytes; at += CHUNK_BYTES) {
+		size_t bytes = MIN(CHUNK_BYTES, entry->size_bytes - at);
+		TRY(engine->store->ops->read(engine->store, found_key, object.version, at, chunk, bytes,
+					     err));
+		engine->tier[TIER_COLD].read_bytes += bytes;
+		checksum_add(&sum, at, chunk, bytes);
+	}
+	return checksum_equal(&sum, &entry->sum) ? 0 : -EBADMSG;
+}
+
+static int verify_file(struct engine *engine, void *arg, struct error *err)
+{
+	const struct check *check = arg;
+	const struct manifest_entry *entry = &check->entry;
+	g_autofree char *key =
+		g_strconcat(check->verification->version->header.dataset, "/", entry->path, NULL);
+	int r = verify_once(engine, key, entry, err);
+	if (r == -ESTALE)
+		r = verify_once(engine, key, entry, err);
+	if (r < 0 && r != -ENOENT && r != -EBADMSG)
+		return r;
+
+	struct verdict *verdict = g_malloc(sizeof(*verdict) + strlen(entry->path) + 1);
+	verdict->kind = r < 0 ? VERIFIED_NOT : entry->summed ? VERIFIED_BY_CHECKSUM : VERIFIED_BY_ETAG;
+	verdict->fault = r == -ENOENT ? "changed or removed by something other than tierfs"
+			 : r < 0      ? "does not match its checksum"
+				      : NULL;
+	g_stpcpy(verdict->path, entry->path);
+	LOCKED(&check->verification->task_group.lock);
+	g_queue_push_tail(&check->verification->verdicts, verdict);
+	return 0;
+}
+
+static void verify_report(struct verification *verification)
+{
+	pthread_mutex_lock(&verification->task_group.lock);
+	GQueue verdicts = verification->verdicts;
+	g_queue_init(&verification->verdicts);
+	pthread_mutex_unlock(&verification->task_group.lock);
+	while (verdicts.length) {
+		g_autofree struct verdict *verdict = g_queue_pop_head(&verdicts);
+		verification->report(verification->task_group.progress, verdict->path, verdict->kind,
+				     verdict->fault);
+	}
+}
+
+static int verify_start(void *arg, const struct manifest_entry *none, const struct manifest_entry *entry)
+{
+	struct verification *verification = arg;
+	if (!S_ISREG(entry->attributes.mode))
+		return 0;
+	struct check *check = g_new(struct check, 1);
+	*check = (struct check){verification, *entry};
+	verify_report(verification);
+	return task_group_add(&verification->task_group, verify_file, check, entry->size_bytes);
+}
+
+int dataset_verify(struct engine *engine, const struct version *version,
+		   void (*report)(struct progress *progress, const char *path, enum verdict_kind kind,
+				  const char *fault),
+		   struct progress *progress, struct error *err)
+{
+	TRY(health_check_cold(engine, err));
+	struct verification verification = {version, report, task_group_begin(engine, progress)};
+	progress->total_files = version->header.files;
+	progress->total_bytes = version->header.bytes;
+	int r = task_group_end(&verification.task_group,
+			       manifest_merge(NULL, version->manifest, verify_start, &verification), err);
+	verify_report(&verification);
+	return r;
+}

@@ -1,0 +1,19 @@
+/* version_staging: reserving room for a requested version, and bringing it to flash. */
+#pragma once
+
+#include "walk.h"
+
+/* Adds or renews a request, and reserves what room there is. Says in progress->note if that is not enough. */
+int version_request(struct engine *engine, struct version *version, const char *id, int64_t until_s,
+		    struct shard shard, struct progress *progress, struct error *err);
+
+int version_release(struct engine *engine, struct version *version, const char *id, struct error *err);
+
+/* Brings to flash what there is room for. */
+int version_stage(struct engine *engine, struct version *version, struct progress *progress,
+		  struct error *err);
+
+void version_stage_soon(struct engine *engine, const struct version *version);
+
+/* Goes on with the requests of an earlier worker. */
+void version_staging_resume(struct engine *engine);

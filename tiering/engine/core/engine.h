@@ -1,0 +1,100 @@
+/* engine: one mount's index, tiers and modules, opened together.
+ *
+ * Each module's state is private to it, and is only pointed to from here.
+ */
+#pragma once
+
+#include "engine/hooks.h"
+#include "index/index.h"
+#include "store/local.h"
+#include "store/store.h"
+
+struct tier_state {
+	struct local *local; /* NULL for cold, and for an absent warm tier. */
+	atomic_uint returns; /* How often its directory has been opened anew. */
+	bool holds_index;    /* It shares a disk with the index. */
+	atomic_uint_fast64_t capacity_bytes;
+	/* For `status`. */
+	atomic_uint_fast64_t opens, written_bytes, read_bytes;
+	tally_t opened_bytes, errors;
+};
+
+struct engine {
+	const struct config *config;
+	struct engine_hooks hooks;
+	struct handover *handover, own_handover;
+	char node[17];
+	char *store_path;
+	bool read_only, uses_ring;
+	uint64_t first_id; /* Lower ids are an earlier worker's. */
+	atomic_bool stopping;
+	unsigned cores;
+
+	struct index *index;
+	struct store *store;
+	struct shared *shared; /* NULL if there is no shared tier. */
+	struct budget *budget;
+	struct tier_state tier[TIER_COUNT];
+
+	/* base/lock.h says which may wait for which. */
+	struct pool *command_pool;     /* Commands that nobody watches. */
+	struct pool *consistency_pool; /* Calls on paths with shared consistency. */
+	struct pool *move_pool;        /* Moves, fills and upkeep. */
+	struct pool *compress_pool;    /* Compressing in place. */
+	struct pool *fetch_pool;       /* Reads from the cold tier. */
+	struct pool *listing_pool;     /* Listings of the cold tier. */
+
+	/* The modules, from the lowest layer up. */
+	struct health *health;
+	struct timer *timer;
+	struct workqueue *workqueue;
+	struct bandwidth *bandwidth;
+	struct change_watches *change_watches;
+	struct claims *claims;
+	struct conflicts *conflicts;
+	struct live_policy *live_policy;
+	struct pin_table *pin_table;
+	struct queue *queue;
+	struct quotas *quotas;
+	struct file_table *file_table;
+	struct heat_table *heat_table;
+	struct orphans *orphans;
+	struct room *room;
+	struct streams *streams;
+	struct sync *sync;
+	struct throttle *throttle;
+	struct tracers *tracers;
+	struct trash *trash;
+	struct usage *usage;
+	struct refresher *refresher;
+	struct scanner *scanner;
+	struct catalog *catalog;
+	struct backoffs *backoffs;
+	struct headroom *headroom;
+	struct writeback *writeback;
+	struct plans *plans;
+	struct prefetch *prefetch;
+	struct open_versions *open_versions;
+	struct enforce *enforce;
+	struct pins *pins;
+	struct tuning *tuning;
+	struct schedule *schedule;
+	struct probes *probes;
+	struct tick *tick;
+};
+
+static inline struct local_name content_copy_name(const struct content *content)
+{
+	return (struct local_name){content->id, content->copy.serial};
+}
+
+static inline struct local *content_local(struct engine *engine, const struct content *content)
+{
+	return engine->tier[content->copy.tier].local;
+}
+
+static inline uint64_t engine_new_id(struct engine *engine)
+{
+	TRANSACTION(engine->index);
+	return index_new_id(engine->index);
+}

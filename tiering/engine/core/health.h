@@ -1,0 +1,35 @@
+/* health: which tiers are failing and why, and waiting out an unreachable cold tier. */
+#pragma once
+
+#include "engine.h"
+
+struct health *health_new(void);
+void health_free(struct health *health);
+
+/* A failing local tier gets no new copies until a probe finds it well again. */
+void health_fail(struct engine *engine, enum tier tier, const char *cause);
+void health_restore(struct engine *engine, enum tier tier);
+/* `ret_cause` may be NULL. */
+bool health_is_failing(struct engine *engine, enum tier tier, struct error *ret_cause);
+/* A tier also counts as failing while a probe of it takes longer than stall_timeout. */
+void health_begin_probe(struct engine *engine, enum tier tier);
+void health_end_probe(struct engine *engine, enum tier tier, bool failed);
+bool health_probe_failed(struct engine *engine, enum tier tier);
+bool health_is_stalled(struct engine *engine, enum tier tier);
+/* Whether a local tier has stalled, or began to fail so lately that a writer had better wait for it. */
+bool health_expects_recovery(struct engine *engine);
+/* Describes a failure of a local copy, and marks the tier if the disk is to blame. Returns what to tell the
+ * job: `code`, unless that would seem to be about the job's own path. */
+int health_local_error(struct engine *engine, enum tier tier, int code, const char *doing, struct error *err);
+
+/* Notes how a call to the store ended. Returns `result`. */
+int health_note_cold(struct engine *engine, int result, const struct error *err);
+/* The same; then, if the store was unreachable, pauses and says to call again. It gives up with -EIO once
+ * the configured outage has passed, counted from `since_ns` or from the outage's start if that is later. */
+bool health_retry_cold(struct engine *engine, int *result, int64_t since_ns, struct error *err);
+/* Asks the store whether it is still the one that was mounted, and notes the answer. */
+int health_check_cold(struct engine *engine, struct error *err);
+/* False if the tiers are stopping. */
+bool health_rest(struct engine *engine, int64_t pause_ns);
+/* Ends the pauses. */
+void health_wake(struct engine *engine);

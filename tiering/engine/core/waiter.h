@@ -1,0 +1,27 @@
+/* waiter: parking a call until something has happened, and waking it. See engine/call.h. */
+#pragma once
+
+#include "engine/call.h"
+
+#include <pthread.h>
+
+/* A waiter for threads that may block: `while (blocking_waiter_again(&waiter, &r, err))` after each call. */
+struct blocking_waiter {
+	struct waiter waiter;
+	struct ticket ticket;
+	pthread_mutex_t lock;
+	pthread_cond_t woken;
+	bool done;
+	int result;
+	struct error err;
+};
+
+/* Adds the waiter's ticket to `list`, and returns PARKED. */
+int waiter_park(struct waiter *waiter, enum wait_reason reason, struct ticket **list);
+
+void tickets_wake(struct ticket *list, int result, const struct error *err);
+
+void blocking_waiter_init(struct blocking_waiter *blocking);
+
+/* If *result is PARKED, waits; then true to call again, or false with the failure in *result. */
+bool blocking_waiter_again(struct blocking_waiter *blocking, int *result, struct error *err);

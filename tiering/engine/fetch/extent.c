@@ -1,0 +1,144 @@
+#include "extent.h"
+
+#include "admit.h"
+#include "engine/core/waiter.h"
+#include "engine/files/throttle.h"
+#include "source.h"
+
+/* An extent that nobody has read for this long gives its memory to one that somebody wants. */
+#define UNREAD_NS (3 * NS_PER_S)
+
+void extent_put(struct extent *extent)
+{
+	struct stream *stream = extent->stream;
+	bool stored = stream_holds(stream, extent->first);
+	bool to_store = !stored && stream->admission != ADMISSION_REFUSED &&
+			(stream->admission != ADMISSION_GRANTED || stream->reserved_bytes);
+	bool read = extent->read_bytes >= extent->bytes && stream->size_bytes > CHUNK_BYTES;
+	if (!to_store && (read || (stored && (!stream->opened || stream->fills))))
+		extent_unlist(extent);
+	extent->users--;
+	extent_free_if_unused(extent);
+}
+
+/* Makes way for `bytes` more. */
+static void extents_trim(struct engine *engine, size_t bytes)
+{
+	uint64_t limit_bytes = budget_limit_bytes(engine->budget);
+	int64_t now_ns = clock_steady_ns();
+	for (GList *link = engine->streams->ready.head, *next; link; link = next) {
+		next = link->next;
+		struct extent *extent = link->data;
+		uint64_t wanted_bytes = budget_used_bytes(engine->budget) + bytes;
+		if (wanted_bytes <= limit_bytes / 4 * 3)
+			return;
+		bool spare = now_ns - extent->touched_ns > UNREAD_NS ||
+			     stream_holds(extent->stream, extent->first);
+		if (!spare && wanted_bytes <= limit_bytes)
+			return;
+		if (!extent->users)
+			extent_drop(extent);
+	}
+}
+
+static void extent_wake(struct extent *extent, int result, const struct error *err)
+{
+	pthread_mutex_t *lock = &extent->stream->engine->streams->lock;
+	struct ticket *tickets = g_steal_pointer(&extent->tickets);
+	pthread_mutex_unlock(lock);
+	tickets_wake(tickets, result, err);
+	pthread_mutex_lock(lock);
+}
+
+static void extent_run(void *arg)
+{
+	struct extent *extent = arg;
+	struct stream *stream = extent->stream;
+	struct engine *engine = stream->engine;
+	struct streams *streams = engine->streams;
+	struct error err = {""};
+	int64_t cpu_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
+
+	pthread_mutex_lock(&streams->lock);
+	int r = engine->stopping ? -ECANCELED : 0;
+	if (!r &&
+	    (stream->detached || !(extent->tickets || stream->opened || stream->fills || stream->stagings)))
+		r = -EAGAIN;
+	int64_t asked_ns = extent->touched_ns, began_ns = clock_steady_ns();
+	if (!r && !extent->buffer) {
+		extents_trim(engine, extent->bytes);
+		extent->buffer = budget_take(engine->budget, extent->bytes, BUDGET_DEMAND);
+	}
+	if (!r) {
+		pthread_mutex_unlock(&streams->lock);
+		r = source_read(engine,
+				&(struct source_range){stream->file->content, stream->generation,
+						       extent->first * CHUNK_BYTES, extent->buffer->data,
+						       extent->bytes, asked_ns},
+				&err);
+		pthread_mutex_lock(&streams->lock);
+	}
+
+	if (r < 0) {
+		extent_unlist(extent);
+		if (r != -EAGAIN)
+			stream_note_failure(stream, r, &err);
+		extent_wake(extent, r == -EAGAIN ? 0 : r, &err);
+	} else {
+		extent->ready = true;
+		extent->touched_ns = clock_steady_ns();
+		g_queue_push_tail_link(&streams->ready, &extent->link);
+		/* A small file is stored first, so that its opener gets the copy passed through. */
+		if (stream->size_bytes > CHUNK_BYTES)
+			extent_wake(extent, 0, &err);
+		admit_extent(extent);
+		extent_wake(extent, 0, &err);
+	}
+	if (extent->urgency == URGENCY_BACKGROUND)
+		throttle_charge(engine, clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_ns);
+	bool rests = extent->urgency == URGENCY_BACKGROUND && !engine->store->remote &&
+		     clock_steady_ns() - streams->last_demand_ns < NS_PER_S;
+	extent_put(extent);
+	stream->fetches--;
+	pthread_cond_broadcast(&stream->changed);
+	pthread_mutex_unlock(&streams->lock);
+	stream_put(stream);
+	if (rests) /* A reader wants the cold disk too. */
+		throttle_rest(engine, clock_steady_ns() - began_ns);
+}
+
+struct extent *extent_fetch(struct stream *stream, uint64_t first, uint64_t count, enum urgency urgency,
+			    bool needed)
+{
+	struct engine *engine = stream->engine;
+	uint64_t end = first + 1, limit = MIN(first + count, content_chunks(stream->size_bytes));
+	while (end < limit && !stream_holds(stream, end) && !stream_extent(stream, end))
+		end++;
+	size_t bytes = MIN(end * CHUNK_BYTES, stream->size_bytes) - first * CHUNK_BYTES;
+
+	struct buffer *buffer = NULL;
+	if (!needed) {
+		extents_trim(engine, bytes);
+		if (!(buffer = budget_take(engine->budget, bytes, BUDGET_SPARE)))
+			return NULL;
+	}
+	struct extent *extent = g_new(struct extent, 1);
+	*extent = (struct extent){
+		.stream = stream,
+		.first = first,
+		.count = end - first,
+		.bytes = bytes,
+		.urgency = urgency,
+		.buffer = buffer,
+		.listed = true,
+		.users = 1,
+		.touched_ns = clock_steady_ns(),
+		.link.data = extent,
+	};
+	for (uint64_t chunk = first; chunk < end; chunk++)
+		g_hash_table_insert(stream->extents, GSIZE_TO_POINTER(chunk), extent);
+	stream->users++;
+	stream->fetches++;
+	pool_submit(engine->fetch_pool, urgency, extent_run, extent);
+	return extent;
+}

@@ -1,0 +1,73 @@
+#include "source.h"
+
+#include "engine/core/health.h"
+#include "engine/namespace/external_check.h"
+#include "engine/versions/version_source.h"
+#include "store/shared.h"
+
+#define RELOCATIONS_MAX 16
+
+struct reading {
+	struct engine *engine;
+	int64_t since_ns;
+};
+
+static int source_read_cold(const struct shared_range *range, uint64_t offset_bytes, void *data, size_t bytes,
+			    struct error *err)
+{
+	const struct reading *reading = range->arg;
+	struct engine *engine = reading->engine;
+	int r;
+	do
+		r = engine->store->ops->read(engine->store, range->key, range->version, offset_bytes, data,
+					     bytes, err);
+	while (health_retry_cold(engine, &r, reading->since_ns, err));
+	if (r == 0)
+		engine->tier[TIER_COLD].read_bytes += bytes;
+	return r;
+}
+
+static int source_read_version(struct engine *engine, const struct content *content,
+			       const struct source_range *range, struct error *err)
+{
+	struct reading reading = {engine, range->since_ns};
+	struct shared_range wanted = {content->cold_key, content->cold_version, range->offset_bytes,
+				      range->data,       range->bytes,          source_read_cold,
+				      &reading,          range->staging};
+	return engine->shared
+		       ? shared_read(engine->shared, &wanted, err)
+		       : source_read_cold(&wanted, range->offset_bytes, range->data, range->bytes, err);
+}
+
+/* Reads from wherever the cold tier has the content now: write-back may be moving it. */
+int source_read(struct engine *engine, const struct source_range *range, struct error *err)
+{
+	for (unsigned tries = 0;; tries++) {
+		struct content content;
+		int r = index_get_content(engine->index, range->content, &content);
+		if (r == -EIO)
+			return error_sys(err, r, "cannot read the index");
+		if (r < 0 || content.generation != range->generation ||
+		    (range->staging ? !content_flushed(&content) : copy_is_whole(&content.copy)))
+			return -EAGAIN;
+		if (!range->bytes)
+			return 0;
+
+		if (!content.cold_version[0] && (r = version_source_relocate(engine, &content, err))) {
+			TRY(r);
+			continue;
+		}
+		r = source_read_version(engine, &content, range, err);
+		if (r != -ESTALE || tries == RELOCATIONS_MAX)
+			return r == 0 || r == -ESTALE || r == -ECANCELED ? r : -EIO;
+
+		struct content now;
+		TRY(r = version_source_relocate(engine, &content, err));
+		if (!r)
+			external_check_when_free(engine, content.cold_key);
+		if (index_get_content(engine->index, content.id, &now) < 0 ||
+		    (now.generation == content.generation && !strcmp(now.cold_key, content.cold_key) &&
+		     !strcmp(now.cold_version, content.cold_version)))
+			return -ESTALE;
+	}
+}

@@ -1,0 +1,18 @@
+/* stage: getting a file ready for a reader who is about to open it, without giving it a place on flash.
+ *
+ * A local copy is read into the page cache. A cold file is fetched into memory, and asks for a place only
+ * when it is really opened; so staging displaces nothing. Memory that others need is taken back.
+ */
+#pragma once
+
+#include "engine/core/engine.h"
+
+struct stream;
+
+/* Starts on the file's first `bytes`, and does not wait for them. Fetched bytes stay for as long as
+ * *ret_hold, which may be NULL. -ENOBUFS while memory is short; -EDQUOT once the day's egress is spent. */
+int stage_file(struct engine *engine, uint64_t ino, uint64_t bytes, void **ret_hold);
+void stage_release(void *hold);
+
+/* A reader has come for the stream, so it may now ask for a place. Needs the streams' lock. */
+void admit_staged(struct stream *stream);

@@ -1,0 +1,112 @@
+#include "orphans.h"
+
+#include "base/log.h"
+#include "engine/state/queue.h"
+#include "file_table.h"
+#include "stream_table.h"
+#include "trash.h"
+
+struct orphans {
+	pthread_mutex_t lock;
+	GHashTable *inodes;
+};
+
+struct orphans *orphans_new(void)
+{
+	struct orphans *orphans = g_new0(struct orphans, 1);
+	pthread_mutex_init(&orphans->lock, NULL);
+	orphans->inodes = g_hash_table_new(NULL, NULL);
+	return orphans;
+}
+
+void orphans_free(struct orphans *orphans)
+{
+	g_hash_table_unref(orphans->inodes);
+	g_free(orphans);
+}
+
+void orphans_add(struct engine *engine, uint64_t ino)
+{
+	LOCKED(&engine->orphans->lock);
+	g_hash_table_add(engine->orphans->inodes, GSIZE_TO_POINTER(ino));
+}
+
+bool orphans_any(struct engine *engine)
+{
+	LOCKED(&engine->orphans->lock);
+	return g_hash_table_size(engine->orphans->inodes);
+}
+
+static bool orphans_has(struct engine *engine, uint64_t ino)
+{
+	LOCKED(&engine->orphans->lock);
+	return g_hash_table_contains(engine->orphans->inodes, GSIZE_TO_POINTER(ino));
+}
+
+/* Leaves in `content` what was deleted. */
+static int orphans_delete(struct engine *engine, uint64_t ino, struct content *content, struct error *err)
+{
+	TRANSACTION(engine->index);
+	struct inode inode;
+	if (index_get_inode(engine->index, ino, &inode) == 0 && !inode.names) {
+		if (inode.content && index_get_content(engine->index, inode.content, content) == 0) {
+			queue_leave_cold_key(engine, content);
+			index_delete_content(engine->index, content);
+		}
+		index_delete_inode(engine->index, &inode);
+	}
+	TRY(index_commit(engine->index, err));
+	LOCKED(&engine->orphans->lock);
+	g_hash_table_remove(engine->orphans->inodes, GSIZE_TO_POINTER(ino));
+	return 0;
+}
+
+static int orphans_reap_file(struct file *file, struct error *err)
+{
+	LOCKED(&file->lock);
+	if (file->handles)
+		return 0;
+	struct content content = {0};
+	TRY(orphans_delete(file->engine, file->ino, &content, err));
+	if (!content.id)
+		return 0;
+
+	stream_abandon(file);
+	file_release_copy(file);
+	file->plain = file->compressed = false;
+	file->write_opens++; /* Stops an upload. */
+	if (content.copy.form != COPY_NONE)
+		trash_discard(file->engine, &content);
+	file_mark_gone(file);
+	return 0;
+}
+
+void orphans_reap(struct engine *engine, uint64_t ino)
+{
+	if (!orphans_has(engine, ino))
+		return;
+	struct error err = {""};
+	struct content none;
+	AUTO_FILE struct file *file = NULL;
+	int r = file_get(engine, ino, &file);
+	if (r == 0)
+		r = orphans_reap_file(file, &err);
+	else if (r == -ESTALE)
+		r = orphans_delete(engine, ino, &none, &err);
+	if (r < 0)
+		log_warning("cannot free a removed file until the next mount: %s", err.text);
+}
+
+static bool orphans_inherit(void *arg, uint64_t ino)
+{
+	struct engine *engine = arg;
+	orphans_add(engine, ino);
+	if (!engine->hooks.remembers || !engine->hooks.remembers(engine->hooks.arg, ino))
+		orphans_reap(engine, ino);
+	return true;
+}
+
+void orphans_load(struct engine *engine)
+{
+	index_scan_orphans(engine->index, orphans_inherit, engine);
+}

@@ -1,0 +1,223 @@
+#include "tracer.h"
+
+#include "engine/rpc.h"
+#include "engine/state/live_policy.h"
+#include "heat_table.h"
+
+#define RECORDERS_MAX 8
+#define WAITING_MAX 262144
+#define DRAIN_US 20000
+#define RECORD_BYTES_MAX (KEY_BYTES + 64)
+#define PAGE_INODES 512
+
+struct event {
+	uint64_t ino;
+	int64_t steady_us;
+	enum trace_kind kind;
+};
+
+struct recorder {
+	/* Under the tracers' lock. */
+	GArray *waiting;
+	uint64_t lost;
+
+	struct engine *engine;
+	void (*emit)(struct progress *progress, const void *data, size_t bytes);
+	struct progress *progress;
+	GByteArray *out;
+	GHashTable *described; /* A bit for each inode, in pages. */
+	int64_t steady_us;
+};
+
+struct tracers {
+	pthread_mutex_t lock;
+	atomic_uint count;
+	struct recorder *recorders[RECORDERS_MAX];
+};
+
+struct tracers *tracers_new(void)
+{
+	struct tracers *tracers = g_new0(struct tracers, 1);
+	pthread_mutex_init(&tracers->lock, NULL);
+	return tracers;
+}
+
+void tracer_note(struct engine *engine, enum trace_kind kind, uint64_t ino)
+{
+	struct tracers *tracers = engine->tracers;
+	if (!tracers->count)
+		return;
+	LOCKED(&tracers->lock);
+	struct event event = {ino, clock_steady_ns() / 1000, kind};
+	for (unsigned i = 0; i < tracers->count; i++) {
+		struct recorder *recorder = tracers->recorders[i];
+		if (recorder->waiting->len < WAITING_MAX)
+			g_array_append_val(recorder->waiting, event);
+		else
+			recorder->lost++;
+	}
+}
+
+static void recorder_flush(struct recorder *recorder)
+{
+	if (recorder->out->len)
+		recorder->emit(recorder->progress, recorder->out->data, recorder->out->len);
+	g_byte_array_set_size(recorder->out, 0);
+}
+
+static void recorder_put(struct recorder *recorder, struct trace_record record)
+{
+	if (recorder->out->len + RECORD_BYTES_MAX > RPC_TRACE_BYTES)
+		recorder_flush(recorder);
+	trace_append(recorder->out, &record);
+}
+
+static bool recorder_has_described(const struct recorder *recorder, uint64_t ino)
+{
+	const uint8_t *page = g_hash_table_lookup(recorder->described, GSIZE_TO_POINTER(ino / PAGE_INODES));
+	return page && page[ino % PAGE_INODES / 8] >> (ino % 8) & 1;
+}
+
+/* The record's first number is the inode. */
+static void recorder_describe(struct recorder *recorder, struct trace_record record)
+{
+	uint64_t ino = record.numbers[0];
+	uint8_t *page = g_hash_table_lookup(recorder->described, GSIZE_TO_POINTER(ino / PAGE_INODES));
+	if (!page) {
+		page = g_malloc0(PAGE_INODES / 8);
+		g_hash_table_insert(recorder->described, GSIZE_TO_POINTER(ino / PAGE_INODES), page);
+	}
+	page[ino % PAGE_INODES / 8] |= 1 << (ino % 8);
+	recorder_put(recorder, record);
+}
+
+/* Describes the directory and those above it, from the top. Returns it, or the root if it is gone. */
+static uint64_t recorder_describe_directory(struct recorder *recorder, uint64_t ino)
+{
+	if (recorder_has_described(recorder, ino))
+		return ino;
+	g_autoptr(GArray) path = g_array_new(FALSE, FALSE, sizeof(struct trace_record));
+	g_autoptr(GStringChunk) names = g_string_chunk_new(NAME_MAX);
+	struct inode inode;
+	for (uint64_t at = ino; !recorder_has_described(recorder, at); at = inode.parent) {
+		/* Renames during the walk could make it go round. */
+		if (path->len > KEY_BYTES || index_get_inode(recorder->engine->index, at, &inode) < 0)
+			return ROOT_INO;
+		struct trace_record record = {
+			TRACE_DIRECTORY,
+			{at, inode.parent, inode.files, heat_table_tree_files(recorder->engine, at)},
+			g_string_chunk_insert(names, inode.name)};
+		g_array_append_val(path, record);
+	}
+	for (unsigned i = path->len; i-- > 0;)
+		recorder_describe(recorder, g_array_index(path, struct trace_record, i));
+	return ino;
+}
+
+static void recorder_describe_file(struct recorder *recorder, uint64_t ino)
+{
+	struct trace_record record = {TRACE_FILE, {ino, ROOT_INO}, ""};
+	struct inode inode;
+	struct content content;
+	if (index_get_inode(recorder->engine->index, ino, &inode) == 0 &&
+	    index_get_content(recorder->engine->index, inode.content, &content) == 0) {
+		record.numbers[1] = recorder_describe_directory(recorder, inode.parent);
+		record.numbers[2] = content.size_bytes;
+		record.numbers[3] = (uint64_t)MAX(inode.attributes.mtime_ns / NS_PER_S, 0);
+		record.text = inode.name;
+	}
+	recorder_describe(recorder, record);
+}
+
+static void recorder_describe_mount(struct recorder *recorder)
+{
+	struct engine *engine = recorder->engine;
+	struct trace_record mount = {TRACE_MOUNT, {(uint64_t)clock_wall_ns() / 1000}};
+	for (int tier = 0; tier < LOCAL_TIERS; tier++) {
+		struct local_space space;
+		if (!engine->tier[tier].local)
+			continue;
+		mount.numbers[1 + tier] = engine->tier[tier].capacity_bytes;
+		mount.numbers[3 + tier] =
+			local_space(engine->tier[tier].local, &space) < 0 ? 0 : space.total_bytes;
+	}
+	recorder_put(recorder, mount);
+
+	POLICY(policy, engine);
+	g_auto(GStrv) assignments = config_export(policy->config);
+	for (char **line = assignments; *line; line++)
+		if (trace_keeps(*line) && strlen(*line) < KEY_BYTES)
+			recorder_put(recorder, (struct trace_record){TRACE_RULE, .text = *line});
+
+	struct inode root;
+	uint64_t files = index_get_inode(engine->index, ROOT_INO, &root) < 0 ? 0 : root.files;
+	recorder_describe(recorder,
+			  (struct trace_record){TRACE_DIRECTORY,
+						{ROOT_INO, 0, files, heat_table_tree_files(engine, ROOT_INO)},
+						""});
+}
+
+static void recorder_drain(struct recorder *recorder)
+{
+	pthread_mutex_lock(&recorder->engine->tracers->lock);
+	g_autoptr(GArray) events = recorder->waiting;
+	uint64_t lost = recorder->lost;
+	recorder->waiting = g_array_new(FALSE, FALSE, sizeof(struct event));
+	recorder->lost = 0;
+	pthread_mutex_unlock(&recorder->engine->tracers->lock);
+
+	for (unsigned i = 0; i < events->len; i++) {
+		const struct event *event = &g_array_index(events, struct event, i);
+		if (event->kind == TRACE_WRITE || !recorder_has_described(recorder, event->ino))
+			recorder_describe_file(recorder, event->ino);
+		recorder_put(recorder, (struct trace_record){event->kind,
+							     {event->ino, (uint64_t)(event->steady_us -
+										     recorder->steady_us)}});
+		recorder->steady_us = event->steady_us;
+	}
+	if (lost)
+		recorder_put(recorder, (struct trace_record){TRACE_LOST, {lost}});
+	recorder->progress->files += events->len;
+	recorder_flush(recorder);
+}
+
+static bool recorder_join(struct recorder *recorder)
+{
+	struct tracers *tracers = recorder->engine->tracers;
+	LOCKED(&tracers->lock);
+	if (tracers->count == RECORDERS_MAX)
+		return false;
+	recorder->waiting = g_array_new(FALSE, FALSE, sizeof(struct event));
+	recorder->steady_us = clock_steady_ns() / 1000;
+	tracers->recorders[tracers->count++] = recorder;
+	return true;
+}
+
+static void recorder_leave(struct recorder *recorder)
+{
+	struct tracers *tracers = recorder->engine->tracers;
+	LOCKED(&tracers->lock);
+	unsigned last = --tracers->count;
+	for (unsigned i = 0; i < last; i++)
+		if (tracers->recorders[i] == recorder)
+			tracers->recorders[i] = tracers->recorders[last];
+	g_array_unref(recorder->waiting);
+}
+
+int tracer_run(struct engine *engine, void (*emit)(struct progress *progress, const void *data, size_t bytes),
+	       struct progress *progress, struct error *err)
+{
+	g_autoptr(GByteArray) out = g_byte_array_new();
+	g_autoptr(GHashTable) described = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+	struct recorder recorder = {
+		.engine = engine, .emit = emit, .progress = progress, .out = out, .described = described};
+	if (!recorder_join(&recorder))
+		return error_set(err, -EBUSY, "%d traces of this mount are running already; end one first",
+				 RECORDERS_MAX);
+	recorder_describe_mount(&recorder);
+	for (; !engine->stopping && progress->report(progress); g_usleep(DRAIN_US))
+		recorder_drain(&recorder);
+	recorder_drain(&recorder);
+	recorder_leave(&recorder);
+	return engine->stopping ? -ECANCELED : 0;
+}

@@ -1,0 +1,112 @@
+#include "trash.h"
+
+#include "base/crash.h"
+#include "engine/core/health.h"
+#include "engine/core/timer.h"
+#include "engine/core/work.h"
+#include "room.h"
+
+struct discarded {
+	enum tier tier;
+	struct local_name name;
+	uint64_t disk_bytes;
+};
+
+struct trash {
+	pthread_mutex_t lock;
+	GArray *ready;
+	GArray *waiting[LOCAL_TIERS]; /* For a failing tier to be restored. */
+};
+
+static GArray *trash_new_list(void)
+{
+	return g_array_new(FALSE, FALSE, sizeof(struct discarded));
+}
+
+struct trash *trash_new(void)
+{
+	struct trash *trash = g_new0(struct trash, 1);
+	pthread_mutex_init(&trash->lock, NULL);
+	trash->ready = trash_new_list();
+	for (int tier = 0; tier < LOCAL_TIERS; tier++)
+		trash->waiting[tier] = trash_new_list();
+	return trash;
+}
+
+void trash_free(struct trash *trash)
+{
+	g_array_unref(trash->ready);
+	for (int tier = 0; tier < LOCAL_TIERS; tier++)
+		g_array_unref(trash->waiting[tier]);
+	g_free(trash);
+}
+
+/* False if the tier is well. */
+static bool trash_postpone(struct engine *engine, const struct discarded *copy)
+{
+	LOCKED(&engine->trash->lock);
+	if (!health_is_failing(engine, copy->tier, NULL))
+		return false;
+	g_array_append_vals(engine->trash->waiting[copy->tier], copy, 1);
+	return true;
+}
+
+void trash_note_restored(struct engine *engine, enum tier tier)
+{
+	LOCKED(&engine->trash->lock);
+	GArray *waiting = engine->trash->waiting[tier];
+	if (!waiting->len)
+		return;
+	g_array_append_vals(engine->trash->ready, waiting->data, waiting->len);
+	g_array_set_size(waiting, 0);
+	timer_hasten(engine);
+}
+
+void trash_discard(struct engine *engine, const struct content *content)
+{
+	if (content->generation == 1 && !health_is_failing(engine, content->copy.tier, NULL)) {
+		local_remove(content_local(engine, content), content_copy_name(content));
+		return;
+	}
+	struct discarded copy = {content->copy.tier, content_copy_name(content), content->copy.disk_bytes};
+	room_overdraw(engine, copy.tier, copy.disk_bytes);
+	LOCKED(&engine->trash->lock);
+	g_array_append_val(engine->trash->ready, copy);
+	timer_hasten(engine);
+}
+
+int trash_empty(struct engine *engine, struct error *err)
+{
+	struct trash *trash = engine->trash;
+	pthread_mutex_lock(&trash->lock);
+	g_autoptr(GArray) all = trash->ready;
+	trash->ready = trash_new_list();
+	pthread_mutex_unlock(&trash->lock);
+	if (!all->len)
+		return 0;
+
+	int r = index_sync_all(engine->index, err);
+	CRASH_POINT("trash.synced");
+	for (unsigned i = 0; i < all->len; i++) {
+		const struct discarded *copy = &g_array_index(all, struct discarded, i);
+		if (trash_postpone(engine, copy))
+			continue;
+		if (r == 0) /* Otherwise the next mount's sweep takes it. */
+			local_remove(engine->tier[copy->tier].local, copy->name);
+		room_release(engine, copy->tier, copy->disk_bytes);
+	}
+	return r;
+}
+
+static int trash_work(struct engine *engine, const struct work *work, struct error *err)
+{
+	return trash_empty(engine, err);
+}
+
+bool trash_empty_soon(struct engine *engine)
+{
+	LOCKED(&engine->trash->lock);
+	if (engine->trash->ready->len)
+		work_start(engine, &(struct work){.run = trash_work, .pool = engine->move_pool});
+	return engine->trash->ready->len;
+}

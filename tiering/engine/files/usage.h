@@ -1,0 +1,21 @@
+/* usage: which datasets are being read, and whether what moves up to flash is read there.
+ *
+ * Locking  Any thread may call. An open takes no lock, except once in ten seconds for each dataset; so do not
+ *          call usage_note_open() inside a transaction.
+ */
+#pragma once
+
+#include "file_table.h"
+
+struct usage *usage_new(void);
+void usage_free(struct usage *usage);
+
+/* One open for reading. The caller holds the file's lock for the first, and not for the second. */
+void usage_note_reuse(struct file *file);
+void usage_note_open(struct file *file, enum tier served_from, uint64_t size_bytes, int64_t now_ns);
+/* Bytes of the file have reached a faster tier; or have left one. */
+void usage_note_promoted(struct file *file, uint64_t bytes);
+void usage_note_demoted(struct engine *engine, uint64_t bytes);
+
+/* Adds `migration` to `tierfs status`, and with `names` also `datasets`. */
+void usage_describe(struct engine *engine, json_t *status, bool names);

@@ -1,0 +1,374 @@
+#include "writing.h"
+
+#include "base/crash.h"
+#include "copy.h"
+#include "engine/core/health.h"
+#include "engine/state/names.h"
+#include "engine/state/queue.h"
+#include "engine/state/queue_status.h"
+#include "stream_table.h"
+#include "sync.h"
+#include "trash.h"
+
+#include <fcntl.h>
+
+/* A write this soon after a file's mtime might leave the mtime as it is. */
+#define MTIME_GRAIN_NS (2 * NS_PER_S)
+
+static int writing_load(struct file *file, struct inode *inode, struct content *content, struct error *err)
+{
+	int r = index_get_inode(file->engine->index, file->ino, inode);
+	if (r == 0)
+		r = index_get_content(file->engine->index, file->content, content);
+	if (r == 0)
+		return 0;
+	error_sys(err, r, "cannot find inode %" PRIu64, file->ino);
+	return r == -ENOENT ? -ESTALE : -EIO;
+}
+
+static int writing_store(struct file *file, const struct inode *inode, const struct content *content,
+			 struct error *err)
+{
+	index_put_inode(file->engine->index, inode);
+	index_put_content(file->engine->index, content);
+	TRY(index_commit(file->engine->index, err));
+	file_note_content(file, content);
+	return 0;
+}
+
+static int writing_stat(struct file *file, struct stat *ret, struct error *err)
+{
+	int r = local_stat(file_local(file), file_copy_name(file), ret);
+	if (r >= 0)
+		return 0;
+	r = r == -ENOENT ? -EIO : r;
+	health_local_error(file->engine, file->tier, r, "find unflushed data", err);
+	return r;
+}
+
+/* Returns whether anything changed. */
+static bool writing_apply(struct inode *inode, struct content *content, const struct stat *copy)
+{
+	int64_t mtime_ns = clock_from_timespec(copy->st_mtim);
+	uint64_t disk_bytes = (uint64_t)copy->st_blocks * 512;
+	bool written = mtime_ns != content->copy_mtime_ns || (uint64_t)copy->st_size != content->size_bytes;
+	if (!written && disk_bytes == content->copy.disk_bytes)
+		return false;
+	if (mtime_ns != content->copy_mtime_ns) {
+		inode->attributes.mtime_ns = content->copy_mtime_ns = mtime_ns;
+		inode->ctime_ns = MAX(inode->ctime_ns, mtime_ns);
+	}
+	content->maybe_changed |= written;
+	content->summed &= (uint64_t)copy->st_size == content->size_bytes;
+	content->size_bytes = (uint64_t)copy->st_size;
+	content->copy.disk_bytes = disk_bytes;
+	return true;
+}
+
+void writing_look(struct engine *engine, struct inode *inode, struct content *content)
+{
+	struct stat copy;
+	if (content->open &&
+	    local_stat(content_local(engine, content), content_copy_name(content), &copy) == 0)
+		writing_apply(inode, content, &copy);
+}
+
+int writing_record_stat(struct file *file, bool finished, struct error *err)
+{
+	struct stat copy;
+	if (!file->open)
+		return 0;
+	TRY(writing_stat(file, &copy, err));
+
+	TRANSACTION(file->engine->index);
+	struct inode inode;
+	struct content content;
+	TRY(writing_load(file, &inode, &content, err));
+	if (finished)
+		TRY(queue_inode(file->engine, &inode));
+	if (writing_apply(&inode, &content, &copy))
+		return writing_store(file, &inode, &content, err);
+	return index_commit(file->engine->index, err);
+}
+
+int writing_create(struct engine *engine, enum tier tier, uint64_t id, const char *key,
+		   const struct attributes *attributes, struct content *ret, struct error *err)
+{
+	struct local_name name = {id, engine_new_id(engine)};
+	AUTO_CLOSE int fd = local_create(engine->tier[tier].local, name);
+	struct stat copy;
+	if (fd < 0 || fstat(fd, &copy) < 0)
+		return health_local_error(engine, tier, fd < 0 ? fd : -errno, "create a file", err);
+	copy_label_unflushed(fd, key, attributes);
+	CRASH_POINT("write.created");
+
+	memset(ret, 0, offsetof(struct content, cold_key) + 1);
+	ret->id = id;
+	ret->generation = 2;
+	ret->open = ret->maybe_changed = true;
+	ret->copy_mtime_ns = clock_from_timespec(copy.st_mtim);
+	ret->copy =
+		(struct copy){.form = COPY_PLAIN, .tier = tier, .serial = name.serial, .stamp = name.serial};
+	return 0;
+}
+
+/* Sets the copy's mtime, and gives it back as the disk holds it. */
+static int writing_set_copy_mtime(struct file *file, int fd, int64_t *mtime_ns, struct error *err)
+{
+	struct timespec times[2] = {{.tv_nsec = UTIME_OMIT}, clock_to_timespec(*mtime_ns)};
+	struct stat copy;
+	if (fd < 0 || futimens(fd, times) < 0 || fstat(fd, &copy) < 0)
+		return health_local_error(file->engine, file->tier, fd < 0 ? fd : -errno, "change a copy",
+					  err);
+	*mtime_ns = clock_from_timespec(copy.st_mtim);
+	return 0;
+}
+
+static int writing_open_copy(struct file *file, int flags)
+{
+	return local_open_copy(file_local(file), file_copy_name(file), flags);
+}
+
+/* `fresh` is a content with a new copy, or NULL; `old` gets the content as it was. */
+static int writing_mark(struct file *file, bool truncate, int64_t copy_mtime_ns, const struct content *fresh,
+			struct content *old, struct error *err)
+{
+	struct engine *engine = file->engine;
+	TRANSACTION(engine->index);
+	struct inode inode;
+	TRY(writing_load(file, &inode, old, err));
+	struct content content = *old;
+	if (!content.open) {
+		content.fsynced =
+			!content_flushed(old) && (old->fsynced || sync_covers(engine, old->copy.stamp));
+		content.generation++;
+		content.open = true;
+		content.copy.sampled = false;
+		content.copy_mtime_ns = copy_mtime_ns;
+		content.maybe_changed = llabs(clock_wall_ns() / 2 - copy_mtime_ns / 2) < MTIME_GRAIN_NS / 2 ||
+					content_local(engine, fresh ? fresh : old)->mtime_misses_mmap;
+		TRY(queue_inode(engine, &inode));
+	}
+	if (fresh) {
+		content.copy = fresh->copy;
+		content.copy_mtime_ns = fresh->copy_mtime_ns;
+		content.summed = !old->size_bytes;
+		content.sum = (struct checksum){0};
+		content.size_bytes = 0;
+	}
+	if (truncate) {
+		content.fsynced = false;
+		content.maybe_changed = true;
+		inode.attributes.mtime_ns = inode.ctime_ns = fresh ? fresh->copy_mtime_ns : clock_wall_ns();
+	}
+	return writing_store(file, &inode, &content, err);
+}
+
+static int writing_replace(struct file *file, bool truncate, enum tier tier, const char *key,
+			   const struct attributes *attributes, struct error *err)
+{
+	struct engine *engine = file->engine;
+	struct content fresh = {0}, old;
+	TRY(writing_create(engine, tier, file->content, key, attributes, &fresh, err));
+	int r = writing_mark(file, truncate, fresh.copy_mtime_ns, &fresh, &old, err);
+	if (r < 0) {
+		local_remove(engine->tier[tier].local, content_copy_name(&fresh));
+		return r;
+	}
+	stream_abandon(file);
+	if (old.copy.form != COPY_NONE)
+		trash_discard(engine, &old);
+	return 0;
+}
+
+int writing_begin(struct file *file, bool truncate, int fresh_tier, struct error *err)
+{
+	struct engine *engine = file->engine;
+	file->write_opens++;
+	if (file->open && !truncate)
+		return 0;
+
+	struct inode inode;
+	struct content old;
+	g_autofree char *key = NULL;
+	TRY(writing_load(file, &inode, &old, err));
+	names_key(engine->index, &inode, &key);
+	if (fresh_tier >= 0)
+		return writing_replace(file, truncate, fresh_tier, key ? key : "", &inode.attributes, err);
+
+	/* With the file's own mtime on the copy, any other mtime there will mean a write. */
+	AUTO_CLOSE int fd = writing_open_copy(file, O_WRONLY);
+	int64_t mtime_ns = inode.attributes.mtime_ns;
+	if (fd < 0 || !old.open)
+		TRY(writing_set_copy_mtime(file, fd, &mtime_ns, err));
+	TRY(writing_mark(file, truncate, mtime_ns, NULL, &old, err));
+	if (!old.open || old.fsynced)
+		TRY(index_sync_all(engine->index, err));
+	copy_label_unflushed(fd, key ? key : "", &inode.attributes);
+	CRASH_POINT("write.marked");
+
+	if (truncate && ftruncate(fd, 0) < 0)
+		return health_local_error(engine, file->tier, -errno, "truncate a copy", err);
+	return truncate ? writing_record_stat(file, false, err) : 0;
+}
+
+int writing_set_mtime(struct file *file, int64_t mtime_ns, struct error *err)
+{
+	int64_t copy_mtime_ns = mtime_ns;
+	if (file->open) {
+		AUTO_CLOSE int fd = writing_open_copy(file, O_RDONLY);
+		TRY(writing_set_copy_mtime(file, fd, &copy_mtime_ns, err));
+	}
+	TRANSACTION(file->engine->index);
+	struct inode inode;
+	struct content content;
+	TRY(writing_load(file, &inode, &content, err));
+	inode.attributes.mtime_ns = mtime_ns;
+	content.copy_mtime_ns = copy_mtime_ns;
+	content.maybe_changed |= content.open; /* The old mtime was the only sign of a write. */
+	TRY(queue_inode(file->engine, &inode));
+	return writing_store(file, &inode, &content, err);
+}
+
+static int writing_mark_fsynced(struct file *file, uint64_t serial, struct error *err)
+{
+	LOCKED(&file->lock);
+	TRY(writing_record_stat(file, false, err));
+	TRANSACTION(file->engine->index);
+	struct inode inode;
+	struct content content;
+	TRY(writing_load(file, &inode, &content, err));
+	if (content.fsynced || content_flushed(&content) || content.copy.serial != serial)
+		return 0;
+	content.fsynced = true;
+	return writing_store(file, &inode, &content, err);
+}
+
+int writing_sync_copy(struct file *file, struct error *err)
+{
+	struct engine *engine = file->engine;
+	struct inode inode;
+	struct content content;
+	TRY(writing_load(file, &inode, &content, err));
+	if (!content_flushed(&content)) {
+		struct copy_fd copy = file_descriptor(file, false);
+		int r = copy.fd < 0 ? copy.fd : fsync(copy.fd) < 0 ? -errno : 0;
+		copy_fd_done(&copy);
+		if (r == 0 && !content.fsynced)
+			r = local_sync_name(content_local(engine, &content), content_copy_name(&content));
+		if (r < 0)
+			return health_local_error(engine, content.copy.tier, r, "sync a file", err);
+		CRASH_POINT("fsync.data");
+		TRY(writing_mark_fsynced(file, content.copy.serial, err));
+	}
+	return 0;
+}
+
+int writing_sync(struct file *file, struct error *err)
+{
+	struct engine *engine = file->engine;
+	TRY(writing_sync_copy(file, err));
+	TRY(index_sync_all(engine->index, err));
+	CRASH_POINT("fsync.index");
+	return 0;
+}
+
+/* Succeeds if nothing can be writing, with the content up to date in `ret`. */
+static int writing_confirm_idle(struct file *file, struct content *ret, unsigned *ret_write_opens,
+				struct error *err)
+{
+	LOCKED(&file->lock);
+	struct inode inode;
+	*ret_write_opens = file->write_opens;
+	if (file->open && (file->writers || local_in_use(file_local(file), file_copy_name(file), true)))
+		return -EBUSY;
+	TRY(writing_record_stat(file, false, err));
+	return writing_load(file, &inode, ret, err);
+}
+
+static bool writing_proceed(void *arg, uint64_t chunk_bytes)
+{
+	struct file *file = arg;
+	return !file->writers && !file->engine->stopping;
+}
+
+static bool writing_proceed_anyway(void *arg, uint64_t chunk_bytes)
+{
+	return !((struct file *)arg)->engine->stopping;
+}
+
+static int writing_checksum(struct file *file, const struct content *content,
+			    bool (*proceed)(void *file, uint64_t chunk_bytes), struct checksum *ret,
+			    struct error *err)
+{
+	struct engine *engine = file->engine;
+	AUTO_CLOSE int fd =
+		local_open_copy(content_local(engine, content), content_copy_name(content), O_RDONLY);
+	return transfer_run(&(struct transfer){fd, -1, content->size_bytes, engine->budget, proceed, file},
+			    ret, err);
+}
+
+int writing_checkpoint(struct file *file, struct inode *ret_inode, struct content *ret, struct error *err)
+{
+	struct content before;
+	struct checksum sum;
+	{
+		LOCKED(&file->lock);
+		TRY(writing_record_stat(file, false, err));
+		TRY(writing_load(file, ret_inode, &before, err));
+	}
+	if (!before.open || writing_checksum(file, &before, writing_proceed_anyway, &sum, err) < 0)
+		return 0;
+
+	LOCKED(&file->lock);
+	TRY(writing_record_stat(file, false, err));
+	TRANSACTION(file->engine->index);
+	TRY(writing_load(file, ret_inode, ret, err));
+	if (!ret->open || ret->generation != before.generation || !writing_look_alike(ret, &before))
+		return 0;
+	ret->generation += !ret->summed || !checksum_equal(&sum, &ret->sum);
+	ret->sum = sum;
+	ret->summed = ret->maybe_changed = true;
+	TRY(writing_store(file, ret_inode, ret, err));
+	return 1;
+}
+
+int writing_seal(struct file *file, struct error *err)
+{
+	struct engine *engine = file->engine;
+	struct content before, content;
+	unsigned write_opens;
+	TRY(writing_confirm_idle(file, &before, &write_opens, err));
+	if (!before.open)
+		return 0;
+
+	struct checksum sum = before.sum;
+	if (before.maybe_changed || !before.summed) {
+		int r = writing_checksum(file, &before, writing_proceed, &sum, err);
+		if (r < 0)
+			return file->write_opens != write_opens ? -EBUSY : r;
+	}
+
+	LOCKED(&file->lock);
+	if (file->write_opens != write_opens)
+		return -EBUSY;
+	{
+		TRANSACTION(engine->index);
+		struct inode inode;
+		TRY(writing_load(file, &inode, &content, err));
+		bool unchanged =
+			!before.maybe_changed || (before.summed && checksum_equal(&sum, &before.sum));
+		if (unchanged && content.cold_generation + 1 == content.generation)
+			content.generation--;
+		content.open = content.maybe_changed = false;
+		content.summed = true;
+		content.sum = sum;
+		content.copy.stamp = index_new_id(engine->index);
+		TRY(writing_store(file, &inode, &content, err));
+		if (content_flushed(&content))
+			queue_note_flushed(engine);
+	}
+	CRASH_POINT("write.sealed");
+	sync_note_needed(engine);
+	return 0;
+}

@@ -1,0 +1,40 @@
+/* writing: a content from the moment it is opened for writing until it is sealed again.
+ *
+ * The daemon does not see passthrough writes. So while a content is open, its copy has the true size and
+ * mtime, and the index learns them by looking: "absorbing" a stat of the copy.
+ */
+#pragma once
+
+#include "file_table.h"
+
+/* Makes an empty copy on `tier`, and fills in an open content of this id that has it. Not in a transaction.
+ */
+int writing_create(struct engine *engine, enum tier tier, uint64_t id, const char *key,
+		   const struct attributes *attributes, struct content *ret, struct error *err);
+/* Marks the content open, durably (I3). With `fresh_tier` at 0 or above, a new empty copy there replaces its
+ * bytes. Needs the file's lock. */
+int writing_begin(struct file *file, bool truncate, int fresh_tier, struct error *err);
+
+/* Brings an open content and its inode up to date with its copy, in memory. Does nothing to a sealed one. */
+void writing_look(struct engine *engine, struct inode *inode, struct content *content);
+/* Whether nothing shows a write between two looks. */
+static inline bool writing_look_alike(const struct content *a, const struct content *b)
+{
+	return a->copy_mtime_ns == b->copy_mtime_ns && a->size_bytes == b->size_bytes;
+}
+/* Looks, and records that in the index. `finished` also queues it anew, since its last writer has gone. Needs
+ * the lock. */
+int writing_record_stat(struct file *file, bool finished, struct error *err);
+/* Sets a regular file's mtime, and that of its copy if that is the one shown. Needs the lock. */
+int writing_set_mtime(struct file *file, int64_t mtime_ns, struct error *err);
+
+/* Makes the file's data and the index durable (I4). */
+int writing_sync(struct file *file, struct error *err);
+/* The same, for a caller that syncs the index itself. */
+int writing_sync_copy(struct file *file, struct error *err);
+/* Checksums the content and seals it. -EBUSY while a writer or a writable mapping remains. */
+int writing_seal(struct file *file, struct error *err);
+/* For a file whose writers remain: makes its present bytes the generation before the open one, as if it had
+ * been sealed and opened again. So they are not uploaded twice if it ends up unchanged. Returns 1 with its
+ * records, or 0 if it is sealed or changing. */
+int writing_checkpoint(struct file *file, struct inode *ret_inode, struct content *ret, struct error *err);

@@ -1,0 +1,106 @@
+#include "external_check.h"
+
+#include "base/key.h"
+#include "engine/core/health.h"
+#include "engine/state/claim.h"
+#include "engine/state/cold_record.h"
+#include "engine/state/names.h"
+#include "engine/state/queue_status.h"
+#include "external.h"
+
+/* Whether the object is this node's own doing, whose reply or record was lost. Fills in `seen` if so. */
+static bool check_is_ours(struct engine *engine, const char *key, const struct store_details *details,
+			  struct cold_record *seen)
+{
+	struct queued queued;
+	struct inode inode;
+	if (index_get_queued(engine->index, key, &queued) < 0 || !queued.tried)
+		return false;
+	if (!S_ISLNK(seen->object.attributes.mode) ||
+	    queued.tried_link != cold_record_link_mark(details->target))
+		return cold_record_recognise(engine, key, details->write_id, seen);
+	bool wanted =
+		names_resolve(engine->index, key, &inode) == 0 && g_str_equal(inode.text, details->target);
+	seen->id = wanted ? inode.ino : 0;
+	return true;
+}
+
+/* Whether recovery has gone back to the bytes that were under `key`, which our own upload had replaced. */
+static bool check_overtook(struct engine *engine, const char *key, const struct cold_record *own)
+{
+	struct cold_record before;
+	struct content content;
+	return index_get_cold_record(engine->index, key, &before) == 0 && before.id != own->id &&
+	       S_ISREG(before.object.attributes.mode) &&
+	       index_get_content(engine->index, before.id, &content) == 0 && content_flushed(&content) &&
+	       strcmp(content.cold_key, key) == 0;
+}
+
+static int check_apply(struct engine *engine, const char *key, const struct store_entry *found,
+		       const struct store_details *details, GArray *orphans, struct error *err)
+{
+	TRANSACTION(engine->index);
+	struct cold_record before, own = {0};
+	if (found)
+		own.object = found->object;
+	bool changed = true;
+	if (!found || !check_is_ours(engine, key, details, &own) || check_overtook(engine, key, &own))
+		changed = external_apply(engine, key, found, orphans) != OUTCOME_NONE;
+	else if (index_get_cold_record(engine->index, key, &before) < 0 || before.id != own.id ||
+		 before.generation != own.generation ||
+		 strcmp(before.object.version, own.object.version) != 0)
+		cold_record_store(engine, key, &own);
+	else
+		changed = false;
+	TRY(index_commit(engine->index, err));
+	queue_note_flushed(engine);
+	return changed;
+}
+
+int external_check(struct engine *engine, const char *key, struct error *err)
+{
+	g_autofree char *name = key_name(key);
+	struct store_details details;
+	struct store_entry found = {name, details.target};
+	int r = health_note_cold(
+		engine, engine->store->ops->stat(engine->store, key, &found.object, &details, err), err);
+	if (r < 0 && r != -ENOENT)
+		return r;
+	if (r < 0 && !engine->store->remote)
+		TRY(health_check_cold(engine, err)); /* A disk that has gone has not lost its files. */
+
+	struct cold_record seen;
+	uint64_t removed = 0;
+	if (r < 0 && key_is_directory(key) && index_get_cold_record(engine->index, key, &seen) == 0) {
+		TRY(external_remove_tree(engine, key, &removed, err));
+		return 1;
+	}
+	g_autoptr(GArray) orphans = g_array_new(FALSE, FALSE, sizeof(uint64_t));
+	r = check_apply(engine, key, r == 0 ? &found : NULL, &details, orphans, err);
+	if (r >= 0)
+		external_reap(engine, orphans);
+	return r;
+}
+
+static int check_and_unclaim(struct engine *engine, const char *key, struct error *err)
+{
+	int r = external_check(engine, key, err);
+	claim_release(engine, key);
+	return r;
+}
+
+int external_check_in_turn(struct engine *engine, const char *key, struct error *err)
+{
+	TRY(claim_wait(engine, key));
+	return check_and_unclaim(engine, key, err);
+}
+
+bool external_check_if_free(struct engine *engine, const char *key)
+{
+	return claim_try(engine, key) && check_and_unclaim(engine, key, &(struct error){""}) > 0;
+}
+
+bool external_check_when_free(struct engine *engine, const char *key)
+{
+	return external_check_in_turn(engine, key, &(struct error){""}) > 0;
+}

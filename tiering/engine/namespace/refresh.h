@@ -1,0 +1,13 @@
+/* refresh: listing directories again, to pick up outside changes. */
+#pragma once
+
+#include "engine/core/engine.h"
+#include "engine/progress.h"
+
+/* Picks up outside changes to the file or tree at `key`. */
+int refresh_run(struct engine *engine, const char *key, struct progress *progress, struct error *err);
+
+/* The same for one directory, without asking whether it is itself gone. Adds to `pending` the keys of the
+ * directories to do next, which the caller frees. */
+int refresh_directory(struct engine *engine, const char *key, GQueue *pending, struct progress *progress,
+		      struct error *err);

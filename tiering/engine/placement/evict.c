@@ -1,0 +1,186 @@
+#include "evict.h"
+
+#include "engine/files/file_table.h"
+#include "engine/files/heat_table.h"
+#include "engine/files/room.h"
+#include "engine/state/constraints.h"
+#include "engine/versions/version_requests.h"
+#include "move.h"
+
+/* How many residents to look at for one sample. A forced need goes on until it has found one. */
+#define LOOKS_MAX 256
+#define SKIPS_MAX 64
+
+struct search {
+	const struct eviction *eviction;
+	GHashTable *chosen; /* May be NULL. */
+	unsigned looks, candidates;
+	struct victim coldest;
+};
+
+static bool search_is_done(const struct search *search)
+{
+	return search->candidates >= HEAT_SAMPLE || search->eviction->engine->stopping ||
+	       (search->looks >= LOOKS_MAX && (search->candidates || !search->eviction->need->forced));
+}
+
+static void search_weigh(struct search *search, uint64_t id, uint64_t stamp)
+{
+	const struct eviction *eviction = search->eviction;
+	struct engine *engine = eviction->engine;
+	struct content content;
+	if ((eviction->need->spare_from_stamp && stamp >= eviction->need->spare_from_stamp) ||
+	    (search->chosen && g_hash_table_contains(search->chosen, GSIZE_TO_POINTER(id))) ||
+	    index_get_content(engine->index, id, &content) < 0 || !content_flushed(&content)) /* I2 */
+		return;
+	AUTO_FILE struct file *file = file_find(engine, content.ino);
+	if (file && file->handles) /* I9 */
+		return;
+	struct constraints constraints = constraints_of(engine, content.ino);
+	if (constraints.pin == eviction->tier || version_requests_hold(engine, &content) ||
+	    (eviction->quota_rule != NO_RULE &&
+	     eviction->quota_rule != constraints_quota_rule(&constraints, eviction->tier)))
+		return;
+
+	struct victim it = {content.ino, id, content.copy.disk_bytes,
+			    constraints.rule_result.settings.priority,
+			    heat_table_content_next_read_s(engine, &content)};
+	if (!search->candidates++ || rules_leaves_first(it.priority, it.next_read_s, search->coldest.priority,
+							search->coldest.next_read_s))
+		search->coldest = it;
+}
+
+static bool search_visit(void *arg, uint64_t id, uint64_t stamp)
+{
+	struct search *search = arg;
+	search->looks++;
+	search_weigh(search, id, stamp);
+	return !search_is_done(search);
+}
+
+static bool search_sample(struct search *search)
+{
+	struct index *index = search->eviction->engine->index;
+	search->looks = search->candidates = 0;
+	index_scan_residents(index, search->eviction->tier, (uint64_t)g_random_int() << 32, search_visit,
+			     search);
+	if (!search_is_done(search))
+		index_scan_residents(index, search->eviction->tier, 0, search_visit, search);
+	return search->candidates;
+}
+
+bool evict_sample(const struct eviction *eviction, struct victim *ret)
+{
+	struct search search = {.eviction = eviction};
+	bool found = search_sample(&search);
+	*ret = search.coldest;
+	return found;
+}
+
+bool evict_is_unlikely(const struct eviction *eviction)
+{
+	struct backoff *backoff = eviction->backoff;
+	if (eviction->need->forced || backoff->skips <= 0 ||
+	    rules_displaces(eviction->priority, eviction->need->next_read_s, backoff->priority,
+			    backoff->next_read_s))
+		return false;
+	backoff->skips--;
+	return true;
+}
+
+/* Whether the newcomer beats the sample, which is empty if all that it saw were pinned or in use. */
+static bool search_wins(const struct search *search)
+{
+	const struct eviction *eviction = search->eviction;
+	struct backoff *backoff = eviction->backoff;
+	if (eviction->need->forced)
+		return search->candidates;
+	if (!search->candidates && search->looks < LOOKS_MAX)
+		return false; /* Looking again costs little. */
+	struct victim rival =
+		search->candidates ? search->coldest : (struct victim){.priority = PRIORITY_PINNED};
+	bool wins = rules_displaces(eviction->priority, eviction->need->next_read_s, rival.priority,
+				    rival.next_read_s) &&
+		    search->candidates;
+	unsigned failures = wins ? 0 : backoff->failures + 1;
+	backoff->failures = failures = MIN(failures, SKIPS_MAX * 8);
+	backoff->skips = (int)failures / 8;
+	backoff->priority = rival.priority;
+	backoff->next_read_s = rival.next_read_s;
+	return wins;
+}
+
+/* Adds victims until they hold `bytes`. False if there are not enough. */
+static bool search_choose(struct search *search, uint64_t bytes, GArray *victims)
+{
+	g_array_set_size(victims, 0);
+	for (uint64_t found_bytes = 0, misses = 0; found_bytes < bytes;) {
+		bool found = search_sample(search);
+		if (!search_wins(search)) {
+			if (!found || ++misses > victims->len)
+				return false;
+			continue;
+		}
+		g_hash_table_add(search->chosen, GSIZE_TO_POINTER(search->coldest.content));
+		g_array_append_val(victims, search->coldest);
+		found_bytes += search->coldest.disk_bytes;
+	}
+	return true;
+}
+
+static bool victim_move(const struct eviction *eviction, const struct victim *victim, struct file *file)
+{
+	const struct need *need = eviction->need;
+	struct error err;
+	struct content content;
+	if (index_get_content(eviction->engine->index, victim->content, &content) < 0 ||
+	    content.copy.form == COPY_NONE || content.copy.tier != eviction->tier)
+		return false;
+	if (eviction->tier == TIER_HOT && !need->hurried) {
+		struct need lower = {
+			.next_read_s = victim->next_read_s,
+			.spare_from_stamp = need->spare_from_stamp,
+			.unpaced = need->for_write && room_is_writing(eviction->engine),
+		};
+		int r = move_copy(file, TIER_HOT, TIER_WARM, &lower, &err);
+		if (r == 0 || r == -EBUSY)
+			return r == 0;
+	}
+	return move_drop(file, eviction->tier, &err) == 0;
+}
+
+/* Two newcomers may have chosen it, and only one can have its room. */
+static bool victim_evict(const struct eviction *eviction, const struct victim *victim)
+{
+	AUTO_FILE struct file *file = NULL;
+	if (file_get(eviction->engine, victim->ino, &file) < 0 || atomic_exchange(&file->evicting, true))
+		return false;
+	bool gone = victim_move(eviction, victim, file);
+	file->evicting = false;
+	return gone;
+}
+
+bool evict_bytes(const struct eviction *eviction, uint64_t bytes)
+{
+	if (evict_is_unlikely(eviction))
+		return false;
+	g_autoptr(GHashTable) chosen = g_hash_table_new(NULL, NULL);
+	g_autoptr(GArray) victims = g_array_new(FALSE, FALSE, sizeof(struct victim));
+	struct search search = {.eviction = eviction, .chosen = chosen};
+	while (bytes) {
+		struct totals totals = index_totals(eviction->engine->index);
+		if (totals.tier[eviction->tier].used_bytes -
+				    totals.tier[eviction->tier].unflushed_disk_bytes <
+			    bytes ||
+		    !search_choose(&search, bytes, victims))
+			return false;
+		for (unsigned i = 0; i < victims->len; i++) {
+			struct victim *victim = &g_array_index(victims, struct victim, i);
+			if (eviction->engine->stopping)
+				return false;
+			if (victim_evict(eviction, victim))
+				bytes -= MIN(bytes, victim->disk_bytes);
+		}
+	}
+	return true;
+}

@@ -1,0 +1,20 @@
+/* headroom: room for writers, by evicting ahead of them and making them wait for write-back. */
+#pragma once
+
+#include "engine/call.h"
+#include "engine/core/engine.h"
+#include "policy/rules.h"
+
+struct headroom *headroom_new(void);
+
+/* Returns the tier for a new file, or PARKED until eviction or write-back has freed headroom. */
+int headroom_choose_tier(struct engine *engine, struct waiter *waiter);
+
+/* That choice, or the other tier if the file's rules ask for it. */
+enum tier headroom_follow_rules(struct engine *engine, enum tier tier, const struct rule_result *rule_result);
+
+/* Call when making a file on that tier failed with `result`. Returns PARKED if another may do. */
+int headroom_choose_again(struct engine *engine, enum tier tier, int result, struct waiter *waiter);
+
+/* Evicts in the background, if the tier has less than `bytes` spare or is above its high watermark. */
+void headroom_keep(struct engine *engine, enum tier tier, uint64_t bytes);

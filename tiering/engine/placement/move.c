@@ -1,0 +1,237 @@
+#include "move.h"
+
+#include "base/crash.h"
+#include "base/log.h"
+#include "compress.h"
+#include "engine/core/health.h"
+#include "engine/files/copy.h"
+#include "engine/files/room.h"
+#include "engine/files/stream_table.h"
+#include "engine/files/throttle.h"
+#include "engine/state/bandwidth.h"
+#include "place.h"
+#include "store/frames.h"
+
+#include <fcntl.h>
+
+struct move {
+	struct file *file;
+	const struct content *before;
+	struct copy copy;
+	bool yields;
+	/* It goes ahead though the file is open. Only for frames, whose readers the daemon serves. */
+	bool urgent;
+	bool gives_way; /* To any other move or drop of the file. */
+	unsigned write_opens, moves_refused;
+	int64_t since_ns;
+};
+
+/* 1 if the copy is on `from` and free to go, 0 if it is not there, or -EBUSY. Needs the file's lock. */
+static int move_check(struct file *file, enum tier from, struct content *ret, struct error *err)
+{
+	int r = index_get_content(file->engine->index, file->content, ret);
+	if (r < 0 || ret->copy.form == COPY_NONE || ret->copy.tier != from)
+		return r == -EIO ? error_sys(err, r, "cannot read the index") : 0;
+	if (!content_flushed(ret))
+		return error_set(err, -EBUSY, "it is not flushed yet");
+	file->moves_refused += file->moving > 0;
+	if (file->handles || file->moving || stream_is_active(file))
+		return error_set(err, -EBUSY, "it is open");
+	file_release_copy(file);
+	if (local_in_use(content_local(file->engine, ret), content_copy_name(ret), false))
+		return error_set(err, -EBUSY, "it is mapped");
+	return 1;
+}
+
+int move_drop(struct file *file, enum tier from, struct error *err)
+{
+	LOCKED(&file->lock);
+	struct content content;
+	int r = move_check(file, from, &content, err);
+	return r <= 0 ? r : copy_forget(file, content.copy.serial, err);
+}
+
+static bool move_proceed(void *arg, uint64_t chunk_bytes)
+{
+	struct move *move = arg;
+	struct file *file = move->file;
+	if (move->yields && chunk_bytes == CHUNK_BYTES)
+		throttle_rest(file->engine, clock_steady_ns() - move->since_ns);
+	if (move->yields && move->copy.tier != move->before->copy.tier)
+		bandwidth_pace(file->engine, chunk_bytes);
+	move->since_ns = clock_steady_ns();
+	return !file->engine->stopping && !(move->gives_way && (file->moves_refused != move->moves_refused ||
+								file->write_opens != move->write_opens));
+}
+
+/* Copies and verifies, and gives the new copy its real size. -EBADMSG if the source is at fault. */
+static int move_bytes(struct move *move, struct error *err)
+{
+	struct engine *engine = move->file->engine;
+	const struct content *content = move->before;
+	struct copy *copy = &move->copy;
+	struct local *local = engine->tier[copy->tier].local;
+	struct local_name name = {content->id, copy->serial};
+	AUTO_CLOSE int to_fd = local_create(local, name);
+	if (to_fd < 0)
+		return health_local_error(engine, copy->tier, to_fd, "create a copy", err);
+	AUTO_CLOSE int from_fd =
+		local_open_copy(content_local(engine, content), content_copy_name(content), O_RDONLY);
+	if (from_fd < 0)
+		return error_sys(err, from_fd, "cannot open it") == -EMFILE ? from_fd : -EBADMSG;
+
+	move->since_ns = clock_steady_ns();
+	struct transfer transfer = {from_fd, to_fd, content->size_bytes, engine->budget, move_proceed,
+				    move,    false};
+	struct checksum sum;
+	int r = content->copy.form == COPY_FRAMES ? frames_decode(&transfer, &sum, err)
+		: copy->form == COPY_FRAMES       ? frames_encode(&transfer, &sum, err)
+						  : transfer_run(&transfer, &sum, err);
+	if (r < 0 && transfer.write_failed)
+		return health_local_error(engine, copy->tier, r, "write a copy", err);
+	if (r < 0)
+		return r == -ECANCELED || r == -ENOMEM ? r : -EBADMSG;
+	if (content->summed && !checksum_equal(&sum, &content->sum))
+		return error_set(err, -EBADMSG, "it does not match its checksum");
+
+	uint64_t bytes =
+		copy->form == COPY_FRAMES ? (uint64_t)lseek(to_fd, 0, SEEK_END) : content->size_bytes;
+	if (copy->form == COPY_FRAMES)
+		copy->disk_bytes = local_disk_bytes(bytes);
+	engine->tier[content->copy.tier].read_bytes += content->size_bytes;
+	engine->tier[copy->tier].written_bytes += bytes;
+	if (!content_flushed(content)) { /* I1: it replaces the only copy. */
+		r = fsync(to_fd) < 0 ? -errno : local_sync_name(local, name);
+		return r < 0 ? health_local_error(engine, copy->tier, r, "sync a copy", err) : 0;
+	}
+	struct content moved = *content;
+	moved.copy = *copy;
+	copy_label_flushed(to_fd, &moved);
+	return 0;
+}
+
+/* Claims the copy that move->before names. */
+static int move_begin(struct move *move, struct error *err)
+{
+	struct file *file = move->file;
+	struct content now;
+	LOCKED(&file->lock);
+	int r = move->urgent ? index_get_content(file->engine->index, file->content, &now) == 0
+			     : move_check(file, move->before->copy.tier, &now, err);
+	if (r <= 0)
+		return r;
+	if (now.copy.serial != move->before->copy.serial || now.generation != move->before->generation)
+		return error_set(err, -EBUSY, "it was changed meanwhile");
+	move->write_opens = file->write_opens;
+	move->moves_refused = file->moves_refused;
+	file->moving++;
+	return 1;
+}
+
+/* Ends a move whose copying gave `result`. */
+static int move_finish(const struct move *move, int result, struct error *err)
+{
+	struct file *file = move->file;
+	const struct content *before = move->before;
+	LOCKED(&file->lock);
+	file->moving--;
+	if (file->write_opens != move->write_opens)
+		return error_set(err, -EBUSY, "it is being written");
+	if (file->serial != before->copy.serial)
+		return error_set(err, -EBUSY, "it was moved meanwhile");
+	if (result == -EBADMSG && content_flushed(before)) {
+		log_warning("the %s copy of %s is damaged, and will be fetched again: %s",
+			    tier_name(before->copy.tier), before->cold_key, err->text);
+		if (!file->handles || move->urgent)
+			copy_forget(file, before->copy.serial, NULL);
+	}
+	TRY(result);
+
+	struct content content;
+	int r = move->urgent ? 1 : move_check(file, before->copy.tier, &content, err);
+	if (r <= 0)
+		return r < 0 ? r : error_set(err, -EBUSY, "it was moved meanwhile");
+	TRY(copy_replace(file, before->copy.serial, &move->copy, !content_flushed(before), err));
+	compress_soon(file);
+	return 0;
+}
+
+/* The caller has seen to the room. */
+static int move_run(struct move *move, struct error *err)
+{
+	struct engine *engine = move->file->engine;
+	int r = move_begin(move, err);
+	if (r <= 0)
+		return r;
+	move->copy.serial = engine_new_id(engine);
+	r = move_bytes(move, err);
+	CRASH_POINT("move.copied"); /* The sweep finds the new copy, which nothing names. */
+	r = move_finish(move, r, err);
+	if (r < 0)
+		local_remove(engine->tier[move->copy.tier].local,
+			     (struct local_name){move->before->id, move->copy.serial});
+	return r;
+}
+
+static struct copy move_plain_copy(const struct content *content)
+{
+	if (content->copy.form != COPY_FRAMES && !content->copy.for_versions)
+		return content->copy;
+	return (struct copy){.form = COPY_PLAIN, .disk_bytes = local_disk_bytes(content->size_bytes)};
+}
+
+int move_copy(struct file *file, enum tier from, enum tier to, const struct need *need, struct error *err)
+{
+	struct engine *engine = file->engine;
+	struct content content;
+	if (index_get_content(engine->index, file->content, &content) < 0 || content.copy.form == COPY_NONE ||
+	    content.copy.tier != from)
+		return 0;
+	if (!content_flushed(&content) || file->handles)
+		return error_set(err, -EBUSY, file->handles ? "it is open" : "it is not flushed yet");
+
+	bool demotion = to == TIER_WARM && need->forced && !need->for_write;
+	struct move move = {file, &content,
+			    demotion ? compress_judge(engine, &content) : move_plain_copy(&content),
+			    .yields = !need->for_write && !need->unpaced};
+	move.copy.tier = to;
+	struct need sized = *need;
+	sized.ino = file->ino;
+	sized.bytes = move.copy.disk_bytes;
+	if (!copy_is_whole(&content.copy) || !place_reserve(engine, to, &sized))
+		return error_set(err, -ENOSPC, "the %s tier has no room for it", tier_name(to));
+	int r = move_run(&move, err);
+	room_release(engine, to, sized.bytes);
+	return r;
+}
+
+int move_in_place(struct file *file, const struct content *content, const struct copy *copy,
+		  struct error *err)
+{
+	/* Only the disk needs room. Reserving capacity would evict a file in order to free space. */
+	if (room_disk_bytes(file->engine, copy->tier) < (int64_t)copy->disk_bytes)
+		return error_set(err, -ENOSPC, "the %s disk has no room for it", tier_name(copy->tier));
+	return move_run(&(struct move){file, content, *copy, .yields = true, .gives_way = true}, err);
+}
+
+int move_expand(struct file *file, struct error *err)
+{
+	struct engine *engine = file->engine;
+	struct content content;
+	if (index_get_content(engine->index, file->content, &content) < 0 ||
+	    (content.copy.form != COPY_FRAMES && !content.copy.for_versions))
+		return 0;
+	struct move move = {file, &content, move_plain_copy(&content), .urgent = true};
+	struct need need = {.bytes = move.copy.disk_bytes, .forced = true, .for_write = true};
+	int tier = place_reserve_any(engine, TIER_HOT, TIER_WARM, &need);
+	if (tier < 0)
+		return error_set(err, tier, "flash has no room for its %s", units_size(need.bytes).text);
+	move.copy.tier = (uint32_t)tier;
+	move.copy.sampled = tier == TIER_WARM; /* Or it would be compressed again before it is used. */
+	int r = move_run(&move, err);
+	room_release(engine, tier, move.copy.disk_bytes);
+	if (r == -EBADMSG && !content_flushed(&content))
+		return error_set(err, -EIO, "the only copy of inode %" PRIu64 ", in %s, is damaged",
+				 file->ino, content_local(engine, &content)->path);
+	return r == -EBUSY || r == -EBADMSG ? 0 : r;
+}

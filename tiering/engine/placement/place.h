@@ -1,0 +1,22 @@
+/* place: who gets room on hot and warm, and who leaves to make it. */
+#pragma once
+
+#include "engine/files/file_table.h"
+#include "need.h"
+
+struct backoffs *backoffs_new(void);
+
+/* Reserves only if there is free room, and the file's rules and quota allow it there. Never blocks. */
+bool place_try_for(struct engine *engine, enum tier tier, uint64_t ino, uint64_t bytes);
+/* Reserves, displacing residents if need be, or returns false. For the move pool. */
+bool place_reserve(struct engine *engine, enum tier tier, const struct need *need);
+
+/* The same on the first of these tiers that will do, which it returns; or -ENOSPC. A writer cannot do without
+ * its file, so for that the capacity gives way. */
+int place_reserve_any(struct engine *engine, enum tier first, enum tier last, const struct need *need);
+
+/* Evicts `bytes` of the files that count against a rule's quota. */
+void place_trim_quota(struct engine *engine, enum tier tier, int rule, uint64_t bytes);
+
+/* Call when a file on warm was read and closed: moves it up in the background, if it deserves that. */
+void place_consider_promotion(struct file *file);

@@ -1,0 +1,270 @@
+#include "recover.h"
+
+#include "base/clock.h"
+#include "base/crash.h"
+#include "base/log.h"
+#include "engine/namespace/external.h"
+#include "engine/state/names.h"
+#include "engine/state/queue.h"
+#include "lost_and_found.h"
+
+#define CHANGES_PER_COMMIT 256
+
+struct recovery {
+	struct engine *engine;
+	uint64_t synced_stamp, count;
+	enum tier tier;
+	uint64_t lost_seq; /* The oldest change that was given up. */
+	bool keeps_unflushed;
+	int result;
+	struct error *err;
+};
+
+void recover_describe_boot(struct engine *engine, char *ret, size_t capacity)
+{
+	g_autofree char *boot = NULL;
+	g_file_get_contents("/proc/sys/kernel/random/boot_id", &boot, NULL, NULL);
+	g_autoptr(GString) text = g_string_new(boot ? g_strstrip(boot) : "unknown");
+	for (int tier = 0; tier < LOCAL_TIERS; tier++) {
+		const struct local *local = engine->tier[tier].local;
+		g_string_append_printf(text, " %" PRIu64, local ? local_mount_id(local->fd, "") : 0);
+	}
+	g_strlcpy(ret, text->str, capacity);
+}
+
+/* The cold file that an unflushed content was going to replace, if its bytes are no other file's. */
+static bool recover_find_original(struct engine *engine, const struct inode *inode,
+				  const struct content *content, char **ret_key, struct cold_record *ret)
+{
+	struct content other;
+	struct inode owner;
+	if (content->cold_key[0] && index_get_cold_record(engine->index, content->cold_key, ret) == 0 &&
+	    ret->id == content->id) {
+		*ret_key = g_strdup(content->cold_key);
+		return true;
+	}
+	return names_key(engine->index, inode, ret_key) == 0 &&
+	       index_get_cold_record(engine->index, *ret_key, ret) == 0 &&
+	       S_ISREG(ret->object.attributes.mode) &&
+	       (index_get_content(engine->index, ret->id, &other) < 0 ||
+		(index_get_inode(engine->index, other.ino, &owner) == 0 && !owner.names));
+}
+
+static void recover_restore(struct engine *engine, struct inode *inode, const char *key,
+			    struct cold_record *seen)
+{
+	lost_and_found_point_at_cold(engine, inode, key, seen);
+	index_put_inode(engine->index, inode);
+	queue_inode(engine, inode);
+}
+
+static void recover_unlink(struct engine *engine, struct inode *inode)
+{
+	struct index *index = engine->index;
+	queue_inode(engine, inode);
+	struct inode parent;
+	struct entry entry;
+	while (inode->names && index_get_inode(index, inode->parent, &parent) == 0 &&
+	       index_get_entry(index, inode->parent, inode->name, &entry) == 0) {
+		names_remove(index, &parent, &entry, inode);
+		index_put_inode(index, &parent);
+		index_put_inode(index, inode);
+		if (index_commit(index, NULL) < 0) /* The next name is found by a scan. */
+			return;
+	}
+}
+
+/* An unflushed content has lost its bytes. */
+static void recover_give_up(struct engine *engine, struct content *content)
+{
+	struct inode inode;
+	struct cold_record seen;
+	g_autofree char *key = NULL, *name = NULL;
+	if (index_get_inode(engine->index, content->ino, &inode) < 0)
+		return;
+	if (names_key(engine->index, &inode, &name) == 0)
+		log_warning("gave up the unflushed changes to %s", name);
+	if (inode.names && recover_find_original(engine, &inode, content, &key, &seen)) {
+		index_delete_content(engine->index, content);
+		recover_restore(engine, &inode, key, &seen);
+		return;
+	}
+	recover_unlink(engine, &inode);
+	index_delete_content(engine->index, content);
+	index_delete_inode(engine->index, &inode);
+}
+
+static void recover_drop_copy(struct engine *engine, struct content *content)
+{
+	content->copy = (struct copy){COPY_NONE};
+	index_put_content(engine->index, content);
+}
+
+static bool recover_step(struct recovery *recovery)
+{
+	if (++recovery->count % CHANGES_PER_COMMIT == 0)
+		recovery->result = index_commit(recovery->engine->index, recovery->err);
+	return recovery->result == 0;
+}
+
+static bool recover_note_age(void *arg, uint64_t id)
+{
+	struct recovery *recovery = arg;
+	struct index *index = recovery->engine->index;
+	struct content content;
+	struct queued queued;
+	g_autofree char *key = NULL;
+	if (index_get_content(index, id, &content) == 0 && content.copy.tier == recovery->tier &&
+	    names_key_of(index, content.ino, &key) == 0) /* With no entry, it is in a moved tree. */
+		recovery->lost_seq = MIN(recovery->lost_seq,
+					 index_get_queued(index, key, &queued) == 0 ? queued.first_seq : 0);
+	return true;
+}
+
+/* "Save ckpt2, remove ckpt1": with the one given up, the other stays. So does its directory, not being empty.
+ */
+static bool recover_undo_removal(void *arg, const char *key, const struct queued *queued)
+{
+	struct recovery *recovery = arg;
+	struct engine *engine = recovery->engine;
+	struct inode inode;
+	struct content content;
+	struct cold_record seen;
+	if (queued->seq < recovery->lost_seq || queued->tried || g_str_has_prefix(key, STORE_PRIVATE) ||
+	    names_resolve(engine->index, key, &inode) != -ENOENT ||
+	    index_get_cold_record(engine->index, key, &seen) < 0 || !S_ISREG(seen.object.attributes.mode) ||
+	    (index_get_content(engine->index, seen.id, &content) == 0 &&
+	     index_get_inode(engine->index, content.ino, &inode) == 0 && inode.names))
+		return true;
+	log_warning("%s is not removed after all, as a file written before that was given up", key);
+	index_delete_cold_record(engine->index, key);
+	index_delete_queued(engine->index, key);
+	external_restore(engine, key, &seen.object);
+	return recover_step(recovery);
+}
+
+static bool recover_forget_resident(void *arg, uint64_t id, uint64_t stamp)
+{
+	struct recovery *recovery = arg;
+	struct content content;
+	if (stamp <= recovery->synced_stamp || index_get_content(recovery->engine->index, id, &content) < 0)
+		return true;
+	if (content_flushed(&content))
+		recover_drop_copy(recovery->engine, &content);
+	else if (!recovery->keeps_unflushed)
+		recover_give_up(recovery->engine, &content);
+	return recover_step(recovery);
+}
+
+int recover_lost_tier(struct engine *engine, enum tier tier, struct error *err)
+{
+	struct recovery recovery = {.engine = engine, .tier = tier, .lost_seq = UINT64_MAX, .err = err};
+	TRANSACTION(engine->index);
+	TRY(index_scan_unflushed(engine->index, recover_note_age, &recovery));
+	TRY(index_scan_queued(engine->index, "", NULL, recover_undo_removal, &recovery));
+	recovery.count = 0;
+	TRY(index_scan_residents(engine->index, tier, 0, recover_forget_resident, &recovery));
+	log_info("the %s tier is gone or was wiped; forgot its %" PRIu64 " copies", tier_name(tier),
+		 recovery.count);
+	return recovery.result < 0 ? recovery.result : index_commit(engine->index, err);
+}
+
+/* Gives the content an inode of its own. */
+static void recover_set_aside(struct engine *engine, const struct inode *from, struct content *content)
+{
+	struct inode inode;
+	names_init_inode(&inode, index_new_id(engine->index), &from->attributes);
+	inode.content = content->id;
+	content->ino = inode.ino;
+	content->cold_key[0] = '\0';
+	content->cold_generation = 0;
+	lost_and_found_add(engine, &inode, from->name);
+	log_warning(
+		"changes to %s were never synced before the power was lost, so they do not replace the cold "
+		"copy; they are in " LOST_AND_FOUND "/%s",
+		from->name, inode.name);
+}
+
+static bool recover_unflushed(void *arg, uint64_t id)
+{
+	struct recovery *recovery = arg;
+	struct engine *engine = recovery->engine;
+	struct content content;
+	struct inode inode;
+	if (index_get_content(engine->index, id, &content) < 0 ||
+	    index_get_inode(engine->index, content.ino, &inode) < 0 || !inode.names ||
+	    (!content.open && content.copy.stamp <= recovery->synced_stamp))
+		return true;
+
+	struct stat copy;
+	int r = local_stat(content_local(engine, &content), content_copy_name(&content), &copy);
+	if (r < 0 && r != -ENOENT) {
+		recovery->result =
+			error_sys(recovery->err, r, "cannot read %s", content_local(engine, &content)->path);
+		return false;
+	}
+	bool untouched = r == 0 && content.open && !content.maybe_changed && !content.fsynced &&
+			 content.cold_generation + 1 == content.generation &&
+			 clock_from_timespec(copy.st_mtim) == content.copy_mtime_ns;
+	if (untouched) {
+		content.generation--;
+		content.open = false;
+		recover_drop_copy(engine, &content);
+		return recover_step(recovery);
+	}
+	if (r < 0) {
+		recover_give_up(engine, &content);
+		return recover_step(recovery);
+	}
+
+	if (content.copy.form == COPY_FRAMES)
+		return true; /* Nothing wrote to them, and their own checksums show any damage (I5). */
+
+	struct cold_record seen;
+	g_autofree char *key = NULL;
+	if (!content.fsynced && recover_find_original(engine, &inode, &content, &key, &seen)) {
+		recover_set_aside(engine, &inode, &content);
+		recover_restore(engine, &inode, key, &seen);
+	}
+	/* Whatever the disk has is what the file is now; sealing it will take its size and checksum. */
+	content.generation += !content.open;
+	content.open = content.maybe_changed = content.fsynced = true;
+	content.summed = false;
+	content.copy_mtime_ns = clock_from_timespec(copy.st_mtim);
+	index_put_content(engine->index, &content);
+	return recover_step(recovery);
+}
+
+int recover_power_loss(struct engine *engine, uint64_t synced_stamp, struct error *err)
+{
+	struct recovery recovery = {
+		.engine = engine, .synced_stamp = synced_stamp, .keeps_unflushed = true, .err = err};
+	TRANSACTION(engine->index);
+	TRY(index_scan_unflushed(engine->index, recover_unflushed, &recovery));
+	TRY(recovery.result < 0 ? recovery.result : index_commit(engine->index, err));
+	CRASH_POINT("recover.unflushed");
+	for (int tier = 0; tier < LOCAL_TIERS && recovery.result == 0; tier++)
+		TRY(index_scan_residents(engine->index, tier, 0, recover_forget_resident, &recovery));
+	log_info("recovered from a power loss; %" PRIu64 " copies were not known to be on disk",
+		 recovery.count);
+	return recovery.result < 0 ? recovery.result : index_commit(engine->index, err);
+}
+
+static bool recover_mark_synced(void *arg, uint64_t id)
+{
+	struct recovery *recovery = arg;
+	struct content content;
+	if (index_get_content(recovery->engine->index, id, &content) < 0 || !content.open || content.fsynced)
+		return true;
+	content.fsynced = true;
+	index_put_content(recovery->engine->index, &content);
+	return recover_step(recovery);
+}
+
+int recover_note_synced(struct engine *engine, struct error *err)
+{
+	struct recovery recovery = {.engine = engine, .err = err};
+	TRANSACTION(engine->index);
+	TRY(index_scan_unflushed(engine->index, recover_mark_synced, &recovery));
+	return recovery.result < 0 ? recovery.result : index_commit(engine->index, err);
+}

@@ -1,0 +1,13 @@
+/* recover: at mount, making the index agree with tiers that were wiped, lost their caches, or outlived it. */
+#pragma once
+
+#include "engine/core/engine.h"
+
+/* What changes when the tiers' caches may have been lost: the boot, and each tier's mount. */
+void recover_describe_boot(struct engine *engine, char *ret, size_t capacity);
+/* Forgets every copy on a tier that is gone. Its unflushed files go back to what the cold tier has. */
+int recover_lost_tier(struct engine *engine, enum tier tier, struct error *err);
+/* Drops or sets aside every copy that was not known to be on disk. */
+int recover_power_loss(struct engine *engine, uint64_t synced_stamp, struct error *err);
+/* At a clean stop, once the tiers are synced: what is unflushed is now on disk. */
+int recover_note_synced(struct engine *engine, struct error *err);

@@ -1,0 +1,189 @@
+/* Reading one content's copies back, and replacing the bad one. */
+#include "scrub_fix.h"
+
+#include "base/crash.h"
+#include "engine/core/health.h"
+#include "engine/files/copy.h"
+#include "engine/files/copy_checksum.h"
+#include "engine/files/file_table.h"
+#include "engine/files/stream_table.h"
+#include "engine/state/change_watch.h"
+#include "engine/state/queue.h"
+
+#include <fcntl.h>
+
+#define COLD_READ_BYTES (8 * CHUNK_BYTES)
+
+static bool scrub_fix_proceed(void *arg, uint64_t bytes)
+{
+	const struct scrub *scrub = arg;
+	scrub->progress->bytes += bytes;
+	return !scrub->engine->stopping && scrub->progress->report(scrub->progress);
+}
+
+int scrub_fix_check_local(const struct scrub *scrub, const struct content *content, struct error *err)
+{
+	struct engine *engine = scrub->engine;
+	AUTO_CLOSE int fd =
+		local_open_copy(content_local(engine, content), content_copy_name(content), O_RDONLY);
+	struct stat copy;
+	if (fd == -ENOENT)
+		return error_set(err, -EBADMSG, "it is missing");
+	int r = fd < 0 ? fd : fstat(fd, &copy) < 0 ? -errno : 0;
+	if (r != 0) {
+		error_sys(err, r, "it cannot be opened");
+		return r == -EMFILE || r == -ENFILE || r == -ENOMEM ? r : -EBADMSG;
+	}
+	if (content->copy.form == COPY_PLAIN && (uint64_t)copy.st_size != content->size_bytes)
+		return error_set(err, -EBADMSG, "it has %lld bytes instead of %" PRIu64,
+				 (long long)copy.st_size, content->size_bytes);
+
+	/* It is the disk that is to be checked; and what is read for that should not stay in memory. */
+	AUTO_FILE struct file *file = file_find(engine, content->ino);
+	int advice = file && file->handles ? POSIX_FADV_NORMAL : POSIX_FADV_DONTNEED;
+	struct checksum sum = {0};
+	posix_fadvise(fd, 0, 0, advice);
+	r = copy_checksum(engine, content, fd, scrub_fix_proceed, (void *)scrub, &sum, err);
+	posix_fadvise(fd, 0, 0, advice);
+	if (r < 0)
+		return r == -ECANCELED || r == -ENOMEM ? r : -EBADMSG;
+	return checksum_equal(&sum, &content->sum)
+		       ? 0
+		       : error_set(err, -EBADMSG, "it does not match its checksum");
+}
+
+int scrub_fix_check_unchanged(struct engine *engine, const struct content *content)
+{
+	struct content now;
+	bool same = index_get_content(engine->index, content->id, &now) == 0 && !now.open &&
+		    now.generation == content->generation && now.copy.serial == content->copy.serial &&
+		    now.copy.stamp == content->copy.stamp && strcmp(now.cold_key, content->cold_key) == 0 &&
+		    strcmp(now.cold_version, content->cold_version) == 0;
+	return same ? 0 : -EAGAIN;
+}
+
+/* Under the file's lock, so that no writer can begin meanwhile (I3). */
+static int scrub_fix_write(struct file *file, const struct content *content, int fd, uint64_t offset_bytes,
+			   const char *good, size_t bytes, struct error *err)
+{
+	g_autofree char *present = g_malloc(MAX(bytes, 1));
+	if (bytes && transfer_read(fd, present, bytes, offset_bytes) == 0 && !memcmp(present, good, bytes))
+		return 0;
+	LOCKED(&file->lock);
+	TRY(scrub_fix_check_unchanged(file->engine, content));
+	int r = bytes                                    ? transfer_write(fd, good, bytes, offset_bytes)
+		: ftruncate(fd, (off_t)offset_bytes) < 0 ? -errno
+							 : 0;
+	file->engine->tier[content->copy.tier].written_bytes += bytes;
+	return r < 0 ? error_sys(err, r, "cannot rewrite it") : 0;
+}
+
+/* With a `file`, also makes its copy `fd` the same. */
+static int scrub_fix_read_cold(const struct scrub *scrub, const struct content *content, struct file *file,
+			       int fd, struct error *err)
+{
+	struct engine *engine = scrub->engine;
+	AUTO_BUFFER struct buffer *buffer =
+		budget_take(engine->budget, CLAMP(content->size_bytes, 1, COLD_READ_BYTES), BUDGET_WAIT);
+	struct checksum sum = {0};
+	uint64_t at = 0;
+	do {
+		size_t bytes = MIN(content->size_bytes - at, COLD_READ_BYTES);
+		int r = engine->store->ops->read(engine->store, content->cold_key, content->cold_version, at,
+						 buffer->data, bytes, err);
+		TRY(health_note_cold(engine, r, err));
+		engine->tier[TIER_COLD].read_bytes += bytes;
+		checksum_add(&sum, at, buffer->data, bytes);
+		for (size_t done = 0; file && done < bytes; done += CHUNK_BYTES)
+			TRY(scrub_fix_write(file, content, fd, at + done, buffer->data + done,
+					    MIN(bytes - done, CHUNK_BYTES), err));
+		at += bytes;
+		if (!scrub_fix_proceed((void *)scrub, bytes))
+			return -ECANCELED;
+	} while (at < content->size_bytes);
+	return checksum_equal(&sum, &content->sum)
+		       ? 0
+		       : error_set(err, -EBADMSG, "it does not match its checksum");
+}
+
+int scrub_fix_check_cold(const struct scrub *scrub, const struct content *content, struct error *err)
+{
+	return scrub_fix_read_cold(scrub, content, NULL, -1, err);
+}
+
+/* The kernel may have cached the bad bytes. */
+static int scrub_fix_mark_stale(struct engine *engine, uint64_t ino, struct error *err)
+{
+	TRANSACTION(engine->index);
+	index_put_stale(engine->index, ino, "");
+	engine->hooks.stale(engine->hooks.arg);
+	return index_commit(engine->index, err);
+}
+
+int scrub_fix_patch(const struct scrub *scrub, const struct content *content, struct error *err)
+{
+	struct engine *engine = scrub->engine;
+	AUTO_FILE struct file *file = NULL;
+	if (file_get(engine, content->ino, &file) < 0)
+		return -EAGAIN;
+	AUTO_CLOSE int fd =
+		local_open_copy(content_local(engine, content), content_copy_name(content), O_RDWR);
+	if (fd < 0)
+		return error_sys(err, fd, "cannot rewrite it");
+	TRY(scrub_fix_read_cold(scrub, content, file, fd, err));
+	TRY(scrub_fix_write(file, content, fd, content->size_bytes, NULL, 0, err));
+	if (fsync(fd) < 0)
+		return error_sys(err, -errno, "cannot rewrite it");
+	CRASH_POINT("scrub.patched");
+	TRY(scrub_fix_check_local(scrub, content, err));
+	return scrub_fix_mark_stale(engine, content->ino, err);
+}
+
+int scrub_fix_drop(struct engine *engine, const struct content *content, struct error *err)
+{
+	AUTO_FILE struct file *file = NULL;
+	if (file_get(engine, content->ino, &file) < 0)
+		return -EAGAIN;
+	LOCKED(&file->lock);
+	TRY(scrub_fix_check_unchanged(engine, content));
+	/* A writer would be handed the old backing file, and its bytes would go nowhere. */
+	if (file->handles && file->backing_id)
+		return error_set(err, -EBUSY, "it is open");
+	stream_abandon(file);
+	TRY(copy_forget(file, content->copy.serial, err));
+	return scrub_fix_mark_stale(engine, content->ino, err);
+}
+
+int scrub_fix_upload_again(struct engine *engine, const struct content *content, bool gone, struct error *err)
+{
+	AUTO_FILE struct file *file = NULL;
+	if (file_get(engine, content->ino, &file) < 0)
+		return -EAGAIN;
+	LOCKED(&file->lock);
+	struct content only = *content;
+	struct inode inode;
+	{
+		TRANSACTION(engine->index);
+		TRY(scrub_fix_check_unchanged(engine, content));
+		TRY(index_get_inode(engine->index, content->ino, &inode));
+		if (gone) {
+			index_delete_cold_record(engine->index, content->cold_key);
+			change_watch_note(engine, CHANGE_COLD, content->cold_key);
+			only.cold_key[0] = '\0';
+			only.cold_generation = 0;
+		}
+		only.generation += 2; /* By one, an unchanged seal would take it back. */
+		only.fsynced = true;
+		index_put_content(engine->index, &only);
+		TRY(queue_inode(engine, &inode));
+		TRY(index_commit(engine->index, err));
+	}
+	AUTO_CLOSE int fd =
+		local_open_copy(content_local(engine, content), content_copy_name(content), O_RDONLY);
+	if (content->copy.form == COPY_PLAIN)
+		copy_label_unflushed(fd, content->cold_key, &inode.attributes);
+	if (fd < 0 || fsync(fd) < 0)
+		return health_local_error(engine, content->copy.tier, fd < 0 ? fd : -errno, "sync a file",
+					  err);
+	return 0;
+}

@@ -1,0 +1,191 @@
+/* Tidying the tiers after a mount: copies that nothing names, and copies that outlived their index. */
+#include "sweep.h"
+
+#include "base/log.h"
+#include "engine/core/health.h"
+#include "engine/core/work.h"
+#include "engine/files/copy_checksum.h"
+#include "engine/files/file_table.h"
+#include "engine/files/stream_table.h"
+#include "engine/files/sync.h"
+#include "engine/namespace/listing.h"
+
+#include <fcntl.h>
+#include <ftw.h>
+
+struct sweep {
+	struct engine *engine;
+	enum tier tier;
+	struct local *local;
+	uint64_t count;
+	bool unfinished;
+};
+
+static bool sweep_visit_copy(void *arg, struct local_name name)
+{
+	struct sweep *sweep = arg;
+	struct engine *engine = sweep->engine;
+	struct content content;
+	if (name.serial >= engine->first_id)
+		return true;
+	int r = index_get_content(engine->index, name.content, &content);
+	bool named = r == 0 && content.copy.form != COPY_NONE && content.copy.serial == name.serial;
+	/* I8: the change that left it unnamed may be only a moment old. */
+	if (r != -EIO && !named && index_sync_all(engine->index, NULL) == 0)
+		local_remove(sweep->local, name);
+	return !engine->stopping;
+}
+
+static int sweep_unnamed(struct engine *engine, struct error *err)
+{
+	struct meta meta;
+	TRY(index_get_meta(engine->index, &meta));
+	if (!meta.needs_sweep)
+		return 0;
+	for (int tier = 0; tier < LOCAL_TIERS; tier++) {
+		struct sweep sweep = {.engine = engine, .local = engine->tier[tier].local};
+		int r = sweep.local ? local_scan(sweep.local, sweep_visit_copy, &sweep) : 0;
+		if (r < 0 || engine->stopping)
+			return r < 0 ? health_local_error(engine, tier, r, "list the copies", err) : 0;
+	}
+	TRANSACTION(engine->index);
+	TRY(index_get_meta(engine->index, &meta));
+	meta.needs_sweep = false;
+	index_put_meta(engine->index, &meta);
+	return index_commit(engine->index, err);
+}
+
+static bool sweep_is_wanted(const struct content *content, const struct local_label *label,
+			    const struct stat *copy)
+{
+	return content->copy.form == COPY_NONE && content_flushed(content) &&
+	       (label->compressed || content->size_bytes == (uint64_t)copy->st_size) &&
+	       local_version_hash(content->cold_version) == label->version_hash;
+}
+
+static int sweep_adopt(struct sweep *sweep, struct file *file, struct local_name name,
+		       const struct local_label *label, const struct stat *copy)
+{
+	struct engine *engine = sweep->engine;
+	struct content content;
+	LOCKED(&file->lock);
+	if (file->handles || stream_is_active(file))
+		return -EBUSY;
+	struct local_name new_name = {file->content, engine_new_id(engine)};
+	TRY(local_move(sweep->local, name, engine->tier[sweep->tier].local, new_name));
+
+	TRANSACTION(engine->index);
+	int r = index_get_content(engine->index, file->content, &content);
+	if (r == 0 && sweep_is_wanted(&content, label, copy)) {
+		content.copy = (struct copy){label->compressed ? COPY_FRAMES : COPY_PLAIN,
+					     sweep->tier,
+					     new_name.serial,
+					     index_new_id(engine->index),
+					     local_disk_bytes((uint64_t)copy->st_size),
+					     0};
+		content.sum = label->sum;
+		content.summed = true;
+		index_put_content(engine->index, &content);
+		if (index_commit(engine->index, NULL) == 0) {
+			file_note_content(file, &content);
+			sync_note_needed(engine);
+			return 0;
+		}
+	}
+	local_remove(engine->tier[sweep->tier].local, new_name);
+	return -ESTALE;
+}
+
+/* Adopts a stray if it is, byte for byte, what the cold tier still has under its key. */
+static int sweep_try_stray(struct sweep *sweep, struct local_name name)
+{
+	struct engine *engine = sweep->engine;
+	struct local_label label;
+	struct stat copy;
+	struct cold_record seen;
+	struct content content;
+	struct checksum sum;
+	struct error err;
+	AUTO_CLOSE int fd = local_open_copy(sweep->local, name, O_RDONLY);
+	if (fd < 0 || fstat(fd, &copy) < 0 || local_get_label(fd, &label) < 0 || !label.flushed ||
+	    !label.key[0])
+		return -ESTALE;
+	sweep->unfinished = listing_ensure_above(engine, label.key, &err) < 0;
+	if (sweep->unfinished || index_get_cold_record(engine->index, label.key, &seen) < 0 ||
+	    index_get_content(engine->index, seen.id, &content) < 0 ||
+	    !sweep_is_wanted(&content, &label, &copy))
+		return -ESTALE;
+
+	content.copy.form = label.compressed ? COPY_FRAMES : COPY_PLAIN;
+	AUTO_FILE struct file *file = NULL;
+	if (copy_checksum(engine, &content, fd, NULL, NULL, &sum, &err) < 0 ||
+	    !checksum_equal(&sum, &label.sum) || file_get(engine, content.ino, &file) < 0)
+		return -ESTALE;
+	return sweep_adopt(sweep, file, name, &label, &copy); /* Upkeep evicts if that overfills the tier. */
+}
+
+/* Unflushed data is for `tierfs recover`, unless it has been given up. */
+static bool sweep_must_keep(struct sweep *sweep, struct local_name name)
+{
+	struct local_label label;
+	AUTO_CLOSE int fd = local_open_copy(sweep->local, name, O_RDONLY);
+	return !sweep->engine->config->discard_unflushed &&
+	       (fd < 0 || (local_get_label(fd, &label) == 0 && !label.flushed));
+}
+
+static bool sweep_visit_stray(void *arg, struct local_name name)
+{
+	struct sweep *sweep = arg;
+	if (sweep_try_stray(sweep, name) == 0)
+		sweep->count++;
+	else if (!sweep->unfinished && !sweep_must_keep(sweep, name))
+		local_remove(sweep->local, name);
+	sweep->unfinished |= sweep->engine->stopping;
+	return !sweep->unfinished;
+}
+
+static int sweep_remove_folder(const char *path, const struct stat *status, int type, struct FTW *place)
+{
+	rmdir(path);
+	return 0;
+}
+
+static int sweep_strays(struct engine *engine, enum tier tier, struct error *err)
+{
+	const char *path = engine->config->local[tier].path;
+	g_autoptr(GDir) directory = g_dir_open(path, 0, NULL);
+	for (const char *name; directory && (name = g_dir_read_name(directory));) {
+		struct sweep sweep = {.engine = engine, .tier = tier};
+		if (!g_str_has_prefix(name, RECOVER_STRAYS "-"))
+			continue;
+		TRY(local_open(path, name, &sweep.local, err));
+		local_scan(sweep.local, sweep_visit_stray, &sweep);
+		nftw(sweep.local->path, sweep_remove_folder, 4, FTW_DEPTH | FTW_PHYS);
+		local_close(sweep.local);
+		log_info("adopted %" PRIu64 " copies that outlived their index on the %s tier", sweep.count,
+			 tier_name(tier));
+	}
+	return 0;
+}
+
+static int sweep_work(struct engine *engine, const struct work *work, struct error *err)
+{
+	TRY(sweep_unnamed(engine, err));
+	for (int tier = 0; tier < LOCAL_TIERS; tier++)
+		if (engine->tier[tier].local)
+			TRY(sweep_strays(engine, tier, err));
+	if (engine->read_only)
+		return 0;
+	int r;
+	do
+		r = engine->store->ops->tidy(engine->store, err);
+	while (r < 0 && health_retry_cold(engine, &r, work->since_ns, err));
+	return r;
+}
+
+void sweep_start(struct engine *engine)
+{
+	work_start(
+		engine,
+		&(struct work){.run = sweep_work, .pool = engine->move_pool, .urgency = URGENCY_BACKGROUND});
+}

@@ -1,0 +1,13 @@
+/* claim: only one thread at a time changes or examines a cold key. */
+#pragma once
+
+#include "engine/core/engine.h"
+
+struct claims *claims_new(void);
+void claims_free(struct claims *claims);
+
+bool claim_try(struct engine *engine, const char *key);
+/* Waits for the key. -ECANCELED once the engine is stopping. */
+int claim_wait(struct engine *engine, const char *key);
+void claim_release(struct engine *engine, const char *key);
+bool claim_is_held(struct engine *engine, const char *key);

@@ -1,0 +1,40 @@
+#include "flushes.h"
+
+#include "base/key.h"
+#include "queue.h"
+#include "queue_state.h"
+
+static bool flush_covers_key(const struct flush *flush, const char *key)
+{
+	if (key_is_directory(key) && g_str_has_prefix(flush->key, key))
+		return true; /* It needs the directories above it. */
+	if (!g_str_has_prefix(key, flush->key))
+		return false;
+	const char *rest = key + strlen(flush->key);
+	return key_is_directory(flush->key) || !rest[0] || g_str_has_prefix(rest, CONFLICT_MARK);
+}
+
+bool flush_covers(const struct flush *flush, const char *key, const struct queued *queued)
+{
+	return queued->first_seq <= flush->seq &&
+	       (flush_covers_key(flush, key) || (flush->widened && queued->carried));
+}
+
+void flushes_note_sent(struct queue *queue, const char *key, uint64_t bytes)
+{
+	LOCKED(&queue->lock);
+	for (GList *each = queue->flushes; each; each = each->next)
+		if (flush_covers_key(each->data, key))
+			((struct flush *)each->data)->sent_bytes += bytes;
+}
+
+void flushes_note_moved(struct queue *queue, const char *from_key, const char *to_key, uint64_t first_seq)
+{
+	LOCKED(&queue->lock);
+	for (GList *each = queue->flushes; each; each = each->next) {
+		struct flush *flush = each->data;
+		if (first_seq <= flush->seq && flush_covers_key(flush, from_key) &&
+		    (!flush_covers_key(flush, to_key) || !g_str_has_prefix(to_key, flush->key)))
+			flush->widened = true;
+	}
+}

@@ -1,0 +1,413 @@
+#include "catalog.h"
+
+#include "base/crash.h"
+#include "catalog_state.h"
+#include "engine/core/health.h"
+#include "manifest_cache.h"
+#include "version_source.h"
+
+#include <fcntl.h>
+#include <xxhash.h>
+
+#define HASH_DIGITS 16
+
+static GHashTable *catalog_new_view(void)
+{
+	return g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free);
+}
+
+int catalog_open(struct engine *engine, struct error *err)
+{
+	engine->catalog = g_new(struct catalog, 1);
+	*engine->catalog = (struct catalog){
+		.path = g_build_filename(engine->config->index_path, CATALOG_LOCAL, NULL),
+		.syncing = PTHREAD_MUTEX_INITIALIZER,
+		.loading = PTHREAD_MUTEX_INITIALIZER,
+		.requesting = PTHREAD_MUTEX_INITIALIZER,
+		.saving = PTHREAD_MUTEX_INITIALIZER,
+		.tidying = PTHREAD_MUTEX_INITIALIZER,
+		.lock = PTHREAD_MUTEX_INITIALIZER,
+		.listed = catalog_new_view(),
+		.loaded = g_ptr_array_new_with_free_func((GDestroyNotify)version_unref),
+	};
+	return manifest_cache_load_all(engine->catalog, err);
+}
+
+void catalog_free(struct catalog *catalog)
+{
+	for (unsigned i = 0; i < catalog->loaded->len; i++) {
+		struct version *version = catalog->loaded->pdata[i];
+		if (version->used_s != version->saved_used_s)
+			manifest_cache_save(catalog, version, NULL);
+	}
+	g_hash_table_unref(catalog->listed);
+	g_ptr_array_unref(catalog->loaded);
+	g_free(catalog->path);
+	g_free(catalog);
+}
+
+struct listed catalog_name(const char *dataset, size_t dataset_bytes, const char *name)
+{
+	struct listed listed = {0};
+	g_snprintf(listed.name, sizeof(listed.name), "%016" PRIx64 "@%s",
+		   (uint64_t)XXH3_64bits(dataset, dataset_bytes), name);
+	return listed;
+}
+
+bool catalog_is_fresh(struct engine *engine, int64_t age_ns)
+{
+	LOCKED(&engine->catalog->lock);
+	return engine->catalog->view_ns && clock_steady_ns() - engine->catalog->view_ns < age_ns;
+}
+
+static int catalog_note_page(void *view, const struct store_entry *entries, size_t count)
+{
+	for (const struct store_entry *entry = entries; entry < entries + count; entry++) {
+		if (!S_ISREG(entry->object.attributes.mode) ||
+		    strspn(entry->name, "0123456789abcdef") != HASH_DIGITS ||
+		    entry->name[HASH_DIGITS] != '@' ||
+		    !version_header_name_is_valid(entry->name + HASH_DIGITS + 1))
+			continue;
+		struct listed *listed = g_new(struct listed, 1);
+		g_strlcpy(listed->name, entry->name, sizeof(listed->name));
+		listed->object = entry->object;
+		g_hash_table_replace(view, listed->name, listed);
+	}
+	return 0;
+}
+
+static bool view_has(GHashTable *view, const struct listed *listed)
+{
+	const struct listed *found = g_hash_table_lookup(view, listed->name);
+	return found && strcmp(found->object.version, listed->object.version) == 0;
+}
+
+/* Unloads the versions that the view no longer has. */
+static void catalog_prune(struct engine *engine)
+{
+	struct catalog *catalog = engine->catalog;
+	g_autoptr(GPtrArray) gone = g_ptr_array_new_with_free_func((GDestroyNotify)version_unref);
+	pthread_mutex_lock(&catalog->lock);
+	for (unsigned i = catalog->loaded->len; i--;)
+		if (!view_has(catalog->listed, &((struct version *)catalog->loaded->pdata[i])->listed))
+			g_ptr_array_add(gone, g_ptr_array_steal_index(catalog->loaded, i));
+	pthread_mutex_unlock(&catalog->lock);
+	for (unsigned i = 0; i < gone->len; i++)
+		manifest_cache_remove(catalog, ((struct version *)gone->pdata[i])->slot);
+	if (gone->len)
+		hidden_files_tidy_soon(engine);
+}
+
+int catalog_sync(struct engine *engine, int64_t age_ns, struct error *err)
+{
+	struct catalog *catalog = engine->catalog;
+	int64_t oldest_ns = clock_steady_ns() - age_ns;
+	LOCKED(&catalog->syncing);
+	if (catalog->view_ns && catalog->view_ns > oldest_ns)
+		return 0;
+	int64_t began_ns = clock_steady_ns();
+	g_autoptr(GHashTable) view = catalog_new_view();
+	TRY(health_note_cold(
+		engine, engine->store->ops->list(engine->store, CATALOG_FOLDER, catalog_note_page, view, err),
+		err));
+
+	GHashTableIter each;
+	void *listed;
+	bool changed = g_hash_table_size(view) != g_hash_table_size(catalog->listed);
+	for (g_hash_table_iter_init(&each, view); g_hash_table_iter_next(&each, NULL, &listed);)
+		changed |= !view_has(catalog->listed, listed);
+	if (changed && !engine->store->remote) /* A disk that has gone lists as empty. */
+		TRY(health_check_cold(engine, err));
+	{
+		LOCKED(&catalog->lock);
+		GHashTable *old = catalog->listed;
+		catalog->listed = view;
+		view = old;
+		catalog->view_ns = began_ns;
+		catalog->changes += changed;
+	}
+	catalog_prune(engine);
+	return 0;
+}
+
+static int listed_compare(const void *left, const void *right)
+{
+	return strcmp(((const struct listed *)left)->name, ((const struct listed *)right)->name);
+}
+
+static void catalog_collect(struct catalog *catalog, const char *prefix, GArray *found)
+{
+	GHashTableIter each;
+	void *name, *listed;
+	for (g_hash_table_iter_init(&each, catalog->listed); g_hash_table_iter_next(&each, &name, &listed);)
+		if (g_str_has_prefix(name, prefix))
+			g_array_append_vals(found, listed, 1);
+}
+
+GArray *catalog_listed(struct engine *engine, const char *key, uint64_t *ret_changes)
+{
+	struct catalog *catalog = engine->catalog;
+	GArray *found = g_array_new(FALSE, FALSE, sizeof(struct listed));
+	LOCKED(&catalog->lock);
+	if (!key)
+		catalog_collect(catalog, "", found);
+	for (const char *slash = key ? strchr(key, '/') : NULL; slash && g_hash_table_size(catalog->listed);
+	     slash = strchr(slash + 1, '/'))
+		catalog_collect(catalog, catalog_name(key, (size_t)(slash - key), "").name, found);
+	g_array_sort(found, listed_compare);
+	if (ret_changes)
+		*ret_changes = catalog->changes;
+	return found;
+}
+
+GPtrArray *catalog_loaded(struct engine *engine)
+{
+	LOCKED(&engine->catalog->lock);
+	return g_ptr_array_copy(engine->catalog->loaded, (GCopyFunc)(void (*)(void))version_ref, NULL);
+}
+
+static struct version *catalog_search(struct catalog *catalog, const char *listed_name, uint64_t slot)
+{
+	LOCKED(&catalog->lock);
+	for (unsigned i = 0; i < catalog->loaded->len; i++) {
+		struct version *version = catalog->loaded->pdata[i];
+		if (listed_name ? g_str_equal(version->listed.name, listed_name) &&
+					  view_has(catalog->listed, &version->listed)
+				: version->manifest && version->slot == slot)
+			return version_ref(version);
+	}
+	return NULL;
+}
+
+struct version *catalog_find(struct engine *engine, const char *listed_name)
+{
+	return catalog_search(engine->catalog, listed_name, 0);
+}
+
+struct version *catalog_find_slot(struct engine *engine, uint64_t slot)
+{
+	return catalog_search(engine->catalog, NULL, slot);
+}
+
+struct download {
+	struct engine *engine;
+	const struct listed *listed;
+};
+
+static int catalog_read(void *arg, uint64_t offset_bytes, void *buffer, size_t bytes, struct error *err)
+{
+	const struct download *download = arg;
+	struct store *store = download->engine->store;
+	g_autofree char *key = g_strconcat(CATALOG_FOLDER, download->listed->name, NULL);
+	return health_note_cold(download->engine,
+				store->ops->read(store, key, download->listed->object.version, offset_bytes,
+						 buffer, bytes, err),
+				err);
+}
+
+static int catalog_download(struct engine *engine, const struct listed *listed, struct version_header *ret,
+			    struct manifest *manifest, struct error *err)
+{
+	struct error cause = {""};
+	int r = packed_read(catalog_read, &(struct download){engine, listed}, listed->object.size_bytes, ret,
+			    manifest, &cause);
+	if (r == 0 &&
+	    !g_str_equal(catalog_name(ret->dataset, strlen(ret->dataset), ret->name).name, listed->name))
+		r = error_set(&cause, -EBADMSG, "it is the manifest of %s@%s", ret->dataset, ret->name);
+	if (r < 0)
+		return error_set(err, r, "cannot load " CATALOG_FOLDER "%s: %s%s", listed->name, cause.text,
+				 r == -EBADMSG ? "; restore it, or remove it with 'tierfs dataset delete'"
+					       : "");
+	return 0;
+}
+
+int catalog_read_version_header(struct engine *engine, const struct listed *listed,
+				struct version_header *ret, struct error *err)
+{
+	AUTO_VERSION struct version *version = catalog_find(engine, listed->name);
+	if (!version)
+		return catalog_download(engine, listed, ret, NULL, err);
+	*ret = version->header;
+	return 0;
+}
+
+int catalog_begin(struct engine *engine, const struct version_header *header, struct version **ret,
+		  struct error *err)
+{
+	struct version *version = *ret = version_new();
+	if (header) {
+		version->header = *header;
+		version->listed = catalog_name(header->dataset, strlen(header->dataset), header->name);
+	}
+	version->slot = engine_new_id(engine) % (UINT64_C(1) << CATALOG_SLOT_BITS);
+	g_autofree char *stem = manifest_cache_stem(engine->catalog, version->slot);
+	if (mkdir(catalog_path(engine), 0700) < 0 && errno != EEXIST)
+		return error_sys(err, -errno, "cannot create %s", catalog_path(engine));
+	return manifest_create(stem, false, &version->manifest, err);
+}
+
+static int catalog_shelve(struct engine *engine, struct version *version, struct error *err)
+{
+	struct catalog *catalog = engine->catalog;
+	if (!version->header.complete) {
+		g_clear_pointer(&version->manifest, manifest_free);
+		manifest_cache_remove(catalog, version->slot);
+	}
+	pthread_mutex_lock(&catalog->lock);
+	g_ptr_array_add(catalog->loaded, version_ref(version));
+	pthread_mutex_unlock(&catalog->lock);
+	return version->manifest ? manifest_cache_save(catalog, version, err) : 0;
+}
+
+static int catalog_load_once(struct engine *engine, const char *listed_name, struct version **ret,
+			     struct error *err)
+{
+	struct catalog *catalog = engine->catalog;
+	LOCKED(&catalog->loading);
+	if ((*ret = catalog_find(engine, listed_name)))
+		return 0;
+	struct listed listed;
+	{
+		LOCKED(&catalog->lock);
+		const struct listed *found = g_hash_table_lookup(catalog->listed, listed_name);
+		if (!found)
+			return -ENOENT;
+		listed = *found;
+	}
+	AUTO_VERSION struct version *version = NULL;
+	TRY(catalog_begin(engine, NULL, &version, err));
+	version->listed = listed;
+	int r = catalog_download(engine, &listed, &version->header, version->manifest, err);
+	if (r < 0)
+		manifest_cache_remove(catalog, version->slot);
+	TRY(r < 0 ? r : catalog_shelve(engine, version, err));
+	*ret = g_steal_pointer(&version);
+	return 0;
+}
+
+int catalog_load(struct engine *engine, const char *listed_name, struct version **ret, struct error *err)
+{
+	if ((*ret = catalog_find(engine, listed_name)))
+		return 0;
+	int r = catalog_load_once(engine, listed_name, ret, err);
+	if (r != -ESTALE)
+		return r;
+	TRY(catalog_sync(engine, 0, err)); /* An intent has just become a manifest, or it was deleted. */
+	return catalog_load_once(engine, listed_name, ret, err);
+}
+
+int catalog_get(struct engine *engine, const char *dataset, const char *name, struct version **ret,
+		struct error *err)
+{
+	struct listed listed = catalog_name(dataset, strlen(dataset), name);
+	int synced = catalog_sync(engine, 0, err);
+	int r = catalog_load(engine, listed.name, ret, err);
+	if (r == -ENOENT)
+		return synced < 0 ? synced
+				  : error_set(err, r,
+					      "there is no version %s@%s; 'tierfs dataset list' shows those "
+					      "there are",
+					      dataset, name);
+	if (r == 0 && !(*ret)->manifest)
+		return error_set(err, -EAGAIN,
+				 "%s@%s is still being made, or that was interrupted; make it again", dataset,
+				 name);
+	return r;
+}
+
+/* Needs `syncing`. With NULL for the object, it is gone. */
+static void catalog_note(struct engine *engine, const char *listed_name, const struct object *object)
+{
+	struct catalog *catalog = engine->catalog;
+	{
+		LOCKED(&catalog->lock);
+		g_hash_table_remove(catalog->listed, listed_name);
+		if (object)
+			catalog_note_page(catalog->listed, &(struct store_entry){listed_name, NULL, *object},
+					  1);
+		catalog->changes++;
+	}
+	catalog_prune(engine);
+}
+
+static int catalog_put(struct engine *engine, struct version *version, struct error *err)
+{
+	struct store *store = engine->store;
+	const struct version_header *header = &version->header;
+	struct store_source source = {open(catalog_path(engine), O_TMPFILE | O_RDWR | O_CLOEXEC, 0600)};
+	AUTO_CLOSE int fd = source.fd;
+	if (fd < 0)
+		return error_sys(err, -errno, "cannot make a temporary file in %s", catalog_path(engine));
+	TRY(packed_write(fd, header, header->complete ? version->manifest : NULL, &source.size_bytes, err));
+
+	g_autofree char *key = g_strconcat(CATALOG_FOLDER, version->listed.name, NULL);
+	g_autofree char *write_id = g_uuid_string_random();
+	struct object expected = version->listed.object;
+	struct store_change change = {key,
+				      {S_IFREG | 0600, geteuid(), getegid(), clock_wall_ns()},
+				      write_id,
+				      .expected = expected.version[0] ? &expected : NULL};
+	LOCKED(&engine->catalog->syncing);
+	LOCKED(&engine->catalog->loading);
+	struct object stored;
+	int r = health_note_cold(engine, store->ops->put(store, &change, &source, &stored, err), err);
+	if (r == -ESTALE)
+		return error_set(err, r, "someone else is making or deleting %s@%s", header->dataset,
+				 header->name);
+	TRY(r);
+	CRASH_POINT("catalog.published");
+	version->listed.object = stored;
+	catalog_note(engine, version->listed.name, &stored);
+	return header->complete ? catalog_shelve(engine, version, err) : 0;
+}
+
+int catalog_publish(struct engine *engine, struct version *version, struct error *err)
+{
+	struct version_header *header = &version->header;
+	if (engine->read_only)
+		return error_set(err, -EROFS, "the mount is read-only, so no version can be made there");
+	if (header->complete) {
+		TRY(manifest_finish(version->manifest, err));
+		header->entries = version->manifest->entries;
+		header->files = version->manifest->files;
+		header->bytes = version->manifest->bytes;
+		return catalog_put(engine, version, err);
+	}
+	AUTO_VERSION struct version *earlier = NULL;
+	TRY(catalog_sync(engine, 0, err));
+	int r = catalog_load(engine, version->listed.name, &earlier, err);
+	if (r < 0 && r != -ENOENT)
+		return r;
+	if (earlier && earlier->manifest)
+		return error_set(
+			err, g_str_equal(earlier->header.id, header->id) ? -EALREADY : -EEXIST,
+			"%s@%s exists already, and versions never change; choose another name or delete it",
+			header->dataset, header->name);
+	if (earlier)
+		version->listed = earlier->listed;
+	return catalog_put(engine, version, err);
+}
+
+int catalog_withdraw(struct engine *engine, const struct listed *listed, struct error *err)
+{
+	g_autofree char *key = g_strconcat(CATALOG_FOLDER, listed->name, NULL);
+	struct store_removal removal = {key, listed->object};
+	LOCKED(&engine->catalog->syncing);
+	engine->store->ops->remove(engine->store, &removal, 1, err);
+	if (removal.result == -ESTALE)
+		return error_set(err, -ESTALE, "someone else has just changed that version; try again");
+	TRY(health_note_cold(engine, removal.result, err));
+	catalog_note(engine, listed->name, NULL);
+	return 0;
+}
+
+const char *catalog_path(struct engine *engine)
+{
+	return engine->catalog->path;
+}
+
+void catalog_note_used(struct engine *engine, struct version *version)
+{
+	LOCKED(&engine->catalog->lock);
+	version->used_s = clock_wall_ns() / NS_PER_S;
+}

@@ -1,0 +1,156 @@
+#include "kept.h"
+
+#include "base/crash.h"
+#include "catalog.h"
+#include "engine/core/health.h"
+#include "engine/core/waiter.h"
+#include "engine/core/work.h"
+#include "engine/state/claim.h"
+#include "version.h"
+
+#include <xxhash.h>
+
+/* Every kept object has this mtime, so one that anything else has written to shows. */
+#define KEPT_MTIME_NS (946684800 * NS_PER_S)
+
+struct kept_key kept_key(const char *key, const char *cold_version)
+{
+	struct kept_key kept;
+	g_autofree char *text = g_strconcat(cold_version, "\n", key, NULL);
+	XXH128_hash_t hash = XXH3_128bits(text, strlen(text));
+	g_snprintf(kept.text, sizeof(kept.text), KEPT_FOLDER "%016" PRIx64 "%016" PRIx64,
+		   (uint64_t)hash.high64, (uint64_t)hash.low64);
+	return kept;
+}
+
+static int kept_look(struct engine *engine, const struct kept_key *kept, struct object *ret,
+		     struct error *err)
+{
+	struct store_details details;
+	return health_note_cold(engine,
+				engine->store->ops->stat(engine->store, kept->text, ret, &details, err), err);
+}
+
+static bool kept_is_intact(const struct object *object, uint64_t size_bytes)
+{
+	return object->size_bytes == size_bytes && object->attributes.mtime_ns == KEPT_MTIME_NS;
+}
+
+int kept_stat(struct engine *engine, const struct kept_key *kept, uint64_t size_bytes, struct object *ret,
+	      struct error *err)
+{
+	TRY(kept_look(engine, kept, ret, err));
+	return kept_is_intact(ret, size_bytes) ? 0 : -ENOENT;
+}
+
+/* From `source`, or else from the object at `key`. */
+static int kept_store_claimed(struct engine *engine, const struct kept_key *kept,
+			      const struct store_source *source, const char *key, const struct object *object,
+			      struct error *err)
+{
+	struct store *store = engine->store;
+	uint64_t size_bytes = source ? source->size_bytes : object->size_bytes;
+	struct object there, stored;
+	int r = kept_look(engine, kept, &there, err);
+	if (r == 0 ? kept_is_intact(&there, size_bytes) : r != -ENOENT)
+		return r;
+	struct store_change change = {kept->text,
+				      {S_IFREG | 0600, geteuid(), getegid(), KEPT_MTIME_NS},
+				      kept_name(kept),
+				      .expected = r == 0 ? &there : NULL};
+	/* Never a link: the original's inode may live on under another name, and be written there. */
+	r = source ? store->ops->put(store, &change, source, &stored, err)
+		   : store->ops->copy(store, &change, key, object, false, &stored, err);
+	CRASH_POINT("kept.stored");
+	if (health_note_cold(engine, r, err) != -ESTALE)
+		return r;
+	r = kept_stat(engine, kept, size_bytes, &there, err); /* Another node may have been quicker. */
+	return r == -ENOENT ? error_set(err, -ESTALE, "%s was changed from outside", key ? key : kept->text)
+			    : r;
+}
+
+static int kept_store(struct engine *engine, const struct kept_key *kept, const struct store_source *source,
+		      const char *key, const struct object *object, struct error *err)
+{
+	TRY(claim_wait(engine, kept->text));
+	int r = kept_store_claimed(engine, kept, source, key, object, err);
+	claim_release(engine, kept->text);
+	return r;
+}
+
+int kept_copy(struct engine *engine, const char *key, const struct object *object, struct error *err)
+{
+	struct kept_key kept = kept_key(key, object->version);
+	return kept_store(engine, &kept, NULL, key, object, err);
+}
+
+int kept_put(struct engine *engine, const struct kept_key *kept, const struct store_source *source,
+	     struct error *err)
+{
+	return kept_store(engine, kept, source, NULL, NULL, err);
+}
+
+int kept_is_needed(struct engine *engine, const char *key, const char *cold_version, struct error *err)
+{
+	g_autoptr(GArray) listed = catalog_listed(engine, key, NULL);
+	for (unsigned i = 0; i < listed->len; i++) {
+		AUTO_VERSION struct version *version = NULL;
+		int r = catalog_load(engine, g_array_index(listed, struct listed, i).name, &version, err);
+		if (r == -ENOENT)
+			continue;
+		TRY(r);
+		if (!version->manifest)
+			return 1;
+		uint64_t number;
+		struct manifest_entry entry;
+		size_t bytes = strlen(version->header.dataset);
+		r = strlen(key) > bytes ? manifest_find(version->manifest, key + bytes + 1, &number, &entry)
+					: -ENOENT;
+		if (r == -EIO)
+			return error_sys(err, r, "cannot read a manifest in %s", catalog_path(engine));
+		if (r == 0 && S_ISREG(entry.attributes.mode) && g_str_equal(entry.source, cold_version))
+			return 1;
+	}
+	return 0;
+}
+
+int kept_secure(struct engine *engine, const char *key, const struct object *object, struct kept_check *ret,
+		struct error *err)
+{
+	ret->safe = !S_ISREG(object->attributes.mode) || !strchr(key, '/') ||
+		    g_str_has_prefix(key, STORE_PRIVATE);
+	if (ret->safe)
+		return 0;
+	TRY(catalog_sync(engine, CATALOG_VIEW_NS / 2, err));
+	g_array_unref(catalog_listed(engine, key, &ret->changes));
+	int needed = kept_is_needed(engine, key, object->version, err);
+	if (needed <= 0)
+		return needed;
+	TRY(kept_copy(engine, key, object, err));
+	ret->safe = true;
+	return 0;
+}
+
+static int kept_sync_work(struct engine *engine, const struct work *work, struct error *err)
+{
+	return catalog_sync(engine, CATALOG_VIEW_NS / 2, err);
+}
+
+bool kept_still_secure(struct engine *engine, const char *key, const struct kept_check *check)
+{
+	if (check->safe || g_str_has_prefix(key, STORE_PRIVATE))
+		return true;
+	if (!catalog_is_fresh(engine,
+			      CATALOG_VIEW_NS)) { /* On another thread, as this one is inside the store. */
+		struct blocking_waiter blocking;
+		struct error err;
+		blocking_waiter_init(&blocking);
+		int r = work_await(engine, &(struct work){.run = kept_sync_work, .pool = engine->fetch_pool},
+				   &blocking.waiter, WAIT_LISTING);
+		if (!blocking_waiter_again(&blocking, &r, &err))
+			return false;
+	}
+	uint64_t changes;
+	g_autoptr(GArray) listed = catalog_listed(engine, key, &changes);
+	return changes == check->changes || !listed->len;
+}

@@ -1,0 +1,121 @@
+/* A loaded version is three local files: its manifest's two, and SLOT.json, which is written last. */
+#include "manifest_cache.h"
+
+#include "catalog.h"
+#include "catalog_state.h"
+
+#define SUFFIX ".json"
+
+char *manifest_cache_stem(const struct catalog *catalog, uint64_t slot)
+{
+	return g_strdup_printf("%s/%" PRIu64, catalog->path, slot);
+}
+
+static char *manifest_cache_record_path(const struct catalog *catalog, uint64_t slot)
+{
+	return g_strdup_printf("%s/%" PRIu64 SUFFIX, catalog->path, slot);
+}
+
+/* Returns the text, or NULL if it is no longer loaded. */
+static char *manifest_cache_encode(struct catalog *catalog, struct version *version)
+{
+	g_autofree char *cold_version = g_uri_escape_string(version->listed.object.version, NULL, FALSE);
+	LOCKED(&catalog->lock);
+	if (!g_ptr_array_find(catalog->loaded, version, NULL))
+		return NULL;
+	version->saved_used_s = version->used_s;
+	g_autoptr(json_t) record = json_pack(
+		"{si,so,ss,sI,sI,so,sI,sI}", "format", MANIFEST_CACHE_FORMAT, "title",
+		version_header_encode(&version->header), "cold_version", cold_version, "cold_bytes",
+		(json_int_t)version->listed.object.size_bytes, "used_s", (json_int_t)version->used_s,
+		"requests", json_deep_copy(version->requests), "held_entries",
+		(json_int_t)version->held_entries, "held_bytes", (json_int_t)version->held_bytes);
+	if (version->shards) {
+		g_autofree char *text = g_base64_encode(g_bytes_get_data(version->shards, NULL),
+							g_bytes_get_size(version->shards));
+		json_object_set_new(record, "shards", json_string(text));
+	}
+	return json_dumps(record, JSON_COMPACT);
+}
+
+int manifest_cache_save(struct catalog *catalog, struct version *version, struct error *err)
+{
+	LOCKED(&catalog->saving);
+	g_autofree char *path = manifest_cache_record_path(catalog, version->slot);
+	g_autofree char *text = manifest_cache_encode(catalog, version);
+	g_autoptr(GError) failure = NULL;
+	if (text && !g_file_set_contents_full(path, text, -1,
+					      G_FILE_SET_CONTENTS_CONSISTENT | G_FILE_SET_CONTENTS_DURABLE,
+					      0600, &failure))
+		return error_set(err, -EIO, "cannot record a version: %s", failure->message);
+	return 0;
+}
+
+void manifest_cache_remove(struct catalog *catalog, uint64_t slot)
+{
+	LOCKED(&catalog->saving);
+	g_autofree char *path = manifest_cache_record_path(catalog, slot);
+	g_autofree char *stem = manifest_cache_stem(catalog, slot);
+	unlink(path);
+	manifest_remove(stem);
+}
+
+static int manifest_cache_load(struct catalog *catalog, uint64_t slot, struct error *err)
+{
+	g_autofree char *path = manifest_cache_record_path(catalog, slot);
+	g_autofree char *stem = manifest_cache_stem(catalog, slot);
+	g_autoptr(json_t) record = json_load_file(path, 0, NULL);
+	if (json_integer_value(json_object_get(record, "format")) > MANIFEST_CACHE_FORMAT)
+		return error_set(err, -EPROTO,
+				 "%s is of a newer format than this tierfs reads; upgrade tierfs", path);
+
+	AUTO_VERSION struct version *version = version_new();
+	const char *escaped;
+	json_t *header, *requests;
+	json_int_t cold_bytes, used_s, held_entries, held_bytes;
+	if (json_unpack(record, "{so,ss,sI,sI,so,sI,sI}", "title", &header, "cold_version", &escaped,
+			"cold_bytes", &cold_bytes, "used_s", &used_s, "requests", &requests, "held_entries",
+			&held_entries, "held_bytes", &held_bytes) < 0 ||
+	    version_header_decode(header, &version->header, NULL) < 0 ||
+	    manifest_open(stem, &version->manifest, NULL) < 0 ||
+	    version->manifest->entries != version->header.entries) {
+		manifest_cache_remove(catalog, slot); /* The cold tier has it. */
+		return 0;
+	}
+	g_autofree char *cold_version = g_uri_unescape_string(escaped, NULL);
+	version->listed =
+		catalog_name(version->header.dataset, strlen(version->header.dataset), version->header.name);
+	version->listed.object = (struct object){{S_IFREG}, .size_bytes = (uint64_t)cold_bytes};
+	g_strlcpy(version->listed.object.version, cold_version ? cold_version : "", VERSION_BYTES);
+	version->slot = slot;
+	version->used_s = version->saved_used_s = used_s;
+	version->held_entries = (uint64_t)held_entries;
+	version->held_bytes = (uint64_t)held_bytes;
+	json_object_update(version->requests, requests);
+	const char *shards = json_string_value(json_object_get(record, "shards"));
+	if (shards) {
+		gsize bytes;
+		guchar *bits = g_base64_decode(shards, &bytes);
+		version->shards = g_bytes_new_take(bits, bytes);
+	}
+
+	struct listed *listed = g_memdup2(&version->listed, sizeof(*listed));
+	g_hash_table_replace(catalog->listed, listed->name, listed);
+	g_ptr_array_add(catalog->loaded, version_ref(version));
+	return 0;
+}
+
+int manifest_cache_load_all(struct catalog *catalog, struct error *err)
+{
+	g_autoptr(GDir) folder = g_dir_open(catalog->path, 0, NULL);
+	for (const char *name; folder && (name = g_dir_read_name(folder));) {
+		char *suffix;
+		uint64_t slot = g_ascii_strtoull(name, &suffix, 10);
+		g_autofree char *record = manifest_cache_record_path(catalog, slot);
+		if (g_str_equal(suffix, SUFFIX))
+			TRY(manifest_cache_load(catalog, slot, err));
+		else if (access(record, F_OK) < 0 && errno == ENOENT) /* It was never finished. */
+			manifest_cache_remove(catalog, slot);
+	}
+	return 0;
+}

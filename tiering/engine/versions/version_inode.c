@@ -1,0 +1,124 @@
+#include "version_inode.h"
+
+#include "engine/core/health.h"
+#include "engine/core/work.h"
+#include "engine/namespace/listing.h"
+#include "engine/state/names.h"
+#include "version_source.h"
+
+/* How long a version that was deleted elsewhere may go on appearing here. */
+#define RECHECK_NS (30 * NS_PER_S)
+
+int version_inode_get(struct engine *engine, uint64_t ino, struct version **ret_version,
+		      struct manifest_entry *ret)
+{
+	*ret_version = catalog_find_slot(engine, (ino & ~VERSION_INO_BIT) >> MANIFEST_ENTRY_BITS);
+	int r = *ret_version ? manifest_get((*ret_version)->manifest, ino % (1U << MANIFEST_ENTRY_BITS), ret)
+			     : -ENOENT;
+	return r == -ENOENT ? -ESTALE : r;
+}
+
+int version_inode_find(struct engine *engine, uint64_t parent, const char *name, uint64_t *ret_ino)
+{
+	AUTO_VERSION struct version *version = NULL;
+	struct manifest_entry entry;
+	TRY(version_inode_get(engine, parent, &version, &entry));
+	g_autofree char *path = g_strconcat(entry.path, entry.path[0] ? "/" : "", name, NULL);
+	uint64_t number;
+	TRY(manifest_find(version->manifest, path, &number, &entry));
+	*ret_ino = version_ino(version, number);
+	return 0;
+}
+
+static int version_inode_load_work(struct engine *engine, const struct work *work, struct error *err)
+{
+	AUTO_VERSION struct version *version = NULL;
+	int r = catalog_sync(engine, 0, err);
+	if (r == 0)
+		r = catalog_load(engine, work->name, &version, err);
+	return r == 0 || r == -ENOENT ? 0 : r == -ECANCELED ? r : -EIO;
+}
+
+int version_inode_find_root(struct engine *engine, const struct inode *directory, const char *name,
+			    struct waiter *waiter, uint64_t *ret_ino)
+{
+	const char *mark = strrchr(name, '@');
+	g_autofree char *above = NULL;
+	if (!mark || mark == name || !version_header_name_is_valid(mark + 1) ||
+	    names_key(engine->index, directory, &above) < 0)
+		return -EINVAL;
+	g_autofree char *dataset = g_strdup_printf("%s%.*s", above, (int)(mark - name), name);
+	struct listed wanted = catalog_name(dataset, strlen(dataset), mark + 1);
+	AUTO_VERSION struct version *version = catalog_find(engine, wanted.name);
+	struct work work = {.run = version_inode_load_work, .name = wanted.name, .pool = engine->move_pool};
+	/* Names like icon@2x.png are common, and have to work with no cold tier. */
+	bool reachable = !health_is_failing(engine, TIER_COLD, NULL);
+	if (version && version->manifest) {
+		if (reachable && !catalog_is_fresh(engine, RECHECK_NS))
+			work_start(engine, &work);
+		*ret_ino = version_ino(version, 0);
+		return 0;
+	}
+
+	g_autofree char *key = g_strconcat(dataset, "/", NULL);
+	g_autoptr(GArray) listed = catalog_listed(engine, key, NULL);
+	bool known = false;
+	for (unsigned i = 0; i < listed->len; i++)
+		known |= g_str_equal(g_array_index(listed, struct listed, i).name, wanted.name);
+	struct entry live;
+	g_autofree char *bare = g_strndup(name, (size_t)(mark - name));
+	bool likely = index_get_entry(engine->index, directory->ino, bare, &live) == 0 && S_ISDIR(live.type);
+	if (waiter->waited & WAIT_CATALOG ||
+	    !(known || (reachable && (likely || !catalog_is_fresh(engine, CATALOG_VIEW_NS)))))
+		return -ENOENT;
+	return work_await(engine, &work, waiter, WAIT_CATALOG);
+}
+
+static int version_inode_visit(struct engine *engine, const struct version *version,
+			       const struct manifest_entry *entry, walk_fn *visit, void *arg,
+			       struct error *err)
+{
+	struct inode inode;
+	struct content content;
+	g_autofree char *key = g_strconcat(version->header.dataset, "/", entry->path, NULL);
+	TRY(listing_ensure_above(engine, key, err)); /* So that a live file is found, and shared. */
+	TRY(version_source_find(engine, version, entry, SOURCE_ANY, &content, err));
+	int r = index_get_inode(engine->index, content.ino, &inode);
+	return r == 0         ? visit(arg, &inode, &content)
+	       : r == -ENOENT ? 0
+			      : error_sys(err, r, "cannot read the index");
+}
+
+static bool version_inode_is_chosen(const struct version_inode_choice *choice,
+				    const struct manifest_entry *entry, uint64_t number)
+{
+	return S_ISREG(entry->attributes.mode) && (!choice || choice->takes(choice->arg, number));
+}
+
+int version_inode_walk(struct engine *engine, uint64_t ino, const struct version_inode_choice *choice,
+		       walk_fn *visit, void *arg, struct progress *progress, struct error *err)
+{
+	AUTO_VERSION struct version *version = NULL;
+	struct manifest_entry entry;
+	int r = version_inode_get(engine, ino, &version, &entry);
+	if (r < 0)
+		return error_sys(err, r, "cannot find that version");
+	if (!S_ISDIR(entry.attributes.mode))
+		return version_inode_is_chosen(choice, &entry, ino % (1U << MANIFEST_ENTRY_BITS))
+			       ? version_inode_visit(engine, version, &entry, visit, arg, err)
+			       : 0;
+
+	/* All that is below a directory is together. */
+	g_autofree char *prefix = g_strconcat(entry.path, entry.path[0] ? "/" : "", NULL);
+	uint64_t number = 0;
+	for (r = manifest_seek(version->manifest, prefix, &number); r == 0; number++) {
+		if (engine->stopping || !progress->report(progress))
+			return -ECANCELED;
+		if ((r = manifest_get(version->manifest, number, &entry)) < 0 ||
+		    !g_str_has_prefix(entry.path, prefix))
+			break;
+		if (version_inode_is_chosen(choice, &entry, number))
+			TRY(version_inode_visit(engine, version, &entry, visit, arg, err));
+	}
+	return r == -EIO ? error_sys(err, r, "cannot read a manifest in %s", catalog_path(engine)) : 0;
+}

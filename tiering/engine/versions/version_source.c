@@ -1,0 +1,176 @@
+/* A stand-in's `text` is its origin: the cold version, a newline and the key. */
+#include "version_source.h"
+
+#include "base/clock.h"
+#include "catalog_state.h"
+#include "engine/core/health.h"
+#include "engine/core/work.h"
+#include "engine/files/orphans.h"
+#include "engine/state/names.h"
+#include "kept.h"
+
+#define TIDY_PAGE 256
+
+static int version_source_find_live(struct index *index, const char *key, const struct manifest_entry *entry,
+				    struct content *ret)
+{
+	struct cold_record seen;
+	TRY(index_get_cold_record(index, key, &seen));
+	if (!S_ISREG(seen.object.attributes.mode) || !g_str_equal(seen.object.version, entry->source))
+		return -ENOENT;
+	TRY(index_get_content(index, seen.id, ret));
+	return !ret->open && ret->generation == seen.generation && content_flushed(ret) ? 0 : -ENOENT;
+}
+
+static int hidden_file_find(struct index *index, const struct kept_key *kept, struct content *ret)
+{
+	struct entry entry;
+	TRY(index_get_entry(index, HIDDEN_FILES_PARENT, kept_name(kept), &entry));
+	return index_get_content(index, entry.ino, ret);
+}
+
+static int hidden_file_make(struct engine *engine, const char *key, const struct manifest_entry *entry,
+			    struct content *ret, struct error *err)
+{
+	struct index *index = engine->index;
+	struct kept_key kept = kept_key(key, entry->source);
+	TRANSACTION(index);
+	if (hidden_file_find(index, &kept, ret) == 0)
+		return 0;
+	struct inode inode, parent;
+	names_init_inode(&parent, HIDDEN_FILES_PARENT, &entry->attributes);
+	names_init_inode(&inode, index_new_id(index), &entry->attributes);
+	g_snprintf(inode.text, sizeof(inode.text), "%s\n%s", entry->source, key);
+
+	memset(ret, 0, offsetof(struct content, cold_key));
+	inode.content = ret->id = ret->ino = inode.ino;
+	ret->size_bytes = entry->size_bytes;
+	ret->generation = ret->cold_generation = 1;
+	g_strlcpy(ret->cold_key, key, sizeof(ret->cold_key));
+	if (!g_str_has_prefix(entry->source, KEPT_IMPORTED))
+		g_strlcpy(ret->cold_version, entry->source, sizeof(ret->cold_version));
+	index_add_content(index, ret);
+	names_add(index, &parent, kept_name(&kept), names_cookie_found(inode.ino), &inode);
+	index_add_inode(index, &inode);
+	return index_commit(index, err);
+}
+
+int version_source_find(struct engine *engine, const struct version *version,
+			const struct manifest_entry *entry, enum source_choice choice, struct content *ret,
+			struct error *err)
+{
+	g_autofree char *key = g_strconcat(version->header.dataset, "/", entry->path, NULL);
+	struct kept_key kept = kept_key(key, entry->source);
+	struct content hidden;
+	int live =
+		choice == SOURCE_HIDDEN ? -ENOENT : version_source_find_live(engine->index, key, entry, ret);
+	if (live == 0 && ret->copy.form != COPY_NONE)
+		return 0;
+	int r = hidden_file_find(engine->index, &kept, &hidden);
+	if (r == 0 && (live < 0 || hidden.copy.form != COPY_NONE))
+		*ret = hidden;
+	if (r == 0 || live == 0)
+		return 0;
+	return choice == SOURCE_EXISTING ? r : hidden_file_make(engine, key, entry, ret, err);
+}
+
+static bool hidden_file_origin(const struct inode *inode, char **ret_key, char **ret_cold_version)
+{
+	const char *newline = inode->parent == HIDDEN_FILES_PARENT ? strchr(inode->text, '\n') : NULL;
+	if (newline) {
+		*ret_cold_version = g_strndup(inode->text, (size_t)(newline - inode->text));
+		*ret_key = g_strdup(newline + 1);
+	}
+	return newline;
+}
+
+bool version_source_origin(struct engine *engine, const struct content *content, char **ret_key,
+			   char **ret_cold_version)
+{
+	struct inode inode;
+	if (index_get_inode(engine->index, content->ino, &inode) < 0 || !content_flushed(content))
+		return false;
+	if (!hidden_file_origin(&inode, ret_key, ret_cold_version)) {
+		*ret_key = g_strdup(content->cold_key);
+		*ret_cold_version = g_strdup(content->cold_version);
+	}
+	return true;
+}
+
+int version_source_relocate(struct engine *engine, const struct content *content, struct error *err)
+{
+	struct inode inode;
+	g_autofree char *key = NULL;
+	g_autofree char *cold_version = NULL;
+	if (index_get_inode(engine->index, content->ino, &inode) < 0 ||
+	    !hidden_file_origin(&inode, &key, &cold_version))
+		return 0;
+	struct kept_key kept = kept_key(key, cold_version);
+	struct object object;
+	int r;
+	int64_t since_ns = clock_steady_ns();
+	do
+		r = kept_stat(engine, &kept, content->size_bytes, &object, err);
+	while (health_retry_cold(engine, &r, since_ns, err));
+	if (r == -ENOENT)
+		return error_set(err, -EIO,
+				 "a version's bytes for %s are gone: something other than tierfs changed or "
+				 "removed them; "
+				 "'tierfs dataset verify' lists such files",
+				 key);
+	TRY(r);
+
+	TRANSACTION(engine->index);
+	struct content now;
+	if (index_get_content(engine->index, content->id, &now) == 0) {
+		g_strlcpy(now.cold_key, kept.text, sizeof(now.cold_key));
+		g_strlcpy(now.cold_version, object.version, sizeof(now.cold_version));
+		index_put_content(engine->index, &now);
+	}
+	TRY(index_commit(engine->index, err));
+	return 1;
+}
+
+static int hidden_file_tidy(struct engine *engine, const struct entry *entry, struct error *err)
+{
+	struct inode inode, parent;
+	g_autofree char *key = NULL;
+	g_autofree char *cold_version = NULL;
+	if (index_get_inode(engine->index, entry->ino, &inode) < 0 ||
+	    !hidden_file_origin(&inode, &key, &cold_version))
+		return 0;
+	int needed = kept_is_needed(engine, key, cold_version, err);
+	if (needed)
+		return MIN(needed, 0);
+	{
+		TRANSACTION(engine->index);
+		names_init_inode(&parent, HIDDEN_FILES_PARENT, &inode.attributes);
+		names_remove(engine->index, &parent, entry, &inode);
+		index_put_inode(engine->index, &inode);
+		TRY(index_commit(engine->index, err));
+	}
+	orphans_add(engine, inode.ino);
+	orphans_reap(engine, inode.ino);
+	return 0;
+}
+
+static int hidden_files_tidy_work(struct engine *engine, const struct work *work, struct error *err)
+{
+	g_autoptr(GArray) page = g_array_new(FALSE, FALSE, sizeof(struct entry));
+	LOCKED(&engine->catalog->tidying);
+	do {
+		TRY(names_next_page(engine->index, HIDDEN_FILES_PARENT, page, TIDY_PAGE));
+		for (unsigned i = 0; i < page->len && !engine->stopping; i++)
+			TRY(hidden_file_tidy(engine, &g_array_index(page, struct entry, i), err));
+	} while (page->len && !engine->stopping);
+	return 0;
+}
+
+void hidden_files_tidy_soon(struct engine *engine)
+{
+	/* One that is under way may have passed those that have just been freed. */
+	work_start(engine, &(struct work){.run = hidden_files_tidy_work,
+					  .id = (uint64_t)clock_steady_ns(),
+					  .pool = engine->move_pool,
+					  .urgency = URGENCY_BACKGROUND});
+}

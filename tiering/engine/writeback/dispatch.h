@@ -1,0 +1,14 @@
+/* dispatch: one round of write-back, which reads the queue and starts the tasks whose turn has come. */
+#pragma once
+
+#include "engine/core/engine.h"
+
+/* What lasts from one round to the next. Only the write-back thread uses it. */
+struct dispatcher {
+	struct engine *engine;
+	struct pool *pool;
+	uint64_t removal_seq; /* The latest removal that waits for snapshots. */
+	int64_t probed_ns;    /* When a task last tried an unreachable store. */
+};
+
+void dispatch_round(struct dispatcher *dispatcher);

@@ -1,0 +1,170 @@
+#include "removal.h"
+
+#include "base/crash.h"
+#include "base/key.h"
+#include "engine/core/health.h"
+#include "engine/namespace/external.h"
+#include "engine/namespace/external_check.h"
+#include "engine/state/change_watch.h"
+#include "engine/state/names.h"
+#include "engine/state/queue.h"
+#include "engine/state/shared_scope.h"
+#include "engine/versions/kept.h"
+
+static int removal_finish(struct task *task)
+{
+	TRANSACTION(task->engine->index);
+	reconcile_dequeue(task, false);
+	return index_commit(task->engine->index, &task->err);
+}
+
+static bool removal_note_tried(void *ret_key, const char *key, const struct queued *queued)
+{
+	if (queued->tried)
+		*(char **)ret_key = g_strdup(key);
+	return !queued->tried;
+}
+
+/* What a worker made just before it died is in the directory, though it has not been seen. */
+static int removal_await_unrecorded(struct task *task)
+{
+	g_autofree char *key = NULL;
+	TRY(index_scan_queued(task->engine->index, task->key, task->key, removal_note_tried, &key));
+	if (key && task->queued.forced) {
+		queue_force(task->engine, key, false);
+		TRY(index_commit(task->engine->index, &task->err));
+	}
+	return key ? -EAGAIN : 0;
+}
+
+/* Such a directory bears no mark of ours; but only an empty one can be removed (I7). */
+static int removal_find_unrecorded(struct task *task, struct cold_record *ret)
+{
+	struct store *store = task->engine->store;
+	struct store_details details;
+	*ret = (struct cold_record){0};
+	return health_note_cold(task->engine,
+				store->ops->stat(store, task->key, &ret->object, &details, &task->err),
+				&task->err);
+}
+
+/* Makes sure that what is left in a directory is on its way out. */
+static int removal_await_children(struct task *task)
+{
+	struct engine *engine = task->engine;
+	g_autoptr(GPtrArray) first = g_ptr_array_new_with_free_func(g_free);
+	TRANSACTION(engine->index);
+	TRY(names_next_cold_keys(engine->index, task->key, first, 1));
+	if (!first->len)
+		return removal_await_unrecorded(task);
+	struct queued child, queued;
+	if ((index_get_queued(engine->index, first->pdata[0], &child) < 0 ||
+	     (task->queued.forced && !child.forced)) &&
+	    index_get_queued(engine->index, task->key, &queued) == 0) {
+		queued.tree = true;
+		index_put_queued(engine->index, task->key, &queued);
+		TRY(index_commit(engine->index, &task->err));
+		return 1;
+	}
+	return -EAGAIN;
+}
+
+/* Returns 1 if the key is to be removed now. */
+static int removal_prepare(struct task *task, struct cold_record *seen, struct kept_check *kept)
+{
+	struct index *index = task->engine->index;
+	struct inode inode;
+	struct content content;
+	uint64_t cleared_seq = task->queued.seq;
+	int r = reconcile_prepare(task);
+	if (r < 0)
+		return r == -ENOENT ? 0 : r;
+	/* A later change has not been weighed against the uploads before it. */
+	if (task->queued.seq != cleared_seq || names_resolve(index, task->key, &inode) != -ENOENT)
+		return 0;
+
+	r = index_get_cold_record(index, task->key, seen);
+	if (r == -ENOENT && task->queued.tried && key_is_directory(task->key)) {
+		r = removal_find_unrecorded(task, seen);
+		if (r != -ENOENT)
+			return r < 0 ? r : 1;
+	}
+	if (r < 0)
+		return r == -ENOENT ? removal_finish(task)
+				    : error_sys(&task->err, r, "cannot read the index");
+	if (g_str_has_prefix(task->key, HELD_PREFIX)) {
+		r = index_get_content(index, seen->id, &content);
+		if (r == -EIO)
+			return error_sys(&task->err, r, "cannot read the index");
+		return r == 0 && strcmp(content.cold_key, task->key) == 0 ? removal_finish(task) : 1;
+	}
+	if (key_is_directory(task->key) && (r = removal_await_children(task)))
+		return MIN(r, 0);
+	TRY(reconcile_preserve_source(task, seen, 0, !task->queued.forced));
+	TRY(kept_secure(task->engine, task->key, &seen->object, kept, &task->err));
+	return 1;
+}
+
+static int removal_record(struct task *task, int result)
+{
+	struct engine *engine = task->engine;
+	if (result == -ESTALE) /* I7 */
+		return external_check(engine, task->key, &task->err) > 0 ? -EAGAIN : -ESTALE;
+	if (result < 0 && result != -ENOTEMPTY)
+		return result;
+
+	TRANSACTION(engine->index);
+	struct cold_record seen, parent_seen;
+	bool was_seen = index_get_cold_record(engine->index, task->key, &seen) == 0;
+	index_delete_cold_record(engine->index, task->key);
+	change_watch_note(engine, CHANGE_COLD, task->key);
+	reconcile_dequeue(task, false);
+	TRY(index_commit(engine->index, &task->err));
+
+	g_autofree char *parent = key_parent(task->key);
+	if (result == -ENOTEMPTY && was_seen) /* Someone else has put something in it, so it comes back. */
+		external_restore(engine, task->key, &seen.object);
+	else if (index_get_cold_record(engine->index, parent, &parent_seen) == 0 &&
+		 !parent_seen.object.version[0] && !names_any_cold_key(engine->index, parent))
+		queue_inherit(engine, parent, &task->queued); /* It has to exist on its own now. */
+	return index_commit(engine->index, &task->err);
+}
+
+void removal_run(struct task **tasks, size_t count)
+{
+	struct engine *engine = tasks[0]->engine;
+	g_autofree struct store_removal *removals = g_new(struct store_removal, count);
+	g_autofree struct task **owners = g_new(struct task *, count);
+	g_autofree struct kept_check *checks = g_new0(struct kept_check, count);
+	size_t ready = 0;
+	for (size_t i = 0; i < count; i++) {
+		struct cold_record seen;
+		int r = engine->stopping ? -ECANCELED : removal_prepare(tasks[i], &seen, &checks[ready]);
+		if (r == -ESTALE)
+			r = removal_record(tasks[i], r);
+		tasks[i]->result = MIN(r, 0);
+		if (r > 0) {
+			removals[ready] =
+				(struct store_removal){tasks[i]->key, seen.object,
+						       .contended = consistency_of(engine, tasks[i]->key)};
+			owners[ready++] = tasks[i];
+		}
+	}
+	if (!ready)
+		return;
+
+	struct error err = {""};
+	int r = reconcile_commit_to(owners, ready, &err);
+	CRASH_POINT("remove.ready");
+	for (size_t i = 0; r == 0 && i < ready; i++)
+		if (!kept_still_secure(engine, owners[i]->key, &checks[i]))
+			r = -EAGAIN;
+	if (r == 0)
+		engine->store->ops->remove(engine->store, removals, ready, &err);
+	CRASH_POINT("remove.sent");
+	for (size_t i = 0; i < ready; i++) {
+		owners[i]->err = err;
+		owners[i]->result = removal_record(
+			owners[i], health_note_cold(engine, r < 0 ? r : removals[i].result, &err));
+	}
+}

@@ -1,0 +1,397 @@
+#include "upload.h"
+
+#include "base/crash.h"
+#include "base/key.h"
+#include "engine/core/health.h"
+#include "engine/files/copy.h"
+#include "engine/files/copy_checksum.h"
+#include "engine/files/file_table.h"
+#include "engine/files/sync.h"
+#include "engine/files/writing.h"
+#include "engine/namespace/external_check.h"
+#include "engine/namespace/listing.h"
+#include "engine/placement/compress.h"
+#include "engine/placement/move.h"
+#include "engine/state/cold_record.h"
+#include "engine/state/flushes.h"
+#include "engine/state/live_policy.h"
+#include "engine/state/names.h"
+#include "engine/state/queue.h"
+#include "engine/state/queue_status.h"
+#include "engine/state/shared_scope.h"
+#include "engine/versions/kept.h"
+
+#include <fcntl.h>
+
+#define EXPANSION_PAGE 256
+
+struct upload {
+	struct task *task;
+	struct inode inode;
+	struct content content;
+	struct file *file;
+	unsigned write_opens;
+	bool has_seen, snapshot;
+	bool just_sealed;
+	bool checkpointed; /* A snapshot that has a generation: see writing_checkpoint(). */
+	struct cold_record seen, result;
+	struct kept_check kept;
+};
+
+static int upload_queue_page(struct task *task, GPtrArray *keys)
+{
+	TRANSACTION(task->engine->index);
+	for (unsigned i = 0; i < keys->len; i++)
+		if (strlen(keys->pdata[i]) < KEY_BYTES)
+			queue_inherit(task->engine, keys->pdata[i], &task->queued);
+	return task->engine->stopping ? -ECANCELED : index_commit(task->engine->index, &task->err);
+}
+
+static int upload_queue_wanted(struct task *task, const struct inode *directory)
+{
+	g_autoptr(GArray) page = g_array_new(FALSE, FALSE, sizeof(struct entry));
+	if (directory->unlisted)
+		TRY(listing_ensure_above(task->engine, directory->text, &task->err));
+	do {
+		TRY(names_next_page(task->engine->index, directory->ino, page, EXPANSION_PAGE));
+		g_autoptr(GPtrArray) keys = g_ptr_array_new_with_free_func(g_free);
+		for (unsigned i = 0; i < page->len; i++) {
+			struct entry *entry = &g_array_index(page, struct entry, i);
+			g_ptr_array_add(keys, key_child(task->key, entry->name, S_ISDIR(entry->type)));
+		}
+		TRY(upload_queue_page(task, keys));
+	} while (page->len);
+	return 0;
+}
+
+/* Queues one level of a moved tree: what the namespace has there, and what the cold tier has. */
+static int upload_expand(struct task *task, const struct inode *directory)
+{
+	struct index *index = task->engine->index;
+	if (directory)
+		TRY(upload_queue_wanted(task, directory));
+	g_autoptr(GPtrArray) keys = g_ptr_array_new_with_free_func(g_free);
+	do {
+		TRY(names_next_cold_keys(index, task->key, keys, EXPANSION_PAGE));
+		TRY(upload_queue_page(task, keys));
+	} while (keys->len);
+	CRASH_POINT("rename.expanded");
+
+	TRANSACTION(index);
+	struct queued queued;
+	if (index_get_queued(index, task->key, &queued) == 0 && queued.seq == task->queued.seq) {
+		queued.tree = false;
+		queued.attempts = 0;
+		index_put_queued(index, task->key, &queued);
+	}
+	return index_commit(index, &task->err);
+}
+
+/* A key needs its parent to be there, and its twin of the other kind to be gone. */
+static int upload_clear_way(struct task *task)
+{
+	struct engine *engine = task->engine;
+	g_autofree char *parent = key_parent(task->key);
+	g_autofree char *twin = key_twin(task->key);
+	struct cold_record seen;
+	bool needs_parent = parent[0] && index_get_cold_record(engine->index, parent, &seen) < 0;
+	if (!needs_parent && index_get_cold_record(engine->index, twin, &seen) == -ENOENT)
+		return 0;
+	TRANSACTION(engine->index);
+	queue_force(engine, needs_parent ? parent : twin, !needs_parent);
+	TRY(index_commit(engine->index, &task->err));
+	return -EAGAIN;
+}
+
+static bool upload_proceed(void *arg, uint64_t sent_bytes)
+{
+	struct upload *upload = arg;
+	flushes_note_sent(upload->task->engine->queue, upload->task->key, sent_bytes);
+	if (!sent_bytes && upload->has_seen &&
+	    !kept_still_secure(upload->task->engine, upload->task->key, &upload->kept))
+		return false;
+	return !upload->file || upload->snapshot || upload->file->write_opens == upload->write_opens; /* I3 */
+}
+
+static bool upload_attributes_match(const struct upload *upload)
+{
+	const struct attributes *wanted = &upload->inode.attributes, *seen = &upload->seen.object.attributes;
+	return wanted->mode == seen->mode && wanted->uid == seen->uid && wanted->gid == seen->gid &&
+	       wanted->mtime_ns == seen->mtime_ns;
+}
+
+/* Sends bytes from `source`, or has the store copy them from the key `from`. */
+static int upload_send(struct upload *upload, const struct store_source *source, const char *from)
+{
+	struct task *task = upload->task;
+	struct engine *engine = task->engine;
+	struct store *store = engine->store;
+	struct write_id write_id =
+		cold_record_write_id(engine, task->key, upload->result.id, upload->result.generation);
+	struct rule_result rule_result = live_policy_for_inode(
+		engine, upload->inode.ino, upload->file ? RULE_BIT(RULE_STORAGE_CLASS) : 0);
+	struct store_change change = {
+		.key = task->key,
+		.attributes = upload->inode.attributes,
+		.write_id = write_id.text,
+		.storage_class =
+			rule_result.settings.storage_class[0] ? rule_result.settings.storage_class : NULL,
+		.expected = upload->has_seen ? &upload->seen.object : NULL,
+		.proceed = upload_proceed,
+		.arg = upload,
+		.contended = consistency_of(engine, task->key),
+	};
+	if (upload->has_seen) {
+		TRY(kept_secure(engine, task->key, &upload->seen.object, &upload->kept, &task->err));
+		TRY(reconcile_preserve_source(task, &upload->seen, upload->inode.content, false));
+	}
+	TRY(reconcile_commit_to(&task, 1, &task->err));
+	CRASH_POINT("upload.ready");
+	if (!from)
+		return health_note_cold(
+			engine, store->ops->put(store, &change, source, &upload->result.object, &task->err),
+			&task->err);
+
+	struct cold_record origin;
+	struct inode there;
+	if (index_get_cold_record(engine->index, from, &origin) < 0 || origin.id != upload->result.id ||
+	    origin.generation != upload->result.generation)
+		return -EAGAIN; /* Its bytes have just moved. */
+	bool moving = names_resolve(engine->index, from, &there) < 0 || there.content != origin.id;
+	int r = store->ops->copy(store, &change, from, &origin.object, moving, &upload->result.object,
+				 &task->err);
+	if (r == -ESTALE && strcmp(from, task->key) != 0)
+		external_check_if_free(engine, from);
+	return health_note_cold(engine, r, &task->err);
+}
+
+static int upload_directory(struct upload *upload)
+{
+	/* A directory that exists only through what is in it would vanish with the last of that. */
+	if (upload->has_seen && upload_attributes_match(upload) &&
+	    (upload->seen.object.version[0] ||
+	     names_any_cold_key(upload->task->engine->index, upload->task->key))) {
+		upload->result = upload->seen;
+		return 0;
+	}
+	return upload_send(upload, &(struct store_source){.fd = -1}, NULL);
+}
+
+static int upload_symlink(struct upload *upload)
+{
+	upload->result.id = upload->inode.ino;
+	if (upload->has_seen && upload->seen.id == upload->inode.ino &&
+	    S_ISLNK(upload->seen.object.attributes.mode) && upload_attributes_match(upload)) {
+		upload->result = upload->seen;
+		return 0;
+	}
+	upload->task->link = cold_record_link_mark(upload->inode.text);
+	return upload_send(upload, &(struct store_source){.fd = -1, .target = upload->inode.text}, NULL);
+}
+
+/* Seals the file if it can, and reads its state under its lock. */
+static int upload_read_file(struct upload *upload)
+{
+	struct task *task = upload->task;
+	struct engine *engine = task->engine;
+	pthread_mutex_lock(&upload->file->lock);
+	upload->just_sealed = upload->file->open;
+	pthread_mutex_unlock(&upload->file->lock);
+	int r = writing_seal(upload->file, &task->err);
+	if (r < 0 && r != -EBUSY)
+		return r == -ESTALE ? -EAGAIN : r;
+	if (r == -EBUSY && task->snapshot && consistency_of(engine, task->key)) {
+		upload->write_opens = upload->file->write_opens;
+		r = writing_checkpoint(upload->file, &upload->inode, &upload->content, &task->err);
+		upload->snapshot = upload->checkpointed = r > 0;
+		if (r)
+			return r == -ESTALE ? -EAGAIN : MIN(r, 0);
+	}
+
+	LOCKED(&upload->file->lock);
+	upload->write_opens = upload->file->write_opens;
+	if (index_get_inode(engine->index, upload->file->ino, &upload->inode) < 0 ||
+	    index_get_content(engine->index, upload->file->content, &upload->content) < 0)
+		return -EAGAIN;
+	writing_look(engine, &upload->inode, &upload->content);
+	upload->snapshot = upload->content.open;
+	return upload->snapshot && !task->snapshot ? -EBUSY : 0;
+}
+
+static bool upload_keep_reading(void *arg, uint64_t chunk_bytes)
+{
+	struct upload *upload = arg;
+	return !upload->task->engine->stopping && upload->file->write_opens == upload->write_opens;
+}
+
+/* A copy that has waited, perhaps through a long outage, must not replace a good object with rot. */
+static int upload_verify(struct upload *upload, int fd)
+{
+	struct task *task = upload->task;
+	const struct content *content = &upload->content;
+	struct checksum sum;
+	if (upload->just_sealed || content->open || !content->summed)
+		return 0;
+	if (health_is_failing(task->engine, TIER_COLD, NULL)) /* Or each probe would read it all. */
+		TRY(health_check_cold(task->engine, &task->err));
+	int r = copy_checksum(task->engine, content, fd, upload_keep_reading, upload, &sum, &task->err);
+	if (!upload_keep_reading(upload, 0))
+		return -ECANCELED;
+	if (r == 0 && checksum_equal(&sum, &content->sum))
+		return 0;
+	return error_set(&task->err, -EIO,
+			 "its only copy is damaged (%s); remove the file, or write it again",
+			 r < 0 ? task->err.text : "it does not match its checksum");
+}
+
+static bool upload_was_overtaken(struct upload *upload)
+{
+	struct content now = upload->content;
+	writing_look(upload->task->engine, &upload->inode, &now);
+	return !writing_look_alike(&now, &upload->content);
+}
+
+static int upload_file(struct upload *upload)
+{
+	struct task *task = upload->task;
+	const struct content *content = &upload->content;
+	upload->result.id = content->id;
+	/* A snapshot is of no generation. An open file that nobody has touched is still of the last one. */
+	upload->result.generation = !content->open ? content->generation
+				    : content->maybe_changed && !upload->checkpointed
+					    ? 0
+					    : content->generation - 1;
+
+	if (upload->result.generation && upload->has_seen && upload->seen.id == content->id &&
+	    upload->seen.generation == upload->result.generation) {
+		if (!upload_attributes_match(upload))
+			return upload_send(upload, NULL, task->key);
+		upload->result = upload->seen;
+		return 0;
+	}
+	if (content_flushed(content))
+		return upload_send(upload, NULL, content->cold_key);
+
+	/* Frames become the only copy when the key that they were read from changes outside. */
+	if (content->copy.form == COPY_FRAMES) {
+		TRY(move_expand(upload->file, &task->err));
+		return -EAGAIN;
+	}
+	if (content->open && !upload->checkpointed)
+		upload->result.generation = 0;
+	/* After a power loss, unsynced bytes give way to the cold file, which this is about to replace. */
+	if (upload->has_seen && !content->fsynced &&
+	    (content->open || !sync_covers(task->engine, content->copy.stamp))) {
+		int r = writing_sync(upload->file, &task->err);
+		if (r < 0)
+			return upload->file->write_opens != upload->write_opens || r == -ESTALE ? -EAGAIN : r;
+	}
+	AUTO_CLOSE int fd =
+		local_open_copy(content_local(task->engine, content), content_copy_name(content), O_RDONLY);
+	if (fd < 0 && upload->file->write_opens != upload->write_opens)
+		return -EAGAIN; /* It has just been replaced or removed. */
+	if (fd < 0)
+		return health_local_error(task->engine, content->copy.tier, fd == -ENOENT ? -EIO : fd,
+					  "read unflushed data", &task->err);
+	TRY(upload_verify(upload, fd));
+	/* The power may fail before the index has recorded the upload. Recovery must then find the copy
+	 * whole, and not send what is left of it. */
+	if (content->open || (!content->fsynced && !sync_covers(task->engine, content->copy.stamp))) {
+		int r = writing_sync_copy(upload->file, &task->err);
+		if (r < 0)
+			return upload->file->write_opens == upload->write_opens ? r : -EAGAIN;
+	}
+	TRY(upload_send(upload, &(struct store_source){fd, content->size_bytes, NULL}, NULL));
+	task->engine->tier[TIER_COLD].written_bytes += content->size_bytes;
+	if (upload->checkpointed && upload_was_overtaken(upload))
+		upload->result.generation = 0;
+	return 0;
+}
+
+static void upload_label(struct file *file)
+{
+	LOCKED(&file->lock);
+	struct content content;
+	if (!file->plain || index_get_content(file->engine->index, file->content, &content) < 0 ||
+	    !content_flushed(&content))
+		return;
+	AUTO_CLOSE int fd =
+		local_open_copy(content_local(file->engine, &content), content_copy_name(&content), O_RDONLY);
+	if (fd >= 0)
+		copy_label_flushed(fd, &content);
+	compress_soon(file);
+}
+
+static int upload_record(struct upload *upload)
+{
+	struct engine *engine = upload->task->engine;
+	CRASH_POINT("upload.sent");
+	{
+		TRANSACTION(engine->index);
+		cold_record_store(engine, upload->task->key, &upload->result);
+		/* A tree that moved meanwhile queued the keys that were seen in it, and this was not yet one.
+		 */
+		struct inode now;
+		if (names_resolve(engine->index, upload->task->key, &now) < 0 || now.ino != upload->inode.ino)
+			queue_key(engine, upload->task->key);
+		reconcile_dequeue(upload->task, upload->snapshot);
+		TRY(index_commit(engine->index, &upload->task->err));
+		queue_note_flushed(engine);
+	}
+	CRASH_POINT("upload.recorded");
+	if (upload->file)
+		upload_label(upload->file);
+	return 0;
+}
+
+/* Finds out what stood in the way. */
+static int upload_explain(struct task *task, int result)
+{
+	if (result == -ECANCELED && !task->engine->stopping)
+		return -EBUSY;
+	if (result != -ESTALE && result != -ENOTDIR && result != -EISDIR && result != -EEXIST)
+		return result;
+	g_autofree char *twin = key_twin(task->key);
+	g_autofree char *parent = key_parent(task->key);
+	struct error ignored;
+	bool found = external_check(task->engine, task->key, &ignored) > 0 ||
+		     external_check_if_free(task->engine, twin) ||
+		     (parent[0] && external_check_if_free(task->engine, parent));
+	return found ? -EAGAIN : result;
+}
+
+int upload_run(struct task *task)
+{
+	struct engine *engine = task->engine;
+	int r = reconcile_prepare(task);
+	if (r < 0)
+		return r == -ENOENT ? 0 : r;
+
+	g_autofree struct upload *upload = g_new0(struct upload, 1);
+	upload->task = task;
+	r = names_resolve(engine->index, task->key, &upload->inode);
+	if (r < 0 && r != -ENOENT)
+		return error_sys(&task->err, r, "cannot read the index");
+	if (task->queued.tree)
+		return upload_expand(task, r == 0 ? &upload->inode : NULL);
+	if (r < 0)
+		return 0; /* It has become a removal. */
+
+	AUTO_FILE struct file *file = NULL;
+	if (upload->inode.content) {
+		if (file_get(engine, upload->inode.ino, &file) < 0)
+			return -EAGAIN;
+		upload->file = file;
+		TRY(upload_read_file(upload));
+	}
+	TRY(upload_clear_way(task));
+	r = index_get_cold_record(engine->index, task->key, &upload->seen);
+	if (r == -EIO)
+		return error_sys(&task->err, r, "cannot read the index");
+	upload->has_seen = r == 0;
+
+	r = file                          ? upload_file(upload)
+	    : key_is_directory(task->key) ? upload_directory(upload)
+					  : upload_symlink(upload);
+	return r < 0 ? upload_explain(task, r) : upload_record(upload);
+}

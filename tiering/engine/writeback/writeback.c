@@ -1,0 +1,71 @@
+#include "writeback.h"
+
+#include "base/clock.h"
+#include "base/pool.h"
+#include "dispatch.h"
+#include "engine/state/queue_state.h"
+
+#define ROUND_PAUSE_NS_MIN (2 * NS_PER_MS)
+#define ROUND_PAUSE_NS_MAX (200 * NS_PER_MS)
+
+struct writeback {
+	struct dispatcher dispatcher;
+	GThread *thread;
+};
+
+struct writeback *writeback_new(struct engine *engine)
+{
+	struct writeback *writeback = g_new0(struct writeback, 1);
+	writeback->dispatcher.engine = engine;
+	writeback->dispatcher.pool = pool_new("writeback", engine->store->parallelism);
+	return writeback;
+}
+
+static void *writeback_thread(void *arg)
+{
+	struct engine *engine = arg;
+	struct queue *queue = engine->queue;
+	int64_t rested_ns = 0;
+	LOCKED(&queue->lock);
+	while (!engine->stopping) {
+		int64_t wait_ns = MAX(queue->wake_ns - clock_wall_ns(), rested_ns - clock_steady_ns());
+		if (wait_ns > 0) {
+			clock_wait(&queue->wake, &queue->lock, MIN(wait_ns, 3600 * NS_PER_S));
+			continue;
+		}
+		queue->wake_ns = INT64_MAX;
+		pthread_mutex_unlock(&queue->lock);
+		int64_t began_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
+		dispatch_round(&engine->writeback->dispatcher);
+		/* A long queue must not keep a core busy with reading it. */
+		int64_t work_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - began_ns;
+		rested_ns = clock_steady_ns() +
+			    CLAMP(4 * work_ns, ROUND_PAUSE_NS_MIN, MAX(work_ns, ROUND_PAUSE_NS_MAX));
+		pthread_mutex_lock(&queue->lock);
+	}
+	return NULL;
+}
+
+void writeback_start(struct engine *engine)
+{
+	if (!engine->read_only)
+		engine->writeback->thread = g_thread_new("queue", writeback_thread, engine);
+}
+
+void writeback_stop(struct engine *engine)
+{
+	struct queue *queue = engine->queue;
+	{
+		LOCKED(&queue->lock);
+		pthread_cond_broadcast(&queue->wake);
+		pthread_cond_broadcast(&queue->settled);
+	}
+	g_clear_pointer(&engine->writeback->thread, g_thread_join);
+	pool_drain(engine->writeback->dispatcher.pool);
+}
+
+void writeback_free(struct writeback *writeback)
+{
+	pool_free(writeback->dispatcher.pool);
+	g_free(writeback);
+}

@@ -1,0 +1,75 @@
+/* A manifest as the cold tier stores it. */
+#include "manifest/version_header.h"
+#include "store/transfer.h"
+
+static int packed_put_lines(packer_t *packer, const struct manifest *manifest)
+{
+	g_autofree char *piece = g_malloc(CHUNK_BYTES);
+	for (uint64_t at = 0; at < manifest->lines_bytes; at += CHUNK_BYTES) {
+		size_t bytes = MIN(CHUNK_BYTES, manifest->lines_bytes - at);
+		TRY(transfer_read(manifest->lines_fd, piece, bytes, at));
+		packer_put(packer, piece, bytes);
+	}
+	return 0;
+}
+
+int packed_write(int fd, const struct version_header *header, const struct manifest *manifest,
+		 uint64_t *ret_bytes, struct error *err)
+{
+	g_autoptr(packer_t) packer = packer_new(fd);
+	g_autoptr(json_t) object = version_header_encode(header);
+	g_autofree char *line = json_dumps(object, JSON_COMPACT);
+	packer_put(packer, line, line ? strlen(line) : 0);
+	packer_put(packer, "\n", 1);
+	int r = manifest ? packed_put_lines(packer, manifest) : 0;
+	int64_t bytes = r < 0 ? r : packer_end(packer);
+	*ret_bytes = (uint64_t)MAX(bytes, 0);
+	return bytes < 0 ? error_sys(err, (int)bytes, "cannot compress a manifest") : 0;
+}
+
+struct unpacking {
+	GString *line; /* Of the title, until that is whole. */
+	bool titled;
+	struct version_header *header;
+	struct manifest *manifest;
+};
+
+/* Returns 1 once it has all that is wanted. */
+static int packed_take(void *arg, const char *text, size_t bytes, struct error *err)
+{
+	struct unpacking *unpacking = arg;
+	if (!unpacking->titled) {
+		const char *newline = memchr(text, '\n', bytes);
+		size_t used = newline ? (size_t)(newline - text) + 1 : bytes;
+		g_string_append_len(unpacking->line, text, (gssize)used);
+		if (!newline && unpacking->line->len < VERSION_HEADER_LINE_BYTES)
+			return 0;
+		g_autoptr(json_t) object = json_loadb(unpacking->line->str, unpacking->line->len, 0, NULL);
+		TRY(version_header_decode(object, unpacking->header, err));
+		unpacking->titled = true;
+		text += used;
+		bytes -= used;
+	}
+	if (!unpacking->manifest)
+		return 1;
+	TRY(manifest_feed(unpacking->manifest, text, bytes, err));
+	if (unpacking->manifest->entries > unpacking->header->entries)
+		return error_set(err, -EBADMSG, "it has more entries than its title says");
+	return 0;
+}
+
+int packed_read(unpack_read_fn *read, void *arg, uint64_t size_bytes,
+		struct version_header *ret_version_header, struct manifest *manifest, struct error *err)
+{
+	g_autoptr(GString) line = g_string_new(NULL);
+	struct unpacking unpacking = {line, false, ret_version_header, manifest};
+	struct error cause = {""};
+	int r = unpack_run(&(struct packed_source){size_bytes, read, arg, packed_take, &unpacking}, &cause);
+	if (r == -EILSEQ)
+		return error_set(err, -EBADMSG, "it is damaged: %s", cause.text);
+	if (r)
+		return r < 0 ? error_set(err, r, "%s", cause.text) : 0;
+	if (!unpacking.titled || !manifest || manifest->entries != ret_version_header->entries)
+		return error_set(err, -EBADMSG, "it is cut short");
+	return ret_version_header->complete ? manifest_finish(manifest, err) : 0;
+}
