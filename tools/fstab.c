@@ -16,8 +16,9 @@ static const struct command helper = {
 	.name = FSTAB_HELPER,
 	.operands = "SOURCE MOUNTPOINT",
 	.summary = "What 'mount -t tierfs' runs. SOURCE is the cold tier, or a config file",
-	.details = "The options are hot=, warm=, index=, config= and local_only, which stand for the\n"
-		   "flags of 'tierfs mount', and all that its -o takes.",
+	.details = "The options are hot=, warm=, index=, config=, local_only, endpoint=, region=, profile=,\n"
+		   "anonymous, requester_pays, sse= and sse_kms_key_id=, which stand for the flags of\n"
+		   "'tierfs mount', and all that its -o takes.",
 	.own_program = true,
 };
 
@@ -26,7 +27,9 @@ static const char *const foreign_options[] = {
 	"_netdev", "nofail", "auto", "noauto", "user", "users", "nouser", "owner", "group", "comment", NULL,
 };
 
-static const char *const valued_flags[] = {"config", "hot", "warm", "index", NULL};
+static const char *const path_flags[] = {"config", "hot", "warm", "index", NULL};
+static const char *const text_flags[] = {"endpoint", "region", "profile", "sse", "sse_kms_key_id", NULL};
+static const char *const bare_flags[] = {"local_only", "anonymous", "requester_pays", NULL};
 
 static int add_option(GStrvBuilder *line, const char *option)
 {
@@ -36,13 +39,14 @@ static int add_option(GStrvBuilder *line, const char *option)
 			"a tierfs cannot be remounted; use 'tierfs policy reload', or unmount it first");
 	if (g_strv_contains(foreign_options, name) || !g_ascii_strncasecmp(name, "x-", 2))
 		return 0;
-	bool valued = g_strv_contains(valued_flags, name);
+	bool path = g_strv_contains(path_flags, name), valued = path || g_strv_contains(text_flags, name);
 	const char *value = option + strlen(name);
 	if (valued && (!value[0] || !value[1]))
-		return command_fail("the mount option '%s' needs a path, as in %s=/PATH", name, name);
-	g_autofree char *flag = g_str_equal(option, "local_only")
-					? g_strdup("--local-only")
-					: g_strconcat(valued ? "--" : "--options=", option, NULL);
+		return command_fail("the mount option '%s' needs a %s, as in %s=%s", name,
+				    path ? "path" : "value", name, path ? "/PATH" : "VALUE");
+	g_autofree char *flag = valued || g_strv_contains(bare_flags, option)
+					? g_strconcat("--", g_strdelimit(name, "_", '-'), value, NULL)
+					: g_strconcat("--options=", option, NULL);
 	g_strv_builder_add(line, flag);
 	return 0;
 }

@@ -10,8 +10,9 @@
 
 struct flags {
 	char *config, *local[LOCAL_TIERS], *cold, *index;
+	char *endpoint, *region, *profile, *sse, *sse_kms_key_id;
 	char **options;
-	gboolean local_only, foreground, discard_unflushed;
+	gboolean anonymous, requester_pays, local_only, foreground, discard_unflushed;
 };
 
 static const struct {
@@ -35,6 +36,11 @@ static void flags_clear(struct flags *flags)
 	g_free(flags->local[TIER_WARM]);
 	g_free(flags->cold);
 	g_free(flags->index);
+	g_free(flags->endpoint);
+	g_free(flags->region);
+	g_free(flags->profile);
+	g_free(flags->sse);
+	g_free(flags->sse_kms_key_id);
 	g_strfreev(flags->options);
 }
 
@@ -91,6 +97,13 @@ static int set_flags(struct config *config, const struct flags *flags, struct er
 		TRY(set_local(config, tier, flags->local[tier], err));
 	TRY(set(config, "mount.config", flags->config, err));
 	TRY(set(config, "cold.path", flags->cold, err));
+	TRY(set(config, "cold.endpoint", flags->endpoint, err));
+	TRY(set(config, "cold.region", flags->region, err));
+	TRY(set(config, "cold.profile", flags->profile, err));
+	TRY(set(config, "cold.sse", flags->sse, err));
+	TRY(set(config, "cold.sse_kms_key_id", flags->sse_kms_key_id, err));
+	TRY(set(config, "cold.anonymous", flags->anonymous ? "true" : NULL, err));
+	TRY(set(config, "cold.requester_pays", flags->requester_pays ? "true" : NULL, err));
 	TRY(set(config, "mount.index", flags->index, err));
 	TRY(set(config, "mount.local_only", flags->local_only ? "true" : NULL, err));
 	TRY(set(config, "mount.discard_unflushed", flags->discard_unflushed ? "true" : NULL, err));
@@ -139,6 +152,16 @@ int mount_parse(const struct command *command, char **arguments, const GOptionEn
 		 "DIR[:SIZE]"},
 		{"cold", 0, 0, text, &flags.cold, "The data's home: DIR or s3://BUCKET/PREFIX", "WHERE"},
 		{"index", 0, 0, text, &flags.index, "Where to keep the index (default: HOT/index)", "DIR"},
+		{"endpoint", 0, 0, text, &flags.endpoint, "The S3 server, if it is not AWS", "URL"},
+		{"region", 0, 0, text, &flags.region, "The bucket's region", "NAME"},
+		{"profile", 0, 0, text, &flags.profile, "The profile in ~/.aws to use", "NAME"},
+		{"anonymous", 0, 0, none, &flags.anonymous, "Read a public bucket with no credentials", NULL},
+		{"requester-pays", 0, 0, none, &flags.requester_pays,
+		 "Accept the charges of a Requester Pays bucket", NULL},
+		{"sse", 0, 0, text, &flags.sse, "Encrypt new objects: AES256, aws:kms or aws:kms:dsse",
+		 "MODE"},
+		{"sse-kms-key-id", 0, 0, text, &flags.sse_kms_key_id, "Encrypt new objects with this KMS key",
+		 "KEY"},
 		{"local-only", 0, 0, none, &flags.local_only, "Have the kernel forbid all use of the network",
 		 NULL},
 		{"foreground", 0, command == &command_mount ? 0 : G_OPTION_FLAG_HIDDEN, none,

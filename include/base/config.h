@@ -30,6 +30,12 @@ struct config_local {
 	struct amount capacity; /* 90% */
 };
 
+enum metadata_use {
+	METADATA_OFF,
+	METADATA_ON,
+	METADATA_AUTO, /* Only if the endpoint is AWS's own. */
+};
+
 /* Where a store is, and how to reach it. */
 struct config_cold {
 	char *path;           /* An absolute directory, or s3://BUCKET/PREFIX. */
@@ -42,8 +48,11 @@ struct config_cold {
 	char *ca_file;
 	char *addressing; /* auto (or NULL), path or virtual */
 	char *storage_class;
+	char *sse; /* NULL, aes256, aws:kms or aws:kms:dsse */
+	char *sse_kms_key_id;
 	bool anonymous;
-	bool instance_metadata;
+	bool requester_pays;
+	uint32_t instance_metadata;         /* enum metadata_use */
 	uint32_t uid, gid;                  /* Shown for objects known only from a listing. Whoever mounts. */
 	uint32_t file_mode, directory_mode; /* 0644, 0755 */
 	struct prices prices;

@@ -8,6 +8,7 @@
 TIERFS_MINIO names the MinIO binary, and TIERFS_S3_SERVER=minio|ceph forces one server.
 """
 
+import base64
 import contextlib
 import functools
 import http.client
@@ -27,6 +28,7 @@ import botocore.config
 import botocore.handlers
 
 REGION = "us-east-1"
+KMS_KEY = "test-key"  # Only MinIO has it.
 CEPH_PROGRAMS = ("monmaptool", "ceph-mon", "ceph-osd", "radosgw", "radosgw-admin", "ceph")
 START_LIMIT_S = 120
 
@@ -145,6 +147,7 @@ def _start_minio(server):
         env={"MINIO_ROOT_USER": server.access_key, "MINIO_ROOT_PASSWORD": server.secret_key,
              "MINIO_UPDATE": "off", "MINIO_BROWSER": "off", "MINIO_CALLHOME_ENABLE": "off",
              "MINIO_SITE_REGION": REGION, "MINIO_DOMAIN": "localhost", "MINIO_CI_CD": "on",
+             "MINIO_KMS_SECRET_KEY": f"{KMS_KEY}:{base64.b64encode(secrets.token_bytes(32)).decode()}",
              "MINIO_SCANNER_SPEED": "slowest", "HOME": str(server.directory)})
     server._wait_for("/minio/health/cluster")
 

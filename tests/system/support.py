@@ -27,6 +27,9 @@ libc = ctypes.CDLL(None, use_errno=True)
 # A tree is a dict from relative path to bytes, a Link or DIRECTORY.
 DIRECTORY = "directory"
 
+# Tests, benchmarks and soaks all import this, so nothing that they start asks for instance metadata.
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
 
 @dataclass(frozen=True)
 class Link:

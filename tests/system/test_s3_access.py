@@ -16,7 +16,10 @@ import urllib.parse
 import pytest
 
 from s3_proxy import error_reply
-from support import fails_with, run, wait_for
+from s3_servers import KMS_KEY
+from support import (
+    DIRECTORY, MIB, Link, assert_tree, fails_with, pattern, read_tree, run, wait_for, write_tree,
+)
 
 pytestmark = pytest.mark.s3_only
 
@@ -241,11 +244,12 @@ def test_the_container_endpoint(rig):
     assert_works(rig)
 
 
-def test_instance_metadata_is_asked_only_if_the_config_says_so(rig):
+def test_for_another_server_instance_metadata_is_asked_only_if_the_config_says_so(rig, proxy):
     roles = "/latest/meta-data/iam/security-credentials/"
     keys = json.dumps(dict(zip(["AccessKeyId", "SecretAccessKey"], take_keys(rig))))
     answers = {("PUT", "/latest/api/token", None): "t", ("GET", roles, "t"): "r",
-               ("GET", f"{roles}r", "t"): keys}
+               ("GET", f"{roles}r", "t"): keys,
+               ("GET", "/latest/meta-data/placement/region", "t"): "eu-north-1"}
     asked = []
 
     def stand_in(method, path, headers, _body):
@@ -253,7 +257,94 @@ def test_instance_metadata_is_asked_only_if_the_config_says_so(rig):
         return answers.get((method, path, headers["x-aws-ec2-metadata-token"]))
 
     rig.environment["AWS_EC2_METADATA_SERVICE_ENDPOINT"] = serve_answers(rig, stand_in)
-    del rig.environment["AWS_EC2_METADATA_DISABLED"]
+    del rig.environment["AWS_EC2_METADATA_DISABLED"], rig.environment["AWS_REGION"]
     assert "instance_metadata = true" in rig.refused_mount() and not asked
     rig.cold.settings["instance_metadata"] = True
+    moved = error_reply(301, "PermanentRedirect", headers="x-amz-bucket-region: us-east-1\r\n")
+    proxy.inject(moved, match="/eu-north-1/s3/")
     assert_works(rig)
+    assert proxy.counters()["faults"], "the first request did not go to the instance's region"
+
+
+@pytest.mark.parametrize("named_by", ["AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "the config"])
+def test_an_identity_token_goes_to_no_server_that_is_not_named_as_sts(rig, proxy, named_by):
+    take_keys(rig)
+    del rig.environment["AWS_ENDPOINT_URL"]
+    if named_by.startswith("AWS"):
+        rig.environment[named_by] = rig.cold.settings.pop("endpoint")
+    rig.environment["AWS_ROLE_ARN"] = ROLE
+    write_aws_file(rig, "AWS_WEB_IDENTITY_TOKEN_FILE", "token")
+    assert "AWS_ENDPOINT_URL_STS" in rig.refused_mount()
+    assert not proxy.counters()["connections"]
+
+
+def test_a_profile_role_ranks_above_the_web_identity_of_the_environment(rig):
+    key_id, secret = take_keys(rig)
+    asked = []
+
+    def sts(_method, _path, _headers, body):
+        form = dict(urllib.parse.parse_qsl(body))
+        asked.append((form["Action"], form["RoleArn"]))
+        return (f"<R><AssumeRoleResult><Credentials><AccessKeyId>{key_id}</AccessKeyId>"
+                f"<SecretAccessKey>{secret}</SecretAccessKey></Credentials></AssumeRoleResult></R>")
+
+    rig.environment |= {"AWS_ROLE_ARN": f"{ROLE}-of-the-pod", "AWS_PROFILE": "data",
+                        "AWS_ENDPOINT_URL_STS": serve_answers(rig, sts)}
+    write_aws_file(rig, "AWS_WEB_IDENTITY_TOKEN_FILE", "token")
+    write_aws_file(rig, "AWS_CONFIG_FILE", f"[profile data]\nrole_arn = {ROLE}\nsource_profile = base\n"
+                   "[profile base]\naws_access_key_id = a\naws_secret_access_key = b\n")
+    assert_works(rig)
+    assert set(asked) == {("AssumeRole", ROLE)}
+
+
+def test_flags_and_mount_options_name_the_server_and_the_profile(rig, proxy):
+    key_id, secret = take_keys(rig)
+    write_aws_file(rig, "AWS_SHARED_CREDENTIALS_FILE",
+                   f"[p]\naws_access_key_id = {key_id}\naws_secret_access_key = {secret}\n")
+    rig.environment |= {"AWS_REGION": "eu-west-1"}
+    proxy.inject(error_reply(403, "AccessDenied"), match="/eu-west-1/s3/")
+    flags = ["--endpoint", rig.cold.settings.pop("endpoint"), "--region", "us-east-1"]
+    assert "denied" in rig.refused_mount(flags=[*flags, "--anonymous"])
+    assert "cold.profile" in rig.refused_mount(flags=[*flags, "--anonymous", "--profile", "p"])
+    rig.mount(FILES, flags=[*flags, "--profile", "p"])
+    assert (rig / "d/a").read_bytes() == b"a"
+    rig.umount()
+
+    helper = rig.root / "mount.tierfs"
+    helper.symlink_to(rig.binary)
+    options = (f"hot={rig.hot},warm={rig.warm},endpoint={proxy.endpoint},region=us-east-1,profile=p,"
+               "requester_pays,sse=aws:kms,sse_kms_key_id=a_b")
+    proxy.counters(reset=True)
+    run(helper, rig.cold.address, rig.mnt, "-o", options, env=rig.environment)
+    assert (rig / "d/b").read_bytes() == b"b" and proxy.counters()["GET"]
+
+
+def test_a_requester_pays_bucket(rig, proxy):
+    proxy.inject(error_reply(403, "AccessDenied"), match="(?s)^(?!.*x-amz-request-payer: ?requester)")
+    assert "denied" in rig.refused_mount()
+    rig.cold.settings["requester_pays"] = True
+    proxy.counters(reset=True)
+    assert_works(rig)
+    assert not proxy.counters()["faults"]
+
+
+@pytest.mark.parametrize("flags, mode", [(["--sse", "AES256"], "AES256"),
+                                         (["--sse-kms-key-id", KMS_KEY], "aws:kms")], ids=["s3", "kms"])
+def test_every_new_object_is_encrypted_as_asked(rig, cold_s3_server, flags, mode):
+    if cold_s3_server.kind != "minio":
+        pytest.skip(f"this {cold_s3_server.kind} has no KMS")
+    rig.cold.client.put_object(Bucket=rig.cold.bucket, Key=f"{rig.cold.PREFIX}old", Body=b"old",
+                               ServerSideEncryption="AES256")
+    rig.cold.settings.pop("sse", None)
+    rig.mount(flags=flags)
+    tree = {"small": b"small", "large": pattern("large", 9 * MIB), "link": Link("small"), "d": DIRECTORY}
+    write_tree(rig.mnt, tree)
+    (rig / "old").rename(rig / "renamed")
+    rig.flush()
+    assert_tree(rig.cold.tree(), tree | {"renamed": b"old"})
+    for name in "small", "large", "link", "renamed":
+        assert rig.cold.head(name)["ServerSideEncryption"] == mode
+        assert mode == "AES256" or rig.cold.head(name)["SSEKMSKeyId"].endswith(KMS_KEY)
+    rig.demote()
+    rig.refresh()
+    assert_tree(read_tree(rig.mnt), tree | {"renamed": b"old"})

@@ -77,6 +77,7 @@ static void refusals_name_line_and_cause(void **state)
 		{BUCKET "endpoint = https://me:SECRET@host\n", "credentials"},
 		{BUCKET "secret_key = SECRET\n", "unknown key"},
 		{"[cold]\npath = s3://me:SECRET@b\n", "bucket name"},
+		{"[cold]\npath = s3://arn:aws:s3:us-east-1:1:accesspoint/a\n", "alias"},
 		{"[cold]\npath = gs://b\n", "s3://BUCKET"},
 		{"", "no hot tier"},
 	};

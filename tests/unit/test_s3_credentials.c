@@ -6,6 +6,9 @@
 #include "../../tiering/store/s3/sources.h"
 #include "base/clock.h"
 
+#include <microhttpd.h>
+#include <netinet/in.h>
+
 #define SEED 5
 #define KEYS(id) "aws_access_key_id = " id "\naws_secret_access_key = hush\n"
 #define PRINTED(id, more) \
@@ -32,9 +35,10 @@ static int enter(void **state)
 	for (char **name = names; *name; name++)
 		if (g_str_has_prefix(*name, "AWS_"))
 			g_unsetenv(*name);
+	g_setenv("AWS_EC2_METADATA_DISABLED", "true", TRUE);
 	g_setenv("AWS_CONFIG_FILE", "config", TRUE);
 	g_setenv("AWS_SHARED_CREDENTIALS_FILE", "credentials", TRUE);
-	cold = (struct config_cold){.path = "s3://bucket/a"};
+	cold = (struct config_cold){.path = "s3://bucket/a", .instance_metadata = METADATA_AUTO};
 	return scratch_enter(state);
 }
 
@@ -130,6 +134,7 @@ static void a_bad_profile_is_explained_without_its_secrets(void **state)
 						       ", \"Expiration\": \"2001-01-01T00:00:00Z\"") "'\n",
 		 "expired"},
 		{"sso_account_id = 1\n", "export-credentials"},
+		{"login_session = arn:aws:iam::1:user/a\n", "export-credentials"},
 		{"role_arn = r\nsource_profile = default\n", "no keys to assume"},
 		{"role_arn = r\ncredential_source = Ec2InstanceMetadata\n", "instance_metadata = true"},
 		{"web_identity_token_file = token\n", "needs a role"},
@@ -203,6 +208,108 @@ static void endpoints_rank_as_in_the_cli(void **state)
 	assert_true(load() == -EINVAL && !strstr(err.text, "hush"));
 }
 
+static void aws_hosts_follow_the_partition_and_the_variant(void **state)
+{
+	cold.path = "s3://b";
+	cold.region = "eusc-de-east-1";
+	assert_located("b.s3.eusc-de-east-1.amazonaws.eu");
+	cold.region = "us-isob-east-1";
+	assert_located("b.s3.us-isob-east-1.sc2s.sgov.gov");
+	cold.region = "us-east-2";
+	g_setenv("AWS_USE_FIPS_ENDPOINT", "true", TRUE);
+	assert_located("b.s3-fips.us-east-2.amazonaws.com");
+	assert_string_equal(settings.sts_url, "https://sts-fips.us-east-2.amazonaws.com");
+	scratch_write("config", "[default]\ns3 =\n  use_dualstack_endpoint = True\n");
+	assert_located("b.s3-fips.dualstack.us-east-2.amazonaws.com");
+	cold.path = "s3://b--use1-az4--x-s3";
+	assert_mentions(found(), "directory bucket");
+}
+
+/* Only the settings are loaded, so nothing is contacted. */
+static void only_aws_itself_brings_its_sts_and_instance_metadata(void **state)
+{
+	static const struct {
+		char *endpoint;
+		bool aws;
+	} cases[] = {
+		{NULL, true},
+		{"https://s3.amazonaws.com", true},
+		{"https://S3-fips.dualstack.us-gov-west-1.amazonaws.com", true},
+		{"https://bucket.vpce-1a2b-3c.s3.us-east-1.vpce.amazonaws.com", true},
+		{"https://s3.cn-north-1.amazonaws.com.cn", true},
+		{"http://ec2-192-0-2-1.compute-1.amazonaws.com:9000", false},
+		{"https://s3-front-12.us-east-1.elb.amazonaws.com", false},
+		{"https://s3.amazonaws.com.example.com", false},
+		{"http://127.0.0.1:9000", false},
+	};
+	g_setenv("AWS_EC2_METADATA_SERVICE_ENDPOINT", "http://127.0.0.1:9", TRUE);
+	assert_true(load() == 0 && !settings.metadata_url);
+	g_unsetenv("AWS_EC2_METADATA_DISABLED");
+	for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+		cold.endpoint = cases[i].endpoint;
+		assert_int_equal(load(), 0);
+		assert_int_equal(settings.metadata_url != NULL, cases[i].aws);
+		assert_int_equal(settings.sts_guessed, !cases[i].aws);
+		assert_string_equal(settings.sts_url,
+				    cases[i].aws ? "https://sts.us-east-1.amazonaws.com" : cold.endpoint);
+	}
+	cold.endpoint = NULL;
+	cold.instance_metadata = METADATA_OFF;
+	assert_true(load() == 0 && !settings.metadata_url);
+}
+
+static enum MHD_Result answer_as_metadata(void *asked, struct MHD_Connection *connection, const char *path,
+					  const char *method, const char *version, const char *data,
+					  size_t *data_bytes, void **request)
+{
+	++*(atomic_int *)asked;
+	const char *token =
+		MHD_lookup_connection_value(connection, MHD_HEADER_KIND, "x-aws-ec2-metadata-token");
+	const char *text = g_str_equal(method, "PUT")          ? "t"
+			   : g_strcmp0(token, "t") != 0        ? ""
+			   : g_str_has_suffix(path, "/region") ? "eu-north-1"
+			   : g_str_has_suffix(path, "/")
+				   ? "r"
+				   : PRINTED("instance", ", \"Expiration\": \"2001-01-01T00:00:00Z\"");
+	struct MHD_Response *response =
+		MHD_create_response_from_buffer(strlen(text), (void *)text, MHD_RESPMEM_PERSISTENT);
+	enum MHD_Result result = MHD_queue_response(connection, *text ? 200 : 401, response);
+	MHD_destroy_response(response);
+	return result;
+}
+
+/* It fetches keys from a mock on loopback, and sends no request with them. */
+static void an_instance_role_is_the_last_source_by_default(void **state)
+{
+	atomic_int asked = 0;
+	struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+	struct MHD_Daemon *mock =
+		MHD_start_daemon(MHD_USE_INTERNAL_POLLING_THREAD, 0, NULL, NULL, answer_as_metadata, &asked,
+				 MHD_OPTION_SOCK_ADDR, &address, MHD_OPTION_END);
+	assert_non_null(mock);
+	g_autofree char *url = g_strdup_printf("http://127.0.0.1:%u/",
+					       MHD_get_daemon_info(mock, MHD_DAEMON_INFO_BIND_PORT)->port);
+	g_setenv("AWS_EC2_METADATA_SERVICE_ENDPOINT", url, TRUE);
+	g_unsetenv("AWS_EC2_METADATA_DISABLED");
+	assert_int_equal(load(), 0);
+	assert_string_equal(settings.metadata_url, url);
+	struct s3_sources sources = {&settings, http_new(NULL, &stopping), &stopping};
+	credentials = s3_credentials_new(&sources);
+
+	scratch_write("config", "[default]\n" KEYS("config"));
+	assert_string_equal(current(), "config");
+	assert_int_equal(asked, 0);
+	scratch_write("config", "");
+	assert_string_equal(current(), "instance"); /* Though past their time, as in an outage of AWS's. */
+	assert_string_equal(keys.region, "eu-north-1");
+
+	MHD_stop_daemon(mock);
+	s3_keys_clear(&keys);
+	assert_int_equal(s3_keys_fetch(&sources, &keys, &err), -EHOSTUNREACH);
+	assert_mentions(err.text, "found no AWS credentials");
+	http_free(sources.http);
+}
+
 static void a_container_token_goes_only_to_safe_places(void **state)
 {
 	assert_true(s3_container_url_is_safe("http://127.0.0.1:81/keys"));
@@ -224,6 +331,9 @@ int main(void)
 		TEST(a_bad_profile_is_explained_without_its_secrets),
 		TEST(layout_never_changes_a_profile),
 		TEST(endpoints_rank_as_in_the_cli),
+		TEST(aws_hosts_follow_the_partition_and_the_variant),
+		TEST(only_aws_itself_brings_its_sts_and_instance_metadata),
+		TEST(an_instance_role_is_the_last_source_by_default),
 		TEST(a_container_token_goes_only_to_safe_places),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -138,6 +138,24 @@ static int assignment_check(const struct config *config, const struct assignment
 	return 0;
 }
 
+static int config_check_s3(const struct config_cold *place, const char *section, struct error *err)
+{
+	const char *asking = place->profile                            ? "profile"
+			     : place->instance_metadata == METADATA_ON ? "instance_metadata"
+			     : place->requester_pays                   ? "requester_pays"
+								       : NULL;
+	if (place->anonymous && asking)
+		return error_set(err, -EINVAL,
+				 "%s.anonymous uses no credentials, but %s.%s asks for some; remove one",
+				 section, section, asking);
+	if (place->sse_kms_key_id && g_strcmp0(place->sse, "aes256") == 0)
+		return error_set(
+			err, -EINVAL,
+			"%s.sse_kms_key_id names a KMS key, which AES256 does not use; set sse to aws:kms",
+			section);
+	return 0;
+}
+
 static int config_check_shared(const struct config *config, struct error *err)
 {
 	const struct config_cold *place = &config->shared.place;
@@ -171,10 +189,8 @@ int config_finish(struct config *config, struct error *err)
 	GArray *list = config->assignments->list;
 	for (guint i = 0; i < list->len; i++)
 		TRY(assignment_check(config, &g_array_index(list, struct assignment, i), err));
-	if (config->cold.anonymous && (config->cold.profile || config->cold.instance_metadata))
-		return error_set(err, -EINVAL,
-				 "cold.anonymous uses no credentials, but cold.%s asks for some; remove one",
-				 config->cold.profile ? "profile" : "instance_metadata");
+	TRY(config_check_s3(&config->cold, "cold", err));
+	TRY(config_check_s3(&config->shared.place, "shared", err));
 	if (config->local_only && config->metrics.listen)
 		return error_set(
 			err, -EINVAL,

@@ -17,6 +17,8 @@ static const char *const compressions[] = {"off", "auto", NULL};
 static const char *const pins[] = {"off", "hot", "warm", NULL};
 static const char *const consistencies[] = {"local", "shared", NULL};
 static const char *const addressings[] = {"auto", "path", "virtual", NULL};
+static const char *const encryptions[] = {"aes256", "aws:kms", "aws:kms:dsse", NULL};
+static const char *const metadata_uses[] = {"off", "on", "auto", NULL};
 
 const struct config_key config_keys[] = {
 	{KEY("mount", "index", PATH, index_path)},
@@ -60,7 +62,10 @@ const struct config_key config_keys[] = {
 	{KEY("shared", "ca_file", PATH, shared.place.ca_file), .s3_only = true},
 	{KEY("shared", "addressing", CHOICE, shared.place.addressing), .choices = addressings,
 	 .s3_only = true},
-	{KEY("shared", "instance_metadata", BOOL, shared.place.instance_metadata), .s3_only = true},
+	{KEY("shared", "instance_metadata", ENUM, shared.place.instance_metadata), .initial = "auto",
+	 .choices = metadata_uses, .s3_only = true},
+	{KEY("shared", "sse", CHOICE, shared.place.sse), .choices = encryptions, .s3_only = true},
+	{KEY("shared", "sse_kms_key_id", TEXT, shared.place.sse_kms_key_id), .s3_only = true},
 
 	{KEY("cold", "path", LOCATION, cold.path)},
 	{KEY("cold", "outage", DURATION, cold.outage_ns), .initial = "2m"},
@@ -72,7 +77,11 @@ const struct config_key config_keys[] = {
 	{KEY("cold", "addressing", CHOICE, cold.addressing), .choices = addressings, .s3_only = true},
 	{KEY("cold", "storage_class", TEXT, cold.storage_class), .s3_only = true},
 	{KEY("cold", "anonymous", BOOL, cold.anonymous), .s3_only = true},
-	{KEY("cold", "instance_metadata", BOOL, cold.instance_metadata), .s3_only = true},
+	{KEY("cold", "instance_metadata", ENUM, cold.instance_metadata), .initial = "auto",
+	 .choices = metadata_uses, .s3_only = true},
+	{KEY("cold", "sse", CHOICE, cold.sse), .choices = encryptions, .s3_only = true},
+	{KEY("cold", "sse_kms_key_id", TEXT, cold.sse_kms_key_id), .s3_only = true},
+	{KEY("cold", "requester_pays", BOOL, cold.requester_pays), .s3_only = true},
 	{KEY("cold", "uid", NUMBER, cold.uid), .max = UINT32_MAX - 1, .s3_only = true},
 	{KEY("cold", "gid", NUMBER, cold.gid), .max = UINT32_MAX - 1, .s3_only = true},
 	{KEY("cold", "file_mode", MODE, cold.file_mode), .initial = "0644", .s3_only = true},

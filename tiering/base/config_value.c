@@ -148,6 +148,10 @@ static int parse_location(const char *value, const char *base, char **ret, struc
 		return error_set(err, -EINVAL,
 				 "unknown kind of address; give a directory or s3://BUCKET/PREFIX");
 	const char *bucket = value + strlen(S3_SCHEME);
+	if (has_prefix(bucket, "arn:"))
+		return error_set(err, -EINVAL,
+				 "an ARN is not a bucket's name; write s3://BUCKET/PREFIX, with an access "
+				 "point's alias as the bucket");
 	size_t length = strspn(bucket, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS ".-_");
 	if (!length || (bucket[length] && bucket[length] != '/'))
 		return error_set(

@@ -1,13 +1,16 @@
 /* access_keys: a set of AWS keys: reading one from what a source said, and signing with it. */
 #pragma once
 
+#include "settings.h"
 #include "sigv4.h"
+
 #include <stdint.h>
 
 struct s3_keys {
 	char *id, *secret;
-	char *token;        /* May be NULL. */
-	int64_t expires_ns; /* Wall clock; 0 for never. */
+	char *token;                  /* May be NULL. */
+	int64_t expires_ns;           /* Wall clock; 0 for never. */
+	char region[S3_REGION_BYTES]; /* Where this machine is, if the source says; else "". */
 };
 
 /* Each returns whether it was given whole, well-formed keys. */

@@ -30,7 +30,6 @@ int s3_client_open(struct s3_client *client, struct store *store, const struct c
 	client->store = store;
 	pthread_mutex_init(&client->lock, NULL);
 	TRY(s3_settings_load(cold, &client->settings, err));
-	g_strlcpy(client->region, client->settings.region, sizeof(client->region));
 	client->http = http_new(client->settings.ca_path, &store->stopping);
 	if (!cold->anonymous)
 		client->credentials = s3_credentials_new(
@@ -87,6 +86,26 @@ static void client_hide_secrets(const struct s3_keys *keys, struct xml *root)
 	}
 }
 
+bool s3_client_encrypts(const struct s3_client *client)
+{
+	return client->settings.cold->sse || client->settings.cold->sse_kms_key_id;
+}
+
+static void client_add_settings(const struct s3_client *client, const struct s3_call *call,
+				GPtrArray *headers)
+{
+	const struct config_cold *cold = client->settings.cold;
+	if (cold->requester_pays)
+		http_add_header(headers, "x-amz-request-payer:requester");
+	bool creates = call->query ? g_str_equal(call->query, "uploads=") : g_str_equal(call->method, "PUT");
+	if (!creates || !s3_client_encrypts(client))
+		return;
+	const char *mode = !cold->sse ? "aws:kms" : g_str_equal(cold->sse, "aes256") ? "AES256" : cold->sse;
+	http_add_header(headers, S3_SSE ":%s", mode);
+	if (cold->sse_kms_key_id)
+		http_add_header(headers, S3_SSE_KEY ":%s", cold->sse_kms_key_id);
+}
+
 static int client_exchange(struct s3_client *client, struct s3_call *call, const struct attempt *attempt,
 			   struct error *err)
 {
@@ -104,6 +123,7 @@ static int client_exchange(struct s3_client *client, struct s3_call *call, const
 	for (unsigned i = 0; call->headers && i < call->headers->len; i++)
 		g_ptr_array_add(headers, g_strdup(call->headers->pdata[i]));
 	http_add_header(headers, "host:%s", authority);
+	client_add_settings(client, call, headers);
 	struct sigv4_request signing = {
 		.method = call->method,
 		.path = path,
@@ -206,15 +226,18 @@ static int client_attempt(struct s3_client *client, struct s3_call *call, bool f
 		attempt.stall_ns = first ? STALL_NS : STALL_SLOW_NS;
 	else if (first && (head || g_str_equal(call->method, "GET")))
 		attempt.stall_ns = STALL_FIRST_READ_NS;
-	{
-		LOCKED(&client->lock);
-		memcpy(attempt.region, client->region, sizeof(attempt.region));
-	}
 	AUTO(s3_keys_clear) struct s3_keys keys = {0};
 	int r = client->credentials ? s3_credentials_get(client->credentials, &keys, err) : 0;
 	if (r < 0)
 		return r == -EACCES ? -ENXIO : r;
 	attempt.keys = keys;
+	{
+		LOCKED(&client->lock);
+		const char *region = *client->region ? client->region
+				     : *keys.region  ? keys.region
+						     : client->settings.region;
+		g_strlcpy(attempt.region, region, sizeof(attempt.region));
+	}
 
 	TRY(client_exchange(client, call, &attempt, err));
 	long status = call->reply.status;

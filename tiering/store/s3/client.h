@@ -13,14 +13,17 @@
 
 #include <pthread.h>
 
+#define S3_SSE "x-amz-server-side-encryption"
+#define S3_SSE_KEY S3_SSE "-aws-kms-key-id"
+
 struct s3_client {
 	struct store *store; /* For its name, `stopping`, `requests` and meter. */
 	struct s3_settings settings;
 	struct http *http;
 	struct s3_credentials *credentials; /* NULL if anonymous. */
 	atomic_bool bucket_seen;
-	pthread_mutex_t lock; /* For the region. */
-	char region[S3_REGION_BYTES];
+	pthread_mutex_t lock;         /* For the region. */
+	char region[S3_REGION_BYTES]; /* As the server has named it, or "". */
 };
 
 struct s3_call {
@@ -45,6 +48,8 @@ struct s3_call {
 int s3_client_open(struct s3_client *client, struct store *store, const struct config_cold *cold,
 		   struct error *err);
 void s3_client_close(struct s3_client *client);
+/* Whether it adds encryption headers of its own to each call that makes an object. */
+bool s3_client_encrypts(const struct s3_client *client);
 
 /* Adds name:value, with the name in lower case. */
 void s3_call_header(struct s3_call *call, const char *format, ...) __attribute__((format(printf, 2, 3)));

@@ -114,6 +114,7 @@ int s3_credentials_get(struct s3_credentials *credentials, struct s3_keys *ret, 
 		return error_set(err, credentials->failure, "%s", credentials->cause.text);
 	*ret = (struct s3_keys){g_strdup(keys->id), g_strdup(keys->secret), g_strdup(keys->token),
 				keys->expires_ns};
+	memcpy(ret->region, keys->region, sizeof(ret->region));
 	return 0;
 }
 

@@ -6,11 +6,13 @@ if get_option('s3').allowed()
   sources += files(
     'access_keys.c',
     'alias.c',
+    'aws.c',
     'client.c',
     'conditions.c',
     'credentials.c',
     'explain.c',
     'http.c',
+    'instance.c',
     'keys.c',
     'list.c',
     'multipart.c',

@@ -29,6 +29,11 @@ int s3_keys_from_role(const struct s3_sources *sources, const struct s3_role *ro
 		return error_set(err, -EACCES, "a web identity needs a role; set AWS_ROLE_ARN or role_arn");
 	if (!http_url_parse(sources->settings->sts_url, &url))
 		return error_set(err, -EACCES, "the STS endpoint must look like https://HOST[:PORT]");
+	if (role->token_path && sources->settings->sts_guessed)
+		return error_set(err, -EACCES,
+				 "the web identity token is not sent to %s, as that is not named as STS; set "
+				 "AWS_ENDPOINT_URL_STS, or a profile with keys for this server",
+				 url.authority);
 	g_autofree char *token = NULL;
 	if (role->token_path)
 		TRY(text_read_file(role->token_path, &token, err));

@@ -9,6 +9,8 @@
 #define NAME_LETTERS LOWER_AND_DIGITS "ABCDEFGHIJKLMNOPQRSTUVWXYZ-_"
 /* Leaves room for the keys under STORE_PRIVATE. */
 #define PREFIX_BYTES_MAX 768
+#define METADATA_URL "http://169.254.169.254"
+#define METADATA_URL_IPV6 "http://[fd00:ec2::254]"
 
 #define FIRST(...) \
 	settings_first((const char *[]){__VA_ARGS__}, G_N_ELEMENTS(((const char *[]){__VA_ARGS__})))
@@ -36,9 +38,10 @@ bool s3_region_is_valid(const char *region)
 	return strlen(region) < S3_REGION_BYTES && settings_made_of(region, NAME_LETTERS);
 }
 
-static const char *settings_aws_domain(const char *region)
+static bool settings_flag(GHashTable *profile, const char *variable, const char *key)
 {
-	return g_str_has_prefix(region, "cn-") ? "amazonaws.com.cn" : "amazonaws.com";
+	return g_ascii_strcasecmp(FIRST(s3_env(variable), g_hash_table_lookup(profile, key), "false"),
+				  "true") == 0;
 }
 
 /* Absolute, because the daemon leaves its working directory. */
@@ -64,31 +67,74 @@ static int settings_split_address(struct s3_settings *settings, struct error *er
 	return 0;
 }
 
-static const char *settings_endpoint(GHashTable *profile, const char *variable, const char *nested)
+/* The endpoint that is named for one service, or else the one for all. */
+static const char *settings_endpoint(GHashTable *profile, const char *variable, const char *nested,
+				     bool *ret_named)
 {
-	const char *ignore = FIRST(s3_env("AWS_IGNORE_CONFIGURED_ENDPOINT_URLS"),
-				   g_hash_table_lookup(profile, "ignore_configured_endpoint_urls"), "false");
-	if (g_ascii_strcasecmp(ignore, "true") == 0)
+	if (settings_flag(profile, "AWS_IGNORE_CONFIGURED_ENDPOINT_URLS", "ignore_configured_endpoint_urls"))
 		return NULL;
-	return FIRST(s3_env(variable), s3_env("AWS_ENDPOINT_URL"), g_hash_table_lookup(profile, nested),
-		     g_hash_table_lookup(profile, "endpoint_url"));
+	const char *url =
+		FIRST(s3_env(variable), s3_env("AWS_ENDPOINT_URL"), g_hash_table_lookup(profile, nested),
+		      g_hash_table_lookup(profile, "endpoint_url"));
+	if (ret_named)
+		*ret_named = url && g_strcmp0(url, FIRST(s3_env(variable),
+							 g_hash_table_lookup(profile, nested))) == 0;
+	return url;
+}
+
+/* A site with its own server has its own STS there, and must not find us calling AWS. */
+static void settings_choose_sts(struct s3_settings *settings, GHashTable *profile, const char *s3_url)
+{
+	bool named = false;
+	const char *url =
+		FIRST(settings_endpoint(profile, "AWS_ENDPOINT_URL_STS", "sts.endpoint_url", &named), s3_url);
+	AUTO(http_url_clear) struct http_url parsed = {0};
+	if (url && (named || !http_url_parse(url, &parsed) || !aws_host_is_s3(parsed.host))) {
+		settings->sts_url = g_strdup(url);
+		settings->sts_guessed = !named;
+		return;
+	}
+	g_autofree char *host = aws_sts_host(settings->region, settings->variant);
+	settings->sts_url = g_strconcat("https://", host, NULL);
+}
+
+static void settings_choose_metadata(struct s3_settings *settings, GHashTable *profile)
+{
+	uint32_t use = settings->cold->instance_metadata;
+	if (use == METADATA_OFF || (use == METADATA_AUTO && !settings->aws) ||
+	    g_ascii_strcasecmp(FIRST(s3_env("AWS_EC2_METADATA_DISABLED"), "false"), "true") == 0)
+		return;
+	const char *mode = FIRST(s3_env("AWS_EC2_METADATA_SERVICE_ENDPOINT_MODE"),
+				 g_hash_table_lookup(profile, "ec2_metadata_service_endpoint_mode"), "IPv4");
+	settings->metadata_url =
+		g_strdup(FIRST(s3_env("AWS_EC2_METADATA_SERVICE_ENDPOINT"),
+			       g_hash_table_lookup(profile, "ec2_metadata_service_endpoint"),
+			       g_ascii_strcasecmp(mode, "IPv6") == 0 ? METADATA_URL_IPV6 : METADATA_URL));
 }
 
 static int settings_choose_endpoint(struct s3_settings *settings, GHashTable *profile, struct error *err)
 {
 	const struct config_cold *cold = settings->cold;
-	const char *url =
-		FIRST(cold->endpoint, settings_endpoint(profile, "AWS_ENDPOINT_URL_S3", "s3.endpoint_url"));
+	const char *url = FIRST(cold->endpoint,
+				settings_endpoint(profile, "AWS_ENDPOINT_URL_S3", "s3.endpoint_url", NULL));
 	if (url && !http_url_parse(url, &settings->endpoint))
 		return error_set(
 			err, -EINVAL,
 			"the S3 endpoint must look like https://HOST[:PORT], with no user or password");
-
-	/* A site with its own server has its own STS there, and must not find us calling AWS. */
-	g_autofree char *aws_sts =
-		g_strdup_printf("https://sts.%s.%s", settings->region, settings_aws_domain(settings->region));
-	settings->sts_url = g_strdup(
-		FIRST(settings_endpoint(profile, "AWS_ENDPOINT_URL_STS", "sts.endpoint_url"), url, aws_sts));
+	settings->aws = !url || aws_host_is_s3(settings->endpoint.host);
+	if (settings->aws && g_str_has_suffix(settings->bucket, "--x-s3"))
+		return error_set(err, -EINVAL,
+				 "%s is an S3 Express directory bucket, which lists keys in no order; use a "
+				 "general purpose bucket",
+				 settings->bucket);
+	settings->variant = (struct aws_variant){
+		.fips = settings_flag(profile, "AWS_USE_FIPS_ENDPOINT", "use_fips_endpoint"),
+		.dual_stack =
+			settings_flag(profile, "AWS_USE_DUALSTACK_ENDPOINT", "use_dualstack_endpoint") ||
+			settings_flag(profile, "AWS_USE_DUALSTACK_ENDPOINT", "s3.use_dualstack_endpoint"),
+	};
+	settings_choose_sts(settings, profile, url);
+	settings_choose_metadata(settings, profile);
 
 	const char *style =
 		FIRST(cold->addressing, g_hash_table_lookup(profile, "s3.addressing_style"), "auto");
@@ -118,8 +164,10 @@ int s3_settings_load(const struct config_cold *cold, struct s3_settings *ret, st
 	g_autoptr(GHashTable) profile = NULL;
 	TRY(s3_profile_load(ret, ret->profile, &profile, err));
 
-	ret->region = g_strdup(FIRST(cold->region, s3_env("AWS_REGION"), s3_env("AWS_DEFAULT_REGION"),
-				     g_hash_table_lookup(profile, "region"), "us-east-1"));
+	const char *region = FIRST(cold->region, s3_env("AWS_REGION"), s3_env("AWS_DEFAULT_REGION"),
+				   g_hash_table_lookup(profile, "region"));
+	ret->region = g_strdup(FIRST(region, "us-east-1"));
+	ret->region_guessed = !region;
 	if (!s3_region_is_valid(ret->region))
 		return error_set(err, -EINVAL, "'%s' is not a region; write one like us-east-1", ret->region);
 
@@ -139,6 +187,7 @@ void s3_settings_clear(struct s3_settings *settings)
 	g_free(settings->region);
 	g_free(settings->ca_path);
 	g_free(settings->sts_url);
+	g_free(settings->metadata_url);
 	g_free(settings->profile);
 	g_free(settings->config_path);
 	g_free(settings->credentials_path);
@@ -147,7 +196,7 @@ void s3_settings_clear(struct s3_settings *settings)
 void s3_settings_locate(const struct s3_settings *settings, const char *region, char **ret_authority,
 			char **ret_path)
 {
-	g_autofree char *aws = g_strdup_printf("s3.%s.%s", region, settings_aws_domain(region));
+	g_autofree char *aws = aws_s3_host(region, settings->variant);
 	const char *authority = FIRST(settings->endpoint.authority, aws);
 	const char *base = settings->endpoint.path ? settings->endpoint.path : "";
 	if (settings->virtual_host) {

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "aws.h"
 #include "base/config.h"
 #include "http.h"
 
@@ -15,10 +16,15 @@ struct s3_settings {
 	char *bucket;
 	char *prefix;             /* "", or ends in a slash. */
 	struct http_url endpoint; /* Empty for AWS, whose host depends on the region. */
+	bool aws;                 /* The endpoint, given or not, is AWS's own. */
+	struct aws_variant variant;
 	bool virtual_host;
 	char *region;
+	bool region_guessed; /* Nothing named one. */
 	char *ca_path;
 	char *sts_url;
+	bool sts_guessed;   /* It is only the S3 server, which may not see an identity token. */
+	char *metadata_url; /* NULL if instance metadata may not be asked. */
 	char *profile;
 	char *config_path, *credentials_path;
 };

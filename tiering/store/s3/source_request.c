@@ -9,7 +9,7 @@ int s3_source_ask(const struct s3_sources *sources, const char *source, struct h
 		  struct http_reply *reply, struct error *err)
 {
 	struct error cause;
-	request->stall_ns = STALL_NS;
+	request->stall_ns = request->stall_ns ?: STALL_NS;
 	int r = http_send(sources->http, request, reply, &cause);
 	if (r < 0)
 		return error_set(err, r, "cannot get credentials from %s: %s", source, cause.text);

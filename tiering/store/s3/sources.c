@@ -2,6 +2,7 @@
 
 #include "base/scope.h"
 #include "base/text.h"
+#include "instance.h"
 #include "process.h"
 #include "profile.h"
 #include "role.h"
@@ -9,7 +10,6 @@
 #include <string.h>
 
 #define ECS_HOST "169.254.170.2"
-#define INSTANCE_METADATA_URL "http://169.254.169.254"
 #define ROLE_CHAIN_MAX 8
 /* What a source returns if nothing points to it. */
 #define UNSET 1
@@ -54,37 +54,7 @@ static int sources_container(const struct s3_sources *sources, struct s3_keys *r
 
 static int sources_instance(const struct s3_sources *sources, struct s3_keys *ret, struct error *err)
 {
-	const char *source = "instance metadata", *endpoint = s3_env("AWS_EC2_METADATA_SERVICE_ENDPOINT");
-	const char *disabled = s3_env("AWS_EC2_METADATA_DISABLED");
-	if (!sources->settings->cold->instance_metadata)
-		return UNSET;
-	if (disabled && g_ascii_strcasecmp(disabled, "true") == 0)
-		return error_set(err, -EACCES,
-				 "instance_metadata is on, but so is AWS_EC2_METADATA_DISABLED");
-	if (!endpoint)
-		endpoint = INSTANCE_METADATA_URL;
-
-	g_autoptr(GPtrArray) headers = g_ptr_array_new_with_free_func(g_free);
-	g_autofree char *token_url = g_build_path("/", endpoint, "latest/api/token", NULL);
-	struct http_request request = {.method = "PUT", .url = token_url, .headers = headers, .direct = true};
-	AUTO(http_reply_clear) struct http_reply reply = {0};
-	http_add_header(headers, "x-aws-ec2-metadata-token-ttl-seconds:60");
-	TRY(s3_source_ask(sources, source, &request, &reply, err));
-	TRY(s3_source_checked(http_is_plain(g_strstrip(reply.body->str)), source, err));
-
-	g_autofree char *roles_url =
-		g_build_path("/", endpoint, "latest/meta-data/iam/security-credentials/", NULL);
-	g_ptr_array_set_size(headers, 0);
-	http_add_header(headers, "x-aws-ec2-metadata-token:%s", reply.body->str);
-	request.method = "GET";
-	request.url = roles_url;
-	TRY(s3_source_ask(sources, source, &request, &reply, err));
-
-	g_autofree char *role = g_uri_escape_string(g_strstrip(reply.body->str), "+=,@", FALSE);
-	g_autofree char *keys_url = g_strconcat(roles_url, role, NULL);
-	request.url = keys_url;
-	TRY(s3_source_ask(sources, source, &request, &reply, err));
-	return s3_source_checked(s3_keys_from_json(reply.body, false, ret), source, err);
+	return sources->settings->metadata_url ? s3_keys_from_instance(sources, ret, err) : UNSET;
 }
 
 static int sources_environment(struct s3_keys *ret, struct error *err)
@@ -98,10 +68,21 @@ static int sources_environment(struct s3_keys *ret, struct error *err)
 
 #define VALUE(name) ((const char *)g_hash_table_lookup(profile, name))
 
-/* The keys that a profile has without assuming a role. */
-static int sources_profile_own(const struct s3_sources *sources, GHashTable *profile, struct s3_keys *ret,
-			       struct error *err)
+/* Going on to a later source would act as somebody else. */
+static int sources_refuse_interactive(const char *name, struct error *err)
 {
+	return error_set(err, -EACCES,
+			 "the AWS profile '%s' uses SSO, MFA or 'aws login'; use another profile that has "
+			 "credential_process = aws configure export-credentials --profile %s",
+			 name, name);
+}
+
+/* The keys that a profile has without assuming a role. */
+static int sources_profile_own(const struct s3_sources *sources, const char *name, GHashTable *profile,
+			       struct s3_keys *ret, struct error *err)
+{
+	if (VALUE("sso_account_id") && !VALUE("credential_process"))
+		return sources_refuse_interactive(name, err);
 	if (VALUE("aws_access_key_id"))
 		return s3_source_checked(s3_keys_set(ret, VALUE("aws_access_key_id"),
 						     VALUE("aws_secret_access_key"),
@@ -109,6 +90,8 @@ static int sources_profile_own(const struct s3_sources *sources, GHashTable *pro
 					 sources->settings->credentials_path, err);
 	if (VALUE("credential_process"))
 		return s3_keys_from_process(VALUE("credential_process"), sources->stopping, ret, err);
+	if (VALUE("login_session"))
+		return sources_refuse_interactive(name, err);
 	if (VALUE("config.aws_access_key_id"))
 		return s3_source_checked(s3_keys_set(ret, VALUE("config.aws_access_key_id"),
 						     VALUE("config.aws_secret_access_key"),
@@ -134,19 +117,22 @@ static int sources_profile(const struct s3_sources *sources, const char *name, u
 {
 	g_autoptr(GHashTable) profile = NULL;
 	TRY(s3_profile_load(sources->settings, name, &profile, err));
-	/* Going on to a later source would act as somebody else. */
-	if ((VALUE("sso_account_id") && !VALUE("credential_process")) ||
-	    (VALUE("role_arn") && VALUE("mfa_serial")))
-		return error_set(err, -EACCES,
-				 "the AWS profile '%s' uses SSO or MFA; use another profile that has "
-				 "credential_process = aws configure export-credentials --profile %s",
-				 name, name);
+	if (VALUE("role_arn") && VALUE("mfa_serial"))
+		return sources_refuse_interactive(name, err);
 	struct s3_role role = {VALUE("role_arn"), VALUE("role_session_name"), VALUE("external_id"),
 			       VALUE("duration_seconds"), VALUE("web_identity_token_file")};
+	/* The environment's web identity ranks below a role that is assumed with other keys. */
+	if (!depth && !sources->settings->cold->profile && (!role.arn || role.token_path)) {
+		role.token_path = s3_env("AWS_WEB_IDENTITY_TOKEN_FILE") ?: role.token_path;
+		if (role.token_path) {
+			role.arn = s3_env("AWS_ROLE_ARN") ?: role.arn;
+			role.session = s3_env("AWS_ROLE_SESSION_NAME") ?: role.session;
+		}
+	}
 	if (role.token_path)
 		return s3_keys_from_role(sources, &role, ret, err);
 	if (!role.arn || (depth && (VALUE("aws_access_key_id") || VALUE("config.aws_access_key_id"))))
-		return sources_profile_own(sources, profile, ret, err);
+		return sources_profile_own(sources, name, profile, ret, err);
 
 	AUTO(s3_keys_clear) struct s3_keys keys = {0};
 	int r = UNSET;
@@ -158,7 +144,8 @@ static int sources_profile(const struct s3_sources *sources, const char *name, u
 		return error_set(
 			err, -EACCES,
 			"the AWS profile '%s' has no keys to assume its role with; check its source_profile "
-			"or credential_source (Ec2InstanceMetadata needs instance_metadata = true in [cold])",
+			"or credential_source (away from AWS, Ec2InstanceMetadata needs instance_metadata = "
+			"true in [cold])",
 			name);
 	role.keys = &keys;
 	return r < 0 ? r : s3_keys_from_role(sources, &role, ret, err);
@@ -167,22 +154,27 @@ static int sources_profile(const struct s3_sources *sources, const char *name, u
 int s3_keys_fetch(const struct s3_sources *sources, struct s3_keys *ret, struct error *err)
 {
 	/* A profile in our config is like the CLI's --profile, which overrides the environment. */
-	bool chosen = sources->settings->cold->profile;
-	struct s3_role web = {s3_env("AWS_ROLE_ARN"), s3_env("AWS_ROLE_SESSION_NAME"),
-			      .token_path = s3_env("AWS_WEB_IDENTITY_TOKEN_FILE")};
-	int r = chosen ? UNSET : sources_environment(ret, err);
-	if (r == UNSET && !chosen && web.token_path)
-		r = s3_keys_from_role(sources, &web, ret, err);
+	const struct s3_settings *settings = sources->settings;
+	int r = settings->cold->profile ? UNSET : sources_environment(ret, err);
 	if (r == UNSET)
-		r = sources_profile(sources, sources->settings->profile, 0, ret, err);
+		r = sources_profile(sources, settings->profile, 0, ret, err);
 	if (r == UNSET)
 		r = sources_container(sources, ret, err);
-	if (r == UNSET)
-		r = sources_instance(sources, ret, err);
 	if (r != UNSET)
 		return r;
+
+	struct error cause;
+	r = sources_instance(sources, ret, &cause);
+	if (r == 0)
+		return 0;
+	if (r == UNSET)
+		error_set(&cause, 0, "%s",
+			  !settings->aws && settings->cold->instance_metadata == METADATA_AUTO
+				  ? "for this server, instance metadata needs instance_metadata = true"
+				  : "instance metadata is disabled");
 	return error_set(
-		err, -EACCES,
-		"found no AWS credentials; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or in [cold] "
-		"set profile, instance_metadata = true (on EC2) or anonymous = true (for a public bucket)");
+		err, r == UNSET ? -EACCES : r,
+		"found no AWS credentials in AWS_* variables or %s; give --profile, keep the variables "
+		"with sudo --preserve-env=NAME,NAME, or set anonymous = true for a public bucket (%s)",
+		settings->credentials_path, cause.text);
 }

@@ -143,7 +143,7 @@ int s3_put(struct store *store, const struct store_change *change, const struct 
 }
 
 /* Setting our metadata replaces all of it, and a rename or a chmod must not lose what other clients set. */
-static void write_carry_headers(struct s3_call *call, const struct http_reply *source)
+static void write_carry_headers(const struct s3 *s3, struct s3_call *call, const struct http_reply *source)
 {
 	static const char *const kept[] = {"cache-control",
 					   "content-disposition",
@@ -151,14 +151,15 @@ static void write_carry_headers(struct s3_call *call, const struct http_reply *s
 					   "content-language",
 					   "content-type",
 					   "expires",
-					   "x-amz-server-side-encryption",
-					   "x-amz-server-side-encryption-aws-kms-key-id",
 					   NULL};
 	GHashTableIter headers;
 	g_hash_table_iter_init(&headers, source->headers);
 	for (void *name, *value; g_hash_table_iter_next(&headers, &name, &value);) {
 		bool foreign = g_str_has_prefix(name, "x-amz-meta-") && strcmp(name, S3_METADATA) != 0;
-		if ((foreign || g_strv_contains(kept, name)) && *(char *)value && !strchr(value, '\r'))
+		bool encryption = (g_str_equal(name, S3_SSE) || g_str_equal(name, S3_SSE_KEY)) &&
+				  !s3_client_encrypts(&s3->client);
+		if ((foreign || encryption || g_strv_contains(kept, name)) && *(char *)value &&
+		    !strchr(value, '\r'))
 			s3_call_header(call, "%s:%s", (char *)name, (char *)value);
 	}
 }
@@ -170,7 +171,7 @@ static int write_copy(struct s3_upload *upload, struct object *made, struct erro
 	TRY(s3_expect(s3, upload->from_key, upload->from, &source, err));
 
 	AUTO_CALL struct s3_call call = {.method = "PUT", .key = upload->key};
-	write_carry_headers(&call, &source);
+	write_carry_headers(s3, &call, &source);
 	write_add_metadata(&call, upload->change);
 	TRY(write_add_class(s3, &call, upload->change, http_header(&source, "x-amz-storage-class"), err));
 	if (!upload->size_bytes) {
