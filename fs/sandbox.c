@@ -17,6 +17,8 @@ static int sandbox_load(scmp_filter_ctx filter)
 			     SCMP_A0(SCMP_CMP_NE, AF_UNIX)));
 	TRY(seccomp_rule_add(filter, SCMP_ACT_ERRNO(EPERM), SCMP_SYS(socketpair), 1,
 			     SCMP_A0(SCMP_CMP_NE, AF_UNIX)));
+	/* A ring can make a socket unseen. */
+	TRY(seccomp_rule_add(filter, SCMP_ACT_ERRNO(EPERM), SCMP_SYS(io_uring_setup), 0));
 	return seccomp_load(filter);
 }
 

@@ -213,7 +213,6 @@ const struct command command_mount = {
 		   "Mount options:\n"
 		   "  ro, rw            Refuse or allow changes\n"
 		   "  no_passthrough    Serve all reads and writes through the daemon\n"
-		   "  no_io_uring       Copy between tiers with pread and pwrite\n"
 		   "  no_scan           List cold directories only when they are first used\n"
 		   "  allow_other, allow_root, [no]suid, [no]dev, [no]exec, noatime\n"
 		   "                    As for any FUSE mount\n\n"

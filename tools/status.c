@@ -33,9 +33,8 @@ static void print_daemon(const json_t *status)
 	       client_number(status, "supervisor_pid"), restarts, command_plural(restarts));
 	if (client_flag(status, "old_program"))
 		printf(LABEL "the installed program fails to start, so the old one runs; see the log\n", "");
-	printf(LABEL "passthrough %s, io_uring %s, %lld open, %s of buffers\n", "Data path",
-	       client_flag(status, "passthrough") ? "on" : "off",
-	       client_flag(status, "io_uring") ? "on" : "off", client_number(status, "open_handles"),
+	printf(LABEL "passthrough %s, %lld open, %s of buffers\n", "Data path",
+	       client_flag(status, "passthrough") ? "on" : "off", client_number(status, "open_handles"),
 	       size_of(status, "buffer_bytes").text);
 	if (*client_text(status, "passthrough_off_reason"))
 		printf(LABEL "no passthrough: %s\n", "", client_text(status, "passthrough_off_reason"));

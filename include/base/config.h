@@ -158,7 +158,7 @@ struct config {
 	bool local_only;
 	bool read_only;         /* -o ro */
 	bool passthrough;       /* true; -o no_passthrough */
-	bool io_uring;          /* true; -o no_io_uring */
+	bool io_uring;          /* Accepted, and has no effect. */
 	bool scan;              /* true; -o no_scan: list directories only on first use */
 	bool discard_unflushed; /* --discard-unflushed: give up files whose tier is gone. Not a file key. */
 	bool prefetch;          /* true */

@@ -1,8 +1,4 @@
-/* transfer: reads a local file chunk by chunk, to checksum it and perhaps to copy it.
- *
- * Reads and writes overlap through an io_uring ring that is restricted to those two operations, so it
- * cannot open a socket. Where rings are refused it uses pread and pwrite.
- */
+/* transfer: reads a local file chunk by chunk, to checksum it and perhaps to copy it. */
 #pragma once
 
 #include "base/budget.h"
@@ -29,8 +25,6 @@ struct transfer {
 	bool write_failed; /* Out: the failure was the destination's. */
 };
 
-/* Call once, before any transfer. Returns whether rings are in use, and logs why if they are refused. */
-bool transfer_setup(bool want_ring);
 int transfer_run(struct transfer *transfer, struct checksum *ret_sum, struct error *err);
 /* Describes how a transfer ended, given the errno of the step that failed, and returns its result. */
 int transfer_explain(const struct transfer *transfer, int code, struct error *err);

@@ -46,7 +46,6 @@ def test_a_sound_config_and_its_mount_have_no_problem_and_keep_no_trace(rig):
         assert not found.at("problem")
         assert {"space", "cold"} <= found.at("ok")
         assert ("passthrough" in found.at("ok")) == rig.peek()["passthrough"]
-        assert ("io_uring" in found.at("ok")) == rig.peek()["io_uring"]
         assert rig.passthrough or "without -o no_passthrough" in found.said("passthrough", "warning")
         assert "hot and warm are on one disk" in found.said("speed", "warning")
         if rig.cold.settings:
@@ -62,10 +61,10 @@ def test_disks_that_are_small_full_or_in_the_wrong_order(rig):
     rig.hot, rig.warm = disk.path / "hot", rig.root / "memory"
     rig.warm.mkdir()
     run("mount", "-t", "tmpfs", "-o", "size=128M", "tmpfs", rig.warm)
-    found = of_config(rig, hot="1G", options=["no_io_uring"])
+    found = of_config(rig, hot="1G")
     assert "hot is slower than warm" in found.said("speed", "warning")
     assert "hot: its capacity is 1.0 GiB" in found.said("space", "warning")
-    assert "warm" in found.said("space", "ok") and "io_uring" in found.at("warning")
+    assert "warm" in found.said("space", "ok")
     rig.hot, rig.warm = rig.warm, rig.hot
     assert "hot is slower" not in of_config(rig).said("speed", "warning")
     rig.warm.mkdir()

@@ -39,6 +39,8 @@ for family in "AF_UNIX", "AF_INET", "AF_INET6":
             allowed.append(family)
         except OSError:
             pass
+if libc.syscall(425, 1, ctypes.create_string_buffer(120)) >= 0:  # io_uring_setup
+    allowed.append("io_uring")
 print(json.dumps(allowed))
 """
 

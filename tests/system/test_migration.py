@@ -37,13 +37,8 @@ def checker(rig, read, seed):
     return Repeating(step)
 
 
-def ring_count(pid):
-    return run("ls", "-l", f"/proc/{pid}/fd", expect=None).stdout.count("[io_uring]")
-
-
-@pytest.mark.parametrize("options", [[], ["no_io_uring"]], ids=["io_uring", "no_io_uring"])
-def test_a_tree_visits_every_tier(rig, options):
-    rig.mount(FILES | {"bystander": b"stays"}, options=options)
+def test_a_tree_visits_every_tier(rig):
+    rig.mount(FILES | {"bystander": b"stays"})
     for move, to in [(rig.promote, "warm"), (rig.promote, "hot"), (rig.demote, "warm"), (rig.demote, "cold")]:
         move("d", to=to)
         assert rig.tiers() == dict.fromkeys(FILES, to) | {"bystander": "cold"}
@@ -53,8 +48,12 @@ def test_a_tree_visits_every_tier(rig, options):
             assert rig.tier(tier)["used_bytes"] == sum(-(-len(data) // 4096) * 4096 for data in expected)
             wait_for(lambda: len(rig.copies(tier)) == len(expected), f"old copies to leave {tier}")
             assert sorted(copy.read_bytes() for copy in rig.copies(tier)) == expected
-    if options:
-        assert not rig.status()["io_uring"] and ring_count(rig.peek()["pid"]) == 0
+
+
+@pytest.mark.once
+def test_the_io_uring_settings_are_accepted(rig):
+    rig.mount(io_uring="true", options=["no_io_uring"])
+    assert rig.status()["io_uring"] is False
 
 
 def test_readers_see_no_error_during_migration(rig):

@@ -2,11 +2,7 @@
 
 #include "store/transfer.h"
 
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
-#include <sys/syscall.h>
 
 #define LARGE_BYTES (9 * CHUNK_BYTES + 17)
 
@@ -65,7 +61,7 @@ static void check_copy(uint64_t size_bytes)
 	assert_in_range(st.st_blocks * 512, 0, 6 * CHUNK_BYTES);
 }
 
-static void check_failures(void)
+static void a_failure_says_which_side_it_was_on(void **state)
 {
 	AUTO(transfer_close) struct transfer good = transfer_of(LARGE_BYTES);
 	struct checksum sum;
@@ -90,77 +86,11 @@ static void check_failures(void)
 	assert_int_equal(budget_used_bytes(budget), 0);
 }
 
-static void check_all(void)
+static void copies_every_size_and_keeps_holes(void **state)
 {
-	check_failures();
 	const uint64_t sizes[] = {LARGE_BYTES, 0, 1, CHUNK_BYTES, CHUNK_BYTES + 1, 4 * CHUNK_BYTES};
 	for (size_t i = 0; i < G_N_ELEMENTS(sizes); i++)
 		check_copy(sizes[i]);
-}
-
-static unsigned ring_count(void)
-{
-	unsigned count = 0;
-	g_autoptr(GDir) fds = g_dir_open("/proc/self/fd", 0, NULL);
-	for (const char *name; (name = g_dir_read_name(fds));) {
-		g_autofree char *link = g_strconcat("/proc/self/fd/", name, NULL);
-		g_autofree char *target = g_file_read_link(link, NULL);
-		count += target && strstr(target, "io_uring");
-	}
-	return count;
-}
-
-static void *copy_and_count_rings(void *arg)
-{
-	check_copy(LARGE_BYTES);
-	*(unsigned *)arg = ring_count();
-	return NULL;
-}
-
-static void copies_on_a_ring_that_ends_with_its_thread(void **state)
-{
-	if (syscall(SYS_io_uring_setup, 0, NULL) < 0 && (errno == EPERM || errno == ENOSYS)) {
-		print_message("SKIPPED: this machine refuses io_uring\n");
-		skip();
-	}
-	assert_true(transfer_setup(true));
-	check_all();
-	unsigned before = ring_count(), during = 0;
-	pthread_t thread;
-	assert_int_equal(pthread_create(&thread, NULL, copy_and_count_rings, &during), 0);
-	pthread_join(thread, NULL);
-	assert_int_equal(during, before + 1);
-	assert_int_equal(ring_count(), before);
-}
-
-static void copies_without_a_ring(void **state)
-{
-	assert_false(transfer_setup(false));
-	check_all();
-	assert_int_equal(ring_count(), 0);
-}
-
-/* As a container runtime does. */
-static bool copy_with_rings_refused(void)
-{
-	struct sock_filter code[] = {
-		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_io_uring_setup, 0, 1),
-		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
-		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-	};
-	assert_int_equal(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
-	assert_int_equal(
-		prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){G_N_ELEMENTS(code), code}),
-		0);
-	assert_false(transfer_setup(true));
-	check_all();
-	return true;
-}
-
-static void copies_where_rings_are_refused(void **state)
-{
-	assert_in_child(copy_with_rings_refused);
 }
 
 static void a_checksum_depends_on_position_but_not_on_order(void **state)
@@ -197,13 +127,11 @@ int main(void)
 	g_autoptr(GRand) random = g_rand_new_with_seed(1);
 	for (size_t i = 0; i < LARGE_BYTES; i += 7)
 		data[i] = (char)(i / CHUNK_BYTES >= 2 && i / CHUNK_BYTES <= 5 ? 0 : g_rand_int(random));
-	/* The ring's test comes last, as this thread keeps its ring. */
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(a_checksum_depends_on_position_but_not_on_order),
 		SCRATCH_TEST(an_uncached_write_works_on_any_file),
-		SCRATCH_TEST(copies_without_a_ring),
-		SCRATCH_TEST(copies_where_rings_are_refused),
-		SCRATCH_TEST(copies_on_a_ring_that_ends_with_its_thread),
+		SCRATCH_TEST(a_failure_says_which_side_it_was_on),
+		SCRATCH_TEST(copies_every_size_and_keeps_holes),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

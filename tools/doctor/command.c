@@ -21,15 +21,6 @@ void doctor_add_resend(json_t *rows, bool resends)
 			   : "works, but the requests that a worker holds fail if it dies");
 }
 
-void doctor_add_io_uring(json_t *rows, bool on)
-{
-	doctor_add(rows, "io_uring", on ? DOCTOR_OK : DOCTOR_WARNING,
-		   "leave out no_io_uring, set the sysctl kernel.io_uring_disabled to 0, and allow it in any "
-		   "seccomp profile",
-		   "%s",
-		   on ? "copies between tiers use it" : "off, so copies between tiers use pread and pwrite");
-}
-
 /* The texts come escaped. */
 static int doctor_report(const json_t *rows, bool json)
 {

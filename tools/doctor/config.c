@@ -6,7 +6,6 @@
 #include "fs/kernel.h"
 #include "fs/passthrough.h"
 #include "fs/sandbox.h"
-#include "store/transfer.h"
 
 #include <fcntl.h>
 
@@ -76,7 +75,6 @@ void doctor_examine_config(json_t *rows, const struct config *config, const char
 		doctor_add(rows, "directories", DOCTOR_OK, NULL,
 			   "apart, and each is new, empty or this mount's");
 	examine_fuse(rows, config);
-	doctor_add_io_uring(rows, transfer_setup(config->io_uring));
 	engine_examine_disks(rows, config);
 	if (r == 0)
 		tier_lock_release(&lock, true);

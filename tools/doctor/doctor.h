@@ -14,4 +14,3 @@ int doctor_examine_mount(json_t *rows, const char *given);
 /* `off_reason` is one of fs/passthrough.h, or NULL. */
 void doctor_add_passthrough(json_t *rows, const char *off_reason);
 void doctor_add_resend(json_t *rows, bool resends);
-void doctor_add_io_uring(json_t *rows, bool on);

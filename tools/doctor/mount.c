@@ -104,7 +104,6 @@ int doctor_examine_mount(json_t *rows, const char *given)
 		return client_fail(given, r);
 	doctor_add_resend(rows, client_flag(status, "resend"));
 	doctor_add_passthrough(rows, json_string_value(json_object_get(status, "passthrough_off_reason")));
-	doctor_add_io_uring(rows, client_flag(status, "io_uring"));
 	examine_health(rows, status);
 	examine_write_back(rows, status);
 

@@ -70,7 +70,6 @@ static int engine_assemble(struct engine *engine, struct error *err)
 	bool lost[LOCAL_TIERS];
 	TRY(attach_tiers(engine, &meta, lost, err));
 	engine->read_only = engine->config->read_only || engine->store->read_only;
-	engine->uses_ring = transfer_setup(engine->config->io_uring);
 	engine->fetch_pool = pool_new("fetch", engine->store->parallelism);
 	engine->move_pool = pool_new("move", MAX(engine->store->parallelism * 2, MOVE_THREADS_MIN));
 	engine->compress_pool = pool_new("compress", frames_encoders());

@@ -25,7 +25,7 @@ struct engine {
 	struct handover *handover, own_handover;
 	char node[17];
 	char *store_path;
-	bool read_only, uses_ring;
+	bool read_only;
 	uint64_t first_id; /* Lower ids are an earlier worker's. */
 	atomic_bool stopping;
 	unsigned cores;

@@ -87,8 +87,8 @@ json_t *status_of_mount(struct engine *engine, bool names)
 	bool scanning = scan_is_running(engine);
 	struct totals totals = index_totals(engine->index);
 	json_t *status =
-		json_pack("{sb,sb,sb,sb}", "io_uring", engine->uses_ring, "local_only",
-			  engine->config->local_only, "read_only", engine->read_only, "scanning", scanning);
+		json_pack("{sb,sb,sb,sb}", "io_uring", false, "local_only", engine->config->local_only,
+			  "read_only", engine->read_only, "scanning", scanning);
 	status_set_count(status, "files", totals.files);
 	status_set_count(status, "directories", totals.directories);
 	status_set_count(status, "bytes", totals.bytes);
