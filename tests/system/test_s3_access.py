@@ -81,7 +81,7 @@ def test_virtual_host_addressing(rig, proxy):
     assert not proxy.counters()["faults"]
 
 
-def test_tls_trusts_only_the_given_ca(rig, cold_s3_server):
+def test_tls_trusts_only_the_given_ca_or_the_systems(rig, cold_s3_server):
     key, certificate = rig.root / "key.pem", rig.root / "ca.pem"
     run("openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes",
         "-keyout", key, "-out", certificate, "-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1")
@@ -105,6 +105,12 @@ def test_tls_trusts_only_the_given_ca(rig, cold_s3_server):
     assert "host name" in rig.refused_mount()
     rig.cold.settings["endpoint"] = f"https://127.0.0.1:{port}"
     assert_works(rig)
+
+    del rig.cold.settings["ca_file"]
+    run("mount", "-t", "tmpfs", "none", "/etc/ssl/certs")
+    rig.undo.callback(run, "umount", "/etc/ssl/certs")
+    run("cp", certificate, "/etc/ssl/certs/ca-bundle.crt")  # Where RHEL has the system's.
+    rig.remount()
 
 
 @pytest.mark.parametrize("told_by", ["the server", "a redirect"])

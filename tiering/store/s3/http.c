@@ -51,11 +51,23 @@ static void http_prepare(void)
 	pthread_once(&once, http_setup);
 }
 
+/* libcurl knows only the place of the distribution that built it, which is Debian for the tarball. */
+static const char *http_find_system_ca(void)
+{
+	static const char *const others[] = {"/etc/ssl/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem"};
+	if (access("/etc/ssl/certs/ca-certificates.crt", R_OK) == 0)
+		return NULL;
+	for (size_t i = 0; i < G_N_ELEMENTS(others); i++)
+		if (access(others[i], R_OK) == 0)
+			return others[i];
+	return NULL;
+}
+
 struct http *http_new(const char *ca_path, const atomic_bool *stopping)
 {
 	http_prepare();
 	struct http *http = g_new(struct http, 1);
-	*http = (struct http){.ca_path = g_strdup(ca_path), .stopping = stopping};
+	*http = (struct http){.ca_path = g_strdup(ca_path ?: http_find_system_ca()), .stopping = stopping};
 	pthread_mutex_init(&http->lock, NULL);
 	return http;
 }
