@@ -4,6 +4,7 @@
 usage: manual.py TIERFS LOWDOWN DOCS OUTPUT DEPFILE
 """
 
+import os
 import re
 import shutil
 import subprocess
@@ -87,6 +88,7 @@ def doc_page(name: str, markdown: str) -> str:
 
 
 def main(program: str, lowdown: str, folder: str, output: str, depfile: str) -> None:
+    os.environ["ASAN_OPTIONS"] = "detect_leaks=0"  # --help exits from the middle of a function.
     program = str(Path(program).resolve())
     version = output_of(program, "--version").strip()
     docs = {page_of_doc(path.stem): path for path in sorted(Path(folder).glob("*.md"))}

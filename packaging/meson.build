@@ -2,8 +2,9 @@ prefix = get_option('prefix')
 datadir = get_option('datadir')
 paths = {'bindir': prefix / get_option('bindir'), 'libexecdir': prefix / get_option('libexecdir')}
 
-install_symlink('mount.tierfs', pointing_to: paths['bindir'] / 'tierfs',
-  install_dir: get_option('mount_helper_dir'))
+# As install_symlink() does from Meson 0.61.
+meson.add_install_script('sh', '-ec', 'mkdir -p "$DESTDIR$0"; ln -sfn "$1" "$DESTDIR$0/mount.tierfs"',
+  prefix / get_option('mount_helper_dir'), paths['bindir'] / 'tierfs')
 configure_file(input: 'systemd/tierfs@.service.in', output: 'tierfs@.service', configuration: paths,
   install_dir: 'lib/systemd/system')
 configure_file(input: 'serve.in', output: 'serve', configuration: paths,
@@ -26,6 +27,5 @@ install_subdir('../docs', install_dir: datadir / 'doc/tierfs')
 lowdown = find_program('lowdown', required: get_option('man'))
 if lowdown.found()
   custom_target('man', output: 'man', depfile: 'man.d', install: true, install_dir: datadir,
-    env: {'ASAN_OPTIONS': 'detect_leaks=0'}, # --help exits from the middle of a function.
     command: [find_program('manual.py'), tierfs, lowdown, '@SOURCE_ROOT@/docs', '@OUTPUT@', '@DEPFILE@'])
 endif

@@ -12,6 +12,7 @@ Bodies move by splice(2), so they never enter this process.
 
 import collections
 import contextlib
+import ctypes
 import fcntl
 import html
 import json
@@ -42,6 +43,7 @@ SETTINGS = {
     # As credentials that may change only the keys with these prefixes. [] is read-only, and None allows all.
     "writable": None,
 }
+LIBC, F_SETPIPE_SZ = ctypes.CDLL(None, use_errno=True), 1031  # For Debian 11, whose Python has no splice.
 STEP_BYTES = 1 << 20
 
 
@@ -138,6 +140,12 @@ class State:
             return answer
 
 
+def splice(source, sink, size):
+    if (moved := LIBC.splice(source, None, sink, None, ctypes.c_size_t(size), 0)) < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return moved
+
+
 def read_until(source, end):
     """Takes no byte past `end`, which leaves the body in the socket for splice."""
     taken = b""
@@ -186,7 +194,7 @@ class Connection:
         while left:
             rate = self.state.settings["bandwidth_bytes_per_s"]
             step = min(left, STEP_BYTES, int(rate / 100) + 1 if rate else left)
-            held = os.splice(source.fileno(), self.pipe[1], step)
+            held = splice(source.fileno(), self.pipe[1], step)
             if not held:
                 raise ConnectionError
             left -= held
@@ -196,7 +204,7 @@ class Connection:
                 due = max(due, time.monotonic() - 0.02) + held / rate
                 time.sleep(max(0, due - time.monotonic()))
             while held:
-                held -= os.splice(self.pipe[0], sink.fileno(), held)
+                held -= splice(self.pipe[0], sink.fileno(), held)
 
     def move_body(self, head, source, sink, counter):
         if header(head, "transfer-encoding").lower() != "chunked":
@@ -283,7 +291,7 @@ def serve(state, client, upstream_port):
         for end in pipe:
             stack.callback(os.close, end)
         with contextlib.suppress(PermissionError):  # Past a user's pipe quota, steps are merely smaller.
-            fcntl.fcntl(pipe[1], fcntl.F_SETPIPE_SZ, STEP_BYTES)
+            fcntl.fcntl(pipe[1], F_SETPIPE_SZ, STEP_BYTES)
         for end in client, server:
             end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         connection = Connection(state, client, server, pipe)

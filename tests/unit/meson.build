@@ -5,7 +5,7 @@ if cmocka.found()
   found = run_command('find', meson.current_source_dir(), '-name', 'test_*.c', '-printf', '%f\n', check: true)
   foreach file : found.stdout().split()
     name = file.split('.')[0]
-    if get_option('s3').allowed() or not name.startswith('test_s3')
+    if not get_option('s3').disabled() or not name.startswith('test_s3')
       test(name, executable(name, file, dependencies: [tiering, cmocka, httpd], build_by_default: false), timeout: 300)
     endif
   endforeach

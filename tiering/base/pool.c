@@ -2,8 +2,11 @@
 
 #include "base/scope.h"
 
-#include <linux/ioprio.h>
 #include <sys/syscall.h>
+
+/* As in linux/ioprio.h, which the headers of Linux 5.10 lack. */
+#define IOPRIO_WHO_PROCESS 1
+#define IOPRIO_LOWEST_BEST_EFFORT (2 << 13 | 7)
 
 struct task {
 	void (*run)(void *arg);
@@ -26,8 +29,7 @@ void pool_set_disk_urgency(enum urgency urgency)
 	static _Thread_local bool lowered;
 	bool lower = urgency == URGENCY_BACKGROUND;
 	if (lower != lowered)
-		syscall(SYS_ioprio_set, IOPRIO_WHO_PROCESS, 0,
-			lower ? IOPRIO_PRIO_VALUE(IOPRIO_CLASS_BE, 7) : 0);
+		syscall(SYS_ioprio_set, IOPRIO_WHO_PROCESS, 0, lower ? IOPRIO_LOWEST_BEST_EFFORT : 0);
 	lowered = lower;
 }
 

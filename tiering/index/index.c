@@ -54,7 +54,6 @@ static void index_configure(struct index *index, uint64_t memory_bytes)
 	rocksdb_options_set_keep_log_file_num(options, 2);
 	rocksdb_options_set_max_log_file_size(options, 1 << 20);
 	rocksdb_options_set_stats_dump_period_sec(options, 0);
-	rocksdb_options_set_stats_persist_period_sec(options, 0);
 }
 
 void index_watch_room(struct index *index, void (*full)(void *arg), void *arg)

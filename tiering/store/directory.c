@@ -101,7 +101,8 @@ int directory_stale(struct directory *directory, const char *key, struct error *
 static int open_beneath(int fd, const char *path, int flags)
 {
 	struct open_how how = {.flags = flags | O_CLOEXEC, .resolve = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS};
-	int opened = (int)TEMP_FAILURE_RETRY(syscall(SYS_openat2, fd, *path ? path : ".", &how, sizeof(how)));
+	int opened =
+		(int)TEMP_FAILURE_RETRY(syscall(__NR_openat2, fd, *path ? path : ".", &how, sizeof(how)));
 	if (opened >= 0)
 		return opened;
 	return errno == ELOOP || errno == ENOTDIR ? -ENOENT : -errno;

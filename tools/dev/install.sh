@@ -2,7 +2,7 @@
 # What tools/demo and tools/test need on Debian 12. They source this from the repository's root.
 
 BUILD_PACKAGES=(gcc g++ libc6-dev meson ninja-build pkg-config fuse3 libfuse3-dev libglib2.0-dev libjansson-dev
-	liburing-dev libxxhash-dev libzstd-dev librocksdb-dev libseccomp-dev libcurl4-openssl-dev
+	libxxhash-dev libzstd-dev librocksdb-dev libseccomp-dev libcurl4-openssl-dev
 	libssl-dev libexpat1-dev libarchive-dev libmicrohttpd-dev libsystemd-dev)
 PACKAGING_PACKAGES=(dpkg-dev git lowdown python3-pip python3-setuptools python3-wheel)
 TRAINING_PACKAGES=(python3 python3-torch python3-torchvision python3-pil dataset-fashion-mnist)
@@ -10,7 +10,7 @@ CHECK_PACKAGES=(clang-format clang-tidy shellcheck flake8 mypy libcmocka-dev pyt
 	python3-pytest-timeout python3-boto3 python3-lmdb python3-h5py python3-numpy fio git rsync sqlite3
 	rocksdb-tools e2fsprogs openssl zstd util-linux-extra zsh prometheus strace iproute2)
 # The upgrade tests build the released commit, which needs these too.
-RELEASE_PACKAGES=(libinih-dev)
+RELEASE_PACKAGES=(libinih-dev liburing-dev)
 
 require_root() {
 	if [ "$(id -u)" != 0 ]; then

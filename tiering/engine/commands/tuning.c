@@ -24,7 +24,7 @@ struct tuning {
 
 static GPtrArray *changes_new(void)
 {
-	return g_ptr_array_new_null_terminated(1, g_free, TRUE);
+	return g_ptr_array_new_with_free_func(g_free);
 }
 
 /* Whether a change is to the key, rule or section called `name`. */
@@ -86,9 +86,12 @@ static int tuning_check_pins(struct engine *engine, const struct config *config,
 static int tuning_save(struct engine *engine, const struct config *reloaded, const GPtrArray *changes,
 		       struct error *err)
 {
+	g_autofree char **terminated = g_new0(char *, changes->len + 1);
+	for (unsigned i = 0; i < changes->len; i++)
+		terminated[i] = changes->pdata[i];
 	{
 		TRANSACTION(engine->index);
-		index_put_saved(engine->index, SAVED_CHANGES, (char *const *)changes->pdata);
+		index_put_saved(engine->index, SAVED_CHANGES, terminated);
 		if (reloaded) {
 			g_auto(GStrv) exported = config_export(reloaded);
 			g_autoptr(GStrvBuilder) builder = g_strv_builder_new();

@@ -1,4 +1,4 @@
-if get_option('s3').allowed()
+if not get_option('s3').disabled()
   add_project_arguments('-DTIERFS_S3', language: 'c')
   foreach name : ['libcurl', 'expat']
     deps += dependency(name, include_type: 'system')
