@@ -18,12 +18,13 @@ sys.path.append(str(HERE.parent / "system"))
 
 from cases import CASES, Bench  # noqa: E402
 from cases_cluster import CLUSTER_CASES  # noqa: E402
+from cases_frameworks import FRAMEWORK_CASES  # noqa: E402
 from cases_prefetch import PREFETCH_CASES  # noqa: E402
 from cases_s3 import S3_CASES  # noqa: E402
 from cases_versions import VERSION_CASES  # noqa: E402
 from support import run  # noqa: E402
 
-CASES |= S3_CASES | PREFETCH_CASES | VERSION_CASES | CLUSTER_CASES
+CASES |= S3_CASES | PREFETCH_CASES | FRAMEWORK_CASES | VERSION_CASES | CLUSTER_CASES
 
 
 def report(figure, judge):
