@@ -120,6 +120,35 @@ static void print_damage(const json_t *status)
 		       client_number(status, "scrub_damaged"), client_number(status, "scrub_repaired"));
 }
 
+static void print_features(json_t *features, bool supported)
+{
+	const char *name, *lead = supported ? "      the server supports " : "      the server lacks ";
+	json_t *answer;
+	bool any = false;
+	json_object_foreach (features, name, answer) {
+		if (json_is_true(answer) == supported) {
+			printf("%s%s", any ? ", " : lead, name);
+			any = true;
+		}
+	}
+	if (any)
+		putchar('\n');
+}
+
+static void print_server(const json_t *tier)
+{
+	const json_t *server = json_object_get(tier, "server");
+	print_features(json_object_get(server, "features"), true);
+	print_features(json_object_get(server, "features"), false);
+	if (client_number(server, "parts_max"))
+		printf("      it takes at most %lld parts\n", client_number(server, "parts_max"));
+	if (*client_text(server, "probe_error"))
+		printf("      its probe did not finish: %s\n", client_text(server, "probe_error"));
+	if (client_number(server, "request_limit"))
+		printf("      it is throttling, so at most %lld requests go at once\n",
+		       client_number(server, "request_limit"));
+}
+
 static void print_tiers(const json_t *tiers)
 {
 	size_t i;
@@ -150,6 +179,7 @@ static void print_tiers(const json_t *tiers)
 			       command_plural(compressed));
 		if (*client_text(tier, "error"))
 			printf("      %s\n", client_text(tier, "error"));
+		print_server(tier);
 	}
 }
 
@@ -167,6 +197,7 @@ static void print_shared(const json_t *shared)
 		printf(LABEL "%lld damaged chunk%s fetched again\n", "", damaged, command_plural(damaged));
 	if (*client_text(shared, "error"))
 		printf(LABEL "%s\n", "", client_text(shared, "error"));
+	print_server(shared);
 }
 
 static int status_run(char **arguments)

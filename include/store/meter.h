@@ -39,4 +39,4 @@ void meter_install(struct store *store);
 /* For a remote store: notes one HTTP exchange. `server_s` is the reply's date, or -1. */
 void meter_note_exchange(struct meter *meter, const char *method, bool has_key, int64_t server_s);
 /* Adds the store's figures to its object in `tierfs status`. `prices` may be NULL. */
-void meter_describe(const struct store *store, const struct prices *prices, json_t *object);
+void meter_describe(struct store *store, const struct prices *prices, json_t *object);

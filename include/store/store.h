@@ -16,7 +16,8 @@
  *           -EACCES: the store works, and denies this change. For a copy, either end may be the cause. It is
  *           never about missing or expired credentials, the clock (-ENXIO) or throttling (-EHOSTUNREACH).
  *           -EFBIG: the object is larger than the store takes. -ENOSPC: the store or its quota is full.
- *           -ENODATA: the source of a copy is archived. Each removal in a batch has its own result.
+ *           -ENODATA: the source of a copy is archived, or needs its owner's key.
+ *           Each removal in a batch has its own result.
  * Durability  A change that returned 0 survives power loss.
  */
 #pragma once
@@ -122,6 +123,8 @@ struct store_ops {
 	int (*tidy)(struct store *store, struct error *err);
 	/* Bytes in all and bytes free. -ENOTSUP if there is no such limit. */
 	int (*space)(struct store *store, uint64_t *ret_total_bytes, uint64_t *ret_free_bytes);
+	/* May be NULL. What is known of a remote store's server, for `tierfs status`. Does no I/O. */
+	json_t *(*describe)(struct store *store);
 	void (*close)(struct store *store);
 };
 

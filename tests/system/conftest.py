@@ -10,6 +10,7 @@ import pytest
 import s3_servers
 from cold import DirectoryCold, S3Cold
 from rig import BINARY, KERNEL_HAS_PASSTHROUGH, Rig
+from s3_profiles import PROFILES
 from s3_proxy import s3_proxy
 
 CLONE_NEWNS = 0x20000
@@ -64,8 +65,21 @@ def cold_s3_server():
 
 
 @pytest.fixture
-def make_s3_cold(cold_s3_server):
-    return lambda _path: S3Cold(cold_s3_server)
+def make_s3_cold(cold_s3_server, request):
+    """TIERFS_S3_PROFILE, or a test's s3_profile mark, makes the server seem like another service."""
+    marker = request.node.get_closest_marker("s3_profile")
+    profile = marker.args[0] if marker else os.environ.get("TIERFS_S3_PROFILE")
+    if not profile:
+        yield lambda _path: S3Cold(cold_s3_server)
+        return
+    assert profile in PROFILES, f"TIERFS_S3_PROFILE must be one of {', '.join(PROFILES)}"
+    with s3_proxy(cold_s3_server.endpoint, profile=profile, secret_key=cold_s3_server.secret_key) as service:
+        def make(_path):
+            cold = S3Cold(cold_s3_server)
+            cold.settings |= {"endpoint": service.endpoint} | PROFILES[profile].mount_settings
+            cold.environment["AWS_ENDPOINT_URL"] = service.endpoint
+            return cold
+        yield make
 
 
 @pytest.fixture

@@ -25,6 +25,10 @@ import sys
 import threading
 import time
 import urllib.parse
+import zlib
+
+from s3_http import Request, error_reply, header, whole_reply, with_header, without
+from s3_profiles import PROFILES
 
 SETTINGS = {
     "latency_s": 0,  # Added before each reply's first byte.
@@ -42,6 +46,8 @@ SETTINGS = {
     "seed": 0,
     # As credentials that may change only the keys with these prefixes. [] is read-only, and None allows all.
     "writable": None,
+    "profile": "plain",  # One of s3_profiles.PROFILES.
+    "secret_key": "",  # Lets a profile sign a request again once it has changed it.
 }
 LIBC, F_SETPIPE_SZ = ctypes.CDLL(None, use_errno=True), 1031  # For Debian 11, whose Python has no splice.
 STEP_BYTES = 1 << 20
@@ -75,7 +81,8 @@ class Proxy:
         self.set(fault_rate=0, outage=False)
 
     def counters(self, reset=False):
-        """connections, requests, faults, denials, bytes_up and bytes_down (bodies), each method, and LIST."""
+        """connections, requests, faults, denials, bytes_up and bytes_down (bodies), each method, LIST, and
+        most_at_once (replies that were being delayed)."""
         return self._ask(reset=reset)
 
 
@@ -92,15 +99,6 @@ def s3_proxy(upstream, **settings):
             process.kill()
 
 
-def whole_reply(status, body="", headers=""):
-    """Fit for the `reply` setting."""
-    return f"HTTP/1.1 {status} Injected\r\n{headers}Content-Length: {len(body)}\r\n\r\n{body}"
-
-
-def error_reply(status, code, message="Injected by the test proxy", headers=""):
-    return whole_reply(status, f"<Error><Code>{code}</Code><Message>{message}</Message></Error>", headers)
-
-
 class State:
     def __init__(self):
         self.lock = threading.Lock()
@@ -108,10 +106,20 @@ class State:
         self.random = random.Random(0)
         self.counters = collections.Counter()
         self.clients = set()
+        self.delayed = 0
+        self.profile = PROFILES["plain"]()
 
     def count(self, name, amount=1):
         with self.lock:
             self.counters[name] += amount
+
+    def delay(self, seconds):
+        with self.lock:
+            self.delayed += 1
+            self.counters["most_at_once"] = max(self.counters["most_at_once"], self.delayed)
+        time.sleep(seconds)
+        with self.lock:
+            self.delayed -= 1
 
     def draw_fault(self, head):
         """Returns a fault or None, and the share of the reply that a cut lets through."""
@@ -129,6 +137,8 @@ class State:
         with self.lock:
             changes = message.get("settings", {})
             self.settings.update(changes)
+            if "profile" in changes:
+                self.profile = PROFILES[changes["profile"]]()
             if "seed" in changes:
                 self.random.seed(changes["seed"])
             for client in self.clients if self.settings["outage"] else ():
@@ -158,21 +168,11 @@ def read_until(source, end):
     return taken.decode("latin-1")
 
 
-def header(head, name):
-    found = re.search(rf"\r\n{name}:[ \t]*([^\r]*)", head, re.IGNORECASE)
-    return found[1] if found else ""
-
-
-def key_of(target):
-    """The key in a request's path, which begins with the bucket."""
-    return urllib.parse.unquote(target.partition("?")[0]).removeprefix("/").partition("/")[2]
-
-
-def denial(writable, method, target, batch):
+def denial(writable, request, batch):
     """The reply to a change outside the `writable` prefixes, or None. `batch` is a batch delete's body."""
-    if writable is None or method in ("GET", "HEAD"):
+    if writable is None or request.method in ("GET", "HEAD"):
         return None
-    keys = [html.unescape(key) for key in re.findall("<Key>([^<]*)", batch.decode())] or [key_of(target)]
+    keys = [html.unescape(key) for key in re.findall("<Key>([^<]*)", batch.decode())] or [request.key]
     denied = [key for key in keys if not key.startswith(tuple(writable))]
     if not denied:
         return None
@@ -232,6 +232,24 @@ class Connection:
         time.sleep(self.state.settings["latency_s"])
         self.client.sendall(reply.encode("latin-1"))
 
+    def read_reply(self):
+        while (reply := read_until(self.server, b"\r\n\r\n")).split()[1] == "100":
+            pass
+        return reply
+
+    def read_body(self, request, reply):
+        length = 0 if request.method == "HEAD" else int(header(reply, "content-length"))
+        return self.server.recv(length, socket.MSG_WAITALL) if length else b""
+
+    def answer_decompressed(self, request, reply):
+        """With the whole object, whatever range was asked for, and no length."""
+        self.read_body(request, reply)
+        self.server.sendall(request.dropping(["range"], self.state.settings["secret_key"]).encode("latin-1"))
+        reply = self.read_reply()
+        body = self.read_body(request, reply)
+        reply = with_header(without(reply, "content-length", "content-encoding"), "Connection", "close")
+        self.client.sendall(reply.encode("latin-1") + (body and zlib.decompress(body, wbits=31)))
+
     def exchange(self):
         """Carries one request and its reply. Returns whether the connection stays open."""
         request = read_until(self.client, b"\r\n\r\n")
@@ -244,21 +262,26 @@ class Connection:
         length = int(header(request, "content-length") or 0)
         batch = self.client.recv(length, socket.MSG_WAITALL) if "?delete" in target else b""
         reply = self.fault_reply(request, fault)
-        if not reply and (reply := denial(self.state.settings["writable"], method, target, batch)):
+        settings, profile, parsed = self.state.settings, self.state.profile, Request(request)
+        if not reply and (reply := denial(settings["writable"], parsed, batch) or profile.refusal(parsed)):
             self.state.count("denials")
         if reply:
             self.answer_in_place(request, length - len(batch), reply)
             return True
 
+        if ignored := [name for name in profile.ignored(parsed) if parsed[name]]:
+            request = parsed.dropping(ignored, settings["secret_key"])
         self.server.sendall(request.encode("latin-1") + batch)
         if batch:
             self.state.count("bytes_up", len(batch))
         else:
             self.move_body(request, self.client, self.server, "bytes_up")
-        while (reply := read_until(self.server, b"\r\n\r\n")).split()[1] == "100":
-            pass
-        settings = self.state.settings
-        time.sleep(settings["latency_s"] + (settings["delay_s"] if fault == "delay" else 0))
+        reply = profile.reply(parsed, self.read_reply())
+        compressed = header(reply, "content-encoding") == "gzip"
+        if profile.transcodes and compressed and not parsed["accept-encoding"]:
+            self.answer_decompressed(parsed, reply)
+            return False
+        self.state.delay(settings["latency_s"] + (settings["delay_s"] if fault == "delay" else 0))
         has_body = method != "HEAD" and reply.split()[1] not in ("204", "304")
         length = int(header(reply, "content-length") or 0) if has_body else 0
         if fault == "lost" or (fault == "cut" and not length):

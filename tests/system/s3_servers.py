@@ -5,7 +5,7 @@
         server.client.put_object(Bucket=bucket, Key="a", Body=b"1")
         subprocess.run([...], env=server.env())
 
-TIERFS_MINIO names the MinIO binary, and TIERFS_S3_SERVER=minio|ceph forces one server.
+TIERFS_MINIO names the MinIO binary, and TIERFS_S3_SERVER=minio|ceph|seaweedfs forces one server.
 """
 
 import base64
@@ -52,7 +52,7 @@ def clean_env():
 
 
 class Server:
-    """`kind` is minio or ceph. BUCKET.localhost works as a virtual host."""
+    """`kind` is minio, ceph or seaweedfs. BUCKET.localhost works as a virtual host."""
 
     def __init__(self, kind, directory):
         self.kind = kind
@@ -206,13 +206,31 @@ rgw run sync thread = false
                 "--max-buckets=0", f"--access-key={server.access_key}", f"--secret-key={server.secret_key}")
 
 
+def _start_seaweedfs(server):
+    keys = {"accessKey": server.access_key, "secretKey": server.secret_key}
+    identities = server.directory / "identities.json"
+    identities.write_text(json.dumps({"identities": [
+        {"name": "test", "credentials": [keys], "actions": ["Admin", "Read", "Write", "List", "Tagging"]}]}))
+    ports = [f"-{part}.port{kind}={free_port()}" for part in ("master", "volume", "filer")
+             for kind in ("", ".grpc")]
+    server._start(
+        "weed", "-logtostderr", "server", f"-dir={server.directory}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1",
+        *ports, "-master.telemetry=false", "-master.raftHashicorp", "-master.volumeSizeLimitMB=1024",
+        "-volume.max=10000", "-volume.minFreeSpace=0", f"-filer.localSocket={server.directory}/filer.sock",
+        "-s3", f"-s3.port={server.port}", f"-s3.port.grpc={free_port()}", "-s3.port.iceberg=0",
+        f"-s3.localSocket={server.directory}/s3.sock", f"-s3.config={identities}", "-s3.domainName=localhost",
+        env={"HOME": str(server.directory), "WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"})
+    server._wait_for("/healthz")
+
+
 def server_kind():
     """The server that s3_server() would start. Raises NoServer if there is none."""
-    installed = {"minio": bool(_minio_binary()), "ceph": all(map(shutil.which, CEPH_PROGRAMS))}
+    installed = {"minio": bool(_minio_binary()), "ceph": all(map(shutil.which, CEPH_PROGRAMS)),
+                 "seaweedfs": bool(shutil.which("weed"))}
     forced = os.environ.get("TIERFS_S3_SERVER")
     if forced and not installed.get(forced):
-        raise RuntimeError(f"TIERFS_S3_SERVER={forced}: it must be minio or ceph, and be installed")
-    if not any(installed.values()):
+        raise RuntimeError(f"TIERFS_S3_SERVER={forced}: it must be installed, and one of {[*installed]}")
+    if not forced and not installed["minio"] and not installed["ceph"]:
         raise NoServer("no S3 server: put minio on PATH, or install radosgw, ceph-mon and ceph-osd")
     return forced or ("minio" if installed["minio"] else "ceph")
 
@@ -224,7 +242,7 @@ def s3_server(parent=None):
     with tempfile.TemporaryDirectory(prefix="tierfs-s3-", dir=parent) as directory:
         server = Server(kind, Path(directory))
         try:
-            {"minio": _start_minio, "ceph": _start_ceph}[kind](server)
+            {"minio": _start_minio, "ceph": _start_ceph, "seaweedfs": _start_seaweedfs}[kind](server)
             yield server
         finally:
             server.stop()

@@ -163,7 +163,7 @@ def test_readers_and_writers_ride_out_random_faults(rig, proxy):
 
 
 @pytest.mark.parametrize("fault", ["lost", "error200"])
-@pytest.mark.parametrize("match", [r"^PUT \S*/small ", COMPLETION, "x-amz-copy-source"],
+@pytest.mark.parametrize("match", [r"^PUT \S*/small ", COMPLETION, r"^PUT \S*/renamed\b"],
                          ids=["put", "completion", "copy"])
 def test_a_bad_reply_to_a_write_is_neither_success_nor_conflict(rig, proxy, fault, match):
     rig.mount({"old": b"old", "small": b"before"})

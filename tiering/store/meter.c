@@ -164,7 +164,7 @@ static double meter_cost(const struct meter *meter, const struct prices *prices)
 			   (uint64_t)tally_get(&meter->received_bytes));
 }
 
-void meter_describe(const struct store *store, const struct prices *prices, json_t *object)
+void meter_describe(struct store *store, const struct prices *prices, json_t *object)
 {
 	const struct meter *meter = &store->meter;
 	json_object_update_new(object, json_pack("{sI,sI,sI,sI,so}", "requests", tally_get(&store->requests),
@@ -172,6 +172,8 @@ void meter_describe(const struct store *store, const struct prices *prices, json
 						 tally_get(&meter->received_bytes), "sent_bytes",
 						 tally_get(&meter->sent_bytes), "read_latency",
 						 meter_describe_latency(meter)));
+	if (store->ops->describe)
+		json_object_set_new(object, "server", store->ops->describe(store));
 	if (!store->remote)
 		return;
 	json_t *methods = json_object();

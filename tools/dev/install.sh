@@ -30,10 +30,14 @@ install_packages() {
 		DEBIAN_FRONTEND=noninteractive apt-get -qq -y --no-install-recommends install "${missing[@]}" >/dev/null
 }
 
-# MinIO where it is at hand or micromamba can bring it, otherwise Ceph. Leaves it on PATH.
+# MinIO where it is at hand or micromamba can bring it, otherwise Ceph; or the one asked for. Leaves it on PATH.
 install_s3_server() {
-	local prefix=$PWD/.cache/minio
-	PATH=$PATH:$prefix/bin
+	local prefix=$PWD/.cache/minio seaweedfs=$PWD/.cache/seaweedfs
+	PATH=$PATH:$prefix/bin:$seaweedfs/bin
+	if [ "${TIERFS_S3_SERVER:-}" = seaweedfs ]; then
+		command -v weed >/dev/null || micromamba create -q -y -p "$seaweedfs" -c conda-forge seaweedfs
+		return
+	fi
 	if [ "${TIERFS_S3_SERVER:-}" != ceph ]; then
 		command -v "${TIERFS_MINIO:-minio}" >/dev/null && return
 		if command -v micromamba >/dev/null; then

@@ -4,17 +4,19 @@
 #include "base/scope.h"
 #include "explain.h"
 
-#include <openssl/evp.h>
 #include <string.h>
 
 #define ATTEMPTS_MAX 6
 #define RETRY_SPAN_NS (3 * NS_PER_S)
+#define THROTTLED_SPAN_NS (60 * NS_PER_S)
 #define BACKOFF_FIRST_MS 50
+#define BACKOFF_MS_MAX 20000
 #define BACKOFF_STEP_MS 20
 /* A read soon swaps a silent connection for a new one, and is patient with that: the server may be slow. */
 #define STALL_FIRST_READ_NS (3 * NS_PER_S)
 #define STALL_NS (20 * NS_PER_S)
 #define STALL_SLOW_NS (300 * NS_PER_S)
+#define SUM_STEP_BYTES ((size_t)1 << 30) /* GLib counts in 32 bits. */
 #define EMPTY_SHA256 "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
 
 /* One try at a call. */
@@ -22,6 +24,8 @@ struct attempt {
 	struct s3_keys keys;
 	char region[S3_REGION_BYTES];
 	int64_t stall_ns;
+	bool as_stored; /* Ask the server not to decompress the object. */
+	int64_t sent_ns;
 };
 
 int s3_client_open(struct s3_client *client, struct store *store, const struct config_cold *cold,
@@ -29,6 +33,7 @@ int s3_client_open(struct s3_client *client, struct store *store, const struct c
 {
 	client->store = store;
 	pthread_mutex_init(&client->lock, NULL);
+	throttle_init(&client->throttle, store->parallelism);
 	TRY(s3_settings_load(cold, &client->settings, err));
 	client->http = http_new(client->settings.ca_path, &store->stopping);
 	if (!cold->anonymous)
@@ -58,10 +63,14 @@ void s3_call_body(struct s3_call *call, const void *body, size_t bytes)
 {
 	call->body = body;
 	call->body_bytes = bytes;
-	unsigned char digest[EVP_MAX_MD_SIZE];
-	unsigned digest_bytes = 0;
-	if (!EVP_Digest(body, bytes, digest, &digest_bytes, EVP_md5(), NULL))
-		g_error("libcrypto offers no MD5, which S3 uploads need");
+	/* In FIPS mode, libcrypto has no MD5. */
+	g_autoptr(GChecksum) sum = g_checksum_new(G_CHECKSUM_MD5);
+	for (size_t done_bytes = 0; done_bytes < bytes; done_bytes += SUM_STEP_BYTES)
+		g_checksum_update(sum, (const guchar *)body + done_bytes,
+				  (gssize)MIN(bytes - done_bytes, SUM_STEP_BYTES));
+	guint8 digest[16];
+	gsize digest_bytes = sizeof(digest);
+	g_checksum_get_digest(sum, digest, &digest_bytes);
 	g_autofree char *text = g_base64_encode(digest, digest_bytes);
 	s3_call_header(call, "content-md5:%s", text);
 }
@@ -106,7 +115,7 @@ static void client_add_settings(const struct s3_client *client, const struct s3_
 		http_add_header(headers, S3_SSE_KEY ":%s", cold->sse_kms_key_id);
 }
 
-static int client_exchange(struct s3_client *client, struct s3_call *call, const struct attempt *attempt,
+static int client_exchange(struct s3_client *client, struct s3_call *call, struct attempt *attempt,
 			   struct error *err)
 {
 	const struct s3_settings *settings = &client->settings;
@@ -136,6 +145,9 @@ static int client_exchange(struct s3_client *client, struct s3_call *call, const
 	};
 	if (attempt->keys.id)
 		s3_keys_sign(&attempt->keys, signing);
+	/* Not signed, as GCS rewrites it. */
+	if (attempt->as_stored)
+		http_add_header(headers, "accept-encoding:gzip");
 
 	struct http_request request = {.method = call->method,
 				       .url = url,
@@ -146,6 +158,7 @@ static int client_exchange(struct s3_client *client, struct s3_call *call, const
 				       .into_bytes = call->into_bytes,
 				       .stall_ns = attempt->stall_ns};
 	client->store->requests++;
+	attempt->sent_ns = clock_steady_ns();
 	int r = http_send(client->http, &request, &call->reply, err);
 	meter_note_exchange(&client->store->meter, call->method, call->key,
 			    http_parse_date(http_header(&call->reply, "date")));
@@ -154,13 +167,14 @@ static int client_exchange(struct s3_client *client, struct s3_call *call, const
 	if (r == -EHOSTUNREACH)
 		return error_set(err, r, "cannot reach %s: %s", authority, err->text);
 	TRY(r);
+	g_clear_pointer(&call->xml, xml_free);
 	call->xml = call->reply.body->len ? xml_parse(call->reply.body->str, call->reply.body->len) : NULL;
 	client_hide_secrets(&attempt->keys, call->xml);
 	return 0;
 }
 
 /* A refused HEAD has no body to say why, so it borrows the refusal of a one-byte GET. */
-static int client_ask_why(struct s3_client *client, struct s3_call *head, const struct attempt *attempt,
+static int client_ask_why(struct s3_client *client, struct s3_call *head, struct attempt *attempt,
 			  struct error *err)
 {
 	char byte;
@@ -203,8 +217,11 @@ static int client_judge(struct s3_client *client, const struct s3_call *call, co
 				 "the server keeps naming another region; set region in [cold]");
 	}
 	int r = s3_explain(&call->reply, failure, err);
-	if (r == -ENOENT)
+	if (r == -ENOENT) {
 		client->bucket_seen = true;
+		client->is_r2 =
+			!http_header(&call->reply, "x-amz-request-id") && http_header(&call->reply, "cf-ray");
+	}
 	if (r == -ENXIO && client->credentials && s3_keys_were_refused(failure)) {
 		s3_credentials_doubt(client->credentials);
 		AUTO(s3_keys_clear) struct s3_keys fresh = {0};
@@ -216,21 +233,64 @@ static int client_judge(struct s3_client *client, const struct s3_call *call, co
 	return r;
 }
 
-static int client_attempt(struct s3_client *client, struct s3_call *call, bool first, struct error *err)
+/* GCS and R2 decompress an object that was stored with Content-Encoding: gzip. */
+static bool client_was_transcoded(const struct s3_call *call)
+{
+	const struct http_reply *reply = &call->reply;
+	if (!call->key || call->query || reply->status != 200 || http_header(reply, "content-encoding") ||
+	    !(call->into || g_str_equal(call->method, "HEAD")))
+		return false;
+	return !http_header(reply, "content-length") ||
+	       g_strcmp0(http_header(reply, "x-goog-stored-content-encoding"), "gzip") == 0;
+}
+
+static int client_ask(struct s3_client *client, struct s3_call *call, struct attempt *attempt,
+		      struct error *err)
+{
+	TRY(client_exchange(client, call, attempt, err));
+	if (client_was_transcoded(call)) {
+		attempt->as_stored = true;
+		TRY(client_exchange(client, call, attempt, err));
+		/* A proxy that compresses on the way marks the ETag as weak (I5). */
+		if (call->reply.status / 100 == 2 &&
+		    (client_was_transcoded(call) ||
+		     g_str_has_prefix(http_header(&call->reply, "etag") ?: "", "W/")))
+			return error_set(
+				err, -EIO,
+				"the server does not send the object as it is stored; check any proxy");
+	}
+	bool head = g_str_equal(call->method, "HEAD");
+	long status = call->reply.status;
+	/* A bare 404 may be about the bucket, or come from a load balancer that has lost its servers (I5). */
+	if (head && status == 404 && client->bucket_seen &&
+	    http_header(&call->reply, client->is_r2 ? "cf-ray" : "x-amz-request-id"))
+		return error_set(err, -ENOENT, "it does not exist");
+	if (head && status >= 300 && status < 500 && status != 429)
+		TRY(client_ask_why(client, call, attempt, err));
+	return client_judge(client, call, attempt, err);
+}
+
+static int64_t client_stall_ns(const struct s3_call *call, bool first)
+{
+	/* A busy server, or many delete markers, can make any listing slow. Asking again and again does not
+	 * help. */
+	if (call->slow || (call->listed && !first))
+		return STALL_SLOW_NS;
+	bool reads = g_str_equal(call->method, "HEAD") || g_str_equal(call->method, "GET");
+	return first && reads && !call->long_listing ? STALL_FIRST_READ_NS : STALL_NS;
+}
+
+/* *ret_sent_ns is when the last request went out. */
+static int client_attempt(struct s3_client *client, struct s3_call *call, bool first, int64_t *ret_sent_ns,
+			  struct error *err)
 {
 	g_clear_pointer(&call->xml, xml_free);
-	bool head = g_str_equal(call->method, "HEAD");
-	struct attempt attempt = {.stall_ns = call->slow ? STALL_SLOW_NS : STALL_NS};
-	/* A busy server can take long over a full page, and asking again and again only keeps it busy. */
-	if (call->long_listing)
-		attempt.stall_ns = first ? STALL_NS : STALL_SLOW_NS;
-	else if (first && (head || g_str_equal(call->method, "GET")))
-		attempt.stall_ns = STALL_FIRST_READ_NS;
+	http_reply_clear(&call->reply);
 	AUTO(s3_keys_clear) struct s3_keys keys = {0};
 	int r = client->credentials ? s3_credentials_get(client->credentials, &keys, err) : 0;
 	if (r < 0)
 		return r == -EACCES ? -ENXIO : r;
-	attempt.keys = keys;
+	struct attempt attempt = {.keys = keys, .stall_ns = client_stall_ns(call, first)};
 	{
 		LOCKED(&client->lock);
 		const char *region = *client->region ? client->region
@@ -238,40 +298,84 @@ static int client_attempt(struct s3_client *client, struct s3_call *call, bool f
 						     : client->settings.region;
 		g_strlcpy(attempt.region, region, sizeof(attempt.region));
 	}
-
-	TRY(client_exchange(client, call, &attempt, err));
-	long status = call->reply.status;
-	/* A bare 404 may be about the bucket, or come from a load balancer that has lost its servers (I5). */
-	if (head && status == 404 && client->bucket_seen && http_header(&call->reply, "x-amz-request-id"))
-		return error_set(err, -ENOENT, "it does not exist");
-	if (head && status >= 300 && status < 500)
-		TRY(client_ask_why(client, call, &attempt, err));
-	return client_judge(client, call, &attempt, err);
+	r = client_ask(client, call, &attempt, err);
+	*ret_sent_ns = attempt.sent_ns;
+	return r;
 }
 
-static void client_back_off(const struct s3_client *client, unsigned failures)
+/* A call that rests on a check must not wait after it, so the requests of `prepare` share the call's turn. */
+static _Thread_local bool has_turn;
+
+/* A call that may take minutes would keep its turn from many, and takes none. */
+static bool client_take_turn(struct s3_client *client, const struct s3_call *call, bool first)
 {
-	int left_ms = g_random_int_range(0, BACKOFF_FIRST_MS << (failures - 1));
-	for (; left_ms > 0 && !client->store->stopping; left_ms -= BACKOFF_STEP_MS)
-		g_usleep(MIN(left_ms, BACKOFF_STEP_MS) * G_TIME_SPAN_MILLISECOND);
+	if (has_turn || call->brief || client_stall_ns(call, first) == STALL_SLOW_NS)
+		return false;
+	throttle_enter(&client->throttle, &client->store->stopping);
+	return has_turn = true;
+}
+
+static void client_give_turn(struct s3_client *client)
+{
+	has_turn = false;
+	throttle_leave(&client->throttle);
+}
+
+static void client_back_off(const struct s3_client *client, unsigned failures, int64_t until_ns)
+{
+	int pause_ms = g_random_int_range(0, MIN(BACKOFF_FIRST_MS << MIN(failures - 1, 16), BACKOFF_MS_MAX));
+	until_ns = MIN(until_ns, clock_steady_ns() + pause_ms * NS_PER_MS);
+	for (int64_t left_ns; (left_ns = until_ns - clock_steady_ns()) > 0 && !client->store->stopping;)
+		g_usleep(MIN(left_ns, BACKOFF_STEP_MS * NS_PER_MS) / 1000);
 }
 
 int s3_call_run(struct s3_client *client, struct s3_call *call, struct error *err)
 {
 	struct error cause;
-	int64_t deadline_ns = 0;
-	for (unsigned attempts = 1;; attempts++) {
-		int r = client_attempt(client, call, attempts == 1, &cause);
+	int64_t throttled_span_ns = call->brief || has_turn ? RETRY_SPAN_NS
+							    : CLAMP(client->settings.cold->outage_ns / 2,
+								    RETRY_SPAN_NS, THROTTLED_SPAN_NS);
+	int64_t failed_ns = 0, throttled_ns = 0; /* When each first happened. */
+	unsigned failures = 0, throttles = 0;
+	for (bool prepare = true;;) {
+		bool took_turn = client_take_turn(client, call, !failures);
+		int unprepared = prepare && call->prepare ? call->prepare(call->prepare_arg, err) : 0;
+		int64_t sent_ns = 0;
+		int r = unprepared ?: client_attempt(client, call, !failures, &sent_ns, &cause);
+		if (took_turn)
+			client_give_turn(client);
+		TRY(unprepared);
+		if (r == 0 || r == -ENOENT)
+			throttle_note_success(&client->throttle);
 		if (r == 0)
 			return 0;
-		if (attempts == 1)
-			deadline_ns = clock_steady_ns() + RETRY_SPAN_NS;
+
+		bool throttled = r == -EHOSTUNREACH && s3_is_throttling(&call->reply, call->xml);
+		int64_t now_ns = clock_steady_ns(), deadline_ns;
+		if (throttled) {
+			throttle_note_refusal(&client->throttle, sent_ns, throttles++);
+			throttled_ns = throttled_ns ?: now_ns;
+			deadline_ns = throttled_ns + throttled_span_ns;
+		} else {
+			failures++;
+			failed_ns = failed_ns ?: now_ns;
+			deadline_ns = failed_ns + RETRY_SPAN_NS;
+		}
 		bool passing = r == -EHOSTUNREACH || r == -EAGAIN || r == -EBADMSG;
-		if (!passing || attempts == ATTEMPTS_MAX || clock_steady_ns() > deadline_ns)
+		if (!passing || failures == ATTEMPTS_MAX || now_ns >= deadline_ns)
 			return s3_fail(client, call->key ?: call->listed, err,
 				       r == -EAGAIN || r == -EBADMSG ? -EIO : r, "%s", cause.text);
-		client_back_off(client, attempts);
+		call->repeated |= !throttled && r != -EAGAIN;
+		client_back_off(client, throttled ? throttles + 1 : failures, deadline_ns);
+		prepare = throttled;
 	}
+}
+
+bool s3_call_is_unsupported(const struct s3_call *call, int result)
+{
+	long status = call->reply.status;
+	return result == -EIO &&
+	       (status == 501 || ((status == 400 || status == 405) && xml_is(call->xml, "Error")));
 }
 
 int s3_fail(const struct s3_client *client, const GString *key, struct error *err, int code,

@@ -1,14 +1,17 @@
-/* client: a signed request to the bucket, retried for a few seconds, with each failure put into words.
+/* client: a signed request to the bucket, retried for a few seconds, or for up to a minute while the server
+ * throttles, with each failure put into words.
  *
  * Locking  Any thread may call.
  * Errors   -ENOENT: no such key or upload. -ESTALE: a condition failed. -EHOSTUNREACH: try later.
  *          -EACCES: this request is denied. -ENXIO: wrong bucket, region, keys, certificate or clock.
- *          -ENODATA: archived. -ENOSPC: the bucket is full. -EFBIG: too large. -EIO: anything else.
+ *          -ENODATA: archived, or needs its owner's key. -ENOSPC: the bucket is full. -EFBIG: too large.
+ * -EIO: anything else.
  */
 #pragma once
 
 #include "credentials.h"
 #include "store/store.h"
+#include "throttle.h"
 #include "xml.h"
 
 #include <pthread.h>
@@ -21,7 +24,9 @@ struct s3_client {
 	struct s3_settings settings;
 	struct http *http;
 	struct s3_credentials *credentials; /* NULL if anonymous. */
+	struct throttle throttle;
 	atomic_bool bucket_seen;
+	atomic_bool is_r2;
 	pthread_mutex_t lock;         /* For the region. */
 	char region[S3_REGION_BYTES]; /* As the server has named it, or "". */
 };
@@ -40,7 +45,14 @@ struct s3_call {
 	const char *root; /* If set, only an XML reply with this root element is a success. */
 	bool slow;        /* The server may work for minutes in silence. */
 	bool long_listing;
+	bool brief; /* It rests on a check that was just made (I7), or holds others up: it sits out no
+		       throttling. */
+	/* May be NULL. Called before the first try, and after each that was throttled. A failure ends the
+	 * call. */
+	int (*prepare)(void *arg, struct error *err);
+	void *prepare_arg;
 
+	bool repeated; /* An earlier try may have taken effect. */
 	struct http_reply reply;
 	struct xml *xml;
 };
@@ -56,6 +68,8 @@ void s3_call_header(struct s3_call *call, const char *format, ...) __attribute__
 /* Sets the body, which stays the caller's, and its Content-MD5. */
 void s3_call_body(struct s3_call *call, const void *body, size_t bytes);
 int s3_call_run(struct s3_client *client, struct s3_call *call, struct error *err);
+/* Whether the result of s3_call_run() may mean that the server does not take such a request. */
+bool s3_call_is_unsupported(const struct s3_call *call, int result);
 void s3_call_clear(struct s3_call *call);
 #define AUTO_CALL __attribute__((cleanup(s3_call_clear)))
 

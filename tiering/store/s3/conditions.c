@@ -1,128 +1,33 @@
-/* I7: a change replaces only what it has seen.
- *
- * Servers differ in which conditions they honour, and some accept one and ignore it. So the first write tries
- * them on a key of our own, and a HEAD just before each change stands in for those that did not hold.
- */
+/* A condition is sent unless the server is known to lack it. Unless it is known to hold, a HEAD just before
+ * the change stands in for it as well. */
 #include "conditions.h"
 
 #include "object.h"
-#include "page.h"
-#include "sigv4.h"
+#include "probe.h"
 
-#include <string.h>
-
-#define NO_VERSION "00000000000000000000000000000000"
-
-enum condition {
-	CONDITION_PROBED = 1,
-	CONDITION_FREE = 2,        /* If-None-Match: * refuses a key that is taken. */
-	CONDITION_MATCH = 4,       /* If-Match tells one version from another, */
-	CONDITION_MATCH_BARE = 8,  /* though only if the ETag has no quotes, */
-	CONDITION_MATCH_GONE = 16, /* and it refuses a key that is gone. */
-	CONDITION_DELETE = 32,     /* So does If-Match on a DELETE. MinIO ignores it. */
-	CONDITION_SOURCE = 64,     /* So does the condition on a copy's source. Ceph 16 ignores it. */
+struct publishing {
+	struct s3 *s3;
+	const struct store_change *change;
+	const GString *key;
+	bool proven; /* The condition holds. */
 };
 
-static void conditions_match(struct s3_call *call, unsigned conditions, const char *version)
+static void conditions_add(const struct s3 *s3, struct s3_call *call, const char *version)
 {
-	const char *quote = conditions & CONDITION_MATCH_BARE ? "" : "\"";
-	s3_call_header(call, "if-match:%s%s%s", quote, version, quote);
-}
-
-/* Writes the probe, if it is `version`; if it is free, for ""; or in any case, for NULL. */
-static int conditions_try(struct s3 *s3, const GString *key, unsigned conditions, const char *version,
-			  char ret_version[VERSION_BYTES])
-{
-	AUTO_CALL struct s3_call call = {.method = "PUT", .key = key};
-	s3_call_body(&call, "probe", strlen("probe"));
-	if (version && *version)
-		conditions_match(&call, conditions, version);
-	else if (version)
-		s3_call_header(&call, "if-none-match:*");
-	int r = s3_call_run(&s3->client, &call, NULL);
-	if (r == 0 && ret_version && !s3_version_from_etag(http_header(&call.reply, "etag"), ret_version))
-		return -EIO;
-	return r == -ENOENT ? -ESTALE : r;
-}
-
-/* Removes the probe, if it is `version`; or in any case, for NULL. */
-static int conditions_delete(struct s3 *s3, const GString *key, unsigned conditions, const char *version)
-{
-	AUTO_CALL struct s3_call call = {.method = "DELETE", .key = key};
+	const char *quote = s3_features_lack(&s3->features, FEATURE_QUOTED_ETAG) ? "" : "\"";
 	if (version)
-		conditions_match(&call, conditions, version);
-	return s3_call_run(&s3->client, &call, NULL);
+		s3_call_header(call, "if-match:%s%s%s", quote, version, quote);
+	else
+		s3_call_header(call, "if-none-match:*");
 }
 
-static int conditions_copy_no_version(struct s3 *s3, const GString *key)
+bool s3_conditions_add(struct s3 *s3, struct s3_call *call, enum s3_feature feature, const char *version)
 {
-	AUTO_CALL struct s3_call call = {.method = "PUT", .key = key, .root = "CopyObjectResult"};
-	g_autofree char *source = sigv4_encode(key->str, key->len, true);
-	s3_call_header(&call, "x-amz-copy-source:/%s/%s", s3->client.settings.bucket, source);
-	s3_call_header(&call, "x-amz-copy-source-if-match:\"" NO_VERSION "\"");
-	s3_call_header(&call, "x-amz-metadata-directive:REPLACE");
-	return s3_call_run(&s3->client, &call, NULL);
-}
-
-/* Returns 0 if the server could not be asked. */
-static unsigned conditions_probe(struct s3 *s3)
-{
-	g_autoptr(GString) key = g_string_new(s3->client.settings.prefix);
-	g_string_append_printf(key, STORE_PRIVATE "probe-%s", s3->node);
-	char version[VERSION_BYTES] = "";
-	int r = conditions_try(s3, key, 0, NULL, version);
-	if (r < 0)
-		return r == -EHOSTUNREACH || r == -ENXIO ? 0 : CONDITION_PROBED;
-
-	unsigned found = CONDITION_PROBED;
-	if (conditions_try(s3, key, found, "", NULL) == -ESTALE)
-		found |= CONDITION_FREE;
-	r = conditions_try(s3, key, found, version, version);
-	if (r == -ESTALE) {
-		found |= CONDITION_MATCH_BARE;
-		r = conditions_try(s3, key, found, version, version);
-	}
-	if (r == 0 && conditions_try(s3, key, found, NO_VERSION, NULL) == -ESTALE)
-		found |= CONDITION_MATCH;
-	if (conditions_copy_no_version(s3, key) == -ESTALE)
-		found |= CONDITION_SOURCE;
-	r = conditions_delete(s3, key, found, NO_VERSION);
-	if (r == -ESTALE && (r = conditions_delete(s3, key, found, version)) == 0)
-		found |= CONDITION_DELETE;
-	if (r < 0)
-		r = conditions_delete(s3, key, found, NULL);
-	if (r == 0 && (found & CONDITION_MATCH)) {
-		if (conditions_try(s3, key, found, version, NULL) == -ESTALE)
-			found |= CONDITION_MATCH_GONE;
-		else
-			r = conditions_delete(s3, key, found, NULL);
-	}
-	return r == -EHOSTUNREACH ? 0 : found;
-}
-
-/* Changes that come during the probe wait for it. If it fails, they make do with a HEAD. */
-static unsigned conditions_known(struct s3 *s3)
-{
-	unsigned probes = s3->probes;
-	LOCKED(&s3->probing);
-	if (!s3->conditions && s3->probes == probes) {
-		s3->conditions = conditions_probe(s3);
-		s3->probes++;
-	}
-	return s3->conditions;
-}
-
-bool s3_conditions_cover_source(struct s3 *s3)
-{
-	return conditions_known(s3) & CONDITION_SOURCE;
-}
-
-bool s3_conditions_add_to_delete(struct s3 *s3, struct s3_call *call, const char *version)
-{
-	unsigned conditions = conditions_known(s3);
-	if (conditions & CONDITION_DELETE)
-		conditions_match(call, conditions, version);
-	return conditions & CONDITION_DELETE;
+	s3_probe(s3);
+	bool supported = s3_features_have(&s3->features, feature);
+	if (supported)
+		conditions_add(s3, call, version);
+	return supported;
 }
 
 int s3_proceed(struct s3 *s3, const struct store_change *change, uint64_t sent_bytes, struct error *err)
@@ -132,23 +37,70 @@ int s3_proceed(struct s3 *s3, const struct store_change *change, uint64_t sent_b
 	return 0;
 }
 
+/* Only its success without the condition shows that the condition was what the server refused. */
+static int conditions_run_without(struct s3 *s3, struct s3_call *call, enum s3_feature feature,
+				  struct error *err)
+{
+	g_ptr_array_remove_index(call->headers, call->headers->len - 1);
+	TRY(s3_call_run(&s3->client, call, err));
+	s3_features_learn(&s3->features, feature, false);
+	return 0;
+}
+
+int s3_conditions_try(struct s3 *s3, struct s3_call *call, enum s3_feature feature, struct error *err)
+{
+	int r = s3_call_run(&s3->client, call, err);
+	if (r == 0)
+		s3_features_learn(&s3->features, feature, true);
+	return s3_call_is_unsupported(call, r) ? conditions_run_without(s3, call, feature, err) : r;
+}
+
+static int conditions_prepare(void *arg, struct error *err)
+{
+	const struct publishing *publishing = arg;
+	if (!publishing->proven)
+		TRY(s3_expect(publishing->s3, publishing->key, publishing->change->expected, NULL, err));
+	return s3_proceed(publishing->s3, publishing->change, 0, err);
+}
+
+static int conditions_publish(struct publishing *publishing, struct s3_call *call, struct error *err)
+{
+	struct s3 *s3 = publishing->s3;
+	const struct s3_features *features = &s3->features;
+	const struct object *expected = publishing->change->expected;
+	enum s3_feature on_put = expected ? FEATURE_PUT_IF_MATCH : FEATURE_PUT_IF_FREE;
+	bool copy = g_strcmp0(call->root, "CopyObjectResult") == 0, completion = call->root && !copy;
+	enum s3_feature here = copy         ? FEATURE_COPY_CONDITIONS
+			       : completion ? FEATURE_COMPLETION_CONDITIONS
+					    : on_put;
+	/* On a copy, some servers apply a condition to the source. */
+	if (s3_features_lack(features, on_put) || s3_features_lack(features, here) ||
+	    (copy && !s3_features_have(features, here)))
+		return s3_call_run(&s3->client, call, err);
+
+	publishing->proven =
+		!call->root && s3_features_have(features, expected ? FEATURE_PUT_IF_PRESENT : on_put);
+	conditions_add(s3, call, expected ? expected->version : NULL);
+	int r = s3_call_run(&s3->client, call, err);
+	if (r == 0 && completion)
+		s3_features_learn(&s3->features, here, true);
+	/* Where no probe has tried it, If-Match may refuse even the right version, as Ceph's does for quotes.
+	 */
+	bool untried = expected && (copy || !s3_features_have(features, on_put));
+	if (!s3_call_is_unsupported(call, r) && !(untried && r == -ESTALE && call->reply.status == 412))
+		return r;
+	publishing->proven = false;
+	return conditions_run_without(s3, call, here, err);
+}
+
 int s3_publish(struct s3 *s3, const struct store_change *change, struct s3_call *call, struct error *err)
 {
-	unsigned conditions = conditions_known(s3);
-	const struct object *expected = change->expected;
-	/* Only a plain PUT was probed. A copy or a completion, which answer in XML, may ignore its condition.
-	 */
-	bool proven = !call->root && (conditions & (expected ? CONDITION_MATCH_GONE : CONDITION_FREE));
-	if (!proven)
-		TRY(s3_expect(s3, call->key, expected, NULL, err));
-
-	/* On a copy, some servers apply these to the source, and others refuse them. */
-	bool copy = g_strcmp0(call->root, "CopyObjectResult") == 0;
-	if (!copy && expected && (conditions & CONDITION_MATCH))
-		conditions_match(call, conditions, expected->version);
-	if (!copy && !expected && (conditions & CONDITION_FREE))
-		s3_call_header(call, "if-none-match:*");
-
-	TRY(s3_proceed(s3, change, 0, err));
-	return s3_call_run(&s3->client, call, err);
+	s3_probe(s3);
+	struct publishing publishing = {s3, change, call->key};
+	call->prepare = conditions_prepare;
+	call->prepare_arg = &publishing;
+	int r = conditions_publish(&publishing, call, err);
+	call->prepare = NULL;
+	call->prepare_arg = NULL;
+	return r;
 }

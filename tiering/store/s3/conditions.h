@@ -6,7 +6,8 @@
 int s3_proceed(struct s3 *s3, const struct store_change *change, uint64_t sent_bytes, struct error *err);
 /* Runs the call that makes a change visible, so that it replaces only what the change expects (I7). */
 int s3_publish(struct s3 *s3, const struct store_change *change, struct s3_call *call, struct error *err);
-/* Whether the server refuses to copy a source that is not the version named. */
-bool s3_conditions_cover_source(struct s3 *s3);
-/* Has a DELETE remove only this version, if the server can do that. */
-bool s3_conditions_add_to_delete(struct s3 *s3, struct s3_call *call, const char *version);
+/* Has a call apply only to this version, or for NULL to a free key, if the server is known to have `feature`.
+ */
+bool s3_conditions_add(struct s3 *s3, struct s3_call *call, enum s3_feature feature, const char *version);
+/* Runs a call whose last header is a condition, and again without it if the server refuses that header. */
+int s3_conditions_try(struct s3 *s3, struct s3_call *call, enum s3_feature feature, struct error *err);

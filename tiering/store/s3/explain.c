@@ -24,9 +24,11 @@ bool s3_keys_were_refused(const struct xml *failure)
 		      "InvalidSecurity", "Unauthorized", "ExpiredRequest");
 }
 
-bool s3_is_throttling(long status, const struct xml *failure)
+bool s3_is_throttling(const struct http_reply *reply, const struct xml *failure)
 {
-	return status == 429 ||
+	/* A HEAD has no body to say SlowDown, but a load balancer's 503 has no request id. */
+	return reply->status == 429 ||
+	       (reply->status == 503 && !failure && http_header(reply, "x-amz-request-id")) ||
 	       ONE_OF(xml_text(failure, "Code"), "SlowDown", "SlowDownRead", "SlowDownWrite", "Throttling",
 		      "ThrottlingException", "ThrottledException", "KMS.ThrottlingException",
 		      "RequestThrottled", "RequestThrottledException", "TooManyRequests",
@@ -69,14 +71,23 @@ int s3_explain(const struct http_reply *reply, const struct xml *failure, struct
 	if (ONE_OF(code, "InvalidObjectState"))
 		return error_set(err, -ENODATA,
 				 "the object is archived; restore it with 'aws s3api restore-object'");
+	if (status == 400 && message && strstr(message, "stored using a form of Server Side Encryption"))
+		return error_set(err, -ENODATA,
+				 "the object is encrypted with its owner's key (SSE-C); copy it with "
+				 "--sse-c-copy-source to remove that");
+	if (ONE_OF(code, "PathStyleRequestNotAllowed", "SecondLevelDomainForbidden",
+		   "PathStyleDomainForbidden"))
+		return error_set(
+			err, -ENXIO,
+			"the server wants the bucket in its host name; set addressing = virtual in [cold]");
 	if (ONE_OF(code, "NoSuchBucket", "InvalidBucketName"))
 		return error_set(err, -ENXIO, "there is no such bucket; check its name and the endpoint");
 	if (ONE_OF(code, "NoSuchKey", "NoSuchUpload"))
 		return error_set(err, -ENOENT, "it does not exist");
 	if (status == 412 || status == 416 || ONE_OF(code, "PreconditionFailed"))
 		return error_set(err, -ESTALE, "it changed in the bucket; run 'tierfs refresh'");
-	if (s3_is_throttling(status, failure))
-		return error_set(err, -EHOSTUNREACH, "the server is busy or failing (%s)", said);
+	if (s3_is_throttling(reply, failure))
+		return error_set(err, -EHOSTUNREACH, "the server is busy, and throttles requests (%s)", said);
 	if (status == 413 || ONE_OF(code, "EntityTooLarge"))
 		return error_set(err, -EFBIG, "it is larger than the server takes; split the file (%s)",
 				 said);

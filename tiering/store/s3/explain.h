@@ -8,5 +8,5 @@
 int s3_explain(const struct http_reply *reply, const struct xml *failure, struct error *err);
 /* The region that an error reply says the bucket is in, or NULL. */
 const char *s3_named_region(const struct http_reply *reply, const struct xml *failure);
-bool s3_is_throttling(long status, const struct xml *failure);
+bool s3_is_throttling(const struct http_reply *reply, const struct xml *failure);
 bool s3_keys_were_refused(const struct xml *failure);

@@ -9,6 +9,7 @@
 
 #define CONNECT_LIMIT_MS 4000L
 #define POLL_MS 100
+#define DNS_CACHE_S 5L
 #define IDLE_MAX 128
 #define SOCKET_STEP_BYTES (128L << 10)
 /* A page of 1,000 keys of 1,024 bytes, each byte percent-encoded, is a little over 3 MB. */
@@ -171,6 +172,9 @@ static void exchange_configure(struct exchange *exchange, const struct http *htt
 	curl_easy_setopt(easy, CURLOPT_USERAGENT, "tierfs/" TIERFS_VERSION);
 	curl_easy_setopt(easy, CURLOPT_CONNECTTIMEOUT_MS, CONNECT_LIMIT_MS);
 	curl_easy_setopt(easy, CURLOPT_TCP_KEEPALIVE, 1L);
+	/* A service has many addresses, each with a limit of its own. */
+	curl_easy_setopt(easy, CURLOPT_DNS_SHUFFLE_ADDRESSES, 1L);
+	curl_easy_setopt(easy, CURLOPT_DNS_CACHE_TIMEOUT, DNS_CACHE_S);
 	curl_easy_setopt(easy, CURLOPT_BUFFERSIZE, SOCKET_STEP_BYTES);
 	curl_easy_setopt(easy, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
 	curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, exchange->detail);
@@ -256,7 +260,11 @@ int http_send(struct http *http, const struct http_request *request, struct http
 	curl_multi_add_handle(connection->multi, connection->easy);
 	int r = exchange_run(&exchange, http, connection->multi, err);
 	curl_multi_remove_handle(connection->multi, connection->easy);
-	connection_give(http, connection);
+	/* The next try should reach another of the service's machines. */
+	if (r < 0 || reply->status >= 500)
+		connection_free(connection);
+	else
+		connection_give(http, connection);
 	curl_slist_free_all(headers);
 	return r;
 }

@@ -10,7 +10,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#define PARTS_MAX 10000
+#define PARTS_FEW 1000 /* The limit of some servers. */
 #define PART_THREADS_MAX 8
 #define MIB (UINT64_C(1) << 20)
 
@@ -20,6 +20,7 @@ struct multipart {
 	uint64_t part_bytes;
 	size_t count;
 	char (*etags)[VERSION_BYTES];
+	atomic_uint parts_max; /* Set if a refusal suggests that there are too many parts. */
 };
 
 static bool multipart_server_copies(const struct s3_upload *upload)
@@ -66,30 +67,53 @@ int s3_send_range(const struct s3_upload *upload, struct s3_call *call, uint64_t
 	} else {
 		g_autofree char *source = sigv4_encode(upload->from_key->str, upload->from_key->len, true);
 		s3_call_header(call, "x-amz-copy-source:/%s/%s", s3->client.settings.bucket, source);
-		s3_call_header(call, "x-amz-copy-source-if-match:\"%s\"", upload->from->version);
 		if (part)
 			s3_call_header(call, "x-amz-copy-source-range:bytes=%" PRIu64 "-%" PRIu64,
 				       offset_bytes, offset_bytes + bytes - 1);
 		call->root = part ? "CopyPartResult" : "CopyObjectResult";
 		call->slow = true;
 	}
-	TRY(part ? s3_call_run(&s3->client, call, err) : s3_publish(s3, upload->change, call, err));
+	/* R2 has no condition on a part's source. The completion checks that anyway. */
+	bool conditional = copied && !(part && s3_features_lack(&s3->features, FEATURE_PART_SOURCE_IF_MATCH));
+	if (conditional)
+		s3_call_header(call, "x-amz-copy-source-if-match:\"%s\"", upload->from->version);
+	int r = !part         ? s3_publish(s3, upload->change, call, err)
+		: conditional ? s3_conditions_try(s3, call, FEATURE_PART_SOURCE_IF_MATCH, err)
+			      : s3_call_run(&s3->client, call, err);
+	if (r < 0)
+		return copied && (s3_call_is_unsupported(call, r) || r == -EFBIG) ? -EOPNOTSUPP : r;
 	if (!s3_version_from_etag(copied ? xml_text(call->xml, "ETag") : http_header(&call->reply, "etag"),
 				  ret_version))
 		return s3_fail(&s3->client, call->key, err, -EIO, "the server gave no usable ETag");
 	return 0;
 }
 
-static int multipart_send_part(void *arg, size_t nth, struct error *err)
+/* Looks at a failed call about this many parts. */
+static void multipart_note_refusal(struct multipart *multipart, const struct s3_call *call, size_t count)
 {
-	const struct multipart *multipart = arg;
+	if (call->reply.status != 400)
+		return;
+	const char *words = "between 1 and ", *range = strstr(xml_text(call->xml, "Message") ?: "", words);
+	uint64_t limit = range ? g_ascii_strtoull(range + strlen(words), NULL, 10) : PARTS_FEW;
+	if (limit && limit < count)
+		multipart->parts_max = limit;
+}
+
+static int multipart_send_part(void *arg, size_t turn, struct error *err)
+{
+	struct multipart *multipart = arg;
 	const struct s3_upload *upload = multipart->upload;
+	/* The last goes first, so that a server that takes fewer parts says so before the bytes are sent. */
+	size_t nth = (turn ?: multipart->count) - 1;
 	uint64_t offset_bytes = nth * multipart->part_bytes;
 	g_autofree char *query = g_strdup_printf("partNumber=%zu&%s", nth + 1, multipart->query);
 	AUTO_CALL struct s3_call call = {.method = "PUT", .key = upload->key, .query = query};
-	return s3_send_range(upload, &call, offset_bytes,
-			     MIN(multipart->part_bytes, upload->size_bytes - offset_bytes),
-			     multipart->etags[nth], err);
+	int r = s3_send_range(upload, &call, offset_bytes,
+			      MIN(multipart->part_bytes, upload->size_bytes - offset_bytes),
+			      multipart->etags[nth], err);
+	if (r < 0)
+		multipart_note_refusal(multipart, &call, nth + 1);
+	return r;
 }
 
 /* For when the reply does not tell: the object is ours if it has our write id. */
@@ -107,8 +131,7 @@ static int multipart_confirm(const struct s3_upload *upload, char ret_version[VE
 	return 0;
 }
 
-static int multipart_complete(const struct multipart *multipart, char ret_version[VERSION_BYTES],
-			      struct error *err)
+static int multipart_complete(struct multipart *multipart, char ret_version[VERSION_BYTES], struct error *err)
 {
 	const struct s3_upload *upload = multipart->upload;
 	g_autoptr(GString) body = g_string_new("<CompleteMultipartUpload>");
@@ -132,29 +155,46 @@ static int multipart_complete(const struct multipart *multipart, char ret_versio
 	int r = s3_publish(upload->s3, upload->change, &call, err);
 	if (r == 0 && s3_version_from_etag(xml_text(call.xml, "ETag"), ret_version))
 		return 0;
+	multipart_note_refusal(multipart, &call, multipart->count);
 	/* After a lost reply, the retry finds no such upload. */
 	return r == 0 || r == -ENOENT ? multipart_confirm(upload, ret_version, err) : r;
+}
+
+static int multipart_send(struct multipart *multipart, uint64_t part_bytes_min, unsigned parts_max,
+			  char ret_version[VERSION_BYTES], struct error *err)
+{
+	const struct s3_upload *upload = multipart->upload;
+	multipart->part_bytes = MAX(part_bytes_min, ((upload->size_bytes - 1) / parts_max / MIB + 1) * MIB);
+	if (multipart->part_bytes > S3_PART_BYTES_MAX)
+		return s3_fail(&upload->s3->client, upload->key, err, -EFBIG,
+			       "the server takes only %u parts of 5 GiB; split the file", parts_max);
+	multipart->count = (upload->size_bytes - 1) / multipart->part_bytes + 1;
+	g_autofree void *etags = multipart->etags = g_malloc_n(multipart->count, VERSION_BYTES);
+
+	/* One upload leaves half of the budget to readers. */
+	uint64_t affordable = budget_limit_bytes(upload->s3->budget) / 2 / multipart->part_bytes;
+	unsigned threads =
+		multipart_server_copies(upload) ? PART_THREADS_MAX : CLAMP(affordable, 1, PART_THREADS_MAX);
+	TRY(s3_parallel_for(multipart->count, threads, multipart_send_part, multipart, err));
+	return multipart_complete(multipart, ret_version, err);
 }
 
 static int multipart_run(const struct s3_upload *upload, const char *id, uint64_t part_bytes_min,
 			 char ret_version[VERSION_BYTES], struct error *err)
 {
+	struct s3_features *features = &upload->s3->features;
 	g_autofree char *encoded = sigv4_encode(id, strlen(id), false);
 	g_autofree char *query = g_strconcat("uploadId=", encoded, NULL);
-	struct multipart multipart = {
-		.upload = upload,
-		.query = query,
-		.part_bytes = MAX(part_bytes_min, (upload->size_bytes / PARTS_MAX / MIB + 1) * MIB),
-	};
-	multipart.count = (upload->size_bytes - 1) / multipart.part_bytes + 1;
-	g_autofree void *etags = multipart.etags = g_malloc_n(multipart.count, VERSION_BYTES);
-
-	/* One upload leaves half of the budget to readers. */
-	uint64_t affordable = budget_limit_bytes(upload->s3->budget) / 2 / multipart.part_bytes;
-	unsigned threads =
-		multipart_server_copies(upload) ? PART_THREADS_MAX : CLAMP(affordable, 1, PART_THREADS_MAX);
-	TRY(s3_parallel_for(multipart.count, threads, multipart_send_part, &multipart, err));
-	return multipart_complete(&multipart, ret_version, err);
+	struct multipart multipart = {.upload = upload, .query = query};
+	unsigned parts_max = features->parts_max;
+	int r = multipart_send(&multipart, part_bytes_min, parts_max ?: S3_PARTS_MAX, ret_version, err);
+	parts_max = multipart.parts_max;
+	if (r == 0 || !parts_max)
+		return r;
+	/* Each part replaces the one with its number. */
+	TRY(multipart_send(&multipart, part_bytes_min, parts_max, ret_version, err));
+	features->parts_max = parts_max;
+	return 0;
 }
 
 int s3_multipart(const struct s3_upload *upload, struct s3_call *start, uint64_t part_bytes_min,

@@ -3,6 +3,8 @@
 
 #include "s3.h"
 
+#define S3_PART_BYTES_MAX (UINT64_C(5) << 30)
+
 struct s3_upload {
 	struct s3 *s3;
 	const struct store_change *change;
@@ -15,7 +17,8 @@ struct s3_upload {
 	const char *data; /* If set, the source in place of `fd`. */
 };
 
-/* Sends some of the upload's bytes with `call`, as a whole object or as a part, and gives their ETag. */
+/* Sends some of the upload's bytes with `call`, as a whole object or as a part, and gives their ETag.
+ * Here and below, -EOPNOTSUPP means that the server refused to copy in this way. */
 int s3_send_range(const struct s3_upload *upload, struct s3_call *call, uint64_t offset_bytes, uint64_t bytes,
 		  char ret_version[VERSION_BYTES], struct error *err);
 /* `start` has the object's headers. */

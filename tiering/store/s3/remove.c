@@ -25,7 +25,7 @@ struct batch {
 
 static int remove_one(struct s3 *s3, const GString *key, struct error *err)
 {
-	AUTO_CALL struct s3_call call = {.method = "DELETE", .key = key};
+	AUTO_CALL struct s3_call call = {.method = "DELETE", .key = key, .brief = true};
 	return s3_call_run(&s3->client, &call, err);
 }
 
@@ -47,7 +47,7 @@ static int remove_check(struct batch *batch, size_t nth, struct error *err)
 	struct object now;
 	TRY(s3_resolve(batch->s3, removal->key, &batch->keys[nth], err));
 	AUTO_CALL struct s3_call call = {.method = "DELETE", .key = batch->keys[nth]};
-	if (s3_conditions_add_to_delete(batch->s3, &call, removal->expected.version))
+	if (s3_conditions_add(batch->s3, &call, FEATURE_DELETE_IF_MATCH, removal->expected.version))
 		return s3_call_run(&batch->s3->client, &call, err);
 	TRY(s3_head(batch->s3, batch->keys[nth], &now, NULL, NULL, err));
 	if (strcmp(now.version, removal->expected.version) != 0)
@@ -78,7 +78,8 @@ static int remove_send(struct batch *batch, struct error *err)
 		return 0;
 	g_string_append(g_string_prepend(body, "<Delete>"), "</Delete>");
 
-	AUTO_CALL struct s3_call call = {.method = "POST", .query = "delete=", .root = "DeleteResult"};
+	AUTO_CALL struct s3_call call = {
+		.method = "POST", .query = "delete=", .root = "DeleteResult", .brief = true};
 	s3_call_header(&call, "content-type:application/xml");
 	s3_call_body(&call, body->str, body->len);
 	int r = s3_call_run(&batch->s3->client, &call, err);

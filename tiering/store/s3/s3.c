@@ -3,8 +3,10 @@
 #include "base/clock.h"
 #include "keys.h"
 #include "list.h"
+#include "multipart.h"
 #include "object.h"
 #include "page.h"
+#include "probe.h"
 #include "remove.h"
 #include "upload_journal.h"
 #include "write.h"
@@ -28,6 +30,16 @@ static int s3_space(struct store *store, uint64_t *ret_total_bytes, uint64_t *re
 	return -ENOTSUP;
 }
 
+static json_t *s3_describe(struct store *store)
+{
+	struct s3 *s3 = s3_of(store);
+	json_t *server = json_object();
+	s3_features_describe(&s3->features, server);
+	s3_probe_describe(s3, server);
+	throttle_describe(&s3->client.throttle, server);
+	return server;
+}
+
 static void s3_close(struct store *store)
 {
 	struct s3 *s3 = s3_of(store);
@@ -36,6 +48,7 @@ static void s3_close(struct store *store)
 	g_free(s3->state_path);
 	g_free(s3->opening);
 	g_free(s3->node);
+	g_free(s3->probe_failure);
 	g_free(s3);
 }
 
@@ -52,6 +65,7 @@ static const struct store_ops s3_ops = {
 	.accepts = s3_accepts,
 	.tidy = s3_tidy,
 	.space = s3_space,
+	.describe = s3_describe,
 	.close = s3_close,
 };
 
@@ -82,6 +96,11 @@ int s3_store_open(const struct store_setup *setup, struct store **ret, struct er
 		s3_close(&s3->store);
 		return r;
 	}
+	/* AWS takes more, and each part has to fit in memory. */
+	if (s3->client.settings.aws)
+		s3->store.object_bytes_max =
+			MAX(OBJECT_BYTES_MAX,
+			    S3_PARTS_MAX * MIN(budget_limit_bytes(s3->budget), S3_PART_BYTES_MAX));
 	s3->store.key_bytes_safe = S3_KEY_BYTES_MAX - strlen(s3->client.settings.prefix);
 	*ret = &s3->store;
 	return 0;

@@ -7,6 +7,7 @@
 #include "base/key.h"
 #include "base/scope.h"
 #include "client.h"
+#include "server_features.h"
 
 /* A symlink is padded to this unusual size, so that a listing shows which few objects might be one. */
 #define S3_SYMLINK_BYTES 4391
@@ -20,12 +21,14 @@ struct s3 {
 	char *opening; /* Random; tells this opening's uploads from earlier ones. */
 	char *node;
 	int64_t opened_ns; /* Stands in for the mtime of a directory, which a listing does not give. */
-	/* Of conditions.c: what it knows of the server, and how often it has asked. */
-	pthread_mutex_t probing;
-	atomic_uint conditions, probes;
+	struct s3_features features;
+	pthread_mutex_t probing; /* For the next two. */
+	int64_t probe_due_ns, probe_rest_ns;
+	atomic_bool warned_of_archive;
 	atomic_bool uploads_to_tidy; /* An abort failed. */
-	pthread_mutex_t lock;        /* For long_parts. */
-	GHashTable *long_parts;      /* A cache, from a long alias to its part. */
+	pthread_mutex_t lock;        /* For the rest. */
+	char *probe_failure;
+	GHashTable *long_parts; /* A cache, from a long alias to its part. */
 };
 
 static inline struct s3 *s3_of(struct store *store)

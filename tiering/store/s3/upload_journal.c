@@ -38,7 +38,7 @@ int s3_upload_journal_add(struct s3 *s3, const GString *key, const char *upload_
 static int journal_abort(struct s3 *s3, const GString *key, const char *encoded_id, struct error *err)
 {
 	g_autofree char *query = g_strconcat("uploadId=", encoded_id, NULL);
-	AUTO_CALL struct s3_call call = {.method = "DELETE", .key = key, .query = query};
+	AUTO_CALL struct s3_call call = {.method = "DELETE", .key = key, .query = query, .brief = true};
 	int r = s3_call_run(&s3->client, &call, err);
 	return r == -ENOENT ? 0 : r;
 }

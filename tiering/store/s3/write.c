@@ -1,10 +1,12 @@
 #include "write.h"
 
+#include "base/log.h"
 #include "conditions.h"
 #include "keys.h"
 #include "multipart.h"
 #include "object.h"
 #include "page.h"
+#include "probe.h"
 
 #include <string.h>
 #include <sys/stat.h>
@@ -12,6 +14,13 @@
 #define PUT_PART_BYTES (UINT64_C(8) << 20)
 #define COPY_PART_BYTES (UINT64_C(128) << 20)
 #define COPY_BYTES_MAX UINT64_C(5000000000)
+#define MARKER_TRIES 3
+
+enum copy_method {
+	COPY_WHOLE,
+	COPY_IN_PARTS,
+	COPY_RELAYED, /* Read, and sent back. */
+};
 
 int s3_may_write(struct s3 *s3, struct error *err)
 {
@@ -62,8 +71,39 @@ static int write_add_class(struct s3 *s3, struct s3_call *call, const struct sto
 	if (!http_is_plain(class))
 		return error_set(err, -EINVAL, "'%s' is not a storage class", class);
 	g_autofree char *upper = g_ascii_strup(class, -1);
+	if ((g_str_equal(upper, "GLACIER") || g_str_equal(upper, "DEEP_ARCHIVE")) &&
+	    !atomic_exchange(&s3->warned_of_archive, true))
+		log_warning("files in the storage class %s cannot be renamed, nor read once they leave "
+			    "flash, until they are restored; GLACIER_IR needs no restoring",
+			    upper);
 	s3_call_header(call, "x-amz-storage-class:%s", upper);
 	return 0;
+}
+
+static int write_marker(struct s3 *s3, const struct store_change *change, const GString *key,
+			bool conditional, struct object *ret, struct error *err)
+{
+	/* A key that ends in a slash can hold data. That keeps the directory in being, and must stay (I7). */
+	struct object present;
+	AUTO(http_reply_clear) struct http_reply reply = {0};
+	s3_probe(s3);
+	int r = s3_head(s3, key, &present, NULL, &reply, err);
+	if (r == 0 && present.size_bytes)
+		ret->version[0] = '\0';
+	if (r != -ENOENT && (r < 0 || present.size_bytes))
+		return r;
+
+	AUTO_CALL struct s3_call call = {.method = "PUT", .key = key, .brief = true};
+	write_add_metadata(&call, change);
+	s3_call_body(&call, "", 0);
+	char version[VERSION_BYTES];
+	if (conditional && r == -ENOENT)
+		s3_conditions_add(s3, &call, FEATURE_PUT_IF_FREE, NULL);
+	else if (conditional && s3_version_from_etag(http_header(&reply, "etag"), version))
+		s3_conditions_add(s3, &call, FEATURE_PUT_IF_MATCH, version);
+	TRY(s3_proceed(s3, change, 0, err));
+	r = s3_call_run(&s3->client, &call, err);
+	return conditional && (r == -ENOENT || s3_call_is_unsupported(&call, r)) ? -ESTALE : r;
 }
 
 static int write_directory(struct s3 *s3, const struct store_change *change, const GString *key,
@@ -73,19 +113,11 @@ static int write_directory(struct s3 *s3, const struct store_change *change, con
 	if (!key->len)
 		return 0; /* The top of a bucket has no key to mark. */
 
-	/* A key that ends in a slash can hold data. That keeps the directory in being, and must stay (I7). */
-	struct object present;
-	int r = s3_head(s3, key, &present, NULL, NULL, err);
-	if (r == 0 && present.size_bytes)
-		ret->version[0] = '\0';
-	if (r != -ENOENT && (r < 0 || present.size_bytes))
-		return r;
-
-	AUTO_CALL struct s3_call call = {.method = "PUT", .key = key};
-	write_add_metadata(&call, change);
-	s3_call_body(&call, "", 0);
-	TRY(s3_proceed(s3, change, 0, err));
-	return s3_call_run(&s3->client, &call, err);
+	/* Nodes may make one directory at once. The last try is for servers that keep no real markers. */
+	int r = -ESTALE;
+	for (unsigned tries = 1; r == -ESTALE && tries <= MARKER_TRIES; tries++)
+		r = write_marker(s3, change, key, tries < MARKER_TRIES, ret, err);
+	return r;
 }
 
 static int write_symlink(struct s3 *s3, const struct store_change *change, struct s3_call *call,
@@ -119,8 +151,8 @@ int s3_put(struct store *store, const struct store_change *change, const struct 
 	if (key_is_directory(change->key))
 		return s3_confirm_denial(s3, write_directory(s3, change, key, ret, err), err);
 	if (source->size_bytes > store->object_bytes_max)
-		return s3_fail(&s3->client, key, err, -EFBIG,
-			       "an object holds at most 5 TiB; split the file");
+		return s3_fail(&s3->client, key, err, -EFBIG, "an object holds at most %s; split the file",
+			       units_size(store->object_bytes_max).text);
 
 	AUTO_CALL struct s3_call call = {.method = "PUT", .key = key};
 	write_add_metadata(&call, change);
@@ -164,35 +196,76 @@ static void write_carry_headers(const struct s3 *s3, struct s3_call *call, const
 	}
 }
 
+static int write_copy_by(struct s3_upload *upload, enum copy_method method, const struct http_reply *source,
+			 struct object *made, struct error *err)
+{
+	struct s3 *s3 = upload->s3;
+	AUTO_CALL struct s3_call call = {.method = "PUT", .key = upload->key};
+	write_carry_headers(s3, &call, source);
+	write_add_metadata(&call, upload->change);
+	TRY(write_add_class(s3, &call, upload->change, http_header(source, "x-amz-storage-class"), err));
+	upload->relayed = method == COPY_RELAYED;
+	if (method == COPY_RELAYED)
+		return write_send(upload, &call, made->version, err);
+	if (method == COPY_IN_PARTS)
+		return s3_multipart(upload, &call, COPY_PART_BYTES, made->version, err);
+	s3_call_header(&call, "x-amz-metadata-directive:REPLACE");
+	int r = s3_send_range(upload, &call, 0, upload->size_bytes, made->version, err);
+	if (r == -EACCES && err && http_header(source, "x-amz-tagging-count"))
+		return error_set(err, r, "%s; its tags need s3:GetObjectTagging and s3:PutObjectTagging",
+				 err->text);
+	return r;
+}
+
+static bool write_can_copy_by(const struct s3_upload *upload, enum copy_method method, bool in_place)
+{
+	const struct s3 *s3 = upload->s3;
+	bool contended = upload->change->contended;
+	if (method == COPY_RELAYED || !upload->size_bytes)
+		return method == COPY_RELAYED;
+	/* Neither end can be checked between reading the bytes and showing them. */
+	if (method == COPY_WHOLE)
+		return upload->size_bytes <= COPY_BYTES_MAX && (in_place || !contended) &&
+		       s3_features_have(&s3->features, FEATURE_COPY_SOURCE_IF_MATCH);
+	/* Only a GET and a plain PUT are known to be conditional (I7). And Ceph decodes the name of a part's
+	 * source twice, so with % or ? in it, it copies another key or crashes. */
+	return !s3_features_lack(&s3->features, FEATURE_PART_COPY) &&
+	       !(contended && upload->size_bytes <= PUT_PART_BYTES) &&
+	       (s3->client.settings.aws || !strpbrk(upload->from_key->str, "%?"));
+}
+
 static int write_copy(struct s3_upload *upload, struct object *made, struct error *err)
 {
 	struct s3 *s3 = upload->s3;
 	AUTO(http_reply_clear) struct http_reply source = {0};
 	TRY(s3_expect(s3, upload->from_key, upload->from, &source, err));
 
-	AUTO_CALL struct s3_call call = {.method = "PUT", .key = upload->key};
-	write_carry_headers(s3, &call, &source);
-	write_add_metadata(&call, upload->change);
-	TRY(write_add_class(s3, &call, upload->change, http_header(&source, "x-amz-storage-class"), err));
-	if (!upload->size_bytes) {
-		struct s3_upload empty = {.s3 = s3, .change = upload->change, .key = upload->key, .data = ""};
-		return s3_send_range(&empty, &call, 0, 0, made->version, err);
-	}
-	/* One request is cheapest, and many servers can set attributes without copying anything. But it is
-	 * not parallel, and neither end can be checked between reading the bytes and showing them. */
+	/* A rewrite can change the ETag, which costs every node its copy, and makes a billed version. So the
+	 * mode and owner of another client's object stay in the index and its backup, unless other nodes are
+	 * promised them. */
 	bool in_place = g_string_equal(upload->key, upload->from_key);
-	if (upload->size_bytes <= (in_place ? COPY_BYTES_MAX : COPY_PART_BYTES) &&
-	    (in_place || !upload->change->contended) && s3_conditions_cover_source(s3)) {
-		s3_call_header(&call, "x-amz-metadata-directive:REPLACE");
-		return s3_send_range(upload, &call, 0, upload->size_bytes, made->version, err);
+	if (in_place && !upload->change->contended && !http_header(&source, S3_METADATA)) {
+		g_strlcpy(made->version, upload->from->version, VERSION_BYTES);
+		return 0;
 	}
-	/* Only a GET and a plain PUT are known to be conditional (I7). And Ceph decodes the name of a part's
-	 * source twice, so with % or ? in it, it copies another key or crashes. */
-	upload->relayed = (upload->change->contended && upload->size_bytes <= PUT_PART_BYTES) ||
-			  strpbrk(upload->from_key->str, "%?");
-	if (upload->relayed)
-		return write_send(upload, &call, made->version, err);
-	return s3_multipart(upload, &call, COPY_PART_BYTES, made->version, err);
+
+	/* One request is cheapest, and many servers can set attributes without copying anything. But it is
+	 * not parallel. */
+	s3_probe(s3);
+	bool whole_first = in_place || upload->size_bytes <= COPY_PART_BYTES, parts_refused = false;
+	enum copy_method methods[] = {whole_first ? COPY_WHOLE : COPY_IN_PARTS,
+				      whole_first ? COPY_IN_PARTS : COPY_WHOLE, COPY_RELAYED};
+	int r = -EOPNOTSUPP;
+	for (size_t i = 0; r == -EOPNOTSUPP && i < G_N_ELEMENTS(methods); i++) {
+		if (!write_can_copy_by(upload, methods[i], in_place))
+			continue;
+		r = write_copy_by(upload, methods[i], &source, made, err);
+		if (r == 0 && (methods[i] == COPY_IN_PARTS ||
+			       (parts_refused && !s3_features_have(&s3->features, FEATURE_PART_COPY))))
+			s3_features_learn(&s3->features, FEATURE_PART_COPY, !parts_refused);
+		parts_refused |= methods[i] == COPY_IN_PARTS;
+	}
+	return r;
 }
 
 int s3_copy(struct store *store, const struct store_change *change, const char *from_key,
