@@ -27,7 +27,7 @@ static int handle_open(struct request *request, uint64_t ino, int flags, struct 
 	struct opened opened;
 	uint64_t fh;
 	if (inherited) {
-		opened = engine_reopen_file(engine, flags, inherited->backing_id);
+		opened = engine_reopen_file(engine, ino, flags, inherited->backing_id);
 		fh = inherited->fh;
 	} else {
 		bool write = (flags & O_ACCMODE) != O_RDONLY;
@@ -40,6 +40,8 @@ static int handle_open(struct request *request, uint64_t ino, int flags, struct 
 		}
 	}
 	*ret = kernel_opened(fh, opened.backing_id, opened.needs_flush);
+	if (opened.serves_writes)
+		ret->flags |= FOPEN_DIRECT_IO;
 	return 0;
 }
 

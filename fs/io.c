@@ -32,7 +32,10 @@ static int io_write(struct request *request, uint64_t ino, const char *data, siz
 	const struct fuse_write_in *raw = request_body(request);
 	if (raw->write_flags & FUSE_WRITE_KILL_SUIDGID)
 		TRY(engine_drop_privileges(&request->call, ino));
-	TRY(engine_write(&request->call, ino, (uint64_t)offset, data, bytes));
+	/* The kernel follows a synchronous write with an FSYNC, unless it went round the page cache. */
+	const struct handle *handle = open_table_find_handle(request->fs->table, raw->fh);
+	bool sync = raw->flags & O_DSYNC && handle && handle->backing_id;
+	TRY(engine_write(&request->call, ino, (uint64_t)offset, data, bytes, sync));
 	fuse_reply_write(request->req, bytes);
 	return REPLIED;
 }

@@ -6,14 +6,15 @@
 #include <sys/types.h>
 
 struct opened {
-	int backing_id;   /* To pass through, or 0 if the daemon serves the file. */
-	bool needs_flush; /* Each close() of the handle has to call engine_flush_file(). */
+	int backing_id;     /* To pass through, or 0 if the daemon serves the file. */
+	bool serves_writes; /* It is passed through, but its writes have to come to engine_write(). */
+	bool needs_flush;   /* Each close() of the handle has to call engine_flush_file(). */
 };
 
 /* Adds a handle, with open(2)'s flags. */
 int engine_open_file(struct call *call, uint64_t ino, int flags, struct opened *ret);
 /* Describes one that an earlier worker added for this very call. */
-struct opened engine_reopen_file(struct engine *engine, int flags, int backing_id);
+struct opened engine_reopen_file(struct engine *engine, uint64_t ino, int flags, int backing_id);
 /* Adds a handle that an earlier worker opened. */
 int engine_resume_file(struct engine *engine, uint64_t ino, bool write, int backing_id);
 /* -ENOSYS if no file of this mount ever needs it. */
@@ -24,10 +25,13 @@ bool engine_has_writers(struct engine *engine, uint64_t ino);
 /* Gives all of the range that lies in the file to `deliver`, or fails (I5). */
 int engine_read(struct call *call, uint64_t ino, uint64_t offset_bytes, size_t bytes, deliver_fn *deliver,
 		void *arg);
-/* Writes all of it, or fails. */
-int engine_write(struct call *call, uint64_t ino, uint64_t offset_bytes, const char *data, size_t bytes);
+/* Writes all of it, or fails. With `sync`, durably. */
+int engine_write(struct call *call, uint64_t ino, uint64_t offset_bytes, const char *data, size_t bytes,
+		 bool sync);
 /* Makes the file's data and the index durable (I4). */
 int engine_sync_file(struct call *call, uint64_t ino);
+/* The same for every file. */
+int engine_sync_all(struct call *call);
 int engine_allocate(struct call *call, uint64_t ino, int mode, off_t offset, off_t bytes);
 /* SEEK_DATA and SEEK_HOLE. */
 int engine_seek(struct call *call, uint64_t ino, off_t offset, int whence, off_t *ret);

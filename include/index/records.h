@@ -55,15 +55,16 @@ struct content {
 	uint64_t id;
 	uint64_t ino;
 	uint64_t size_bytes;
-	uint64_t generation; /* Raised whenever it is opened for writing (I3). Starts at 1. */
+	uint64_t generation; /* With the flags, changed only by engine/state/content.h. */
 	bool open;           /* It may be changing; its copy has the true size and mtime. */
 	bool maybe_changed;  /* Open, and perhaps changed whatever copy_mtime_ns says. */
-	bool fsynced;        /* Unflushed, and someone was promised that it survives power loss. */
+	bool fsynced;        /* Unflushed, and synced since it was last emptied. */
+	bool promised;       /* Unflushed, and a handle may have synced it unseen (I4). */
 	bool summed;         /* `sum` covers the bytes as last sealed. In a partial copy: the chunks held. */
 	int64_t copy_mtime_ns; /* Open: the copy's mtime when last looked at. */
 	struct checksum sum;
 	struct copy copy;
-	/* Where the cold tier has it, or an earlier generation (0 for a snapshot). The key may be "". */
+	/* Where the cold tier has it, or an earlier generation. The key may be "". */
 	uint64_t cold_generation;
 	char cold_version[VERSION_BYTES];
 	char cold_key[KEY_BYTES];
@@ -89,7 +90,7 @@ struct queued {
 	int64_t failed_ns;
 	char failure[512];
 	int64_t changed_ns; /* When its latest change was made. */
-	/* The oldest change that a rename or link has brought here since the key was last settled. */
+	/* The oldest change that a rename or link has brought here since the key was last reconciled. */
 	bool carried;
 	uint64_t carried_seq;
 	uint64_t tried_link; /* If the latest try was to put a symlink: cold_record_link_mark() of its target.
@@ -139,7 +140,8 @@ struct totals {
 		uint64_t files, used_bytes, unflushed_bytes, unflushed_disk_bytes;
 	} tier[LOCAL_TIERS];
 	uint64_t compressed_files, compressed_plain_bytes, compressed_disk_bytes;
-	uint64_t changes; /* Rises with whatever could make a backup differ. */
+	uint64_t changes;        /* Rises with whatever could make a backup differ. */
+	uint64_t deleted_id_max; /* No content with a higher id has been deleted. */
 };
 
 static inline bool content_flushed(const struct content *content)

@@ -81,3 +81,6 @@ static inline uint64_t local_disk_bytes(uint64_t size_bytes)
 {
 	return (size_bytes + LOCAL_BLOCK_BYTES - 1) / LOCAL_BLOCK_BYTES * LOCAL_BLOCK_BYTES;
 }
+
+/* Whether it has bytes, and none of them is waiting in the page cache. False before Linux 6.5. */
+bool local_is_written_out(struct local *local, struct local_name name);

@@ -114,6 +114,19 @@ def test_a_power_cut_just_after_an_unsynced_file_replaced_the_cold_one(rig):
                          ids=["directory", "file", "symlink"])
 def test_what_was_written_back_but_not_recorded_can_still_be_removed(rig, made):
     need_crash_points()
+    remove_before_it_is_recorded(rig, made)
+
+
+@pytest.mark.once
+def test_a_directory_that_was_not_recorded_can_be_removed_from_a_tree_with_a_version(rig):
+    need_crash_points()
+    rig.mount({"d": DIRECTORY})
+    rig.tierfs("dataset", "create", rig / "d", "v1")
+    rig.umount()
+    remove_before_it_is_recorded(rig, {"d/sub": DIRECTORY})
+
+
+def remove_before_it_is_recorded(rig, made):
     passed = rig.root / "passed"
     write_tree(passed, dict.fromkeys(cuts.NAMES - {"upload.sent"}, b""))
     rig.environment["TIERFS_CRASH_ONCE"] = str(passed)

@@ -4,3 +4,5 @@ sources += files('config_live.c', 'config_rules.c', 'glob.c')
 sources += files('device.c', 'listen.c')
 
 sources += files('doctor_rows.c')
+
+sources += files('lock.c')

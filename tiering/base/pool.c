@@ -15,6 +15,7 @@ struct task {
 
 struct pool {
 	const char *name;
+	enum rank rank;
 	pthread_mutex_t lock;
 	pthread_cond_t work, drained;
 	GQueue queued[URGENCY_COUNT];
@@ -69,7 +70,9 @@ static void *pool_thread(void *arg)
 		pool->running[urgency]++;
 		pthread_mutex_unlock(&pool->lock);
 		pool_set_disk_urgency(urgency);
+		rank_enter(pool->rank);
 		task->run(task->arg);
+		rank_leave(pool->rank);
 		pthread_mutex_lock(&pool->lock);
 		pool->running[urgency]--;
 		if (!pool_total(pool))
@@ -90,8 +93,21 @@ struct pool *pool_new(const char *name, unsigned threads_max)
 	return pool;
 }
 
+struct pool *pool_new_ranked(const char *name, unsigned threads_max, enum rank rank)
+{
+	struct pool *pool = pool_new(name, threads_max);
+	pool->rank = rank;
+	return pool;
+}
+
+void pool_check_wait(const struct pool *pool)
+{
+	rank_check(pool->rank);
+}
+
 void pool_drain(struct pool *pool)
 {
+	pool_check_wait(pool);
 	LOCKED(&pool->lock);
 	while (pool_total(pool))
 		pthread_cond_wait(&pool->drained, &pool->lock);

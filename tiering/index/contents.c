@@ -87,6 +87,7 @@ void index_delete_content(struct index *index, const struct content *content)
 {
 	struct row row;
 	index_track_content(index, content, NULL);
+	index->batch_totals.deleted_id_max = MAX(index->batch_totals.deleted_id_max, content->id);
 	table_delete(index, row_of_id(&row, TABLE_HEAT, content->id));
 	table_delete(index, row_of_id(&row, TABLE_CONTENT, content->id));
 }

@@ -116,7 +116,7 @@ int index_open(const char *path, uint64_t memory_bytes, struct index **ret, stru
 {
 	struct index *index = g_new0(struct index, 1);
 	index->path = g_strdup(path);
-	pthread_mutex_init(&index->transaction, NULL);
+	index->transaction = LOCK_OF_RANK(RANK_TRANSACTION);
 	pthread_mutex_init(&index->totals_lock, NULL);
 	pthread_mutex_init(&index->sync_lock, NULL);
 	index->batch = rocksdb_writebatch_wi_create(0, 1);
@@ -174,7 +174,7 @@ static void index_reset_batch(struct index *index)
 struct index *index_begin(struct index *index)
 {
 	assert(!transaction_held);
-	pthread_mutex_lock(&index->transaction);
+	lock_take(&index->transaction);
 	transaction_held = index;
 	table_stop_counting();
 	index_reset_batch(index);
@@ -185,7 +185,7 @@ void index_end(struct index *const *index)
 {
 	recent_settle((*index)->recent, false);
 	transaction_held = NULL;
-	pthread_mutex_unlock(&(*index)->transaction);
+	lock_release(&(*index)->transaction);
 }
 
 int index_commit(struct index *index, struct error *err)

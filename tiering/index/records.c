@@ -111,6 +111,7 @@ void record_totals(struct codec *codec, void *record)
 	codec_u64(codec, &totals->compressed_plain_bytes);
 	codec_u64(codec, &totals->compressed_disk_bytes);
 	codec_u64(codec, &totals->changes);
+	codec_u64(codec, &totals->deleted_id_max);
 }
 
 void record_inode(struct codec *codec, void *record)
@@ -172,6 +173,7 @@ void record_content(struct codec *codec, void *record)
 	TEXT(codec, content->cold_key);
 	codec_bool(codec, &content->copy.sampled);
 	codec_bool(codec, &content->copy.for_versions);
+	codec_bool(codec, &content->promised);
 	codec->bad |= content->copy.form > COPY_FRAMES || content->copy.tier >= LOCAL_TIERS;
 }
 

@@ -56,7 +56,7 @@ struct index {
 	rocksdb_readoptions_t *reading;
 	rocksdb_writeoptions_t *writing, *writing_durably;
 
-	pthread_mutex_t transaction; /* Guards this group. */
+	struct lock transaction; /* Guards this group. */
 	rocksdb_writebatch_wi_t *batch;
 	bool batch_failed;
 	struct totals batch_totals;

@@ -1,5 +1,7 @@
 #include "policy/simulate.h"
 
+#include "policy/victims.h"
+
 #include <glib.h>
 
 /* A resident takes room in its tier, and in its rule's quota there if it has one. */
@@ -218,50 +220,45 @@ static void advance(struct simulation *simulation, double now_s)
 	}
 }
 
-struct weight {
-	uint32_t file;
-	int priority;
-	double next_read_s;
+struct search {
+	struct simulation *simulation;
+	const GArray *residents;
+	GArray *victims;
 };
 
-static struct weight weigh(const struct simulation *simulation, uint32_t file)
+static void search_sample(void *arg, struct victim_sample *sample)
 {
-	return (struct weight){file, rule_result_of(simulation, file)->settings.priority,
-			       next_read_s(simulation, file)};
+	struct search *search = arg;
+	struct simulation *simulation = search->simulation;
+	while (search->residents->len && !victim_sample_is_full(sample)) {
+		int slot = g_rand_int_range(simulation->random, 0, (int)search->residents->len);
+		uint32_t file = g_array_index(search->residents, uint32_t, slot);
+		victim_sample_add(sample,
+				  &(struct victim){file, disk_bytes(simulation, file),
+						   rule_result_of(simulation, file)->settings.priority,
+						   next_read_s(simulation, file)});
+	}
 }
 
-/* The first to leave of a few random residents, of which there must be some. */
-static struct weight sample(struct simulation *simulation, const GArray *residents)
+static void search_judged(void *arg, const struct victim_sample *sample, bool wins)
 {
-	struct weight first = {0};
-	for (int i = 0; i < HEAT_SAMPLE; i++) {
-		int slot = g_rand_int_range(simulation->random, 0, (int)residents->len);
-		struct weight one = weigh(simulation, g_array_index(residents, uint32_t, slot));
-		if (i == 0 ||
-		    rules_leaves_first(one.priority, one.next_read_s, first.priority, first.next_read_s))
-			first = one;
-	}
-	return first;
+	struct search *search = arg;
+	uint32_t file = (uint32_t)sample->first.id;
+	if (!wins)
+		return;
+	occupy(search->simulation, file, false);
+	g_array_append_val(search->victims, file);
 }
 
 /* Takes victims out of `room`, though they keep their tier, until the newcomer fits. */
-static bool make_room(struct simulation *simulation, struct room *room, struct weight newcomer,
-		      GArray *victims)
+static bool make_room(struct simulation *simulation, struct room *room, uint32_t file,
+		      const struct newcomer *newcomer, GArray *victims)
 {
-	uint64_t needed_bytes = disk_bytes(simulation, newcomer.file);
-	if (room->capacity_bytes < MAX(needed_bytes, 1))
-		return false;
-	while (room->used_bytes + needed_bytes > room->capacity_bytes) {
-		if (!room->residents->len)
-			return false;
-		struct weight victim = sample(simulation, room->residents);
-		if (!rules_displaces(newcomer.priority, newcomer.next_read_s, victim.priority,
-				     victim.next_read_s))
-			return false;
-		occupy(simulation, victim.file, false);
-		g_array_append_val(victims, victim.file);
-	}
-	return true;
+	uint64_t needed_bytes = disk_bytes(simulation, file), wanted_bytes = room->used_bytes + needed_bytes;
+	struct search search = {simulation, room->residents, victims};
+	return room->capacity_bytes >= MAX(needed_bytes, 1) &&
+	       victims_choose(newcomer, wanted_bytes - MIN(wanted_bytes, room->capacity_bytes),
+			      &(struct residents){search_sample, search_judged, &search});
 }
 
 /* Moves `file` to `tier` and adds those it displaced to `victims`, which starts empty; or changes nothing. */
@@ -271,14 +268,13 @@ static bool admit(struct simulation *simulation, uint32_t file, enum tier tier, 
 	if (!simulation->mount.capacity_bytes[tier] || !rule_result_allows(rule_result, tier) ||
 	    (tier == TIER_HOT && rule_result_pin(rule_result) == TIER_WARM))
 		return false;
-	struct weight newcomer = weigh(simulation, file);
-	if (forced || rule_result_pin(rule_result) == tier)
-		newcomer.priority = INT_MAX;
+	struct newcomer newcomer = {rule_result->settings.priority, next_read_s(simulation, file),
+				    forced || rule_result_pin(rule_result) == tier};
 
 	bool fits = true;
 	for (int limit = 0; limit < LIMITS && fits; limit++) {
 		struct room *room = room_of(simulation, file, tier, limit);
-		fits = !room || make_room(simulation, room, newcomer, victims);
+		fits = !room || make_room(simulation, room, file, &newcomer, victims);
 	}
 	for (unsigned i = 0; i < victims->len; i++) {
 		uint32_t victim = g_array_index(victims, uint32_t, i);

@@ -254,3 +254,17 @@ int local_space(struct local *local, struct local_space *ret)
 	ret->free_files = space.f_files ? space.f_favail : UINT32_MAX; /* btrfs has no such limit. */
 	return 0;
 }
+
+bool local_is_written_out(struct local *local, struct local_name name)
+{
+	enum {
+		CACHESTAT = 451
+	}; /* The call has this number on every architecture, and libc no wrapper. */
+	const uint64_t whole_file[2] = {0, 0};
+	struct {
+		uint64_t cached, dirty, writeback, evicted, recently_evicted;
+	} pages;
+	AUTO_CLOSE int fd = local_open_copy(local, name, O_RDONLY);
+	return fd >= 0 && lseek(fd, 0, SEEK_END) > 0 && syscall(CACHESTAT, fd, whole_file, &pages, 0) == 0 &&
+	       !pages.dirty && !pages.writeback;
+}

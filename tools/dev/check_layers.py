@@ -30,7 +30,11 @@ ENGINE_FOLDERS = [  # From the top down.
 ]
 LIBRARY_OWNERS = {"rocksdb/": "index", "fuse": "fs", "curl/": "store"}
 # The fields of a record that only one file of the engine may assign.
-FIELD_OWNERS: dict[Path, str] = {}
+FIELD_OWNERS = {
+    ENGINE / "state/content.c": "maybe_changed|fsynced|promised|cold_generation|(?<=content.)(?:open|generation)"
+                                "|(?<=content->)(?:open|generation)",
+    ENGINE / "state/queued.c": "(?:(?<=queued.)|(?<=queued->))\\w+",
+}
 ASSIGNS = r"\s*(?:[-+|&]?=(?!=)|\+\+|--)"
 
 
@@ -85,7 +89,7 @@ def problems(source: Path) -> Iterator[str]:
         else:
             yield from (f"only {owner} may include {name}" for prefix, owner in LIBRARY_OWNERS.items()
                         if name.startswith(prefix) and layer != owner)
-    if source.suffix == ".c" and layer in ("engine", "fs"):
+    if source.suffix == ".c" and source != Path("tools/main.c"):
         if not included or included[0].stem != source.stem:
             yield f"it must include its own header, {source.stem}.h, first"
         if found := re.search(r"^(?:extern |(?!static|typedef)[a-z][^;{}=\n]*\([^;{}]*\);)", text, re.MULTILINE):

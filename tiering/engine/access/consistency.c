@@ -3,6 +3,7 @@
 #include "base/key.h"
 #include "engine/core/health.h"
 #include "engine/core/work.h"
+#include "engine/files/file.h"
 #include "engine/files/file_table.h"
 #include "engine/namespace/external_check.h"
 #include "engine/namespace/refresh.h"

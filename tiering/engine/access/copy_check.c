@@ -3,6 +3,8 @@
 #include "base/log.h"
 #include "engine/core/health.h"
 #include "engine/files/copy.h"
+#include "engine/files/descriptor.h"
+#include "engine/files/file_table.h"
 #include "engine/files/stream_table.h"
 #include "engine/files/version_passthrough.h"
 #include "store/frames.h"

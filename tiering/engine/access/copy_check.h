@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "engine/files/file_table.h"
+#include "engine/files/file.h"
 
 int file_load(struct file *file, struct content *ret, struct error *err);
 /* Gives up a copy that cannot be read, so that the file is fetched again. */

@@ -60,7 +60,7 @@ static int create_inode(struct call *call, const struct creation *creation, stru
 	if (creation->target)
 		g_strlcpy(inode.text, creation->target, sizeof(inode.text));
 	if (content) {
-		inode.content = content->ino = content->id;
+		inode.content = content->id;
 		index_add_content(call->engine->index, content);
 	}
 	create_name(call, &parent, creation->name, key, &inode);

@@ -2,6 +2,7 @@
 
 #include "commit.h"
 #include "engine/files/writing.h"
+#include "engine/state/content.h"
 #include "engine/versions/version.h"
 #include "engine/versions/version_inode.h"
 #include "sharing.h"
@@ -22,7 +23,7 @@ static int describe_content(struct call *call, struct inode *inode, uint64_t pos
 	writing_look(call->engine, inode, &content);
 
 	/* Holes are known only in what was written here; tools take fewer blocks than bytes for holes. */
-	bool exact = content.copy.form == COPY_PLAIN && content.generation > 1;
+	bool exact = content.copy.form == COPY_PLAIN && content_was_written_here(&content);
 	ret->st_size = (off_t)content.size_bytes;
 	ret->st_blocks =
 		(blkcnt_t)((exact ? content.copy.disk_bytes : local_disk_bytes(content.size_bytes)) / 512);

@@ -7,6 +7,7 @@
 #include "engine/fetch/admit.h"
 #include "engine/fetch/fill.h"
 #include "engine/fetch/stream.h"
+#include "engine/files/file.h"
 #include "engine/files/file_table.h"
 #include "engine/files/heat_table.h"
 #include "engine/files/throttle.h"

@@ -1,16 +1,18 @@
 #include "read.h"
 
 #include "copy_check.h"
+#include "engine/core/result.h"
 #include "engine/fetch/stream.h"
+#include "engine/files/descriptor.h"
 #include "store/frames.h"
 
-/* Returns how many bytes the file has there; -EAGAIN if it has no plain copy, or has just lost it. */
+/* Returns how many bytes the file has there; OUTDATED if it has no plain copy, or has just lost it. */
 static ssize_t file_read_copy(struct file *file, uint64_t offset_bytes, size_t bytes, char *out,
 			      struct error *err)
 {
 	AUTO_COPY_FD struct copy_fd copy = file_descriptor(file, false);
 	if (copy.fd == -ENODATA)
-		return -EAGAIN;
+		return OUTDATED;
 	size_t done = 0;
 	ssize_t r;
 	for (r = copy.fd < 0 ? copy.fd : 1; r > 0 && done < bytes; done += (size_t)MAX(r, 0))
@@ -22,24 +24,24 @@ static ssize_t file_read_copy(struct file *file, uint64_t offset_bytes, size_t b
 
 	LOCKED(&file->lock);
 	if (!file->plain || file->serial != copy.serial)
-		return -EAGAIN;
+		return OUTDATED;
 	if (r == 0 &&
 	    (file->open || file->write_opens != copy.write_opens || offset_bytes + done >= file->size_bytes))
 		return (ssize_t)done;
 	TRY(file_lose_copy(file, r < 0 ? (int)r : -ENODATA, err));
-	return -EAGAIN;
+	return OUTDATED;
 }
 
 /* The same for a compressed copy. */
 static ssize_t file_read_frames(struct file *file, uint64_t offset_bytes, size_t bytes, char *out,
 				struct error *err)
 {
-	pthread_mutex_lock(&file->lock);
+	lock_take(&file->lock);
 	uint64_t serial = file->serial;
-	AUTO_CLOSE int fd = file->compressed ? file_open_frames(file) : -EAGAIN;
+	AUTO_CLOSE int fd = file->compressed ? file_open_frames(file) : OUTDATED;
 	g_autoptr(frames_t) frames = fd < 0 ? NULL : frames_ref(file->frames);
 	bytes = MIN(bytes, file->size_bytes - MIN(offset_bytes, file->size_bytes));
-	pthread_mutex_unlock(&file->lock);
+	lock_release(&file->lock);
 
 	int r = fd < 0 ? fd : frames_read(frames, fd, out, bytes, offset_bytes);
 	if (r == 0) {
@@ -47,9 +49,9 @@ static ssize_t file_read_frames(struct file *file, uint64_t offset_bytes, size_t
 		return (ssize_t)bytes;
 	}
 	LOCKED(&file->lock);
-	if (r != -EAGAIN && file->compressed && file->serial == serial)
+	if (r != OUTDATED && file->compressed && file->serial == serial)
 		TRY(file_lose_copy(file, r, err));
-	return -EAGAIN;
+	return OUTDATED;
 }
 
 static int file_ensure_stream(struct file *file, struct error *err)
@@ -69,20 +71,20 @@ int file_read(struct file *file, uint64_t offset_bytes, size_t bytes, struct wai
 		file->served_bytes += bytes;
 	for (;;) {
 		int r = stream_read(file, offset_bytes, bytes, waiter, deliver, arg, err);
-		if (r != -EAGAIN)
+		if (r != OUTDATED)
 			return r;
 
 		/* The budget keeps large buffers, where malloc would have each one faulted in again. */
 		AUTO_BUFFER struct buffer *buffer = budget_take(file->engine->budget, bytes, BUDGET_DEMAND);
 		char *data = buffer->data;
 		ssize_t got = file_read_copy(file, offset_bytes, bytes, data, err);
-		if (got == -EAGAIN)
+		if (got == OUTDATED)
 			got = file_read_frames(file, offset_bytes, bytes, data, err);
 		if (got >= 0) {
 			deliver(arg, data, (size_t)got);
 			return 0;
 		}
-		if (got != -EAGAIN)
+		if (got != OUTDATED)
 			return (int)got;
 		TRY(file_ensure_stream(file, err));
 	}

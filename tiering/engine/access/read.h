@@ -2,7 +2,7 @@
 #pragma once
 
 #include "engine/call.h"
-#include "engine/files/file_table.h"
+#include "engine/files/file.h"
 
 /* Gives all of the range that lies in the file to `deliver`, or returns PARKED or a failure (I5). */
 int file_read(struct file *file, uint64_t offset_bytes, size_t bytes, struct waiter *waiter,

@@ -1,8 +1,11 @@
 #include "rename.h"
 
+#include "base/clock.h"
 #include "base/key.h"
+#include "base/log.h"
 #include "commit.h"
 #include "engine/files/copy.h"
+#include "engine/files/durability.h"
 #include "engine/files/heat_table.h"
 #include "engine/namespace/listing.h"
 #include "engine/state/names.h"
@@ -152,5 +155,8 @@ int rename_run(struct call *call, const struct renaming *renaming)
 	copy_relabel(call->engine, &from->inode);
 	if (to->taken)
 		remove_finish(call, &to->inode);
+	struct error err;
+	if (durability_note_renamed(call->engine, &from->inode, &err) < 0) /* The rename stands. */
+		log_error("%s", err.text);
 	return 0;
 }

@@ -3,6 +3,7 @@
 #include "commit.h"
 #include "engine/change.h"
 #include "engine/files/copy.h"
+#include "engine/files/file.h"
 #include "engine/files/file_table.h"
 #include "engine/files/writing.h"
 #include "engine/state/queue.h"

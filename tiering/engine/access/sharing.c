@@ -2,6 +2,7 @@
 
 #include "base/key.h"
 #include "consistency.h"
+#include "engine/files/file.h"
 #include "engine/files/file_table.h"
 #include "engine/state/names.h"
 #include "engine/state/shared_scope.h"

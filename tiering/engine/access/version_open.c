@@ -1,5 +1,6 @@
 #include "version_open.h"
 
+#include "engine/files/file.h"
 #include "engine/files/file_table.h"
 #include "engine/files/heat_table.h"
 #include "engine/files/orphans.h"
@@ -14,7 +15,7 @@ struct open_version {
 	uint64_t ino;
 	unsigned users; /* Handles, and opens under way. Under the table's lock. */
 
-	pthread_mutex_t lock; /* Taken before the holder's. */
+	struct lock lock;
 	unsigned handles;
 	int backing_id;
 	struct version *version;
@@ -38,14 +39,14 @@ static void open_version_free(void *arg)
 }
 
 struct open_versions {
-	pthread_mutex_t lock;
+	struct lock lock;
 	GHashTable *by_ino;
 };
 
 struct open_versions *open_versions_new(void)
 {
 	struct open_versions *table = g_new0(struct open_versions, 1);
-	pthread_mutex_init(&table->lock, NULL);
+	table->lock = LOCK_OF_RANK(RANK_MODULE);
 	table->by_ino = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, open_version_free);
 	return table;
 }
@@ -62,7 +63,7 @@ static struct open_version *open_version_get(struct engine *engine, uint64_t ino
 	struct open_version *opened = g_hash_table_lookup(engine->open_versions->by_ino, &ino);
 	if (!opened) {
 		opened = g_new(struct open_version, 1);
-		*opened = (struct open_version){ino, .lock = PTHREAD_MUTEX_INITIALIZER};
+		*opened = (struct open_version){ino, .lock = LOCK_OF_RANK(RANK_OPEN_VERSION)};
 		g_hash_table_insert(engine->open_versions->by_ino, &opened->ino, opened);
 	}
 	opened->users++;
@@ -164,14 +165,14 @@ int version_resume(struct engine *engine, uint64_t ino, int backing_id)
 void version_close(struct engine *engine, uint64_t ino)
 {
 	struct open_version *opened = open_version_get(engine, ino);
-	pthread_mutex_lock(&opened->lock);
+	lock_take(&opened->lock);
 	if (!--opened->handles) {
 		if (opened->backing_id)
 			engine->hooks.detach(engine->hooks.arg, opened->backing_id);
 		opened->backing_id = 0;
 		open_version_let_go(engine, opened);
 	}
-	pthread_mutex_unlock(&opened->lock);
+	lock_release(&opened->lock);
 	open_version_put(engine, opened, 2);
 }
 

@@ -1,6 +1,7 @@
 #include "write.h"
 
 #include "engine/core/health.h"
+#include "engine/files/descriptor.h"
 #include "engine/files/writing.h"
 
 #include <fcntl.h>

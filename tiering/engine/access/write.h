@@ -1,7 +1,7 @@
 /* write: the changes that the daemon makes to a plain copy on a writer's behalf, and finding its holes. */
 #pragma once
 
-#include "engine/files/file_table.h"
+#include "engine/files/file.h"
 
 /* These three need a handle for writing. */
 int file_write(struct file *file, uint64_t offset_bytes, const char *data, size_t bytes, struct error *err);

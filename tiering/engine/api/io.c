@@ -6,8 +6,9 @@
 #include "engine/access/sharing.h"
 #include "engine/access/version_open.h"
 #include "engine/access/write.h"
+#include "engine/files/durability.h"
+#include "engine/files/file.h"
 #include "engine/files/file_table.h"
-#include "engine/files/writing.h"
 #include "engine/state/shared_scope.h"
 
 #include <fcntl.h>
@@ -17,10 +18,24 @@ static bool flags_write(int flags)
 	return (flags & O_ACCMODE) != O_RDONLY;
 }
 
-struct opened engine_reopen_file(struct engine *engine, int flags, int backing_id)
+struct opened engine_reopen_file(struct engine *engine, uint64_t ino, int flags, int backing_id)
 {
 	/* Whatever its path is now: it may be renamed before it is closed. */
-	return (struct opened){backing_id, flags_write(flags) && consistency_in_use(engine)};
+	struct opened opened = {backing_id, .needs_flush = flags_write(flags) && consistency_in_use(engine)};
+	if (backing_id && (flags & O_ACCMODE) == O_WRONLY && !(flags & O_DSYNC)) {
+		AUTO_FILE struct file *file = file_find(engine, ino);
+		opened.serves_writes = durability_has_cold_version(file);
+	}
+	return opened;
+}
+
+/* See files/durability.h. */
+static int io_cover_unseen_syncs(struct call *call, uint64_t ino, int flags)
+{
+	AUTO_FILE struct file *file = file_find(call->engine, ino);
+	if (flags & O_DSYNC || (flags & O_ACCMODE) == O_RDWR)
+		TRY(durability_promise(file, &call->err));
+	return flags & O_DSYNC ? durability_sync(file, &call->err) : 0;
 }
 
 int engine_open_file(struct call *call, uint64_t ino, int flags, struct opened *ret)
@@ -33,12 +48,8 @@ int engine_open_file(struct call *call, uint64_t ino, int flags, struct opened *
 	int backing_id = (ino_is_version(ino) ? version_open : file_open)(engine, ino, opening, &call->waiter,
 									  &call->err);
 	TRY(backing_id);
-	*ret = engine_reopen_file(engine, flags, backing_id);
-	if (!opening.write || !(flags & O_DSYNC))
-		return 0;
-
-	AUTO_FILE struct file *file = file_find(engine, ino);
-	int r = writing_sync(file, &call->err);
+	*ret = engine_reopen_file(engine, ino, flags, backing_id);
+	int r = opening.write ? io_cover_unseen_syncs(call, ino, flags) : 0;
 	if (r < 0)
 		file_close(engine, ino, true);
 	return r;
@@ -81,11 +92,13 @@ int engine_read(struct call *call, uint64_t ino, uint64_t offset_bytes, size_t b
 	return file_read(file, offset_bytes, bytes, &call->waiter, deliver, arg, &call->err);
 }
 
-int engine_write(struct call *call, uint64_t ino, uint64_t offset_bytes, const char *data, size_t bytes)
+int engine_write(struct call *call, uint64_t ino, uint64_t offset_bytes, const char *data, size_t bytes,
+		 bool sync)
 {
 	AUTO_FILE struct file *file = NULL;
 	TRY(file_get(call->engine, ino, &file));
-	return file_write(file, offset_bytes, data, bytes, &call->err);
+	TRY(file_write(file, offset_bytes, data, bytes, &call->err));
+	return sync ? durability_sync(file, &call->err) : 0;
 }
 
 int engine_sync_file(struct call *call, uint64_t ino)
@@ -94,8 +107,13 @@ int engine_sync_file(struct call *call, uint64_t ino)
 		return 0;
 	AUTO_FILE struct file *file = NULL;
 	TRY(file_get(call->engine, ino, &file));
-	TRY(writing_sync(file, &call->err));
+	TRY(durability_sync(file, &call->err));
 	return sharing_publish(call, ino, NULL, false, WAIT_PUBLISH);
+}
+
+int engine_sync_all(struct call *call)
+{
+	return call->engine->read_only ? 0 : durability_sync_all(call->engine, &call->err);
 }
 
 int engine_allocate(struct call *call, uint64_t ino, int mode, off_t offset, off_t bytes)

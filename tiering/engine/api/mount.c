@@ -70,12 +70,13 @@ static int engine_assemble(struct engine *engine, struct error *err)
 	bool lost[LOCAL_TIERS];
 	TRY(attach_tiers(engine, &meta, lost, err));
 	engine->read_only = engine->config->read_only || engine->store->read_only;
-	engine->fetch_pool = pool_new("fetch", engine->store->parallelism);
-	engine->move_pool = pool_new("move", MAX(engine->store->parallelism * 2, MOVE_THREADS_MIN));
-	engine->compress_pool = pool_new("compress", frames_encoders());
-	engine->listing_pool = pool_new("listing", engine->store->parallelism);
-	engine->consistency_pool = pool_new("consistency", CONSISTENCY_THREADS);
-	engine->command_pool = pool_new("command", COMMAND_THREADS);
+	engine->fetch_pool = pool_new_ranked("fetch", engine->store->parallelism, RANK_FETCH_POOL);
+	engine->move_pool = pool_new_ranked("move", MAX(engine->store->parallelism * 2, MOVE_THREADS_MIN),
+					    RANK_MOVE_POOL);
+	engine->compress_pool = pool_new_ranked("compress", frames_encoders(), RANK_MOVE_POOL);
+	engine->listing_pool = pool_new_ranked("listing", engine->store->parallelism, RANK_LISTING_POOL);
+	engine->consistency_pool = pool_new_ranked("consistency", CONSISTENCY_THREADS, RANK_COMMAND_POOL);
+	engine->command_pool = pool_new_ranked("command", COMMAND_THREADS, RANK_COMMAND_POOL);
 	if (engine->config->shared.place.path)
 		engine->shared = shared_new(engine->config, engine->budget, engine->node);
 	engine->pin_table = pin_table_open(engine);

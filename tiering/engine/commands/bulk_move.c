@@ -3,6 +3,7 @@
 #include "engine/core/task_group.h"
 #include "engine/fetch/admit.h"
 #include "engine/fetch/fill.h"
+#include "engine/files/file.h"
 #include "engine/files/file_table.h"
 #include "engine/placement/move.h"
 #include "engine/placement/need.h"
@@ -16,7 +17,7 @@ struct bulk_move {
 	struct task_group
 		task_group; /* It fails only by being cancelled: a file that will not move stops no other. */
 
-	pthread_mutex_t lock;
+	struct lock lock;
 	uint64_t failures;
 	GArray *busy; /* Of steps. */
 	int failure;
@@ -99,12 +100,13 @@ static int step_run(struct engine *engine, void *arg, struct error *unused)
 
 struct bulk_move *bulk_move_new(struct engine *engine, uint64_t spare_from_stamp, struct progress *progress)
 {
+	pool_check_wait(engine->move_pool);
 	struct bulk_move *bulk_move = g_new(struct bulk_move, 1);
 	*bulk_move = (struct bulk_move){
 		.engine = engine,
 		.need = {.forced = true, .uses_headroom = true, .spare_from_stamp = spare_from_stamp},
 		.task_group = task_group_begin(engine, progress),
-		.lock = PTHREAD_MUTEX_INITIALIZER,
+		.lock = LOCK_OF_RANK(RANK_MODULE),
 		.busy = g_array_new(FALSE, FALSE, sizeof(struct step)),
 	};
 	return bulk_move;

@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/pool.h"
+#include "engine/files/file.h"
 #include "engine/files/file_table.h"
 #include "engine/files/heat_table.h"
 #include "engine/placement/move.h"
@@ -27,7 +28,7 @@ enum round_kind {
 };
 
 struct enforce {
-	pthread_mutex_t lock;
+	struct lock lock;
 	struct round {
 		bool running, asked;
 		uint64_t position; /* The index's, when it last began. */
@@ -47,7 +48,7 @@ struct census {
 struct enforce *enforce_new(void)
 {
 	struct enforce *enforce = g_new0(struct enforce, 1);
-	pthread_mutex_init(&enforce->lock, NULL);
+	enforce->lock = LOCK_OF_RANK(RANK_LEAF);
 	return enforce;
 }
 

@@ -1,8 +1,11 @@
 #include "explain_next.h"
 
 #include "enforce.h"
+#include "engine/files/file.h"
 #include "engine/files/file_table.h"
 #include "engine/files/room.h"
+#include "engine/placement/evict.h"
+#include "engine/placement/need.h"
 #include "engine/state/constraints.h"
 #include "engine/state/delay.h"
 #include "engine/state/names.h"

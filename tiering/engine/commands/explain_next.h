@@ -1,7 +1,8 @@
 /* explain_next: what will move a file next, in words. It changes nothing. */
 #pragma once
 
-#include "engine/placement/evict.h"
+#include "engine/core/engine.h"
+#include "policy/victims.h"
 
 /* What a newcomer to each tier is up against. */
 struct rivals {

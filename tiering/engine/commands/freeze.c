@@ -2,6 +2,7 @@
 #include "freeze.h"
 
 #include "engine/core/task_group.h"
+#include "engine/files/file.h"
 #include "engine/files/file_table.h"
 #include "engine/namespace/listing.h"
 #include "engine/namespace/refresh.h"

@@ -2,6 +2,7 @@
  * a second try skips what the first stored, and nothing can be taken for other bytes. */
 #include "import.h"
 
+#include "engine/core/result.h"
 #include "engine/core/task_group.h"
 #include "engine/versions/catalog.h"
 #include "engine/versions/kept.h"
@@ -32,7 +33,7 @@ struct parcel {
 static int import_find_base(struct import *import, const struct version_header *header, struct error *err)
 {
 	int r = catalog_get(import->engine, header->dataset, header->base_name, &import->base, err);
-	if (r == -ENOENT || r == -EAGAIN)
+	if (r == -ENOENT || r == INCOMPLETE)
 		return error_set(
 			err, -ENOENT,
 			"it holds only the changes since %s@%s, which is not here; import that first",

@@ -20,18 +20,18 @@ struct pin_walk {
 };
 
 struct pins {
-	pthread_mutex_t changing;
+	struct lock changing;
 	atomic_uint commands;
 };
 
 struct pins *pins_new(void)
 {
 	struct pins *pins = g_new0(struct pins, 1);
-	pthread_mutex_init(&pins->changing, NULL);
+	pins->changing = LOCK_OF_RANK(RANK_COMMAND);
 	return pins;
 }
 
-pthread_mutex_t *pins_lock(struct engine *engine)
+struct lock *pins_lock(struct engine *engine)
 {
 	return &engine->pins->changing;
 }

@@ -6,7 +6,7 @@
 
 struct pins *pins_new(void);
 /* Held from checking that a pin fits until it is stored. */
-pthread_mutex_t *pins_lock(struct engine *engine);
+struct lock *pins_lock(struct engine *engine);
 /* Counts a pin command in with 1, and out with -1. Meanwhile enforce.h leaves the moving to it. */
 void pins_count_command(struct engine *engine, int step);
 bool pins_are_being_moved(struct engine *engine);

@@ -1,6 +1,7 @@
 /* Staging files in the shared tier, once for every node. */
 #include "share.h"
 
+#include "engine/core/result.h"
 #include "engine/core/task_group.h"
 #include "engine/fetch/source.h"
 #include "engine/state/bandwidth.h"
@@ -31,7 +32,7 @@ static int share_range(struct engine *engine, void *arg, struct error *err)
 	range->data = buffer->data;
 	range->since_ns = clock_steady_ns();
 	int r = source_read(engine, range, err);
-	return r == -EAGAIN ? 0 : r; /* It has just been changed or removed here. */
+	return r == OUTDATED ? 0 : r; /* It has just been changed or removed here. */
 }
 
 static int share_start(void *arg, const struct inode *inode, const struct content *content)

@@ -16,7 +16,7 @@
 #define SAVED_RELOAD "policy reload"
 
 struct tuning {
-	pthread_mutex_t lock;
+	struct lock lock;
 	char *mount_id;
 	struct config *base; /* The file and the flags. */
 	GPtrArray *changes;  /* NAME=VALUE, one for each name. */
@@ -156,7 +156,7 @@ static void tuning_restore_changes(struct engine *engine, char *const *saved)
 int tuning_open(struct engine *engine, uint64_t mount_id, struct error *err)
 {
 	struct tuning *tuning = engine->tuning = g_new0(struct tuning, 1);
-	pthread_mutex_init(&tuning->lock, NULL);
+	tuning->lock = LOCK_OF_RANK(RANK_TUNING);
 	tuning->mount_id = g_strdup_printf("%" PRIx64, mount_id);
 	tuning->changes = changes_new();
 	g_auto(GStrv) reloaded = NULL;

@@ -86,10 +86,10 @@ static int verify_file(struct engine *engine, void *arg, struct error *err)
 
 static void verify_report(struct verification *verification)
 {
-	pthread_mutex_lock(&verification->task_group.lock);
+	lock_take(&verification->task_group.lock);
 	GQueue verdicts = verification->verdicts;
 	g_queue_init(&verification->verdicts);
-	pthread_mutex_unlock(&verification->task_group.lock);
+	lock_release(&verification->task_group.lock);
 	while (verdicts.length) {
 		g_autofree struct verdict *verdict = g_queue_pop_head(&verdicts);
 		verification->report(verification->task_group.progress, verdict->path, verdict->kind,

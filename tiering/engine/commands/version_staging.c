@@ -5,6 +5,7 @@
 #include "engine/core/work.h"
 #include "engine/fetch/admit.h"
 #include "engine/fetch/fill.h"
+#include "engine/files/file.h"
 #include "engine/files/file_table.h"
 #include "engine/namespace/refresh.h"
 #include "engine/versions/version_requests.h"

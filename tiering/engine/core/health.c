@@ -6,7 +6,7 @@
 #define RETRY_PAUSE_NS (500 * NS_PER_MS)
 
 struct health {
-	pthread_mutex_t lock;
+	struct lock lock;
 	pthread_cond_t changed;
 	struct {
 		atomic_int_fast64_t since_ns; /* 0 while it is well. */
@@ -19,7 +19,7 @@ struct health {
 struct health *health_new(void)
 {
 	struct health *health = g_new0(struct health, 1);
-	pthread_mutex_init(&health->lock, NULL);
+	health->lock = LOCK_OF_RANK(RANK_LEAF);
 	pthread_cond_init(&health->changed, NULL);
 	return health;
 }
@@ -65,7 +65,7 @@ bool health_rest(struct engine *engine, int64_t pause_ns)
 	int64_t until_ns = clock_steady_ns() + pause_ns;
 	LOCKED(&engine->health->lock);
 	while (!engine->stopping && (pause_ns = until_ns - clock_steady_ns()) > 0)
-		clock_wait(&engine->health->changed, &engine->health->lock, pause_ns);
+		clock_wait(&engine->health->changed, &engine->health->lock.mutex, pause_ns);
 	return !engine->stopping;
 }
 
@@ -152,7 +152,7 @@ bool health_retry_cold(struct engine *engine, int *result, int64_t since_ns, str
 		*result = engine->stopping ? -ECANCELED : -EIO;
 		return false;
 	}
-	clock_wait(&health->changed, &health->lock, MIN(left_ns, RETRY_PAUSE_NS));
+	clock_wait(&health->changed, &health->lock.mutex, MIN(left_ns, RETRY_PAUSE_NS));
 	return true;
 }
 

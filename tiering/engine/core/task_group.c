@@ -15,7 +15,8 @@ struct group_task {
 
 struct task_group task_group_begin(struct engine *engine, struct progress *progress)
 {
-	return (struct task_group){engine, progress, PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER};
+	pool_check_wait(engine->move_pool);
+	return (struct task_group){engine, progress, LOCK_OF_RANK(RANK_MODULE), PTHREAD_COND_INITIALIZER};
 }
 
 static void task_group_run(void *arg)
@@ -48,16 +49,16 @@ static void task_group_wait(struct task_group *group, unsigned running_max)
 	struct progress *progress = group->progress;
 	for (bool done = false; !done;) {
 		if (group->running > running_max)
-			clock_wait(&group->changed, &group->lock, REPORT_NS);
+			clock_wait(&group->changed, &group->lock.mutex, REPORT_NS);
 		progress->files += group->files;
 		progress->bytes += group->bytes;
 		group->files = group->bytes = 0;
 		done = group->running <= running_max;
-		pthread_mutex_unlock(&group->lock);
+		lock_release(&group->lock);
 		if (!health_is_failing(group->engine, TIER_COLD, &progress->note))
 			progress->note.text[0] = '\0';
 		bool wanted = !group->engine->stopping && progress->report(progress);
-		pthread_mutex_lock(&group->lock);
+		lock_take(&group->lock);
 		if (!wanted && !group->failure)
 			group->failure = -ECANCELED;
 	}

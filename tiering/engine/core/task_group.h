@@ -7,7 +7,7 @@
 struct task_group {
 	struct engine *engine;
 	struct progress *progress;
-	pthread_mutex_t lock;
+	struct lock lock;
 	pthread_cond_t changed;
 	unsigned running;
 	uint64_t files, bytes; /* Done, and not yet in `progress`. */

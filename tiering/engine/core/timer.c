@@ -3,7 +3,7 @@
 #include "base/clock.h"
 
 struct timer {
-	pthread_mutex_t lock;
+	struct lock lock;
 	pthread_cond_t wake;
 	atomic_bool hastened;
 	bool busy; /* It will wake soon anyway. */
@@ -12,7 +12,7 @@ struct timer {
 struct timer *timer_new(void)
 {
 	struct timer *timer = g_new0(struct timer, 1);
-	pthread_mutex_init(&timer->lock, NULL);
+	timer->lock = LOCK_OF_RANK(RANK_LEAF);
 	pthread_cond_init(&timer->wake, NULL);
 	return timer;
 }
@@ -37,7 +37,7 @@ void timer_sleep(struct engine *engine, bool busy, int64_t short_ns, int64_t lon
 	LOCKED(&timer->lock);
 	timer->busy = busy || timer->hastened;
 	if (!engine->stopping)
-		clock_wait(&timer->wake, &timer->lock, timer->busy ? short_ns : long_ns);
+		clock_wait(&timer->wake, &timer->lock.mutex, timer->busy ? short_ns : long_ns);
 }
 
 void timer_wake(struct engine *engine)

@@ -25,6 +25,11 @@ static struct ticket *blocking_waiter_park(struct waiter *waiter)
 	return &((struct blocking_waiter *)waiter)->ticket;
 }
 
+bool waiter_blocks(const struct waiter *waiter)
+{
+	return waiter->park == blocking_waiter_park;
+}
+
 static void blocking_waiter_wake(struct ticket *ticket, int result, const struct error *err)
 {
 	struct blocking_waiter *blocking =
@@ -42,7 +47,7 @@ void blocking_waiter_init(struct blocking_waiter *blocking)
 	*blocking = (struct blocking_waiter){
 		.waiter.park = blocking_waiter_park,
 		.ticket.wake = blocking_waiter_wake,
-		.lock = PTHREAD_MUTEX_INITIALIZER,
+		.lock = LOCK_OF_RANK(RANK_LEAF),
 		.woken = PTHREAD_COND_INITIALIZER,
 	};
 }
@@ -53,7 +58,7 @@ bool blocking_waiter_again(struct blocking_waiter *blocking, int *result, struct
 		return false;
 	LOCKED(&blocking->lock);
 	while (!blocking->done)
-		pthread_cond_wait(&blocking->woken, &blocking->lock);
+		pthread_cond_wait(&blocking->woken, &blocking->lock.mutex);
 	blocking->done = false;
 	*result = blocking->result;
 	if (*result < 0)

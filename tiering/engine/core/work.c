@@ -5,7 +5,7 @@
 #include "waiter.h"
 
 struct workqueue {
-	pthread_mutex_t lock;
+	struct lock lock;
 	GHashTable *running;
 };
 
@@ -30,7 +30,7 @@ static gboolean work_equal(const void *a, const void *b)
 struct workqueue *workqueue_new(void)
 {
 	struct workqueue *workqueue = g_new0(struct workqueue, 1);
-	pthread_mutex_init(&workqueue->lock, NULL);
+	workqueue->lock = LOCK_OF_RANK(RANK_LEAF);
 	workqueue->running = g_hash_table_new(work_hash, work_equal);
 	return workqueue;
 }
@@ -48,9 +48,9 @@ static void work_run(void *arg)
 	struct error err = {""};
 	int r = engine->stopping ? -ECANCELED : running->work.run(engine, &running->work, &err);
 
-	pthread_mutex_lock(&engine->workqueue->lock);
+	lock_take(&engine->workqueue->lock);
 	g_hash_table_remove(engine->workqueue->running, running);
-	pthread_mutex_unlock(&engine->workqueue->lock);
+	lock_release(&engine->workqueue->lock);
 
 	if (r < 0 && !running->tickets && err.text[0] && !engine->stopping)
 		log_warning("%s", err.text);
@@ -82,6 +82,8 @@ void work_start(struct engine *engine, const struct work *work)
 
 int work_await(struct engine *engine, const struct work *work, struct waiter *waiter, enum wait_reason reason)
 {
+	if (waiter_blocks(waiter))
+		pool_check_wait(work->pool);
 	LOCKED(&engine->workqueue->lock);
 	return waiter_park(waiter, reason, &work_join(engine, work)->tickets);
 }

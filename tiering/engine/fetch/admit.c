@@ -2,7 +2,9 @@
 
 #include "base/crash.h"
 #include "engine/core/health.h"
+#include "engine/core/result.h"
 #include "engine/files/copy.h"
+#include "engine/files/file_table.h"
 #include "engine/files/heat_table.h"
 #include "engine/files/room.h"
 #include "engine/files/stream_state.h"
@@ -38,9 +40,9 @@ void admit_discard(struct stream *stream)
 	struct engine *engine = stream->engine;
 	struct local *local = engine->tier[stream->tier].local;
 	struct local_name name = {stream->file->content, stream->serial};
-	pthread_mutex_unlock(&engine->streams->lock);
+	lock_release(&engine->streams->lock);
 	LOCKED(&stream->file->lock);
-	pthread_mutex_lock(&engine->streams->lock);
+	lock_take(&engine->streams->lock);
 	if (stream->serial != name.serial || stream->detached)
 		return;
 
@@ -51,12 +53,12 @@ void admit_discard(struct stream *stream)
 	memset(stream->held, 0, content_chunks(stream->size_bytes) / 8 + 1);
 	if (stream->admission == ADMISSION_GRANTED)
 		admit_set_state(stream, ADMISSION_REFUSED);
-	pthread_mutex_unlock(&engine->streams->lock);
+	lock_release(&engine->streams->lock);
 	if (indexed)
 		copy_forget(stream->file, name.serial, NULL);
 	else
 		local_remove(local, name);
-	pthread_mutex_lock(&engine->streams->lock);
+	lock_take(&engine->streams->lock);
 }
 
 /* Makes the copy if there is none, and hands the reserved room to the stream. Returns with the lock. */
@@ -74,7 +76,7 @@ static int admit_grant(struct stream *stream, struct grant grant, struct error *
 		else if (stream->size_bytes > CHUNK_BYTES) /* It may stay partial; it is not the only copy. */
 			local_set_label(fd, &(struct local_label){.flushed = true});
 	}
-	pthread_mutex_lock(&engine->streams->lock);
+	lock_take(&engine->streams->lock);
 	if (r == 0 && stream->serial != had_serial)
 		r = error_set(err, -EIO, "its partial copy was lost");
 	if (r < 0) {
@@ -137,11 +139,11 @@ static int admit_decide(struct stream *stream, const struct fill *fill, bool par
 		  last = grant.serial ? grant.tier : fill->last;
 	struct need need = fill->need;
 	need.ino = stream->file->ino;
-	pthread_mutex_unlock(&engine->streams->lock);
+	lock_release(&engine->streams->lock);
 	if (admit_reserve_whole(engine, first, last, need, &grant) ||
 	    (part_will_do && admit_reserve_part(engine, first, last, need, &grant)))
 		return admit_grant(stream, grant, err);
-	pthread_mutex_lock(&engine->streams->lock);
+	lock_take(&engine->streams->lock);
 	admit_set_state(stream, stream->reserved_bytes ? ADMISSION_GRANTED : ADMISSION_REFUSED);
 	return error_set(err, -ENOSPC, "flash has no room for its %s", units_size(stream->size_bytes).text);
 }
@@ -162,13 +164,13 @@ static void admit_run(void *arg)
 	struct stream *stream = arg;
 	struct error err;
 	struct fill fill = {TIER_HOT, TIER_WARM, .need.next_read_s = heat_table_newcomer_s(stream->file)};
-	pthread_mutex_lock(&stream->engine->streams->lock);
+	lock_take(&stream->engine->streams->lock);
 	if (stream->admission == ADMISSION_QUEUED && !stream->detached && !stream->engine->stopping) {
 		stream->admission = ADMISSION_DECIDING;
 		admit_decide(stream, &fill, true, &err);
 		admit_ready_extents(stream);
 	}
-	pthread_mutex_unlock(&stream->engine->streams->lock);
+	lock_release(&stream->engine->streams->lock);
 	stream_put(stream);
 }
 
@@ -178,13 +180,13 @@ static void admit_ask(struct stream *stream)
 	struct grant grant = admit_wanted(stream);
 	struct error err;
 	stream->admission = ADMISSION_DECIDING;
-	pthread_mutex_unlock(&engine->streams->lock);
+	lock_release(&engine->streams->lock);
 	if (place_try_for(engine, grant.tier, stream->file->ino, grant.bytes)) {
 		admit_grant(stream, grant, &err);
 		admit_ready_extents(stream);
 		return;
 	}
-	pthread_mutex_lock(&engine->streams->lock);
+	lock_take(&engine->streams->lock);
 	if (pool_load(engine->move_pool, URGENCY_PREFETCH) > ADMISSIONS_QUEUED_MAX) {
 		admit_set_state(stream, ADMISSION_REFUSED);
 		return;
@@ -219,7 +221,7 @@ static int admit_record(const struct extent *extent, struct grant grant, const s
 	if (index_get_content(index, extent->stream->file->content, content) < 0 ||
 	    content->generation != extent->stream->generation ||
 	    (content->copy.form != COPY_NONE && content->copy.serial != grant.serial))
-		return -EAGAIN;
+		return OUTDATED;
 	if (content->copy.form == COPY_NONE) {
 		content->copy =
 			(struct copy){.form = COPY_PARTIAL, .tier = grant.tier, .serial = grant.serial};
@@ -262,7 +264,7 @@ static int admit_write(struct extent *extent, struct grant grant, struct error *
 	if (r < 0)
 		return admit_still_wanted(stream, grant.serial)
 			       ? health_local_error(engine, grant.tier, r, "write a copy", err)
-			       : -EAGAIN;
+			       : OUTDATED;
 	struct checksum part = {0};
 	checksum_add(&part, offset_bytes, data, extent->bytes);
 	engine->tier[grant.tier].written_bytes += extent->bytes;
@@ -272,7 +274,7 @@ static int admit_write(struct extent *extent, struct grant grant, struct error *
 	LOCKED(&file->lock);
 	struct content content;
 	TRY(admit_still_wanted(stream, grant.serial) ? admit_record(extent, grant, &part, &content, err)
-						     : -EAGAIN);
+						     : OUTDATED);
 	CRASH_POINT("fetch.recorded");
 	file_note_content(file, &content);
 	if (file->plain)
@@ -306,15 +308,15 @@ void admit_extent(struct extent *extent)
 	stream->spent_bytes += grant.bytes;
 
 	struct error err = {""};
-	pthread_mutex_unlock(&stream->engine->streams->lock);
+	lock_release(&stream->engine->streams->lock);
 	int r = admit_write(extent, grant, &err);
 	room_release(stream->engine, grant.tier, grant.bytes);
-	pthread_mutex_lock(&stream->engine->streams->lock);
+	lock_take(&stream->engine->streams->lock);
 
 	extent->storing = false;
 	if (r < 0 && stream->serial == grant.serial) {
 		stream->spent_bytes -= grant.bytes;
-		stream_note_failure(stream, r == -EAGAIN ? -ESTALE : r, &err);
+		stream_note_failure(stream, r == OUTDATED ? -ESTALE : r, &err);
 		if (stream->admission == ADMISSION_GRANTED)
 			stream->admission = ADMISSION_REFUSED;
 	}

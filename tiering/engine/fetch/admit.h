@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/pool.h"
-#include "engine/files/file_table.h"
+#include "engine/files/file.h"
 #include "engine/placement/need.h"
 
 struct stream;

@@ -1,6 +1,8 @@
 #include "extent.h"
 
 #include "admit.h"
+#include "base/clock.h"
+#include "engine/core/result.h"
 #include "engine/core/waiter.h"
 #include "engine/files/throttle.h"
 #include "source.h"
@@ -43,11 +45,11 @@ static void extents_trim(struct engine *engine, size_t bytes)
 
 static void extent_wake(struct extent *extent, int result, const struct error *err)
 {
-	pthread_mutex_t *lock = &extent->stream->engine->streams->lock;
+	struct lock *lock = &extent->stream->engine->streams->lock;
 	struct ticket *tickets = g_steal_pointer(&extent->tickets);
-	pthread_mutex_unlock(lock);
+	lock_release(lock);
 	tickets_wake(tickets, result, err);
-	pthread_mutex_lock(lock);
+	lock_take(lock);
 }
 
 static void extent_run(void *arg)
@@ -59,31 +61,31 @@ static void extent_run(void *arg)
 	struct error err = {""};
 	int64_t cpu_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
 
-	pthread_mutex_lock(&streams->lock);
+	lock_take(&streams->lock);
 	int r = engine->stopping ? -ECANCELED : 0;
 	if (!r &&
 	    (stream->detached || !(extent->tickets || stream->opened || stream->fills || stream->stagings)))
-		r = -EAGAIN;
+		r = OUTDATED;
 	int64_t asked_ns = extent->touched_ns, began_ns = clock_steady_ns();
 	if (!r && !extent->buffer) {
 		extents_trim(engine, extent->bytes);
 		extent->buffer = budget_take(engine->budget, extent->bytes, BUDGET_DEMAND);
 	}
 	if (!r) {
-		pthread_mutex_unlock(&streams->lock);
+		lock_release(&streams->lock);
 		r = source_read(engine,
 				&(struct source_range){stream->file->content, stream->generation,
 						       extent->first * CHUNK_BYTES, extent->buffer->data,
 						       extent->bytes, asked_ns},
 				&err);
-		pthread_mutex_lock(&streams->lock);
+		lock_take(&streams->lock);
 	}
 
 	if (r < 0) {
 		extent_unlist(extent);
-		if (r != -EAGAIN)
+		if (r != OUTDATED)
 			stream_note_failure(stream, r, &err);
-		extent_wake(extent, r == -EAGAIN ? 0 : r, &err);
+		extent_wake(extent, r == OUTDATED ? 0 : r, &err);
 	} else {
 		extent->ready = true;
 		extent->touched_ns = clock_steady_ns();
@@ -101,7 +103,7 @@ static void extent_run(void *arg)
 	extent_put(extent);
 	stream->fetches--;
 	pthread_cond_broadcast(&stream->changed);
-	pthread_mutex_unlock(&streams->lock);
+	lock_release(&streams->lock);
 	stream_put(stream);
 	if (rests) /* A reader wants the cold disk too. */
 		throttle_rest(engine, clock_steady_ns() - began_ns);

@@ -1,5 +1,6 @@
 #include "fill.h"
 
+#include "base/clock.h"
 #include "engine/files/stream_state.h"
 #include "engine/files/throttle.h"
 #include "engine/state/bandwidth.h"
@@ -55,13 +56,13 @@ static int fill_run(struct stream *stream, const struct fill *fill, struct error
 				break;
 			fill_issue(stream, fill, &cursor);
 		}
-		clock_wait(&stream->changed, &streams->lock, REPORT_NS);
+		clock_wait(&stream->changed, &streams->lock.mutex, REPORT_NS);
 
 		uint64_t held_bytes =
 			MAX(MIN(stream->held_chunks * CHUNK_BYTES, stream->size_bytes), reported_bytes);
-		pthread_mutex_unlock(&streams->lock);
+		lock_release(&streams->lock);
 		bool proceed = !fill->proceed || fill->proceed(fill->arg, held_bytes - reported_bytes);
-		pthread_mutex_lock(&streams->lock);
+		lock_take(&streams->lock);
 		reported_bytes = held_bytes;
 		if (!proceed || stream->engine->stopping)
 			return -ECANCELED;
@@ -82,16 +83,17 @@ static int fill_stream(struct file *file, struct stream **ret, struct error *err
 
 int stream_fill(struct file *file, const struct fill *fill, struct error *err)
 {
+	pool_check_wait(file->engine->fetch_pool);
 	struct stream *stream = NULL;
 	TRY(fill_stream(file, &stream, err));
 	if (!stream)
 		return 0;
 
-	pthread_mutex_lock(&file->engine->streams->lock);
+	lock_take(&file->engine->streams->lock);
 	stream->fills++;
 	int r = fill_run(stream, fill, err);
 	stream->fills--;
-	pthread_mutex_unlock(&file->engine->streams->lock);
+	lock_release(&file->engine->streams->lock);
 	stream_put(stream);
 	return r;
 }

@@ -1,6 +1,7 @@
 #include "source.h"
 
 #include "engine/core/health.h"
+#include "engine/core/result.h"
 #include "engine/namespace/external_check.h"
 #include "engine/versions/version_source.h"
 #include "store/shared.h"
@@ -49,7 +50,7 @@ int source_read(struct engine *engine, const struct source_range *range, struct 
 			return error_sys(err, r, "cannot read the index");
 		if (r < 0 || content.generation != range->generation ||
 		    (range->staging ? !content_flushed(&content) : copy_is_whole(&content.copy)))
-			return -EAGAIN;
+			return OUTDATED;
 		if (!range->bytes)
 			return 0;
 

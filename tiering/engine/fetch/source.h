@@ -12,5 +12,5 @@ struct source_range {
 	bool staging;     /* For the shared tier's sake, so wanted even if there is a local copy. */
 };
 
-/* Blocks. -EAGAIN if those bytes are no longer wanted, and -ESTALE if they were changed outside (I5). */
+/* Blocks. OUTDATED if those bytes are no longer wanted, and -ESTALE if they were changed outside (I5). */
 int source_read(struct engine *engine, const struct source_range *range, struct error *err);

@@ -2,6 +2,7 @@
 
 #include "admit.h"
 #include "engine/core/health.h"
+#include "engine/files/file.h"
 #include "engine/files/file_table.h"
 #include "engine/files/stream_state.h"
 #include "engine/state/bandwidth.h"
@@ -76,19 +77,19 @@ int stage_file(struct engine *engine, uint64_t ino, uint64_t bytes, void **ret_h
 void stage_release(void *hold)
 {
 	struct stream *stream = hold;
-	pthread_mutex_lock(&stream->engine->streams->lock);
+	lock_take(&stream->engine->streams->lock);
 	stream->stagings--;
-	pthread_mutex_unlock(&stream->engine->streams->lock);
+	lock_release(&stream->engine->streams->lock);
 	stream_put(stream);
 }
 
 static void stage_keep_run(void *arg)
 {
 	struct stream *stream = arg;
-	pthread_mutex_lock(&stream->engine->streams->lock);
+	lock_take(&stream->engine->streams->lock);
 	if (!stream->engine->stopping)
 		admit_ready_extents(stream);
-	pthread_mutex_unlock(&stream->engine->streams->lock);
+	lock_release(&stream->engine->streams->lock);
 	stream_put(stream);
 }
 

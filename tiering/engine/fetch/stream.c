@@ -2,9 +2,11 @@
 
 #include "admit.h"
 #include "base/log.h"
+#include "engine/core/result.h"
 #include "engine/core/waiter.h"
 #include "engine/core/work.h"
 #include "engine/files/copy.h"
+#include "engine/files/file_table.h"
 #include "engine/files/heat_table.h"
 #include "engine/files/readahead.h"
 #include "engine/files/stream_state.h"
@@ -132,13 +134,13 @@ void stream_close(struct file *file)
 	if (!stream)
 		return;
 	struct engine *engine = file->engine;
-	pthread_mutex_lock(&engine->streams->lock);
+	lock_take(&engine->streams->lock);
 	stream->opened = false;
 	/* Only a whole copy can be passed through, which is worth fetching as much again. */
 	bool complete =
 		stream->admission == ADMISSION_GRANTED && stream->spent_bytes >= stream->size_bytes / 2 &&
 		stream->spent_bytes + stream->reserved_bytes >= stream->size_bytes && stream->reserved_bytes;
-	pthread_mutex_unlock(&engine->streams->lock);
+	lock_release(&engine->streams->lock);
 	if (complete)
 		work_start(engine, &(struct work){.run = stream_complete_work,
 						  .id = file->ino,
@@ -182,9 +184,9 @@ static void stream_deliver(struct extent *extent, uint64_t offset_bytes, size_t 
 	extent->touched_ns = clock_steady_ns();
 	g_queue_unlink(&streams->ready, &extent->link);
 	g_queue_push_tail_link(&streams->ready, &extent->link);
-	pthread_mutex_unlock(&streams->lock);
+	lock_release(&streams->lock);
 	deliver(arg, extent->buffer->data + (offset_bytes - extent->first * CHUNK_BYTES), bytes);
-	pthread_mutex_lock(&streams->lock);
+	lock_take(&streams->lock);
 	extent_put(extent);
 }
 
@@ -193,30 +195,30 @@ static void stream_deliver_copy(void *out, const void *data, size_t bytes)
 	memcpy(out, data, bytes);
 }
 
-/* Copies out part of one chunk. -EAGAIN if it has to be fetched after all. Lets go of the lock meanwhile. */
+/* Copies out part of one chunk. OUTDATED if it has to be fetched after all. Lets go of the lock meanwhile. */
 static int stream_copy_out(struct stream *stream, uint64_t offset_bytes, size_t bytes, char *out)
 {
-	pthread_mutex_t *lock = &stream->engine->streams->lock;
+	struct lock *lock = &stream->engine->streams->lock;
 	struct extent *extent = stream_extent(stream, offset_bytes / CHUNK_BYTES);
 	if (extent && extent->ready) {
 		stream_deliver(extent, offset_bytes, bytes, stream_deliver_copy, out);
 		return 0;
 	}
 	if (!stream_holds(stream, offset_bytes / CHUNK_BYTES))
-		return -EAGAIN;
+		return OUTDATED;
 
 	struct local *local = stream->engine->tier[stream->tier].local;
 	struct local_name name = {stream->file->content, stream->serial};
-	pthread_mutex_unlock(lock);
+	lock_release(lock);
 	AUTO_CLOSE int fd = local_open_copy(local, name, O_RDONLY);
 	int r = fd < 0 ? fd : transfer_read(fd, out, bytes, offset_bytes);
-	pthread_mutex_lock(lock);
+	lock_take(lock);
 	if (r < 0 && stream->serial == name.serial && !stream->detached) {
 		log_warning("cannot read a partial copy in %s, so it will be fetched again: %s", local->path,
 			    g_strerror(-r));
 		admit_discard(stream);
 	}
-	return r < 0 ? -EAGAIN : 0;
+	return r < 0 ? OUTDATED : 0;
 }
 
 int stream_read(struct file *file, uint64_t offset_bytes, size_t bytes, struct waiter *waiter,
@@ -224,17 +226,17 @@ int stream_read(struct file *file, uint64_t offset_bytes, size_t bytes, struct w
 {
 	AUTO_STREAM struct stream *stream = stream_find(file);
 	if (!stream)
-		return -EAGAIN;
+		return OUTDATED;
 	if (offset_bytes >= stream->size_bytes || !bytes) {
 		deliver(arg, "", 0);
 		return 0;
 	}
 	bytes = MIN(bytes, stream->size_bytes - offset_bytes);
 	uint64_t end_bytes = offset_bytes + bytes;
-	pthread_mutex_t *lock = &file->engine->streams->lock;
+	struct lock *lock = &file->engine->streams->lock;
 	LOCKED(lock);
 	if (stream->detached)
-		return -EAGAIN;
+		return OUTDATED;
 
 	uint64_t first = offset_bytes / CHUNK_BYTES, last = (end_bytes - 1) / CHUNK_BYTES,
 		 missing = UINT64_MAX;
@@ -257,8 +259,8 @@ int stream_read(struct file *file, uint64_t offset_bytes, size_t bytes, struct w
 		next = MIN(end_bytes, (at / CHUNK_BYTES + 1) * CHUNK_BYTES);
 		TRY(stream_copy_out(stream, at, next - at, joined + (at - offset_bytes)));
 	}
-	pthread_mutex_unlock(lock);
+	lock_release(lock);
 	deliver(arg, joined, bytes);
-	pthread_mutex_lock(lock);
+	lock_take(lock);
 	return 0;
 }

@@ -7,7 +7,7 @@
 #pragma once
 
 #include "engine/call.h"
-#include "engine/files/file_table.h"
+#include "engine/files/file.h"
 
 struct stream;
 
@@ -17,7 +17,7 @@ int stream_open(struct file *file, const struct content *content, struct waiter 
 /* The file's last handle has closed. */
 void stream_close(struct file *file);
 
-/* Gives all of the range that lies in the file to `deliver`, or fails (I5). Returns -EAGAIN once the file
+/* Gives all of the range that lies in the file to `deliver`, or fails (I5). Returns OUTDATED once the file
  * has a plain copy. */
 int stream_read(struct file *file, uint64_t offset_bytes, size_t bytes, struct waiter *waiter,
 		deliver_fn *deliver, void *arg, struct error *err);

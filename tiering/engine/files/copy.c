@@ -3,9 +3,11 @@
 #include "base/crash.h"
 #include "base/log.h"
 #include "engine/core/health.h"
+#include "engine/state/content.h"
 #include "engine/state/names.h"
 #include "engine/state/queue_status.h"
 #include "engine/state/quota.h"
+#include "file_table.h"
 #include "sync.h"
 #include "trash.h"
 #include "usage.h"
@@ -67,7 +69,7 @@ static int copy_remove(struct engine *engine, const struct content *content, str
 	/* I8: if this node wrote it, the index must not go back to calling it the only copy. */
 	if (!content_flushed(content))
 		TRY(index_sync_all(engine->index, err));
-	else if (content->generation > 1)
+	else if (content_was_written_here(content))
 		TRY(index_sync(engine->index, queue_flushed_position(engine), err));
 	local_remove(content_local(engine, content), content_copy_name(content));
 	return 0;

@@ -1,7 +1,7 @@
 /* copy: replacing, forgetting and labelling a content's one local copy. */
 #pragma once
 
-#include "file_table.h"
+#include "file.h"
 
 /* Puts `new_copy` in place of the copy with this serial, and removes that. An unflushed content's needs a
  * `durable` one (I2). Needs the file's lock. */

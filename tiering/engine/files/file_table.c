@@ -1,38 +1,25 @@
 #include "file_table.h"
 
+#include "descriptor.h"
 #include "heat_table.h"
 #include "store/frames.h"
 
-#include <fcntl.h>
-
 #define IDLE_FILES_MAX 65536
-#define CACHED_FDS_MAX 256
 
 struct file_table {
-	pthread_mutex_t lock;
+	struct lock lock;
 	GHashTable *by_ino, *opened, *written;
 	GQueue idle;
-	atomic_uint cached_fds;
 };
 
 struct file_table *file_table_new(void)
 {
 	struct file_table *table = g_new0(struct file_table, 1);
-	pthread_mutex_init(&table->lock, NULL);
+	table->lock = LOCK_OF_RANK(RANK_LEAF);
 	table->by_ino = g_hash_table_new(g_int64_hash, g_int64_equal);
 	table->opened = g_hash_table_new(NULL, NULL);
 	table->written = g_hash_table_new(NULL, NULL);
 	return table;
-}
-
-static void file_close_fd(struct file *file, bool write)
-{
-	if (file->fds[write] < 0)
-		return;
-	while (file->fd_users[write]) /* A request that has replied may have yet to let go. */
-		g_usleep(50);
-	close(scope_take_fd(&file->fds[write]));
-	file->engine->file_table->cached_fds--;
 }
 
 void file_table_free(struct engine *engine)
@@ -42,8 +29,8 @@ void file_table_free(struct engine *engine)
 	void *file;
 	for (g_hash_table_iter_init(&each, engine->file_table->by_ino);
 	     g_hash_table_iter_next(&each, NULL, &file);) {
-		file_close_fd(file, false);
-		file_close_fd(file, true);
+		file_drop_descriptor(file, false);
+		file_drop_descriptor(file, true);
 		g_clear_pointer(&((struct file *)file)->frames, frames_unref);
 		g_free(file);
 	}
@@ -55,7 +42,7 @@ void file_table_free(struct engine *engine)
 
 void file_release_copy(struct file *file)
 {
-	file_close_fd(file, false);
+	file_drop_descriptor(file, false);
 	g_clear_pointer(&file->frames, frames_unref);
 	if (file->backing_id)
 		file->engine->hooks.detach(file->engine->hooks.arg, file->backing_id);
@@ -124,8 +111,7 @@ void file_unref(struct file *file)
 static bool file_table_insert(struct engine *engine, struct file *file)
 {
 	LOCKED(&engine->file_table->lock);
-	if (g_hash_table_contains(engine->file_table->by_ino, &file->ino) ||
-	    pthread_mutex_trylock(&file->lock) != 0)
+	if (g_hash_table_contains(engine->file_table->by_ino, &file->ino) || !lock_try(&file->lock))
 		return false;
 	g_hash_table_insert(engine->file_table->by_ino, &file->ino, file);
 	return true;
@@ -144,8 +130,7 @@ int file_get(struct engine *engine, uint64_t ino, struct file **ret)
 			.engine = engine,
 			.ino = ino,
 			.content = inode.content,
-			.lock = PTHREAD_MUTEX_INITIALIZER,
-			.fds = {-1, -1},
+			.lock = LOCK_OF_RANK(RANK_FILE),
 			.parent = inode.parent,
 			.heat = heat_table_stored(engine, inode.content),
 			.references = 1,
@@ -157,7 +142,7 @@ int file_get(struct engine *engine, uint64_t ino, struct file **ret)
 		struct content content;
 		if (index_get_content(engine->index, file->content, &content) == 0)
 			file_note_content(file, &content);
-		pthread_mutex_unlock(&file->lock);
+		lock_release(&file->lock);
 		*ret = g_steal_pointer(&file);
 		break;
 	}
@@ -206,64 +191,18 @@ void file_add_handle(struct file *file, bool write)
 void file_remove_handle(struct file *file, bool write)
 {
 	struct file_table *table = file->engine->file_table;
-	pthread_mutex_lock(&table->lock);
+	lock_take(&table->lock);
 	file->references--; /* The caller has another. */
 	if (!--file->handles)
 		g_hash_table_remove(table->opened, file);
 	if (write && !--file->writers)
 		g_hash_table_remove(table->written, file);
-	pthread_mutex_unlock(&table->lock);
+	lock_release(&table->lock);
 
 	if (!file->writers)
-		file_close_fd(file, true);
+		file_drop_descriptor(file, true);
 	if (!file->handles)
-		file_close_fd(file, false);
-}
-
-static bool file_cache_fd(struct file *file, bool write, int fd)
-{
-	struct file_table *table = file->engine->file_table;
-	if (file->fds[false] < 0 && file->fds[true] < 0)
-		file->fds_serial = file->serial;
-	if (fd < 0 || file->fds[write] >= 0 || file->fds_serial != file->serial ||
-	    table->cached_fds >= CACHED_FDS_MAX)
-		return false;
-	table->cached_fds++;
-	file->fds[write] = fd;
-	return true;
-}
-
-void file_keep_descriptor(struct file *file, int *fd)
-{
-	if (file_cache_fd(file, false, *fd))
-		*fd = -1;
-}
-
-struct copy_fd file_descriptor(struct file *file, bool write)
-{
-	LOCKED(&file->lock);
-	struct copy_fd copy = {file->fds[write], &file->fd_users[write], file->serial, file->write_opens,
-			       file->tier};
-	if (file->plain && copy.fd >= 0 && file->fds_serial == file->serial) {
-		++*copy.users;
-		return copy;
-	}
-	copy.fd = !file->plain ? -ENODATA
-			       : local_open_copy(file_local(file), file_copy_name(file),
-						 write ? O_RDWR : O_RDONLY);
-	if ((write ? file->writers : file->handles) && file_cache_fd(file, write, copy.fd))
-		++*copy.users;
-	else
-		copy.users = NULL;
-	return copy;
-}
-
-void copy_fd_done(const struct copy_fd *copy)
-{
-	if (copy->users)
-		--*copy->users;
-	else
-		scope_close(&copy->fd);
+		file_drop_descriptor(file, false);
 }
 
 void file_mark_gone(struct file *file)

@@ -1,12 +1,13 @@
 #include "heat_table.h"
 
 #include "engine/core/work.h"
+#include "file_table.h"
 
 #define UNSAVED_FILES_MAX 16384
 #define SAVES_PER_TRANSACTION 256
 
 struct heat_table {
-	pthread_mutex_t lock;
+	struct lock lock;
 	struct heat_tree *tree;
 	GPtrArray *unsaved; /* References to files. */
 };
@@ -41,7 +42,7 @@ static void heat_table_load(void *arg, uint64_t ino, const void *record, size_t 
 int heat_table_open(struct engine *engine)
 {
 	struct heat_table *heat_table = engine->heat_table = g_new0(struct heat_table, 1);
-	pthread_mutex_init(&heat_table->lock, NULL);
+	heat_table->lock = LOCK_OF_RANK(RANK_MODULE);
 	heat_table->tree = heat_tree_new();
 	heat_table->unsaved = g_ptr_array_new();
 	TRY(index_watch_directories(engine->index, heat_table_watch, heat_table));
@@ -75,7 +76,7 @@ struct heat heat_table_content_heat(struct engine *engine, const struct content 
 void heat_table_read(struct file *file)
 {
 	struct heat_table *heat_table = file->engine->heat_table;
-	pthread_mutex_lock(&heat_table->lock);
+	lock_take(&heat_table->lock);
 	heat_read(heat_table->tree, file->parent, &file->heat, heat_table_now_s());
 	file->newcomer_ticks =
 		heat_next_read_s(heat_table->tree, file->parent, &file->heat, heat_table_now_s()) /
@@ -89,7 +90,7 @@ void heat_table_read(struct file *file)
 	if (first)
 		g_ptr_array_add(heat_table->unsaved, file_ref(file));
 	bool full = first && heat_table->unsaved->len % UNSAVED_FILES_MAX == 0;
-	pthread_mutex_unlock(&heat_table->lock);
+	lock_release(&heat_table->lock);
 	if (full)
 		heat_table_save_soon(file->engine);
 }

@@ -1,7 +1,7 @@
 /* heat_table: feeds opens to the heat rule, answers from it, and saves it in batches. */
 #pragma once
 
-#include "file_table.h"
+#include "file.h"
 
 int heat_table_open(struct engine *engine);
 void heat_table_free(struct heat_table *heat_table);

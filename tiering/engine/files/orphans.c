@@ -2,19 +2,20 @@
 
 #include "base/log.h"
 #include "engine/state/queue.h"
+#include "file.h"
 #include "file_table.h"
 #include "stream_table.h"
 #include "trash.h"
 
 struct orphans {
-	pthread_mutex_t lock;
+	struct lock lock;
 	GHashTable *inodes;
 };
 
 struct orphans *orphans_new(void)
 {
 	struct orphans *orphans = g_new0(struct orphans, 1);
-	pthread_mutex_init(&orphans->lock, NULL);
+	orphans->lock = LOCK_OF_RANK(RANK_LEAF);
 	orphans->inodes = g_hash_table_new(NULL, NULL);
 	return orphans;
 }

@@ -19,7 +19,7 @@
 #define WRITING_NS (2 * NS_PER_S)
 
 struct room {
-	pthread_mutex_t lock;
+	struct lock lock;
 	uint64_t reserved_bytes[LOCAL_TIERS];
 	atomic_int_fast64_t last_write_ns;
 	_Atomic double low_share, high_share;
@@ -29,7 +29,7 @@ struct room {
 struct room *room_new(void)
 {
 	struct room *room = g_new0(struct room, 1);
-	pthread_mutex_init(&room->lock, NULL);
+	room->lock = LOCK_OF_RANK(RANK_LEAF);
 	room->low_share = room->high_share = 1;
 	return room;
 }

@@ -7,11 +7,11 @@
 
 #include "base/pool.h"
 #include "engine/call.h"
-#include "file_table.h"
+#include "file.h"
 #include "readahead.h"
 
 struct streams {
-	pthread_mutex_t lock;
+	struct lock lock;
 	GQueue ready;        /* Extents in memory, least recently read first. */
 	unsigned readaheads; /* Streams that are fetching ahead, and so share the memory. */
 	atomic_int_fast64_t last_demand_ns;

@@ -1,5 +1,6 @@
 #include "stream_table.h"
 
+#include "file_table.h"
 #include "room.h"
 #include "stream_state.h"
 
@@ -31,7 +32,7 @@ void extent_drop(struct extent *extent)
 struct streams *streams_new(void)
 {
 	struct streams *streams = g_new0(struct streams, 1);
-	pthread_mutex_init(&streams->lock, NULL);
+	streams->lock = LOCK_OF_RANK(RANK_STREAMS);
 	return streams;
 }
 

@@ -1,7 +1,7 @@
 /* stream_table: which files are being streamed from the cold tier (fetch/stream.h), and ending that. */
 #pragma once
 
-#include "file_table.h"
+#include "file.h"
 
 struct streams *streams_new(void);
 

@@ -30,7 +30,7 @@ struct recorder {
 };
 
 struct tracers {
-	pthread_mutex_t lock;
+	struct lock lock;
 	atomic_uint count;
 	struct recorder *recorders[RECORDERS_MAX];
 };
@@ -38,7 +38,7 @@ struct tracers {
 struct tracers *tracers_new(void)
 {
 	struct tracers *tracers = g_new0(struct tracers, 1);
-	pthread_mutex_init(&tracers->lock, NULL);
+	tracers->lock = LOCK_OF_RANK(RANK_LEAF);
 	return tracers;
 }
 
@@ -159,12 +159,12 @@ static void recorder_describe_mount(struct recorder *recorder)
 
 static void recorder_drain(struct recorder *recorder)
 {
-	pthread_mutex_lock(&recorder->engine->tracers->lock);
+	lock_take(&recorder->engine->tracers->lock);
 	g_autoptr(GArray) events = recorder->waiting;
 	uint64_t lost = recorder->lost;
 	recorder->waiting = g_array_new(FALSE, FALSE, sizeof(struct event));
 	recorder->lost = 0;
-	pthread_mutex_unlock(&recorder->engine->tracers->lock);
+	lock_release(&recorder->engine->tracers->lock);
 
 	for (unsigned i = 0; i < events->len; i++) {
 		const struct event *event = &g_array_index(events, struct event, i);

@@ -4,6 +4,7 @@
 #include "engine/core/health.h"
 #include "engine/core/timer.h"
 #include "engine/core/work.h"
+#include "engine/state/content.h"
 #include "room.h"
 
 struct discarded {
@@ -13,7 +14,7 @@ struct discarded {
 };
 
 struct trash {
-	pthread_mutex_t lock;
+	struct lock lock;
 	GArray *ready;
 	GArray *waiting[LOCAL_TIERS]; /* For a failing tier to be restored. */
 };
@@ -26,7 +27,7 @@ static GArray *trash_new_list(void)
 struct trash *trash_new(void)
 {
 	struct trash *trash = g_new0(struct trash, 1);
-	pthread_mutex_init(&trash->lock, NULL);
+	trash->lock = LOCK_OF_RANK(RANK_MODULE);
 	trash->ready = trash_new_list();
 	for (int tier = 0; tier < LOCAL_TIERS; tier++)
 		trash->waiting[tier] = trash_new_list();
@@ -64,7 +65,8 @@ void trash_note_restored(struct engine *engine, enum tier tier)
 
 void trash_discard(struct engine *engine, const struct content *content)
 {
-	if (content->generation == 1 && !health_is_failing(engine, content->copy.tier, NULL)) {
+	if (content_flushed(content) && !content_was_written_here(content) &&
+	    !health_is_failing(engine, content->copy.tier, NULL)) {
 		local_remove(content_local(engine, content), content_copy_name(content));
 		return;
 	}
@@ -78,10 +80,10 @@ void trash_discard(struct engine *engine, const struct content *content)
 int trash_empty(struct engine *engine, struct error *err)
 {
 	struct trash *trash = engine->trash;
-	pthread_mutex_lock(&trash->lock);
+	lock_take(&trash->lock);
 	g_autoptr(GArray) all = trash->ready;
 	trash->ready = trash_new_list();
-	pthread_mutex_unlock(&trash->lock);
+	lock_release(&trash->lock);
 	if (!all->len)
 		return 0;
 

@@ -1,5 +1,6 @@
 #include "usage.h"
 
+#include "base/clock.h"
 #include "base/text.h"
 #include "engine/state/names.h"
 
@@ -19,7 +20,7 @@ struct dataset {
 };
 
 struct usage {
-	pthread_mutex_t lock;
+	struct lock lock;
 	atomic_uint_fast64_t directories[DATASETS_MAX]; /* 0 for a free slot. Changed under the lock. */
 	struct dataset datasets[DATASETS_MAX], others;
 	tally_t promoted_bytes, demoted_bytes, reread_bytes;
@@ -29,7 +30,7 @@ struct usage {
 struct usage *usage_new(void)
 {
 	struct usage *usage = g_new0(struct usage, 1);
-	pthread_mutex_init(&usage->lock, NULL);
+	usage->lock = LOCK_OF_RANK(RANK_LEAF);
 	usage->marks = g_malloc0(MARKS / CHAR_BIT);
 	return usage;
 }

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "file_table.h"
+#include "file.h"
 
 struct usage *usage_new(void);
 void usage_free(struct usage *usage);

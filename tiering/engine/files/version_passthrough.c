@@ -1,5 +1,7 @@
 #include "version_passthrough.h"
 
+#include "file_table.h"
+
 #include <fcntl.h>
 
 int version_passthrough_turn(struct file *file, bool to_versions, struct error *err)

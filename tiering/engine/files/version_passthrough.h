@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "file_table.h"
+#include "file.h"
 
 /* For the first handle on a plain copy: turns it over to that handle's side, unless it is still mapped. */
 int version_passthrough_turn(struct file *file, bool to_versions, struct error *err);

@@ -3,9 +3,12 @@
 #include "base/crash.h"
 #include "copy.h"
 #include "engine/core/health.h"
+#include "engine/core/result.h"
+#include "engine/state/content.h"
 #include "engine/state/names.h"
 #include "engine/state/queue.h"
 #include "engine/state/queue_status.h"
+#include "file_table.h"
 #include "stream_table.h"
 #include "sync.h"
 #include "trash.h"
@@ -15,7 +18,7 @@
 /* A write this soon after a file's mtime might leave the mtime as it is. */
 #define MTIME_GRAIN_NS (2 * NS_PER_S)
 
-static int writing_load(struct file *file, struct inode *inode, struct content *content, struct error *err)
+int writing_load(struct file *file, struct inode *inode, struct content *content, struct error *err)
 {
 	int r = index_get_inode(file->engine->index, file->ino, inode);
 	if (r == 0)
@@ -26,8 +29,8 @@ static int writing_load(struct file *file, struct inode *inode, struct content *
 	return r == -ENOENT ? -ESTALE : -EIO;
 }
 
-static int writing_store(struct file *file, const struct inode *inode, const struct content *content,
-			 struct error *err)
+int writing_store(struct file *file, const struct inode *inode, const struct content *content,
+		  struct error *err)
 {
 	index_put_inode(file->engine->index, inode);
 	index_put_content(file->engine->index, content);
@@ -49,19 +52,13 @@ static int writing_stat(struct file *file, struct stat *ret, struct error *err)
 /* Returns whether anything changed. */
 static bool writing_apply(struct inode *inode, struct content *content, const struct stat *copy)
 {
-	int64_t mtime_ns = clock_from_timespec(copy->st_mtim);
-	uint64_t disk_bytes = (uint64_t)copy->st_blocks * 512;
-	bool written = mtime_ns != content->copy_mtime_ns || (uint64_t)copy->st_size != content->size_bytes;
-	if (!written && disk_bytes == content->copy.disk_bytes)
+	int64_t before_ns = content->copy_mtime_ns;
+	if (!content_note_stat(content, copy))
 		return false;
-	if (mtime_ns != content->copy_mtime_ns) {
-		inode->attributes.mtime_ns = content->copy_mtime_ns = mtime_ns;
-		inode->ctime_ns = MAX(inode->ctime_ns, mtime_ns);
+	if (content->copy_mtime_ns != before_ns) {
+		inode->attributes.mtime_ns = content->copy_mtime_ns;
+		inode->ctime_ns = MAX(inode->ctime_ns, content->copy_mtime_ns);
 	}
-	content->maybe_changed |= written;
-	content->summed &= (uint64_t)copy->st_size == content->size_bytes;
-	content->size_bytes = (uint64_t)copy->st_size;
-	content->copy.disk_bytes = disk_bytes;
 	return true;
 }
 
@@ -102,13 +99,8 @@ int writing_create(struct engine *engine, enum tier tier, uint64_t id, const cha
 	copy_label_unflushed(fd, key, attributes);
 	CRASH_POINT("write.created");
 
-	memset(ret, 0, offsetof(struct content, cold_key) + 1);
-	ret->id = id;
-	ret->generation = 2;
-	ret->open = ret->maybe_changed = true;
-	ret->copy_mtime_ns = clock_from_timespec(copy.st_mtim);
-	ret->copy =
-		(struct copy){.form = COPY_PLAIN, .tier = tier, .serial = name.serial, .stamp = name.serial};
+	content_init_created(ret, id, &(struct copy){COPY_PLAIN, tier, name.serial, name.serial},
+			     clock_from_timespec(copy.st_mtim));
 	return 0;
 }
 
@@ -139,14 +131,10 @@ static int writing_mark(struct file *file, bool truncate, int64_t copy_mtime_ns,
 	TRY(writing_load(file, &inode, old, err));
 	struct content content = *old;
 	if (!content.open) {
-		content.fsynced =
-			!content_flushed(old) && (old->fsynced || sync_covers(engine, old->copy.stamp));
-		content.generation++;
-		content.open = true;
-		content.copy.sampled = false;
-		content.copy_mtime_ns = copy_mtime_ns;
-		content.maybe_changed = llabs(clock_wall_ns() / 2 - copy_mtime_ns / 2) < MTIME_GRAIN_NS / 2 ||
-					content_local(engine, fresh ? fresh : old)->mtime_misses_mmap;
+		bool recent = llabs(clock_wall_ns() / 2 - copy_mtime_ns / 2) < MTIME_GRAIN_NS / 2;
+		content_begin_write(&content, copy_mtime_ns, sync_covers(engine, old->copy.stamp),
+				    !recent &&
+					    !content_local(engine, fresh ? fresh : old)->mtime_misses_mmap);
 		TRY(queue_inode(engine, &inode));
 	}
 	if (fresh) {
@@ -157,8 +145,7 @@ static int writing_mark(struct file *file, bool truncate, int64_t copy_mtime_ns,
 		content.size_bytes = 0;
 	}
 	if (truncate) {
-		content.fsynced = false;
-		content.maybe_changed = true;
+		content_note_truncated(&content, old->open);
 		inode.attributes.mtime_ns = inode.ctime_ns = fresh ? fresh->copy_mtime_ns : clock_wall_ns();
 	}
 	return writing_store(file, &inode, &content, err);
@@ -224,53 +211,9 @@ int writing_set_mtime(struct file *file, int64_t mtime_ns, struct error *err)
 	struct content content;
 	TRY(writing_load(file, &inode, &content, err));
 	inode.attributes.mtime_ns = mtime_ns;
-	content.copy_mtime_ns = copy_mtime_ns;
-	content.maybe_changed |= content.open; /* The old mtime was the only sign of a write. */
+	content_note_mtime_set(&content, copy_mtime_ns);
 	TRY(queue_inode(file->engine, &inode));
 	return writing_store(file, &inode, &content, err);
-}
-
-static int writing_mark_fsynced(struct file *file, uint64_t serial, struct error *err)
-{
-	LOCKED(&file->lock);
-	TRY(writing_record_stat(file, false, err));
-	TRANSACTION(file->engine->index);
-	struct inode inode;
-	struct content content;
-	TRY(writing_load(file, &inode, &content, err));
-	if (content.fsynced || content_flushed(&content) || content.copy.serial != serial)
-		return 0;
-	content.fsynced = true;
-	return writing_store(file, &inode, &content, err);
-}
-
-int writing_sync_copy(struct file *file, struct error *err)
-{
-	struct engine *engine = file->engine;
-	struct inode inode;
-	struct content content;
-	TRY(writing_load(file, &inode, &content, err));
-	if (!content_flushed(&content)) {
-		struct copy_fd copy = file_descriptor(file, false);
-		int r = copy.fd < 0 ? copy.fd : fsync(copy.fd) < 0 ? -errno : 0;
-		copy_fd_done(&copy);
-		if (r == 0 && !content.fsynced)
-			r = local_sync_name(content_local(engine, &content), content_copy_name(&content));
-		if (r < 0)
-			return health_local_error(engine, content.copy.tier, r, "sync a file", err);
-		CRASH_POINT("fsync.data");
-		TRY(writing_mark_fsynced(file, content.copy.serial, err));
-	}
-	return 0;
-}
-
-int writing_sync(struct file *file, struct error *err)
-{
-	struct engine *engine = file->engine;
-	TRY(writing_sync_copy(file, err));
-	TRY(index_sync_all(engine->index, err));
-	CRASH_POINT("fsync.index");
-	return 0;
 }
 
 /* Succeeds if nothing can be writing, with the content up to date in `ret`. */
@@ -281,7 +224,7 @@ static int writing_confirm_idle(struct file *file, struct content *ret, unsigned
 	struct inode inode;
 	*ret_write_opens = file->write_opens;
 	if (file->open && (file->writers || local_in_use(file_local(file), file_copy_name(file), true)))
-		return -EBUSY;
+		return STILL_WRITTEN;
 	TRY(writing_record_stat(file, false, err));
 	return writing_load(file, &inode, ret, err);
 }
@@ -304,6 +247,9 @@ static int writing_checksum(struct file *file, const struct content *content,
 	struct engine *engine = file->engine;
 	AUTO_CLOSE int fd =
 		local_open_copy(content_local(engine, content), content_copy_name(content), O_RDONLY);
+	if (fd < 0)
+		return health_local_error(engine, content->copy.tier, fd == -ENOENT ? -EIO : fd,
+					  "read unflushed data", err);
 	return transfer_run(&(struct transfer){fd, -1, content->size_bytes, engine->budget, proceed, file},
 			    ret, err);
 }
@@ -318,19 +264,16 @@ int writing_checkpoint(struct file *file, struct inode *ret_inode, struct conten
 		TRY(writing_load(file, ret_inode, &before, err));
 	}
 	if (!before.open || writing_checksum(file, &before, writing_proceed_anyway, &sum, err) < 0)
-		return 0;
+		return OUTDATED;
 
 	LOCKED(&file->lock);
 	TRY(writing_record_stat(file, false, err));
 	TRANSACTION(file->engine->index);
 	TRY(writing_load(file, ret_inode, ret, err));
 	if (!ret->open || ret->generation != before.generation || !writing_look_alike(ret, &before))
-		return 0;
-	ret->generation += !ret->summed || !checksum_equal(&sum, &ret->sum);
-	ret->sum = sum;
-	ret->summed = ret->maybe_changed = true;
-	TRY(writing_store(file, ret_inode, ret, err));
-	return 1;
+		return OUTDATED;
+	content_checkpoint(ret, &sum);
+	return writing_store(file, ret_inode, ret, err);
 }
 
 int writing_seal(struct file *file, struct error *err)
@@ -343,27 +286,22 @@ int writing_seal(struct file *file, struct error *err)
 		return 0;
 
 	struct checksum sum = before.sum;
-	if (before.maybe_changed || !before.summed) {
+	if (content_needs_checksum(&before)) {
 		int r = writing_checksum(file, &before, writing_proceed, &sum, err);
 		if (r < 0)
-			return file->write_opens != write_opens ? -EBUSY : r;
+			return file->write_opens != write_opens ? STILL_WRITTEN : r;
 	}
 
 	LOCKED(&file->lock);
 	if (file->write_opens != write_opens)
-		return -EBUSY;
+		return STILL_WRITTEN;
 	{
 		TRANSACTION(engine->index);
 		struct inode inode;
 		TRY(writing_load(file, &inode, &content, err));
-		bool unchanged =
-			!before.maybe_changed || (before.summed && checksum_equal(&sum, &before.sum));
-		if (unchanged && content.cold_generation + 1 == content.generation)
-			content.generation--;
-		content.open = content.maybe_changed = false;
-		content.summed = true;
-		content.sum = sum;
-		content.copy.stamp = index_new_id(engine->index);
+		if (!content.open) /* Another of its names was quicker. */
+			return 0;
+		content_seal(&content, &sum, index_new_id(engine->index));
 		TRY(writing_store(file, &inode, &content, err));
 		if (content_flushed(&content))
 			queue_note_flushed(engine);

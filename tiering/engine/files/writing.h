@@ -1,11 +1,11 @@
 /* writing: a content from the moment it is opened for writing until it is sealed again.
  *
  * The daemon does not see passthrough writes. So while a content is open, its copy has the true size and
- * mtime, and the index learns them by looking: "absorbing" a stat of the copy.
+ * mtime, and the index learns them from a stat of the copy.
  */
 #pragma once
 
-#include "file_table.h"
+#include "file.h"
 
 /* Makes an empty copy on `tier`, and fills in an open content of this id that has it. Not in a transaction.
  */
@@ -28,13 +28,14 @@ int writing_record_stat(struct file *file, bool finished, struct error *err);
 /* Sets a regular file's mtime, and that of its copy if that is the one shown. Needs the lock. */
 int writing_set_mtime(struct file *file, int64_t mtime_ns, struct error *err);
 
-/* Makes the file's data and the index durable (I4). */
-int writing_sync(struct file *file, struct error *err);
-/* The same, for a caller that syncs the index itself. */
-int writing_sync_copy(struct file *file, struct error *err);
-/* Checksums the content and seals it. -EBUSY while a writer or a writable mapping remains. */
+/* Checksums the content and seals it. STILL_WRITTEN while a writer or a writable mapping remains. */
 int writing_seal(struct file *file, struct error *err);
 /* For a file whose writers remain: makes its present bytes the generation before the open one, as if it had
- * been sealed and opened again. So they are not uploaded twice if it ends up unchanged. Returns 1 with its
- * records, or 0 if it is sealed or changing. */
+ * been sealed and opened again. So they are not uploaded twice if it ends up unchanged. Gives its records;
+ * or OUTDATED, if it is sealed or changing. */
 int writing_checkpoint(struct file *file, struct inode *ret_inode, struct content *ret, struct error *err);
+
+/* Reads a file's records: -ESTALE if it is gone. And in a transaction, stores and commits them. */
+int writing_load(struct file *file, struct inode *inode, struct content *content, struct error *err);
+int writing_store(struct file *file, const struct inode *inode, const struct content *content,
+		  struct error *err);

@@ -5,6 +5,7 @@
 #include "engine/commands/tuning.h"
 #include "engine/core/marker.h"
 #include "engine/files/copy.h"
+#include "engine/files/file.h"
 #include "engine/files/file_table.h"
 #include "engine/files/stream_table.h"
 #include "engine/files/sync.h"

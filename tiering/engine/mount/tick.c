@@ -5,6 +5,7 @@
 #include "engine/core/timer.h"
 #include "engine/core/work.h"
 #include "engine/fetch/admit.h"
+#include "engine/files/file.h"
 #include "engine/files/file_table.h"
 #include "engine/files/heat_table.h"
 #include "engine/files/room.h"
@@ -42,7 +43,7 @@ static bool tick_watch_writers(struct engine *engine)
 	for (unsigned i = 0; i < files->len; i++) {
 		struct file *file = files->pdata[i];
 		struct stat copy;
-		if (pthread_mutex_trylock(&file->lock) != 0)
+		if (!lock_try(&file->lock))
 			continue;
 		if (file->open && !health_is_stalled(engine, file->tier) &&
 		    local_stat(file_local(file), file_copy_name(file), &copy) == 0) {
@@ -51,7 +52,7 @@ static bool tick_watch_writers(struct engine *engine)
 			if (llabs(growth_bytes) >= GROWTH_BYTES_MIN)
 				writing_record_stat(file, false, &(struct error){""});
 		}
-		pthread_mutex_unlock(&file->lock);
+		lock_release(&file->lock);
 	}
 	for (int tier = 0; tier < LOCAL_TIERS; tier++) {
 		if (grown_bytes[tier] < GROWTH_BYTES_MIN)

@@ -7,6 +7,7 @@
 #include "engine/state/change_watch.h"
 #include "engine/state/cold_record.h"
 #include "engine/state/conflicts.h"
+#include "engine/state/content.h"
 #include "engine/state/names.h"
 #include "engine/state/queue.h"
 #include "engine/state/shared_scope.h"
@@ -36,17 +37,13 @@ void external_import(struct engine *engine, struct inode *directory, const char 
 		g_strlcpy(inode.text, found->target, sizeof(inode.text));
 	} else {
 		struct content content;
-		memset(&content, 0, offsetof(struct content, cold_key));
-		inode.content = content.id = content.ino = id;
-		content.size_bytes = object->size_bytes;
-		content.generation = content.cold_generation = 1;
-		g_strlcpy(content.cold_version, object->version, sizeof(content.cold_version));
-		g_strlcpy(content.cold_key, key, sizeof(content.cold_key));
+		content_init_from_cold(&content, id, id, key, object);
+		inode.content = id;
 		index_add_content(index, &content);
 	}
 	names_add(index, directory, found->name, names_cookie_found(id), &inode);
 	index_add_inode(index, &inode);
-	index_put_cold_record(index, key, &(struct cold_record){*object, id, 1});
+	index_put_cold_record(index, key, &(struct cold_record){*object, id, GENERATION_IMPORTED});
 }
 
 /* Takes a name away, queueing nothing. */
@@ -112,8 +109,7 @@ static void external_lose_source(struct engine *engine, struct content *content,
 	if (cold_record_find_other_name(engine, content, keys))
 		return;
 	if (copy_is_whole(&content->copy)) {
-		content->cold_key[0] = '\0';
-		content->cold_generation = 0;
+		content_lose_cold(content);
 		index_put_content(index, content);
 		queue_inode(engine, &inode);
 		return;
@@ -204,9 +200,9 @@ static bool external_place(struct engine *engine, const char *key, const struct 
 	    (directory.unlisted && strcmp(directory.text, parent_key)))
 		return false; /* Removed or renamed here; it comes back when its directory will not go. */
 	if (key_is_directory(key) && names_resolve(index, key, &inode) == 0) {
-		index_put_cold_record(
-			index, key,
-			&(struct cold_record){found->object, inode.ino, 1}); /* Made on both sides. */
+		index_put_cold_record(index, key,
+				      &(struct cold_record){found->object, inode.ino,
+							    GENERATION_IMPORTED}); /* Made on both sides. */
 		return true;
 	}
 	/* The kernel keeps no absent name on a shared path, and dropping a directory that a job has just

@@ -82,22 +82,21 @@ int external_check(struct engine *engine, const char *key, struct error *err)
 	return r;
 }
 
-static int check_and_unclaim(struct engine *engine, const char *key, struct error *err)
-{
-	int r = external_check(engine, key, err);
-	claim_release(engine, key);
-	return r;
-}
-
 int external_check_in_turn(struct engine *engine, const char *key, struct error *err)
 {
-	TRY(claim_wait(engine, key));
-	return check_and_unclaim(engine, key, err);
+	TRY(claim_wait(engine, key, RANK_CLAIM));
+	int r = external_check(engine, key, err);
+	claim_end(engine, key, RANK_CLAIM);
+	return r;
 }
 
 bool external_check_if_free(struct engine *engine, const char *key)
 {
-	return claim_try(engine, key) && check_and_unclaim(engine, key, &(struct error){""}) > 0;
+	if (!claim_try(engine, key))
+		return false;
+	int r = external_check(engine, key, &(struct error){""});
+	claim_release(engine, key);
+	return r > 0;
 }
 
 bool external_check_when_free(struct engine *engine, const char *key)

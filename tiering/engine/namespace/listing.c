@@ -69,7 +69,7 @@ static int listing_work(struct engine *engine, const struct work *work, struct e
 
 int listing_await(struct engine *engine, uint64_t ino, enum urgency urgency, struct waiter *waiter)
 {
-	struct work work = {.run = listing_work, .id = ino, .pool = engine->fetch_pool, .urgency = urgency};
+	struct work work = {.run = listing_work, .id = ino, .pool = engine->listing_pool, .urgency = urgency};
 	if (waiter)
 		return work_await(engine, &work, waiter, WAIT_LISTING);
 	work_start(engine, &work);
@@ -112,7 +112,7 @@ int listing_probe(struct engine *engine, const struct inode *directory, const ch
 	if (engine->config->scan) /* Its neighbours will be wanted next. */
 		listing_await(engine, directory->ino, URGENCY_PREFETCH, NULL);
 	struct work work = {
-		.run = listing_probe_work, .id = directory->ino, .name = name, .pool = engine->fetch_pool};
+		.run = listing_probe_work, .id = directory->ino, .name = name, .pool = engine->listing_pool};
 	return work_await(engine, &work, waiter, WAIT_PROBE);
 }
 

@@ -23,7 +23,7 @@ struct refresher {
 	struct pool *pool;
 	atomic_uint_fast64_t passes;
 	atomic_int_fast64_t ended_ns;
-	pthread_mutex_t lock;
+	struct lock lock;
 	int64_t next_request_ns;
 	struct pass of_rule[1 + CONFIG_RULES_MAX];
 };
@@ -31,8 +31,8 @@ struct refresher {
 struct refresher *refresher_new(void)
 {
 	struct refresher *refresher = g_new0(struct refresher, 1);
-	refresher->pool = pool_new("refresh", THREADS);
-	pthread_mutex_init(&refresher->lock, NULL);
+	refresher->pool = pool_new_ranked("refresh", THREADS, RANK_COMMAND_POOL);
+	refresher->lock = LOCK_OF_RANK(RANK_LEAF);
 	return refresher;
 }
 
@@ -52,10 +52,10 @@ static bool refresher_await_turn(struct engine *engine)
 	struct refresher *refresher = engine->refresher;
 	POLICY(policy, engine);
 	int64_t now_ns = clock_steady_ns();
-	pthread_mutex_lock(&refresher->lock);
+	lock_take(&refresher->lock);
 	int64_t turn_ns = MAX(refresher->next_request_ns, now_ns);
 	refresher->next_request_ns = turn_ns + NS_PER_S / policy->config->refresh_requests_per_s;
-	pthread_mutex_unlock(&refresher->lock);
+	lock_release(&refresher->lock);
 	return health_rest(engine, turn_ns - now_ns);
 }
 

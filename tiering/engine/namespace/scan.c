@@ -17,7 +17,7 @@ struct scanner *scanner_new(void)
 
 struct scan {
 	struct engine *engine;
-	pthread_mutex_t lock;
+	struct lock lock;
 	pthread_cond_t ended;
 	GHashTable *running, *failed; /* Of inode numbers. */
 	uint64_t ends;
@@ -98,16 +98,16 @@ static void scan_all(struct scan *scan)
 			      health_is_failing(scan->engine, TIER_COLD, NULL) &&
 			      index_totals(scan->engine->index).unlisted && !scan->engine->stopping;
 		if (g_hash_table_size(scan->running) < width && !scan->engine->stopping && !paused) {
-			pthread_mutex_unlock(&scan->lock);
+			lock_release(&scan->lock);
 			started = scan_step(scan);
-			pthread_mutex_lock(&scan->lock);
+			lock_take(&scan->lock);
 		}
 		if (started || scan->ends != ends)
 			continue;
 		if (!g_hash_table_size(scan->running) && !paused)
 			return;
 		/* A long listing adds directories as it goes. */
-		clock_wait(&scan->ended, &scan->lock, 100 * NS_PER_MS);
+		clock_wait(&scan->ended, &scan->lock.mutex, 100 * NS_PER_MS);
 	}
 }
 
@@ -115,7 +115,7 @@ static int scan_work(struct engine *engine, const struct work *work, struct erro
 {
 	g_autoptr(GHashTable) running = g_hash_table_new(NULL, NULL);
 	g_autoptr(GHashTable) failed = g_hash_table_new(NULL, NULL);
-	struct scan scan = {engine, PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, running, failed};
+	struct scan scan = {engine, LOCK_OF_RANK(RANK_MODULE), PTHREAD_COND_INITIALIZER, running, failed};
 	scan_all(&scan);
 	g_free(scan.key);
 	engine->scanner->running = false;

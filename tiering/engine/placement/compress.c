@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/pool.h"
+#include "engine/files/file_table.h"
 #include "engine/state/live_policy.h"
 #include "move.h"
 #include "store/frames.h"

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "engine/files/file_table.h"
+#include "engine/files/file.h"
 
 /* Samples a plain copy, if the policy lets it be compressed on warm, and gives the copy that it should
  * become there: frames, with an estimate of their size; or itself, perhaps marked as sampled. */

@@ -1,5 +1,6 @@
 #include "evict.h"
 
+#include "engine/files/file.h"
 #include "engine/files/file_table.h"
 #include "engine/files/heat_table.h"
 #include "engine/files/room.h"
@@ -13,15 +14,16 @@
 
 struct search {
 	const struct eviction *eviction;
-	GHashTable *chosen; /* May be NULL. */
-	unsigned looks, candidates;
-	struct victim coldest;
+	GHashTable *chosen; /* The victims' inodes. May be NULL. */
+	GArray *victims;
+	unsigned looks;
+	struct victim_sample *sample;
 };
 
 static bool search_is_done(const struct search *search)
 {
-	return search->candidates >= HEAT_SAMPLE || search->eviction->engine->stopping ||
-	       (search->looks >= LOOKS_MAX && (search->candidates || !search->eviction->need->forced));
+	return victim_sample_is_full(search->sample) || search->eviction->engine->stopping ||
+	       (search->looks >= LOOKS_MAX && (search->sample->count || !search->eviction->need->forced));
 }
 
 static void search_weigh(struct search *search, uint64_t id, uint64_t stamp)
@@ -30,8 +32,9 @@ static void search_weigh(struct search *search, uint64_t id, uint64_t stamp)
 	struct engine *engine = eviction->engine;
 	struct content content;
 	if ((eviction->need->spare_from_stamp && stamp >= eviction->need->spare_from_stamp) ||
-	    (search->chosen && g_hash_table_contains(search->chosen, GSIZE_TO_POINTER(id))) ||
-	    index_get_content(engine->index, id, &content) < 0 || !content_flushed(&content)) /* I2 */
+
+	    index_get_content(engine->index, id, &content) < 0 || !content_flushed(&content) || /* I2 */
+	    (search->chosen && g_hash_table_contains(search->chosen, GSIZE_TO_POINTER(content.ino))))
 		return;
 	AUTO_FILE struct file *file = file_find(engine, content.ino);
 	if (file && file->handles) /* I9 */
@@ -42,12 +45,9 @@ static void search_weigh(struct search *search, uint64_t id, uint64_t stamp)
 	     eviction->quota_rule != constraints_quota_rule(&constraints, eviction->tier)))
 		return;
 
-	struct victim it = {content.ino, id, content.copy.disk_bytes,
-			    constraints.rule_result.settings.priority,
-			    heat_table_content_next_read_s(engine, &content)};
-	if (!search->candidates++ || rules_leaves_first(it.priority, it.next_read_s, search->coldest.priority,
-							search->coldest.next_read_s))
-		search->coldest = it;
+	victim_sample_add(search->sample, &(struct victim){content.ino, content.copy.disk_bytes,
+							   constraints.rule_result.settings.priority,
+							   heat_table_content_next_read_s(engine, &content)});
 }
 
 static bool search_visit(void *arg, uint64_t id, uint64_t stamp)
@@ -58,23 +58,24 @@ static bool search_visit(void *arg, uint64_t id, uint64_t stamp)
 	return !search_is_done(search);
 }
 
-static bool search_sample(struct search *search)
+static void search_sample(void *arg, struct victim_sample *sample)
 {
+	struct search *search = arg;
 	struct index *index = search->eviction->engine->index;
-	search->looks = search->candidates = 0;
+	search->looks = 0;
+	search->sample = sample;
 	index_scan_residents(index, search->eviction->tier, (uint64_t)g_random_int() << 32, search_visit,
 			     search);
 	if (!search_is_done(search))
 		index_scan_residents(index, search->eviction->tier, 0, search_visit, search);
-	return search->candidates;
 }
 
 bool evict_sample(const struct eviction *eviction, struct victim *ret)
 {
-	struct search search = {.eviction = eviction};
-	bool found = search_sample(&search);
-	*ret = search.coldest;
-	return found;
+	struct victim_sample sample = {0};
+	search_sample(&(struct search){eviction}, &sample);
+	*ret = sample.first;
+	return sample.count;
 }
 
 bool evict_is_unlikely(const struct eviction *eviction)
@@ -88,44 +89,22 @@ bool evict_is_unlikely(const struct eviction *eviction)
 	return true;
 }
 
-/* Whether the newcomer beats the sample, which is empty if all that it saw were pinned or in use. */
-static bool search_wins(const struct search *search)
+/* The sample is empty if all that it saw were pinned or in use. */
+static void search_judged(void *arg, const struct victim_sample *sample, bool wins)
 {
-	const struct eviction *eviction = search->eviction;
-	struct backoff *backoff = eviction->backoff;
-	if (eviction->need->forced)
-		return search->candidates;
-	if (!search->candidates && search->looks < LOOKS_MAX)
-		return false; /* Looking again costs little. */
-	struct victim rival =
-		search->candidates ? search->coldest : (struct victim){.priority = PRIORITY_PINNED};
-	bool wins = rules_displaces(eviction->priority, eviction->need->next_read_s, rival.priority,
-				    rival.next_read_s) &&
-		    search->candidates;
+	struct search *search = arg;
+	struct backoff *backoff = search->eviction->backoff;
+	if (wins) {
+		g_hash_table_add(search->chosen, GSIZE_TO_POINTER(sample->first.id));
+		g_array_append_val(search->victims, sample->first);
+	}
+	if (search->eviction->need->forced || (!sample->count && search->looks < LOOKS_MAX))
+		return; /* Looking again costs little. */
 	unsigned failures = wins ? 0 : backoff->failures + 1;
 	backoff->failures = failures = MIN(failures, SKIPS_MAX * 8);
 	backoff->skips = (int)failures / 8;
-	backoff->priority = rival.priority;
-	backoff->next_read_s = rival.next_read_s;
-	return wins;
-}
-
-/* Adds victims until they hold `bytes`. False if there are not enough. */
-static bool search_choose(struct search *search, uint64_t bytes, GArray *victims)
-{
-	g_array_set_size(victims, 0);
-	for (uint64_t found_bytes = 0, misses = 0; found_bytes < bytes;) {
-		bool found = search_sample(search);
-		if (!search_wins(search)) {
-			if (!found || ++misses > victims->len)
-				return false;
-			continue;
-		}
-		g_hash_table_add(search->chosen, GSIZE_TO_POINTER(search->coldest.content));
-		g_array_append_val(victims, search->coldest);
-		found_bytes += search->coldest.disk_bytes;
-	}
-	return true;
+	backoff->priority = sample->count ? sample->first.priority : PRIORITY_PINNED;
+	backoff->next_read_s = sample->first.next_read_s;
 }
 
 static bool victim_move(const struct eviction *eviction, const struct victim *victim, struct file *file)
@@ -133,7 +112,7 @@ static bool victim_move(const struct eviction *eviction, const struct victim *vi
 	const struct need *need = eviction->need;
 	struct error err;
 	struct content content;
-	if (index_get_content(eviction->engine->index, victim->content, &content) < 0 ||
+	if (index_get_content(eviction->engine->index, file->content, &content) < 0 ||
 	    content.copy.form == COPY_NONE || content.copy.tier != eviction->tier)
 		return false;
 	if (eviction->tier == TIER_HOT && !need->hurried) {
@@ -153,7 +132,7 @@ static bool victim_move(const struct eviction *eviction, const struct victim *vi
 static bool victim_evict(const struct eviction *eviction, const struct victim *victim)
 {
 	AUTO_FILE struct file *file = NULL;
-	if (file_get(eviction->engine, victim->ino, &file) < 0 || atomic_exchange(&file->evicting, true))
+	if (file_get(eviction->engine, victim->id, &file) < 0 || atomic_exchange(&file->evicting, true))
 		return false;
 	bool gone = victim_move(eviction, victim, file);
 	file->evicting = false;
@@ -166,20 +145,24 @@ bool evict_bytes(const struct eviction *eviction, uint64_t bytes)
 		return false;
 	g_autoptr(GHashTable) chosen = g_hash_table_new(NULL, NULL);
 	g_autoptr(GArray) victims = g_array_new(FALSE, FALSE, sizeof(struct victim));
-	struct search search = {.eviction = eviction, .chosen = chosen};
+	struct search search = {eviction, chosen, victims};
+	const struct newcomer newcomer = {eviction->priority, eviction->need->next_read_s,
+					  eviction->need->forced};
 	while (bytes) {
+		g_array_set_size(victims, 0);
 		struct totals totals = index_totals(eviction->engine->index);
 		if (totals.tier[eviction->tier].used_bytes -
 				    totals.tier[eviction->tier].unflushed_disk_bytes <
 			    bytes ||
-		    !search_choose(&search, bytes, victims))
+		    !victims_choose(&newcomer, bytes,
+				    &(struct residents){search_sample, search_judged, &search}))
 			return false;
 		for (unsigned i = 0; i < victims->len; i++) {
 			struct victim *victim = &g_array_index(victims, struct victim, i);
 			if (eviction->engine->stopping)
 				return false;
 			if (victim_evict(eviction, victim))
-				bytes -= MIN(bytes, victim->disk_bytes);
+				bytes -= MIN(bytes, victim->bytes);
 		}
 	}
 	return true;

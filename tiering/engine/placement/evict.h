@@ -1,8 +1,9 @@
-/* evict: choosing the residents that leave a tier, and evicting them. For place.c and explain.c. */
+/* evict: finding the residents that may leave a tier, and evicting those that policy/victims.h chooses. */
 #pragma once
 
 #include "engine/core/engine.h"
 #include "need.h"
+#include "policy/victims.h"
 
 /* While sample after sample finds nobody to displace, as in a steady epoch, ever more of the newcomers that
  * would have lost to the last one are refused unseen. It is only a hint, so threads share it without a lock.
@@ -21,12 +22,6 @@ struct eviction {
 	int priority;
 	int quota_rule; /* Unless NO_RULE, only residents under this rule's quota take part. */
 	struct backoff *backoff;
-};
-
-struct victim {
-	uint64_t ino, content, disk_bytes;
-	int priority;
-	double next_read_s;
 };
 
 /* Frees `bytes`, or if the residents that may go cannot add up to that, as little as it can. */

@@ -1,5 +1,6 @@
 #include "headroom.h"
 
+#include "base/clock.h"
 #include "engine/core/health.h"
 #include "engine/core/work.h"
 #include "engine/files/orphans.h"

@@ -5,6 +5,7 @@
 #include "compress.h"
 #include "engine/core/health.h"
 #include "engine/files/copy.h"
+#include "engine/files/file_table.h"
 #include "engine/files/room.h"
 #include "engine/files/stream_table.h"
 #include "engine/files/throttle.h"

@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "engine/files/file_table.h"
+#include "engine/files/file.h"
 #include "need.h"
 
 /* `need` says what the copy may displace; its size is filled in. -ENOSPC if it gets no room. */

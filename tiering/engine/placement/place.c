@@ -1,6 +1,7 @@
 #include "place.h"
 
 #include "engine/core/work.h"
+#include "engine/files/file_table.h"
 #include "engine/files/heat_table.h"
 #include "engine/files/room.h"
 #include "engine/state/constraints.h"

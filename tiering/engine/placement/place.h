@@ -1,7 +1,7 @@
 /* place: who gets room on hot and warm, and who leaves to make it. */
 #pragma once
 
-#include "engine/files/file_table.h"
+#include "engine/files/file.h"
 #include "need.h"
 
 struct backoffs *backoffs_new(void);

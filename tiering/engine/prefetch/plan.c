@@ -15,7 +15,7 @@
 struct plans *plans_new(struct engine *engine)
 {
 	struct plans *plans = g_new(struct plans, 1);
-	*plans = (struct plans){engine, .lock = PTHREAD_MUTEX_INITIALIZER, .ended = PTHREAD_COND_INITIALIZER};
+	*plans = (struct plans){engine, .lock = LOCK_OF_RANK(RANK_PLANS), .ended = PTHREAD_COND_INITIALIZER};
 	return plans;
 }
 
@@ -63,7 +63,7 @@ void plans_stop(struct plans *plans)
 	for (GList *link = plans->all.head; link; link = link->next)
 		planner_stir(link->data);
 	while (plans->threads)
-		pthread_cond_wait(&plans->ended, &plans->lock);
+		pthread_cond_wait(&plans->ended, &plans->lock.mutex);
 }
 
 static struct plan *plans_find(struct plans *plans, uint64_t id)

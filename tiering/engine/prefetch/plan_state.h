@@ -14,7 +14,7 @@
 struct plans {
 	struct engine *engine;
 	const char *mountpoint;
-	pthread_mutex_t lock;
+	struct lock lock;
 	pthread_cond_t ended;
 	GQueue all;        /* Oldest first. */
 	atomic_uint count; /* Of those, so that an open takes no lock while there is none. */

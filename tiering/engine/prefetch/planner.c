@@ -52,13 +52,13 @@ static bool planner_look_up(struct plan *plan)
 	     done++) {
 		struct inode inode;
 		struct content content;
-		pthread_mutex_unlock(&plans->lock);
+		lock_release(&plans->lock);
 		const char *path = spool_take(&plan->spool, &head);
 		bool found = path &&
 			     resolve_as(plans->engine, &head.who, plans->mountpoint, head.directory, path,
 					&inode) == 0 &&
 			     index_get_content(plans->engine->index, inode.content, &content) == 0;
-		pthread_mutex_lock(&plans->lock);
+		lock_take(&plans->lock);
 		if (!path)
 			break;
 		if (found)
@@ -78,9 +78,9 @@ static bool planner_stage(struct plan *plan, bool *ret_short)
 	for (; done < STAGINGS_PER_TURN && plan_window_choose(plan->plan_window, room_bytes, &choice);
 	     done++) {
 		void *hold;
-		pthread_mutex_unlock(&plans->lock);
+		lock_release(&plans->lock);
 		int r = stage_file(plans->engine, choice.ino, choice.bytes, &hold);
-		pthread_mutex_lock(&plans->lock);
+		lock_take(&plans->lock);
 		if ((*ret_short = r == -ENOBUFS))
 			break;
 		plan_window_staged(plan->plan_window, &choice, hold);
@@ -122,14 +122,14 @@ static void planner_turn(struct plan *plan)
 	if (planner_is_over(plan, idle_ns))
 		planner_cancel(plan);
 	if (!busy && !plan->stirred && !plan->cancelled && !plan->plans->engine->stopping)
-		clock_wait(&plan->wanted, &plan->plans->lock, short_of_memory ? MEMORY_RETRY_NS : DOZE_NS);
+		clock_wait(&plan->wanted, &plan->plans->lock.mutex,
+			   short_of_memory ? MEMORY_RETRY_NS : DOZE_NS);
 }
 
 static void *planner_run(void *arg)
 {
 	g_autofree struct plan *plan = arg;
 	struct plans *plans = plan->plans;
-	pthread_setname_np(pthread_self(), "plan");
 	LOCKED(&plans->lock);
 	while (!plan->cancelled && !plans->engine->stopping)
 		planner_turn(plan);
@@ -143,11 +143,10 @@ static void *planner_run(void *arg)
 
 int planner_start(struct plan *plan, struct error *err)
 {
-	pthread_t thread;
-	int code = pthread_create(&thread, NULL, planner_run, plan);
-	if (code)
-		return error_sys(err, -code, "cannot start a thread for a plan");
-	pthread_detach(thread);
+	g_autoptr(GError) failure = NULL;
+	g_autoptr(GThread) thread = g_thread_try_new("plan", planner_run, plan, &failure);
+	if (!thread)
+		return error_set(err, -EAGAIN, "cannot start a thread for a plan: %s", failure->message);
 	plan->plan_window = plan_window_new(stage_release);
 	plan->active_ns = clock_steady_ns();
 	g_queue_push_tail(&plan->plans->all, plan);

@@ -1,6 +1,7 @@
 /* The thread that hears of closes, and spends what they earn. */
 #include "prefetch.h"
 
+#include "engine/files/file_table.h"
 #include "engine/files/heat_table.h"
 #include "engine/state/bandwidth.h"
 #include "engine/state/live_policy.h"
@@ -27,7 +28,7 @@ struct prefetch *prefetch_new(struct engine *engine)
 	*prefetch = (struct prefetch){
 		.engine = engine,
 		.marks = g_malloc0(PREFETCH_MARKS / 8),
-		.lock = PTHREAD_MUTEX_INITIALIZER,
+		.lock = LOCK_OF_RANK(RANK_MODULE),
 		.wanted = PTHREAD_COND_INITIALIZER,
 		.closes = g_array_new(FALSE, FALSE, sizeof(struct close)),
 		.crowded = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL),
@@ -165,9 +166,9 @@ static GArray *prefetch_take_closes(struct prefetch *prefetch)
 	int64_t until_ns = clock_steady_ns() + IDLE_NS;
 	while (!prefetch->closes->len && !prefetch->engine->stopping && clock_steady_ns() < until_ns) {
 		if (prefetch->predictor)
-			clock_wait(&prefetch->wanted, &prefetch->lock, IDLE_NS);
+			clock_wait(&prefetch->wanted, &prefetch->lock.mutex, IDLE_NS);
 		else
-			pthread_cond_wait(&prefetch->wanted, &prefetch->lock);
+			pthread_cond_wait(&prefetch->wanted, &prefetch->lock.mutex);
 	}
 	g_hash_table_foreach_remove(prefetch->crowded, prefetch_hear_of_room, prefetch->predictor);
 	prefetch->considering = true;

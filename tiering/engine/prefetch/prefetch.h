@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "engine/files/file_table.h"
+#include "engine/files/file.h"
 
 struct prefetch *prefetch_new(struct engine *engine);
 void prefetch_free(struct prefetch *prefetch);

@@ -4,6 +4,7 @@
 #include "engine/core/health.h"
 #include "engine/fetch/admit.h"
 #include "engine/fetch/fill.h"
+#include "engine/files/file.h"
 #include "engine/files/file_table.h"
 #include "engine/files/heat_table.h"
 #include "engine/files/stream_table.h"
@@ -74,9 +75,9 @@ static void prefetch_fill_run(void *arg)
 	       !prefetch->engine->stopping) {
 		g_autofree struct wanted *wanted = g_queue_pop_head(&prefetch->fills);
 		uint64_t filling_bytes = prefetch->filling_bytes += wanted->file.size_bytes;
-		pthread_mutex_unlock(&prefetch->lock);
+		lock_release(&prefetch->lock);
 		int r = prefetch_fetch(prefetch, wanted, filling_bytes);
-		pthread_mutex_lock(&prefetch->lock);
+		lock_take(&prefetch->lock);
 		prefetch->filling_bytes -= wanted->file.size_bytes;
 		if (wanted->dataset && (r == 0 || r == -ENOSPC))
 			g_hash_table_insert(prefetch->crowded, g_memdup2(&wanted->dataset, sizeof(uint64_t)),

@@ -2,6 +2,7 @@
 #include "prefetch_runs.h"
 
 #include "engine/fetch/stage.h"
+#include "engine/files/file.h"
 #include "engine/files/file_table.h"
 #include "engine/files/heat_table.h"
 #include "engine/files/room.h"

@@ -18,7 +18,7 @@ struct prefetch {
 	atomic_uchar *marks; /* A bit for each file that was prefetched and has not been read since. */
 	atomic_uint_fast64_t files, bytes, hits;
 
-	pthread_mutex_t lock;
+	struct lock lock;
 	pthread_cond_t wanted;
 	GArray *closes;
 	bool considering; /* The thread has taken some. */

@@ -1,6 +1,7 @@
 #include "spool.h"
 
 #include "base/scope.h"
+#include "base/text.h"
 #include "store/transfer.h"
 
 #include <fcntl.h>
@@ -14,7 +15,6 @@
 #define FREE_STEP_BYTES (1 << 20)
 /* Plans leave this much of the disk, or an eighth of it, to the index. */
 #define DISK_FLOOR_BYTES (UINT64_C(64) << 20)
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 G_STATIC_ASSERT(sizeof(struct spool_head) <= HEAD_BYTES);
 
@@ -155,8 +155,8 @@ const char *spool_take(struct spool *spool, const struct spool_head *head)
 			return "";
 		if (head->separator && bytes && path[bytes - 1] == '\r')
 			path[bytes - 1] = '\0';
-		if (head->separator && g_str_has_prefix(path, BYTE_ORDER_MARK))
-			path += strlen(BYTE_ORDER_MARK);
+		if (head->separator)
+			path += text_bom_bytes(path);
 		if (path[0])
 			return path;
 	}

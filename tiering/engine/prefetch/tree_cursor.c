@@ -1,5 +1,6 @@
 #include "tree_cursor.h"
 
+#include "engine/core/result.h"
 #include "engine/namespace/listing.h"
 #include "engine/state/live_policy.h"
 
@@ -53,7 +54,7 @@ static int tree_cursor_next_entry(struct engine *engine, struct level *level, bo
 		if (directory.unlisted && lists)
 			listing_await(engine, level->directory, URGENCY_PREFETCH, NULL);
 		if (directory.unlisted)
-			return -EAGAIN;
+			return NOT_YET;
 		level->listed = true;
 	}
 	TRY(index_next_entry(engine->index, level->directory, level->after, ret));
@@ -80,14 +81,14 @@ int tree_cursor_peek(struct engine *engine, struct tree_cursor *tree_cursor,
 		if (!levels->len)
 			return -ENODATA;
 		if (!search->looks)
-			return -EAGAIN;
+			return NOT_YET;
 		struct entry entry;
 		int r = tree_cursor_next_entry(engine, &g_array_index(levels, struct level, levels->len - 1),
 					       search->lists, &entry);
 		if (r == -ENOENT)
 			g_array_set_size(levels, levels->len - 1);
 		else if (r < 0)
-			return -EAGAIN;
+			return NOT_YET;
 		else if (S_ISREG(entry.type))
 			tree_cursor_consider(engine, tree_cursor, entry.ino);
 		else if (S_ISDIR(entry.type) && search->descends)

@@ -24,7 +24,7 @@ struct tree_cursor_search {
 };
 
 /* The next file that has no copy and that the rules let be prefetched; the same one until tree_cursor_pass().
- * -ENODATA at the end, and -EAGAIN if it has to be asked again later. */
+ * -ENODATA at the end, and NOT_YET if it has to be asked again later. */
 int tree_cursor_peek(struct engine *engine, struct tree_cursor *tree_cursor,
 		     struct tree_cursor_search *search, struct tree_cursor_file *ret);
 void tree_cursor_pass(struct tree_cursor *tree_cursor);

@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/key.h"
 #include "engine/core/health.h"
+#include "engine/core/result.h"
 #include "engine/namespace/external_check.h"
 #include "engine/namespace/listing.h"
 #include "engine/state/change_watch.h"
@@ -66,7 +67,7 @@ static int fsck_missing(struct fsck *fsck, const char *key, const struct cold_re
 		r = is_source ? scrub_fix_upload_again(engine, &content, true, fsck->err)
 			      : fsck_make_again(fsck, key);
 	if (r < 0)
-		return r == -EAGAIN ? 0 : r;
+		return r == OUTDATED ? 0 : r;
 	const char *remedy =
 		repair ? local ? "queued to be written again" : "forgotten, as this node has no copy"
 		: fsck->repair

@@ -1,6 +1,7 @@
 /* Checking the index against hot and warm. */
 #include "fsck_flash.h"
 
+#include "engine/files/file.h"
 #include "engine/files/file_table.h"
 #include "engine/files/trash.h"
 #include "scrub.h"
@@ -38,11 +39,11 @@ int fsck_copy(struct fsck *fsck, const struct inode *inode, const struct content
 	if (!fsck_judge_copy(engine, content) || file_get(engine, inode->ino, &file) < 0)
 		return 0;
 	struct content now;
-	pthread_mutex_lock(&file->lock);
+	lock_take(&file->lock);
 	const char *problem = index_get_content(engine->index, content->id, &now) == 0
 				      ? fsck_judge_copy(engine, &now)
 				      : NULL;
-	pthread_mutex_unlock(&file->lock);
+	lock_release(&file->lock);
 	if (!problem)
 		return 0;
 

@@ -1,17 +1,17 @@
 #include "lost_and_found.h"
 
+#include "engine/state/content.h"
 #include "engine/state/names.h"
 #include "engine/state/queue.h"
 
 void lost_and_found_point_at_cold(struct engine *engine, struct inode *inode, const char *key,
 				  struct cold_record *seen)
 {
-	struct content content = {.ino = inode->ino, .size_bytes = seen->object.size_bytes};
-	inode->content = seen->id = content.id = index_new_id(engine->index);
-	seen->generation = content.generation = content.cold_generation = 1;
+	struct content content;
+	content_init_from_cold(&content, index_new_id(engine->index), inode->ino, key, &seen->object);
+	inode->content = seen->id = content.id;
 	inode->attributes.mtime_ns = seen->object.attributes.mtime_ns;
-	g_strlcpy(content.cold_key, key, sizeof(content.cold_key));
-	g_strlcpy(content.cold_version, seen->object.version, sizeof(content.cold_version));
+	seen->generation = content.generation;
 	index_add_content(engine->index, &content);
 	index_put_cold_record(engine->index, key, seen);
 }

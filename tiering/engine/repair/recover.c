@@ -1,12 +1,13 @@
 #include "recover.h"
 
-#include "base/clock.h"
 #include "base/crash.h"
 #include "base/log.h"
 #include "engine/namespace/external.h"
+#include "engine/state/content.h"
 #include "engine/state/names.h"
 #include "engine/state/queue.h"
 #include "lost_and_found.h"
+#include "unindexed.h"
 
 #define CHANGES_PER_COMMIT 256
 
@@ -176,13 +177,26 @@ static void recover_set_aside(struct engine *engine, const struct inode *from, s
 	names_init_inode(&inode, index_new_id(engine->index), &from->attributes);
 	inode.content = content->id;
 	content->ino = inode.ino;
-	content->cold_key[0] = '\0';
-	content->cold_generation = 0;
+	content_lose_cold(content);
 	lost_and_found_add(engine, &inode, from->name);
 	log_warning(
 		"changes to %s were never synced before the power was lost, so they do not replace the cold "
 		"copy; they are in " LOST_AND_FOUND "/%s",
 		from->name, inode.name);
+}
+
+/* Gives the cold version an inode of its own, so that write-back copies it aside before replacing it. */
+static void recover_keep_original(struct engine *engine, const struct inode *from, struct content *content,
+				  const char *key, struct cold_record *seen)
+{
+	struct inode inode;
+	names_init_inode(&inode, index_new_id(engine->index), &from->attributes);
+	content_lose_cold(content);
+	lost_and_found_point_at_cold(engine, &inode, key, seen);
+	lost_and_found_add(engine, &inode, from->name);
+	log_warning("%s was being rewritten when the power was lost, and has what reached the disk; its "
+		    "earlier version is " LOST_AND_FOUND "/%s",
+		    from->name, inode.name);
 }
 
 static bool recover_unflushed(void *arg, uint64_t id)
@@ -203,15 +217,6 @@ static bool recover_unflushed(void *arg, uint64_t id)
 			error_sys(recovery->err, r, "cannot read %s", content_local(engine, &content)->path);
 		return false;
 	}
-	bool untouched = r == 0 && content.open && !content.maybe_changed && !content.fsynced &&
-			 content.cold_generation + 1 == content.generation &&
-			 clock_from_timespec(copy.st_mtim) == content.copy_mtime_ns;
-	if (untouched) {
-		content.generation--;
-		content.open = false;
-		recover_drop_copy(engine, &content);
-		return recover_step(recovery);
-	}
 	if (r < 0) {
 		recover_give_up(engine, &content);
 		return recover_step(recovery);
@@ -222,20 +227,23 @@ static bool recover_unflushed(void *arg, uint64_t id)
 
 	struct cold_record seen;
 	g_autofree char *key = NULL;
-	if (!content.fsynced && recover_find_original(engine, &inode, &content, &key, &seen)) {
+	bool replaces = recover_find_original(engine, &inode, &content, &key, &seen);
+	enum content_fate fate = content_judge_power_loss(&content, &copy, replaces);
+	if (fate == FATE_KEPT_WITH_OLD)
+		recover_keep_original(engine, &inode, &content, key, &seen);
+	if (fate == FATE_SET_ASIDE) {
 		recover_set_aside(engine, &inode, &content);
 		recover_restore(engine, &inode, key, &seen);
 	}
-	/* Whatever the disk has is what the file is now; sealing it will take its size and checksum. */
-	content.generation += !content.open;
-	content.open = content.maybe_changed = content.fsynced = true;
-	content.summed = false;
-	content.copy_mtime_ns = clock_from_timespec(copy.st_mtim);
+	if (fate == FATE_UNTOUCHED)
+		content_abandon_write(&content);
+	else
+		content_resume_write(&content, &copy);
 	index_put_content(engine->index, &content);
 	return recover_step(recovery);
 }
 
-int recover_power_loss(struct engine *engine, uint64_t synced_stamp, struct error *err)
+static int recover_indexed(struct engine *engine, uint64_t synced_stamp, struct error *err)
 {
 	struct recovery recovery = {
 		.engine = engine, .synced_stamp = synced_stamp, .keeps_unflushed = true, .err = err};
@@ -250,13 +258,22 @@ int recover_power_loss(struct engine *engine, uint64_t synced_stamp, struct erro
 	return recovery.result < 0 ? recovery.result : index_commit(engine->index, err);
 }
 
+int recover_power_loss(struct engine *engine, uint64_t synced_stamp, struct error *err)
+{
+	/* First, as giving a file up raises the bound on what counts as new. */
+	for (int tier = 0; tier < LOCAL_TIERS; tier++)
+		if (engine->tier[tier].local)
+			TRY(unindexed_recover_created(engine, tier, synced_stamp, err));
+	return recover_indexed(engine, synced_stamp, err);
+}
+
 static bool recover_mark_synced(void *arg, uint64_t id)
 {
 	struct recovery *recovery = arg;
 	struct content content;
 	if (index_get_content(recovery->engine->index, id, &content) < 0 || !content.open || content.fsynced)
 		return true;
-	content.fsynced = true;
+	content_note_fsynced(&content);
 	index_put_content(recovery->engine->index, &content);
 	return recover_step(recovery);
 }

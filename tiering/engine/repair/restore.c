@@ -8,6 +8,7 @@
 #include "engine/commands/walk.h"
 #include "engine/core/health.h"
 #include "engine/namespace/external.h"
+#include "engine/state/content.h"
 #include "engine/state/names.h"
 
 #include <linux/limits.h>
@@ -159,7 +160,7 @@ static void restore_link(struct restore *restore, struct inode *inode, const cha
 		return;
 	}
 	struct inode twin, parent;
-	struct content content = {.generation = 1};
+	struct content content = {0};
 	struct entry entry;
 	struct cold_record seen;
 	struct queued queued;
@@ -183,7 +184,7 @@ static void restore_link(struct restore *restore, struct inode *inode, const cha
 	index_put_inode(index, &parent);
 	index_put_inode(index, inode);
 	seen.id = inode->content ? inode->content : inode->ino;
-	seen.generation = content.generation;
+	seen.generation = inode->content ? content.generation : GENERATION_IMPORTED;
 	seen.object.attributes = inode->attributes;
 	seen.object.guessed = false;
 	index_put_cold_record(index, key, &seen);

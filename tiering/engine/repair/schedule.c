@@ -18,7 +18,7 @@
 #define FILE_COST_BYTES (64 << 10)
 
 struct schedule {
-	pthread_mutex_t backup_lock; /* Held for the length of a backup. */
+	struct lock backup_lock; /* Held for the length of a backup. */
 	atomic_bool backing_up, finishing;
 	atomic_int_fast64_t backup_tried_ns, scrub_tried_ns;
 	atomic_uint_fast64_t damaged, repaired;
@@ -36,7 +36,7 @@ struct scheduled_run {
 struct schedule *schedule_new(void)
 {
 	struct schedule *schedule = g_new0(struct schedule, 1);
-	pthread_mutex_init(&schedule->backup_lock, NULL);
+	schedule->backup_lock = LOCK_OF_RANK(RANK_COMMAND);
 	schedule->backup_tried_ns = schedule->scrub_tried_ns = clock_steady_ns();
 	return schedule;
 }

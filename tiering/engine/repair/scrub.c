@@ -3,6 +3,7 @@
 
 #include "engine/commands/walk.h"
 #include "engine/core/health.h"
+#include "engine/core/result.h"
 #include "findings.h"
 
 #define PAGE_CONTENTS 256
@@ -61,7 +62,7 @@ static int scrub_local(const struct scrub *scrub, const struct content *content,
 	g_autofree char *name = finding_name(scrub->engine, content->ino);
 	finding_report(scrub->progress, name, r, err->text, "the %s copy is damaged: %s",
 		       tier_name(content->copy.tier), cause.text);
-	return -EAGAIN; /* That has judged the cold copy too. */
+	return OUTDATED; /* That has judged the cold copy too. */
 }
 
 /* Any local copy has just been found good. */
@@ -104,7 +105,7 @@ int scrub_content(const struct scrub *scrub, uint64_t id, struct error *err)
 		r = scrub_local(scrub, &content, err);
 	if (cold && r == 0)
 		r = scrub_cold(scrub, &content, err);
-	if (r < 0 && r != -EAGAIN) /* What has changed meanwhile was checked as it was copied, or is new. */
+	if (r < 0 && r != OUTDATED) /* What has changed meanwhile was checked as it was copied, or is new. */
 		return r;
 	err->text[0] = '\0';
 	return scrub->engine->stopping || !scrub->progress->report(scrub->progress) ? -ECANCELED : 0;

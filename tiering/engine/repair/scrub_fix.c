@@ -3,11 +3,14 @@
 
 #include "base/crash.h"
 #include "engine/core/health.h"
+#include "engine/core/result.h"
 #include "engine/files/copy.h"
 #include "engine/files/copy_checksum.h"
+#include "engine/files/file.h"
 #include "engine/files/file_table.h"
 #include "engine/files/stream_table.h"
 #include "engine/state/change_watch.h"
+#include "engine/state/content.h"
 #include "engine/state/queue.h"
 
 #include <fcntl.h>
@@ -59,7 +62,7 @@ int scrub_fix_check_unchanged(struct engine *engine, const struct content *conte
 		    now.generation == content->generation && now.copy.serial == content->copy.serial &&
 		    now.copy.stamp == content->copy.stamp && strcmp(now.cold_key, content->cold_key) == 0 &&
 		    strcmp(now.cold_version, content->cold_version) == 0;
-	return same ? 0 : -EAGAIN;
+	return same ? 0 : OUTDATED;
 }
 
 /* Under the file's lock, so that no writer can begin meanwhile (I3). */
@@ -125,7 +128,7 @@ int scrub_fix_patch(const struct scrub *scrub, const struct content *content, st
 	struct engine *engine = scrub->engine;
 	AUTO_FILE struct file *file = NULL;
 	if (file_get(engine, content->ino, &file) < 0)
-		return -EAGAIN;
+		return OUTDATED;
 	AUTO_CLOSE int fd =
 		local_open_copy(content_local(engine, content), content_copy_name(content), O_RDWR);
 	if (fd < 0)
@@ -143,7 +146,7 @@ int scrub_fix_drop(struct engine *engine, const struct content *content, struct 
 {
 	AUTO_FILE struct file *file = NULL;
 	if (file_get(engine, content->ino, &file) < 0)
-		return -EAGAIN;
+		return OUTDATED;
 	LOCKED(&file->lock);
 	TRY(scrub_fix_check_unchanged(engine, content));
 	/* A writer would be handed the old backing file, and its bytes would go nowhere. */
@@ -158,7 +161,7 @@ int scrub_fix_upload_again(struct engine *engine, const struct content *content,
 {
 	AUTO_FILE struct file *file = NULL;
 	if (file_get(engine, content->ino, &file) < 0)
-		return -EAGAIN;
+		return OUTDATED;
 	LOCKED(&file->lock);
 	struct content only = *content;
 	struct inode inode;
@@ -166,14 +169,12 @@ int scrub_fix_upload_again(struct engine *engine, const struct content *content,
 		TRANSACTION(engine->index);
 		TRY(scrub_fix_check_unchanged(engine, content));
 		TRY(index_get_inode(engine->index, content->ino, &inode));
+		content_disown_cold(&only);
 		if (gone) {
 			index_delete_cold_record(engine->index, content->cold_key);
 			change_watch_note(engine, CHANGE_COLD, content->cold_key);
-			only.cold_key[0] = '\0';
-			only.cold_generation = 0;
+			content_lose_cold(&only);
 		}
-		only.generation += 2; /* By one, an unchanged seal would take it back. */
-		only.fsynced = true;
 		index_put_content(engine->index, &only);
 		TRY(queue_inode(engine, &inode));
 		TRY(index_commit(engine->index, err));

@@ -1,5 +1,5 @@
 /* scrub_fix: checking and repairing one content. Each takes the content as it was when judged, and gives
- * -EAGAIN if it has changed since.
+ * OUTDATED if it has changed since.
  */
 #pragma once
 

@@ -5,6 +5,7 @@
 #include "engine/core/health.h"
 #include "engine/core/work.h"
 #include "engine/files/copy_checksum.h"
+#include "engine/files/file.h"
 #include "engine/files/file_table.h"
 #include "engine/files/stream_table.h"
 #include "engine/files/sync.h"

@@ -1,10 +1,13 @@
 /* Nothing here replaces a cold object: a file whose name is taken goes to lost+found. */
 #include "unindexed.h"
 
+#include "base/clock.h"
 #include "base/crash.h"
 #include "base/key.h"
+#include "base/log.h"
 #include "engine/files/copy.h"
 #include "engine/namespace/listing.h"
+#include "engine/state/content.h"
 #include "engine/state/names.h"
 #include "engine/state/queue.h"
 #include "findings.h"
@@ -117,17 +120,11 @@ static int unindexed_adopt(struct unindexed *unindexed, const struct stray *stra
 	struct engine *engine = unindexed->engine;
 	const struct local_label *label = &stray->label;
 	uint64_t id = engine_new_id(engine);
-	struct content content = {
-		.id = id,
-		.ino = id,
-		.size_bytes = (uint64_t)stray->status.st_size,
-		.generation = 2,
-		.open = true, /* Sealing it will take its checksum. */
-		.maybe_changed = true,
-		.fsynced = true,
-		.copy_mtime_ns = clock_from_timespec(stray->status.st_mtim),
-		.copy = {COPY_PLAIN, unindexed->tier, id, id, (uint64_t)stray->status.st_blocks * 512},
-	};
+	struct content content;
+	struct copy copy = {COPY_PLAIN, unindexed->tier, id, id};
+	content_init_created(&content, id, &copy, clock_from_timespec(stray->status.st_mtim));
+	content_note_stat(&content, &stray->status);
+	content_note_fsynced(&content);
 	int r = local_move(unindexed->from, stray->name, content_local(engine, &content),
 			   content_copy_name(&content));
 	if (r < 0)
@@ -199,6 +196,43 @@ int unindexed_recover_copies(struct engine *engine, enum tier tier, struct local
 	g_array_sort(names, unindexed_newest_first); /* Two have one name if a directory was renamed. */
 	for (unsigned i = 0; i < names->len; i++)
 		TRY(unindexed_stray(&unindexed, g_array_index(names, struct local_name, i)));
+	return 0;
+}
+
+struct creations {
+	struct unindexed unindexed;
+	uint64_t after_id;
+};
+
+static bool unindexed_collect_created(void *arg, struct local_name name)
+{
+	struct creations *creations = arg;
+	struct content content;
+	if (name.content > creations->after_id &&
+	    index_get_content(creations->unindexed.engine->index, name.content, &content) == -ENOENT)
+		g_array_append_val(creations->unindexed.names, name);
+	return true;
+}
+
+int unindexed_recover_created(struct engine *engine, enum tier tier, uint64_t synced_stamp, struct error *err)
+{
+	g_autoptr(GArray) names = g_array_new(FALSE, FALSE, sizeof(struct local_name));
+	struct creations creations = {{engine, tier, engine->tier[tier].local, NULL, err, names},
+				      MAX(synced_stamp, index_totals(engine->index).deleted_id_max)};
+	int r = local_scan(creations.unindexed.from, unindexed_collect_created, &creations);
+	if (r < 0)
+		return error_sys(err, r, "cannot read %s", creations.unindexed.from->path);
+	g_array_sort(names, unindexed_newest_first);
+	for (unsigned i = 0; i < names->len; i++) {
+		struct stray stray = {g_array_index(names, struct local_name, i)};
+		g_autofree char *key = NULL;
+		if (unindexed_look(&creations.unindexed, &stray) < 0 || stray.label.flushed ||
+		    !stray.label.key[0] || !stray.status.st_size)
+			continue;
+		TRY(unindexed_adopt(&creations.unindexed, &stray, true, &key));
+		log_info("%s was created just before the power was lost, and is now %s", stray.label.key,
+			 key);
+	}
 	return 0;
 }
 

@@ -9,6 +9,11 @@
 int unindexed_recover_copies(struct engine *engine, enum tier tier, struct local *from,
 			     struct progress *progress, struct error *err);
 
+/* After a power cut, brings back the files that the index had yet to record. A writer may have synced one
+ * without our seeing it (I4). */
+int unindexed_recover_created(struct engine *engine, enum tier tier, uint64_t synced_stamp,
+			      struct error *err);
+
 /* Moves one to lost+found, and gives its key there. */
 int unindexed_move_to_lost(struct engine *engine, enum tier tier, struct local_name name, char **ret_key,
 			   struct error *err);

@@ -12,7 +12,7 @@
 #define PACE_POLL_US 10000
 
 struct bandwidth {
-	pthread_mutex_t lock;
+	struct lock lock;
 	int64_t day;
 	uint64_t egress_bytes, saved_egress_bytes;
 	uint64_t counted_bytes;     /* How much of this worker's fetching has gone into some day's count. */
@@ -23,7 +23,7 @@ struct bandwidth {
 struct bandwidth *bandwidth_new(void)
 {
 	struct bandwidth *bandwidth = g_new0(struct bandwidth, 1);
-	pthread_mutex_init(&bandwidth->lock, NULL);
+	bandwidth->lock = LOCK_OF_RANK(RANK_LEAF);
 	return bandwidth;
 }
 
@@ -69,12 +69,12 @@ int bandwidth_save_egress(struct engine *engine, struct error *err)
 {
 	struct bandwidth *bandwidth = engine->bandwidth;
 	TRANSACTION(engine->index);
-	pthread_mutex_lock(&bandwidth->lock);
+	lock_take(&bandwidth->lock);
 	bool changed = bandwidth_count_egress(engine) != bandwidth->saved_egress_bytes;
 	bandwidth->saved_egress_bytes = bandwidth->egress_bytes;
 	g_autofree char *day = g_strdup_printf("%" PRId64, bandwidth->day);
 	g_autofree char *bytes = g_strdup_printf("%" PRIu64, bandwidth->egress_bytes);
-	pthread_mutex_unlock(&bandwidth->lock);
+	lock_release(&bandwidth->lock);
 	if (!changed)
 		return 0;
 	index_put_saved(engine->index, SAVED_EGRESS, (char *[]){day, bytes, NULL});

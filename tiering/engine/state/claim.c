@@ -10,7 +10,7 @@
 #define RETRY_NS (200 * NS_PER_MS)
 
 struct claims {
-	pthread_mutex_t lock;
+	struct lock lock;
 	pthread_cond_t released;
 	GHashTable *keys;
 };
@@ -18,7 +18,7 @@ struct claims {
 struct claims *claims_new(void)
 {
 	struct claims *claims = g_new0(struct claims, 1);
-	pthread_mutex_init(&claims->lock, NULL);
+	claims->lock = LOCK_OF_RANK(RANK_LEAF);
 	pthread_cond_init(&claims->released, NULL);
 	claims->keys = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 	return claims;
@@ -41,16 +41,24 @@ bool claim_try(struct engine *engine, const char *key)
 	return claims_add(engine->claims, key);
 }
 
-int claim_wait(struct engine *engine, const char *key)
+int claim_wait(struct engine *engine, const char *key, enum rank rank)
 {
 	struct claims *claims = engine->claims;
+	rank_check(rank);
 	LOCKED(&claims->lock);
 	while (!claims_add(claims, key)) {
 		if (engine->stopping)
 			return -ECANCELED;
-		clock_wait(&claims->released, &claims->lock, STOP_POLL_NS);
+		clock_wait(&claims->released, &claims->lock.mutex, STOP_POLL_NS);
 	}
+	rank_enter(rank);
 	return 0;
+}
+
+void claim_end(struct engine *engine, const char *key, enum rank rank)
+{
+	rank_leave(rank);
+	claim_release(engine, key);
 }
 
 void claim_release(struct engine *engine, const char *key)

@@ -7,7 +7,10 @@ struct claims *claims_new(void);
 void claims_free(struct claims *claims);
 
 bool claim_try(struct engine *engine, const char *key);
-/* Waits for the key. -ECANCELED once the engine is stopping. */
-int claim_wait(struct engine *engine, const char *key);
+/* Waits for the key, which this thread then holds at `rank` until it calls claim_end(). -ECANCELED once the
+ * engine is stopping. */
+int claim_wait(struct engine *engine, const char *key, enum rank rank);
+void claim_end(struct engine *engine, const char *key, enum rank rank);
+/* Ends one that claim_try() gave, on any thread. */
 void claim_release(struct engine *engine, const char *key);
 bool claim_is_held(struct engine *engine, const char *key);

@@ -2,6 +2,7 @@
 
 #include "change_watch.h"
 #include "claim.h"
+#include "content.h"
 #include "queue.h"
 
 #include <xxhash.h>
@@ -37,10 +38,7 @@ void cold_record_link(struct engine *engine, struct content *content, const char
 {
 	if (strcmp(content->cold_key, key) != 0)
 		queue_leave_cold_key(engine, content);
-	g_strlcpy(content->cold_key, key, sizeof(content->cold_key));
-	g_strlcpy(content->cold_version, seen->object.version, sizeof(content->cold_version));
-	content->cold_generation = seen->generation;
-	content->fsynced &= !content_flushed(content);
+	content_note_stored(content, key, seen->object.version, seen->generation);
 	index_put_content(engine->index, content);
 }
 

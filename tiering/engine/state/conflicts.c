@@ -5,7 +5,7 @@
 #define CONFLICTS_SHOWN 20
 
 struct conflicts {
-	pthread_mutex_t lock;
+	struct lock lock;
 	uint64_t count;
 	json_t *recent;
 };
@@ -13,7 +13,7 @@ struct conflicts {
 struct conflicts *conflicts_new(void)
 {
 	struct conflicts *conflicts = g_new0(struct conflicts, 1);
-	pthread_mutex_init(&conflicts->lock, NULL);
+	conflicts->lock = LOCK_OF_RANK(RANK_LEAF);
 	conflicts->recent = json_array();
 	return conflicts;
 }

@@ -2,6 +2,7 @@
 
 #include "live_policy.h"
 #include "names.h"
+#include "queued.h"
 
 static bool delay_has_rules(struct engine *engine)
 {

@@ -3,9 +3,6 @@
 
 #include "engine/core/engine.h"
 
-/* A file that is rewritten without pause still goes after this many delays. */
-#define DELAYS_MAX 10
-
 /* When the change to `inode` under `key` is due by its rule, or 0 if no rule says. CONFIG_NEVER_NS for
  * scratch.
  *

@@ -4,7 +4,7 @@
 
 struct live_policy {
 	atomic_uint given;
-	pthread_mutex_t lock;
+	struct lock lock;
 	struct policy *policy;
 };
 
@@ -42,7 +42,7 @@ static void live_policy_install(struct live_policy *live_policy, struct config *
 struct live_policy *live_policy_new(const struct config *config)
 {
 	struct live_policy *live_policy = g_new0(struct live_policy, 1);
-	pthread_mutex_init(&live_policy->lock, NULL);
+	live_policy->lock = LOCK_OF_RANK(RANK_LEAF);
 	live_policy_install(live_policy, config_copy(config));
 	return live_policy;
 }

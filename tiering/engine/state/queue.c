@@ -2,35 +2,22 @@
 
 #include "base/key.h"
 #include "change_watch.h"
-#include "delay.h"
 #include "flushes.h"
 #include "live_policy.h"
 #include "names.h"
 #include "queue_state.h"
+#include "queued.h"
 
 /* The key's entry, or a new one, with one more change in it. */
 static struct queued queue_touch(struct engine *engine, const char *key)
 {
 	POLICY(policy, engine);
-	int64_t now_ns = clock_wall_ns(), delay_ns = policy->config->writeback_delay_ns;
-	uint64_t seq = index_new_id(engine->index);
 	struct queued queued;
 	if (index_get_queued(engine->index, key, &queued) < 0)
-		queued = (struct queued){.first_seq = seq, .since_ns = now_ns};
-	queued.seq = seq;
-	queued.changed_ns = now_ns;
-	queued.mapped = false;
-	queued.due_ns = now_ns + delay_ns;
-	if (now_ns - queued.since_ns > DELAYS_MAX * delay_ns)
-		queued.due_ns = now_ns + delay_ns / DELAYS_MAX;
+		queued = (struct queued){0};
+	queued_touch(&queued, index_new_id(engine->index), clock_wall_ns(),
+		     policy->config->writeback_delay_ns);
 	return queued;
-}
-
-static void queue_carry(struct queued *queued, uint64_t first_seq)
-{
-	queued->first_seq = MIN(queued->first_seq, first_seq);
-	queued->carried_seq = queued->carried ? MIN(queued->carried_seq, first_seq) : first_seq;
-	queued->carried = true;
 }
 
 static void queue_store(struct engine *engine, const char *key, const struct queued *queued)
@@ -105,6 +92,7 @@ static void queue_carry_age(struct engine *engine, const char *from_key, const c
 			    struct queued *to)
 {
 	uint64_t first_seq = key_is_directory(from_key) ? queue_tree_age(engine, from_key, to->seq) : to->seq;
+	int64_t since_ns = to->since_ns;
 	for (const char *end = from_key; *end;) {
 		end = strchrnul(end, '/');
 		end += *end == '/';
@@ -112,10 +100,10 @@ static void queue_carry_age(struct engine *engine, const char *from_key, const c
 		struct queued from;
 		if (index_get_queued(engine->index, key, &from) == 0 && (from.tree || !*end)) {
 			first_seq = MIN(first_seq, from.first_seq);
-			to->since_ns = MIN(to->since_ns, from.since_ns);
+			since_ns = MIN(since_ns, from.since_ns);
 		}
 	}
-	queue_carry(to, first_seq);
+	queued_carry(to, first_seq, since_ns);
 	flushes_note_moved(engine->queue, from_key, to_key, first_seq);
 }
 
@@ -132,11 +120,13 @@ void queue_rename(struct engine *engine, const char *from_key, const char *to_ke
 {
 	bool tree = key_is_directory(from_key);
 	struct queued from = queue_touch(engine, from_key);
-	from.tree |= tree;
+	if (tree)
+		queued_mark_tree(&from);
 	queue_store(engine, from_key, &from);
 
 	struct queued to = queue_touch(engine, to_key);
-	to.tree |= tree;
+	if (tree)
+		queued_mark_tree(&to);
 	queue_carry_age(engine, from_key, to_key, &to);
 	queue_store(engine, to_key, &to);
 }
@@ -144,11 +134,7 @@ void queue_rename(struct engine *engine, const char *from_key, const char *to_ke
 void queue_inherit(struct engine *engine, const char *key, const struct queued *tree)
 {
 	struct queued queued = queue_touch(engine, key);
-	queue_carry(&queued, tree->first_seq);
-	queued.since_ns = MIN(queued.since_ns, tree->since_ns);
-	queued.due_ns = tree->due_ns;
-	queued.tree |= key_is_directory(key);
-	queued.forced |= tree->forced;
+	queued_inherit(&queued, tree, key_is_directory(key));
 	queue_store(engine, key, &queued);
 }
 
@@ -158,8 +144,9 @@ void queue_force(struct engine *engine, const char *key, bool tree)
 	if (index_get_queued(engine->index, key, &queued) == 0 && queued.forced)
 		return;
 	queued = queue_touch(engine, key);
-	queued.forced = true;
-	queued.tree |= tree && key_is_directory(key);
+	queued_force(&queued);
+	if (tree && key_is_directory(key))
+		queued_mark_tree(&queued);
 	queue_store(engine, key, &queued);
 }
 

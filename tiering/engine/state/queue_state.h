@@ -6,12 +6,11 @@
 #pragma once
 
 #include "base/error.h"
+#include "base/lock.h"
 
 #include <glib.h>
 #include <jansson.h>
-#include <pthread.h>
 #include <stdatomic.h>
-#include <stdbool.h>
 #include <stdint.h>
 
 struct queue {
@@ -19,11 +18,12 @@ struct queue {
 	/* Under the transaction: the oldest first_seq handed on since a round began. */
 	uint64_t inherited_seq;
 
-	pthread_mutex_t lock;
+	struct lock lock;
 	pthread_cond_t wake, settled;
 	int64_t wake_ns;    /* On the wall clock, as are the queue's times. */
 	uint64_t hurry_seq; /* Changes up to here wait for no delay. */
 	GList *flushes;
+	GHashTable *retries; /* By key, for those whose last try was OUTDATED. */
 	unsigned tasks;
 	uint64_t uploads, rounds;
 

@@ -14,16 +14,18 @@ struct queue *queue_new(struct engine *engine)
 {
 	struct queue *queue = g_new0(struct queue, 1);
 	queue->flushed_position = index_position(engine->index);
-	pthread_mutex_init(&queue->lock, NULL);
+	queue->lock = LOCK_OF_RANK(RANK_MODULE);
 	pthread_cond_init(&queue->wake, NULL);
 	pthread_cond_init(&queue->settled, NULL);
 	queue->failing = json_array();
+	queue->retries = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
 	return queue;
 }
 
 void queue_free(struct queue *queue)
 {
 	json_decref(queue->failing);
+	g_hash_table_unref(queue->retries);
 	g_free(queue);
 }
 
@@ -52,6 +54,7 @@ uint64_t queue_flushed_position(struct engine *engine)
 int queue_await_upload(struct engine *engine, struct error *err)
 {
 	struct queue *queue = engine->queue;
+	rank_check(RANK_CLAIM);
 	uint64_t seq = index_last_id(engine->index);
 	LOCKED(&queue->lock);
 	uint64_t uploads = queue->uploads, rounds = queue->rounds;
@@ -71,7 +74,7 @@ int queue_await_upload(struct engine *engine, struct error *err)
 			return error_set(err, -EIO, "%s", queue->last_failure.text);
 		if (queue->rounds < rounds + 2)
 			queue_wake_by(queue, 0);
-		clock_wait(&queue->settled, &queue->lock, POLL_NS);
+		clock_wait(&queue->settled, &queue->lock.mutex, POLL_NS);
 	}
 	return 0;
 }

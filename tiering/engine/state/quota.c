@@ -3,7 +3,7 @@
 #include "live_policy.h"
 
 struct quotas {
-	pthread_mutex_t lock;
+	struct lock lock;
 	struct quota {
 		uint64_t used_bytes;
 		uint64_t recent_bytes; /* Charged since the count began, which may have missed them. */
@@ -13,7 +13,7 @@ struct quotas {
 struct quotas *quotas_new(void)
 {
 	struct quotas *quotas = g_new0(struct quotas, 1);
-	pthread_mutex_init(&quotas->lock, NULL);
+	quotas->lock = LOCK_OF_RANK(RANK_LEAF);
 	return quotas;
 }
 

@@ -3,6 +3,7 @@
 #include "base/crash.h"
 #include "catalog_state.h"
 #include "engine/core/health.h"
+#include "engine/core/result.h"
 #include "manifest_cache.h"
 #include "version_source.h"
 
@@ -21,12 +22,12 @@ int catalog_open(struct engine *engine, struct error *err)
 	engine->catalog = g_new(struct catalog, 1);
 	*engine->catalog = (struct catalog){
 		.path = g_build_filename(engine->config->index_path, CATALOG_LOCAL, NULL),
-		.syncing = PTHREAD_MUTEX_INITIALIZER,
-		.loading = PTHREAD_MUTEX_INITIALIZER,
-		.requesting = PTHREAD_MUTEX_INITIALIZER,
-		.saving = PTHREAD_MUTEX_INITIALIZER,
-		.tidying = PTHREAD_MUTEX_INITIALIZER,
-		.lock = PTHREAD_MUTEX_INITIALIZER,
+		.syncing = LOCK_OF_RANK(RANK_CATALOG_SYNC),
+		.loading = LOCK_OF_RANK(RANK_CATALOG_LOAD),
+		.requesting = LOCK_OF_RANK(RANK_COMMAND),
+		.saving = LOCK_OF_RANK(RANK_MANIFEST_CACHE),
+		.tidying = LOCK_OF_RANK(RANK_COMMAND),
+		.lock = LOCK_OF_RANK(RANK_LEAF),
 		.listed = catalog_new_view(),
 		.loaded = g_ptr_array_new_with_free_func((GDestroyNotify)version_unref),
 	};
@@ -87,11 +88,11 @@ static void catalog_prune(struct engine *engine)
 {
 	struct catalog *catalog = engine->catalog;
 	g_autoptr(GPtrArray) gone = g_ptr_array_new_with_free_func((GDestroyNotify)version_unref);
-	pthread_mutex_lock(&catalog->lock);
+	lock_take(&catalog->lock);
 	for (unsigned i = catalog->loaded->len; i--;)
 		if (!view_has(catalog->listed, &((struct version *)catalog->loaded->pdata[i])->listed))
 			g_ptr_array_add(gone, g_ptr_array_steal_index(catalog->loaded, i));
-	pthread_mutex_unlock(&catalog->lock);
+	lock_release(&catalog->lock);
 	for (unsigned i = 0; i < gone->len; i++)
 		manifest_cache_remove(catalog, ((struct version *)gone->pdata[i])->slot);
 	if (gone->len)
@@ -253,9 +254,9 @@ static int catalog_shelve(struct engine *engine, struct version *version, struct
 		g_clear_pointer(&version->manifest, manifest_free);
 		manifest_cache_remove(catalog, version->slot);
 	}
-	pthread_mutex_lock(&catalog->lock);
+	lock_take(&catalog->lock);
 	g_ptr_array_add(catalog->loaded, version_ref(version));
-	pthread_mutex_unlock(&catalog->lock);
+	lock_release(&catalog->lock);
 	return version->manifest ? manifest_cache_save(catalog, version, err) : 0;
 }
 
@@ -309,7 +310,7 @@ int catalog_get(struct engine *engine, const char *dataset, const char *name, st
 					      "there are",
 					      dataset, name);
 	if (r == 0 && !(*ret)->manifest)
-		return error_set(err, -EAGAIN,
+		return error_set(err, INCOMPLETE,
 				 "%s@%s is still being made, or that was interrupted; make it again", dataset,
 				 name);
 	return r;

@@ -28,7 +28,7 @@ int catalog_sync(struct engine *engine, int64_t age_ns, struct error *err);
 GArray *catalog_listed(struct engine *engine, const char *key, uint64_t *ret_changes);
 /* -ENOENT unless the view lists it. */
 int catalog_load(struct engine *engine, const char *listed_name, struct version **ret, struct error *err);
-/* The same, on a new view if the cold tier answers. An intent is -EAGAIN. */
+/* The same, on a new view if the cold tier answers. An intent is INCOMPLETE. */
 int catalog_get(struct engine *engine, const char *dataset, const char *name, struct version **ret,
 		struct error *err);
 int catalog_read_version_header(struct engine *engine, const struct listed *listed,

@@ -4,18 +4,19 @@
  */
 #pragma once
 
+#include "base/lock.h"
+
 #include <glib.h>
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stdint.h>
 
 struct catalog {
 	char *path;
-	pthread_mutex_t syncing; /* Held across listing the catalog or changing it. */
-	pthread_mutex_t loading; /* Held across loading a manifest. Taken after `syncing`. */
-	pthread_mutex_t requesting, saving, tidying;
+	struct lock syncing; /* Held across listing the catalog or changing it. */
+	struct lock loading; /* Held across loading a manifest. */
+	struct lock requesting, saving, tidying;
 
-	pthread_mutex_t lock;
+	struct lock lock;
 	GHashTable *listed; /* By name. */
 	GPtrArray *loaded;
 	int64_t view_ns;  /* When the listing began; 0 if there has been none. */

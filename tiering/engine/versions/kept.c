@@ -72,9 +72,9 @@ static int kept_store_claimed(struct engine *engine, const struct kept_key *kept
 static int kept_store(struct engine *engine, const struct kept_key *kept, const struct store_source *source,
 		      const char *key, const struct object *object, struct error *err)
 {
-	TRY(claim_wait(engine, kept->text));
+	TRY(claim_wait(engine, kept->text, RANK_KEPT_CLAIM));
 	int r = kept_store_claimed(engine, kept, source, key, object, err);
-	claim_release(engine, kept->text);
+	claim_end(engine, kept->text, RANK_KEPT_CLAIM);
 	return r;
 }
 
@@ -145,7 +145,8 @@ bool kept_still_secure(struct engine *engine, const char *key, const struct kept
 		struct blocking_waiter blocking;
 		struct error err;
 		blocking_waiter_init(&blocking);
-		int r = work_await(engine, &(struct work){.run = kept_sync_work, .pool = engine->fetch_pool},
+		int r = work_await(engine,
+				   &(struct work){.run = kept_sync_work, .pool = engine->listing_pool},
 				   &blocking.waiter, WAIT_LISTING);
 		if (!blocking_waiter_again(&blocking, &r, &err))
 			return false;

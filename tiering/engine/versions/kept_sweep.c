@@ -2,6 +2,7 @@
 #include "kept_sweep.h"
 
 #include "catalog.h"
+#include "engine/core/result.h"
 #include "kept.h"
 #include "version.h"
 
@@ -71,7 +72,7 @@ static int kept_sweep_mark(void *arg, const struct manifest_entry *none, const s
 	return kept_sweep_go_on(sweep);
 }
 
-/* -EAGAIN if a version is being made, as what that will need is not known yet. */
+/* INCOMPLETE if a version is being made, as what that will need is not known yet. */
 static int kept_sweep_mark_all(struct kept_sweep *sweep)
 {
 	TRY(catalog_sync(sweep->engine, 0, sweep->err));
@@ -84,8 +85,8 @@ static int kept_sweep_mark_all(struct kept_sweep *sweep)
 			continue;
 		TRY(r);
 		if (!version->manifest)
-			return error_set(sweep->err, -EAGAIN, "%s@%s is incomplete", version->header.dataset,
-					 version->header.name);
+			return error_set(sweep->err, INCOMPLETE, "%s@%s is incomplete",
+					 version->header.dataset, version->header.name);
 		sweep->dataset = version->header.dataset;
 		TRY(manifest_merge(NULL, version->manifest, kept_sweep_mark, sweep));
 	}
@@ -99,7 +100,7 @@ static int kept_sweep_remove(struct kept_sweep *sweep, struct store_removal *rem
 	TRY(catalog_sync(engine, CATALOG_VIEW_NS / 2, sweep->err));
 	g_array_unref(catalog_listed(engine, NULL, &changes));
 	if (changes != sweep->changes)
-		return error_set(sweep->err, -EAGAIN, "the catalog has just changed");
+		return error_set(sweep->err, OUTDATED, "the catalog has just changed");
 	engine->store->ops->remove(engine->store, removals, count, sweep->err);
 	for (size_t i = 0; i < count; i++) {
 		if (removals[i].result == -ESTALE)

@@ -76,7 +76,7 @@ bool version_requests_hold(struct engine *engine, const struct content *content)
 	return false;
 }
 
-pthread_mutex_t *version_requests_lock(struct engine *engine)
+struct lock *version_requests_lock(struct engine *engine)
 {
 	return &engine->catalog->requesting;
 }

@@ -31,7 +31,7 @@ bool version_shards_have(GBytes *shards, uint64_t number);
 void version_requests_describe(struct engine *engine, struct version *loaded, json_t *row);
 
 /* Held from finding what fits until that is stored. The next two need it. */
-pthread_mutex_t *version_requests_lock(struct engine *engine);
+struct lock *version_requests_lock(struct engine *engine);
 /* Adds or renews a request, durably; or with an `until_s` of 0, ends it. */
 int version_requests_set(struct engine *engine, struct version *version, const char *id, int64_t until_s,
 			 struct error *err);

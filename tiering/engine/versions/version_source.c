@@ -6,6 +6,7 @@
 #include "engine/core/health.h"
 #include "engine/core/work.h"
 #include "engine/files/orphans.h"
+#include "engine/state/content.h"
 #include "engine/state/names.h"
 #include "kept.h"
 
@@ -19,7 +20,7 @@ static int version_source_find_live(struct index *index, const char *key, const 
 	if (!S_ISREG(seen.object.attributes.mode) || !g_str_equal(seen.object.version, entry->source))
 		return -ENOENT;
 	TRY(index_get_content(index, seen.id, ret));
-	return !ret->open && ret->generation == seen.generation && content_flushed(ret) ? 0 : -ENOENT;
+	return content_state(ret) == CONTENT_CLEAN && ret->generation == seen.generation ? 0 : -ENOENT;
 }
 
 static int hidden_file_find(struct index *index, const struct kept_key *kept, struct content *ret)
@@ -42,13 +43,11 @@ static int hidden_file_make(struct engine *engine, const char *key, const struct
 	names_init_inode(&inode, index_new_id(index), &entry->attributes);
 	g_snprintf(inode.text, sizeof(inode.text), "%s\n%s", entry->source, key);
 
-	memset(ret, 0, offsetof(struct content, cold_key));
-	inode.content = ret->id = ret->ino = inode.ino;
-	ret->size_bytes = entry->size_bytes;
-	ret->generation = ret->cold_generation = 1;
-	g_strlcpy(ret->cold_key, key, sizeof(ret->cold_key));
+	struct object object = {.size_bytes = entry->size_bytes};
 	if (!g_str_has_prefix(entry->source, KEPT_IMPORTED))
-		g_strlcpy(ret->cold_version, entry->source, sizeof(ret->cold_version));
+		g_strlcpy(object.version, entry->source, sizeof(object.version));
+	inode.content = inode.ino;
+	content_init_from_cold(ret, inode.ino, inode.ino, key, &object);
 	index_add_content(index, ret);
 	names_add(index, &parent, kept_name(&kept), names_cookie_found(inode.ino), &inode);
 	index_add_inode(index, &inode);
@@ -123,8 +122,7 @@ int version_source_relocate(struct engine *engine, const struct content *content
 	TRANSACTION(engine->index);
 	struct content now;
 	if (index_get_content(engine->index, content->id, &now) == 0) {
-		g_strlcpy(now.cold_key, kept.text, sizeof(now.cold_key));
-		g_strlcpy(now.cold_version, object.version, sizeof(now.cold_version));
+		content_note_stored(&now, kept.text, object.version, now.generation);
 		index_put_content(engine->index, &now);
 	}
 	TRY(index_commit(engine->index, err));

@@ -5,14 +5,17 @@
 #include "base/pool.h"
 #include "base/text.h"
 #include "engine/core/health.h"
+#include "engine/core/result.h"
 #include "engine/files/file_table.h"
 #include "engine/files/writing.h"
 #include "engine/state/claim.h"
+#include "engine/state/content.h"
 #include "engine/state/delay.h"
 #include "engine/state/flushes.h"
 #include "engine/state/live_policy.h"
 #include "engine/state/names.h"
 #include "engine/state/queue_state.h"
+#include "engine/state/queued.h"
 #include "engine/state/shared_scope.h"
 #include "reconcile.h"
 #include "removal.h"
@@ -28,14 +31,19 @@
 #define MAPPED_POLL_NS NS_PER_S
 #define SCRATCH_POLL_NS (60 * NS_PER_S)
 #define FLUSH_ATTEMPTS 3
+#define RETRIES_MAX 40
+
+struct retries {
+	uint64_t seq;
+	unsigned count;
+};
 
 struct round {
 	struct dispatcher *dispatcher;
 	struct queue *queue;
 	struct engine *engine;
 	int64_t now_ns, wake_ns, oldest_ns;
-	uint64_t first_upload_seq; /* The oldest change that is ready to go and has not gone. */
-	uint64_t first_saved_seq;  /* The oldest file that looks saved, but can only go as a snapshot. */
+	struct barrier barrier;
 	bool has_removals, checked;
 	int check_result;
 	struct error check_err;
@@ -76,29 +84,47 @@ static void task_postpone(struct task *task)
 	TRANSACTION(index);
 	if (index_get_queued(index, task->key, &queued) < 0)
 		return;
-	queued.failed_ns = clock_wall_ns();
-	if (task->result == -EBUSY) {
-		queued.mapped = queued.seq == task->queued.seq;
+	if (task->result == STILL_WRITTEN) {
+		queued_note_mapped(&queued, task->queued.seq, clock_wall_ns());
 	} else {
-		queued.mapped = false;
 		if (!task->err.text[0])
-			error_sys(&task->err, task->result, "cannot settle it");
-		/* An outage is not this key's fault, and earns it no longer pause. */
-		queued.attempts =
-			task->result == -EHOSTUNREACH ? MAX(queued.attempts, 1) : queued.attempts + 1;
+			error_sys(&task->err, task->result, "cannot write it back");
+		queued_note_failed(&queued, task->err.text, task->result == -EHOSTUNREACH, clock_wall_ns());
 		if (queued.attempts == FLUSH_ATTEMPTS)
 			log_error("cannot flush %s, and will keep trying: %s", task->key, task->err.text);
-		g_strlcpy(queued.failure, task->err.text, sizeof(queued.failure));
 		task_tell_flushes(task, &queued);
 	}
 	index_put_queued(index, task->key, &queued);
 	index_commit(index, NULL);
 }
 
+/* A change to the file or the catalog explains a few fruitless tries. More mean that it is going in circles,
+ * which must not go unseen. */
+static void task_count_retries(struct task *task)
+{
+	struct queue *queue = task->engine->queue;
+	LOCKED(&queue->lock);
+	struct retries *retries = g_hash_table_lookup(queue->retries, task->key);
+	if (task->result != OUTDATED) {
+		g_hash_table_remove(queue->retries, task->key);
+		return;
+	}
+	if (!retries)
+		g_hash_table_insert(queue->retries, g_strdup(task->key), retries = g_new0(struct retries, 1));
+	*retries =
+		(struct retries){task->queued.seq, retries->seq == task->queued.seq ? retries->count + 1 : 1};
+	if (retries->count >= RETRIES_MAX)
+		task->result = error_set(&task->err, -EIO,
+					 "%u tries in a row have found it out of date; run 'tierfs fsck'",
+					 retries->count);
+}
+
 static void task_end(struct task *task, bool is_upload)
 {
 	struct queue *queue = task->engine->queue;
-	if (task->result < 0 && task->result != -EAGAIN && !task->engine->stopping)
+	task_count_retries(task);
+	bool again = task->result == DEFERRED || task->result == OUTDATED;
+	if (task->result < 0 && !again && !task->engine->stopping)
 		task_postpone(task);
 	claim_release(task->engine, task->key);
 
@@ -108,8 +134,8 @@ static void task_end(struct task *task, bool is_upload)
 		((struct flush *)each->data)->files += is_upload &&
 						       flush_covers(each->data, task->key, &task->queued) &&
 						       !key_is_directory(task->key);
-	/* Whatever it waits for wakes the thread when it settles; the timer is for a race. */
-	queue_wake_by(queue, task->result == -EAGAIN ? clock_wall_ns() + RETRY_NS : 0);
+	/* Whatever it waits for wakes the thread when it is reconciled; the timer is for a race. */
+	queue_wake_by(queue, again ? clock_wall_ns() + RETRY_NS : 0);
 }
 
 static void batch_end(struct queue *queue)
@@ -146,7 +172,7 @@ static void round_submit(struct round *round, void (*run)(void *arg), void *arg)
 	struct queue *queue = round->queue;
 	LOCKED(&queue->lock);
 	while (queue->tasks >= 2 * round->engine->store->parallelism)
-		pthread_cond_wait(&queue->settled, &queue->lock);
+		pthread_cond_wait(&queue->settled, &queue->lock.mutex);
 	queue->tasks++;
 	pool_submit(round->dispatcher->pool, URGENCY_DEMAND, run, arg);
 }
@@ -222,7 +248,7 @@ static bool round_wants_snapshot(struct round *round, const struct task *task, s
 		return false;
 	if (index_get_cold_record(engine->index, task->key, &seen) < 0)
 		return true;
-	if (seen.generation || seen.id != inode->content ||
+	if (seen.generation != GENERATION_SNAPSHOT || seen.id != inode->content ||
 	    index_get_content(engine->index, seen.id, &content) < 0)
 		return false; /* It would replace a finished file. */
 	round_reached(round, round->now_ns + engine->config->snapshot_after_ns);
@@ -249,12 +275,12 @@ static bool round_wants_upload(struct round *round, struct task *task, struct in
 	int64_t flush_ns = round_flush_began_ns(round, task, &hurried);
 	bool written = inode && inode->content && file_has_writers(round->engine, inode->ino);
 	if (!written && !queued->mapped) {
-		round->first_upload_seq = MIN(round->first_upload_seq, queued->first_seq);
+		barrier_note_upload(&round->barrier, queued->first_seq);
 		return round_is_due(round, task, hurried);
 	}
 	bool saved = inode && round_looks_saved(round, task, inode);
 	if (saved)
-		round->first_saved_seq = MIN(round->first_saved_seq, queued->first_seq);
+		barrier_note_saved(&round->barrier, queued->first_seq);
 	task->snapshot = queued->forced || (saved && queued->first_seq < round->dispatcher->removal_seq) ||
 			 (flush_ns && (consistency_of(round->engine, task->key) ||
 				       round_reached(round, flush_ns + RELEASE_GRACE_NS))) ||
@@ -315,14 +341,14 @@ static bool round_visit_removal(struct round *round, struct task *task)
 	    !round_is_due(round, task, hurried))
 		return false;
 
-	/* "Save the new checkpoint, remove the old" must not leave the cold tier with neither. */
-	if (task->queued.seq > MIN(round->first_upload_seq, round->first_saved_seq) && !task->queued.forced &&
+	if (barrier_holds(&round->barrier, &task->queued) &&
 	    index_get_cold_record(round->engine->index, task->key, &seen) != -ENOENT) {
 		LOCKED(&queue->lock);
 		for (GList *each = queue->flushes; each; each = each->next)
 			((struct flush *)each->data)->blocked |=
 				flush_covers(each->data, task->key, &task->queued);
-		if (task->queued.seq > MAX(round->first_saved_seq, round->dispatcher->removal_seq)) {
+		if (barrier_needs_snapshot(&round->barrier, &task->queued) &&
+		    task->queued.seq > round->dispatcher->removal_seq) {
 			round->dispatcher->removal_seq = task->queued.seq;
 			queue_wake_by(queue, 0);
 		}
@@ -357,7 +383,7 @@ static void round_walk(struct round *round, bool (*visit)(struct round *round, s
 	while (!round->engine->stopping) {
 		g_autoptr(GPtrArray) page = round->page = g_ptr_array_new_with_free_func(task_free);
 		if (index_scan_queued(round->engine->index, "", after, round_collect, round) < 0)
-			round->first_upload_seq = 0;
+			barrier_note_upload(&round->barrier, 0);
 		if (!page->len)
 			return;
 		g_free(after);
@@ -388,19 +414,18 @@ void dispatch_round(struct dispatcher *dispatcher)
 		.queue = queue,
 		.engine = dispatcher->engine,
 		.wake_ns = INT64_MAX,
-		.first_upload_seq = UINT64_MAX,
-		.first_saved_seq = UINT64_MAX,
+		.barrier = BARRIER_OPEN,
 		.failing = json_array(),
 		.removals = g_ptr_array_new_with_free_func(task_free),
 	};
 	round_take_inherited(&round);
 	round_walk(&round, round_visit_upload);
-	bool uploads_waiting = round.first_upload_seq != UINT64_MAX;
+	bool uploads_waiting = round.barrier.upload_seq != UINT64_MAX;
 
 	/* A rename may have carried an old change to a key that the walk had passed. */
 	uint64_t inherited_seq = round_take_inherited(&round);
-	if (round.has_removals && inherited_seq < round.first_upload_seq) {
-		round.first_upload_seq = inherited_seq;
+	if (round.has_removals && inherited_seq < round.barrier.upload_seq) {
+		barrier_note_upload(&round.barrier, inherited_seq);
 		round_reached(&round, clock_wall_ns() + RETRY_NS);
 	}
 	if (round.has_removals)

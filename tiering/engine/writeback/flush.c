@@ -1,5 +1,6 @@
 #include "flush.h"
 
+#include "base/clock.h"
 #include "base/key.h"
 #include "engine/core/health.h"
 #include "engine/files/writing.h"
@@ -88,7 +89,7 @@ static int flush_wait(struct engine *engine, struct flush *flush, struct progres
 		if (flush->failure)
 			return error_set(err, flush->failure, "%s", flush->err.text);
 		if (queue->ended_tasks == ended_tasks)
-			clock_wait(&queue->settled, &queue->lock, POLL_NS);
+			clock_wait(&queue->settled, &queue->lock.mutex, POLL_NS);
 		progress->files = files_before + flush->files;
 		progress->bytes = bytes_before + flush->sent_bytes;
 		progress->total_files = MAX(progress->total_files, progress->files);
@@ -102,17 +103,18 @@ static int flush_wait(struct engine *engine, struct flush *flush, struct progres
 int writeback_flush(struct engine *engine, const char *key, struct progress *progress, struct error *err)
 {
 	struct queue *queue = engine->queue;
+	rank_check(RANK_CLAIM);
 	struct flush flush = {.key = key, .seq = engine_new_id(engine), .began_ns = clock_wall_ns()};
-	pthread_mutex_lock(&queue->lock);
+	lock_take(&queue->lock);
 	queue->flushes = g_list_prepend(queue->flushes, &flush);
 	queue_wake_by(queue, 0);
-	pthread_mutex_unlock(&queue->lock);
+	lock_release(&queue->lock);
 
 	int r = flush_wait(engine, &flush, progress, err);
 
-	pthread_mutex_lock(&queue->lock);
+	lock_take(&queue->lock);
 	queue->flushes = g_list_remove(queue->flushes, &flush);
-	pthread_mutex_unlock(&queue->lock);
+	lock_release(&queue->lock);
 	/* So that a power loss does not bring the work back, or take the data for never synced. */
 	return r < 0 ? r : index_sync_all(engine->index, err);
 }

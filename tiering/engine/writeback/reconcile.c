@@ -4,12 +4,15 @@
 #include "base/crash.h"
 #include "base/key.h"
 #include "engine/core/health.h"
+#include "engine/core/result.h"
 #include "engine/namespace/external_check.h"
 #include "engine/namespace/listing.h"
 #include "engine/state/claim.h"
 #include "engine/state/cold_record.h"
+#include "engine/state/content.h"
 #include "engine/state/names.h"
 #include "engine/state/queue.h"
+#include "engine/state/queued.h"
 
 void reconcile_dequeue(struct task *task, bool unfinished)
 {
@@ -17,22 +20,10 @@ void reconcile_dequeue(struct task *task, bool unfinished)
 	struct queued queued;
 	if (index_get_queued(index, task->key, &queued) < 0)
 		return;
-	if (queued.seq == task->queued.seq && !unfinished) {
+	if (queued_finish(&queued, task->queued.seq, task->began_seq, unfinished, clock_wall_ns()))
 		index_delete_queued(index, task->key);
-		return;
-	}
-	/* What changed before the task began has gone out, unless a rename has brought in something older. */
-	if (queued.seq != task->queued.seq && queued.carried) {
-		queued.first_seq = MIN(task->began_seq, queued.carried_seq);
-	} else if (queued.seq == task->queued.seq || !queued.tree) {
-		queued.first_seq = task->began_seq;
-		queued.since_ns = clock_wall_ns();
-		queued.forced = false;
-	}
-	queued.carried = false;
-	queued.attempts = 0;
-	queued.tried = false;
-	index_put_queued(index, task->key, &queued);
+	else
+		index_put_queued(index, task->key, &queued);
 }
 
 int reconcile_prepare(struct task *task)
@@ -54,28 +45,18 @@ int reconcile_commit_to(struct task **tasks, size_t count, struct error *err)
 		TRANSACTION(index);
 		for (size_t i = 0; i < count; i++) {
 			struct queued queued;
-			if (index_get_queued(index, tasks[i]->key, &queued) < 0 ||
-			    (queued.tried && queued.tried_link == tasks[i]->link))
-				continue;
-			queued.tried = true;
-			queued.tried_link = tasks[i]->link;
-			index_put_queued(index, tasks[i]->key, &queued);
+			if (index_get_queued(index, tasks[i]->key, &queued) == 0 &&
+			    queued_note_tried(&queued, tasks[i]->link))
+				index_put_queued(index, tasks[i]->key, &queued);
 		}
 		TRY(index_commit(index, err));
 	}
 	return index_sync_all(index, err);
 }
 
-static bool content_depends_on(const struct content *content, const char *key)
-{
-	/* An open content may yet turn out unchanged. */
-	return strcmp(content->cold_key, key) == 0 &&
-	       (content->cold_generation == content->generation ||
-		(content->open && content->cold_generation + 1 == content->generation));
-}
-
-/* Returns 1 if the content's bytes have to be copied aside. */
-static int reconcile_release_key(struct task *task, uint64_t id, bool may_wait, struct content *content)
+/* Sets *ret_needed if the content's bytes have to be copied aside. */
+static int reconcile_release_key(struct task *task, uint64_t id, bool may_wait, struct content *content,
+				 bool *ret_needed)
 {
 	struct engine *engine = task->engine;
 	TRANSACTION(engine->index);
@@ -91,13 +72,12 @@ static int reconcile_release_key(struct task *task, uint64_t id, bool may_wait, 
 	if (may_wait && keys->len) {
 		queue_force(engine, keys->pdata[0], false); /* A rename's source waits for its destination. */
 		TRY(index_commit(engine->index, &task->err));
-		return -EAGAIN;
+		return DEFERRED;
 	}
 	/* Even an earlier generation is all that the cold tier has of the file: `mv log log.1; touch log`. */
-	if (keys->len || content_depends_on(content, task->key))
-		return 1;
-	content->cold_key[0] = '\0';
-	content->cold_generation = 0;
+	if ((*ret_needed = keys->len || content_needs_cold_bytes(content)))
+		return 0;
+	content_lose_cold(content);
 	index_put_content(engine->index, content);
 	return index_commit(engine->index, &task->err);
 }
@@ -109,8 +89,9 @@ int reconcile_preserve_source(struct task *task, const struct cold_record *seen,
 	struct content content;
 	if (!S_ISREG(seen->object.attributes.mode) || seen->id == wanted_content)
 		return 0;
-	int r = reconcile_release_key(task, seen->id, may_wait, &content);
-	if (r <= 0)
+	bool needed = false;
+	int r = reconcile_release_key(task, seen->id, may_wait, &content, &needed);
+	if (!needed)
 		return r;
 
 	/* A name of its own each time: an earlier one may still be on its way out. */

@@ -1,8 +1,8 @@
 /* reconcile: the steps that uploads and removals share. Reconciling a key makes the cold tier agree with the
  * namespace there.
  *
- * Tasks hold the claim on their key. They return 0, a failure, or -EAGAIN when some other key has to be
- * reconciled first, which they have then queued.
+ * Tasks hold the claim on their key. They return 0, a failure, or one of core/result.h, after which they are
+ * tried again.
  *
  * Private to  writeback/
  */

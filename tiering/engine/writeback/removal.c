@@ -3,11 +3,14 @@
 #include "base/crash.h"
 #include "base/key.h"
 #include "engine/core/health.h"
+#include "engine/core/result.h"
 #include "engine/namespace/external.h"
 #include "engine/namespace/external_check.h"
 #include "engine/state/change_watch.h"
 #include "engine/state/names.h"
 #include "engine/state/queue.h"
+#include "engine/state/queue_status.h"
+#include "engine/state/queued.h"
 #include "engine/state/shared_scope.h"
 #include "engine/versions/kept.h"
 
@@ -34,7 +37,7 @@ static int removal_await_unrecorded(struct task *task)
 		queue_force(task->engine, key, false);
 		TRY(index_commit(task->engine->index, &task->err));
 	}
-	return key ? -EAGAIN : 0;
+	return key ? DEFERRED : 0;
 }
 
 /* Such a directory bears no mark of ours; but only an empty one can be removed (I7). */
@@ -48,7 +51,7 @@ static int removal_find_unrecorded(struct task *task, struct cold_record *ret)
 				&task->err);
 }
 
-/* Makes sure that what is left in a directory is on its way out. */
+/* Makes sure that what is left in a directory is on its way out. DEFERRED while anything is. */
 static int removal_await_children(struct task *task)
 {
 	struct engine *engine = task->engine;
@@ -61,55 +64,60 @@ static int removal_await_children(struct task *task)
 	if ((index_get_queued(engine->index, first->pdata[0], &child) < 0 ||
 	     (task->queued.forced && !child.forced)) &&
 	    index_get_queued(engine->index, task->key, &queued) == 0) {
-		queued.tree = true;
+		queued_mark_tree(&queued);
 		index_put_queued(engine->index, task->key, &queued);
 		TRY(index_commit(engine->index, &task->err));
-		return 1;
+		queue_wake(engine, 0);
 	}
-	return -EAGAIN;
+	return DEFERRED;
 }
 
-/* Returns 1 if the key is to be removed now. */
-static int removal_prepare(struct task *task, struct cold_record *seen, struct kept_check *kept)
+/* Finds what the key holds. -ENOENT if there is nothing there to remove. */
+static int removal_find(struct task *task, struct cold_record *ret)
 {
 	struct index *index = task->engine->index;
-	struct inode inode;
 	struct content content;
+	int r = index_get_cold_record(index, task->key, ret);
+	if (r == -ENOENT && task->queued.tried && key_is_directory(task->key))
+		return removal_find_unrecorded(task, ret);
+	if (r == 0 && g_str_has_prefix(task->key, HELD_PREFIX)) {
+		r = index_get_content(index, ret->id, &content);
+		if (r != -EIO)
+			return r == 0 && strcmp(content.cold_key, task->key) == 0 ? -ENOENT : 0;
+	}
+	return r == -EIO ? error_sys(&task->err, r, "cannot read the index") : r;
+}
+
+/* Sets *ret_ready if the key is to be removed now. */
+static int removal_prepare(struct task *task, struct cold_record *seen, struct kept_check *kept,
+			   bool *ret_ready)
+{
+	struct inode inode;
 	uint64_t cleared_seq = task->queued.seq;
 	int r = reconcile_prepare(task);
 	if (r < 0)
 		return r == -ENOENT ? 0 : r;
 	/* A later change has not been weighed against the uploads before it. */
-	if (task->queued.seq != cleared_seq || names_resolve(index, task->key, &inode) != -ENOENT)
+	if (task->queued.seq != cleared_seq ||
+	    names_resolve(task->engine->index, task->key, &inode) != -ENOENT)
 		return 0;
+	if ((r = removal_find(task, seen)) < 0)
+		return r == -ENOENT ? removal_finish(task) : r;
 
-	r = index_get_cold_record(index, task->key, seen);
-	if (r == -ENOENT && task->queued.tried && key_is_directory(task->key)) {
-		r = removal_find_unrecorded(task, seen);
-		if (r != -ENOENT)
-			return r < 0 ? r : 1;
-	}
-	if (r < 0)
-		return r == -ENOENT ? removal_finish(task)
-				    : error_sys(&task->err, r, "cannot read the index");
-	if (g_str_has_prefix(task->key, HELD_PREFIX)) {
-		r = index_get_content(index, seen->id, &content);
-		if (r == -EIO)
-			return error_sys(&task->err, r, "cannot read the index");
-		return r == 0 && strcmp(content.cold_key, task->key) == 0 ? removal_finish(task) : 1;
-	}
-	if (key_is_directory(task->key) && (r = removal_await_children(task)))
-		return MIN(r, 0);
+	/* Every removal passes all three (I2, I7). */
+	if (key_is_directory(task->key))
+		TRY(removal_await_children(task));
 	TRY(reconcile_preserve_source(task, seen, 0, !task->queued.forced));
 	TRY(kept_secure(task->engine, task->key, &seen->object, kept, &task->err));
-	return 1;
+	*ret_ready = true;
+	return 0;
 }
 
 static int removal_record(struct task *task, int result)
 {
 	struct engine *engine = task->engine;
 	if (result == -ESTALE) /* I7 */
-		return external_check(engine, task->key, &task->err) > 0 ? -EAGAIN : -ESTALE;
+		return external_check(engine, task->key, &task->err) > 0 ? OUTDATED : -ESTALE;
 	if (result < 0 && result != -ENOTEMPTY)
 		return result;
 
@@ -139,11 +147,13 @@ void removal_run(struct task **tasks, size_t count)
 	size_t ready = 0;
 	for (size_t i = 0; i < count; i++) {
 		struct cold_record seen;
-		int r = engine->stopping ? -ECANCELED : removal_prepare(tasks[i], &seen, &checks[ready]);
+		bool goes = false;
+		int r = engine->stopping ? -ECANCELED
+					 : removal_prepare(tasks[i], &seen, &checks[ready], &goes);
 		if (r == -ESTALE)
 			r = removal_record(tasks[i], r);
-		tasks[i]->result = MIN(r, 0);
-		if (r > 0) {
+		tasks[i]->result = r;
+		if (goes) {
 			removals[ready] =
 				(struct store_removal){tasks[i]->key, seen.object,
 						       .contended = consistency_of(engine, tasks[i]->key)};
@@ -158,7 +168,7 @@ void removal_run(struct task **tasks, size_t count)
 	CRASH_POINT("remove.ready");
 	for (size_t i = 0; r == 0 && i < ready; i++)
 		if (!kept_still_secure(engine, owners[i]->key, &checks[i]))
-			r = -EAGAIN;
+			r = OUTDATED;
 	if (r == 0)
 		engine->store->ops->remove(engine->store, removals, ready, &err);
 	CRASH_POINT("remove.sent");

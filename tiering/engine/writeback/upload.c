@@ -3,8 +3,11 @@
 #include "base/crash.h"
 #include "base/key.h"
 #include "engine/core/health.h"
+#include "engine/core/result.h"
 #include "engine/files/copy.h"
 #include "engine/files/copy_checksum.h"
+#include "engine/files/durability.h"
+#include "engine/files/file.h"
 #include "engine/files/file_table.h"
 #include "engine/files/sync.h"
 #include "engine/files/writing.h"
@@ -13,11 +16,13 @@
 #include "engine/placement/compress.h"
 #include "engine/placement/move.h"
 #include "engine/state/cold_record.h"
+#include "engine/state/content.h"
 #include "engine/state/flushes.h"
 #include "engine/state/live_policy.h"
 #include "engine/state/names.h"
 #include "engine/state/queue.h"
 #include "engine/state/queue_status.h"
+#include "engine/state/queued.h"
 #include "engine/state/shared_scope.h"
 #include "engine/versions/kept.h"
 
@@ -79,9 +84,8 @@ static int upload_expand(struct task *task, const struct inode *directory)
 
 	TRANSACTION(index);
 	struct queued queued;
-	if (index_get_queued(index, task->key, &queued) == 0 && queued.seq == task->queued.seq) {
-		queued.tree = false;
-		queued.attempts = 0;
+	if (index_get_queued(index, task->key, &queued) == 0) {
+		queued_note_expanded(&queued, task->queued.seq);
 		index_put_queued(index, task->key, &queued);
 	}
 	return index_commit(index, &task->err);
@@ -100,7 +104,7 @@ static int upload_clear_way(struct task *task)
 	TRANSACTION(engine->index);
 	queue_force(engine, needs_parent ? parent : twin, !needs_parent);
 	TRY(index_commit(engine->index, &task->err));
-	return -EAGAIN;
+	return DEFERRED;
 }
 
 static bool upload_proceed(void *arg, uint64_t sent_bytes)
@@ -156,7 +160,7 @@ static int upload_send(struct upload *upload, const struct store_source *source,
 	struct inode there;
 	if (index_get_cold_record(engine->index, from, &origin) < 0 || origin.id != upload->result.id ||
 	    origin.generation != upload->result.generation)
-		return -EAGAIN; /* Its bytes have just moved. */
+		return OUTDATED; /* Its bytes have just moved. */
 	bool moving = names_resolve(engine->index, from, &there) < 0 || there.content != origin.id;
 	int r = store->ops->copy(store, &change, from, &origin.object, moving, &upload->result.object,
 				 &task->err);
@@ -194,28 +198,28 @@ static int upload_read_file(struct upload *upload)
 {
 	struct task *task = upload->task;
 	struct engine *engine = task->engine;
-	pthread_mutex_lock(&upload->file->lock);
+	lock_take(&upload->file->lock);
 	upload->just_sealed = upload->file->open;
-	pthread_mutex_unlock(&upload->file->lock);
+	lock_release(&upload->file->lock);
 	int r = writing_seal(upload->file, &task->err);
-	if (r < 0 && r != -EBUSY)
-		return r == -ESTALE ? -EAGAIN : r;
-	if (r == -EBUSY && task->snapshot && consistency_of(engine, task->key)) {
+	if (r < 0 && r != STILL_WRITTEN)
+		return r == -ESTALE ? OUTDATED : r;
+	if (r == STILL_WRITTEN && task->snapshot && consistency_of(engine, task->key)) {
 		upload->write_opens = upload->file->write_opens;
 		r = writing_checkpoint(upload->file, &upload->inode, &upload->content, &task->err);
-		upload->snapshot = upload->checkpointed = r > 0;
-		if (r)
-			return r == -ESTALE ? -EAGAIN : MIN(r, 0);
+		upload->snapshot = upload->checkpointed = r == 0;
+		if (r != OUTDATED)
+			return r == -ESTALE ? OUTDATED : r;
 	}
 
 	LOCKED(&upload->file->lock);
 	upload->write_opens = upload->file->write_opens;
 	if (index_get_inode(engine->index, upload->file->ino, &upload->inode) < 0 ||
 	    index_get_content(engine->index, upload->file->content, &upload->content) < 0)
-		return -EAGAIN;
+		return OUTDATED;
 	writing_look(engine, &upload->inode, &upload->content);
 	upload->snapshot = upload->content.open;
-	return upload->snapshot && !task->snapshot ? -EBUSY : 0;
+	return upload->snapshot && !task->snapshot ? STILL_WRITTEN : 0;
 }
 
 static bool upload_keep_reading(void *arg, uint64_t chunk_bytes)
@@ -256,14 +260,10 @@ static int upload_file(struct upload *upload)
 	struct task *task = upload->task;
 	const struct content *content = &upload->content;
 	upload->result.id = content->id;
-	/* A snapshot is of no generation. An open file that nobody has touched is still of the last one. */
-	upload->result.generation = !content->open ? content->generation
-				    : content->maybe_changed && !upload->checkpointed
-					    ? 0
-					    : content->generation - 1;
+	upload->result.generation = content_upload_generation(content, upload->checkpointed);
 
-	if (upload->result.generation && upload->has_seen && upload->seen.id == content->id &&
-	    upload->seen.generation == upload->result.generation) {
+	if (upload->result.generation != GENERATION_SNAPSHOT && upload->has_seen &&
+	    upload->seen.id == content->id && upload->seen.generation == upload->result.generation) {
 		if (!upload_attributes_match(upload))
 			return upload_send(upload, NULL, task->key);
 		upload->result = upload->seen;
@@ -275,36 +275,40 @@ static int upload_file(struct upload *upload)
 	/* Frames become the only copy when the key that they were read from changes outside. */
 	if (content->copy.form == COPY_FRAMES) {
 		TRY(move_expand(upload->file, &task->err));
-		return -EAGAIN;
+		return OUTDATED;
 	}
 	if (content->open && !upload->checkpointed)
-		upload->result.generation = 0;
+		upload->result.generation = GENERATION_SNAPSHOT;
 	/* After a power loss, unsynced bytes give way to the cold file, which this is about to replace. */
 	if (upload->has_seen && !content->fsynced &&
 	    (content->open || !sync_covers(task->engine, content->copy.stamp))) {
-		int r = writing_sync(upload->file, &task->err);
+		int r = durability_sync(upload->file, &task->err);
 		if (r < 0)
-			return upload->file->write_opens != upload->write_opens || r == -ESTALE ? -EAGAIN : r;
+			return upload->file->write_opens != upload->write_opens || r == -ESTALE ? OUTDATED
+												: r;
 	}
 	AUTO_CLOSE int fd =
 		local_open_copy(content_local(task->engine, content), content_copy_name(content), O_RDONLY);
 	if (fd < 0 && upload->file->write_opens != upload->write_opens)
-		return -EAGAIN; /* It has just been replaced or removed. */
+		return OUTDATED; /* It has just been replaced or removed. */
 	if (fd < 0)
 		return health_local_error(task->engine, content->copy.tier, fd == -ENOENT ? -EIO : fd,
 					  "read unflushed data", &task->err);
 	TRY(upload_verify(upload, fd));
+	/* From now on there is a cold version to go back to, which its passthrough writers cannot be told. */
+	if (content->open && !upload->has_seen)
+		TRY(durability_promise(upload->file, &task->err));
 	/* The power may fail before the index has recorded the upload. Recovery must then find the copy
 	 * whole, and not send what is left of it. */
 	if (content->open || (!content->fsynced && !sync_covers(task->engine, content->copy.stamp))) {
-		int r = writing_sync_copy(upload->file, &task->err);
+		int r = durability_sync_copy(upload->file, &task->err);
 		if (r < 0)
-			return upload->file->write_opens == upload->write_opens ? r : -EAGAIN;
+			return upload->file->write_opens == upload->write_opens ? r : OUTDATED;
 	}
 	TRY(upload_send(upload, &(struct store_source){fd, content->size_bytes, NULL}, NULL));
 	task->engine->tier[TIER_COLD].written_bytes += content->size_bytes;
 	if (upload->checkpointed && upload_was_overtaken(upload))
-		upload->result.generation = 0;
+		upload->result.generation = GENERATION_SNAPSHOT;
 	return 0;
 }
 
@@ -348,7 +352,7 @@ static int upload_record(struct upload *upload)
 static int upload_explain(struct task *task, int result)
 {
 	if (result == -ECANCELED && !task->engine->stopping)
-		return -EBUSY;
+		return STILL_WRITTEN;
 	if (result != -ESTALE && result != -ENOTDIR && result != -EISDIR && result != -EEXIST)
 		return result;
 	g_autofree char *twin = key_twin(task->key);
@@ -357,7 +361,7 @@ static int upload_explain(struct task *task, int result)
 	bool found = external_check(task->engine, task->key, &ignored) > 0 ||
 		     external_check_if_free(task->engine, twin) ||
 		     (parent[0] && external_check_if_free(task->engine, parent));
-	return found ? -EAGAIN : result;
+	return found ? OUTDATED : result;
 }
 
 int upload_run(struct task *task)
@@ -380,7 +384,7 @@ int upload_run(struct task *task)
 	AUTO_FILE struct file *file = NULL;
 	if (upload->inode.content) {
 		if (file_get(engine, upload->inode.ino, &file) < 0)
-			return -EAGAIN;
+			return OUTDATED;
 		upload->file = file;
 		TRY(upload_read_file(upload));
 	}

@@ -17,7 +17,7 @@ struct writeback *writeback_new(struct engine *engine)
 {
 	struct writeback *writeback = g_new0(struct writeback, 1);
 	writeback->dispatcher.engine = engine;
-	writeback->dispatcher.pool = pool_new("writeback", engine->store->parallelism);
+	writeback->dispatcher.pool = pool_new_ranked("writeback", engine->store->parallelism, RANK_CLAIM);
 	return writeback;
 }
 
@@ -30,18 +30,18 @@ static void *writeback_thread(void *arg)
 	while (!engine->stopping) {
 		int64_t wait_ns = MAX(queue->wake_ns - clock_wall_ns(), rested_ns - clock_steady_ns());
 		if (wait_ns > 0) {
-			clock_wait(&queue->wake, &queue->lock, MIN(wait_ns, 3600 * NS_PER_S));
+			clock_wait(&queue->wake, &queue->lock.mutex, MIN(wait_ns, 3600 * NS_PER_S));
 			continue;
 		}
 		queue->wake_ns = INT64_MAX;
-		pthread_mutex_unlock(&queue->lock);
+		lock_release(&queue->lock);
 		int64_t began_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
 		dispatch_round(&engine->writeback->dispatcher);
 		/* A long queue must not keep a core busy with reading it. */
 		int64_t work_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - began_ns;
 		rested_ns = clock_steady_ns() +
 			    CLAMP(4 * work_ns, ROUND_PAUSE_NS_MIN, MAX(work_ns, ROUND_PAUSE_NS_MAX));
-		pthread_mutex_lock(&queue->lock);
+		lock_take(&queue->lock);
 	}
 	return NULL;
 }

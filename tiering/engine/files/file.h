@@ -1,0 +1,65 @@
+/* file: what is known in memory about one regular file that is in use, or lately was.
+ *
+ * Each group of fields belongs to the module that it names. Others may only read it, under the lock that it
+ * names.
+ */
+#pragma once
+
+#include "engine/core/engine.h"
+#include "policy/heat.h"
+
+struct file {
+	struct engine *engine;
+	uint64_t ino, content;
+	struct lock lock; /* Whoever opens the file or changes its copy holds it. */
+
+	/* file_table.c, under `lock`. From `for_versions` on, they are as in the index. */
+	atomic_uint handles, writers;
+	atomic_int_fast64_t opened_ns; /* Since when it has had handles, on the steady clock. */
+	bool for_versions, plain, compressed, sampled, open;
+	enum tier tier;
+	uint64_t serial, size_bytes, disk_bytes;
+	/* file_table.c, under the table's lock. */
+	atomic_bool gone;
+	unsigned references;
+	GList idle_link;
+
+	/* writing.c, and orphans.c as it goes. Rises before a byte can change, which an upload checks (I3).
+	 */
+	atomic_uint write_opens;
+	/* descriptor.c, under `lock`. For reading and for writing, or NULL. */
+	struct cached_fd *fds[2];
+	/* access/ and fetch/stage.c, under `lock`; given up by file_release_copy(). */
+	int backing_id; /* With handles and no id, the daemon serves it: one mode until the last closes. */
+	unsigned backing_returns; /* Its tier's, when the id was made; UINT_MAX for an earlier worker's. */
+	struct frames *frames; /* The table of a compressed copy, or NULL; kept only while it has handles. */
+	/* access/sharing.c. When a close() that waited for the cold tier last returned. */
+	atomic_int_fast64_t closing_ns;
+	/* placement/, under `lock`. */
+	unsigned moving;
+	atomic_uint moves_refused; /* Because another was under way. */
+	bool compress_queued;
+	atomic_bool evicting; /* Someone counts on its room. */
+	/* prefetch/. It was opened while cold, with no plan; and how much of it has been read since. */
+	atomic_bool missed;
+	atomic_uint_fast64_t served_bytes;
+	/* usage.c. The directory that it counts under, or 0; and what was promoted since its last open. */
+	atomic_uint_fast64_t dataset, unread_bytes;
+	/* stream_table.c and fetch/, under the streams' lock. */
+	struct stream *stream;
+	/* heat_table.c, under its lock. */
+	uint64_t parent;
+	struct heat heat;
+	double newcomer_ticks; /* The estimate straight after its last read. */
+	bool heat_unsaved;
+};
+
+static inline struct local *file_local(const struct file *file)
+{
+	return file->engine->tier[file->tier].local;
+}
+
+static inline struct local_name file_copy_name(const struct file *file)
+{
+	return (struct local_name){file->content, file->serial};
+}
