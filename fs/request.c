@@ -4,7 +4,6 @@
 #include "base/log.h"
 #include "base/scope.h"
 #include "engine/inquiry.h"
-#include "engine/io.h"
 #include "planfile.h"
 #include "resend.h"
 #include "waits.h"
@@ -155,10 +154,6 @@ static void request_try(struct filesystem *fs, const struct fuse_in_header *head
 	current = &request;
 	if (header->nodeid & PLANFILE_BIT) {
 		planfile_serve(&request);
-	} else if (header->opcode == KERNEL_OP_SYNCFS) { /* libfuse does not know it. */
-		int r = engine_sync_all(&request.call);
-		kernel_reply_error(fs->device, header->unique,
-				   r < 0 ? -request_failure(fs, -EIO, request.call.err.text) : 0);
 	} else if (result == 0) {
 		fuse_session_process_buf(fs->session,
 					 &(struct fuse_buf){.size = header->len, .mem = (void *)header});

@@ -1,4 +1,7 @@
+#include "backup.h"
+
 #include "client.h"
+#include "policy.h"
 
 static int backup_run(char **arguments)
 {

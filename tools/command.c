@@ -1,6 +1,7 @@
 #include "command.h"
 
 #include "base/text.h"
+#include "policy.h"
 
 #include <stdarg.h>
 #include <stdio.h>

@@ -28,26 +28,11 @@ struct command {
 	bool own_program; /* It is run by its name, with no "tierfs" in front. */
 };
 
-extern const struct command command_mount, command_bench, command_umount, command_status, command_where,
-	command_promote, command_demote, command_refresh, command_flush, command_restart;
-extern const struct command command_trace, policy_simulate;
-extern const struct command command_policy, command_pin, command_unpin, command_explain;
-extern const struct command command_scrub, command_fsck, command_recover, command_backup;
-extern const struct command command_plan, command_dataset;
-extern const struct command command_top, command_doctor;
-
 /* `arguments` starts with the command's name. Exits after --help. Give every option with a value the type
  * G_OPTION_ARG_FILENAME, which leaves its bytes alone. */
 int command_parse(const struct command *command, char **arguments, const GOptionEntry *options,
 		  char ***ret_operands);
 
-/* Runs one of `subcommands`, which ends with NULL. Each is named "COMMAND WORD", and gets the arguments from
- * WORD on. */
-int command_dispatch(const struct command *command, const struct command *const *subcommands,
-		     char **arguments);
-
-/* These escape the message as text.h says. The last two return the exit status. */
-void command_say(const char *format, ...) G_GNUC_PRINTF(1, 2);
 int command_fail(const char *format, ...) G_GNUC_PRINTF(1, 2);
 int command_misused(const struct command *command, const char *format, ...) G_GNUC_PRINTF(2, 3);
 

@@ -1,3 +1,5 @@
+#include "explain.h"
+
 #include "client.h"
 
 #include "base/clock.h"

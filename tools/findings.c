@@ -1,6 +1,7 @@
 #include "findings.h"
 
 #include "client.h"
+#include "policy.h"
 
 #include <stdio.h>
 

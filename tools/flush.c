@@ -1,3 +1,4 @@
+
 #include "flush.h"
 
 #include "client.h"

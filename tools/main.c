@@ -1,7 +1,27 @@
 #include "command.h"
 #include "fstab.h"
 
+#include "backup.h"
+#include "bench/bench.h"
+#include "dataset/dataset.h"
+#include "doctor/doctor.h"
+#include "explain.h"
+#include "flush.h"
 #include "fs/worker.h"
+#include "fsck.h"
+#include "mount.h"
+#include "move.h"
+#include "plan.h"
+#include "policy.h"
+#include "recover.h"
+#include "refresh.h"
+#include "restart.h"
+#include "scrub.h"
+#include "status.h"
+#include "top/top.h"
+#include "trace.h"
+#include "umount.h"
+#include "where.h"
 
 #include <stdio.h>
 

@@ -2,11 +2,11 @@ tools = files('client.c', 'command.c', 'flush.c', 'main.c', 'mount.c', 'mounts.c
   'refresh.c', 'restart.c', 'status.c', 'umount.c', 'where.c')
 tools += files('fstab.c')
 tools += files('explain.c', 'list.c', 'policy.c')
-tools += files('bench/command.c', 'bench/data.c', 'bench/loads.c', 'bench/trial.c')
+tools += files('bench/bench.c', 'bench/data.c', 'bench/loads.c', 'bench/trial.c')
 tools += files('simulate.c', 'simulate_report.c', 'trace.c')
 tools += files('backup.c', 'findings.c', 'fsck.c', 'offline.c', 'recover.c', 'scrub.c')
 tools += files('plan.c')
-tools += files('dataset/address.c', 'dataset/bundles.c', 'dataset/command.c', 'dataset/compare.c',
+tools += files('dataset/address.c', 'dataset/bundles.c', 'dataset/dataset.c', 'dataset/compare.c',
   'dataset/requests.c', 'dataset/versions.c')
-tools += files('top/command.c', 'top/draw.c', 'top/view.c')
-tools += files('doctor/command.c', 'doctor/config.c', 'doctor/mount.c')
+tools += files('top/top.c', 'top/draw.c', 'top/view.c')
+tools += files('doctor/doctor.c', 'doctor/config.c', 'doctor/mount.c')

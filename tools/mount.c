@@ -1,7 +1,11 @@
+
 #include "mount.h"
 
 #include "base/config.h"
+#include "base/config_file.h"
+#include "base/config_rules.h"
 #include "fs/supervisor.h"
+#include "policy.h"
 
 #include <limits.h>
 #include <string.h>

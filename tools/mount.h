@@ -13,3 +13,5 @@ struct mount_line {
 int mount_parse(const struct command *command, char **arguments, const GOptionEntry *more,
 		struct mount_line *ret);
 void mount_line_clear(struct mount_line *line);
+
+extern const struct command command_mount;

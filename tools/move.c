@@ -1,9 +1,11 @@
-/* tierfs promote, demote, pin and unpin. */
+#include "move.h"
+
 #include "client.h"
 #include "list.h"
 #include "shard.h"
 
 #include "base/config.h"
+#include "policy.h"
 
 #include <stdio.h>
 

@@ -4,6 +4,7 @@
 #include "engine/offline.h"
 #include "engine/tier_lock.h"
 #include "fs/sandbox.h"
+#include "policy.h"
 
 #include <inttypes.h>
 #include <signal.h>

@@ -1,10 +1,13 @@
 /* tierfs plan. It needs only the mount, so it works for any user, and in a container. */
+#include "plan.h"
+
 #include "client.h"
 #include "list.h"
 
 #include "base/units.h"
 #include "engine/plan.h"
 #include "fs/protocol.h"
+#include "policy.h"
 
 #include <fcntl.h>
 #include <sys/ioctl.h>

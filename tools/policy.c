@@ -1,9 +1,14 @@
 /* tierfs policy: a table of subcommands, and those that show and change a mount's policy. */
+#include "policy.h"
+
 #include "client.h"
 
 #include "base/clock.h"
 #include "base/config.h"
+#include "base/config_file.h"
+#include "base/config_rules.h"
 #include "fs/protocol.h"
+#include "simulate.h"
 
 #include <stdio.h>
 

@@ -1,7 +1,10 @@
+#include "progress_bar.h"
+
 #include "client.h"
 
 #include "base/clock.h"
 #include "base/units.h"
+#include "policy.h"
 
 #include <stdio.h>
 #include <sys/ioctl.h>

@@ -1,5 +1,8 @@
+#include "recover.h"
+
 #include "mount.h"
 #include "offline.h"
+#include "policy.h"
 
 #include <string.h>
 

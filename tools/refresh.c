@@ -1,4 +1,7 @@
+#include "refresh.h"
+
 #include "client.h"
+#include "policy.h"
 
 static int refresh_run(char **arguments)
 {

@@ -1,9 +1,12 @@
+#include "restart.h"
+
 #include "client.h"
 #include "mounts.h"
 
 #include "base/clock.h"
 #include "base/units.h"
 #include "fs/protocol.h"
+#include "policy.h"
 
 #include <signal.h>
 #include <sys/stat.h>

@@ -1,3 +1,5 @@
+#include "scrub.h"
+
 #include "client.h"
 #include "findings.h"
 

@@ -1,7 +1,12 @@
 /* tierfs policy simulate. */
+
 #include "simulate.h"
 
+#include "base/config_file.h"
+#include "base/config_rules.h"
 #include "command.h"
+#include "policy.h"
+#include "simulate_report.h"
 
 #include <fcntl.h>
 #include <math.h>

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/units.h"
+#include "command.h"
 #include "policy/replay.h"
 
 /* One size of flash. */
@@ -20,5 +21,4 @@ struct findings {
 	unsigned point_count;
 };
 
-void findings_print(const struct findings *findings);
-void findings_print_json(const struct findings *findings);
+extern const struct command policy_simulate;

@@ -1,8 +1,11 @@
+#include "simulate_report.h"
+
 #include "simulate.h"
 
 #include "client.h"
 
 #include "base/clock.h"
+#include "policy/counts.h"
 
 #include <inttypes.h>
 #include <stdio.h>

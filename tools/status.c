@@ -1,4 +1,6 @@
 /* tierfs status. The mount's texts come escaped, so they are printed as they are. */
+#include "status.h"
+
 #include "client.h"
 
 #include "base/clock.h"

@@ -1,8 +1,10 @@
-/* tierfs trace. */
+#include "trace.h"
+
 #include "client.h"
 
 #include "base/clock.h"
 #include "fs/protocol.h"
+#include "policy.h"
 #include "policy/trace.h"
 
 #include <fcntl.h>

@@ -1,9 +1,12 @@
+#include "umount.h"
+
 #include "client.h"
 #include "flush.h"
 #include "mounts.h"
 
 #include "base/units.h"
 #include "fs/protocol.h"
+#include "policy.h"
 
 #include <fcntl.h>
 #include <string.h>

@@ -1,3 +1,5 @@
+#include "where.h"
+
 #include "client.h"
 
 #include "base/text.h"

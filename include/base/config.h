@@ -189,17 +189,8 @@ static inline void config_free_scoped(struct config *const *config)
 
 /* `name` is section.key or rule.NAME.key. Relative paths are taken from the working directory. */
 int config_set(struct config *config, const char *name, const char *value, struct error *err);
-/* Relative paths are taken from the file's directory. Call it before any other thread uses inih. */
-int config_load(struct config *config, const char *path, struct error *err);
 /* Fills in derived defaults, and refuses settings that are missing or contradict each other. */
 int config_finish(struct config *config, struct error *err);
-/* The part of that which concerns rules and limits, and needs no tiers. */
-int config_check_rules(const struct config *config, struct error *err);
-/* Refuses `config` unless its rules for consistency are those of `mounted`: the kernel caches by them. */
-int config_check_same_consistency(const struct config *config, const struct config *mounted,
-				  struct error *err);
-/* Whether a pattern seems to be a full path, which deserves the warning in *ret. */
-bool config_doubt_patterns(const struct config *config, const char *mountpoint, struct error *ret);
 
 /* Every assignment, as section.key=value, in order; one from a file comes after a line @FILE:LINE. The caller
  * frees it with g_strfreev(). */
@@ -212,22 +203,3 @@ static inline bool config_cold_is_s3(const struct config *config)
 {
 	return config_place_is_s3(&config->cold);
 }
-
-/* ---- Live settings: those that may change while mounted ---- */
-
-/* Splits NAME=VALUE, and gives the name its usual spelling. Refuses a key that is not live. */
-int config_split(const char *assignment, char **ret_name, char **ret_value, struct error *err);
-/* Applies NAME=VALUE, as from `tierfs policy set`. */
-int config_change(struct config *config, const char *assignment, struct error *err);
-/* Reads the file again, under the same flags. Only live keys take their new values; *ret_waiting names the
- * others that changed, or is NULL. */
-int config_reload(const struct config *config, struct config **ret, char **ret_waiting, struct error *err);
-
-struct config_setting {
-	const char *name, *value, *origin;
-	int rule;       /* Its place in config.rules, or -1. */
-	uint32_t gives; /* Its RULE_BIT, if it is a rule's setting. */
-};
-typedef void config_setting_fn(void *arg, const struct config_setting *setting);
-/* Gives each live key that has a value. */
-void config_each_live(const struct config *config, config_setting_fn *visit, void *arg);

@@ -30,8 +30,6 @@ int engine_write(struct call *call, uint64_t ino, uint64_t offset_bytes, const c
 		 bool sync);
 /* Makes the file's data and the index durable (I4). */
 int engine_sync_file(struct call *call, uint64_t ino);
-/* The same for every file. */
-int engine_sync_all(struct call *call);
 int engine_allocate(struct call *call, uint64_t ino, int mode, off_t offset, off_t bytes);
 /* SEEK_DATA and SEEK_HOLE. */
 int engine_seek(struct call *call, uint64_t ino, off_t offset, int whence, off_t *ret);

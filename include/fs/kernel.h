@@ -24,10 +24,6 @@ struct kernel_open_request {
 #define KERNEL_INIT_EXT (UINT64_C(1) << 30)
 #define KERNEL_PASSTHROUGH (UINT64_C(1) << 37)
 #define KERNEL_RESEND (UINT64_C(1) << 39)
-#define KERNEL_SYNCFS (UINT64_C(1) << 44)
-
-/* The request that sync() and syncfs() send, given KERNEL_SYNCFS. */
-#define KERNEL_OP_SYNCFS 50
 
 /* In the `unique` of a request that was taken before. */
 #define KERNEL_RESENT (UINT64_C(1) << 63)

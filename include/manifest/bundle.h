@@ -29,8 +29,6 @@ struct bundle_writing {
 	void *arg;
 	uint64_t total_files, total_bytes; /* Filled in before the first call. */
 };
-/* The fingerprint is the SHA-256 of SHA256SUMS, which covers all else. */
-int bundle_write(struct bundle_writing *writing, struct sha256 *ret_fingerprint, struct error *err);
 
 struct bundle_reading {
 	int fd;
@@ -44,21 +42,7 @@ struct bundle_reading {
 	 * verified until bundle_read() returns. */
 	int (*entry)(void *arg, struct manifest_entry *entry, const struct sha256 *sha256, struct error *err);
 };
-/* -EBADMSG if it is cut short, altered, incomplete or unsafe; -EPROTO if it is of a newer format. */
-int bundle_read(const struct bundle_reading *reading, struct version_header *ret_version_header,
-		struct sha256 *ret_fingerprint, struct error *err);
 
-/* ---- For those two ---- */
-
-struct digest *digest_new(void);
-void digest_add(struct digest *digest, const void *data, size_t bytes);
-/* Also starts it again. */
-struct sha256 digest_end(struct digest *digest);
-void digest_free(struct digest *const *digest);
-/* A member's line in SHA256SUMS, as sha256sum(1) writes it. The caller frees it. */
-char *digest_line(const struct sha256 *sha256, const char *name);
-/* A nameless file in `scratch`, as a stream. */
-int bundle_temporary(const char *scratch, FILE **ret, struct error *err);
 static inline void bundle_close(FILE *const *file)
 {
 	if (*file)

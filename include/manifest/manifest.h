@@ -60,20 +60,10 @@ int manifest_seek(const struct manifest *manifest, const char *path, uint64_t *r
 /* -ENOENT if there is no such entry. */
 int manifest_find(const struct manifest *manifest, const char *path, uint64_t *ret_number,
 		  struct manifest_entry *ret);
-int manifest_compare_paths(const char *left, const char *right);
 
-/* Whether two entries of one path are known to have the same bytes or target. */
-bool manifest_same_bytes(const struct manifest_entry *left, const struct manifest_entry *right);
 /* Visits every path of either, in order. An entry is NULL where that side lacks it. */
 typedef int manifest_pair_fn(void *arg, const struct manifest_entry *old, const struct manifest_entry *now);
 int manifest_merge(const struct manifest *old, const struct manifest *now, manifest_pair_fn *visit,
 		   void *arg);
 
-/* ---- One line, without its newline ---- */
-
 #define MANIFEST_LINE_BYTES (3 * (PATH_MAX + MANIFEST_PATH_BYTES) + 256)
-void manifest_format(const struct manifest_entry *entry, GString *line);
-/* Changes `line`. */
-bool manifest_parse(char *line, struct manifest_entry *ret);
-/* Whether it is a relative path that cannot leave its tree. */
-bool manifest_path_is_safe(const char *path);

@@ -30,15 +30,3 @@ bool version_header_name_is_valid(const char *name);
 json_t *version_header_encode(const struct version_header *header);
 /* -EPROTO for a newer format, -EBADMSG for anything else that is wrong. */
 int version_header_decode(const json_t *object, struct version_header *ret, struct error *err);
-
-/* ---- A manifest as the cold tier stores it: the title's line and then the entries, in one zstd frame ----
- */
-
-/* `manifest` is NULL for an intent. Returns the length in *ret_bytes. */
-int packed_write(int fd, const struct version_header *header, const struct manifest *manifest,
-		 uint64_t *ret_bytes, struct error *err);
-
-/* Fills `manifest`, which is newly created, and finishes it unless this is an intent. With NULL, it stops
- * after the title. */
-int packed_read(unpack_read_fn *read, void *arg, uint64_t size_bytes,
-		struct version_header *ret_version_header, struct manifest *manifest, struct error *err);

@@ -26,10 +26,6 @@ struct heat {
 };
 
 #define HEAT_RECORD_BYTES 144
-/* Heat as it is stored: versioned and independent of byte order. Returns the length. */
-size_t heat_encode(const struct heat *heat, uint8_t record[HEAT_RECORD_BYTES]);
-/* A record that it cannot read gives a file that was never read. */
-struct heat heat_decode(const uint8_t *record, size_t bytes);
 
 /* Every directory, with how many files it holds and how they are being read. */
 struct heat_tree;
@@ -45,11 +41,6 @@ uint64_t heat_tree_files(struct heat_tree *tree, uint64_t directory);
 /* The directory `depth` levels below the root that holds this one, or itself if it is higher. 0 if unknown.
  */
 uint64_t heat_tree_ancestor(struct heat_tree *tree, uint64_t directory, unsigned depth);
-/* Gives the record of each directory whose heat changed since the last call. */
-void heat_tree_save(struct heat_tree *tree,
-		    void (*save)(void *arg, uint64_t directory, const uint8_t *record, size_t bytes),
-		    void *arg);
-void heat_tree_load(struct heat_tree *tree, uint64_t directory, const uint8_t *record, size_t bytes);
 
 /* Notes one read (an open) of a file in `directory`, which the tree need not know yet. */
 void heat_read(struct heat_tree *tree, uint64_t directory, struct heat *file, double now_s);

@@ -31,14 +31,6 @@ struct simulated_counts {
 	uint64_t fetched_bytes, gets, uploaded_bytes, puts;
 };
 
-/* The share of reads that flash served; 0 if there were none. */
-double simulated_hit_ratio(const struct simulated_counts *counts);
-void simulated_count_fetch(struct simulated_counts *counts, const struct simulated_file *file);
-void simulated_count_read(struct simulated_counts *counts, const struct simulated_file *file, enum tier tier,
-			  bool again);
-void simulated_count_upload(struct simulated_counts *counts, const struct simulated_mount *mount,
-			    const struct simulated_file *file);
-
 static inline uint64_t simulated_disk_bytes(const struct simulated_file *file)
 {
 	return file->size_bytes + file->slack_bytes;
@@ -71,8 +63,3 @@ enum baseline {
 
 /* Added to a file's number, makes the access a write. */
 #define BASELINE_WRITE (UINT32_C(1) << 31)
-
-/* Replays `accesses` with hot and warm as one tier, reported as hot, and counts all but the first `skip`.
- * Rules do not affect where it puts files. */
-struct simulated_counts baseline_replay(enum baseline baseline, const struct simulated_mount *mount,
-					const uint32_t *accesses, size_t count, size_t skip);

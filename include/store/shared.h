@@ -34,11 +34,6 @@ struct shared_range {
 	bool staging; /* Also wait until the shared tier has all of it, and fail if that cannot be. */
 };
 
-/* Fills the range. Unless it is staging, it fails only as `read_cold` does. */
-int shared_read(struct shared *shared, const struct shared_range *range, struct error *err);
-
-/* The most that is sure to stay, once stored. */
-uint64_t shared_kept_bytes(const struct shared *shared);
 /* Its part of `tierfs status`. */
 json_t *shared_describe(struct shared *shared);
 /* A store's message, whose advice is worded for the cold tier, as it applies to this one. */

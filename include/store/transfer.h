@@ -9,11 +9,6 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* `offset_bytes` is at a chunk's start, and the bytes are whole chunks or end with the file. */
-void checksum_add(struct checksum *sum, uint64_t offset_bytes, const void *data, size_t bytes);
-void checksum_merge(struct checksum *sum, const struct checksum *part);
-bool checksum_equal(const struct checksum *a, const struct checksum *b);
-
 struct transfer {
 	int from_fd;
 	int to_fd; /* -1 only to checksum. Ends up size_bytes long; chunks of zeros are left as holes. */

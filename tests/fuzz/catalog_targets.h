@@ -3,6 +3,9 @@
 #pragma once
 
 #include "manifest/bundle.h"
+#include "manifest/bundle_read.h"
+#include "manifest/line.h"
+#include "manifest/packed.h"
 
 #include <archive.h>
 #include <archive_entry.h>

@@ -11,6 +11,7 @@
 #include "../../tiering/store/s3/page.h"
 #include "../../tiering/store/s3/profile.h"
 #include "../../tiering/store/s3/sources.h"
+#include "base/config_file.h"
 #include "catalog_targets.h"
 
 #include <limits.h>

@@ -154,7 +154,8 @@ class Sweep:
         self.passed.mkdir()
         names = set()
         while None not in names:
-            names.update(self._round(f"TIERFS_CRASH_ONCE={self.passed}", lambda at: 2 * (at == "fsync.data")))
+            names.update(self._round(f"TIERFS_CRASH_ONCE={self.passed}",
+                                     lambda at: 2 * (at in ("fsync.data", "fsync.index"))))
         return names
 
     def at_every_step(self):

@@ -18,12 +18,13 @@ def is_traced(pid):
 
 @contextlib.contextmanager
 def injecting(rig, call, fault, paths):
-    """Gives a function that says whether such a call has begun. A delayed call goes on when the block ends."""
+    """Gives a function that says whether such a call has begun. A delayed one goes on after the block."""
     if not shutil.which("strace"):
         pytest.skip("strace is not installed")
     worker, output = rig.peek()["pid"], rig.root / "strace"
     tracer = rig.spawn("strace", "--quiet=all", "--follow-forks", f"--attach={worker}", f"--output={output}",
-                       f"--trace={call}", f"--inject={call}:{fault}", *(f"--trace-path={path}" for path in paths))
+                       f"--trace={call}", f"--inject={call}:{fault}",
+                       *(f"--trace-path={path}" for path in paths))
     try:
         wait_for(lambda: tracer.poll() is not None or is_traced(worker), "strace to attach")
         assert tracer.poll() is None, "strace cannot attach to the worker"

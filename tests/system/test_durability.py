@@ -125,7 +125,7 @@ PWRITEV2 = {"RWF_SYNC": Way(lambda writer: writer.write(os.RWF_SYNC)),
             "RWF_DSYNC": Way(lambda writer: writer.write(os.RWF_DSYNC))}
 
 
-def assert_durable(rig, ways, opening, once_open=lambda: None, once_written=lambda: None):
+def assert_durable(rig, ways, opening, once_open=lambda: None):
     """Writes a file in each way, with each access mode, with and without a copy on flash beforehand."""
     cases = {
         f"{name}, {access}, {start}": (way, way.flags | ACCESS[access] | OPENINGS[opening])
@@ -142,7 +142,6 @@ def assert_durable(rig, ways, opening, once_open=lambda: None, once_written=lamb
         way.prepare(writer)
     for way, writer in writers:
         way.finish(writer)
-    once_written()
     machine.lose_power()
 
     expected = {name: NEW + OLD[len(NEW):] if opening == "overwritten" and not way.empties else NEW
@@ -191,16 +190,6 @@ def test_pwritev2(rig, opening):
     assert_durable(rig, PWRITEV2, opening)
 
 
-@each_opening
-def test_syncfs(rig, opening):
-    """sync() sends the same request, but would also flush the disks of the tests that run alongside."""
-    def sync():
-        if not rig.peek()["syncfs"]:
-            pytest.skip("this kernel does not tell a FUSE daemon of syncfs()")
-        run("sync", "--file-system", rig.mnt)
-    assert_durable(rig, {"write": Way(Writer.write)}, opening, once_written=sync)
-
-
 @pytest.mark.parametrize("way", [*MSYNC.values(), *PWRITEV2.values()], ids=[*MSYNC, *PWRITEV2])
 def test_a_synced_file_that_is_renamed_over_a_cold_one(rig, way):
     machine = Machine(rig)
@@ -246,7 +235,7 @@ def test_a_fetched_copy_that_became_the_only_one_outlasts_its_record(rig, change
     machine = Machine(rig)
     machine.mount({"a": OLD, "other": NEW})
     rig.promote()
-    (rig / "a").rename(rig / "b")
+    os.link(rig / "a", rig / "b")
     rig.cold.remove("a")
     rig.refresh()
     assert not rig.where("b")["flushed"]

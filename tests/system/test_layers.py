@@ -12,7 +12,7 @@ ENGINE = "tiering/engine"
 BREACHES = {
     "upward": (f"{ENGINE}/state/queue.c", '#include "engine/writeback/flush.h"', "writeback is above it"),
     "upward by a public header": (f"{ENGINE}/files/copy.c", '#include "engine/io.h"', "api is above it"),
-    "upward with no header": (f"{ENGINE}/state/queue.c", "void tick_stop(struct engine *engine);", "in a header"),
+    "upward with no header": (f"{ENGINE}/state/queue.c", "void tick_stop(void *);", "in a header"),
     "into the engine": ("fs/io.c", '#include "engine/files/file.h"', "is private"),
     "into the index": ("fs/io.c", '#include "index/index.h"', "fs may not include"),
     "into a module": (f"{ENGINE}/mount/tick.c", '#include "engine/state/queue_state.h"', "is private"),

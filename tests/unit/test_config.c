@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/config.h"
+#include "base/config_file.h"
 
 #define SEED 7
 #define TIERS "[hot]\npath = /h\n[cold]\npath = /c\n"

@@ -1,5 +1,8 @@
 #include "scratch.h"
+#include "store/checksum.h"
 #include "store/frames.h"
+#include "store/frames_read.h"
+#include "store/frames_write.h"
 
 #include <zstd.h>
 

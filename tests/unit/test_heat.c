@@ -1,4 +1,6 @@
 /* The contract of policy/heat.h and policy/simulate.h, apart from hit ratios. */
+#include "policy/baselines.h"
+#include "policy/record.h"
 #include "policy/simulate.h"
 
 #include <glib.h>

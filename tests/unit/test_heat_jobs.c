@@ -1,5 +1,6 @@
 /* What training jobs do to the cache, epoch by epoch, in every setting. */
 #include "heat_workload.h"
+#include "policy/counts.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

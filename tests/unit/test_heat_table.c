@@ -1,6 +1,8 @@
 /* The table of docs/policy.md. Each row runs at full size in the first setting, beside the yardsticks, and
  * smaller in most others. */
 #include "heat_workload.h"
+#include "policy/baselines.h"
+#include "policy/counts.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

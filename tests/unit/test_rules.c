@@ -1,6 +1,8 @@
 #include "scratch.h"
 
 #include "base/clock.h"
+#include "base/config_file.h"
+#include "base/config_rules.h"
 #include "base/glob.h"
 #include "policy/rules.h"
 

@@ -1,5 +1,6 @@
 #include "scratch.h"
 
+#include "store/checksum.h"
 #include "store/transfer.h"
 
 #include <sys/mman.h>

@@ -1,6 +1,10 @@
+#include "base/config.h"
+
 #include "config_keys.h"
 
+#include "base/config_rules.h"
 #include "base/scope.h"
+#include "config_value.h"
 
 #include <string.h>
 

@@ -1,4 +1,5 @@
-/* Reads the INI file. Every message names its line. */
+#include "base/config_file.h"
+
 #include "config_keys.h"
 
 #include "base/scope.h"

@@ -75,10 +75,6 @@ static inline bool config_key_is_rule(const struct config_key *key)
 	return !strcmp(key->section, CONFIG_RULE);
 }
 
-/* Sets the key's field in `owner`, a config or a rule, or changes nothing. Relative paths start at `base`, or
- * else the working directory. */
-int config_value_store(void *owner, const struct config_key *key, const char *value, const char *base,
-		       struct error *err);
 /* Stores the value and records the assignment. `rule` is NULL unless the key is a rule's. `origin` is
  * FILE:LINE, or "". */
 int config_assign(struct config *config, struct config_rule *rule, const struct config_key *key,

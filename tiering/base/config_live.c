@@ -1,6 +1,8 @@
-/* The settings that may change while mounted. */
+#include "base/config_live.h"
+
 #include "config_keys.h"
 
+#include "base/config_file.h"
 #include "base/scope.h"
 
 #include <sys/stat.h>

@@ -1,4 +1,5 @@
-/* The [rule NAME] sections. */
+#include "base/config_rules.h"
+
 #include "config_keys.h"
 
 #include "base/scope.h"

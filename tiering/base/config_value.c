@@ -1,4 +1,5 @@
-/* Turns the text of a setting into its field. */
+#include "config_value.h"
+
 #include "config_keys.h"
 
 #include "base/glob.h"

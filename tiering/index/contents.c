@@ -1,4 +1,5 @@
-/* Contents, their local copies, and heat. */
+#include "index/contents.h"
+
 #include "table.h"
 
 int index_get_content(struct index *index, uint64_t id, struct content *ret)

@@ -1,4 +1,6 @@
 /* Writing an open index out row by row, which needs only the files that it has open, and none by name. */
+#include "index/copy.h"
+
 #include "table.h"
 
 #define BATCH_ROWS 4096

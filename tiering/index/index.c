@@ -1,5 +1,8 @@
 /* Opening the database, transactions, syncs and ids. */
+#include "index/index.h"
+
 #include "base/log.h"
+#include "index/verify.h"
 #include "table.h"
 
 #include <assert.h>

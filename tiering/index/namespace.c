@@ -1,4 +1,5 @@
-/* Inodes, directory entries, hard links and extended attributes. */
+#include "index/namespace.h"
+
 #include "table.h"
 
 #include <sys/stat.h>

@@ -1,4 +1,5 @@
-/* What the cold tier was seen to hold, and the work that outlives a worker. */
+#include "index/pending.h"
+
 #include "base/key.h"
 #include "table.h"
 

@@ -1,4 +1,6 @@
 /* The stored form of every record. Append fields; never reorder or drop one. */
+#include "index/records.h"
+
 #include "table.h"
 
 void codec_u64(struct codec *codec, uint64_t *value)

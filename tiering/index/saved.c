@@ -1,4 +1,5 @@
-/* What an operator has asked for: pins, and changes to the policy. */
+#include "index/saved.h"
+
 #include "table.h"
 
 #include <string.h>

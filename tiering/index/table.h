@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "index/index.h"
+#include "index/namespace.h"
 #include "recent.h"
 
 #include <rocksdb/c.h>

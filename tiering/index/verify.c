@@ -1,4 +1,5 @@
-/* Finding damage, and remembering it until the index is rebuilt. */
+#include "index/verify.h"
+
 #include "table.h"
 
 #include <fcntl.h>

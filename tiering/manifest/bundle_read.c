@@ -1,6 +1,11 @@
 /* A bundle comes from outside, so no name in it is ever used as a local path. Its members must be exactly
  * those that its manifest lists, in that order. */
+#include "manifest/bundle_read.h"
+
 #include "manifest/bundle.h"
+#include "manifest/digest.h"
+#include "manifest/line.h"
+#include "store/checksum.h"
 #include "store/transfer.h"
 
 #include <archive.h>

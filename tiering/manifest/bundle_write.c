@@ -1,5 +1,10 @@
+#include "manifest/bundle_write.h"
+
 #include "base/clock.h"
 #include "manifest/bundle.h"
+#include "manifest/digest.h"
+#include "manifest/line.h"
+#include "store/checksum.h"
 #include "store/transfer.h"
 
 #include <archive.h>

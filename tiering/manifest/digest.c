@@ -1,4 +1,5 @@
-/* SHA-256, and the list of it that a bundle ends with. */
+#include "manifest/digest.h"
+
 #include "manifest/bundle.h"
 
 #include <fcntl.h>

@@ -1,4 +1,5 @@
-/* A manifest's lines: eight fields, separated by tabs. */
+#include "manifest/line.h"
+
 #include "manifest/manifest.h"
 
 #include <inttypes.h>

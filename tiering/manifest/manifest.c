@@ -1,6 +1,7 @@
 /* A manifest's two local files. */
 #include "manifest/manifest.h"
 
+#include "manifest/line.h"
 #include "store/transfer.h"
 
 #include <fcntl.h>

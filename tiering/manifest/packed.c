@@ -1,4 +1,5 @@
-/* A manifest as the cold tier stores it. */
+#include "manifest/packed.h"
+
 #include "manifest/version_header.h"
 #include "store/transfer.h"
 

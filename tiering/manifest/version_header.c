@@ -1,5 +1,7 @@
 #include "manifest/version_header.h"
 
+#include "manifest/line.h"
+
 bool version_header_name_is_valid(const char *name)
 {
 	size_t bytes = strspn(name, G_CSET_A_2_Z G_CSET_a_2_z G_CSET_DIGITS "._-");

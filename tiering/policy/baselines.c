@@ -1,4 +1,7 @@
 /* LRU and Belady's rule. Each ranks a file when it is used, and drops the highest rank first. */
+#include "policy/baselines.h"
+
+#include "policy/counts.h"
 #include "policy/simulate.h"
 
 #include <glib.h>

@@ -1,4 +1,5 @@
-/* What a simulated access costs. */
+#include "policy/counts.h"
+
 #include "policy/simulate.h"
 
 #include <glib.h>

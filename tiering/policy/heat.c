@@ -1,4 +1,6 @@
 /* The heat rule. An interval is the time from one read of a file to the next: for a dataset, its epoch. */
+#include "policy/heat.h"
+
 #include "tree.h"
 
 #include <math.h>

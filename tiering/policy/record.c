@@ -1,4 +1,6 @@
 /* Heat as it is stored: a version byte, then little-endian 64-bit words. Reals are IEEE 754 doubles. */
+#include "policy/record.h"
+
 #include "tree.h"
 
 #include <endian.h>

@@ -1,5 +1,7 @@
 #include "policy/replay.h"
 
+#include "policy/baselines.h"
+
 /* Flash is taken in blocks of this size. */
 #define BLOCK_BYTES 4096
 #define AGE_S_MAX 9e9

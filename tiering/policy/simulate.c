@@ -1,5 +1,7 @@
 #include "policy/simulate.h"
 
+#include "policy/counts.h"
+#include "policy/record.h"
 #include "policy/victims.h"
 
 #include <glib.h>

@@ -1,3 +1,5 @@
+#include "store/checksum.h"
+
 #include "store/transfer.h"
 
 #include <assert.h>

@@ -3,6 +3,10 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "directory_publish.h"
+#include "directory_read.h"
+#include "directory_stage.h"
+#include "directory_write.h"
 
 #include <linux/openat2.h>
 #include <stdio.h>

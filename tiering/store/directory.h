@@ -87,22 +87,6 @@ void directory_loan_end(struct directory *directory, int fd, int mode);
 		result_; \
 	})
 
-/* directory_read.c */
-int directory_read(struct store *store, const char *key, const char *version, uint64_t offset_bytes,
-		   void *buf, size_t bytes, struct error *err);
-int directory_read_any(struct store *store, const char *key, void *buf, size_t bytes, struct object *ret,
-		       struct error *err);
-int directory_list(struct store *store, const char *key, store_page_fn *page, void *arg, struct error *err);
-int directory_stat(struct store *store, const char *key, struct object *ret,
-		   struct store_details *ret_details, struct error *err);
-/* Returns a descriptor for exactly this version of a regular file, or -ESTALE. */
-int directory_open_version(struct directory *directory, const char *key, const char *version,
-			   struct stat *ret, struct error *err);
-int directory_still(struct directory *directory, int fd, const char *key, const char *version,
-		    struct error *err);
-/* Best effort. Call it once the file's size and mtime are final. */
-void directory_set_write_id(int fd, const char *key, const char *write_id);
-
 /* directory_stage.c */
 
 /* A private name on the same filesystem as a place. Ending it deletes what it holds, if that is safe. */
@@ -113,37 +97,6 @@ struct stage {
 	char *note_path; /* Only for a stage beside its place: the note that leads `tidy` there. */
 };
 
-/* Whether a key's first component is the stage name of any node. Those are never listed or accepted. */
-bool stage_is_name(const char *key);
-int stage_begin(struct directory *directory, const struct place *place, struct stage *ret);
-/* Gives the name under which only these two versions may be deleted. */
-int stage_guarded_name(const struct stage *stage, const char *ours, const char *theirs,
-		       char ret[NAME_MAX + 1]);
-void stage_end(struct stage *stage);
-int directory_tidy(struct store *store, struct error *err);
-
 /* directory_publish.c */
 
-/* -ESTALE unless the place holds `expected`, or is free when that is NULL. */
-int place_expect(struct directory *directory, const struct place *place, const struct object *expected,
-		 struct error *err);
-/* Moves the staged file, whose version is `ours`, into place durably. */
-int stage_publish(struct stage *stage, const struct place *place, const char *ours,
-		  const struct object *expected, struct error *err);
-void directory_remove(struct store *store, struct store_removal *removals, size_t count, struct error *err);
-
 /* directory_fill.c */
-
-/* Copies into an empty file, keeping holes. -EAGAIN if the source is too short. `within` says that both
- * files are in the store, so the filesystem may be able to copy by itself. */
-int directory_fill(struct directory *directory, const struct store_change *change, int from_fd, int to_fd,
-		   uint64_t size_bytes, bool within, struct error *err);
-/* -ECANCELED if the change is no longer wanted. */
-int directory_proceed(struct directory *directory, const struct store_change *change, uint64_t sent_bytes,
-		      struct error *err);
-
-/* directory_write.c */
-int directory_put(struct store *store, const struct store_change *change, const struct store_source *source,
-		  struct object *ret, struct error *err);
-int directory_copy(struct store *store, const struct store_change *change, const char *from_key,
-		   const struct object *from, bool moving, struct object *ret, struct error *err);

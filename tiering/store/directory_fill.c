@@ -1,4 +1,5 @@
-/* Gets a file's bytes into its stage. */
+#include "directory_fill.h"
+
 #include "directory.h"
 
 #include "store/transfer.h"

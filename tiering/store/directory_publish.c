@@ -1,8 +1,11 @@
 /* The steps that change what a name holds. None of them destroys a file that it has not checked (I7). */
+#include "directory_publish.h"
+
 #include "directory.h"
 
 #include "base/clock.h"
 #include "base/crash.h"
+#include "directory_stage.h"
 
 #include <stdio.h>
 #include <string.h>

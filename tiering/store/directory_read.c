@@ -1,6 +1,8 @@
-/* Reading, listing and stat in the directory store. */
+#include "directory_read.h"
+
 #include "directory.h"
 
+#include "directory_stage.h"
 #include "store/transfer.h"
 
 #include <string.h>

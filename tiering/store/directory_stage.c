@@ -3,6 +3,8 @@
  * A stage is in .tierfs/tmp/. Where no rename leads from there to the place (a sub-mount, say), it is beside
  * the place, and a note in the state directory says where that is.
  */
+#include "directory_stage.h"
+
 #include "directory.h"
 
 #include "base/log.h"

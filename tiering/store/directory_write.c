@@ -1,8 +1,13 @@
-/* put and copy in the directory store. */
+#include "directory_write.h"
+
 #include "directory.h"
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "directory_fill.h"
+#include "directory_publish.h"
+#include "directory_read.h"
+#include "directory_stage.h"
 #include "store/transfer.h"
 
 #include <string.h>

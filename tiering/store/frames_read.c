@@ -1,6 +1,8 @@
-/* Reading frames. */
+#include "store/frames_read.h"
+
 #include "base/scope.h"
 #include "frames_format.h"
+#include "store/checksum.h"
 
 #include <assert.h>
 #include <stdatomic.h>

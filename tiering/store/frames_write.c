@@ -1,6 +1,8 @@
-/* Writing frames, and telling beforehand what they would save. */
+#include "store/frames_write.h"
+
 #include "base/scope.h"
 #include "frames_format.h"
+#include "store/checksum.h"
 
 #include <zstd.h>
 

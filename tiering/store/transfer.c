@@ -1,6 +1,7 @@
 #include "store/transfer.h"
 
 #include "base/scope.h"
+#include "store/checksum.h"
 
 #include <string.h>
 #include <sys/stat.h>

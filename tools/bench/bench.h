@@ -1,6 +1,7 @@
 /* bench: training-shaped loads on any directory. Nothing here knows that the directory might be tierfs. */
 #pragma once
 
+#include "../command.h"
 #include "base/error.h"
 #include "base/scope.h"
 
@@ -32,9 +33,6 @@ struct load {
 	bool whole_size;  /* The files share the size between them, as samples of sample_bytes. */
 };
 
-extern const struct load bench_loads[];
-extern const size_t bench_load_count;
-
 /* One pass of one load. */
 struct trial {
 	const struct load *load;
@@ -60,29 +58,6 @@ struct outcome {
 	double seconds, compute_s, p50_ms, p99_ms, max_ms;
 };
 
-/* Set by a signal: whatever is running ends with -EINTR. */
-extern atomic_bool bench_interrupted;
-
-/* Sizes the trial, whose load, access and threads are set. `files` may be 0. */
-int trial_plan(struct trial *trial, const char *directory, uint64_t size_bytes, uint64_t files,
-	       struct error *err);
-int trial_run(struct trial *trial, struct outcome *ret, struct error *err);
-void trial_clear(struct trial *trial);
-/* Counts a sample that began at `began_ns`, and waits while the accelerator has enough. */
-void trial_note_sample(struct trial *trial, int64_t began_ns);
-
-bool load_is_random(const struct load *load);
-bool load_is_scan(const struct load *load);
-int load_open(const struct trial *trial, uint64_t file, struct error *err);
-
 #define DATA_FILES_PER_FOLDER 1000
-/* The caller frees these two. */
-char *data_path(const struct trial *trial, uint64_t file);
-char *data_folder_path(const struct trial *trial, uint64_t folder);
-/* Makes the folders, and the files unless the load writes its own. Returns 1, or 0 if they were there. */
-int data_prepare(const struct trial *trial, struct error *err);
-/* Writes one file of bytes that do not compress. `buffer` holds a piece, and is changed. */
-int data_write(const char *path, uint64_t bytes, bool sync, char *buffer, struct error *err);
-/* A piece of random bytes, with room to align a direct read. The caller frees it with free(). */
-char *data_new_buffer(void);
-int data_remove(const struct trial *trial, struct error *err);
+
+extern const struct command command_bench;

@@ -1,5 +1,7 @@
-/* The files that loads read. */
+#include "data.h"
+
 #include "bench.h"
+#include "trial.h"
 
 #include <fcntl.h>
 #include <ftw.h>

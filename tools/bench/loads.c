@@ -1,6 +1,10 @@
 /* What each load does. The training shapes are those of MLPerf Storage, over far less data. */
+#include "loads.h"
+
 #include "base/clock.h"
 #include "bench.h"
+#include "data.h"
+#include "trial.h"
 
 #include <fcntl.h>
 #include <stdio.h>

@@ -1,6 +1,9 @@
-/* One pass: threads that load samples, and an accelerator that sleeps for each batch of them. */
+#include "trial.h"
+
 #include "base/clock.h"
 #include "bench.h"
+#include "data.h"
+#include "loads.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

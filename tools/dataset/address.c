@@ -1,3 +1,5 @@
+#include "address.h"
+
 #include "dataset.h"
 
 #include <stdio.h>

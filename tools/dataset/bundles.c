@@ -1,10 +1,15 @@
-/* Carrying a version to another site in one file. */
+#include "bundles.h"
+
+#include "../policy.h"
+#include "address.h"
 #include "base/clock.h"
 #include "base/units.h"
 #include "dataset.h"
 #include "engine/description.h"
 #include "fs/protocol.h"
 #include "manifest/bundle.h"
+#include "manifest/bundle_read.h"
+#include "manifest/bundle_write.h"
 
 #include <fcntl.h>
 #include <inttypes.h>

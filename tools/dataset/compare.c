@@ -1,7 +1,11 @@
-/* Comparing a version with another, and with what the cold tier holds. */
+#include "compare.h"
+
 #include "../findings.h"
+#include "../policy.h"
+#include "address.h"
 #include "base/text.h"
 #include "dataset.h"
+#include "manifest/line.h"
 
 #include <stdio.h>
 #include <sys/stat.h>

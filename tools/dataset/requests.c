@@ -1,5 +1,8 @@
-/* Keeping a version on flash: until it is released, for a time, or for the life of a command. */
+#include "requests.h"
+
+#include "../policy.h"
 #include "../shard.h"
+#include "address.h"
 #include "base/clock.h"
 #include "base/units.h"
 #include "dataset.h"

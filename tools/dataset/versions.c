@@ -1,4 +1,7 @@
-/* Making, listing, showing and deleting versions. */
+#include "versions.h"
+
+#include "../policy.h"
+#include "address.h"
 #include "base/units.h"
 #include "dataset.h"
 #include "fs/protocol.h"

@@ -1,8 +1,8 @@
 """Checks that includes go only downwards, between layers and between the engine's folders.
 
-A function cannot be called without its header, so calls go the same way. It also checks that each source file
-has its own header, that private headers stay private, that libraries stay in the layer that owns them, and that
-the state machines' fields are assigned only by their owners.
+A function cannot be called without its header, so calls go the same way. It also checks that each source
+file has its own header, that private headers stay private, that libraries stay in the layer that owns them,
+and that the state machines' fields are assigned only by their owners.
 """
 
 import os
@@ -31,10 +31,11 @@ ENGINE_FOLDERS = [  # From the top down.
 LIBRARY_OWNERS = {"rocksdb/": "index", "fuse": "fs", "curl/": "store"}
 # The fields of a record that only one file of the engine may assign.
 FIELD_OWNERS = {
-    ENGINE / "state/content.c": "maybe_changed|fsynced|promised|cold_generation|(?<=content.)(?:open|generation)"
-                                "|(?<=content->)(?:open|generation)",
+    ENGINE / "state/content.c": "maybe_changed|fsynced|promised|cold_generation"
+                                "|(?:(?<=content.)|(?<=content->))(?:open|generation)",
     ENGINE / "state/queued.c": "(?:(?<=queued.)|(?<=queued->))\\w+",
 }
+DECLARES = r"^(?:extern |(?!static|typedef)[a-z][^;{}=\n]*\([^;{}]*\);)"
 ASSIGNS = r"\s*(?:[-+|&]?=(?!=)|\+\+|--)"
 
 
@@ -56,7 +57,7 @@ def resolve(source: Path, header: str) -> Path | None:
 
 
 def is_open_to(header: Path, source: Path) -> bool:
-    """A private header lies beside its sources, and its head comment may name the only files that include it."""
+    """A private header lies beside its sources. Its head comment may name the only files that include it."""
     if header.parts[0] != "include" and layer_of(header) != layer_of(source):
         return False
     named = re.search(r"^ \* Private to +(.+)", header.read_text(), re.MULTILINE)
@@ -92,10 +93,11 @@ def problems(source: Path) -> Iterator[str]:
     if source.suffix == ".c" and source != Path("tools/main.c"):
         if not included or included[0].stem != source.stem:
             yield f"it must include its own header, {source.stem}.h, first"
-        if found := re.search(r"^(?:extern |(?!static|typedef)[a-z][^;{}=\n]*\([^;{}]*\);)", text, re.MULTILINE):
+        if found := re.search(DECLARES, text, re.MULTILINE):
             yield f"a declaration belongs in a header: {found[0].splitlines()[0]}"
     for owner, fields in FIELD_OWNERS.items():
-        if layer == "engine" and source != owner and (found := re.search(rf"(?<=[.>])({fields}){ASSIGNS}", text)):
+        found = re.search(rf"(?<=[.>])({fields}){ASSIGNS}", text)
+        if found and layer == "engine" and source != owner:
             yield f"only {owner} may assign {found[1]}"
 
 

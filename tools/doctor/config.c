@@ -1,4 +1,5 @@
-/* Whether a config would mount on this machine, for this user. */
+#include "config.h"
+
 #include "doctor.h"
 
 #include "engine/offline.h"

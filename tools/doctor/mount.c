@@ -1,4 +1,5 @@
-/* What a live mount's status shows to be wrong, and then what its worker finds by trying. */
+#include "mount.h"
+
 #include "doctor.h"
 
 #include "base/clock.h"

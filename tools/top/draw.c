@@ -1,4 +1,6 @@
 /* The mount's texts come escaped, so they are drawn as they are. */
+#include "draw.h"
+
 #include "top.h"
 
 #include "base/clock.h"

@@ -1,3 +1,5 @@
+#include "view.h"
+
 #include "top.h"
 
 /* One object of the status at two times. `before` may be NULL, which reads as zeros. */

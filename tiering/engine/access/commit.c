@@ -3,6 +3,8 @@
 #include "base/crash.h"
 #include "engine/core/engine.h"
 #include "engine/description.h"
+#include "index/namespace.h"
+#include "index/pending.h"
 
 int call_load_inode(struct call *call, uint64_t ino, struct inode *ret)
 {

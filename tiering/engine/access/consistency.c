@@ -10,6 +10,7 @@
 #include "engine/state/names.h"
 #include "engine/state/shared_scope.h"
 #include "engine/writeback/flush.h"
+#include "index/pending.h"
 
 #define RELEASE_POLL_US 500
 

@@ -7,7 +7,8 @@
 #include "engine/files/file_table.h"
 #include "engine/files/stream_table.h"
 #include "engine/files/version_passthrough.h"
-#include "store/frames.h"
+#include "index/contents.h"
+#include "store/frames_read.h"
 
 #include <fcntl.h>
 

@@ -7,6 +7,8 @@
 #include "engine/state/live_policy.h"
 #include "engine/state/names.h"
 #include "engine/state/queue.h"
+#include "index/contents.h"
+#include "index/namespace.h"
 #include "parent.h"
 
 #define NAMES_MAX 65000

@@ -5,6 +5,7 @@
 #include "engine/state/content.h"
 #include "engine/versions/version.h"
 #include "engine/versions/version_inode.h"
+#include "index/contents.h"
 #include "sharing.h"
 
 /* Python and stdio read this much at a time. */

@@ -4,6 +4,7 @@
 #include "describe.h"
 #include "engine/namespace/listing.h"
 #include "engine/versions/version_inode.h"
+#include "index/namespace.h"
 #include "sharing.h"
 
 static int lookup_absent(enum validity validity, struct description *ret)

@@ -4,7 +4,7 @@
 #include "engine/core/result.h"
 #include "engine/fetch/stream.h"
 #include "engine/files/descriptor.h"
-#include "store/frames.h"
+#include "store/frames_read.h"
 
 /* Returns how many bytes the file has there; OUTDATED if it has no plain copy, or has just lost it. */
 static ssize_t file_read_copy(struct file *file, uint64_t offset_bytes, size_t bytes, char *out,

@@ -5,6 +5,7 @@
 #include "engine/namespace/listing.h"
 #include "engine/versions/version.h"
 #include "engine/versions/version_inode.h"
+#include "index/namespace.h"
 #include "sharing.h"
 
 struct choosing {

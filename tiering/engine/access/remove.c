@@ -8,6 +8,7 @@
 #include "engine/namespace/listing.h"
 #include "engine/state/names.h"
 #include "engine/state/queue.h"
+#include "index/namespace.h"
 #include "parent.h"
 
 int remove_name(struct call *call, struct inode *parent, const struct entry *entry, struct inode *inode)

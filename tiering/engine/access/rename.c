@@ -11,6 +11,8 @@
 #include "engine/state/names.h"
 #include "engine/state/queue.h"
 #include "engine/state/shared_scope.h"
+#include "index/namespace.h"
+#include "index/pending.h"
 #include "parent.h"
 #include "remove.h"
 

@@ -7,6 +7,8 @@
 #include "engine/files/file_table.h"
 #include "engine/files/writing.h"
 #include "engine/state/queue.h"
+#include "index/namespace.h"
+#include "index/pending.h"
 #include "open.h"
 #include "write.h"
 

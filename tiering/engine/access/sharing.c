@@ -6,6 +6,7 @@
 #include "engine/files/file_table.h"
 #include "engine/state/names.h"
 #include "engine/state/shared_scope.h"
+#include "index/namespace.h"
 
 /* The key of `name` in a directory, or with no name, of the inode. NULL if that cannot matter. */
 static char *sharing_key(struct call *call, uint64_t ino, const char *name, bool is_directory)

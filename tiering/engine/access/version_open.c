@@ -9,6 +9,8 @@
 #include "engine/versions/version.h"
 #include "engine/versions/version_inode.h"
 #include "engine/versions/version_source.h"
+#include "index/contents.h"
+#include "index/namespace.h"
 #include "read.h"
 
 struct open_version {

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "commit.h"
 #include "engine/core/engine.h"
+#include "index/namespace.h"
 
 #include <sys/xattr.h>
 

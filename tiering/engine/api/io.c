@@ -111,11 +111,6 @@ int engine_sync_file(struct call *call, uint64_t ino)
 	return sharing_publish(call, ino, NULL, false, WAIT_PUBLISH);
 }
 
-int engine_sync_all(struct call *call)
-{
-	return call->engine->read_only ? 0 : durability_sync_all(call->engine, &call->err);
-}
-
 int engine_allocate(struct call *call, uint64_t ino, int mode, off_t offset, off_t bytes)
 {
 	AUTO_FILE struct file *file = NULL;

@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "engine/core/engine.h"
+#include "index/pending.h"
 
 #define BATCH 256
 

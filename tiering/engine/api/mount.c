@@ -27,8 +27,9 @@
 #include "engine/state/queue_status.h"
 #include "engine/versions/catalog.h"
 #include "engine/writeback/writeback.h"
+#include "index/verify.h"
 #include "modules.h"
-#include "store/frames.h"
+#include "store/frames_write.h"
 #include "store/shared.h"
 
 #define MOVE_THREADS_MIN 16

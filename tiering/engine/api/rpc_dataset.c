@@ -12,6 +12,7 @@
 #include "engine/versions/manifest_cache.h"
 #include "engine/versions/version.h"
 #include "engine/versions/version_requests.h"
+#include "manifest/line.h"
 #include "rpc_policy.h"
 
 /* The caller frees it. NULL if it is missing or malformed. */

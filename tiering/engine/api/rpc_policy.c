@@ -1,5 +1,6 @@
 #include "rpc_policy.h"
 
+#include "base/config_rules.h"
 #include "engine/commands/bulk_move.h"
 #include "engine/commands/enforce.h"
 #include "engine/commands/explain.h"

@@ -12,6 +12,7 @@
 #include "engine/state/delay.h"
 #include "engine/state/names.h"
 #include "engine/writeback/flush.h"
+#include "index/namespace.h"
 
 typedef int key_fn(struct engine *engine, const char *key, struct progress *progress, struct error *err);
 

@@ -8,6 +8,7 @@
 #include "engine/placement/move.h"
 #include "engine/placement/need.h"
 #include "engine/state/names.h"
+#include "index/contents.h"
 
 #define BUSY_RETRY_US 20000
 

@@ -12,6 +12,7 @@
 #include "engine/state/live_policy.h"
 #include "engine/state/pin_table.h"
 #include "engine/state/quota.h"
+#include "index/contents.h"
 #include "pins.h"
 #include "repin.h"
 

@@ -1,12 +1,14 @@
 /* What `tierfs explain` shows. */
 #include "explain.h"
 
+#include "base/config_live.h"
 #include "base/text.h"
 #include "engine/files/heat_table.h"
 #include "engine/files/writing.h"
 #include "engine/state/live_policy.h"
 #include "engine/state/names.h"
 #include "explain_next.h"
+#include "index/namespace.h"
 #include "walk.h"
 
 #include <math.h>

@@ -15,6 +15,9 @@
 #include "engine/versions/version.h"
 #include "engine/versions/version_requests.h"
 #include "engine/writeback/flush.h"
+#include "index/contents.h"
+#include "index/namespace.h"
+#include "index/pending.h"
 
 #include <poll.h>
 

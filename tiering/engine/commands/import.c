@@ -8,7 +8,8 @@
 #include "engine/versions/kept.h"
 #include "engine/versions/manifest_cache.h"
 #include "engine/versions/version.h"
-#include "manifest/bundle.h"
+#include "manifest/bundle_read.h"
+#include "store/checksum.h"
 
 #include <fcntl.h>
 

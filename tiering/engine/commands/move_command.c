@@ -11,6 +11,7 @@
 #include "engine/state/pin_table.h"
 #include "engine/state/quota.h"
 #include "engine/writeback/flush.h"
+#include "index/contents.h"
 #include "pins.h"
 
 /* How long files that are open or mapped are waited for, once all the others have moved (I9). */

@@ -7,6 +7,7 @@
 #include "engine/state/live_policy.h"
 #include "engine/state/names.h"
 #include "engine/state/pin_table.h"
+#include "index/namespace.h"
 #include "walk.h"
 
 #define PINS_SHOWN 10000

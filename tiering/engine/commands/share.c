@@ -5,7 +5,7 @@
 #include "engine/core/task_group.h"
 #include "engine/fetch/source.h"
 #include "engine/state/bandwidth.h"
-#include "store/shared.h"
+#include "store/shared/trim.h"
 
 #define RANGE_BYTES (SHARED_READ_CHUNKS_MAX * CHUNK_BYTES)
 

@@ -1,5 +1,7 @@
 #include "tuning.h"
 
+#include "base/config_live.h"
+#include "base/config_rules.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "enforce.h"
@@ -9,6 +11,7 @@
 #include "engine/state/live_policy.h"
 #include "engine/state/queue_status.h"
 #include "engine/state/quota.h"
+#include "index/saved.h"
 #include "pins.h"
 
 #define SAVED_CHANGES "policy changes"

@@ -4,6 +4,7 @@
 #include "engine/core/health.h"
 #include "engine/core/task_group.h"
 #include "engine/versions/kept.h"
+#include "store/checksum.h"
 
 struct verification {
 	const struct version *version;

@@ -4,6 +4,9 @@
 #include "engine/core/waiter.h"
 #include "engine/namespace/listing.h"
 #include "engine/state/names.h"
+#include "index/contents.h"
+#include "index/namespace.h"
+#include "index/verify.h"
 
 #define WALK_PAGE 256
 

@@ -13,6 +13,8 @@
 #include "engine/placement/compress.h"
 #include "engine/placement/place.h"
 #include "extent.h"
+#include "index/contents.h"
+#include "store/checksum.h"
 
 #include <fcntl.h>
 

@@ -5,6 +5,7 @@
 #include "engine/files/throttle.h"
 #include "engine/state/bandwidth.h"
 #include "extent.h"
+#include "index/contents.h"
 #include "stream.h"
 
 #define REPORT_NS (100 * NS_PER_MS)

@@ -4,7 +4,8 @@
 #include "engine/core/result.h"
 #include "engine/namespace/external_check.h"
 #include "engine/versions/version_source.h"
-#include "store/shared.h"
+#include "index/contents.h"
+#include "store/shared/read.h"
 
 #define RELOCATIONS_MAX 16
 

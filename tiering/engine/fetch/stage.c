@@ -7,6 +7,7 @@
 #include "engine/files/stream_state.h"
 #include "engine/state/bandwidth.h"
 #include "extent.h"
+#include "index/contents.h"
 #include "stream.h"
 
 #include <fcntl.h>

@@ -12,6 +12,7 @@
 #include "engine/files/stream_state.h"
 #include "extent.h"
 #include "fill.h"
+#include "index/contents.h"
 #include "stage.h"
 
 #include <fcntl.h>

@@ -8,6 +8,8 @@
 #include "engine/state/queue_status.h"
 #include "engine/state/quota.h"
 #include "file_table.h"
+#include "index/contents.h"
+#include "index/namespace.h"
 #include "sync.h"
 #include "trash.h"
 #include "usage.h"

@@ -1,6 +1,8 @@
 #include "copy_checksum.h"
 
-#include "store/frames.h"
+#include "index/contents.h"
+#include "store/checksum.h"
+#include "store/frames_read.h"
 
 struct part {
 	const struct transfer *transfer;

@@ -6,6 +6,8 @@
 #include "engine/state/content.h"
 #include "engine/state/names.h"
 #include "file_table.h"
+#include "index/contents.h"
+#include "index/pending.h"
 #include "sync.h"
 #include "writing.h"
 
@@ -52,32 +54,6 @@ int durability_sync(struct file *file, struct error *err)
 	TRY(index_sync_all(engine->index, err));
 	CRASH_POINT("fsync.index");
 	return 0;
-}
-
-static bool durability_collect(void *ids, uint64_t id)
-{
-	g_array_append_val(ids, id);
-	return true;
-}
-
-int durability_sync_all(struct engine *engine, struct error *err)
-{
-	TRY(sync_tiers(engine, err)); /* That covers every sealed file. */
-	g_autoptr(GArray) ids = g_array_new(FALSE, FALSE, sizeof(uint64_t));
-	if (index_scan_unflushed(engine->index, durability_collect, ids) < 0)
-		return error_sys(err, -EIO, "cannot read the index");
-	for (unsigned i = 0; i < ids->len; i++) {
-		struct content content;
-		AUTO_FILE struct file *file = NULL;
-		if (index_get_content(engine->index, g_array_index(ids, uint64_t, i), &content) < 0 ||
-		    content.fsynced || (!content.open && sync_covers(engine, content.copy.stamp)) ||
-		    file_get(engine, content.ino, &file) < 0)
-			continue;
-		int r = durability_sync_copy(file, err);
-		if (r < 0 && r != -ESTALE)
-			return r;
-	}
-	return index_sync_all(engine->index, err);
 }
 
 static bool durability_replaces(struct engine *engine, const struct inode *inode,

@@ -17,9 +17,6 @@ int durability_sync(struct file *file, struct error *err);
 /* The same, for a caller that syncs the index itself. */
 int durability_sync_copy(struct file *file, struct error *err);
 
-/* Makes all that has been written to the mount durable. */
-int durability_sync_all(struct engine *engine, struct error *err);
-
 /* Whether a power cut could take the file back to a cold version. */
 bool durability_has_cold_version(struct file *file);
 /* For a file that is being written: if it is passed through, assumes from now on that it has been synced. */

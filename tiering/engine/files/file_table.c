@@ -2,7 +2,9 @@
 
 #include "descriptor.h"
 #include "heat_table.h"
-#include "store/frames.h"
+#include "index/contents.h"
+#include "index/namespace.h"
+#include "store/frames_read.h"
 
 #define IDLE_FILES_MAX 65536
 

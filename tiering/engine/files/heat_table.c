@@ -2,6 +2,9 @@
 
 #include "engine/core/work.h"
 #include "file_table.h"
+#include "index/contents.h"
+#include "index/namespace.h"
+#include "policy/record.h"
 
 #define UNSAVED_FILES_MAX 16384
 #define SAVES_PER_TRANSACTION 256

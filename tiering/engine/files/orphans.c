@@ -4,6 +4,8 @@
 #include "engine/state/queue.h"
 #include "file.h"
 #include "file_table.h"
+#include "index/contents.h"
+#include "index/namespace.h"
 #include "stream_table.h"
 #include "trash.h"
 

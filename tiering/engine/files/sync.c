@@ -52,7 +52,7 @@ int sync_tiers(struct engine *engine, struct error *err)
 	TRANSACTION(engine->index);
 	struct meta meta;
 	TRY(index_get_meta(engine->index, &meta));
-	meta.synced_stamp = stamp = MAX(meta.synced_stamp, stamp);
+	meta.synced_stamp = stamp;
 	index_put_meta(engine->index, &meta);
 	TRY(index_commit(engine->index, err));
 	engine->sync->synced_stamp = stamp;

@@ -3,6 +3,8 @@
 #include "engine/rpc.h"
 #include "engine/state/live_policy.h"
 #include "heat_table.h"
+#include "index/contents.h"
+#include "index/namespace.h"
 
 #define RECORDERS_MAX 8
 #define WAITING_MAX 262144

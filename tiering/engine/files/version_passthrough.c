@@ -1,6 +1,7 @@
 #include "version_passthrough.h"
 
 #include "file_table.h"
+#include "index/contents.h"
 
 #include <fcntl.h>
 

@@ -9,6 +9,8 @@
 #include "engine/state/queue.h"
 #include "engine/state/queue_status.h"
 #include "file_table.h"
+#include "index/contents.h"
+#include "index/namespace.h"
 #include "stream_table.h"
 #include "sync.h"
 #include "trash.h"

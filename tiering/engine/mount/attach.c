@@ -8,6 +8,9 @@
 #include "engine/core/marker.h"
 #include "engine/repair/sweep.h"
 #include "engine/state/names.h"
+#include "index/contents.h"
+#include "index/namespace.h"
+#include "index/verify.h"
 #include "tier_setup.h"
 
 #include <fcntl.h>

@@ -5,6 +5,7 @@
 #include "engine/core/health.h"
 #include "engine/files/room.h"
 #include "engine/files/trash.h"
+#include "index/verify.h"
 #include "reattach.h"
 
 #include <fcntl.h>

@@ -10,6 +10,8 @@
 #include "engine/files/stream_table.h"
 #include "engine/files/sync.h"
 #include "engine/state/names.h"
+#include "index/contents.h"
+#include "index/copy.h"
 #include "tier_setup.h"
 
 #include <fcntl.h>

@@ -19,6 +19,9 @@
 #include "engine/versions/version.h"
 #include "engine/versions/version_inode.h"
 #include "engine/versions/version_source.h"
+#include "index/contents.h"
+#include "index/namespace.h"
+#include "index/pending.h"
 #include "store/shared.h"
 
 static void status_set_count(json_t *object, const char *name, uint64_t count)

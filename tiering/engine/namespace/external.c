@@ -11,6 +11,9 @@
 #include "engine/state/names.h"
 #include "engine/state/queue.h"
 #include "engine/state/shared_scope.h"
+#include "index/contents.h"
+#include "index/namespace.h"
+#include "index/pending.h"
 #include "listing.h"
 
 #define TREE_PAGE 256

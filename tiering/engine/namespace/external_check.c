@@ -7,6 +7,8 @@
 #include "engine/state/names.h"
 #include "engine/state/queue_status.h"
 #include "external.h"
+#include "index/contents.h"
+#include "index/pending.h"
 
 /* Whether the object is this node's own doing, whose reply or record was lost. Fills in `seen` if so. */
 static bool check_is_ours(struct engine *engine, const char *key, const struct store_details *details,

@@ -6,6 +6,7 @@
 #include "engine/core/waiter.h"
 #include "engine/core/work.h"
 #include "external.h"
+#include "index/namespace.h"
 
 struct first_listing {
 	struct engine *engine;

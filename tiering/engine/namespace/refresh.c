@@ -7,6 +7,7 @@
 #include "engine/state/names.h"
 #include "external.h"
 #include "external_check.h"
+#include "index/pending.h"
 #include "listing.h"
 #include "scan.h"
 

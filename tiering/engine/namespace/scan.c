@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "engine/core/health.h"
 #include "engine/core/work.h"
+#include "index/namespace.h"
 #include "listing.h"
 
 struct scanner {

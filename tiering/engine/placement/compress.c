@@ -4,8 +4,9 @@
 #include "base/pool.h"
 #include "engine/files/file_table.h"
 #include "engine/state/live_policy.h"
+#include "index/contents.h"
 #include "move.h"
-#include "store/frames.h"
+#include "store/frames_write.h"
 
 #include <fcntl.h>
 

@@ -6,6 +6,7 @@
 #include "engine/files/room.h"
 #include "engine/state/constraints.h"
 #include "engine/versions/version_requests.h"
+#include "index/contents.h"
 #include "move.h"
 
 /* How many residents to look at for one sample. A forced need goes on until it has found one. */

@@ -10,8 +10,11 @@
 #include "engine/files/stream_table.h"
 #include "engine/files/throttle.h"
 #include "engine/state/bandwidth.h"
+#include "index/contents.h"
 #include "place.h"
-#include "store/frames.h"
+#include "store/checksum.h"
+#include "store/frames_read.h"
+#include "store/frames_write.h"
 
 #include <fcntl.h>
 

@@ -3,6 +3,7 @@
 
 #include "base/clock.h"
 #include "engine/fetch/stage.h"
+#include "index/contents.h"
 #include "policy/plan_window.h"
 #include "resolve_as.h"
 

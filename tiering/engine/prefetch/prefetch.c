@@ -5,6 +5,7 @@
 #include "engine/files/heat_table.h"
 #include "engine/state/bandwidth.h"
 #include "engine/state/live_policy.h"
+#include "index/namespace.h"
 #include "prefetch_fill.h"
 #include "prefetch_runs.h"
 #include "prefetch_state.h"

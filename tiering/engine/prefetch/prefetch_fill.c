@@ -10,6 +10,7 @@
 #include "engine/files/stream_table.h"
 #include "engine/state/bandwidth.h"
 #include "engine/state/live_policy.h"
+#include "index/contents.h"
 
 #define BACKLOG_FILES 2048
 

@@ -6,6 +6,7 @@
 #include "engine/versions/version.h"
 #include "engine/versions/version_inode.h"
 #include "engine/versions/version_source.h"
+#include "index/namespace.h"
 
 #define SYMLINKS_MAX 40
 

@@ -3,6 +3,8 @@
 #include "engine/core/result.h"
 #include "engine/namespace/listing.h"
 #include "engine/state/live_policy.h"
+#include "index/contents.h"
+#include "index/namespace.h"
 
 struct level {
 	uint64_t directory;

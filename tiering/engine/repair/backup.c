@@ -11,6 +11,10 @@
 #include "engine/state/names.h"
 #include "engine/state/pin_table.h"
 #include "engine/state/queue.h"
+#include "index/contents.h"
+#include "index/namespace.h"
+#include "index/pending.h"
+#include "index/saved.h"
 
 #include <fcntl.h>
 

@@ -7,6 +7,10 @@
 #include "engine/state/queue.h"
 #include "fsck_cold.h"
 #include "fsck_flash.h"
+#include "index/contents.h"
+#include "index/namespace.h"
+#include "index/pending.h"
+#include "index/verify.h"
 
 #define REBUILD_REMEDY "flush, unmount, and run 'tierfs recover --force'"
 

@@ -11,6 +11,9 @@
 #include "engine/state/claim.h"
 #include "engine/state/names.h"
 #include "engine/state/queue.h"
+#include "index/contents.h"
+#include "index/namespace.h"
+#include "index/pending.h"
 #include "scrub_fix.h"
 
 #include <xxhash.h>

@@ -4,6 +4,7 @@
 #include "engine/files/file.h"
 #include "engine/files/file_table.h"
 #include "engine/files/trash.h"
+#include "index/contents.h"
 #include "scrub.h"
 #include "scrub_fix.h"
 #include "unindexed.h"

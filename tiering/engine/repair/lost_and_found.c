@@ -3,6 +3,9 @@
 #include "engine/state/content.h"
 #include "engine/state/names.h"
 #include "engine/state/queue.h"
+#include "index/contents.h"
+#include "index/namespace.h"
+#include "index/pending.h"
 
 void lost_and_found_point_at_cold(struct engine *engine, struct inode *inode, const char *key,
 				  struct cold_record *seen)

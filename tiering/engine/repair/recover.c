@@ -6,6 +6,9 @@
 #include "engine/state/content.h"
 #include "engine/state/names.h"
 #include "engine/state/queue.h"
+#include "index/contents.h"
+#include "index/namespace.h"
+#include "index/pending.h"
 #include "lost_and_found.h"
 #include "unindexed.h"
 

@@ -10,6 +10,10 @@
 #include "engine/namespace/external.h"
 #include "engine/state/content.h"
 #include "engine/state/names.h"
+#include "index/contents.h"
+#include "index/namespace.h"
+#include "index/pending.h"
+#include "index/saved.h"
 
 #include <linux/limits.h>
 

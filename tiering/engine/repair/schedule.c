@@ -6,6 +6,7 @@
 #include "engine/core/health.h"
 #include "engine/core/work.h"
 #include "engine/files/throttle.h"
+#include "index/verify.h"
 #include "scrub.h"
 #include "scrub_fix.h"
 

@@ -5,6 +5,7 @@
 #include "engine/core/health.h"
 #include "engine/core/result.h"
 #include "findings.h"
+#include "index/contents.h"
 
 #define PAGE_CONTENTS 256
 

@@ -12,6 +12,10 @@
 #include "engine/state/change_watch.h"
 #include "engine/state/content.h"
 #include "engine/state/queue.h"
+#include "index/contents.h"
+#include "index/namespace.h"
+#include "index/pending.h"
+#include "store/checksum.h"
 
 #include <fcntl.h>
 

@@ -10,6 +10,9 @@
 #include "engine/files/stream_table.h"
 #include "engine/files/sync.h"
 #include "engine/namespace/listing.h"
+#include "index/contents.h"
+#include "index/pending.h"
+#include "store/checksum.h"
 
 #include <fcntl.h>
 #include <ftw.h>

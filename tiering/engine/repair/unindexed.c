@@ -11,6 +11,9 @@
 #include "engine/state/names.h"
 #include "engine/state/queue.h"
 #include "findings.h"
+#include "index/contents.h"
+#include "index/namespace.h"
+#include "index/pending.h"
 #include "lost_and_found.h"
 #include "scrub_fix.h"
 
@@ -223,12 +226,16 @@ int unindexed_recover_created(struct engine *engine, enum tier tier, uint64_t sy
 	if (r < 0)
 		return error_sys(err, r, "cannot read %s", creations.unindexed.from->path);
 	g_array_sort(names, unindexed_newest_first);
+	bool lists = true;
 	for (unsigned i = 0; i < names->len; i++) {
 		struct stray stray = {g_array_index(names, struct local_name, i)};
 		g_autofree char *key = NULL;
 		if (unindexed_look(&creations.unindexed, &stray) < 0 || stray.label.flushed ||
 		    !stray.label.key[0] || !stray.status.st_size)
 			continue;
+		/* The listing of its directory may have been lost too. Without it, the name cannot be given.
+		 */
+		lists = lists && listing_ensure_above(engine, stray.label.key, err) == 0;
 		TRY(unindexed_adopt(&creations.unindexed, &stray, true, &key));
 		log_info("%s was created just before the power was lost, and is now %s", stray.label.key,
 			 key);

@@ -1,5 +1,6 @@
 #include "bandwidth.h"
 
+#include "index/saved.h"
 #include "live_policy.h"
 
 #define DAY_NS (86400 * NS_PER_S)

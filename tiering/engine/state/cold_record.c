@@ -3,6 +3,8 @@
 #include "change_watch.h"
 #include "claim.h"
 #include "content.h"
+#include "index/contents.h"
+#include "index/pending.h"
 #include "queue.h"
 
 #include <xxhash.h>

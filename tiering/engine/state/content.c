@@ -1,7 +1,7 @@
 #include "content.h"
 
 #include "base/clock.h"
-#include "store/transfer.h"
+#include "store/checksum.h"
 
 #include <assert.h>
 #include <glib.h>

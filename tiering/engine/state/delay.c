@@ -1,5 +1,7 @@
 #include "delay.h"
 
+#include "index/contents.h"
+#include "index/pending.h"
 #include "live_policy.h"
 #include "names.h"
 #include "queued.h"

@@ -1,5 +1,7 @@
 #include "live_policy.h"
 
+#include "index/contents.h"
+#include "index/namespace.h"
 #include "names.h"
 
 struct live_policy {

@@ -2,6 +2,8 @@
 
 #include "base/clock.h"
 #include "base/key.h"
+#include "index/namespace.h"
+#include "index/pending.h"
 
 static int names_key_at(struct index *index, uint64_t parent, const char *name, bool is_directory,
 			char **ret_key)

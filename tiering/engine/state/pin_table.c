@@ -1,6 +1,7 @@
 #include "pin_table.h"
 
 #include "base/clock.h"
+#include "index/saved.h"
 #include "names.h"
 
 struct pin_table {

@@ -3,6 +3,7 @@
 #include "base/key.h"
 #include "change_watch.h"
 #include "flushes.h"
+#include "index/pending.h"
 #include "live_policy.h"
 #include "names.h"
 #include "queue_state.h"

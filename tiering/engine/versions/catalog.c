@@ -4,6 +4,7 @@
 #include "catalog_state.h"
 #include "engine/core/health.h"
 #include "engine/core/result.h"
+#include "manifest/packed.h"
 #include "manifest_cache.h"
 #include "version_source.h"
 

@@ -4,6 +4,7 @@
 #include "engine/core/work.h"
 #include "engine/namespace/listing.h"
 #include "engine/state/names.h"
+#include "index/namespace.h"
 #include "version_source.h"
 
 /* How long a version that was deleted elsewhere may go on appearing here. */

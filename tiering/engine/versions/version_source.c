@@ -8,6 +8,9 @@
 #include "engine/files/orphans.h"
 #include "engine/state/content.h"
 #include "engine/state/names.h"
+#include "index/contents.h"
+#include "index/namespace.h"
+#include "index/pending.h"
 #include "kept.h"
 
 #define TIDY_PAGE 256

@@ -17,6 +17,8 @@
 #include "engine/state/queue_state.h"
 #include "engine/state/queued.h"
 #include "engine/state/shared_scope.h"
+#include "index/contents.h"
+#include "index/pending.h"
 #include "reconcile.h"
 #include "removal.h"
 #include "upload.h"

@@ -8,6 +8,8 @@
 #include "engine/state/flushes.h"
 #include "engine/state/names.h"
 #include "engine/state/queue_state.h"
+#include "index/contents.h"
+#include "index/pending.h"
 
 #include <poll.h>
 

@@ -13,6 +13,9 @@
 #include "engine/state/names.h"
 #include "engine/state/queue.h"
 #include "engine/state/queued.h"
+#include "index/contents.h"
+#include "index/namespace.h"
+#include "index/pending.h"
 
 void reconcile_dequeue(struct task *task, bool unfinished)
 {

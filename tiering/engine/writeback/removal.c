@@ -13,6 +13,8 @@
 #include "engine/state/queued.h"
 #include "engine/state/shared_scope.h"
 #include "engine/versions/kept.h"
+#include "index/contents.h"
+#include "index/pending.h"
 
 static int removal_finish(struct task *task)
 {

@@ -25,6 +25,10 @@
 #include "engine/state/queued.h"
 #include "engine/state/shared_scope.h"
 #include "engine/versions/kept.h"
+#include "index/contents.h"
+#include "index/namespace.h"
+#include "index/pending.h"
+#include "store/checksum.h"
 
 #include <fcntl.h>
 

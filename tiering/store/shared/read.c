@@ -1,7 +1,10 @@
 /* Reading a range: each chunk is looked for at once, and those that this node has claimed come from cold. */
+#include "store/shared/read.h"
+
 #include "tier.h"
 
 #include "base/units.h"
+#include "chunk.h"
 
 #include <string.h>
 

@@ -75,16 +75,6 @@ enum chunk_state {
 /* How long another node's claim is waited for. */
 #define CHUNK_PATIENCE_NS (5 * NS_PER_S)
 
-void chunk_init(struct shared *shared, struct chunk *chunk, const struct shared_range *range,
-		size_t at_bytes);
-/* Gives the chunk a buffer, which holds `data` unless that is NULL. */
-void chunk_hold(struct shared *shared, struct chunk *chunk, const char *data);
-/* Reads it, or else tries to claim it. */
-enum chunk_state chunk_look(struct shared *shared, struct chunk *chunk);
-/* Replaces the claim with what is in the buffer. */
-int chunk_store(struct shared *shared, struct chunk *chunk);
-void chunk_unclaim(struct shared *shared, struct chunk *chunk);
-
 /* trim.c */
 
 void trim_init(struct shared *shared);

@@ -4,6 +4,8 @@
  * capacity. Each time a node has written a small part of a share, it lists the group and removes the oldest.
  * So the cluster trims as fast as it writes, however many nodes it has.
  */
+#include "store/shared/trim.h"
+
 #include "tier.h"
 
 #include "store/local.h"

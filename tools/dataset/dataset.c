@@ -1,4 +1,11 @@
+
 #include "dataset.h"
+
+#include "../policy.h"
+#include "bundles.h"
+#include "compare.h"
+#include "requests.h"
+#include "versions.h"
 
 static int dataset_run(char **arguments)
 {

@@ -1,9 +1,12 @@
 /* tierfs top: the loop, and the terminal. */
+
 #include "top.h"
 
 #include "base/clock.h"
 #include "base/units.h"
+#include "draw.h"
 #include "fs/protocol.h"
+#include "view.h"
 
 #include <poll.h>
 #include <signal.h>

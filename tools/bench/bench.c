@@ -1,6 +1,11 @@
-#include "../client.h"
-#include "base/units.h"
 #include "bench.h"
+
+#include "../client.h"
+#include "../policy.h"
+#include "base/units.h"
+#include "data.h"
+#include "loads.h"
+#include "trial.h"
 
 #include <fcntl.h>
 #include <signal.h>

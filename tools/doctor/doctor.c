@@ -1,7 +1,11 @@
+
 #include "doctor.h"
 
 #include "../mount.h"
+#include "../policy.h"
+#include "config.h"
 #include "fs/passthrough.h"
+#include "mount.h"
 
 #include <stdio.h>
 

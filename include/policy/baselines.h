@@ -1,0 +1,9 @@
+/* baselines: LRU and Belady's rule, to compare the policy with. */
+#pragma once
+
+#include "policy/simulate.h"
+
+/* Replays `accesses` with hot and warm as one tier, reported as hot, and counts all but the first `skip`.
+ * Rules do not affect where it puts files. */
+struct simulated_counts baseline_replay(enum baseline baseline, const struct simulated_mount *mount,
+					const uint32_t *accesses, size_t count, size_t skip);

@@ -1,0 +1,13 @@
+/* directory_publish: the steps that change what a name holds. */
+#pragma once
+
+#include "directory.h"
+
+/* -ESTALE unless the place holds `expected`, or is free when that is NULL. */
+int place_expect(struct directory *directory, const struct place *place, const struct object *expected,
+		 struct error *err);
+
+/* Moves the staged file, whose version is `ours`, into place durably. */
+int stage_publish(struct stage *stage, const struct place *place, const char *ours,
+		  const struct object *expected, struct error *err);
+void directory_remove(struct store *store, struct store_removal *removals, size_t count, struct error *err);

@@ -1,0 +1,14 @@
+/* directory_stage: stage names, where changes are prepared, and how what a crash left there is cleared. */
+#pragma once
+
+#include "directory.h"
+
+/* Whether a key's first component is the stage name of any node. Those are never listed or accepted. */
+bool stage_is_name(const char *key);
+int stage_begin(struct directory *directory, const struct place *place, struct stage *ret);
+
+/* Gives the name under which only these two versions may be deleted. */
+int stage_guarded_name(const struct stage *stage, const char *ours, const char *theirs,
+		       char ret[NAME_MAX + 1]);
+void stage_end(struct stage *stage);
+int directory_tidy(struct store *store, struct error *err);

@@ -1,0 +1,6 @@
+/* backup: `tierfs backup`. */
+#pragma once
+
+#include "command.h"
+
+extern const struct command command_backup;

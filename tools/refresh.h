@@ -1,0 +1,6 @@
+/* refresh: `tierfs refresh`. */
+#pragma once
+
+#include "command.h"
+
+extern const struct command command_refresh;

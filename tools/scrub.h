@@ -1,0 +1,6 @@
+/* scrub: `tierfs scrub`. */
+#pragma once
+
+#include "command.h"
+
+extern const struct command command_scrub;

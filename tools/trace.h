@@ -1,0 +1,6 @@
+/* trace: `tierfs trace`. */
+#pragma once
+
+#include "command.h"
+
+extern const struct command command_trace;

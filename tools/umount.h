@@ -1,0 +1,6 @@
+/* umount: `tierfs umount`. */
+#pragma once
+
+#include "command.h"
+
+extern const struct command command_umount;

@@ -1,0 +1,6 @@
+/* where: `tierfs where`. */
+#pragma once
+
+#include "command.h"
+
+extern const struct command command_where;
