@@ -241,6 +241,17 @@ def test_a_read_fails_once_the_outage_is_too_long(rig, proxy):
     assert (rig / "f").read_bytes() == b"f"
 
 
+@pytest.mark.no_prefetch
+def test_one_key_that_always_fails_has_its_own_deadline(rig, proxy):
+    rig.cold.settings["outage"] = "3s"
+    rig.mount({"bad": b"bad", "good": b"good"})
+    rig.wait_scanned()
+    proxy.inject(error_reply(500, "InternalError"), match=r"^GET \S*/bad ")
+    reader = rig.spawn("cat", rig / "bad", stderr=subprocess.PIPE)
+    wait_for(lambda: rig.refresh() and reader.poll(), "the read to fail while others succeed", timeout=60)
+    assert b"Input/output error" in reader.communicate()[1]
+
+
 def test_an_object_replaced_during_a_read_is_never_mixed(rig):
     old, new = pattern("old", 20 * MIB), pattern("new", 20 * MIB + 1)
     rig.mount({"f": old, "small": b"old"})

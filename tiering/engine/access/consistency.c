@@ -107,9 +107,10 @@ static int consistency_check_key(struct engine *engine, const char *key, int64_t
 	    engine->store->ops->accepts(engine->store, key) < 0)
 		return 0;
 	int r;
+	struct cold_wait wait = {since_ns};
 	do
 		r = consistency_check_once(engine, key, err);
-	while (scope == SHARED_HERE && health_retry_cold(engine, &r, since_ns, err));
+	while (scope == SHARED_HERE && health_retry_cold(engine, &r, &wait, err));
 	return r >= 0 || scope == SHARED_BELOW ? 0 : r == -ECANCELED || r == -EACCES ? r : -EIO;
 }
 

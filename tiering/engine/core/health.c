@@ -139,15 +139,18 @@ int health_note_cold(struct engine *engine, int result, const struct error *err)
 	return result;
 }
 
-bool health_retry_cold(struct engine *engine, int *result, int64_t since_ns, struct error *err)
+bool health_retry_cold(struct engine *engine, int *result, struct cold_wait *wait, struct error *err)
 {
 	if (health_note_cold(engine, *result, err) != -EHOSTUNREACH)
 		return false;
 
 	struct health *health = engine->health;
 	LOCKED(&health->lock);
-	int64_t outage_ns = health->failing[TIER_COLD].since_ns;
-	int64_t left_ns = MAX(since_ns, outage_ns) + engine->config->cold.outage_ns - clock_steady_ns();
+	if (!wait->until_ns) {
+		int64_t began_ns = health->failing[TIER_COLD].since_ns ?: clock_steady_ns();
+		wait->until_ns = MAX(wait->since_ns, began_ns) + engine->config->cold.outage_ns;
+	}
+	int64_t left_ns = wait->until_ns - clock_steady_ns();
 	if (engine->stopping || left_ns <= 0) {
 		*result = engine->stopping ? -ECANCELED : -EIO;
 		return false;

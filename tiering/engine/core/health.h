@@ -24,9 +24,16 @@ int health_local_error(struct engine *engine, enum tier tier, int code, const ch
 
 /* Notes how a call to the store ended. Returns `result`. */
 int health_note_cold(struct engine *engine, int result, const struct error *err);
+/* One call's wait for the cold tier. */
+struct cold_wait {
+	int64_t since_ns; /* When its result was first wanted. */
+	int64_t until_ns; /* Starts as 0. */
+};
+
 /* The same; then, if the store was unreachable, pauses and says to call again. It gives up with -EIO once
- * the configured outage has passed, counted from `since_ns` or from the outage's start if that is later. */
-bool health_retry_cold(struct engine *engine, int *result, int64_t since_ns, struct error *err);
+ * the configured outage has passed, counted from `since_ns` or from the outage's start if that is later.
+ * Other calls that succeed meanwhile do not put that off. */
+bool health_retry_cold(struct engine *engine, int *result, struct cold_wait *wait, struct error *err);
 /* Asks the store whether it is still the one that was mounted, and notes the answer. */
 int health_check_cold(struct engine *engine, struct error *err);
 /* False if the tiers are stopping. */

@@ -19,9 +19,10 @@ int listing_read(struct engine *engine, const char *key, int64_t since_ns, store
 		 struct error *err)
 {
 	int r;
+	struct cold_wait wait = {since_ns};
 	do
 		r = engine->store->ops->list(engine->store, key, page, arg, err);
-	while (health_retry_cold(engine, &r, since_ns, err));
+	while (health_retry_cold(engine, &r, &wait, err));
 	return r == 0 || r == -ECANCELED || r == -EACCES ? r : -EIO; /* Never "no such file" (I5). */
 }
 
@@ -96,9 +97,10 @@ static int listing_probe_work(struct engine *engine, const struct work *work, st
 		g_autofree char *key = key_child(directory.text, work->name, is_directory);
 		if (strlen(key) >= KEY_BYTES || strcmp(key, STORE_PRIVATE) == 0)
 			return 0;
+		struct cold_wait wait = {work->since_ns};
 		do
 			r = engine->store->ops->stat(engine->store, key, &found.object, &details, err);
-		while (health_retry_cold(engine, &r, work->since_ns, err));
+		while (health_retry_cold(engine, &r, &wait, err));
 	}
 	if (r < 0)
 		return r == -ENOENT ? 0 : r == -EACCES || r == -ECANCELED ? r : -EIO;

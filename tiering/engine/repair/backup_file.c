@@ -111,11 +111,11 @@ static int backup_fetch(void *arg, uint64_t offset_bytes, void *buffer, size_t b
 		r = transfer_read(reader->fd, buffer, bytes, offset_bytes);
 		return r < 0 ? backup_damaged(reader, g_strerror(-r)) : 0;
 	}
-	int64_t since_ns = clock_steady_ns();
+	struct cold_wait wait = {clock_steady_ns()};
 	do
 		r = engine->store->ops->read(engine->store, reader->name, reader->object.version,
 					     offset_bytes, buffer, bytes, reader->err);
-	while (health_retry_cold(engine, &r, since_ns, reader->err));
+	while (health_retry_cold(engine, &r, &wait, reader->err));
 	return r;
 }
 

@@ -240,9 +240,10 @@ static int restore_ask(struct engine *engine, const char *key, struct error *err
 {
 	struct object object;
 	int r;
+	struct cold_wait wait = {0};
 	do
 		r = engine->store->ops->stat(engine->store, key, &object, NULL, err);
-	while (health_retry_cold(engine, &r, 0, err));
+	while (health_retry_cold(engine, &r, &wait, err));
 	if (r < 0 || object.guessed)
 		return r == -ENOENT || r == -EACCES ? 0 : r;
 	TRANSACTION(engine->index);

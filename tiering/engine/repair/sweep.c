@@ -181,9 +181,10 @@ static int sweep_work(struct engine *engine, const struct work *work, struct err
 	if (engine->read_only)
 		return 0;
 	int r;
+	struct cold_wait wait = {work->since_ns};
 	do
 		r = engine->store->ops->tidy(engine->store, err);
-	while (r < 0 && health_retry_cold(engine, &r, work->since_ns, err));
+	while (r < 0 && health_retry_cold(engine, &r, &wait, err));
 	return r;
 }
 

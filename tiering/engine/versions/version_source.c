@@ -110,10 +110,10 @@ int version_source_relocate(struct engine *engine, const struct content *content
 	struct kept_key kept = kept_key(key, cold_version);
 	struct object object;
 	int r;
-	int64_t since_ns = clock_steady_ns();
+	struct cold_wait wait = {clock_steady_ns()};
 	do
 		r = kept_stat(engine, &kept, content->size_bytes, &object, err);
-	while (health_retry_cold(engine, &r, since_ns, err));
+	while (health_retry_cold(engine, &r, &wait, err));
 	if (r == -ENOENT)
 		return error_set(err, -EIO,
 				 "a version's bytes for %s are gone: something other than tierfs changed or "
