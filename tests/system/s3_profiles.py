@@ -97,5 +97,12 @@ class TwoParts(Profile):
     parts_max = 2
 
 
+class Seaweedfs(Profile):
+    """Only its name. TIERFS_S3_SERVER=seaweedfs runs the real one."""
+
+    def reply(self, request, head):
+        return with_header(head, "Server", "SeaweedFS 30GB 4.18")
+
+
 PROFILES = {"plain": Profile, "aws-scoped": ScopedAws, "gcs": Gcs, "r2": R2, "1000-parts": ThousandParts,
-            "2-parts": TwoParts}
+            "2-parts": TwoParts, "seaweedfs": Seaweedfs}

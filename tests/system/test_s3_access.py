@@ -118,8 +118,8 @@ def test_the_region_is_discovered_unless_the_config_fixes_it(rig, proxy, cold_s3
     if told_by == "a redirect":
         moved = error_reply(301, "PermanentRedirect", headers="x-amz-bucket-region: us-east-1\r\n")
         proxy.inject(moved, match="/eu-west-1/s3/")
-    elif cold_s3_server.kind == "ceph":
-        pytest.skip("Ceph accepts any region")
+    elif cold_s3_server.kind != "minio":
+        pytest.skip(f"{cold_s3_server.kind} accepts any region")
     rig.cold.settings["region"] = "eu-west-1"
     assert "in region us-east-1, not eu-west-1" in rig.refused_mount()
     del rig.cold.settings["region"]
@@ -156,11 +156,13 @@ def test_an_unreadable_object_has_its_own_message(rig, proxy, code, words):
     assert (rig / "d/a").read_bytes() == b"a"
 
 
-def test_a_public_bucket_is_read_anonymously(rig):
+def test_a_public_bucket_is_read_anonymously(rig, cold_s3_server):
     take_keys(rig)
     assert "anonymous = true" in rig.refused_mount()
     rig.cold.settings["anonymous"] = True
     assert "denied" in rig.refused_mount()
+    if cold_s3_server.kind == "seaweedfs":
+        pytest.skip("this SeaweedFS takes no such bucket policy")
     rig.cold.allow_anyone("s3:GetObject", "s3:ListBucket")
     rig.mount(FILES)
     assert (rig / "d/a").read_bytes() == b"a"
@@ -210,8 +212,8 @@ def test_credential_process(rig):
 
 
 def test_a_profile_assumes_a_role(rig, proxy, cold_s3_server):
-    if cold_s3_server.kind == "ceph":
-        pytest.skip("this Ceph has no STS")
+    if cold_s3_server.kind != "minio":
+        pytest.skip(f"this {cold_s3_server.kind} has no STS")
     key_id, secret = take_keys(rig)
     write_aws_file(rig, "AWS_CONFIG_FILE", f"[default]\nrole_arn = {ROLE}\nsource_profile = base\n"
                    f"[profile base]\naws_access_key_id = {key_id}\naws_secret_access_key = {secret}\n")

@@ -22,9 +22,11 @@ def files_of(tree):
     return {name: value for name, value in tree.items() if value != DIRECTORY}
 
 
-def test_awkward_keys_keep_their_names_both_ways(rig):
+def test_awkward_keys_keep_their_names_both_ways(rig, cold_s3_server):
     names = ["a b", "a+b", "a%2Bb", "100%", "new\nline", "tab\t", " lead", "trail ", "caf\u00e9",
              "cafe\u0301", "\U0001f600", "<&>\"'", "?x=1#y", "back\\slash", "\x01", "~*:;", "@s3f-00000000-x"]
+    if cold_s3_server.kind == "seaweedfs":
+        names.remove("back\\slash")  # It cannot hold one: see test_s3_services.py.
     tree = {f"{name}/{name}": name.encode() for name in names}
     rig.mount({f"old/{name}": value for name, value in tree.items()})
     assert_tree(read_tree(rig / "old"), tree)
@@ -51,6 +53,8 @@ def test_large_files_are_renamed_from_the_key_named_and_not_from_its_decoding(ri
     [".tierfs"], ["x" * 256, "x" * 255 + "y", "\u00e9" * 200 + "/a"],
 ], ids=["slashes", "dots", "also-a-prefix", "slash-with-data", "private", "long"])
 def test_keys_that_cannot_be_names_get_stable_aliases(rig, cold_s3_server, keys):
+    if cold_s3_server.kind == "seaweedfs" and {"../a", ".tierfs"} & set(keys):
+        pytest.skip("SeaweedFS keeps keys as paths; run with TIERFS_S3_SERVER=ceph")
     with contextlib.suppress(botocore.exceptions.ClientError):
         for key in keys:
             rig.cold.put({key: key.encode()})
@@ -173,4 +177,7 @@ def test_long_listings_are_paged_and_deletes_batched(rig, proxy):
     run("rm", "-r", rig / "d")
     rig.flush()
     assert not rig.cold.tree()
-    assert proxy.counters()["DELETE"] + proxy.counters()["POST"] < 100
+    if rig.tier("cold")["server"]["features"].get("delete_if_match"):
+        assert proxy.counters()["HEAD"] + proxy.counters()["POST"] < 100  # Each goes alone, with no check.
+    else:
+        assert proxy.counters()["DELETE"] + proxy.counters()["POST"] < 100

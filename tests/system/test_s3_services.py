@@ -85,6 +85,15 @@ def test_a_copy_that_must_be_guarded_is_relayed_and_parts_are_not_tried_again(ri
     assert not proxy.counters()["faults"]
 
 
+def test_a_copy_whose_condition_fails_for_no_reason_is_relayed(rig, proxy):
+    rig.mount({"a": b"a"})
+    proxy.inject(error_reply(412, "PreconditionFailed"), match=r"x-amz-copy-source: ?\S*/a\r")
+    (rig / "a").rename(rig / "b")
+    rig.flush()
+    assert_tree(rig.cold.tree(), {"b": b"a"})
+    assert proxy.counters()["faults"] and server(rig)["features"].get("part_copy") is not False
+
+
 @pytest.mark.s3_profile("2-parts")
 def test_parts_grow_to_fit_the_limit(rig, proxy):
     data = pattern("f", 17 * MIB)
@@ -269,3 +278,13 @@ def test_an_archive_class_is_warned_of(rig):
     (rig / "f").write_bytes(b"f")
     wait_for(lambda: "until they are restored" in rig.log(), "the warning")
     (rig / "f").unlink()
+
+
+def test_on_seaweedfs_a_backslash_reaches_no_other_key(rig, proxy, cold_s3_server):
+    if cold_s3_server.kind != "seaweedfs":
+        proxy.set(profile="seaweedfs")
+    rig.mount({"a/b": b"b"}, options=["no_scan"])
+    assert not (rig / "a\\b").exists()
+    with fails_with(errno.EINVAL):
+        (rig / "a\\b").write_bytes(b"other")
+    assert_tree(rig.cold.tree(), {"a/b": b"b"})

@@ -162,6 +162,8 @@ static int client_exchange(struct s3_client *client, struct s3_call *call, struc
 	int r = http_send(client->http, &request, &call->reply, err);
 	meter_note_exchange(&client->store->meter, call->method, call->key,
 			    http_parse_date(http_header(&call->reply, "date")));
+	if (g_str_has_prefix(http_header(&call->reply, "server") ?: "", "SeaweedFS"))
+		client->is_seaweedfs = true;
 	if (r == -EHOSTUNREACH && call->reply.into_bytes)
 		return 0;
 	if (r == -EHOSTUNREACH)

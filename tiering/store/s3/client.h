@@ -26,7 +26,7 @@ struct s3_client {
 	struct s3_credentials *credentials; /* NULL if anonymous. */
 	struct throttle throttle;
 	atomic_bool bucket_seen;
-	atomic_bool is_r2;
+	atomic_bool is_r2, is_seaweedfs;
 	pthread_mutex_t lock;         /* For the region. */
 	char region[S3_REGION_BYTES]; /* As the server has named it, or "". */
 };

@@ -90,8 +90,20 @@ static int keys_find_long(struct s3 *s3, const GString *directory, struct walk *
 	return s3_fail(&s3->client, directory, err, -ENOENT, "no key here has the alias %s", walk->name);
 }
 
+/* SeaweedFS reads a backslash as a slash, so such a name would stand for another key, even outside the
+ * prefix. */
+static bool keys_would_be_rewritten(const struct s3 *s3, const char *key)
+{
+	return s3->client.is_seaweedfs && strchr(key, '\\');
+}
+
 int s3_resolve(struct s3 *s3, const char *key, GString **ret, struct error *err)
 {
+	if (strchr(key, '\\') && !s3->client.bucket_seen)
+		TRY(s3_check(&s3->store, err)); /* Its reply says which server this is. */
+	if (keys_would_be_rewritten(s3, key))
+		return s3_fail(&s3->client, NULL, err, -ENOENT,
+			       "SeaweedFS cannot hold the backslash in %s; rename it", key);
 	g_autoptr(GString) whole = g_string_new(s3->client.settings.prefix);
 	AUTO(walk_end) struct walk walk = walk_begin(s3, key);
 	while (walk_next(&walk)) {
@@ -114,7 +126,8 @@ int s3_resolve(struct s3 *s3, const char *key, GString **ret, struct error *err)
 int s3_accepts(struct store *store, const char *key)
 {
 	struct s3 *s3 = s3_of(store);
-	if (!g_utf8_validate(key, -1, NULL) || strcmp(key, ".tierfs") == 0)
+	if (!g_utf8_validate(key, -1, NULL) || strcmp(key, ".tierfs") == 0 ||
+	    keys_would_be_rewritten(s3, key))
 		return -EINVAL;
 	size_t bytes = strlen(s3->client.settings.prefix);
 	AUTO(walk_end) struct walk walk = walk_begin(s3, key);

@@ -136,7 +136,9 @@ static int remove_directory(struct s3 *s3, const char *directory_key, struct err
 	TRY(s3_peek(s3, key, &marked, &occupied, err));
 	if (occupied)
 		return -ENOTEMPTY;
-	return marked ? remove_one(s3, key, err) : 0;
+	/* SeaweedFS goes on listing an emptied folder, and keeps its name from a file, until it is deleted.
+	 */
+	return marked || s3->client.is_seaweedfs ? remove_one(s3, key, err) : 0;
 }
 
 static int remove_deepest_first(const void *left, const void *right)

@@ -234,6 +234,13 @@ static bool write_can_copy_by(const struct s3_upload *upload, enum copy_method m
 	       (s3->client.settings.aws || !strpbrk(upload->from_key->str, "%?"));
 }
 
+/* A copy's condition can fail all the same: SeaweedFS compares another ETag for an encrypted source. */
+static bool write_ends_are_unchanged(const struct s3_upload *upload)
+{
+	return s3_expect(upload->s3, upload->from_key, upload->from, NULL, NULL) == 0 &&
+	       s3_expect(upload->s3, upload->key, upload->change->expected, NULL, NULL) == 0;
+}
+
 static int write_copy(struct s3_upload *upload, struct object *made, struct error *err)
 {
 	struct s3 *s3 = upload->s3;
@@ -260,6 +267,8 @@ static int write_copy(struct s3_upload *upload, struct object *made, struct erro
 		if (!write_can_copy_by(upload, methods[i], in_place))
 			continue;
 		r = write_copy_by(upload, methods[i], &source, made, err);
+		if (r == -ESTALE && methods[i] != COPY_RELAYED && write_ends_are_unchanged(upload))
+			return write_copy_by(upload, COPY_RELAYED, &source, made, err);
 		if (r == 0 && (methods[i] == COPY_IN_PARTS ||
 			       (parts_refused && !s3_features_have(&s3->features, FEATURE_PART_COPY))))
 			s3_features_learn(&s3->features, FEATURE_PART_COPY, !parts_refused);
