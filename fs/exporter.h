@@ -8,5 +8,5 @@ int exporter_open(struct filesystem *fs, struct error *err);
 
 void exporter_start(struct filesystem *fs);
 
-/* Call before the tiers close. An unmount takes the textfile away. */
+/* Call before the engine closes. An unmount takes the textfile away. */
 void exporter_close(struct filesystem *fs, bool unmounted);

@@ -10,7 +10,7 @@ void notifier_start(struct filesystem *fs);
 void notifier_stop(struct filesystem *fs);
 void notifier_close(struct filesystem *fs);
 
-/* The tiers' hook, with the filesystem as `arg`. */
+/* The engine's hook, with the filesystem as `arg`. */
 void notifier_wake(void *arg);
 /* Returns once the kernel has heard of every record so far, or -ECANCELED. */
 int notifier_drain(struct filesystem *fs, struct progress *progress);

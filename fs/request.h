@@ -28,7 +28,7 @@ void requests_open(struct filesystem *fs);
 void requests_stop(struct filesystem *fs);
 /* A kernel that cannot resend has them fail, so this comes first: it gives them a while to finish. */
 void requests_finish(struct filesystem *fs);
-/* Call once the tiers hold no more tickets. */
+/* Call once the engine holds no more tickets. */
 void requests_close(struct filesystem *fs);
 /* Fails parked requests whose callers are being killed or interrupted. Call it several times a second. */
 void requests_interrupt(struct filesystem *fs);

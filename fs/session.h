@@ -10,6 +10,6 @@
 int session_open(struct filesystem *fs, int device, struct error *err);
 void session_close(struct filesystem *fs);
 
-/* The tiers' hooks, with the filesystem as `arg`. */
+/* The engine's hooks, with the filesystem as `arg`. */
 int session_attach(void *arg, int fd);
 void session_detach(void *arg, int backing_id);

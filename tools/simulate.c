@@ -155,7 +155,7 @@ static int policy_build(struct config *config, const struct trace *trace, const 
 }
 
 /* Hot and warm keep their proportions. */
-static void findings_add_curve(struct findings *findings)
+static void findings_add_curve(struct simulated *findings)
 {
 	const uint64_t *asked_bytes = findings->points[0].capacity_bytes;
 	double warm_share = (double)asked_bytes[TIER_WARM] /
@@ -174,13 +174,13 @@ static void findings_add_curve(struct findings *findings)
 static void point_run(void *task, void *arg)
 {
 	struct point *point = task;
-	const struct findings *findings = arg;
+	const struct simulated *findings = arg;
 	for (int method = 0; method < REPLAY_METHODS; method++)
 		point->counts[method] =
 			replay_run(findings->replay, method, point->capacity_bytes, findings->skip);
 }
 
-static void findings_run(struct findings *findings)
+static void findings_run(struct simulated *findings)
 {
 	for (int tier = 0; tier < LOCAL_TIERS; tier++) {
 		uint64_t pinned_bytes = findings->replay->pinned_bytes[tier];
@@ -217,7 +217,7 @@ static int simulate_run(char **arguments)
 	g_auto(GStrv) operands = NULL;
 	STEP(command_parse(&policy_simulate, arguments, options, &operands));
 	AUTO_CONFIG struct config *defaults = config_new();
-	struct findings findings = {.prices = defaults->cold.prices, .point_count = 1};
+	struct simulated findings = {.prices = defaults->cold.prices, .point_count = 1};
 	STEP(price_parse("get-price", chosen.get_price, &findings.prices.get));
 	STEP(price_parse("put-price", chosen.put_price, &findings.prices.put));
 	STEP(price_parse("egress-price", chosen.egress_price, &findings.prices.egress));
@@ -238,9 +238,9 @@ static int simulate_run(char **arguments)
 		findings_add_curve(&findings);
 	findings_run(&findings);
 	if (chosen.json)
-		findings_print_json(&findings);
+		simulated_print_json(&findings);
 	else
-		findings_print(&findings);
+		simulated_print(&findings);
 	return 0;
 }
 

@@ -11,7 +11,7 @@ struct point {
 	struct simulated_counts counts[REPLAY_METHODS];
 };
 
-struct findings {
+struct simulated {
 	const struct replay *replay;
 	unsigned rules;
 	uint64_t skip;

@@ -40,7 +40,7 @@ static double ratio(uint64_t part, uint64_t whole)
 	return whole ? (double)part / (double)whole : -1;
 }
 
-static struct figures figures_of(const struct findings *findings, const struct point *point,
+static struct figures figures_of(const struct simulated *findings, const struct point *point,
 				 enum replay_method method)
 {
 	const struct simulated_counts *counts = &point->counts[method];
@@ -96,7 +96,7 @@ static uint64_t point_bytes(const struct point *point)
 	return point->capacity_bytes[TIER_HOT] + point->capacity_bytes[TIER_WARM];
 }
 
-static void print_heading(const struct findings *findings)
+static void print_heading(const struct simulated *findings)
 {
 	const struct replay *replay = findings->replay;
 	const uint64_t *capacity_bytes = findings->points[0].capacity_bytes;
@@ -117,7 +117,7 @@ static void print_heading(const struct findings *findings)
 	       findings->prices.get, findings->prices.put, findings->prices.egress);
 }
 
-static void print_curve(const struct findings *findings)
+static void print_curve(const struct simulated *findings)
 {
 	printf("\n" CURVE_ROW, "FLASH", BAR_COLUMNS + 2, "HIT RATIO OF REREADS", "TIERFS", "LRU", "OPTIMUM");
 	for (const struct point *point = findings->points + 1;
@@ -137,7 +137,7 @@ static void print_curve(const struct findings *findings)
 	}
 }
 
-void findings_print(const struct findings *findings)
+void simulated_print(const struct simulated *findings)
 {
 	print_heading(findings);
 	printf(ROW, "", "TIERFS", "LRU", "OPTIMUM");
@@ -166,7 +166,7 @@ static json_t *figure_json(const struct figure *figure)
 	return whole ? json_integer((json_int_t)MIN(figure->value, 0x1p62)) : json_real(figure->value);
 }
 
-static json_t *point_json(const struct findings *findings, const struct point *point)
+static json_t *point_json(const struct simulated *findings, const struct point *point)
 {
 	json_t *object = json_pack("{sI,sI}", "hot_bytes", (json_int_t)point->capacity_bytes[TIER_HOT],
 				   "warm_bytes", (json_int_t)point->capacity_bytes[TIER_WARM]);
@@ -180,7 +180,7 @@ static json_t *point_json(const struct findings *findings, const struct point *p
 	return object;
 }
 
-void findings_print_json(const struct findings *findings)
+void simulated_print_json(const struct simulated *findings)
 {
 	const struct replay *replay = findings->replay;
 	g_autoptr(json_t) object = point_json(findings, &findings->points[0]);

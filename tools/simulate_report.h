@@ -3,5 +3,5 @@
 
 #include "simulate.h"
 
-void findings_print(const struct findings *findings);
-void findings_print_json(const struct findings *findings);
+void simulated_print(const struct simulated *findings);
+void simulated_print_json(const struct simulated *findings);

@@ -1,4 +1,4 @@
-/* legacy: what a worker must know of the disks as the mount's earlier workers had them. All zero at first.
+/* handover: what a worker must know of the disks as the mount's earlier workers had them. All zero at first.
  *
  * With it, a restart carries on without a disk that is away, rather than refuse it or take an empty mount
  * point for it.

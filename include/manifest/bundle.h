@@ -34,7 +34,7 @@ struct bundle_reading {
 	int fd;
 	const char *scratch;
 	void *arg;
-	/* Any of these may be NULL. `begin` gets the title, before anything else. */
+	/* Any of these may be NULL. `begin` gets the header, before anything else. */
 	int (*begin)(void *arg, const struct version_header *header, struct error *err);
 	/* Each piece of a file. */
 	int (*piece)(void *arg, uint64_t offset_bytes, const void *data, size_t bytes, struct error *err);

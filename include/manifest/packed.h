@@ -9,6 +9,6 @@ int packed_write(int fd, const struct version_header *header, const struct manif
 		 uint64_t *ret_bytes, struct error *err);
 
 /* Fills `manifest`, which is newly created, and finishes it unless this is an intent. With NULL, it stops
- * after the title. */
+ * after the header. */
 int packed_read(unpack_read_fn *read, void *arg, uint64_t size_bytes,
 		struct version_header *ret_version_header, struct manifest *manifest, struct error *err);

@@ -1,4 +1,5 @@
-/* title: what a version is called and what it holds in all. It heads a stored manifest, and a bundle. */
+/* version_header: what a version is called and what it holds in all. It heads a stored manifest, and a
+ * bundle. */
 #pragma once
 
 #include "base/json.h"

@@ -1,4 +1,4 @@
-/* lead: which files of a plan to stage, so as to stay a bounded way ahead of its readers. Pure.
+/* plan_window: which files of a plan to stage, so as to stay a bounded way ahead of its readers. Pure.
  *
  * It follows the next PLAN_WINDOW_STEPS files, and stages them in order while there is room. The workers of a
  * loader each read their own batch, far apart, so part of the room is kept for the files just after each

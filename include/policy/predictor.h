@@ -1,4 +1,4 @@
-/* guess: where, and how much, reads entitle tierfs to fetch unasked. Pure. docs/prefetch.md explains it.
+/* predictor: where, and how much, reads entitle tierfs to fetch unasked. Pure. docs/prefetch.md explains it.
  *
  * A read earns credit in its own directory. A shuffled epoch visits each class in proportion to its size, so
  * this covers a dataset without knowing where it begins, and leaves alone what lies beside it.

@@ -22,7 +22,7 @@ struct replay {
 	uint64_t pinned_bytes[LOCAL_TIERS];
 	double filled_share; /* Of each capacity: the low watermark. */
 
-	GArray *files, *rulings;
+	GArray *files, *rule_results;
 	GArray *accesses; /* For the yardsticks. */
 	GArray *pinned;   /* Files that are in place before the first access. */
 };

@@ -1,4 +1,4 @@
-/* simulate: replays accesses through the heat rule, the rules' settings and the mover's way of using them,
+/* simulate: replays accesses through the heat rule, the rules' settings and the engine's way of using them,
  * and through two yardsticks. Pure: the same input and seed give the same counts.
  *
  * Ownership   Files are named by their place in the caller's array, which must outlive the simulation.
@@ -12,14 +12,14 @@ struct simulated_file {
 	uint64_t directory;
 	uint64_t size_bytes;
 	uint32_t slack_bytes; /* What it takes on flash beyond its size. */
-	uint32_t rule_result; /* Its place among the mount's rulings. */
+	uint32_t rule_result; /* Its place among the mount's rule results. */
 };
 
 struct simulated_mount {
 	const struct simulated_file *files;
 	uint32_t file_count;
-	uint64_t capacity_bytes[LOCAL_TIERS]; /* 0 for a tier that is absent */
-	const struct rule_result *rulings;    /* NULL if there are no rules */
+	uint64_t capacity_bytes[LOCAL_TIERS];   /* 0 for a tier that is absent */
+	const struct rule_result *rule_results; /* NULL if there are no rules */
 	uint32_t rule_result_count;
 };
 

@@ -29,7 +29,7 @@ int packed_write(int fd, const struct version_header *header, const struct manif
 }
 
 struct unpacking {
-	GString *line; /* Of the title, until that is whole. */
+	GString *line; /* Of the header, until that is whole. */
 	bool titled;
 	struct version_header *header;
 	struct manifest *manifest;

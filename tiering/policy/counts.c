@@ -37,8 +37,8 @@ void simulated_count_read(struct simulated_counts *counts, const struct simulate
 void simulated_count_upload(struct simulated_counts *counts, const struct simulated_mount *mount,
 			    const struct simulated_file *file)
 {
-	if (mount->rulings &&
-	    mount->rulings[file->rule_result].settings.writeback_delay_ns == CONFIG_NEVER_NS)
+	if (mount->rule_results &&
+	    mount->rule_results[file->rule_result].settings.writeback_delay_ns == CONFIG_NEVER_NS)
 		return;
 	counts->uploaded_bytes += file->size_bytes;
 	/* A multipart upload is also begun and completed. */

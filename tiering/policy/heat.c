@@ -185,21 +185,21 @@ static double overdue(const struct directory *directory)
 }
 
 /* What the directories above a file say about it. */
-struct verdict {
+struct judgement {
 	const struct directory *judge; /* the nearest that looks like a dataset, or else the outermost */
 	double interval_ticks;
 	double longest_ticks; /* the longest interval of any of them */
 	double overdue;
 };
 
-static struct verdict ask_ancestors(const struct directory *directory, uint64_t tick)
+static struct judgement ask_ancestors(const struct directory *directory, uint64_t tick)
 {
-	struct verdict verdict = {0};
+	struct judgement judgement = {0};
 	double sweep_ticks = 0;
 	uint64_t reads_below = 0;
 	for (; directory->parent; directory = directory->parent) {
 		const struct history *history = &directory->history;
-		verdict.overdue = fmax(verdict.overdue, overdue(directory));
+		judgement.overdue = fmax(judgement.overdue, overdue(directory));
 		/* A level that adds no reads adds only files that nobody reads. */
 		if (history->reads == reads_below || history->reads == 0)
 			continue;
@@ -207,28 +207,28 @@ static struct verdict ask_ancestors(const struct directory *directory, uint64_t 
 
 		double pace = pace_ticks(directory, tick);
 		double interval = pace * files_in_use(directory);
-		verdict.longest_ticks = MAX(verdict.longest_ticks, interval);
-		if (!verdict.judge || verdict.judge->history.first_reads < QUORUM_FILES ||
-		    in_step(verdict.judge)) {
-			verdict.judge = directory;
-			verdict.interval_ticks = interval;
+		judgement.longest_ticks = MAX(judgement.longest_ticks, interval);
+		if (!judgement.judge || judgement.judge->history.first_reads < QUORUM_FILES ||
+		    in_step(judgement.judge)) {
+			judgement.judge = directory;
+			judgement.interval_ticks = interval;
 		}
 		/* Until a pass wraps around, it may take in every file there is. */
 		if (in_first_pass(directory) && history->first_reads >= QUORUM_FILES)
 			sweep_ticks = fmax(sweep_ticks, fmax(interval, pace * (double)directory->files));
 	}
-	verdict.interval_ticks = MAX(verdict.interval_ticks, sweep_ticks);
-	return verdict;
+	judgement.interval_ticks = MAX(judgement.interval_ticks, sweep_ticks);
+	return judgement;
 }
 
 /* Bounds the tree's interval by the file's own history. However epochs of length E are shuffled, k reads and
  * the silence after them last between (k - 2) E and (k + 1) E, and no silence exceeds 2 E. So the bounds
  * leave a dataset's files all equal, and tell only on a file that stands out. */
-static double file_interval_ticks(const struct heat *file, const struct verdict *verdict, uint64_t tick)
+static double file_interval_ticks(const struct heat *file, const struct judgement *judgement, uint64_t tick)
 {
 	double silence = since(file->last_tick, tick);
 	double watched = file->span_ticks + silence;
-	double interval = fmax(verdict->interval_ticks, watched / (file->reads + 1));
+	double interval = fmax(judgement->interval_ticks, watched / (file->reads + 1));
 	if (file->reads > 2) {
 		interval = fmin(interval, watched / (file->reads - 2));
 		/* Two gaps in a row last E or more, which keeps their moving mean above E / 4.5. */
@@ -237,7 +237,7 @@ static double file_interval_ticks(const struct heat *file, const struct verdict 
 	/* A directory looks hot while a scan is inside it. Its files' own gaps show better. */
 	if (silence <= NEWCOMER_TICKS)
 		interval = fmax(interval,
-				file->reads == 1 ? verdict->longest_ticks : 0.8 * file->last_gap_ticks);
+				file->reads == 1 ? judgement->longest_ticks : 0.8 * file->last_gap_ticks);
 	return fmax(interval, silence / 2);
 }
 
@@ -246,17 +246,17 @@ double heat_next_read_s(struct heat_tree *tree, uint64_t directory, const struct
 	const struct directory *found = tree_find(tree, directory);
 	if (!found)
 		return INFINITY;
-	struct verdict verdict = ask_ancestors(found->loose ? found->loose : found, now_tick(tree));
-	if (!verdict.judge)
+	struct judgement judgement = ask_ancestors(found->loose ? found->loose : found, now_tick(tree));
+	if (!judgement.judge)
 		return INFINITY;
 	/* A first pass may still reach a file that was never read. A later one has left it out. */
 	if (file->reads == 0)
-		return in_first_pass(verdict.judge) ? verdict.interval_ticks * tree->tick_s : INFINITY;
+		return in_first_pass(judgement.judge) ? judgement.interval_ticks * tree->tick_s : INFINITY;
 
-	double ticks = file_interval_ticks(file, &verdict, now_tick(tree));
+	double ticks = file_interval_ticks(file, &judgement, now_tick(tree));
 	/* Steep, so that a new dataset has time to move in during its first epoch. */
-	if (verdict.overdue > 1)
-		ticks *= pow(verdict.overdue, 8);
+	if (judgement.overdue > 1)
+		ticks *= pow(judgement.overdue, 8);
 	return ticks * tree->tick_s;
 }
 

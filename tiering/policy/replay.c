@@ -13,7 +13,7 @@ static uint64_t directory_id(uint32_t place)
 	return (uint64_t)place + 1;
 }
 
-/* Files that the same rules decide for share a ruling. Returns its place. */
+/* Files that the same rules decide for share a rule result. Returns its place. */
 static uint32_t replay_intern(struct replay *replay, GHashTable *places,
 			      const struct rule_result *rule_result)
 {
@@ -21,9 +21,9 @@ static uint32_t replay_intern(struct replay *replay, GHashTable *places,
 	void *place;
 	if (g_hash_table_lookup_extended(places, from, NULL, &place))
 		return GPOINTER_TO_UINT(place);
-	g_hash_table_insert(places, g_steal_pointer(&from), GUINT_TO_POINTER(replay->rulings->len));
-	g_array_append_vals(replay->rulings, rule_result, 1);
-	return replay->rulings->len - 1;
+	g_hash_table_insert(places, g_steal_pointer(&from), GUINT_TO_POINTER(replay->rule_results->len));
+	g_array_append_vals(replay->rule_results, rule_result, 1);
+	return replay->rule_results->len - 1;
 }
 
 static void replay_add_file(struct replay *replay, const struct trace_access *first,
@@ -62,7 +62,7 @@ struct replay *replay_new(const struct trace *trace, const struct config *config
 								   : config->high_watermark_percent) /
 				100,
 		.files = g_array_new(false, true, sizeof(struct simulated_file)),
-		.rulings = g_array_new(false, false, sizeof(struct rule_result)),
+		.rule_results = g_array_new(false, false, sizeof(struct rule_result)),
 		.accesses = g_array_new(false, false, sizeof(uint32_t)),
 		.pinned = g_array_new(false, false, sizeof(uint32_t)),
 	};
@@ -89,7 +89,7 @@ struct replay *replay_new(const struct trace *trace, const struct config *config
 void replay_free(struct replay *replay)
 {
 	g_array_unref(replay->files);
-	g_array_unref(replay->rulings);
+	g_array_unref(replay->rule_results);
 	g_array_unref(replay->accesses);
 	g_array_unref(replay->pinned);
 	g_free(replay);
@@ -122,7 +122,7 @@ static struct simulated_counts replay_simulate(const struct replay *replay,
 	for (unsigned i = 0; i < replay->pinned->len; i++) {
 		uint32_t file = g_array_index(replay->pinned, uint32_t, i);
 		simulation_promote(simulation, file,
-				   rule_result_pin(&mount->rulings[mount->files[file].rule_result]));
+				   rule_result_pin(&mount->rule_results[mount->files[file].rule_result]));
 	}
 	uint64_t reads = 0;
 	for (unsigned i = 0; i < replay->trace->accesses->len; i++) {
@@ -149,8 +149,8 @@ struct simulated_counts replay_run(const struct replay *replay, enum replay_meth
 	struct simulated_mount mount = {
 		.files = (const void *)replay->files->data,
 		.file_count = replay->files->len,
-		.rulings = (const void *)replay->rulings->data,
-		.rule_result_count = replay->rulings->len,
+		.rule_results = (const void *)replay->rule_results->data,
+		.rule_result_count = replay->rule_results->len,
 	};
 	for (int tier = 0; tier < LOCAL_TIERS; tier++)
 		mount.capacity_bytes[tier] = (uint64_t)((double)capacity_bytes[tier] * replay->filled_share);

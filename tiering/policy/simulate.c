@@ -31,7 +31,7 @@ struct simulation {
 	struct simulated_mount mount;
 	struct file_state *files;
 	struct room tiers[LOCAL_TIERS], quotas[LOCAL_TIERS][CONFIG_RULES_MAX];
-	GQueue *idle; /* for each ruling, its residents from the least recently used */
+	GQueue *idle; /* for each rule result, its residents from the least recently used */
 	struct heat_tree *tree;
 	GHashTable *records; /* directory id -> GBytes, as the index would hold them */
 	GRand *random;
@@ -43,8 +43,8 @@ static void rooms_size(struct simulation *simulation, enum tier tier)
 {
 	const struct simulated_mount *mount = &simulation->mount;
 	simulation->tiers[tier].capacity_bytes = mount->capacity_bytes[tier];
-	for (const struct rule_result *each = mount->rulings;
-	     each < mount->rulings + mount->rule_result_count; each++) {
+	for (const struct rule_result *each = mount->rule_results;
+	     each < mount->rule_results + mount->rule_result_count; each++) {
 		int rule = each->from[RULE_HOT_QUOTA + tier];
 		if (rule != NO_RULE)
 			simulation->quotas[tier][rule].capacity_bytes =
@@ -60,8 +60,8 @@ struct simulation *simulation_new(const struct simulated_mount *mount, uint32_t 
 	};
 	struct simulation *simulation = g_new0(struct simulation, 1);
 	simulation->mount = *mount;
-	if (!mount->rulings) {
-		simulation->mount.rulings = &no_rule;
+	if (!mount->rule_results) {
+		simulation->mount.rule_results = &no_rule;
 		simulation->mount.rule_result_count = 1;
 	}
 	simulation->files = g_new0(struct file_state, mount->file_count);
@@ -124,7 +124,7 @@ static uint64_t disk_bytes(const struct simulation *simulation, uint32_t file)
 
 static const struct rule_result *rule_result_of(const struct simulation *simulation, uint32_t file)
 {
-	return &simulation->mount.rulings[simulation->mount.files[file].rule_result];
+	return &simulation->mount.rule_results[simulation->mount.files[file].rule_result];
 }
 
 static double next_read_s(const struct simulation *simulation, uint32_t file)
@@ -150,7 +150,7 @@ static GQueue *idle_queue(struct simulation *simulation, uint32_t file)
 	const struct rule_result *rule_result = rule_result_of(simulation, file);
 	bool expires = rule_result->settings.demote_after_ns != CONFIG_NEVER_NS &&
 		       rule_result_pin(rule_result) == TIER_COLD;
-	return expires ? &simulation->idle[rule_result - simulation->mount.rulings] : NULL;
+	return expires ? &simulation->idle[rule_result - simulation->mount.rule_results] : NULL;
 }
 
 /* Takes or gives back the file's room on its tier. */
@@ -214,7 +214,7 @@ static void advance(struct simulation *simulation, double now_s)
 	simulation->expired_s = now_s;
 	for (uint32_t rule_result = 0; rule_result < simulation->mount.rule_result_count; rule_result++) {
 		double after_s =
-			(double)simulation->mount.rulings[rule_result].settings.demote_after_ns / 1e9;
+			(double)simulation->mount.rule_results[rule_result].settings.demote_after_ns / 1e9;
 		GQueue *queue = &simulation->idle[rule_result];
 		while (queue->head &&
 		       now_s - simulation->files[GPOINTER_TO_UINT(queue->head->data)].used_s >= after_s)

@@ -14,7 +14,7 @@
 
 #define RELEASE_POLL_US 500
 
-/* A job that somebody waits for, for no longer than an outage is waited out. */
+/* A flush that somebody waits for, for no longer than an outage is waited out. */
 struct timed_flush {
 	struct progress progress;
 	struct engine *engine;

@@ -7,7 +7,7 @@
 struct opening {
 	bool write, truncate;
 	bool counts;      /* As a read, for heat and for the hit ratio. */
-	bool for_version; /* For a version, which gets no backing id from here (lend.h). */
+	bool for_version; /* For a version, which gets no backing id from here (version_passthrough.h). */
 };
 
 /* Adds a handle. Returns the backing id to pass through, 0 if the daemon serves it, PARKED, or a failure. */

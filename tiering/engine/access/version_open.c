@@ -90,7 +90,7 @@ static void open_version_let_go(struct engine *engine, struct open_version *open
 	opened->source = 0;
 }
 
-/* False if a writer has come since the holder was chosen. */
+/* False if a writer has come since the source was chosen. */
 static bool open_version_confirm(struct engine *engine, struct open_version *opened, uint64_t generation)
 {
 	AUTO_FILE struct file *file = file_find(engine, opened->source);
@@ -186,7 +186,7 @@ static void version_deliver(void *arg, const void *data, size_t bytes)
 		delivery->deliver(delivery->arg, data, bytes);
 }
 
-/* `spoilt` is a holder that will not do, or 0. */
+/* `spoilt` is a source that will not do, or 0. */
 static int open_version_choose(struct engine *engine, struct open_version *opened, uint64_t spoilt,
 			       struct delivery *delivery, struct waiter *waiter, struct error *err)
 {

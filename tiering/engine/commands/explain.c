@@ -1,4 +1,3 @@
-/* What `tierfs explain` shows. */
 #include "explain.h"
 
 #include "base/config_live.h"

@@ -1,4 +1,3 @@
-/* Making a version of a live tree, and deleting one. */
 #include "freeze.h"
 
 #include "engine/core/task_group.h"

@@ -5,7 +5,7 @@
 #include "engine/progress.h"
 #include "manifest/version_header.h"
 
-/* Freezes the live tree that `title` names. Sets the title's totals. */
+/* Freezes the live tree that `header` names. Sets the header's totals. */
 int dataset_create(struct engine *engine, struct version_header *header, struct progress *progress,
 		   struct error *err);
 /* Says in progress->note if its bytes could not be freed yet. */

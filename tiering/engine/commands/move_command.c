@@ -33,7 +33,7 @@ struct move_command {
 	uint64_t disk_bytes, pinned_bytes, quota_bytes[CONFIG_RULES_MAX];
 };
 
-/* Why the file may not go where the order says, or NULL. */
+/* Why the file may not go where the command says, or NULL. */
 static const char *move_command_obstacle(struct move_command *command, const struct inode *inode,
 					 const struct constraints *constraints)
 {
@@ -49,7 +49,7 @@ static const char *move_command_obstacle(struct move_command *command, const str
 	return NULL;
 }
 
-/* Gives a resident a new stamp, which keeps the order from evicting it to make room for the rest. */
+/* Gives a resident a new stamp, which keeps the command from evicting it to make room for the rest. */
 static int move_command_spare(struct move_command *command, uint64_t id)
 {
 	struct index *index = command->engine->index;
@@ -223,7 +223,7 @@ static int move_command_carry_out(struct move_command *command, uint64_t spare_f
 	return r;
 }
 
-/* Adds to the note with which the order ends. */
+/* Adds to the note with which the command ends. */
 static G_GNUC_PRINTF(2, 3) void move_command_remark(struct move_command *command, const char *format, ...)
 {
 	va_list args;

@@ -1,4 +1,3 @@
-/* Bringing pinned files to their tier, when no order is doing so: a rule's, new ones, and lost copies. */
 #include "repin.h"
 
 #include "bulk_move.h"

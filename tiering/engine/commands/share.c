@@ -1,4 +1,3 @@
-/* Staging files in the shared tier, once for every node. */
 #include "share.h"
 
 #include "engine/core/result.h"

@@ -1,4 +1,3 @@
-/* Checking that the cold tier still has a version's bytes. */
 #include "verify.h"
 
 #include "engine/core/health.h"
@@ -11,7 +10,7 @@ struct verification {
 	void (*report)(struct progress *progress, const char *path, enum verdict_kind kind,
 		       const char *fault);
 	struct task_group task_group;
-	GQueue verdicts; /* Under the crew's lock. */
+	GQueue verdicts; /* Under the task group's lock. */
 };
 
 struct check {

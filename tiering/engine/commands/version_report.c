@@ -1,4 +1,3 @@
-/* What `dataset list` and `dataset show` print. */
 #include "version_report.h"
 
 #include "base/text.h"

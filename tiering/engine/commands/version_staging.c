@@ -188,7 +188,7 @@ int version_stage(struct engine *engine, struct version *version, struct progres
 	int r = request_stage_once(engine, version, progress, err);
 	if (r != -ESTALE)
 		return r;
-	/* Another node has changed the live tree, so more of its files need stand-ins. */
+	/* Another node has changed the live tree, so more of its files need hidden files. */
 	g_autofree char *key = g_strconcat(version->header.dataset, "/", NULL);
 	TRY(refresh_run(engine, key, &(struct progress){.report = progress_unwatched}, err));
 	return request_stage_once(engine, version, progress, err);

@@ -36,7 +36,7 @@ struct cold_wait {
 bool health_retry_cold(struct engine *engine, int *result, struct cold_wait *wait, struct error *err);
 /* Asks the store whether it is still the one that was mounted, and notes the answer. */
 int health_check_cold(struct engine *engine, struct error *err);
-/* False if the tiers are stopping. */
+/* False if the engine is stopping. */
 bool health_rest(struct engine *engine, int64_t pause_ns);
 /* Ends the pauses. */
 void health_wake(struct engine *engine);

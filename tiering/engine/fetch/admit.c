@@ -232,7 +232,7 @@ static int admit_record(const struct extent *extent, struct grant grant, const s
 	checksum_merge(&content->sum, part);
 	content->copy.chunks += extent->count;
 	content->copy.disk_bytes += grant.bytes;
-	content->copy.stamp = index_new_id(index); /* I1: unsynced, until upkeep has synced the tier. */
+	content->copy.stamp = index_new_id(index); /* I1: unsynced, until the tier is synced. */
 	content->summed = content->copy.chunks >= content_chunks(content->size_bytes);
 	if (content->summed)
 		content->copy.form = COPY_PLAIN;

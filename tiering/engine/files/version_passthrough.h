@@ -10,5 +10,5 @@
 
 /* For the first handle on a plain copy: turns it over to that handle's side, unless it is still mapped. */
 int version_passthrough_turn(struct file *file, bool to_versions, struct error *err);
-/* A backing id of the caller's own, or 0 unless the copy is lent. */
+/* A backing id of the caller's own, or 0 unless the copy is for versions. */
 int version_passthrough_attach(struct file *file);

@@ -1,4 +1,3 @@
-/* Opening the tiers and the index, and refusing those that do not belong together. */
 #include "attach.h"
 
 #include "ballast.h"

@@ -1,4 +1,3 @@
-/* Taking a disk back into use under a live mount. */
 #include "reattach.h"
 
 #include "base/log.h"

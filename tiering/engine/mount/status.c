@@ -1,4 +1,3 @@
-/* What `status` and `where` show. */
 #include "status.h"
 
 #include "base/device.h"

@@ -6,7 +6,7 @@
 struct refresher *refresher_new(void);
 /* Call about once a second, from one thread. */
 void refresher_tick(struct engine *engine);
-/* Call once the tiers are stopping. */
+/* Call once the engine is stopping. */
 void refresher_stop(struct refresher *refresher);
 void refresher_free(struct refresher *refresher);
 /* Adds its fields to a status object. */

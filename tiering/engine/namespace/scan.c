@@ -93,7 +93,7 @@ static void scan_all(struct scan *scan)
 	for (;;) {
 		uint64_t ends = scan->ends;
 		bool started = false;
-		/* Upkeep finds out when a failing bucket is back. Until then, each listing would fail at
+		/* The tick finds out when a failing bucket is back. Until then, each listing would fail at
 		 * once. */
 		bool paused = scan->engine->store->remote &&
 			      health_is_failing(scan->engine, TIER_COLD, NULL) &&
@@ -127,7 +127,7 @@ void scan_start(struct engine *engine)
 {
 	if (!engine->config->scan || atomic_exchange(&engine->scanner->running, true))
 		return;
-	/* A new id each time, or this could join a job that is just ending. */
+	/* A new id each time, or this could join work that is just ending. */
 	work_start(engine, &(struct work){.run = scan_work,
 					  .id = (uint64_t)clock_steady_ns(),
 					  .pool = engine->move_pool});

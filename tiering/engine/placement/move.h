@@ -17,6 +17,6 @@ int move_drop(struct file *file, enum tier from, struct error *err);
  * -ECANCELED as soon as anything else wants to move or write the file. */
 int move_in_place(struct file *file, const struct content *content, const struct copy *copy,
 		  struct error *err);
-/* Turns frames or a lent copy into a plain one of the file's own, for a writer or an upload: even if it is
+/* Turns frames or versions' copy into a plain one of the file's own, for a writer or an upload: even if it is
  * open or unflushed. Another move may get in first, so the caller looks at the copy again. */
 int move_expand(struct file *file, struct error *err);

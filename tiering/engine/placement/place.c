@@ -58,7 +58,7 @@ bool place_reserve(struct engine *engine, enum tier tier, const struct need *nee
 {
 	if (!room_is_usable(engine, tier) || need->bytes > engine->tier[tier].capacity_bytes)
 		return false;
-	/* A writer cannot do without its file. The patrol sees to the rules once that is flushed. */
+	/* A writer cannot do without its file. The rules are enforced once that is flushed. */
 	struct constraints constraints = constraints_of(engine, need->for_write ? 0 : need->ino);
 	int priority = constraints_priority(&constraints, tier),
 	    rule = constraints_quota_rule(&constraints, tier);
@@ -102,7 +102,7 @@ void place_consider_promotion(struct file *file)
 {
 	struct engine *engine = file->engine;
 	struct need need = {.next_read_s = heat_table_newcomer_s(file)};
-	/* Its own priority would have to be looked up, which is left to the job. */
+	/* Its own priority would have to be looked up, which is left to the work. */
 	int priority = live_policy_gives(engine, RULE_BIT(RULE_PRIORITY)) ? PRIORITY_PINNED : 0;
 	struct eviction eviction = place_eviction(engine, TIER_HOT, &need, priority, NO_RULE);
 	if (evict_is_unlikely(&eviction) ||

@@ -7,7 +7,7 @@ struct plans *plans_new(struct engine *engine);
 void plans_free(struct plans *plans);
 /* Takes over the plans of an earlier worker of this mount, or else removes those of an earlier mount. */
 void plans_start(struct engine *engine, const char *mountpoint, bool resume);
-/* Leaves them for the next worker. Call it once the tiers are stopping. */
+/* Leaves them for the next worker. Call it once the engine is stopping. */
 void plans_stop(struct plans *plans);
 
 /* Call when a file has been opened for reading. Returns whether a plan expected that. */

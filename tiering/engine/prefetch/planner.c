@@ -1,4 +1,3 @@
-/* The thread that follows one plan: it looks its paths up, and stages what the lead chooses. */
 #include "planner.h"
 
 #include "base/clock.h"

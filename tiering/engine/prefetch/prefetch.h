@@ -10,7 +10,7 @@
 struct prefetch *prefetch_new(struct engine *engine);
 void prefetch_free(struct prefetch *prefetch);
 void prefetch_start(struct prefetch *prefetch);
-/* Call once the tiers are stopping, and before their pools are drained. */
+/* Call once the engine is stopping, and before its pools are drained. */
 void prefetch_stop(struct prefetch *prefetch);
 
 /* Call when the file's last handle closes. Needs the file's lock. */

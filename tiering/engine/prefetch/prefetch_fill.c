@@ -1,4 +1,3 @@
-/* Bringing prefetched files onto flash, a bounded number at a time. */
 #include "prefetch_fill.h"
 
 #include "engine/core/health.h"

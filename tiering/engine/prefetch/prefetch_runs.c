@@ -1,4 +1,3 @@
-/* Readers that go through files in name order. */
 #include "prefetch_runs.h"
 
 #include "engine/fetch/stage.h"

@@ -1,4 +1,3 @@
-/* Checking what the index has seen of a cold directory against what is there. */
 #include "fsck_cold.h"
 
 #include "base/clock.h"

@@ -1,4 +1,3 @@
-/* Checking the index against hot and warm. */
 #include "fsck_flash.h"
 
 #include "engine/files/file.h"

@@ -90,7 +90,7 @@ static bool schedule_backup_is_behind(struct engine *engine, const struct meta *
 
 static void schedule_start_backup(struct engine *engine, enum urgency urgency)
 {
-	/* A new id each time, or this could join a job that is just ending. */
+	/* A new id each time, or this could join work that is just ending. */
 	if (!atomic_exchange(&engine->schedule->backing_up, true))
 		work_start(engine, &(struct work){schedule_backup_work, (uint64_t)clock_steady_ns(), NULL,
 						  engine->move_pool, urgency});

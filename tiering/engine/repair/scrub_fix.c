@@ -1,4 +1,3 @@
-/* Reading one content's copies back, and replacing the bad one. */
 #include "scrub_fix.h"
 
 #include "base/crash.h"

@@ -1,4 +1,3 @@
-/* Tidying the tiers after a mount: copies that nothing names, and copies that outlived their index. */
 #include "sweep.h"
 
 #include "base/log.h"
@@ -125,7 +124,8 @@ static int sweep_try_stray(struct sweep *sweep, struct local_name name)
 	if (copy_checksum(engine, &content, fd, NULL, NULL, &sum, &err) < 0 ||
 	    !checksum_equal(&sum, &label.sum) || file_get(engine, content.ino, &file) < 0)
 		return -ESTALE;
-	return sweep_adopt(sweep, file, name, &label, &copy); /* Upkeep evicts if that overfills the tier. */
+	return sweep_adopt(sweep, file, name, &label,
+			   &copy); /* The tick evicts if that overfills the tier. */
 }
 
 /* Unflushed data is for `tierfs recover`, unless it has been given up. */

@@ -38,10 +38,10 @@ struct version *catalog_find(struct engine *engine, const char *listed_name);
 struct version *catalog_find_slot(struct engine *engine, uint64_t slot);
 GPtrArray *catalog_loaded(struct engine *engine);
 
-/* A version with this title and an empty manifest, to fill and publish. */
+/* A version with this header and an empty manifest, to fill and publish. */
 int catalog_begin(struct engine *engine, const struct version_header *header, struct version **ret,
 		  struct error *err);
-/* Stores its intent, in place of any other; or once title.complete is set, its manifest in place of that. */
+/* Stores its intent, in place of any other; or once header.complete is set, its manifest in place of that. */
 int catalog_publish(struct engine *engine, struct version *version, struct error *err);
 /* Removes its object, if that is still the one listed. */
 int catalog_withdraw(struct engine *engine, const struct listed *listed, struct error *err);

@@ -36,6 +36,6 @@ int version_inode_find(struct engine *engine, uint64_t parent, const char *name,
 int version_inode_find_root(struct engine *engine, const struct inode *directory, const char *name,
 			    struct waiter *waiter, uint64_t *ret_ino);
 
-/* As walk_files() does, with the holders of the files at or below `ino`: all, if `choice` is NULL. */
+/* As walk_files() does, with the sources of the files at or below `ino`: all, if `choice` is NULL. */
 int version_inode_walk(struct engine *engine, uint64_t ino, const struct version_inode_choice *choice,
 		       walk_fn *visit, void *arg, struct progress *progress, struct error *err);

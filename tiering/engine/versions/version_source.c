@@ -1,4 +1,4 @@
-/* A stand-in's `text` is its origin: the cold version, a newline and the key. */
+/* A hidden file's `text` is its origin: the cold version, a newline and the key. */
 #include "version_source.h"
 
 #include "base/clock.h"

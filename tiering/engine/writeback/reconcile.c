@@ -105,7 +105,7 @@ int reconcile_preserve_source(struct task *task, const struct cold_record *seen,
 	struct task holding = {.engine = engine, .key = held};
 	claim_try(engine, held);
 	{
-		TRANSACTION(engine->index); /* If this task dies, settling `held` finds what it left. */
+		TRANSACTION(engine->index); /* If this task dies, reconciling `held` finds what it left. */
 		queue_key(engine, held);
 		r = index_commit(engine->index, &holding.err);
 	}
