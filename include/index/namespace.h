@@ -38,6 +38,8 @@ void index_put_xattr(struct index *index, uint64_t ino, const char *name, const 
 void index_delete_xattr(struct index *index, uint64_t ino, const char *name);
 int index_scan_xattrs(struct index *index, uint64_t ino, bool (*visit)(void *arg, const char *name),
 		      void *arg);
+/* Each name counts with its terminator. */
+int index_measure_xattrs(struct index *index, uint64_t ino, size_t *ret_name_bytes, size_t *ret_value_bytes);
 
 /* Unlisted directories, by their cold key. */
 int index_get_unlisted(struct index *index, const char *key, uint64_t *ret_ino);

@@ -73,7 +73,7 @@ struct content {
 /* What a cold key held when it was last seen or written. */
 struct cold_record {
 	struct object object;
-	uint64_t id; /* A file's content, or a symlink's inode. Either may be gone. */
+	uint64_t id; /* A file's content; or the inode, which for a directory may be 0. It may be gone. */
 	uint64_t generation;
 };
 

@@ -14,7 +14,8 @@ struct transfer {
 	int to_fd; /* -1 only to checksum. Ends up size_bytes long; chunks of zeros are left as holes. */
 	uint64_t size_bytes; /* A shorter source is -EIO. */
 	struct budget *budget;
-	/* May be NULL. Called after each chunk, and may sleep. False ends the transfer with -ECANCELED. */
+	/* May be NULL. Called after each chunk, with 0 for holes, and may sleep. False ends the transfer with
+	 * -ECANCELED. */
 	bool (*proceed)(void *arg, uint64_t chunk_bytes);
 	void *arg;
 	bool write_failed; /* Out: the failure was the destination's. */

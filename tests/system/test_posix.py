@@ -208,6 +208,19 @@ def test_extended_attributes(rig):
 
 
 @pytest.mark.once
+def test_the_extended_attributes_of_a_file_have_a_limit(rig):
+    rig.mount({"f": b"f"})
+    for name in "user.a", "user.b":
+        os.setxattr(rig / "f", name, bytes(64 * KIB))
+    with fails_with(errno.ENOSPC):
+        os.setxattr(rig / "f", "user.c", b"x")
+    os.setxattr(rig / "f", "user.a", pattern("a", 64 * KIB))
+    os.removexattr(rig / "f", "user.b")
+    os.setxattr(rig / "f", "user.c", b"x")
+    assert sorted(os.listxattr(rig / "f")) == ["user.a", "user.c"]
+
+
+@pytest.mark.once
 def test_acls_are_refused(rig):
     rig.mount({"d": DIRECTORY})
     # Version 2, then the owner, user 1234, the group, the mask and others.

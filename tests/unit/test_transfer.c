@@ -121,6 +121,27 @@ static void an_uncached_write_works_on_any_file(void **state)
 	assert_int_equal(transfer_write_uncached(-1, data, 1, 0), -EBADF);
 }
 
+static void holes_are_not_read_and_sum_as_zeros_do(void **state)
+{
+	const uint64_t size_bytes = 2100 * (uint64_t)CHUNK_BYTES + 5;
+	AUTO(transfer_close) struct transfer transfer = transfer_of(CHUNK_BYTES);
+	assert_int_equal(transfer_write(transfer.from_fd, data, CHUNK_BYTES, 7 * CHUNK_BYTES), 0);
+	assert_int_equal(ftruncate(transfer.from_fd, size_bytes), 0);
+	struct checksum sum, expected = {0};
+	for (uint64_t at = 0; at < size_bytes; at += CHUNK_BYTES)
+		checksum_add(&expected, at, at && at != 7 * CHUNK_BYTES ? data + 2 * CHUNK_BYTES : data,
+			     MIN(CHUNK_BYTES, size_bytes - at));
+	transfer.size_bytes = size_bytes;
+	transfer.proceed = count_bytes;
+	for (int remembered = 0; remembered < 2; remembered++) {
+		uint64_t read_bytes = 0;
+		transfer.arg = &read_bytes;
+		assert_int_equal(transfer_run(&transfer, &sum, NULL), 0);
+		assert_true(checksum_equal(&sum, &expected));
+		assert_int_equal(read_bytes, 2 * CHUNK_BYTES + 5);
+	}
+}
+
 int main(void)
 {
 	budget = budget_new(64 << 20);
@@ -132,6 +153,7 @@ int main(void)
 		cmocka_unit_test(a_checksum_depends_on_position_but_not_on_order),
 		SCRATCH_TEST(an_uncached_write_works_on_any_file),
 		SCRATCH_TEST(a_failure_says_which_side_it_was_on),
+		SCRATCH_TEST(holes_are_not_read_and_sum_as_zeros_do),
 		SCRATCH_TEST(copies_every_size_and_keeps_holes),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -208,6 +208,18 @@ int index_scan_xattrs(struct index *index, uint64_t ino, bool (*visit)(void *arg
 	return scan.result;
 }
 
+int index_measure_xattrs(struct index *index, uint64_t ino, size_t *ret_name_bytes, size_t *ret_value_bytes)
+{
+	struct row row;
+	*ret_name_bytes = *ret_value_bytes = 0;
+	SCAN(scan, index, row_of_id(&row, TABLE_XATTR, ino), NULL);
+	while (scan_next(&scan)) {
+		*ret_name_bytes += strlen(scan.rest) + 1;
+		*ret_value_bytes += scan.value_bytes;
+	}
+	return scan.result;
+}
+
 int index_get_unlisted(struct index *index, const char *key, uint64_t *ret_ino)
 {
 	struct row row;

@@ -8,11 +8,13 @@
 #include "directory_stage.h"
 #include "directory_write.h"
 
+#include <linux/magic.h>
 #include <linux/openat2.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/statvfs.h>
 #include <sys/syscall.h>
+#include <sys/vfs.h>
 
 #define PARALLELISM 8
 
@@ -293,6 +295,17 @@ static int directory_open_root(const struct config_cold *cold, struct cold_hando
 	return scope_take_fd(&fd);
 }
 
+/* Only where the filesystem's type tells. pathconf() guesses for the rest. */
+static uint64_t directory_file_bytes_max(int fd)
+{
+	struct statfs fs;
+	if (fstatfs(fd, &fs) < 0)
+		return 0;
+	return fs.f_type == EXT4_SUPER_MAGIC    ? (uint64_t)fs.f_bsize * UINT32_MAX
+	       : fs.f_type == MSDOS_SUPER_MAGIC ? UINT32_MAX
+						: 0;
+}
+
 int directory_store_open(const struct store_setup *setup, struct store **ret, struct error *err)
 {
 	const struct config_cold *cold = setup->place;
@@ -307,6 +320,7 @@ int directory_store_open(const struct store_setup *setup, struct store **ret, st
 	directory->store.read_only = directory->handover->read_only;
 	directory->store.parallelism = cold->connections ? cold->connections : PARALLELISM;
 	directory->store.key_bytes_safe = KEY_BYTES - 1;
+	directory->store.object_bytes_max = directory_file_bytes_max(directory->root_fd);
 	directory->budget = setup->budget;
 	directory->state_path = g_strdup(setup->state_path);
 	directory->node_prefix = g_strdup_printf(STAGE_PREFIX "%s-", setup->node);

@@ -1,6 +1,7 @@
 #include "store/transfer.h"
 
 #include "base/scope.h"
+#include "checksum_hole.h"
 #include "store/checksum.h"
 
 #include <string.h>
@@ -56,12 +57,39 @@ static int destination_reset(int fd, uint64_t size_bytes)
 	return 0;
 }
 
+/* How many whole chunks from `at` lie in a hole, as far as the end of their run. */
+static uint64_t transfer_hole_chunks(int fd, uint64_t at, uint64_t size_bytes)
+{
+	off_t data = lseek(fd, (off_t)at, SEEK_DATA);
+	uint64_t end = data >= 0 ? MIN((uint64_t)data, size_bytes) : errno == ENXIO ? size_bytes : at;
+	return MIN((end - at) / CHUNK_BYTES, HOLE_RUN_CHUNKS - at / CHUNK_BYTES % HOLE_RUN_CHUNKS);
+}
+
+/* A file that has ended early must not pass for one that ends in a hole. */
+static bool transfer_has_holes(const struct transfer *transfer)
+{
+	struct stat st;
+	return transfer->size_bytes > CHUNK_BYTES && fstat(transfer->from_fd, &st) == 0 &&
+	       (uint64_t)st.st_size >= transfer->size_bytes && st.st_blocks < st.st_size / 512;
+}
+
 /* The kernel's readahead and write-back keep both disks busy meanwhile. */
 static int transfer_chunks(struct transfer *transfer, struct checksum *sum)
 {
 	AUTO_BUFFER struct buffer *chunk =
 		budget_take(transfer->budget, MIN(transfer->size_bytes, CHUNK_BYTES), BUDGET_DEMAND);
+	bool sparse = transfer_has_holes(transfer);
 	for (uint64_t at = 0; at < transfer->size_bytes; at += CHUNK_BYTES) {
+		uint64_t holes =
+			sparse ? transfer_hole_chunks(transfer->from_fd, at, transfer->size_bytes) : 0;
+		if (holes) {
+			struct checksum part = checksum_hole(at / CHUNK_BYTES, holes);
+			checksum_merge(sum, &part);
+			at += (holes - 1) * CHUNK_BYTES;
+			if (transfer->proceed && !transfer->proceed(transfer->arg, 0))
+				return -ECANCELED;
+			continue;
+		}
 		size_t bytes = MIN(CHUNK_BYTES, transfer->size_bytes - at);
 		TRY(transfer_read(transfer->from_fd, chunk->data, bytes, at));
 		checksum_add(sum, at, chunk->data, bytes);

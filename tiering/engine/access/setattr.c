@@ -65,6 +65,7 @@ int setattr_drop_privileges(struct call *call, uint64_t ino)
 /* As a writer that comes and goes, so that every rule for writers holds (I3). */
 static int setattr_resize(struct call *call, struct file *file, off_t size_bytes)
 {
+	TRY(file_check_size(file, (uint64_t)size_bytes));
 	TRY(file_open(call->engine, file->ino, (struct opening){.write = true, .truncate = !size_bytes},
 		      &call->waiter, &call->err));
 	int r = size_bytes ? file_truncate(file, size_bytes, &call->err) : 0;

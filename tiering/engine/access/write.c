@@ -14,8 +14,15 @@ static int file_explain(struct file *file, int code, const char *doing, struct e
 	return health_local_error(file->engine, file->tier, code == -ENOENT ? -EIO : code, doing, err);
 }
 
+int file_check_size(const struct file *file, uint64_t size_bytes)
+{
+	uint64_t bytes_max = file->engine->store->object_bytes_max;
+	return bytes_max && size_bytes > bytes_max ? -EFBIG : 0;
+}
+
 int file_write(struct file *file, uint64_t offset_bytes, const char *data, size_t bytes, struct error *err)
 {
+	TRY(file_check_size(file, offset_bytes + bytes));
 	AUTO_COPY_FD struct copy_fd copy = file_descriptor(file, true);
 	if (copy.fd < 0)
 		return file_explain(file, copy.fd, "open a file", err);
@@ -34,6 +41,8 @@ int file_truncate(struct file *file, off_t size_bytes, struct error *err)
 
 int file_allocate(struct file *file, int mode, off_t offset, off_t bytes, struct error *err)
 {
+	if (!(mode & FALLOC_FL_KEEP_SIZE))
+		TRY(file_check_size(file, (uint64_t)offset + (uint64_t)bytes));
 	AUTO_COPY_FD struct copy_fd copy = file_descriptor(file, true);
 	if (copy.fd < 0 || fallocate(copy.fd, mode, offset, bytes) < 0)
 		return file_explain(file, copy.fd < 0 ? copy.fd : -errno, "allocate space for a file", err);

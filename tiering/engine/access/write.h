@@ -10,3 +10,5 @@ int file_allocate(struct file *file, int mode, off_t offset, off_t bytes, struct
 
 /* Leaves *ret alone if the file has no plain copy. */
 int file_seek(struct file *file, off_t offset, int whence, off_t *ret, struct error *err);
+/* -EFBIG if the cold tier could not take the file at this size. */
+int file_check_size(const struct file *file, uint64_t size_bytes);

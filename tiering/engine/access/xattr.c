@@ -7,6 +7,9 @@
 
 #include <sys/xattr.h>
 
+/* For all the values of one inode together. */
+#define VALUES_BYTES_MAX ((size_t)128 * 1024)
+
 struct names {
 	GString *list;
 	bool trusted;
@@ -34,10 +37,19 @@ int xattr_list(struct call *call, const struct inode *inode, bool trusted, GStri
 				 : 0;
 }
 
+/* An inode that is over the limit may still keep or shrink what it has. */
+static int xattr_check_room(struct call *call, uint64_t ino, const char *name, GBytes *old, size_t bytes)
+{
+	size_t name_bytes, value_bytes, old_bytes = old ? g_bytes_get_size(old) : 0;
+	TRY(index_measure_xattrs(call->engine->index, ino, &name_bytes, &value_bytes));
+	if (!old && name_bytes + strlen(name) >= XATTR_LIST_MAX) /* The kernel cannot list more. */
+		return -ENOSPC;
+	return bytes > old_bytes && value_bytes - old_bytes + bytes > VALUES_BYTES_MAX ? -ENOSPC : 0;
+}
+
 int xattr_change(struct call *call, uint64_t ino, const char *name, const char *value, size_t bytes,
 		 int flags)
 {
-
 	if (!xattr_is_storable(name) || call->engine->read_only)
 		return call->engine->read_only ? -EROFS : -EOPNOTSUPP;
 	TRANSACTION(call->engine->index);
@@ -47,12 +59,8 @@ int xattr_change(struct call *call, uint64_t ino, const char *name, const char *
 	index_get_xattr(call->engine->index, ino, name, &old);
 	if (flags & (old ? XATTR_CREATE : XATTR_REPLACE))
 		return old ? -EEXIST : -ENODATA;
-	if (!old) { /* The kernel cannot list more. */
-		g_autoptr(GString) list = g_string_new(NULL);
-		TRY(xattr_list(call, &inode, true, list));
-		if (list->len + strlen(name) >= XATTR_LIST_MAX)
-			return -ENOSPC;
-	}
+	if (value && inode.has_xattrs)
+		TRY(xattr_check_room(call, ino, name, old, bytes));
 	if (value)
 		index_put_xattr(call->engine->index, ino, name, value, bytes);
 	else

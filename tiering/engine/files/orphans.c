@@ -113,3 +113,8 @@ void orphans_load(struct engine *engine)
 {
 	index_scan_orphans(engine->index, orphans_inherit, engine);
 }
+
+bool orphans_include(struct file *file)
+{
+	return orphans_has(file->engine, file->ino) || file->gone;
+}

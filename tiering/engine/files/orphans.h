@@ -15,3 +15,7 @@ bool orphans_any(struct engine *engine);
 
 /* Does both for those that an earlier worker left. */
 void orphans_load(struct engine *engine);
+
+struct file;
+/* Whether the file has lost its last name, so that writing it back is of no use. */
+bool orphans_include(struct file *file);

@@ -11,6 +11,7 @@
 #include "file_table.h"
 #include "index/contents.h"
 #include "index/namespace.h"
+#include "orphans.h"
 #include "stream_table.h"
 #include "sync.h"
 #include "trash.h"
@@ -234,12 +235,12 @@ static int writing_confirm_idle(struct file *file, struct content *ret, unsigned
 static bool writing_proceed(void *arg, uint64_t chunk_bytes)
 {
 	struct file *file = arg;
-	return !file->writers && !file->engine->stopping;
+	return !file->writers && !file->engine->stopping && !orphans_include(file);
 }
 
 static bool writing_proceed_anyway(void *arg, uint64_t chunk_bytes)
 {
-	return !((struct file *)arg)->engine->stopping;
+	return !((struct file *)arg)->engine->stopping && !orphans_include(arg);
 }
 
 static int writing_checksum(struct file *file, const struct content *content,
@@ -291,7 +292,9 @@ int writing_seal(struct file *file, struct error *err)
 	if (content_needs_checksum(&before)) {
 		int r = writing_checksum(file, &before, writing_proceed, &sum, err);
 		if (r < 0)
-			return file->write_opens != write_opens ? STILL_WRITTEN : r;
+			return orphans_include(file)              ? OUTDATED
+			       : file->write_opens != write_opens ? STILL_WRITTEN
+								  : r;
 	}
 
 	LOCKED(&file->lock);

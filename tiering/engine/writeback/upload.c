@@ -9,6 +9,7 @@
 #include "engine/files/durability.h"
 #include "engine/files/file.h"
 #include "engine/files/file_table.h"
+#include "engine/files/orphans.h"
 #include "engine/files/sync.h"
 #include "engine/files/writing.h"
 #include "engine/namespace/external_check.h"
@@ -115,6 +116,8 @@ static bool upload_proceed(void *arg, uint64_t sent_bytes)
 {
 	struct upload *upload = arg;
 	flushes_note_sent(upload->task->engine->queue, upload->task->key, sent_bytes);
+	if (upload->file && orphans_include(upload->file))
+		return false;
 	if (!sent_bytes && upload->has_seen &&
 	    !kept_still_secure(upload->task->engine, upload->task->key, &upload->kept))
 		return false;
@@ -175,6 +178,7 @@ static int upload_send(struct upload *upload, const struct store_source *source,
 
 static int upload_directory(struct upload *upload)
 {
+	upload->result.id = upload->inode.ino;
 	/* A directory that exists only through what is in it would vanish with the last of that. */
 	if (upload->has_seen && upload_attributes_match(upload) &&
 	    (upload->seen.object.version[0] ||
@@ -229,7 +233,8 @@ static int upload_read_file(struct upload *upload)
 static bool upload_keep_reading(void *arg, uint64_t chunk_bytes)
 {
 	struct upload *upload = arg;
-	return !upload->task->engine->stopping && upload->file->write_opens == upload->write_opens;
+	return !upload->task->engine->stopping && upload->file->write_opens == upload->write_opens &&
+	       !orphans_include(upload->file);
 }
 
 /* A copy that has waited, perhaps through a long outage, must not replace a good object with rot. */
