@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from rig import NEVER
-from support import KIB, MIB, assert_same, opened, pattern, wait_for
+from support import DIRECTORY, KIB, MIB, assert_same, opened, pattern, wait_for
 from syscalls import injecting
 
 BLOCK = 4 * KIB
@@ -56,16 +56,18 @@ def test_two_readers_of_a_version_while_the_live_file_is_truncated(rig):
 
 @pytest.mark.s3_only
 def test_a_reader_finds_a_file_changed_outside_while_write_back_holds_its_key(rig, proxy):
-    """The reader has the cold pool's only thread, and write-back needs a newer view of the versions."""
+    """The reader has the only thread that fetches, and a batch of removals needs to list the versions."""
     rig.cold.settings["connections"] = 1
-    rig.mount({"d/f": b"old"}, writeback_delay=NEVER, backup_interval=0)
+    rig.mount({"d/a": b"a", "d/b": pattern("b", 2 * MIB)}, writeback_delay=NEVER, backup_interval=0)
     rig.wait_scanned()
-    (rig / "d/f").chmod(0o600)
-    rig.cold.put({"d/f": b"changed outside"})
-    proxy.inject("delay", match=r"prefix=\S*\.tierfs%2Fcatalog", limit=1, delay_s=3)
-    flush = rig.spawn(rig.binary, "flush", rig.mnt)
-    wait_for(lambda: proxy.counters()["faults"], "write-back to list the versions")
-    reader = rig.spawn("cat", rig / "d/f", stdout=subprocess.PIPE)
-    assert finish(rig, reader, "the read") == b"changed outside"
+    with opened(rig / "d/b") as fd:
+        for name in "d/a", "d/b":
+            (rig / name).unlink()
+        rig.cold.put({"d/b": b"changed outside"})
+        proxy.inject("delay", match=r"prefix=\S*\.tierfs%2Fcatalog", limit=1, delay_s=3)
+        flush = rig.spawn(rig.binary, "flush", rig.mnt)
+        wait_for(lambda: proxy.counters()["faults"], "write-back to list the versions")
+        reader = read_block(rig, fd, 0)
+        assert finish(rig, reader, "the read") == b"" and reader.returncode  # Its bytes are gone (I5).
     finish(rig, flush, "the flush")
-    assert flush.returncode == 0 and rig.cold.read("d/f") == b"changed outside"
+    assert flush.returncode == 0 and rig.cold.tree() == {"d": DIRECTORY, "d/b": b"changed outside"}
