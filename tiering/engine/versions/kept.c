@@ -8,6 +8,7 @@
 #include "engine/state/claim.h"
 #include "version.h"
 
+#include <assert.h>
 #include <xxhash.h>
 
 /* Every kept object has this mtime, so one that anything else has written to shows. */
@@ -49,6 +50,7 @@ static int kept_store_claimed(struct engine *engine, const struct kept_key *kept
 			      struct error *err)
 {
 	struct store *store = engine->store;
+	assert(source || object);
 	uint64_t size_bytes = source ? source->size_bytes : object->size_bytes;
 	struct object there, stored;
 	int r = kept_look(engine, kept, &there, err);
