@@ -8,6 +8,7 @@
 #include "engine/inquiry.h"
 #include "fs/protocol.h"
 #include "notifier.h"
+#include "stop.h"
 
 #include <poll.h>
 #include <sys/socket.h>
@@ -102,6 +103,10 @@ void connection_serve(struct filesystem *fs, int client)
 	for (ssize_t bytes; (bytes = recv(client, message, PROTOCOL_MESSAGE_BYTES, MSG_TRUNC)) > 0;) {
 		g_autoptr(json_t) request =
 			bytes > PROTOCOL_MESSAGE_BYTES ? NULL : json_loadb(message, (size_t)bytes, 0, NULL);
+		if (g_strcmp0(json_string_value(json_object_get(request, "order")), "stop") == 0) {
+			stop_serve(fs->stop, client, !json_is_false(json_object_get(request, "flush")));
+			return;
+		}
 		g_autoptr(json_t) rows = json_array();
 		struct connection connection = {{{.report = connection_report, .found = connection_found},
 						 fs->engine,

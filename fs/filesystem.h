@@ -20,6 +20,7 @@ struct filesystem {
 	struct resend *resend;
 	struct notifier *notifier;
 	struct control *control;
+	struct stop *stop;
 	struct waits *waits;
 	struct exporter *exporter;
 	int64_t started_ns; /* On the steady clock. */

@@ -4,6 +4,7 @@
 #include "base/scope.h"
 #include "channel.h"
 #include "fs/kernel.h"
+#include "fs/supervisor.h"
 #include "session.h"
 
 #include <fcntl.h>
@@ -78,6 +79,26 @@ void mounting_raise_readahead(const struct mounting *mounting)
 	AUTO_CLOSE int fd = open(path, O_WRONLY | O_CLOEXEC);
 	if (fd >= 0)
 		dprintf(fd, READAHEAD_KB);
+}
+
+static void mounting_run(const char *const *arguments)
+{
+	g_spawn_sync(NULL, (char **)arguments, NULL, G_SPAWN_STDOUT_TO_DEV_NULL | G_SPAWN_STDERR_TO_DEV_NULL,
+		     NULL, NULL, NULL, NULL, NULL, NULL);
+}
+
+/* umount(8) takes every FUSE mount for plain "fuse", unless libmount's own table has a line for it. These two
+ * commands change only that table: the first drops the line that an earlier mount may have left. */
+void mounting_register(const struct mounting *mounting)
+{
+	if (geteuid() != 0 || access("/sbin/" UMOUNT_HELPER, X_OK) < 0)
+		return;
+	g_autofree char *source = g_strdup_printf("tierfs:%d", getpid());
+	mounting_run((const char *[]){"/bin/umount", "--fake", "--internal-only", "--no-canonicalize",
+				      mounting->mountpoint, NULL});
+	mounting_run((const char *[]){"/bin/mount", "--fake", "--internal-only", "--no-canonicalize",
+				      "--types=fuse.tierfs", "--options=x-tierfs", source,
+				      mounting->mountpoint, NULL});
 }
 
 /* The path may lead to another mount by now, and libfuse would unmount that. It leaves the path alone if its

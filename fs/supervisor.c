@@ -103,7 +103,7 @@ static int supervisor_hand_over(struct supervisor *supervisor, int channel, stru
 			: error_set(&report.err, -ECANCELED, "the daemon was stopped while starting");
 	channel_start_relay(channel, supervisor->mounting.device);
 	if (watch->worker && supervisor->table->ending)
-		kill(watch->worker, SIGTERM);
+		kill(watch->worker, watch->quits ? SIGQUIT : SIGTERM);
 	return r < 0 ? error_set(err, r, "%s", report.err.text) : 0;
 }
 
@@ -163,9 +163,10 @@ static bool supervisor_await_exit(struct supervisor *supervisor)
 		return WTERMSIG(watch->status) != SIGKILL;
 	}
 	int status = WEXITSTATUS(watch->status);
-	if (status && status != WORKER_EXIT_AGAIN)
+	bool failed = status && status != WORKER_EXIT_AGAIN && status != WORKER_EXIT_UNFLUSHED;
+	if (failed)
 		watch_log(watch, "worker %d failed with status %d", worker, status);
-	return status && status != WORKER_EXIT_AGAIN;
+	return failed;
 }
 
 static bool supervisor_is_outdated(const struct supervisor *supervisor)
@@ -233,11 +234,17 @@ static int supervisor_serve(struct supervisor *supervisor, struct error *err)
 		bool ending = watch_is_ending(&supervisor->watch);
 		if (ending && !supervisor->watch.hung && !supervisor->watch.status)
 			return 0;
+		if (ending && WIFEXITED(supervisor->watch.status) &&
+		    WEXITSTATUS(supervisor->watch.status) == WORKER_EXIT_UNFLUSHED)
+			return error_set(err, SUPERVISOR_UNFLUSHED,
+					 "%s is unmounted, but not everything was written back",
+					 supervisor->mounting.mountpoint);
 		int r = ending ? 0 : supervisor_replace_worker(supervisor, &failures, err);
 		if (r <= 0)
 			return r < 0 ? r
 				     : error_set(err, -EIO,
-						 "the worker did not stop cleanly; the next mount recovers");
+						 "the worker did not stop cleanly, so data may be unflushed; "
+						 "the next mount recovers");
 	}
 }
 
@@ -255,6 +262,7 @@ static int supervisor_run_locked(struct supervisor *supervisor, int caller, bool
 	int r = supervisor_start(supervisor, err);
 	if ((*ret_started = r == 0)) {
 		mounting_raise_readahead(&supervisor->mounting);
+		mounting_register(&supervisor->mounting);
 		log_info("mounted at %s", supervisor->mounting.mountpoint);
 		if (caller >= 0) {
 			/* No sooner: autofs makes all but its own process group wait at the mount point. */

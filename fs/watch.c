@@ -22,8 +22,8 @@ int watch_open(struct watch *watch, const struct config *config, struct error *e
 {
 	sigset_t signals;
 	sigemptyset(&signals);
-	for (const int *signal = (const int[]){SIGTERM, SIGINT, SIGHUP, SIGUSR1, SIGCHLD, 0}; *signal;
-	     signal++)
+	for (const int *signal = (const int[]){SIGTERM, SIGINT, SIGQUIT, SIGHUP, SIGUSR1, SIGCHLD, 0};
+	     *signal; signal++)
 		sigaddset(&signals, *signal);
 	sigprocmask(SIG_BLOCK, &signals, NULL);
 	signal(SIGPIPE, SIG_IGN);
@@ -66,8 +66,12 @@ static void watch_obey(struct watch *watch, bool starting)
 	struct signalfd_siginfo info;
 	while (read(watch->signals, &info, sizeof(info)) == sizeof(info)) {
 		int signal = (int)info.ssi_signo;
-		if (signal == SIGTERM || signal == SIGINT) {
+		if (signal == SIGTERM || signal == SIGINT || signal == SIGQUIT) {
+			watch->quits |= signal == SIGQUIT;
 			watch->table->ending = true;
+			/* First, or the worker might begin to write back as the connection ends. */
+			if (watch->worker && signal == SIGQUIT && !starting)
+				kill(watch->worker, SIGQUIT);
 			mounting_detach(watch->mounting);
 		}
 		if (watch->worker && signal != SIGCHLD && !starting)

@@ -17,6 +17,7 @@ struct watch {
 
 	GPid worker; /* 0 once it has exited. */
 	int status;  /* From waitpid(). */
+	bool quits;  /* It was told to stop without writing back. */
 	bool hung;   /* It was killed for its silence. */
 };
 

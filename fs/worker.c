@@ -17,6 +17,7 @@
 #include "request.h"
 #include "resend.h"
 #include "session.h"
+#include "stop.h"
 #include "waits.h"
 
 #include <fcntl.h>
@@ -36,6 +37,7 @@ static sigset_t worker_signals(void)
 	sigset_t signals;
 	sigemptyset(&signals);
 	sigaddset(&signals, SIGTERM);
+	sigaddset(&signals, SIGQUIT);
 	sigaddset(&signals, SIGHUP);
 	return signals;
 }
@@ -79,6 +81,7 @@ static int worker_open(struct filesystem *fs, struct config *config, char **sett
 	fs->table = open_table_open(fs->memory);
 	fs->started_ns = clock_steady_ns();
 	fs->waits = waits_new();
+	fs->stop = stop_new(fs);
 	notifier_open(fs);
 	TRY(exporter_open(fs, err));
 	const struct engine_hooks hooks = {
@@ -116,6 +119,10 @@ static void worker_await_stop(struct filesystem *fs)
 	const sigset_t signals = worker_signals();
 	for (int got;
 	     (got = sigtimedwait(&signals, NULL, &(struct timespec){.tv_nsec = TICK_NS})) != SIGTERM;) {
+		if (got == SIGQUIT) {
+			stop_skip(fs->stop);
+			return;
+		}
 		if (got == SIGHUP)
 			engine_reload_policy(fs->engine);
 		requests_interrupt(fs);
@@ -139,7 +146,7 @@ static bool worker_is_last(struct filesystem *fs)
 }
 
 /* Returns whether the mount has ended. */
-static bool worker_serve(struct filesystem *fs)
+static bool worker_serve(struct filesystem *fs, bool *ret_unflushed)
 {
 	open_table_each_handle(fs->table, worker_resume_handle, fs);
 	requests_open(fs);
@@ -150,6 +157,9 @@ static bool worker_serve(struct filesystem *fs)
 	exporter_start(fs);
 
 	worker_await_stop(fs);
+	/* Jobs that are being stopped along with us may use this time to finish. */
+	if (fs->memory->ending && kernel_is_connected(fs->device))
+		stop_flush_closed(fs->stop);
 
 	/* A notification may be waiting for a request, which only the next worker will answer. */
 	notifier_stop(fs);
@@ -161,6 +171,8 @@ static bool worker_serve(struct filesystem *fs)
 	bool ended = worker_is_last(fs);
 	if (ended) /* The last RELEASEs need not have come. */
 		open_table_each_handle(fs->table, worker_close_handle, fs->engine);
+	if (ended || fs->memory->ending)
+		*ret_unflushed = !stop_flush_rest(fs->stop);
 	engine_stop(fs->engine, ended);
 	return ended;
 }
@@ -173,6 +185,7 @@ static void worker_close(struct filesystem *fs, bool unmounted)
 		engine_close(fs->engine, unmounted);
 	if (fs->requests)
 		requests_close(fs);
+	g_clear_pointer(&fs->stop, stop_free);
 	g_clear_pointer(&fs->waits, waits_free);
 	resend_close(fs);
 	notifier_close(fs);
@@ -200,7 +213,8 @@ int worker_main(char **arguments)
 		report.result = r = session_open(&fs, r, &report.err);
 		channel_send_report(CHANNEL_FD, &report);
 	}
-	worker_close(&fs, r < 0 ? fs.engine && !fs.memory->restarts : worker_serve(&fs));
+	bool unflushed = false;
+	worker_close(&fs, r < 0 ? fs.engine && !fs.memory->restarts : worker_serve(&fs, &unflushed));
 	config_free(config);
-	return r < 0;
+	return unflushed ? WORKER_EXIT_UNFLUSHED : r < 0;
 }

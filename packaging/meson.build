@@ -3,7 +3,8 @@ datadir = get_option('datadir')
 paths = {'bindir': prefix / get_option('bindir'), 'libexecdir': prefix / get_option('libexecdir')}
 
 # As install_symlink() does from Meson 0.61.
-meson.add_install_script('sh', '-ec', 'mkdir -p "$DESTDIR$0"; ln -sfn "$1" "$DESTDIR$0/mount.tierfs"',
+meson.add_install_script('sh', '-ec',
+  'mkdir -p "$DESTDIR$0"; for name in mount.tierfs umount.fuse.tierfs; do ln -sfn "$1" "$DESTDIR$0/$name"; done',
   prefix / get_option('mount_helper_dir'), paths['bindir'] / 'tierfs')
 configure_file(input: 'systemd/tierfs@.service.in', output: 'tierfs@.service', configuration: paths,
   install_dir: 'lib/systemd/system')

@@ -141,6 +141,13 @@ static int target_connect(const struct target *target, struct progress_bar *prog
 	}
 }
 
+int client_try_connect(const char *path)
+{
+	char socket_path[PATH_MAX];
+	TRY(socket_path_ask(path, socket_path));
+	return socket_connect(socket_path);
+}
+
 int client_connect(const char *path, int *ret_fd)
 {
 	g_autoptr(GPtrArray) targets = g_ptr_array_new_with_free_func(target_free);

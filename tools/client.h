@@ -19,6 +19,8 @@ int client_order(json_t *order, char *const *paths, struct progress_bar *progres
 
 /* Connects to the order socket of the mount that `path` is in. Returns the exit status. */
 int client_connect(const char *path, int *ret_fd);
+/* The same, but tries once and says nothing. Returns the descriptor, or a negative errno. */
+int client_try_connect(const char *path);
 
 /* Both give an empty value for a field that is missing. */
 static inline long long client_number(const json_t *object, const char *field)

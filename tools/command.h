@@ -10,6 +10,8 @@
 #include <stdlib.h>
 
 #define EXIT_USAGE 2
+/* The mount is gone, and left changes that the cold tier lacks. */
+#define EXIT_UNFLUSHED 3
 
 /* Returns from the calling function unless `call` gives the exit status 0. */
 #define STEP(call) \

@@ -7,6 +7,7 @@
 #include "doctor/doctor.h"
 #include "explain.h"
 #include "flush.h"
+#include "fs/supervisor.h"
 #include "fs/worker.h"
 #include "fsck.h"
 #include "mount.h"
@@ -42,7 +43,8 @@ static void print_help(FILE *out)
 	for (size_t i = 0; i < G_N_ELEMENTS(commands); i++)
 		fprintf(out, "  %-9s %s\n", commands[i]->name, commands[i]->summary);
 	fputs("\n'tierfs COMMAND --help' lists a command's options, and 'tierfs --version'\n"
-	      "prints the version. Exit status: 0 done, 1 failed, 2 wrong usage.\n",
+	      "prints the version. Exit status: 0 done, 1 failed, 2 wrong usage,\n"
+	      "3 unmounted with data unflushed.\n",
 	      out);
 }
 
@@ -67,6 +69,8 @@ static int dispatch(char **arguments)
 
 int main(int argc, char **argv)
 {
+	if (argc && g_str_has_suffix(argv[0], UMOUNT_HELPER))
+		return umount_helper_main(argv);
 	if (argc && g_str_has_suffix(argv[0], FSTAB_HELPER))
 		return fstab_main(argv);
 	if (argc < 2) {

@@ -204,9 +204,9 @@ static int mount_run(char **arguments)
 	struct error err;
 	if (config_doubt_patterns(line.config, mountpoint, &err))
 		command_say("%s", err.text);
-	return supervisor_mount(line.config, mountpoint, line.foreground, &err) < 0
-		       ? command_fail("%s", err.text)
-		       : 0;
+	int r = supervisor_mount(line.config, mountpoint, line.foreground, &err);
+	int status = r < 0 ? command_fail("%s", err.text) : 0;
+	return r == SUPERVISOR_UNFLUSHED ? EXIT_UNFLUSHED : status;
 }
 
 const struct command command_mount = {

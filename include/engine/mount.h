@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/hooks.h"
+#include "engine/progress.h"
 
 struct engine;
 
@@ -15,6 +16,10 @@ int engine_load_policy(struct engine *engine, uint64_t mount_id, struct error *e
 void engine_reload_policy(struct engine *engine);
 /* Call once every handle of an earlier worker has been resumed. */
 void engine_start(struct engine *engine, const char *mountpoint, bool restarted);
+
+/* Writes back for as long as that makes progress, and otherwise says what is left (I4). `last` says that no
+ * more calls will come; until then, it does not wait for files that are being written. */
+int engine_drain(struct engine *engine, bool last, struct progress *progress, struct error *err);
 
 /* Ends background work, and wakes whatever is parked. `unmounting` gives a last backup a few seconds first.
  */

@@ -26,6 +26,9 @@
  *   {"order": "scrub", "inodes": [1], "cold": false}      these two also send {"finding": F}, where F has
  *   {"order": "fsck", "repair": false}                    path, problem, repaired and remedy
  *   {"order": "backup"}
+ *   {"order": "stop", "flush": true}                      answers with progress at once, and then follows the
+ *                                                         last write-back, whenever the mount ends. With
+ *                                                         false there is none, while the client stays
  *   {"order": "doctor"}                                   its rows are those of base/doctor_rows.h
  */
 #pragma once

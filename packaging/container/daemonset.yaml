@@ -57,7 +57,8 @@ spec:
       priorityClassName: tierfs
       # To see a caller's job, groups and signals.
       hostPID: true
-      terminationGracePeriodSeconds: 90
+      # A stop writes back first. It ends as soon as that is done, or makes no progress.
+      terminationGracePeriodSeconds: 3600
       tolerations:
         - operator: Exists
       containers:

@@ -158,10 +158,16 @@ class Rig:
         assert not self.is_mounted()
         return result.stderr
 
+    def _umount_keeping_queue(self, **options):
+        """The released program never writes back as it stops, and has no flag for that."""
+        flags = ["--no-flush"] if "--no-flush" in self.tierfs("umount", "--help").stdout else []
+        self.tierfs("umount", *flags, self.mnt, **options)
+
     def umount(self):
+        """Leaves what is unflushed for the next mount."""
         self._check_restarts()
         daemon = self.processes()
-        self.tierfs("umount", self.mnt)
+        self._umount_keeping_queue()
         assert not self.is_mounted()
         assert not [pid for pid in daemon if is_running(pid)], "umount returned before the daemon exited"
 
@@ -294,7 +300,7 @@ class Rig:
                 self._check_restarts()
                 # A clean exit lets LeakSanitizer look. It fails if a failed test left a file open.
                 with contextlib.suppress(subprocess.TimeoutExpired):
-                    self.tierfs("umount", self.mnt, expect=None, timeout=30)
+                    self._umount_keeping_queue(expect=None, timeout=30)
         finally:
             self.kill()
             for child in self._children:

@@ -44,21 +44,22 @@ def test_umount_and_sigterm_in_any_order(rig):
 def test_umount_warns_of_unflushed_data_or_waits_for_it(rig):
     rig.mount(writeback_delay=NEVER)
     (rig / "f").write_bytes(b"f")
-    assert "1 unflushed file" in rig.tierfs("umount", rig.mnt).stderr and not rig.cold.tree()
+    said = rig.tierfs("umount", "--no-flush", rig.mnt).stderr
+    assert "1 unflushed file" in said and not rig.cold.tree()
     rig.mount()
     assert "unflushed" not in rig.tierfs("umount", "--flush", rig.mnt).stderr
     assert rig.cold.read("f") == b"f"
 
 
 @pytest.mark.once
-def test_sigterm_with_a_reader_is_still_a_clean_stop(rig):
+def test_a_signal_with_a_reader_is_still_a_clean_stop(rig):
     disk = FlashDisk(rig, size=128 << 20)
     rig.mount({"f": b"old", "held": b"held"}, writeback_delay=NEVER)
     (rig / "f").write_bytes(b"new")
     rig.wait_closed()
     supervisor = rig.peek()["supervisor_pid"]
     with opened(rig / "held") as fd:
-        terminate(supervisor)
+        send_signal([supervisor], signal.SIGQUIT)  # Or the cold tier would have the file anyway.
         wait_ended(rig, supervisor)
         with fails_with(errno.ENOTCONN):
             os.fstatvfs(fd)

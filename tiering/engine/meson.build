@@ -25,6 +25,7 @@ engine_sources += files('prefetch/prefetch_runs.c', 'prefetch/resolve_as.c', 'pr
 engine_sources += files('prefetch/tree_cursor.c')
 engine_sources += files('writeback/dispatch.c', 'writeback/flush.c', 'writeback/reconcile.c')
 engine_sources += files('writeback/removal.c', 'writeback/upload.c', 'writeback/writeback.c')
+engine_sources += files('writeback/drain.c')
 engine_sources += files('fetch/admit.c', 'fetch/extent.c', 'fetch/fill.c', 'fetch/source.c', 'fetch/stage.c')
 engine_sources += files('fetch/stream.c')
 engine_sources += files('placement/compress.c', 'placement/evict.c', 'placement/headroom.c', 'placement/move.c')

@@ -26,6 +26,7 @@
 #include "engine/state/pin_table.h"
 #include "engine/state/queue_status.h"
 #include "engine/versions/catalog.h"
+#include "engine/writeback/drain.h"
 #include "engine/writeback/writeback.h"
 #include "index/verify.h"
 #include "modules.h"
@@ -158,6 +159,11 @@ void engine_start(struct engine *engine, const char *mountpoint, bool restarted)
 	version_staging_resume(engine);
 	prefetch_start(engine->prefetch);
 	plans_start(engine, mountpoint, restarted);
+}
+
+int engine_drain(struct engine *engine, bool last, struct progress *progress, struct error *err)
+{
+	return writeback_drain(engine, last, progress, err);
 }
 
 void engine_stop(struct engine *engine, bool unmounting)

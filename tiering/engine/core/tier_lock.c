@@ -128,7 +128,8 @@ static int tier_lock_lock(struct tier_lock *lock, const struct site *site, struc
 		if (errno != EWOULDBLOCK || clock_steady_ns() > until_ns)
 			return error_set(
 				err, -EBUSY,
-				"the %s %s is already in use by another tierfs mount; unmount that first",
+				"the %s %s is already in use by another tierfs mount; unmount that first, or "
+				"if it is unmounted, wait until it has written back",
 				site->role, site->given);
 	return 0;
 }
