@@ -3,6 +3,7 @@
 
 #include <glib.h>
 #include <string.h>
+#include <unistd.h> /* From glibc 2.34, glib.h brings it in. */
 
 #if !GLIB_CHECK_VERSION(2, 68, 0)
 #define G_NORETURN G_GNUC_NORETURN

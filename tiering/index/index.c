@@ -27,7 +27,7 @@ static void index_configure(struct index *index, uint64_t memory_bytes)
 	rocksdb_block_based_options_set_filter_policy(table, rocksdb_filterpolicy_create_bloom_full(10));
 	rocksdb_block_based_options_set_cache_index_and_filter_blocks(table, 1);
 	rocksdb_block_based_options_set_pin_l0_filter_and_index_blocks_in_cache(table, 1);
-	rocksdb_block_based_options_set_format_version(table, 5); /* Any RocksDB since 6.6 reads it. */
+	rocksdb_block_based_options_set_format_version(table, 5); /* The newest that RocksDB 6.11 has. */
 
 	/* Each table's rows arrive nearly in order, so an insert starts where that table's last one ended. */
 	rocksdb_options_t *defaults = rocksdb_options_create(),
@@ -115,6 +115,19 @@ bool index_exists(const char *path)
 	return access(current, F_OK) == 0;
 }
 
+static int index_explain_open(const char *path, const char *failure, struct error *err)
+{
+	if (strstr(failure, "unknown checksum type 4")) /* XXH3, the default from RocksDB 7.8. */
+		return error_set(
+			err, -EPROTO,
+			"the index in %s was written with a newer RocksDB than this tierfs was built "
+			"with; use the tarball, or the build that made it",
+			path);
+	if (table_means_damage(failure))
+		return index_refuse(path, failure, err);
+	return error_set(err, -EIO, "cannot open the index in %s: %s", path, failure);
+}
+
 int index_open(const char *path, uint64_t memory_bytes, struct index **ret, struct error *err)
 {
 	struct index *index = g_new0(struct index, 1);
@@ -132,10 +145,7 @@ int index_open(const char *path, uint64_t memory_bytes, struct index **ret, stru
 
 	g_autofree char *failure = NULL;
 	index->db = rocksdb_open(index->options, path, &failure);
-	int r = !failure ? index_load(index, err)
-		: table_means_damage(failure)
-			? index_refuse(path, failure, err)
-			: error_set(err, -EIO, "cannot open the index in %s: %s", path, failure);
+	int r = failure ? index_explain_open(path, failure, err) : index_load(index, err);
 	if (r < 0) {
 		index_close(index);
 		return r;
