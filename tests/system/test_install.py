@@ -210,11 +210,11 @@ def test_a_service_loads_the_variables_beside_its_config_whatever_it_is_called(r
     config = config.rename(rig.root / r"mnt-ml\x2ddata.ini")  # As systemd-escape writes /mnt/ml-data.
     config.with_suffix(".env").write_bytes(
         b'\xef\xbb\xbfAWS_A=a/b+c==\r\n\r\n# AWS_B=no\n; note\n AWS_C = "c $HOME" \r\nhunter2\n'
-        b"export AWS_D='`d`'\nAWS_E=e e")
+        b"export AWS_D='`d`'\nAWS_E=e e  # note\rAWS_F='f #'")
     service = start_until_ready(rig, *serve, config, mountpoint, stderr=subprocess.PIPE, text=True)
     variables = Path(f"/proc/{rig.peek()['pid']}/environ").read_text().split("\0")
     assert {each for each in variables if re.match("AWS_.=", each)} == {
-        "AWS_A=a/b+c==", "AWS_C=c $HOME", "AWS_D=`d`", "AWS_E=e e"}
+        "AWS_A=a/b+c==", "AWS_C=c $HOME", "AWS_D=`d`", "AWS_E=e e", "AWS_F=f #"}
     service.terminate()
     said = service.communicate(timeout=30)[1]
     assert said.count("ignored") == 1 and "data.env:6: " in said and "hunter2" not in said
