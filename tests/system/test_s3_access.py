@@ -70,7 +70,7 @@ def assert_works(rig):
 
 
 def test_the_endpoint_may_come_from_the_environment(rig):
-    rig.cold.settings.clear()
+    del rig.cold.settings["endpoint"]
     assert_works(rig)
 
 

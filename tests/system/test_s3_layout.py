@@ -55,6 +55,8 @@ def test_large_files_are_renamed_from_the_key_named_and_not_from_its_decoding(ri
 def test_keys_that_cannot_be_names_get_stable_aliases(rig, cold_s3_server, keys):
     if cold_s3_server.kind == "seaweedfs" and {"../a", ".tierfs"} & set(keys):
         pytest.skip("SeaweedFS keeps keys as paths; run with TIERFS_S3_SERVER=ceph")
+    if cold_s3_server.kind == "minio" and "d/" in keys and "sse" in rig.cold.settings:
+        pytest.skip("MinIO gives no ETag for an encrypted key that ends in a slash")
     with contextlib.suppress(botocore.exceptions.ClientError):
         for key in keys:
             rig.cold.put({key: key.encode()})
@@ -144,7 +146,10 @@ def test_a_rename_is_settled_by_copies_on_the_server(rig, proxy):
     rig.flush()
     assert_tree(rig.cold.tree(), {f"b/{name}": value for name, value in (tree | {"typed": b"t"}).items()})
     assert proxy.counters()["bytes_up"] + proxy.counters()["bytes_down"] < 50_000
-    assert rig.cold.head("b/large")["ETag"].endswith('-2"')
+    if rig.tier("cold")["server"]["features"]["part_copy"]:
+        assert rig.cold.head("b/large")["ETag"].endswith('-2"')
+    else:
+        assert os.environ.get("TIERFS_S3_PROFILE") == "gcs"
     assert rig.cold.head("b/typed")["ContentType"] == "text/x-t"
     assert rig.cold.metadata("b/typed")["theirs"] == theirs
 
