@@ -3,6 +3,7 @@
 import errno
 import gzip
 import os
+import shutil
 import stat
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -241,6 +242,7 @@ def test_a_retry_after_a_server_error_takes_a_new_connection(rig, proxy):
     assert proxy.counters()["connections"] >= before + 3
 
 
+@pytest.mark.s3_profile("plain")
 def test_attributes_leave_the_object_of_another_client_alone(rig):
     rig.mount({"theirs": b"theirs"})
     before = rig.cold.version("theirs")
@@ -252,9 +254,18 @@ def test_attributes_leave_the_object_of_another_client_alone(rig):
     assert rig.cold.version("theirs") == before
     assert rig.cold.metadata("ours")["tierfs"].startswith("1 100640 12 34 ")
     rig.refresh()
-    rig.remount()
-    seen = (rig / "theirs").stat()
-    assert (seen.st_uid, seen.st_gid, stat.S_IMODE(seen.st_mode)) == (12, 34, 0o640)
+
+    def recover_from_the_backup():
+        rig.tierfs("backup", rig.mnt)
+        rig.umount()
+        shutil.rmtree(rig.hot / "index")
+        rig.tierfs("recover", *rig.mount_arguments()[1:])
+        rig.mount()
+
+    for then in rig.remount, recover_from_the_backup:
+        then()
+        seen = (rig / "theirs").stat()
+        assert (seen.st_uid, seen.st_gid, stat.S_IMODE(seen.st_mode)) == (12, 34, 0o640)
 
 
 def test_an_object_that_needs_its_owners_key_does_not_fail_its_directory(rig, proxy):
@@ -288,3 +299,17 @@ def test_on_seaweedfs_a_backslash_reaches_no_other_key(rig, proxy, cold_s3_serve
     with fails_with(errno.EINVAL):
         (rig / "a\\b").write_bytes(b"other")
     assert_tree(rig.cold.tree(), {"a/b": b"b"})
+
+
+def test_on_seaweedfs_no_part_of_an_encrypted_object_is_copied(rig, proxy, cold_s3_server):
+    if cold_s3_server.kind == "ceph":
+        pytest.skip("this Ceph has no KMS")
+    if cold_s3_server.kind != "seaweedfs":
+        proxy.set(profile="seaweedfs")
+    data = pattern("f", 9 * MIB)
+    put_with(rig, "a", data, ServerSideEncryption="AES256")
+    rig.mount(sections=ALL_SHARED)
+    proxy.inject("delay", match="(?s)partNumber.*x-amz-copy-source", delay_s=0)
+    (rig / "a").rename(rig / "b")
+    assert_tree(rig.cold.tree(), {"b": data})
+    assert not proxy.counters()["faults"]

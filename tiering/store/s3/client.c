@@ -164,6 +164,8 @@ static int client_exchange(struct s3_client *client, struct s3_call *call, struc
 			    http_parse_date(http_header(&call->reply, "date")));
 	if (g_str_has_prefix(http_header(&call->reply, "server") ?: "", "SeaweedFS"))
 		client->is_seaweedfs = true;
+	if (http_header(&call->reply, S3_SSE))
+		client->encryption_seen = true;
 	if (r == -EHOSTUNREACH && call->reply.into_bytes)
 		return 0;
 	if (r == -EHOSTUNREACH)

@@ -53,6 +53,12 @@ int s3_send_range(const struct s3_upload *upload, struct s3_call *call, uint64_t
 {
 	struct s3 *s3 = upload->s3;
 	bool part = call->query, copied = multipart_server_copies(upload);
+	/* SeaweedFS copies a part's ciphertext as if it were the data. A HEAD of the source has come first.
+	 */
+	if (part && copied && s3->client.is_seaweedfs &&
+	    (s3->client.encryption_seen || s3_client_encrypts(&s3->client)))
+		return s3_fail(&s3->client, call->key, err, -EOPNOTSUPP,
+			       "SeaweedFS cannot copy encrypted parts");
 	/* The callback may sleep to limit the rate, so it comes before the buffer is taken. */
 	if (bytes && !copied)
 		TRY(s3_proceed(s3, upload->change, bytes, err));
