@@ -21,7 +21,7 @@ struct object {
 	 */
 	bool guessed;
 	uint64_t size_bytes;
-	/* Opaque text that changes whenever the bytes do. The same from list, stat, put and copy. A directory
+	/* Opaque text that changes whenever the bytes do, and is compared by store_compare(). A directory
 	 * has "" if it might exist only through the keys below it, and otherwise "dir". */
 	char version[VERSION_BYTES];
 };

@@ -75,6 +75,8 @@ struct cold_record {
 	struct object object;
 	uint64_t id; /* A file's content; or the inode, which for a directory may be 0. It may be gone. */
 	uint64_t generation;
+	bool summed; /* Only once the content has moved on, and no longer has the checksum itself. */
+	struct checksum sum;
 };
 
 /* A key whose wanted state may differ from the one seen. */
@@ -130,6 +132,9 @@ struct meta {
 	bool scrubbing;
 	uint32_t scrub_tier;
 	uint64_t scrub_place;
+	/* The origin of a cold directory (store/likeness.h). */
+	uint64_t cold_root;
+	int64_t cold_since_ns;
 };
 
 /* Kept up by the index, in the same batch as what they count. */

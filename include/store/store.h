@@ -27,6 +27,7 @@
 #include "base/error.h"
 #include "base/handover.h"
 #include "base/object.h"
+#include "store/likeness.h"
 #include "store/meter.h"
 
 #include <stdatomic.h>
@@ -139,6 +140,7 @@ struct store {
 	atomic_bool stopping;          /* Once set, calls in progress give up soon. */
 	atomic_uint_fast64_t requests; /* Sent so far, retries included. */
 	int directory_fd;              /* The store's own, of its root; -1 for a remote store. */
+	struct store_origin origin;
 	struct meter meter;
 	struct store_ops metered_ops;
 };
@@ -150,6 +152,7 @@ struct store_setup {
 	const char *state_path; /* A private local directory for whatever `tidy` must remember. */
 	/* May be NULL. If an earlier worker filled it in, a directory that is away opens as unreachable. */
 	struct cold_handover *handover;
+	struct store_origin origin; /* As the store had it when it was last open. */
 };
 
 /* A remote store is not contacted. */

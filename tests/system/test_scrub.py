@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 
+from disks import Disk
 from rig import NEVER
 from support import (
     CHUNK, MIB, Repeating, assert_same, assert_tree, opened, pattern, read_range, read_tree, run,
@@ -102,11 +103,15 @@ def test_scrub_repairs_a_compressed_copy(rig):
 @pytest.mark.once
 def test_scrub_repairs_the_cold_tier_and_keeps_what_it_cannot_repair(rig):
     files = {name: pattern(name, 5000) for name in ("cold", "both", "evicted", "deleted")}
+    disk = Disk(rig, "cold", 16 * MIB)
     rig.mount(files, writeback_delay=NEVER)
     rig.promote()
     rig.demote("evicted")
-    for name in "cold", "both", "evicted":
-        rot(rig.cold.path / name)
+    disk.sync()
+    for name in "cold", "both", "evicted":  # Beneath the filesystem, as a write would show in the ctime.
+        rot(disk.image, disk.image.read_bytes().index(files[name][:200]) + 100)
+        with opened(rig.cold.path / name) as fd:
+            os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_DONTNEED)
     rig.cold.remove("deleted")
     remnants = [copy_of(rig, files[name]) for name in ("both", "deleted")]
     for path in remnants:

@@ -1,5 +1,7 @@
 #include "directory_rig.h"
 
+#include "base/clock.h"
+
 #define NOBODY 65534
 
 static const char *write_id_of(const char *key)
@@ -133,7 +135,8 @@ static void a_copy_shares_only_what_it_may(void **state)
 	struct store_change change = change_of("b", S_IFREG | 0644, NULL);
 	change.write_id = "id-2";
 	assert_int_equal(store->ops->copy(store, &change, "a", &a, true, &b, &err), 0);
-	assert_string_equal(b.version, a.version);
+	assert_string_equal(b.version, seen("a").version);
+	assert_true(store_matches(store, a.version, b.version));
 	assert_string_equal(write_id_of("b"), "id-2");
 	assert_string_not_equal(write_id_of("a"), "id-2");
 
@@ -150,9 +153,11 @@ static void a_copy_shares_only_what_it_may(void **state)
 	assert_int_equal(b.attributes.mode, S_IFREG | 0600);
 	assert_int_equal(seen("a").attributes.mode, S_IFREG | 0644);
 
+	a = seen("a");
 	change = change_of("a", S_IFREG | 0400, &a);
 	assert_int_equal(store->ops->copy(store, &change, "a", &a, false, &c, &err), 0);
-	assert_string_equal(c.version, a.version);
+	assert_true(store_matches(store, a.version, c.version));
+	a = c;
 	assert_int_equal(seen("a").attributes.mode, S_IFREG | 0400);
 
 	change = change_of("c", S_IFREG | 0400, NULL);
@@ -160,6 +165,70 @@ static void a_copy_shares_only_what_it_may(void **state)
 	assert_int_equal(store->ops->copy(store, &change, "a", &a, true, &c, &err), 0);
 	assert_string_equal(seen("a").version, a.version);
 	assert_file_holds("cold/c", "bytes");
+}
+
+static enum likeness likeness_to(const struct object *before)
+{
+	return store_compare(store, before->version, seen("f").version);
+}
+
+/* Timestamps come from a clock that ticks every few milliseconds. */
+static void await_next_timestamp(void)
+{
+	struct timespec now, coarse;
+	clock_gettime(CLOCK_REALTIME, &now);
+	do
+		clock_gettime(CLOCK_REALTIME_COARSE, &coarse);
+	while (clock_from_timespec(coarse) <= clock_from_timespec(now) + NS_PER_MS);
+}
+
+static void write_in_disguise(const char *text)
+{
+	await_next_timestamp();
+	AUTO_CLOSE int fd = open("cold/f", O_WRONLY | O_CREAT, 0644);
+	const struct timespec times[] = {{.tv_nsec = UTIME_OMIT}, clock_to_timespec(MTIME_NS)};
+	assert_int_equal(write(fd, text, strlen(text)), strlen(text));
+	assert_int_equal(futimens(fd, times), 0);
+}
+
+static void equal_size_and_mtime_hide_nothing(void **state)
+{
+	assert_int_equal(put("f", "one", NULL), 0);
+	struct object object = seen("f");
+	write_in_disguise("two");
+	assert_int_equal(likeness_to(&object), LIKENESS_REWRITTEN);
+	assert_int_equal(remove_key("f", object), -ESTALE);
+	assert_int_equal(put("f", "mine", &object), -ESTALE);
+
+	object = seen("f");
+	await_next_timestamp();
+	assert_int_equal(chmod("cold/f", 0600), 0);
+	assert_int_equal(likeness_to(&object), LIKENESS_PRESUMED);
+
+	assert_int_equal(unlink("cold/f"), 0);
+	write_in_disguise("two");
+	assert_in_range(likeness_to(&object), LIKENESS_REPLACED, LIKENESS_REWRITTEN);
+	write_in_disguise("three");
+	assert_int_equal(likeness_to(&object), LIKENESS_NONE);
+}
+
+static void versions_outlive_a_copy_and_an_upgrade(void **state)
+{
+	assert_int_equal(put("f", "one", NULL), 0);
+	struct object object = seen("f"), released = object;
+	*strchr(released.version, '@') = '\0';
+	rig_reopen_as("ab12");
+	assert_int_equal(likeness_to(&released), LIKENESS_SAME);
+
+	assert_int_equal(rename("cold", "old") | mkdir("cold", 0755), 0);
+	write_in_disguise("one");
+	rig_reopen_as("ab12");
+	assert_int_equal(likeness_to(&object), LIKENESS_PRESUMED);
+	assert_int_equal(likeness_to(&released), LIKENESS_PRESUMED);
+
+	assert_int_equal(unlink("cold/f"), 0);
+	write_in_disguise("one");
+	assert_true(likeness_to(&object) < LIKENESS_PRESUMED && likeness_to(&released) < LIKENESS_PRESUMED);
 }
 
 static bool refuse_at_the_end(void *arg, uint64_t sent_bytes)
@@ -224,6 +293,8 @@ int main(void)
 		RIG_TEST(a_large_listing_is_whole),
 		RIG_TEST(holes_are_kept_and_a_short_source_is_refused),
 		RIG_TEST(a_copy_shares_only_what_it_may),
+		RIG_TEST(equal_size_and_mtime_hide_nothing),
+		RIG_TEST(versions_outlive_a_copy_and_an_upgrade),
 		RIG_TEST(an_abandoned_put_leaves_nothing),
 		RIG_TEST(a_lost_root_is_unreachable_not_empty),
 		RIG_TEST(a_user_can_fill_and_empty_a_read_only_directory),

@@ -91,6 +91,8 @@ void record_meta(struct codec *codec, void *record)
 	codec_bool(codec, &meta->scrubbing);
 	codec_u32(codec, &meta->scrub_tier);
 	codec_u64(codec, &meta->scrub_place);
+	codec_u64(codec, &meta->cold_root);
+	codec_i64(codec, &meta->cold_since_ns);
 }
 
 void record_totals(struct codec *codec, void *record)
@@ -195,6 +197,9 @@ void record_cold(struct codec *codec, void *record)
 	TEXT(codec, seen->object.version);
 	codec_u64(codec, &seen->id);
 	codec_u64(codec, &seen->generation);
+	codec_bool(codec, &seen->summed);
+	codec_u64(codec, &seen->sum.low);
+	codec_u64(codec, &seen->sum.high);
 }
 
 void record_queued(struct codec *codec, void *record)

@@ -1,11 +1,11 @@
 /* Opening the directory store, and finding keys in it. */
 #include "directory.h"
 
-#include "base/clock.h"
 #include "base/log.h"
 #include "directory_publish.h"
 #include "directory_read.h"
 #include "directory_stage.h"
+#include "directory_version.h"
 #include "directory_write.h"
 
 #include <linux/magic.h>
@@ -63,6 +63,7 @@ static int directory_return(struct directory *directory, struct error *err)
 				 directory->store.name);
 	had->device = root.st_dev;
 	had->ino = root.st_ino;
+	directory_version_begin(directory, fd);
 	dup3(fd, directory->root_fd, O_CLOEXEC);
 	directory->away = false;
 	return 0;
@@ -179,31 +180,6 @@ int place_open(struct directory *directory, const char *key, int flags, struct p
 	return MIN(ret->parent_fd, 0);
 }
 
-bool directory_describe(const struct stat *st, struct object *ret)
-{
-	*ret = (struct object){
-		.attributes = {st->st_mode, st->st_uid, st->st_gid, clock_from_timespec(st->st_mtim)},
-		.size_bytes = S_ISDIR(st->st_mode) ? 0 : st->st_size,
-	};
-	if (S_ISDIR(st->st_mode))
-		g_strlcpy(ret->version, "dir", sizeof(ret->version));
-	else if (S_ISREG(st->st_mode) || S_ISLNK(st->st_mode))
-		snprintf(ret->version, sizeof(ret->version), "%llx-%llx-%llx.%lx",
-			 (unsigned long long)st->st_ino, (unsigned long long)st->st_size,
-			 (unsigned long long)st->st_mtim.tv_sec, st->st_mtim.tv_nsec);
-	return *ret->version;
-}
-
-int directory_look(int fd, const char *name, struct object *ret)
-{
-	struct stat st;
-	*ret = (struct object){0};
-	if (fstatat(fd, name, &st, AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH) < 0)
-		return -errno;
-	directory_describe(&st, ret);
-	return 0;
-}
-
 int directory_loan_begin(struct directory *directory, int fd)
 {
 	struct stat st;
@@ -314,6 +290,9 @@ int directory_store_open(const struct store_setup *setup, struct store **ret, st
 	directory->away = directory->handover->ino;
 	TRY(directory->root_fd = directory->away ? open("/dev/null", O_RDONLY | O_CLOEXEC)
 						 : directory_open_root(cold, directory->handover, err));
+	directory->store.origin = setup->origin;
+	if (!directory->away)
+		directory_version_begin(directory, directory->root_fd);
 	directory->store.ops = &directory_ops;
 	directory->store.name = cold->path;
 	directory->store.directory_fd = directory->root_fd;

@@ -1,7 +1,7 @@
 /* directory: a cold tier that is a plain directory. This header is shared by the store's own files.
  *
  * Paths     Everything is reached from one held descriptor, and no symlink is ever followed.
- * Versions  A file's version is its inode number, size and mtime.
+ * Versions  See directory_version.h.
  * Changes   A new file is built under a stage name and renamed into place. Whatever a change displaces is
  *           moved to a stage name and looked at there, so a file that someone else wrote at the last moment
  *           is put back, not lost (I7). Such a name lists the versions that may be deleted under it, which
@@ -23,6 +23,7 @@ struct directory {
 	int root_fd;
 	struct cold_handover *handover, own_handover;
 	atomic_bool away; /* root_fd only holds the place, until a check finds the directory back. */
+	bool ignores_inodes, ignores_ctime; /* The filesystem does not keep them. */
 	struct budget *budget;
 	char *state_path;
 	char *node_prefix;    /* Starts every stage name of this node, */
@@ -65,10 +66,6 @@ int directory_open_key(struct directory *directory, const char *key, size_t byte
 int directory_open_private(struct directory *directory, const char *key, size_t bytes);
 int place_open(struct directory *directory, const char *key, int flags, struct place *ret);
 bool directory_key_is_directory(const char *key);
-/* False for a special file. */
-bool directory_describe(const struct stat *st, struct object *ret);
-/* Looks at `name`, or at `fd` itself if that is "". A special file has an empty version. */
-int directory_look(int fd, const char *name, struct object *ret);
 
 /* Without root, a read-only directory of ours is made writable for the length of one call. */
 int directory_loan_begin(struct directory *directory, int fd);

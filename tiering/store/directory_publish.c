@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/crash.h"
 #include "directory_stage.h"
+#include "directory_version.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -26,17 +27,23 @@ static int place_lock(struct directory *directory, const struct place *place)
 	return fd;
 }
 
+static int place_find(struct directory *directory, const struct place *place, const struct object *expected,
+		      struct object *ret, struct error *err)
+{
+	int r = directory_look(directory, place->parent_fd, place->name, ret);
+	if (r < 0 && r != -ENOENT)
+		return directory_fail(directory, r, "examine", place->key, err);
+	bool as_expected = expected
+				   ? *ret->version && !S_ISDIR(ret->attributes.mode) &&
+					     store_matches(&directory->store, expected->version, ret->version)
+				   : r == -ENOENT;
+	return as_expected ? 0 : directory_stale(directory, place->key, err);
+}
+
 int place_expect(struct directory *directory, const struct place *place, const struct object *expected,
 		 struct error *err)
 {
-	struct object now;
-	int r = directory_look(place->parent_fd, place->name, &now);
-	if (r < 0 && r != -ENOENT)
-		return directory_fail(directory, r, "examine", place->key, err);
-	bool as_expected = expected ? *now.version && !S_ISDIR(now.attributes.mode) &&
-					      g_str_equal(now.version, expected->version)
-				    : r == -ENOENT;
-	return as_expected ? 0 : directory_stale(directory, place->key, err);
+	return place_find(directory, place, expected, &(struct object){0}, err);
 }
 
 static int stage_move_in(struct stage *stage, const struct place *place, unsigned flags)
@@ -58,17 +65,17 @@ static int stage_move_in_if_free(struct stage *stage, const struct place *place)
 	if (r != -EPERM && r != -ENOTSUP && r != -ENOSYS)
 		return r;
 	struct object now;
-	r = directory_look(place->parent_fd, place->name, &now);
+	r = directory_look(stage->directory, place->parent_fd, place->name, &now);
 	if (r == -ENOENT)
 		return stage_move_in(stage, place, 0);
 	return r < 0 ? r : -EEXIST;
 }
 
-static bool stage_holds(const struct stage *stage, const struct object *expected)
+static bool stage_holds(const struct stage *stage, const struct object *found)
 {
 	struct object held;
-	return directory_look(stage->fd, stage->name, &held) == 0 &&
-	       g_str_equal(held.version, expected->version);
+	return directory_look(stage->directory, stage->fd, stage->name, &held) == 0 &&
+	       directory_same_file(found->version, held.version);
 }
 
 static int stage_fail(struct stage *stage, const struct place *place, int code, const char *verb,
@@ -89,23 +96,25 @@ static int stage_replace(struct stage *stage, const struct place *place, const c
 			 const struct object *expected, struct error *err)
 {
 	struct directory *directory = stage->directory;
+	struct object found;
+	AUTO_CLOSE G_GNUC_UNUSED int lock_fd = place_lock(directory, place);
+	TRY(place_find(directory, place, expected, &found, err));
 	char guarded[NAME_MAX + 1];
-	int r = stage_guarded_name(stage, ours, expected->version, guarded);
+	int r = stage_guarded_name(stage, ours, found.version, guarded);
 	if (r == 0)
 		r = CHANGING(directory, stage->fd, renameat(stage->fd, stage->name, stage->fd, guarded));
 	if (r < 0)
 		return directory_fail(directory, r, "replace", place->key, err);
 	g_strlcpy(stage->name, guarded, sizeof(stage->name));
 
-	AUTO_CLOSE G_GNUC_UNUSED int lock_fd = place_lock(directory, place);
-	TRY(place_expect(directory, place, expected, err));
+	TRY(place_expect(directory, place, &found, err));
 	r = stage_move_in(stage, place, RENAME_EXCHANGE);
 	if (r == -EINVAL) {
 		/* Without an exchange, the check just made is the best there is. */
 		r = stage_move_in(stage, place, 0);
 	} else if (r == 0) {
 		CRASH_POINT("directory.exchanged");
-		if (!stage_holds(stage, expected)) {
+		if (!stage_holds(stage, &found)) {
 			/* Should this fail, the end of the stage rescues the file. */
 			stage_move_in(stage, place, RENAME_EXCHANGE);
 			fsync(place->parent_fd);
@@ -115,12 +124,12 @@ static int stage_replace(struct stage *stage, const struct place *place, const c
 	return r < 0 ? stage_fail(stage, place, r, "replace", err) : 0;
 }
 
-int stage_publish(struct stage *stage, const struct place *place, const char *ours,
+int stage_publish(struct stage *stage, const struct place *place, struct object *ours,
 		  const struct object *expected, struct error *err)
 {
 	CRASH_POINT("directory.staged");
 	if (expected) {
-		TRY(stage_replace(stage, place, ours, expected, err));
+		TRY(stage_replace(stage, place, ours->version, expected, err));
 	} else {
 		int r = stage_move_in_if_free(stage, place);
 		if (r == -ENOENT)
@@ -129,6 +138,10 @@ int stage_publish(struct stage *stage, const struct place *place, const char *ou
 		if (r < 0)
 			return stage_fail(stage, place, r, "create", err);
 	}
+	struct object now;
+	if (directory_look(stage->directory, place->parent_fd, place->name, &now) == 0 &&
+	    directory_same_file(ours->version, now.version))
+		*ours = now;
 	if (fsync(place->parent_fd) < 0)
 		return directory_fail(stage->directory, -errno, "sync the directory of", place->key, err);
 	return 0;
@@ -139,19 +152,19 @@ static int remove_file(struct directory *directory, const struct place *place, c
 {
 	AUTO_CLOSE G_GNUC_UNUSED int lock_fd = place_lock(directory, place);
 	struct object now;
-	int r = directory_look(place->parent_fd, place->name, &now);
+	int r = directory_look(directory, place->parent_fd, place->name, &now);
 	if (r == -ENOENT || (r == 0 && (S_ISDIR(now.attributes.mode) || !*now.version)))
 		return 0;
 	if (r < 0)
 		return directory_fail(directory, r, "examine", place->key, err);
-	if (!g_str_equal(now.version, expected->version))
+	if (!store_matches(&directory->store, expected->version, now.version))
 		return -ESTALE;
 
 	AUTO(stage_end) struct stage stage = {0};
 	char guarded[NAME_MAX + 1];
 	r = stage_begin(directory, place, &stage);
 	if (r == 0)
-		r = stage_guarded_name(&stage, expected->version, expected->version, guarded);
+		r = stage_guarded_name(&stage, now.version, now.version, guarded);
 	if (r < 0)
 		return directory_fail(directory, r, "remove", place->key, err);
 	g_strlcpy(stage.name, guarded, sizeof(stage.name));
@@ -164,12 +177,12 @@ static int remove_file(struct directory *directory, const struct place *place, c
 		r = CHANGING(directory, place->parent_fd, unlinkat(place->parent_fd, place->name, 0));
 		return r < 0 ? stage_fail(&stage, place, r, "remove", err) : 0;
 	}
-	if (r == -ENOENT && directory_look(place->parent_fd, place->name, &now) == -ENOENT)
+	if (r == -ENOENT && directory_look(directory, place->parent_fd, place->name, &now) == -ENOENT)
 		return 0;
 	if (r < 0)
 		return stage_fail(&stage, place, r, "remove", err);
 	CRASH_POINT("directory.displaced");
-	if (stage_holds(&stage, expected))
+	if (stage_holds(&stage, &now))
 		return 0;
 	/* Should the name be taken again by now, the end of the stage rescues the file. */
 	stage_move_in_if_free(&stage, place);

@@ -7,7 +7,7 @@
 int place_expect(struct directory *directory, const struct place *place, const struct object *expected,
 		 struct error *err);
 
-/* Moves the staged file, whose version is `ours`, into place durably. */
-int stage_publish(struct stage *stage, const struct place *place, const char *ours,
+/* Moves the staged file, which is `ours`, into place durably. That gives `ours` a new version. */
+int stage_publish(struct stage *stage, const struct place *place, struct object *ours,
 		  const struct object *expected, struct error *err);
 void directory_remove(struct store *store, struct store_removal *removals, size_t count, struct error *err);

@@ -3,6 +3,7 @@
 #include "directory.h"
 
 #include "directory_stage.h"
+#include "directory_version.h"
 #include "store/transfer.h"
 
 #include <string.h>
@@ -41,10 +42,9 @@ int directory_open_version(struct directory *directory, const char *key, const c
 		return directory_stale(directory, key, err);
 	if (fd < 0 || fstat(fd, ret) < 0)
 		return directory_fail(directory, fd < 0 ? fd : -errno, "open", key, err);
-	struct object now;
-	directory_describe(ret, &now);
-	if (!S_ISREG(ret->st_mode) || !g_str_equal(now.version, version))
+	if (!S_ISREG(ret->st_mode))
 		return directory_stale(directory, key, err);
+	TRY(directory_still(directory, fd, key, version, err));
 	return scope_take_fd(&fd);
 }
 
@@ -52,10 +52,11 @@ int directory_still(struct directory *directory, int fd, const char *key, const 
 		    struct error *err)
 {
 	struct object now;
-	int r = directory_look(fd, "", &now);
+	int r = directory_look(directory, fd, "", &now);
 	if (r < 0)
 		return directory_fail(directory, r, "examine", key, err);
-	return g_str_equal(now.version, version) ? 0 : directory_stale(directory, key, err);
+	return store_matches(&directory->store, version, now.version) ? 0
+								      : directory_stale(directory, key, err);
 }
 
 int directory_read(struct store *store, const char *key, const char *version, uint64_t offset_bytes,
@@ -83,10 +84,11 @@ int directory_read_any(struct store *store, const char *key, void *buf, size_t b
 }
 
 /* Like directory_look(), with a symlink's target. -ENOENT for what is not listed. */
-static int entry_look(int fd, const char *name, struct object *ret, char target[PATH_MAX])
+static int entry_look(struct directory *directory, int fd, const char *name, struct object *ret,
+		      char target[PATH_MAX])
 {
 	for (int tries = 0; tries < 8; tries++) {
-		TRY(directory_look(fd, name, ret));
+		TRY(directory_look(directory, fd, name, ret));
 		*target = '\0';
 		if (!S_ISLNK(ret->attributes.mode))
 			return *ret->version ? 0 : -ENOENT;
@@ -94,7 +96,7 @@ static int entry_look(int fd, const char *name, struct object *ret, char target[
 		if (length < 0 && errno != EINVAL)
 			return -errno;
 		struct object after;
-		TRY(directory_look(fd, name, &after));
+		TRY(directory_look(directory, fd, name, &after));
 		if (length >= 0 && g_str_equal(after.version, ret->version)) {
 			target[length] = '\0';
 			return 0;
@@ -155,7 +157,8 @@ static int listing_give_page(struct listing *listing, guint first, struct error 
 		struct store_entry *entry = &listing->entries[count];
 		char target[PATH_MAX];
 		entry->name = g_array_index(listing->batch, struct found, i).name;
-		int r = entry_look(dirfd(listing->dir), entry->name, &entry->object, target);
+		int r = entry_look(listing->directory, dirfd(listing->dir), entry->name, &entry->object,
+				   target);
 		if (r == -ENOENT)
 			continue;
 		if (r < 0) {
@@ -198,11 +201,11 @@ int directory_list(struct store *store, const char *key, store_page_fn *page, vo
 	return 0;
 }
 
-/* What precedes a write id: the format, then the version and key it belongs to. So an edit in place, a copy
+/* What precedes a write id: the format, then the stem and key it belongs to. So an edit in place, a copy
  * that keeps xattrs and a second link all void it. */
 static char *write_id_stamp(const char *key, const struct object *object)
 {
-	return g_strdup_printf("1 %s %016llx ", object->version,
+	return g_strdup_printf("1 %.*s %016llx ", directory_stem_bytes(object->version), object->version,
 			       (unsigned long long)XXH3_64bits(key, strlen(key)));
 }
 
@@ -211,13 +214,12 @@ static char *write_id_xattr_of(const char *key)
 	return g_strdup_printf(WRITE_ID_XATTR ".%016llx", (unsigned long long)XXH3_64bits(key, strlen(key)));
 }
 
-void directory_set_write_id(int fd, const char *key, const char *write_id)
+void directory_set_write_id(struct directory *directory, int fd, const char *key, const char *write_id)
 {
 	struct object object;
 	struct stat st;
-	if (!write_id || fstat(fd, &st) < 0)
+	if (!write_id || fstat(fd, &st) < 0 || directory_look(directory, fd, "", &object) < 0)
 		return;
-	directory_describe(&st, &object);
 	/* Besides its source and this name it has a third, whose id may yet be needed. */
 	g_autofree char *xattr = st.st_nlink > 2 ? write_id_xattr_of(key) : g_strdup(WRITE_ID_XATTR);
 	g_autofree char *stamp = write_id_stamp(key, &object);
@@ -249,7 +251,7 @@ int directory_stat(struct store *store, const char *key, struct object *ret,
 	char target[PATH_MAX];
 	int r = place_open(directory, key, O_PATH, &place);
 	if (r == 0)
-		r = entry_look(place.parent_fd, place.name, ret, target);
+		r = entry_look(directory, place.parent_fd, place.name, ret, target);
 	if (r == -ENOENT || (r == 0 && S_ISDIR(ret->attributes.mode) != directory_key_is_directory(key)))
 		return error_set(err, -ENOENT, "%s/%s does not exist", store->name, key);
 	if (r < 0)

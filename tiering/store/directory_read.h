@@ -19,4 +19,4 @@ int directory_still(struct directory *directory, int fd, const char *key, const 
 		    struct error *err);
 
 /* Best effort. Call it once the file's size and mtime are final. */
-void directory_set_write_id(int fd, const char *key, const char *write_id);
+void directory_set_write_id(struct directory *directory, int fd, const char *key, const char *write_id);

@@ -8,6 +8,7 @@
 #include "directory.h"
 
 #include "base/log.h"
+#include "directory_version.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -65,7 +66,8 @@ int stage_begin(struct directory *directory, const struct place *place, struct s
 int stage_guarded_name(const struct stage *stage, const char *ours, const char *theirs,
 		       char ret[NAME_MAX + 1])
 {
-	return g_snprintf(ret, NAME_MAX + 1, "%s+%s+%s+", stage->name, ours, theirs) > NAME_MAX
+	return g_snprintf(ret, NAME_MAX + 1, "%s+%.*s+%.*s+", stage->name, directory_stem_bytes(ours), ours,
+			  directory_stem_bytes(theirs), theirs) > NAME_MAX
 		       ? -ENAMETOOLONG
 		       : 0;
 }
@@ -90,10 +92,10 @@ static int stage_rescue(struct directory *directory, int fd, const char *name, b
 static int stage_clear(struct directory *directory, int fd, const char *name, bool beside)
 {
 	struct object held;
-	int r = directory_look(fd, name, &held);
+	int r = directory_look(directory, fd, name, &held);
 	if (r < 0)
 		return r == -ENOENT ? 0 : r;
-	g_autofree char *listed = g_strconcat("+", held.version, "+", NULL);
+	g_autofree char *listed = g_strdup_printf("+%.*s+", directory_stem_bytes(held.version), held.version);
 	if (strchr(name, '+') && (!*held.version || !strstr(name, listed)))
 		return stage_rescue(directory, fd, name, beside);
 	return CHANGING(directory, fd, unlinkat(fd, name, 0));

@@ -8,6 +8,7 @@
 #include "directory_publish.h"
 #include "directory_read.h"
 #include "directory_stage.h"
+#include "directory_version.h"
 #include "store/transfer.h"
 
 #include <string.h>
@@ -36,7 +37,7 @@ static int set_attributes(struct directory *directory, int fd, const struct stor
 	const struct attributes *wanted = &change->attributes;
 	const struct timespec times[] = {{.tv_nsec = UTIME_OMIT}, clock_to_timespec(wanted->mtime_ns)};
 	TRY(set_owner(directory, fd, "", wanted));
-	TRY(directory_look(fd, "", ret));
+	TRY(directory_look(directory, fd, "", ret));
 	/* Someone else's directory can be filled, but its mode and time are not ours to set. */
 	bool optional = S_ISDIR(ret->attributes.mode) && ret->attributes.uid != geteuid();
 	if (ret->attributes.mtime_ns != wanted->mtime_ns && futimens(fd, times) < 0 &&
@@ -45,7 +46,7 @@ static int set_attributes(struct directory *directory, int fd, const struct stor
 
 	mode_t mode = wanted->mode & ALLPERMS;
 	if (S_ISREG(ret->attributes.mode)) {
-		directory_set_write_id(fd, change->key, change->write_id);
+		directory_set_write_id(directory, fd, change->key, change->write_id);
 		/* A program must not come to run as someone it was not meant to. */
 		mode &= ~((ret->attributes.uid != wanted->uid ? S_ISUID : 0) |
 			  (ret->attributes.gid != wanted->gid ? S_ISGID : 0));
@@ -53,7 +54,7 @@ static int set_attributes(struct directory *directory, int fd, const struct stor
 	if ((ret->attributes.mode & ALLPERMS) != mode && fchmod(fd, mode) < 0 &&
 	    !(optional && errno == EPERM))
 		return -errno;
-	return directory_look(fd, "", ret);
+	return directory_look(directory, fd, "", ret);
 }
 
 static int change_open_place(struct directory *directory, const char *key, struct place *place,
@@ -105,7 +106,7 @@ static int stage_symlink(struct stage *stage, const struct attributes *attribute
 	TRY(set_owner(stage->directory, stage->fd, stage->name, attributes));
 	if (utimensat(stage->fd, stage->name, times, AT_SYMLINK_NOFOLLOW) < 0 || fsync(stage->fd) < 0)
 		return -errno;
-	return directory_look(stage->fd, stage->name, ret);
+	return directory_look(stage->directory, stage->fd, stage->name, ret);
 }
 
 static int file_finish(struct directory *directory, int fd, const struct store_change *change,
@@ -167,7 +168,7 @@ int directory_put(struct store *store, const struct store_change *change, const 
 		TRY(stage_file(&stage, change, source, false, &made, err));
 	}
 	TRY(directory_proceed(directory, change, 0, err));
-	TRY(stage_publish(&stage, &place, made.version, change->expected, err));
+	TRY(stage_publish(&stage, &place, &made, change->expected, err));
 	*ret = made;
 	return 0;
 }
@@ -227,7 +228,7 @@ int directory_copy(struct store *store, const struct store_change *change, const
 		TRY(r);
 		TRY(directory_proceed(directory, change, 0, err));
 	}
-	TRY(stage_publish(&stage, &place, made.version, exact.expected, err));
+	TRY(stage_publish(&stage, &place, &made, exact.expected, err));
 	*ret = made;
 	return 0;
 }

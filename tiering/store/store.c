@@ -1,6 +1,7 @@
 #include "store/store.h"
 
 #include "base/scope.h"
+#include "directory_version.h"
 
 static int store_open_kind(const struct store_setup *setup, struct store **ret, struct error *err)
 {
@@ -20,4 +21,16 @@ int store_open(const struct store_setup *setup, struct store **ret, struct error
 	TRY(store_open_kind(setup, ret, err));
 	meter_install(*ret);
 	return 0;
+}
+
+enum likeness store_compare(struct store *store, const char *seen, const char *now)
+{
+	if (store->remote)
+		return g_str_equal(seen, now) ? LIKENESS_SAME : LIKENESS_NONE;
+	return directory_compare(directory_of(store), seen, now);
+}
+
+char *store_version_stem(const struct store *store, const char *version)
+{
+	return store->remote ? g_strdup(version) : g_strndup(version, directory_stem_bytes(version));
 }

@@ -32,9 +32,8 @@ static int verify_locate(struct engine *engine, const char *key, const struct ma
 	int r = g_str_has_prefix(entry->source, KEPT_IMPORTED)
 			? -ENOENT
 			: engine->store->ops->stat(engine->store, key, ret, &details, err);
-	bool original = r == 0 && g_str_equal(ret->version, entry->source);
-	if (r < 0 && r != -ENOENT)
-		return r;
+	int original = r == 0 ? kept_is_original(engine, key, entry, ret, err) : r == -ENOENT ? 0 : r;
+	TRY(original);
 	struct kept_key kept = kept_key(key, entry->source);
 	*ret_key = g_strdup(original ? key : kept.text);
 	return original ? 0 : kept_stat(engine, &kept, entry->size_bytes, ret, err);

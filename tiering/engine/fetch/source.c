@@ -2,6 +2,7 @@
 
 #include "engine/core/health.h"
 #include "engine/core/result.h"
+#include "engine/files/file_table.h"
 #include "engine/namespace/external_check.h"
 #include "engine/versions/version_source.h"
 #include "index/contents.h"
@@ -37,9 +38,12 @@ static int source_read_version(struct engine *engine, const struct content *cont
 	struct shared_range wanted = {content->cold_key, content->cold_version, range->offset_bytes,
 				      range->data,       range->bytes,          source_read_cold,
 				      &reading,          range->staging};
-	return engine->shared
-		       ? shared_read(engine->shared, &wanted, err)
-		       : source_read_cold(&wanted, range->offset_bytes, range->data, range->bytes, err);
+	TRY(engine->shared ? shared_read(engine->shared, &wanted, err)
+			   : source_read_cold(&wanted, range->offset_bytes, range->data, range->bytes, err));
+	AUTO_FILE struct file *file = file_find(engine, content->ino);
+	if (file)
+		file->fetched = true;
+	return 0;
 }
 
 /* Reads from wherever the cold tier has the content now: write-back may be moving it. */

@@ -1,6 +1,7 @@
 #include "orphans.h"
 
 #include "base/log.h"
+#include "engine/state/cold_record.h"
 #include "engine/state/queue.h"
 #include "file.h"
 #include "file_table.h"
@@ -53,6 +54,7 @@ static int orphans_delete(struct engine *engine, uint64_t ino, struct content *c
 	struct inode inode;
 	if (index_get_inode(engine->index, ino, &inode) == 0 && !inode.names) {
 		if (inode.content && index_get_content(engine->index, inode.content, content) == 0) {
+			cold_record_keep_checksum(engine, content);
 			queue_leave_cold_key(engine, content);
 			index_delete_content(engine->index, content);
 		}

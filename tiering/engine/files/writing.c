@@ -4,6 +4,7 @@
 #include "copy.h"
 #include "engine/core/health.h"
 #include "engine/core/result.h"
+#include "engine/state/cold_record.h"
 #include "engine/state/content.h"
 #include "engine/state/names.h"
 #include "engine/state/queue.h"
@@ -135,6 +136,7 @@ static int writing_mark(struct file *file, bool truncate, int64_t copy_mtime_ns,
 	struct content content = *old;
 	if (!content.open) {
 		bool recent = llabs(clock_wall_ns() / 2 - copy_mtime_ns / 2) < MTIME_GRAIN_NS / 2;
+		cold_record_keep_checksum(engine, old);
 		content_begin_write(&content, copy_mtime_ns, sync_covers(engine, old->copy.stamp),
 				    !recent &&
 					    !content_local(engine, fresh ? fresh : old)->mtime_misses_mmap);

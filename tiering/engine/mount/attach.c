@@ -243,11 +243,15 @@ static int attach_open_index(struct attaching *attaching, struct error *err)
 	return 0;
 }
 
-static int attach_open_store(struct engine *engine, struct error *err)
+static int attach_open_store(struct engine *engine, const struct meta *meta, struct error *err)
 {
 	engine->store_path = g_build_filename(engine->config->index_path, "store", NULL);
-	return store_open(&(struct store_setup){&engine->config->cold, engine->budget, engine->node,
-						engine->store_path, &engine->handover->cold},
+	return store_open(&(struct store_setup){&engine->config->cold,
+						engine->budget,
+						engine->node,
+						engine->store_path,
+						&engine->handover->cold,
+						{meta->cold_root, meta->cold_since_ns}},
 			  &engine->store, err);
 }
 
@@ -280,7 +284,7 @@ static int attach_check(struct attaching *attaching, struct error *err)
 		if (attach_is_lost(attaching, tier))
 			TRY(attach_check_lost(attaching, tier, err));
 	}
-	TRY(attach_open_store(engine, err));
+	TRY(attach_open_store(engine, attaching->meta, err));
 	return attach_check_cold(attaching, err);
 }
 
@@ -353,7 +357,7 @@ static int attach_resume(struct attaching *attaching, struct error *err)
 		return error_set(err, -ENOENT, "the index in %s is gone; is its disk mounted?",
 				 engine->config->index_path);
 	g_strlcpy(engine->node, attaching->meta->node, sizeof(engine->node));
-	TRY(attach_open_store(engine, err));
+	TRY(attach_open_store(engine, attaching->meta, err));
 	mkdir(engine->store_path, 0700);
 	if (!engine->store->remote)
 		health_check_cold(engine, err);
@@ -389,9 +393,11 @@ int attach_tiers(struct engine *engine, struct meta *ret_meta, bool ret_lost[LOC
 	g_strlcpy(ret_meta->cold, cold, sizeof(ret_meta->cold));
 	memset(ret_lost, 0, LOCAL_TIERS * sizeof(bool));
 	ballast_release(engine->config);
+	TRY(engine->handover->resumed ? attach_resume(attaching, err) : attach_check(attaching, err));
+	ret_meta->cold_root = engine->store->origin.root;
+	ret_meta->cold_since_ns = engine->store->origin.since_ns;
 	if (engine->handover->resumed)
-		return attach_resume(attaching, err);
-	TRY(attach_check(attaching, err));
+		return 0;
 
 	chmod(engine->config->index_path, 0700);
 	mkdir(engine->store_path, 0700);

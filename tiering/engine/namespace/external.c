@@ -228,7 +228,7 @@ enum outcome external_apply(struct engine *engine, const char *key, const struct
 	bool was_seen = index_get_cold_record(engine->index, key, &seen) == 0;
 	if (was_seen && found &&
 	    (key_is_directory(key) ||
-	     (strcmp(seen.object.version, found->object.version) == 0 &&
+	     (store_compare(engine->store, seen.object.version, found->object.version) == LIKENESS_SAME &&
 	      S_ISLNK(seen.object.attributes.mode) == S_ISLNK(found->object.attributes.mode))))
 		return external_apply_attributes(engine, key, &seen, &found->object);
 	if (was_seen)

@@ -4,11 +4,13 @@
 #include "engine/core/health.h"
 #include "engine/state/claim.h"
 #include "engine/state/cold_record.h"
+#include "engine/state/content.h"
 #include "engine/state/names.h"
 #include "engine/state/queue_status.h"
 #include "external.h"
 #include "index/contents.h"
 #include "index/pending.h"
+#include "restamp.h"
 
 /* Whether the object is this node's own doing, whose reply or record was lost. Fills in `seen` if so. */
 static bool check_is_ours(struct engine *engine, const char *key, const struct store_details *details,
@@ -38,6 +40,15 @@ static bool check_overtook(struct engine *engine, const char *key, const struct 
 	       strcmp(content.cold_key, key) == 0;
 }
 
+/* A write id outlives a rewrite in place that keeps the size and mtime. */
+static bool check_was_rewritten(struct engine *engine, const char *key, const struct cold_record *own)
+{
+	struct cold_record before;
+	return index_get_cold_record(engine->index, key, &before) == 0 && before.id == own->id &&
+	       before.generation == own->generation && before.generation != GENERATION_SNAPSHOT &&
+	       store_compare(engine->store, before.object.version, own->object.version) == LIKENESS_REWRITTEN;
+}
+
 static int check_apply(struct engine *engine, const char *key, const struct store_entry *found,
 		       const struct store_details *details, GArray *orphans, struct error *err)
 {
@@ -46,11 +57,12 @@ static int check_apply(struct engine *engine, const char *key, const struct stor
 	if (found)
 		own.object = found->object;
 	bool changed = true;
-	if (!found || !check_is_ours(engine, key, details, &own) || check_overtook(engine, key, &own))
+	if (!found || !check_is_ours(engine, key, details, &own) || check_overtook(engine, key, &own) ||
+	    check_was_rewritten(engine, key, &own))
 		changed = external_apply(engine, key, found, orphans) != OUTCOME_NONE;
 	else if (index_get_cold_record(engine->index, key, &before) < 0 || before.id != own.id ||
 		 before.generation != own.generation ||
-		 strcmp(before.object.version, own.object.version) != 0)
+		 store_compare(engine->store, before.object.version, own.object.version) != LIKENESS_SAME)
 		cold_record_store(engine, key, &own);
 	else
 		changed = false;
@@ -77,11 +89,12 @@ int external_check(struct engine *engine, const char *key, struct error *err)
 		TRY(external_remove_tree(engine, key, &removed, err));
 		return 1;
 	}
+	int restamped = r == 0 ? restamp_if_same(engine, key, &found.object, err) : 0;
+	TRY(restamped);
 	g_autoptr(GArray) orphans = g_array_new(FALSE, FALSE, sizeof(uint64_t));
-	r = check_apply(engine, key, r == 0 ? &found : NULL, &details, orphans, err);
-	if (r >= 0)
-		external_reap(engine, orphans);
-	return r;
+	TRY(r = check_apply(engine, key, r == 0 ? &found : NULL, &details, orphans, err));
+	external_reap(engine, orphans);
+	return r || restamped;
 }
 
 int external_check_in_turn(struct engine *engine, const char *key, struct error *err)

@@ -9,6 +9,7 @@
 #include "external_check.h"
 #include "index/pending.h"
 #include "listing.h"
+#include "restamp.h"
 #include "scan.h"
 
 #include <xxhash.h>
@@ -61,10 +62,22 @@ static void refresh_apply(struct refresh *refresh, const char *key, const struct
 	refresh->progress->removed += outcome == OUTCOME_REMOVED;
 }
 
+static int refresh_restamp(struct refresh *refresh, const struct store_entry *found)
+{
+	struct queued queued;
+	g_autofree char *key = key_child(refresh->key, found->name, false);
+	if (S_ISDIR(found->object.attributes.mode) || strlen(key) >= KEY_BYTES ||
+	    index_get_queued(refresh->engine->index, key, &queued) != -ENOENT)
+		return 0;
+	return restamp_if_same(refresh->engine, key, &found->object, refresh->err);
+}
+
 static int refresh_page(void *arg, const struct store_entry *entries, size_t count)
 {
 	struct refresh *refresh = arg;
 	struct index *index = refresh->engine->index;
+	for (size_t i = 0; i < count && !refresh->engine->store->remote; i++)
+		TRY(refresh_restamp(refresh, &entries[i]));
 	{
 		TRANSACTION(index);
 		for (const struct store_entry *found = entries; found < entries + count; found++) {

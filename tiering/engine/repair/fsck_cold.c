@@ -30,9 +30,10 @@ static void *fsck_hash(const char *key)
 	return GSIZE_TO_POINTER(XXH3_64bits(key, strlen(key)));
 }
 
-static bool fsck_same(const char *key, const struct object *one, const struct object *other)
+static bool fsck_same(struct fsck *fsck, const char *key, const struct object *one,
+		      const struct object *other)
 {
-	return key_is_directory(key) || strcmp(one->version, other->version) == 0;
+	return key_is_directory(key) || store_matches(fsck->engine->store, one->version, other->version);
 }
 
 static int fsck_make_again(struct fsck *fsck, const char *key)
@@ -104,7 +105,7 @@ static int fsck_confirm(struct fsck *fsck, const char *key)
 		TRY(engine->store->remote ? 0 : health_check_cold(engine, fsck->err));
 		return was_seen && !implied ? fsck_missing(fsck, key, &seen) : 0;
 	}
-	if (was_seen && fsck_same(key, &seen.object, &object))
+	if (was_seen && fsck_same(fsck, key, &seen.object, &object))
 		return 0;
 	if (fsck->repair)
 		TRY(r = external_check(engine, key, fsck->err));
@@ -136,7 +137,7 @@ static int fsck_page(void *arg, const struct store_entry *entries, size_t count)
 		if (strlen(key) >= KEY_BYTES || !g_hash_table_add(check->listed, fsck_hash(key)))
 			continue;
 		if (index_get_cold_record(fsck->engine->index, key, &seen) < 0 ||
-		    !fsck_same(key, &seen.object, &found->object))
+		    !fsck_same(fsck, key, &seen.object, &found->object))
 			TRY(fsck_examine(fsck, key));
 	}
 	return fsck->engine->stopping || !fsck->progress->report(fsck->progress) ? -ECANCELED : 0;

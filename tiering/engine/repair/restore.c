@@ -53,7 +53,7 @@ static bool restore_has_version(struct restore *restore, const char *key, const 
 	struct cold_record seen;
 	struct queued queued;
 	return version && index_get_cold_record(restore->engine->index, key, &seen) == 0 &&
-	       strcmp(seen.object.version, version) == 0 &&
+	       store_compare(restore->engine->store, version, seen.object.version) >= LIKENESS_REWRITTEN &&
 	       index_get_queued(restore->engine->index, key, &queued) == -ENOENT;
 }
 

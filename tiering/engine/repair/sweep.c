@@ -58,12 +58,14 @@ static int sweep_unnamed(struct engine *engine, struct error *err)
 	return index_commit(engine->index, err);
 }
 
-static bool sweep_is_wanted(const struct content *content, const struct local_label *label,
-			    const struct stat *copy)
+static bool sweep_is_wanted(struct engine *engine, const struct content *content,
+			    const struct local_label *label, const struct stat *copy)
 {
+	g_autofree char *stem = store_version_stem(engine->store, content->cold_version);
 	return content->copy.form == COPY_NONE && content_flushed(content) &&
 	       (label->compressed || content->size_bytes == (uint64_t)copy->st_size) &&
-	       local_version_hash(content->cold_version) == label->version_hash;
+	       (local_version_hash(content->cold_version) == label->version_hash ||
+		local_version_hash(stem) == label->version_hash);
 }
 
 static int sweep_adopt(struct sweep *sweep, struct file *file, struct local_name name,
@@ -79,7 +81,7 @@ static int sweep_adopt(struct sweep *sweep, struct file *file, struct local_name
 
 	TRANSACTION(engine->index);
 	int r = index_get_content(engine->index, file->content, &content);
-	if (r == 0 && sweep_is_wanted(&content, label, copy)) {
+	if (r == 0 && sweep_is_wanted(engine, &content, label, copy)) {
 		content.copy = (struct copy){label->compressed ? COPY_FRAMES : COPY_PLAIN,
 					     sweep->tier,
 					     new_name.serial,
@@ -116,7 +118,7 @@ static int sweep_try_stray(struct sweep *sweep, struct local_name name)
 	sweep->unfinished = listing_ensure_above(engine, label.key, &err) < 0;
 	if (sweep->unfinished || index_get_cold_record(engine->index, label.key, &seen) < 0 ||
 	    index_get_content(engine->index, seen.id, &content) < 0 ||
-	    !sweep_is_wanted(&content, &label, &copy))
+	    !sweep_is_wanted(engine, &content, &label, &copy))
 		return -ESTALE;
 
 	content.copy.form = label.compressed ? COPY_FRAMES : COPY_PLAIN;

@@ -44,6 +44,18 @@ void cold_record_link(struct engine *engine, struct content *content, const char
 	index_put_content(engine->index, content);
 }
 
+void cold_record_keep_checksum(struct engine *engine, const struct content *content)
+{
+	struct cold_record seen;
+	if (engine->store->remote || content_state(content) != CONTENT_CLEAN || !content->summed ||
+	    index_get_cold_record(engine->index, content->cold_key, &seen) < 0 || seen.id != content->id ||
+	    seen.generation != content->generation)
+		return;
+	seen.summed = true;
+	seen.sum = content->sum;
+	index_put_cold_record(engine->index, content->cold_key, &seen);
+}
+
 void cold_record_store(struct engine *engine, const char *key, const struct cold_record *seen)
 {
 	struct content content;

@@ -20,6 +20,10 @@ bool cold_record_recognise(struct engine *engine, const char *key, const char *w
 /* Not every store can give a symlink a write id, so the queue remembers its target by this. Never 0. */
 uint64_t cold_record_link_mark(const char *target);
 
+/* Call before a content is written or deleted, as its checksum is that of its cold file too. Needs a
+ * transaction. */
+void cold_record_keep_checksum(struct engine *engine, const struct content *content);
+
 /* Records that `key` now holds `seen`. Needs a transaction. */
 void cold_record_store(struct engine *engine, const char *key, const struct cold_record *seen);
 

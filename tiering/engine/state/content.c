@@ -165,6 +165,12 @@ void content_note_stored(struct content *content, const char *key, const char *v
 	content_end_promises(content);
 }
 
+void content_forget_checksum(struct content *content)
+{
+	assert(content_state(content) == CONTENT_CLEAN && content->copy.form == COPY_NONE);
+	content->summed = false;
+}
+
 void content_lose_cold(struct content *content)
 {
 	assert(copy_is_whole(&content->copy) || !content_flushed(content)); /* I2 */

@@ -17,6 +17,7 @@
  *   checkpoint        WRITING       WRITING  One up if the bytes differ from the last checkpoint
  *   seal              WRITING       DIRTY    Stays; or CLEAN and one down, if nothing was changed
  *   note_stored       any           same     DIRTY becomes CLEAN if this generation was stored
+ *   forget_checksum   CLEAN         CLEAN    Only with no copy
  *   lose_cold         any           same     CLEAN becomes DIRTY
  *   disown_cold       CLEAN         DIRTY    Two up, so that no seal takes it back
  *   abandon_write     WRITING       CLEAN    One down. After a power cut, if nothing was changed
@@ -72,6 +73,8 @@ bool content_needs_checksum(const struct content *content);
 
 /* `key` holds this generation of it. */
 void content_note_stored(struct content *content, const char *key, const char *version, uint64_t generation);
+/* The cold object may have other bytes than those that were once read. */
+void content_forget_checksum(struct content *content);
 /* Its cold key no longer holds any of it. */
 void content_lose_cold(struct content *content);
 /* The cold object is damaged, so the copy has to replace it. The caller syncs the copy. */

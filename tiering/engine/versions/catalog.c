@@ -78,10 +78,11 @@ static int catalog_note_page(void *view, const struct store_entry *entries, size
 	return 0;
 }
 
-static bool view_has(GHashTable *view, const struct listed *listed)
+static bool view_has(struct engine *engine, GHashTable *view, const struct listed *listed)
 {
 	const struct listed *found = g_hash_table_lookup(view, listed->name);
-	return found && strcmp(found->object.version, listed->object.version) == 0;
+	return found && store_compare(engine->store, listed->object.version, found->object.version) >=
+				LIKENESS_REWRITTEN;
 }
 
 /* Unloads the versions that the view no longer has. */
@@ -91,7 +92,8 @@ static void catalog_prune(struct engine *engine)
 	g_autoptr(GPtrArray) gone = g_ptr_array_new_with_free_func((GDestroyNotify)version_unref);
 	lock_take(&catalog->lock);
 	for (unsigned i = catalog->loaded->len; i--;)
-		if (!view_has(catalog->listed, &((struct version *)catalog->loaded->pdata[i])->listed))
+		if (!view_has(engine, catalog->listed,
+			      &((struct version *)catalog->loaded->pdata[i])->listed))
 			g_ptr_array_add(gone, g_ptr_array_steal_index(catalog->loaded, i));
 	lock_release(&catalog->lock);
 	for (unsigned i = 0; i < gone->len; i++)
@@ -116,8 +118,8 @@ int catalog_sync(struct engine *engine, int64_t age_ns, struct error *err)
 	GHashTableIter each;
 	void *listed;
 	bool changed = g_hash_table_size(view) != g_hash_table_size(catalog->listed);
-	for (g_hash_table_iter_init(&each, view); g_hash_table_iter_next(&each, NULL, &listed);)
-		changed |= !view_has(catalog->listed, listed);
+	for (g_hash_table_iter_init(&each, catalog->listed); g_hash_table_iter_next(&each, NULL, &listed);)
+		changed |= !view_has(engine, view, listed);
 	if (changed && !engine->store->remote) /* A disk that has gone lists as empty. */
 		TRY(health_check_cold(engine, err));
 	{
@@ -168,13 +170,14 @@ GPtrArray *catalog_loaded(struct engine *engine)
 	return g_ptr_array_copy(engine->catalog->loaded, (GCopyFunc)(void (*)(void))version_ref, NULL);
 }
 
-static struct version *catalog_search(struct catalog *catalog, const char *listed_name, uint64_t slot)
+static struct version *catalog_search(struct engine *engine, const char *listed_name, uint64_t slot)
 {
+	struct catalog *catalog = engine->catalog;
 	LOCKED(&catalog->lock);
 	for (unsigned i = 0; i < catalog->loaded->len; i++) {
 		struct version *version = catalog->loaded->pdata[i];
 		if (listed_name ? g_str_equal(version->listed.name, listed_name) &&
-					  view_has(catalog->listed, &version->listed)
+					  view_has(engine, catalog->listed, &version->listed)
 				: version->manifest && version->slot == slot)
 			return version_ref(version);
 	}
@@ -183,12 +186,12 @@ static struct version *catalog_search(struct catalog *catalog, const char *liste
 
 struct version *catalog_find(struct engine *engine, const char *listed_name)
 {
-	return catalog_search(engine->catalog, listed_name, 0);
+	return catalog_search(engine, listed_name, 0);
 }
 
 struct version *catalog_find_slot(struct engine *engine, uint64_t slot)
 {
-	return catalog_search(engine->catalog, NULL, slot);
+	return catalog_search(engine, NULL, slot);
 }
 
 struct download {

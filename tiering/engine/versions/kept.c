@@ -5,6 +5,7 @@
 #include "engine/core/health.h"
 #include "engine/core/waiter.h"
 #include "engine/core/work.h"
+#include "engine/namespace/restamp.h"
 #include "engine/state/claim.h"
 #include "version.h"
 
@@ -92,7 +93,27 @@ int kept_put(struct engine *engine, const struct kept_key *kept, const struct st
 	return kept_store(engine, kept, source, NULL, NULL, err);
 }
 
-int kept_is_needed(struct engine *engine, const char *key, const char *cold_version, struct error *err)
+int kept_is_original(struct engine *engine, const char *key, const struct manifest_entry *entry,
+		     const struct object *object, struct error *err)
+{
+	g_autofree char *stem = store_version_stem(engine->store, object->version);
+	enum likeness likeness = store_compare(engine->store, entry->source, object->version);
+	if (!S_ISREG(object->attributes.mode) || likeness == LIKENESS_NONE)
+		return 0;
+	if (likeness >= LIKENESS_PRESUMED)
+		return 1;
+	if (entry->summed)
+		return restamp_has_checksum(engine, key, object, &entry->sum, err);
+	return g_str_equal(stem, entry->source); /* A node of the first release knows no more than that. */
+}
+
+/* A failure, or 1 to end the search. */
+typedef int kept_entry_fn(struct engine *engine, const char *key, const struct manifest_entry *entry,
+			  const void *arg, struct error *err);
+
+/* Visits the file at `key` in each version that has one; and with NULL, each intent that may come to. */
+static int kept_search(struct engine *engine, const char *key, kept_entry_fn *visit, const void *arg,
+		       struct error *err)
 {
 	g_autoptr(GArray) listed = catalog_listed(engine, key, NULL);
 	for (unsigned i = 0; i < listed->len; i++) {
@@ -101,19 +122,72 @@ int kept_is_needed(struct engine *engine, const char *key, const char *cold_vers
 		if (r == -ENOENT)
 			continue;
 		TRY(r);
-		if (!version->manifest)
-			return 1;
 		uint64_t number;
 		struct manifest_entry entry;
 		size_t bytes = strlen(version->header.dataset);
-		r = strlen(key) > bytes ? manifest_find(version->manifest, key + bytes + 1, &number, &entry)
-					: -ENOENT;
+		r = version->manifest && strlen(key) > bytes
+			    ? manifest_find(version->manifest, key + bytes + 1, &number, &entry)
+			    : -ENOENT;
 		if (r == -EIO)
 			return error_sys(err, r, "cannot read a manifest in %s", catalog_path(engine));
-		if (r == 0 && S_ISREG(entry.attributes.mode) && g_str_equal(entry.source, cold_version))
-			return 1;
+		bool has_file = r == 0 && S_ISREG(entry.attributes.mode);
+		if ((has_file || !version->manifest) &&
+		    (r = visit(engine, key, has_file ? &entry : NULL, arg, err)))
+			return r;
 	}
 	return 0;
+}
+
+static int kept_names_source(struct engine *engine, const char *key, const struct manifest_entry *entry,
+			     const void *source, struct error *err)
+{
+	return !entry || g_str_equal(entry->source, source);
+}
+
+int kept_is_needed(struct engine *engine, const char *key, const char *cold_version, struct error *err)
+{
+	return kept_search(engine, key, kept_names_source, cold_version, err);
+}
+
+struct candidate {
+	const char *source;
+	const struct object *object;
+};
+
+static int kept_try_candidate(struct engine *engine, const char *key, const struct manifest_entry *entry,
+			      const void *arg, struct error *err)
+{
+	const struct candidate *candidate = arg;
+	return entry && g_str_equal(entry->source, candidate->source)
+		       ? kept_is_original(engine, key, entry, candidate->object, err)
+		       : 0;
+}
+
+int kept_is_original_of(struct engine *engine, const char *key, const char *cold_version,
+			const struct object *object, struct error *err)
+{
+	return kept_search(engine, key, kept_try_candidate, &(struct candidate){cold_version, object}, err);
+}
+
+struct keeping {
+	const struct object *object;
+	bool *any;
+};
+
+/* Versions may know one file by several cold versions, and each reader looks under the one that it has. */
+static int kept_keep_for(struct engine *engine, const char *key, const struct manifest_entry *entry,
+			 const void *arg, struct error *err)
+{
+	const struct keeping *keeping = arg;
+	const struct object *object = keeping->object;
+	int needed = entry ? kept_is_original(engine, key, entry, object, err) : 1;
+	if (!needed && !entry->summed) /* A chmod that changed nothing must not cost a version its bytes. */
+		needed = store_compare(engine->store, entry->source, object->version) == LIKENESS_REWRITTEN;
+	if (needed <= 0)
+		return needed;
+	struct kept_key kept = kept_key(key, entry ? entry->source : object->version);
+	*keeping->any |= !entry || g_str_equal(entry->source, object->version);
+	return kept_store(engine, &kept, NULL, key, object, err);
 }
 
 int kept_secure(struct engine *engine, const char *key, const struct object *object, struct kept_check *ret,
@@ -125,12 +199,7 @@ int kept_secure(struct engine *engine, const char *key, const struct object *obj
 		return 0;
 	TRY(catalog_sync(engine, CATALOG_VIEW_NS / 2, err));
 	g_array_unref(catalog_listed(engine, key, &ret->changes));
-	int needed = kept_is_needed(engine, key, object->version, err);
-	if (needed <= 0)
-		return needed;
-	TRY(kept_copy(engine, key, object, err));
-	ret->safe = true;
-	return 0;
+	return kept_search(engine, key, kept_keep_for, &(struct keeping){object, &ret->safe}, err);
 }
 
 static int kept_sync_work(struct engine *engine, const struct work *work, struct error *err)

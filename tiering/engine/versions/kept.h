@@ -7,6 +7,7 @@
 #pragma once
 
 #include "engine/core/engine.h"
+#include "manifest/manifest.h"
 
 #define KEPT_FOLDER STORE_PRIVATE "kept/"
 /* What the cold version of an imported file begins with. Its own key never had it. */
@@ -28,6 +29,14 @@ int kept_stat(struct engine *engine, const struct kept_key *kept, uint64_t size_
 int kept_copy(struct engine *engine, const char *key, const struct object *object, struct error *err);
 int kept_put(struct engine *engine, const struct kept_key *kept, const struct store_source *source,
 	     struct error *err);
+
+/* Whether `object`, at `key`, has the bytes of a version's file. It may read them. Returns 1, 0 or a failure.
+ */
+int kept_is_original(struct engine *engine, const char *key, const struct manifest_entry *entry,
+		     const struct object *object, struct error *err);
+/* The same, for whichever version has that file under `cold_version`. */
+int kept_is_original_of(struct engine *engine, const char *key, const char *cold_version,
+			const struct object *object, struct error *err);
 
 /* Whether a version needs it, or an intent might, going by the view as it is. Returns 1, 0 or a failure. */
 int kept_is_needed(struct engine *engine, const char *key, const char *cold_version, struct error *err);

@@ -12,18 +12,24 @@
 #include "index/namespace.h"
 #include "index/pending.h"
 #include "kept.h"
+#include "store/checksum.h"
 
 #define TIDY_PAGE 256
 
-static int version_source_find_live(struct index *index, const char *key, const struct manifest_entry *entry,
-				    struct content *ret)
+static int version_source_find_live(struct engine *engine, const char *key,
+				    const struct manifest_entry *entry, struct content *ret)
 {
 	struct cold_record seen;
-	TRY(index_get_cold_record(index, key, &seen));
-	if (!S_ISREG(seen.object.attributes.mode) || !g_str_equal(seen.object.version, entry->source))
+	TRY(index_get_cold_record(engine->index, key, &seen));
+	enum likeness likeness = store_compare(engine->store, entry->source, seen.object.version);
+	if (!S_ISREG(seen.object.attributes.mode) || likeness == LIKENESS_NONE)
 		return -ENOENT;
-	TRY(index_get_content(index, seen.id, ret));
-	return content_state(ret) == CONTENT_CLEAN && ret->generation == seen.generation ? 0 : -ENOENT;
+	TRY(index_get_content(engine->index, seen.id, ret));
+	bool same = likeness != LIKENESS_SAME && entry->summed && ret->summed
+			    ? checksum_equal(&entry->sum, &ret->sum)
+			    : likeness >= LIKENESS_PRESUMED;
+	return same && content_state(ret) == CONTENT_CLEAN && ret->generation == seen.generation ? 0
+												 : -ENOENT;
 }
 
 static int hidden_file_find(struct index *index, const struct kept_key *kept, struct content *ret)
@@ -64,8 +70,7 @@ int version_source_find(struct engine *engine, const struct version *version,
 	g_autofree char *key = g_strconcat(version->header.dataset, "/", entry->path, NULL);
 	struct kept_key kept = kept_key(key, entry->source);
 	struct content hidden;
-	int live =
-		choice == SOURCE_HIDDEN ? -ENOENT : version_source_find_live(engine->index, key, entry, ret);
+	int live = choice == SOURCE_HIDDEN ? -ENOENT : version_source_find_live(engine, key, entry, ret);
 	if (live == 0 && ret->copy.form != COPY_NONE)
 		return 0;
 	int r = hidden_file_find(engine->index, &kept, &hidden);
@@ -99,6 +104,17 @@ bool version_source_origin(struct engine *engine, const struct content *content,
 	return true;
 }
 
+/* Whether its own key has the bytes after all, under another version. */
+static int hidden_file_find_original(struct engine *engine, const char *key, const char *cold_version,
+				     struct object *ret, struct error *err)
+{
+	if (engine->store->remote)
+		return -ENOENT;
+	TRY(health_note_cold(engine, engine->store->ops->stat(engine->store, key, ret, NULL, err), err));
+	int r = kept_is_original_of(engine, key, cold_version, ret, err);
+	return r > 0 ? 0 : r < 0 ? r : -ENOENT;
+}
+
 int version_source_relocate(struct engine *engine, const struct content *content, struct error *err)
 {
 	struct inode inode;
@@ -114,6 +130,9 @@ int version_source_relocate(struct engine *engine, const struct content *content
 	do
 		r = kept_stat(engine, &kept, content->size_bytes, &object, err);
 	while (health_retry_cold(engine, &r, &wait, err));
+	const char *found_key = r == -ENOENT ? key : kept.text;
+	if (r == -ENOENT)
+		r = hidden_file_find_original(engine, key, cold_version, &object, err);
 	if (r == -ENOENT)
 		return error_set(err, -EIO,
 				 "a version's bytes for %s are gone: something other than tierfs changed or "
@@ -125,7 +144,7 @@ int version_source_relocate(struct engine *engine, const struct content *content
 	TRANSACTION(engine->index);
 	struct content now;
 	if (index_get_content(engine->index, content->id, &now) == 0) {
-		content_note_stored(&now, kept.text, object.version, now.generation);
+		content_note_stored(&now, found_key, object.version, now.generation);
 		index_put_content(engine->index, &now);
 	}
 	TRY(index_commit(engine->index, err));

@@ -6,6 +6,7 @@
 #include "engine/core/result.h"
 #include "engine/namespace/external.h"
 #include "engine/namespace/external_check.h"
+#include "engine/namespace/restamp.h"
 #include "engine/state/change_watch.h"
 #include "engine/state/names.h"
 #include "engine/state/queue.h"
@@ -122,6 +123,7 @@ static int removal_record(struct task *task, int result)
 		return external_check(engine, task->key, &task->err) > 0 ? OUTDATED : -ESTALE;
 	if (result < 0 && result != -ENOTEMPTY)
 		return result;
+	restamp_after_unlink(engine, task->key);
 
 	TRANSACTION(engine->index);
 	struct cold_record seen, parent_seen;

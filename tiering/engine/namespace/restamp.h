@@ -1,0 +1,20 @@
+/* restamp: deciding about a cold file that has the size and mtime that were seen, but not the version.
+ *
+ * If it is the same, the index takes its new version, and the file keeps its copy, its pins and its changes.
+ * Otherwise nothing is recorded, and the caller goes on to take it in as changed (I7).
+ */
+#pragma once
+
+#include "engine/core/engine.h"
+
+/* May read the whole cold file. Not in a transaction. Returns 1 if a call that the store refused for the
+ * version may now succeed. */
+int restamp_if_same(struct engine *engine, const char *key, const struct object *found, struct error *err);
+
+/* Call once `key` is removed, before that is recorded. A rename's destination may have been a link to it, and
+ * so have a new ctime. */
+void restamp_after_unlink(struct engine *engine, const char *key);
+
+/* Whether the object's bytes have this checksum: 1, 0 or a failure. */
+int restamp_has_checksum(struct engine *engine, const char *key, const struct object *object,
+			 const struct checksum *sum, struct error *err);
