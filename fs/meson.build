@@ -2,7 +2,7 @@ fs_deps = [dependency('fuse3', version: '>=3.10', include_type: 'system'),
   dependency('libseccomp', version: '>=2.5'), dependency('libsystemd')]
 fs_deps += dependency('libmicrohttpd', version: '>=0.9.71', include_type: 'system')
 fs_sources = []
-fs_sources += files('attributes.c', 'channel.c', 'connection.c', 'control.c', 'disks.c', 'entry.c')
+fs_sources += files('attributes.c', 'channel.c', 'connection.c', 'control.c', 'entry.c')
 fs_sources += files('exporter.c', 'handle.c', 'io.c', 'kernel.c', 'loop.c', 'metrics.c', 'mounting.c')
 fs_sources += files('names.c', 'notifier.c', 'open_table.c', 'planfile.c', 'query.c', 'readdir.c', 'request.c')
 fs_sources += files('resend.c', 'sandbox.c', 'session.c', 'supervisor.c', 'waits.c', 'watch.c', 'worker.c')

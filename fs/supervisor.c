@@ -3,7 +3,6 @@
 #include "base/log.h"
 #include "base/scope.h"
 #include "channel.h"
-#include "disks.h"
 #include "engine/tier_lock.h"
 #include "fs/kernel.h"
 #include "fs/worker.h"
@@ -284,7 +283,6 @@ static int supervisor_run(struct supervisor *supervisor, int caller, struct erro
 {
 	struct tier_lock lock;
 	supervisor->watch.mounting = &supervisor->mounting;
-	TRY(disks_check_mounted(supervisor->config, err));
 	TRY(tier_lock_take(&lock, supervisor->config, supervisor->mounting.mountpoint, err));
 	bool started = false;
 	int r = watch_open(&supervisor->watch, supervisor->config, err);

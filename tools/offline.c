@@ -67,6 +67,7 @@ int offline_fsck(struct config *config, bool repair, struct findings *findings)
 int offline_recover(struct config *config, const char *node, bool force, struct findings *findings)
 {
 	struct offline offline;
+	config->recovering = true;
 	STEP(offline_begin(&offline, config, findings));
 	int r = engine_rebuild(config, node, force, &offline.progress, &offline.err);
 	return offline_end(&offline, r, "the index knows");

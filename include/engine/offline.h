@@ -14,6 +14,9 @@ int engine_rebuild(struct config *config, const char *node, bool force, struct p
 int engine_fsck(const struct config *config, bool repair, struct progress *progress, struct error *err);
 bool engine_index_exists(const struct config *config);
 
+/* What a mount would refuse once it had read the index: a lost tier that held unflushed files. */
+int engine_examine_losses(const struct config *config, struct error *err);
+
 /* Doctor's checks (base/doctor_rows.h). Only the first needs the lock. */
 void engine_examine_disks(json_t *rows, const struct config *config);
 void engine_examine_stores(json_t *rows, const struct config *config);

@@ -80,6 +80,7 @@ spec:
           volumeMounts:
             - {name: config, mountPath: /etc/tierfs, readOnly: true}
             - {name: nvme, subPath: tierfs, mountPath: /hot}
+            - {name: state, mountPath: /var/lib/tierfs}
             - {name: mounts, mountPath: /mnt/tierfs, mountPropagation: Bidirectional}
       volumes:
         - name: config
@@ -88,6 +89,9 @@ spec:
         # then be on the node's root disk.
         - name: nvme
           hostPath: {path: /nvme, type: Directory}
+        # Outlives the NVMe, so that a disk that has lost unflushed data shows.
+        - name: state
+          hostPath: {path: /var/lib/tierfs, type: DirectoryOrCreate}
         # The mount point's parent: a dead mount could not be given to the pod that is to clear it.
         - name: mounts
           hostPath: {path: /mnt/tierfs, type: DirectoryOrCreate}

@@ -85,6 +85,7 @@ class Rig:
         self.environment = {
             "PATH": os.environ["PATH"],
             "HOME": str(self.root),
+            "TIERFS_STATE_DIR": str(self.root / "state"),
             "LC_ALL": "C.UTF-8",
             "AWS_EC2_METADATA_DISABLED": "true",
             # GCC's UBSan ignores log_path beside ASan, so it aborts and ASan reports that.

@@ -66,9 +66,14 @@ void doctor_examine_config(json_t *rows, const struct config *config, const char
 	/* The lock makes the directories that are missing, for as long as they are being tried. */
 	struct tier_lock lock;
 	int r = tier_lock_take(&lock, config, mountpoint, &err);
+	bool locked = r == 0;
+	if (locked)
+		r = engine_examine_losses(config, &err);
 	if (r == -EBUSY)
 		doctor_add(rows, "directories", DOCTOR_WARNING,
 			   "run 'tierfs doctor' on its mount point instead", "a mount is using these tiers");
+	else if (r == -ENODEV || r == -EUCLEAN)
+		doctor_add_error(rows, "directories", "bring the disk back before mounting", &err);
 	else if (r < 0)
 		doctor_add_error(rows, "directories",
 				 "name directories that the user who mounts can write to", &err);
@@ -77,7 +82,7 @@ void doctor_examine_config(json_t *rows, const struct config *config, const char
 			   "apart, and each is new, empty or this mount's");
 	examine_fuse(rows, config);
 	engine_examine_disks(rows, config);
-	if (r == 0)
+	if (locked)
 		tier_lock_release(&lock, true);
 	engine_examine_stores(rows, config);
 }

@@ -11,6 +11,7 @@
 #include "engine/files/orphans.h"
 #include "engine/files/stream_table.h"
 #include "engine/files/sync.h"
+#include "engine/files/tier_recorder.h"
 #include "engine/files/trash.h"
 #include "engine/mount/attach.h"
 #include "engine/mount/probe.h"
@@ -19,6 +20,7 @@
 #include "engine/namespace/scan.h"
 #include "engine/prefetch/plan.h"
 #include "engine/prefetch/prefetch.h"
+#include "engine/repair/disk_life.h"
 #include "engine/repair/recover.h"
 #include "engine/repair/schedule.h"
 #include "engine/repair/sweep.h"
@@ -42,12 +44,12 @@ static int engine_recover(struct engine *engine, struct meta *meta, const bool l
 			  struct error *err)
 {
 	char boot[sizeof(meta->boot)];
-	recover_describe_boot(engine, boot, sizeof(boot));
+	disk_life_describe(engine, boot, sizeof(boot));
 	for (int tier = 0; tier < LOCAL_TIERS; tier++)
 		if (lost[tier])
 			TRY(recover_lost_tier(engine, tier, err));
 	/* Under a live mount the power has stayed on, and a disk that was away is its probe's to check. */
-	if (!engine->handover->resumed && meta->boot[0] && strcmp(meta->boot, boot) != 0)
+	if (!engine->handover->resumed && meta->boot[0] && !disk_life_has_lasted(meta->boot, boot))
 		TRY(recover_power_loss(engine, meta->synced_stamp, err));
 	CRASH_POINT("recover.done");
 
@@ -150,6 +152,7 @@ void engine_reload_policy(struct engine *engine)
 
 void engine_start(struct engine *engine, const char *mountpoint, bool restarted)
 {
+	tier_recorder_start(engine);
 	probe_start(engine);
 	orphans_load(engine);
 	tick_start(engine);
@@ -215,6 +218,7 @@ void engine_close(struct engine *engine, bool unmounted)
 {
 	struct error err = {"the index cannot be read"};
 	engine_stop(engine, false);
+	tier_recorder_stop(engine, unmounted);
 	if (engine_finish(engine, unmounted, &err) < 0)
 		log_error("the next mount will have to recover: %s", err.text);
 	for (int tier = 0; tier < LOCAL_TIERS; tier++)

@@ -1,5 +1,6 @@
 #include "engine/offline.h"
 
+#include "engine/core/tier_record.h"
 #include "engine/mount.h"
 #include "engine/repair/doctor_disks.h"
 #include "engine/repair/doctor_stores.h"
@@ -42,6 +43,11 @@ bool engine_index_exists(const struct config *config)
 {
 	g_autofree char *database = g_build_filename(config->index_path, "db", NULL);
 	return index_exists(database);
+}
+
+int engine_examine_losses(const struct config *config, struct error *err)
+{
+	return tier_record_check_tiers(config, err);
 }
 
 void engine_examine_disks(json_t *rows, const struct config *config)

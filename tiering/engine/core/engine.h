@@ -63,6 +63,7 @@ struct engine {
 	struct streams *streams;
 	struct sync *sync;
 	struct throttle *throttle;
+	struct tier_recorder *tier_recorder;
 	struct tracers *tracers;
 	struct trash *trash;
 	struct usage *usage;

@@ -6,17 +6,33 @@
 
 #define MARKER_GROUP "tier"
 
-static bool marker_get(GKeyFile *file, const char *key, char *ret, size_t capacity)
+char *marker_get_text(GKeyFile *file, const char *group, const char *key)
 {
-	g_autofree char *stored = g_key_file_get_value(file, MARKER_GROUP, key, NULL);
-	g_autofree char *value = stored ? g_uri_unescape_string(stored, NULL) : NULL;
-	return value && g_strlcpy(ret, value, capacity) < capacity;
+	g_autofree char *stored = g_key_file_get_value(file, group, key, NULL);
+	return stored ? g_uri_unescape_string(stored, NULL) : NULL;
 }
 
-static void marker_set(GKeyFile *file, const char *key, const char *value)
+void marker_set_text(GKeyFile *file, const char *group, const char *key, const char *value)
 {
 	g_autofree char *stored = g_uri_escape_string(value, "/:", FALSE);
-	g_key_file_set_value(file, MARKER_GROUP, key, stored);
+	g_key_file_set_value(file, group, key, stored);
+}
+
+int marker_save(GKeyFile *file, const char *path, struct error *err)
+{
+	g_autofree char *text = g_key_file_to_data(file, NULL, NULL);
+	g_autoptr(GError) failure = NULL;
+	if (!g_file_set_contents_full(path, text, -1,
+				      G_FILE_SET_CONTENTS_CONSISTENT | G_FILE_SET_CONTENTS_DURABLE, 0600,
+				      &failure))
+		return error_set(err, -EIO, "cannot write %s: %s", path, failure->message);
+	return 0;
+}
+
+static bool marker_get(GKeyFile *file, const char *key, char *ret, size_t capacity)
+{
+	g_autofree char *value = marker_get_text(file, MARKER_GROUP, key);
+	return value && g_strlcpy(ret, value, capacity) < capacity;
 }
 
 int marker_read(const char *directory, struct marker *ret, struct error *err)
@@ -46,20 +62,14 @@ int marker_write(const char *directory, const struct marker *marker, struct erro
 {
 	g_autoptr(GKeyFile) file = g_key_file_new();
 	g_key_file_set_integer(file, MARKER_GROUP, "format", MARKER_FORMAT);
-	marker_set(file, "role", marker->role);
-	marker_set(file, "node", marker->node);
-	marker_set(file, "instance", marker->instance);
-	marker_set(file, "cold", marker->cold);
-	marker_set(file, "index", marker->index);
+	marker_set_text(file, MARKER_GROUP, "role", marker->role);
+	marker_set_text(file, MARKER_GROUP, "node", marker->node);
+	marker_set_text(file, MARKER_GROUP, "instance", marker->instance);
+	marker_set_text(file, MARKER_GROUP, "cold", marker->cold);
+	marker_set_text(file, MARKER_GROUP, "index", marker->index);
 
 	g_autofree char *path = g_build_filename(directory, MARKER_NAME, NULL);
-	g_autofree char *text = g_key_file_to_data(file, NULL, NULL);
-	g_autoptr(GError) failure = NULL;
-	if (!g_file_set_contents_full(path, text, -1,
-				      G_FILE_SET_CONTENTS_CONSISTENT | G_FILE_SET_CONTENTS_DURABLE, 0600,
-				      &failure))
-		return error_set(err, -EIO, "cannot mark %s as ours: %s", directory, failure->message);
-	return 0;
+	return marker_save(file, path, err);
 }
 
 char *marker_resolve_path(const char *path)

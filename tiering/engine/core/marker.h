@@ -3,6 +3,7 @@
 
 #include "base/config.h"
 
+#include <glib.h>
 #include <limits.h>
 
 #define MARKER_NAME "tierfs.tier"
@@ -24,3 +25,9 @@ char *marker_cold_name(const struct config *config);
 
 /* With symlinks resolved, as far as it exists. The caller frees it. */
 char *marker_resolve_path(const char *path);
+
+/* For files in a marker's format, whose values are any bytes. The text is NULL if it is absent, and the
+ * caller frees it. Saving is atomic and durable. */
+char *marker_get_text(GKeyFile *file, const char *group, const char *key);
+void marker_set_text(GKeyFile *file, const char *group, const char *key, const char *value);
+int marker_save(GKeyFile *file, const char *path, struct error *err);

@@ -2,8 +2,10 @@
 
 #include "base/clock.h"
 #include "base/scope.h"
+#include "disks.h"
 #include "marker.h"
 #include "store/local.h"
+#include "tier_record.h"
 
 #include <fcntl.h>
 #include <sys/file.h>
@@ -141,6 +143,9 @@ static int tier_lock_check(struct tier_lock *lock, const struct config *config, 
 	if (!config_cold_is_s3(config) && access(config->cold.path, F_OK) < 0)
 		return error_set(err, -errno, "the cold directory %s is missing (%s); is its disk mounted?",
 				 config->cold.path, g_strerror(errno));
+
+	TRY(disks_check_mounted(config, err));
+	TRY(tier_record_check(config, err));
 
 	int tiers = config->local[TIER_WARM].path ? 2 : 1;
 	TRY(tier_lock_check_empty(

@@ -9,6 +9,7 @@
 #include "index/contents.h"
 #include "index/pending.h"
 #include "sync.h"
+#include "tier_recorder.h"
 #include "writing.h"
 
 #include <fcntl.h>
@@ -53,6 +54,7 @@ int durability_sync(struct file *file, struct error *err)
 	TRY(durability_sync_copy(file, err));
 	TRY(index_sync_all(engine->index, err));
 	CRASH_POINT("fsync.index");
+	tier_recorder_catch_up(engine);
 	return 0;
 }
 

@@ -24,18 +24,6 @@ struct recovery {
 	struct error *err;
 };
 
-void recover_describe_boot(struct engine *engine, char *ret, size_t capacity)
-{
-	g_autofree char *boot = NULL;
-	g_file_get_contents("/proc/sys/kernel/random/boot_id", &boot, NULL, NULL);
-	g_autoptr(GString) text = g_string_new(boot ? g_strstrip(boot) : "unknown");
-	for (int tier = 0; tier < LOCAL_TIERS; tier++) {
-		const struct local *local = engine->tier[tier].local;
-		g_string_append_printf(text, " %" PRIu64, local ? local_mount_id(local->fd, "") : 0);
-	}
-	g_strlcpy(ret, text->str, capacity);
-}
-
 /* The cold file that an unflushed content was going to replace, if its bytes are no other file's. */
 static bool recover_find_original(struct engine *engine, const struct inode *inode,
 				  const struct content *content, char **ret_key, struct cold_record *ret)

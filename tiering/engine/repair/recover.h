@@ -3,8 +3,6 @@
 
 #include "engine/core/engine.h"
 
-/* What changes when the tiers' caches may have been lost: the boot, and each tier's mount. */
-void recover_describe_boot(struct engine *engine, char *ret, size_t capacity);
 /* Forgets every copy on a tier that is gone. Its unflushed files go back to what the cold tier has. */
 int recover_lost_tier(struct engine *engine, enum tier tier, struct error *err);
 /* Drops or sets aside every copy that was not known to be on disk. */

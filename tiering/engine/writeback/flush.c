@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/key.h"
 #include "engine/core/health.h"
+#include "engine/files/tier_recorder.h"
 #include "engine/files/writing.h"
 #include "engine/state/delay.h"
 #include "engine/state/flushes.h"
@@ -117,6 +118,7 @@ int writeback_flush(struct engine *engine, const char *key, struct progress *pro
 	lock_take(&queue->lock);
 	queue->flushes = g_list_remove(queue->flushes, &flush);
 	lock_release(&queue->lock);
+	tier_recorder_catch_up(engine);
 	/* So that a power loss does not bring the work back, or take the data for never synced. */
 	return r < 0 ? r : index_sync_all(engine->index, err);
 }

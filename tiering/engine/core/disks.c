@@ -1,8 +1,10 @@
 #include "disks.h"
 
 #include "base/scope.h"
+#include "marker.h"
 
 #include <mntent.h>
+#include <sys/stat.h>
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(FILE, endmntent)
 
@@ -25,6 +27,12 @@ static char *disks_find(const char *table_path, const char *path)
 	return found;
 }
 
+static bool disks_is_mounted(const char *point)
+{
+	g_autofree char *mounted = disks_find("/proc/self/mounts", point);
+	return g_strcmp0(mounted, point) == 0;
+}
+
 static int disks_check(const char *role, const char *path, struct error *err)
 {
 	g_autofree char *listed = path ? disks_find(_PATH_MNTTAB, path) : NULL;
@@ -34,8 +42,7 @@ static int disks_check(const char *role, const char *path, struct error *err)
 	if (directory && g_dir_read_name(directory))
 		return 0;
 	g_autofree char *real = realpath(listed, NULL);
-	g_autofree char *mounted = real ? disks_find("/proc/self/mounts", real) : NULL;
-	if (mounted && g_str_equal(mounted, real))
+	if (real && disks_is_mounted(real))
 		return 0;
 	return error_set(err, -ENODEV,
 			 "the %s %s is on %s, which is in " _PATH_MNTTAB
@@ -48,4 +55,20 @@ int disks_check_mounted(const struct config *config, struct error *err)
 	TRY(disks_check("hot tier", config->local[TIER_HOT].path, err));
 	TRY(disks_check("warm tier", config->local[TIER_WARM].path, err));
 	return disks_check("index", config->index_path, err);
+}
+
+char *disks_mount_point(const char *path)
+{
+	g_autofree char *point = marker_resolve_path(path);
+	struct stat here, above;
+	for (;;) {
+		g_autofree char *parent = g_path_get_dirname(point);
+		if (g_str_equal(parent, point))
+			return NULL;
+		if (stat(point, &here) == 0 && stat(parent, &above) == 0 && here.st_dev != above.st_dev &&
+		    disks_is_mounted(point)) /* A btrfs subvolume has a device of its own too. */
+			return g_steal_pointer(&point);
+		g_free(point);
+		point = g_steal_pointer(&parent);
+	}
 }

@@ -5,3 +5,7 @@
 
 /* Refuses to start a tier or an index afresh on the disk beneath, which would hide unflushed files. */
 int disks_check_mounted(const struct config *config, struct error *err);
+
+/* Where the disk that has `path`, or would have it, is mounted. NULL for the root disk. The caller frees it.
+ */
+char *disks_mount_point(const char *path);

@@ -1,0 +1,32 @@
+/* tier_record: what is remembered of a mount's local disks, away from them.
+ *
+ * An empty hot directory may be a wiped disk or one that has not come up, and the index that could tell is
+ * usually on it. So a small file in the state directory has which mount each directory was on, and whether
+ * anything was unflushed. Where that cannot be written or read, a mount does without.
+ */
+#pragma once
+
+#include "base/config.h"
+
+#define TIER_RECORD_NAMES_BYTES 320
+
+struct unflushed {
+	bool any;
+	bool on_tier[LOCAL_TIERS];
+	char names[TIER_RECORD_NAMES_BYTES]; /* A few of them, for a message. */
+};
+
+/* Notes where the directories are now. The caller frees it. */
+struct tier_record *tier_record_new(const struct config *config);
+void tier_record_free(struct tier_record *record);
+
+/* Durable. Once `stopped`, a record that has nothing to say is removed. */
+int tier_record_save(struct tier_record *record, const struct unflushed *unflushed, bool stopped,
+		     struct error *err);
+
+/* Refuses to start afresh in a directory whose disk is away, or took the index and unflushed changes with it.
+ */
+int tier_record_check(const struct config *config, struct error *err);
+
+/* Refuses a wiped tier that held unflushed files, for a caller that cannot ask the index. */
+int tier_record_check_tiers(const struct config *config, struct error *err);

@@ -1,0 +1,153 @@
+#include "tier_recorder.h"
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "engine/core/tier_record.h"
+#include "engine/state/delay.h"
+#include "index/pending.h"
+
+#define PERIOD_US G_USEC_PER_SEC
+#define NAMES_PERIOD_NS (10 * NS_PER_S)
+#define NAMES_SHOWN 5
+#define KEYS_EXAMINED_MAX 10000
+
+struct tier_recorder {
+	struct engine *engine;
+	GThread *thread;
+	atomic_bool says_unflushed;
+	/* The thread's own. */
+	struct tier_record *record;
+	struct unflushed saved;
+	int64_t saved_ns; /* 0 before the first time. */
+	bool warned;
+
+	GMutex mutex;
+	GCond changed;
+	uint64_t asked, answered;
+	bool late; /* It has kept somebody waiting, and nobody waits again until it has answered. */
+	bool stopping;
+};
+
+struct survey {
+	struct engine *engine;
+	struct unflushed unflushed;
+	unsigned examined, named;
+};
+
+static bool survey_visit(void *arg, const char *key, const struct queued *queued)
+{
+	struct survey *survey = arg;
+	char *names = survey->unflushed.names;
+	if (++survey->examined < KEYS_EXAMINED_MAX && delay_is_scratch(survey->engine, key, queued))
+		return true;
+	survey->unflushed.any = true;
+	size_t used = strlen(names);
+	if (++survey->named > NAMES_SHOWN)
+		g_strlcat(names, " and more", TIER_RECORD_NAMES_BYTES);
+	else
+		g_snprintf(names + used, TIER_RECORD_NAMES_BYTES - used, "%s%.120s", used ? ", " : "",
+			   *key ? key : "/");
+	return survey->named <= NAMES_SHOWN;
+}
+
+static int tier_recorder_survey(struct engine *engine, struct unflushed *ret)
+{
+	struct survey survey = {engine};
+	struct totals totals = index_totals(engine->index);
+	if (totals.queued)
+		TRY(index_scan_queued(engine->index, "", NULL, survey_visit, &survey));
+	for (int tier = 0; tier < LOCAL_TIERS; tier++)
+		survey.unflushed.on_tier[tier] = survey.unflushed.any && totals.tier[tier].unflushed_bytes;
+	*ret = survey.unflushed;
+	return 0;
+}
+
+static void tier_recorder_update(struct tier_recorder *recorder, bool last, bool unmounted)
+{
+	struct unflushed now;
+	struct error err;
+	if (tier_recorder_survey(recorder->engine, &now) < 0)
+		return;
+	/* A sync that has just relied on the old answer has its file in the queue by now. */
+	if (!now.any && atomic_exchange(&recorder->says_unflushed, false) &&
+	    tier_recorder_survey(recorder->engine, &now) < 0)
+		return;
+	bool due = last || !recorder->saved_ns || now.any != recorder->saved.any ||
+		   (clock_steady_ns() - recorder->saved_ns > NAMES_PERIOD_NS &&
+		    memcmp(&now, &recorder->saved, sizeof(now)) != 0);
+	if (due) {
+		if (tier_record_save(recorder->record, &now, unmounted, &err) < 0 && !recorder->warned) {
+			log_warning("%s; the next mount cannot tell a disk that is away from a wiped one. "
+				    "TIERFS_STATE_DIR names another place",
+				    err.text);
+			recorder->warned = true;
+		}
+		recorder->saved = now;
+		recorder->saved_ns = clock_steady_ns();
+	}
+	recorder->says_unflushed = now.any;
+}
+
+static void *tier_recorder_run(void *arg)
+{
+	struct tier_recorder *recorder = arg;
+	g_mutex_lock(&recorder->mutex);
+	while (!recorder->stopping) {
+		uint64_t asked = recorder->asked;
+		g_mutex_unlock(&recorder->mutex);
+		if (!recorder->record)
+			recorder->record = tier_record_new(recorder->engine->config);
+		tier_recorder_update(recorder, false, false);
+		g_mutex_lock(&recorder->mutex);
+		recorder->answered = asked;
+		recorder->late = false;
+		g_cond_broadcast(&recorder->changed);
+		if (recorder->asked == asked && !recorder->stopping)
+			g_cond_wait_until(&recorder->changed, &recorder->mutex,
+					  g_get_monotonic_time() + PERIOD_US);
+	}
+	g_mutex_unlock(&recorder->mutex);
+	return NULL;
+}
+
+void tier_recorder_start(struct engine *engine)
+{
+	struct tier_recorder *recorder = g_new0(struct tier_recorder, 1);
+	recorder->engine = engine;
+	g_mutex_init(&recorder->mutex);
+	g_cond_init(&recorder->changed);
+	recorder->thread = g_thread_new("recorder", tier_recorder_run, recorder);
+	engine->tier_recorder = recorder;
+}
+
+void tier_recorder_stop(struct engine *engine, bool unmounted)
+{
+	g_autofree struct tier_recorder *recorder = g_steal_pointer(&engine->tier_recorder);
+	if (!recorder)
+		return;
+	g_mutex_lock(&recorder->mutex);
+	recorder->stopping = true;
+	g_cond_broadcast(&recorder->changed);
+	g_mutex_unlock(&recorder->mutex);
+	g_thread_join(recorder->thread);
+	if (recorder->record) {
+		tier_recorder_update(recorder, true, unmounted);
+		tier_record_free(recorder->record);
+	}
+	g_cond_clear(&recorder->changed);
+	g_mutex_clear(&recorder->mutex);
+}
+
+void tier_recorder_catch_up(struct engine *engine)
+{
+	struct tier_recorder *recorder = engine->tier_recorder;
+	if (!recorder || recorder->says_unflushed == (index_totals(engine->index).queued > 0))
+		return;
+	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&recorder->mutex);
+	uint64_t asked = ++recorder->asked;
+	g_cond_broadcast(&recorder->changed);
+	int64_t until_us = g_get_monotonic_time() + PERIOD_US;
+	while (recorder->answered < asked && !recorder->late)
+		if (!g_cond_wait_until(&recorder->changed, &recorder->mutex, until_us))
+			recorder->late = true;
+}

@@ -1,0 +1,13 @@
+/* disk_life: whether the tiers' page caches have lasted since an earlier worker had them.
+ *
+ * A cache lives as long as its filesystem's superblock. A mount does not: each new container has its own.
+ */
+#pragma once
+
+#include "engine/core/engine.h"
+
+/* The boot, then each tier's mount, then each tier's superblock. The first release had no superblocks. */
+void disk_life_describe(struct engine *engine, char *ret, size_t capacity);
+
+/* Takes two descriptions. False unless it is sure. */
+bool disk_life_has_lasted(const char *before, const char *now);
