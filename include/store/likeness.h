@@ -36,5 +36,8 @@ static inline bool store_matches(struct store *store, const char *seen, const ch
 	return store_compare(store, seen, now) >= LIKENESS_PRESUMED;
 }
 
+/* Changes a version so that it goes on matching while this node makes and removes other links to its file. */
+void store_version_allow_links(const struct store *store, char *version);
+
 /* A version without the part that the first release did not store. The caller frees it. */
 char *store_version_stem(const struct store *store, const char *version);

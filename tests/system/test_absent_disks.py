@@ -96,11 +96,11 @@ def test_a_new_container_is_no_power_cut_but_a_new_superblock_is(rig, filesystem
     bind(disk, volume)  # A container's mounts are its own.
     rig.mount()
     assert (rig / "log").read_bytes() == b"unsynced"
-    assert "power loss" not in rig.log()
+    assert os.listdir(rig.mnt) == ["log"]
 
     overwrite_and_die()
     run("umount", disk)
     run("mount", "-o", "loop", image, disk)
     bind(disk, volume)
     rig.mount()
-    assert "recovered from a power loss" in rig.log()
+    assert (rig / "log").read_bytes() == b"old" and os.listdir(rig / "lost+found")

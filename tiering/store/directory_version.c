@@ -132,6 +132,14 @@ static bool version_parse(const char *version, struct parsed *ret)
 	return true;
 }
 
+void directory_allow_links(char *version)
+{
+	struct parsed parsed;
+	if (version_parse(version, &parsed) && parsed.stamped)
+		g_snprintf(version + strlen(version) - ATTRIBUTES_DIGITS, ATTRIBUTES_DIGITS + 1, "%0*" PRIx64,
+			   ATTRIBUTES_DIGITS, parsed.attributes | LINKED);
+}
+
 static bool equal_if_known(uint64_t one, uint64_t other)
 {
 	return !one || !other || one == other;

@@ -20,6 +20,8 @@ int directory_look(struct directory *directory, int fd, const char *name, struct
 
 enum likeness directory_compare(struct directory *directory, const char *seen, const char *now);
 
+void directory_allow_links(char *version);
+
 /* Whether the two are one file with one size and mtime, as before and after a rename of ours. */
 bool directory_same_file(const char *before, const char *after);
 

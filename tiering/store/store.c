@@ -30,6 +30,12 @@ enum likeness store_compare(struct store *store, const char *seen, const char *n
 	return directory_compare(directory_of(store), seen, now);
 }
 
+void store_version_allow_links(const struct store *store, char *version)
+{
+	if (!store->remote)
+		directory_allow_links(version);
+}
+
 char *store_version_stem(const struct store *store, const char *version)
 {
 	return store->remote ? g_strdup(version) : g_strndup(version, directory_stem_bytes(version));

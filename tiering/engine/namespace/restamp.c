@@ -168,7 +168,7 @@ int restamp_if_same(struct engine *engine, const char *key, const struct object 
 	TRY(verdict);
 	TRY(restamp_record(engine, key, &seen, found->version, verdict, err));
 	restamp_label(engine, seen.id);
-	return likeness != LIKENESS_PRESUMED;
+	return 1;
 }
 
 void restamp_after_unlink(struct engine *engine, const char *key)

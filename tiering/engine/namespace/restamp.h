@@ -7,8 +7,7 @@
 
 #include "engine/core/engine.h"
 
-/* May read the whole cold file. Not in a transaction. Returns 1 if a call that the store refused for the
- * version may now succeed. */
+/* May read the whole cold file. Not in a transaction. Returns 1 if it took the new version. */
 int restamp_if_same(struct engine *engine, const char *key, const struct object *found, struct error *err);
 
 /* Call once `key` is removed, before that is recorded. A rename's destination may have been a link to it, and

@@ -5,6 +5,7 @@
 #include "content.h"
 #include "index/contents.h"
 #include "index/pending.h"
+#include "names.h"
 #include "queue.h"
 
 #include <xxhash.h>
@@ -54,6 +55,21 @@ void cold_record_keep_checksum(struct engine *engine, const struct content *cont
 	seen.summed = true;
 	seen.sum = content->sum;
 	index_put_cold_record(engine->index, content->cold_key, &seen);
+}
+
+int cold_record_expect_link(struct engine *engine, const char *key, struct error *err)
+{
+	struct cold_record seen;
+	struct inode there;
+	if (engine->store->remote)
+		return 0;
+	TRANSACTION(engine->index);
+	if (index_get_cold_record(engine->index, key, &seen) == 0 &&
+	    (names_resolve(engine->index, key, &there) < 0 || there.content != seen.id)) {
+		store_version_allow_links(engine->store, seen.object.version);
+		index_put_cold_record(engine->index, key, &seen);
+	}
+	return index_commit(engine->index, err);
 }
 
 void cold_record_store(struct engine *engine, const char *key, const struct cold_record *seen)

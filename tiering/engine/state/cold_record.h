@@ -24,6 +24,10 @@ uint64_t cold_record_link_mark(const char *target);
  * transaction. */
 void cold_record_keep_checksum(struct engine *engine, const struct content *content);
 
+/* Call before the store copies `key` for a rename. That may be a link, which moves the source's ctime even if
+ * it is undone. The caller syncs the index (I8). */
+int cold_record_expect_link(struct engine *engine, const char *key, struct error *err);
+
 /* Records that `key` now holds `seen`. Needs a transaction. */
 void cold_record_store(struct engine *engine, const char *key, const struct cold_record *seen);
 

@@ -111,6 +111,8 @@ int reconcile_preserve_source(struct task *task, const struct cold_record *seen,
 	}
 	struct cold_record copy = *seen;
 	if (r == 0)
+		r = cold_record_expect_link(engine, task->key, &holding.err);
+	if (r == 0)
 		r = reconcile_commit_to(&(struct task *){&holding}, 1, &holding.err);
 	if (r == 0)
 		r = engine->store->ops->copy(engine->store, &change, task->key, &seen->object, true,

@@ -156,6 +156,8 @@ static int upload_send(struct upload *upload, const struct store_source *source,
 		TRY(kept_secure(engine, task->key, &upload->seen.object, &upload->kept, &task->err));
 		TRY(reconcile_preserve_source(task, &upload->seen, upload->inode.content, false));
 	}
+	if (from)
+		TRY(cold_record_expect_link(engine, from, &task->err));
 	TRY(reconcile_commit_to(&task, 1, &task->err));
 	CRASH_POINT("upload.ready");
 	if (!from)
