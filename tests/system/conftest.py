@@ -73,6 +73,8 @@ def make_s3_cold(cold_s3_server, request):
         yield lambda _path: S3Cold(cold_s3_server)
         return
     assert profile in PROFILES, f"TIERFS_S3_PROFILE must be one of {', '.join(PROFILES)}"
+    if "sse" in PROFILES[profile].mount_settings and cold_s3_server.kind == "ceph":
+        pytest.skip("this Ceph cannot encrypt")
     with s3_proxy(cold_s3_server.endpoint, profile=profile, secret_key=cold_s3_server.secret_key) as service:
         def make(_path):
             cold = S3Cold(cold_s3_server)
