@@ -92,8 +92,9 @@ static int connection_run(struct connection *connection)
 				 PROTOCOL_LIST_MAX);
 	if (rpc_flag(rpc, "more"))
 		return 0;
-	TRY(engine_run_command(rpc, name));
-	return rpc->awaits_kernel ? notifier_drain(connection->fs, &rpc->progress) : 0;
+	int r = engine_run_command(rpc, name);
+	int drained = rpc->awaits_kernel ? notifier_drain(connection->fs, &rpc->progress) : 0;
+	return r < 0 ? r : drained;
 }
 
 void connection_serve(struct filesystem *fs, int client)

@@ -89,6 +89,40 @@ static void print_write_back(const json_t *status)
 	       units_duration(MIN(client_number(status, "unflushed_age_s"), INT32_MAX) * NS_PER_S).text);
 }
 
+static void print_list(const json_t *status, const char *field)
+{
+	size_t i;
+	const json_t *item;
+	json_array_foreach (json_object_get(status, field), i, item) {
+		if (json_is_string(item))
+			printf("  %s\n", json_string_value(item));
+	}
+}
+
+static void print_refusals(const json_t *status)
+{
+	size_t i;
+	const json_t *item;
+	long long held = client_number(status, "held_count"),
+		  refusing = client_number(status, "refusing_count"),
+		  undone = client_number(status, "undone_count");
+	if (held)
+		printf(LABEL "%lld change%s behind an upload that is stuck or huge\n", "Held up", held,
+		       command_plural(held));
+	json_array_foreach (json_object_get(status, "held"), i, item) {
+		printf("  %s waits for %s\n", client_text(item, "path"), client_text(item, "waits_for"));
+	}
+	if (refusing)
+		printf(LABEL "changes fail at once in %lld director%s; once you have access, run 'tierfs "
+			     "refresh'\n",
+		       "Refused", refusing, refusing == 1 ? "y" : "ies");
+	print_list(status, "refusing");
+	if (undone)
+		printf(LABEL "%lld change%s that the cold tier refused\n", "Undone", undone,
+		       command_plural(undone));
+	print_list(status, "recent_undone");
+}
+
 static void print_trouble(const json_t *status)
 {
 	size_t i;
@@ -102,14 +136,14 @@ static void print_trouble(const json_t *status)
 		long long attempts = client_number(item, "attempts");
 		printf("  %s (%lld attempt%s)\n    %s\n", client_text(item, "path"), attempts,
 		       command_plural(attempts), client_text(item, "error"));
+		if (*client_text(item, "remedy"))
+			printf("    Way out: %s\n", client_text(item, "remedy"));
 	}
+	print_refusals(status);
 	if (conflicts)
 		printf(LABEL "%lld file%s changed both here and outside; both versions are kept\n",
 		       "Conflicts", conflicts, command_plural(conflicts));
-	json_array_foreach (json_object_get(status, "recent_conflicts"), i, item) {
-		if (json_is_string(item))
-			printf("  %s\n", json_string_value(item));
-	}
+	print_list(status, "recent_conflicts");
 }
 
 static void print_damage(const json_t *status)

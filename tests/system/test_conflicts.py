@@ -58,3 +58,15 @@ def test_a_write_outlives_a_delete_made_outside(rig):
     rig.cold.remove("d")
     rig.flush()
     assert_tree(rig.cold.tree(), {"d/f": b"ours", "keep": b""})
+
+
+def test_flush_names_the_conflicts_among_its_files(rig):
+    rig.mount({"d/f": b"old", "d/g": b"g", "e/f": b"f"}, writeback_delay=NEVER)
+    (rig / "d/f").write_bytes(b"ours")
+    rig.cold.put({"d/f": b"theirs"})
+    for name in "d/f", "d", "":
+        assert "d/f.conflict-" in rig.flush(name).stderr
+    for name in "d/g", "e":
+        assert "conflict" not in rig.flush(name).stderr
+    next((rig / "d").glob("f.conflict-*")).rename(rig / "d/f")
+    assert "conflict" not in rig.flush().stderr

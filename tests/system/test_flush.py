@@ -41,6 +41,14 @@ def test_flushing_one_file_makes_its_parents(rig):
     assert rig.cold.read("a/b/c/f") == b"f"
 
 
+def test_deeply_nested_new_directories(rig):
+    rig.mount(writeback_delay=NEVER)
+    tree = {"d/" * depth + "f": b"f" for depth in (1, 50, 100)}
+    write_tree(rig.mnt, tree)
+    rig.flush()
+    assert_tree(rig.cold.tree(), tree)
+
+
 def test_flush_does_not_wait_for_later_writes(rig):
     def write():
         with open(rig / "log", "ab") as log:

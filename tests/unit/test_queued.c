@@ -1,7 +1,10 @@
 /* The life of a queued key, as engine/state/queued.h tabulates it, and the order of removals. */
 #include "../../tiering/engine/state/queued.h"
 
+#include "../../tiering/engine/state/related.h"
 #include "aborts.h"
+
+#include <errno.h>
 
 #define DELAY_NS 100
 
@@ -67,10 +70,10 @@ static void a_try_is_remembered_through_failures_and_changes(void **state)
 	struct queued queued = changed(5);
 	assert_true(queued_note_tried(&queued, 0));
 	assert_false(queued_note_tried(&queued, 0));
-	queued_note_failed(&queued, "down", true, 1100);
-	queued_note_failed(&queued, "down", true, 1200);
+	queued_note_failed(&queued, 5, -EHOSTUNREACH, "down", 1100);
+	queued_note_failed(&queued, 5, -EHOSTUNREACH, "down", 1200);
 	assert_int_equal(queued.attempts, 1);
-	queued_note_failed(&queued, "refused", false, 1300);
+	queued_note_failed(&queued, 5, -EACCES, "refused", 1300);
 	assert_int_equal(queued.attempts, 2);
 	queued_touch(&queued, 6, 1400, DELAY_NS);
 	queued_note_mapped(&queued, 5, 1500);
@@ -99,6 +102,77 @@ static void a_removal_that_an_upload_waits_for_waits_for_nothing(void **state)
 	assert_false(barrier_holds(&(struct barrier){0, 0}, &removal));
 }
 
+static void only_a_definite_or_repeated_failure_is_stuck(void **state)
+{
+	const struct {
+		int code, attempts;
+		enum failure failure;
+	} cases[] = {{-EACCES, 1, FAILURE_REFUSED},      {-EROFS, 1, FAILURE_REFUSED},
+		     {-EFBIG, 1, FAILURE_TOO_LARGE},     {-ENOSPC, 1, FAILURE_NO_ROOM},
+		     {-EDQUOT, 1, FAILURE_NO_ROOM},      {-EIO, ATTEMPTS_STUCK, FAILURE_OTHER},
+		     {-EHOSTUNREACH, 99, FAILURE_OUTAGE}};
+	for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+		struct queued queued = changed(5);
+		for (int attempt = 1; attempt <= 5; attempt++) {
+			queued_note_failed(&queued, 5, cases[i].code, "failed", 1100);
+			assert_int_equal(queued_failure(&queued), cases[i].failure);
+			assert_int_equal(queued_is_stuck(&queued), attempt >= cases[i].attempts);
+			assert_false(queued_fails_flush(&queued, 1101));
+		}
+	}
+}
+
+static void a_refusal_says_nothing_of_a_later_change(void **state)
+{
+	struct queued queued = changed(5);
+	queued_note_failed(&queued, 5, -EACCES, "refused", 1100);
+	assert_true(queued_fails_flush(&queued, 1100));
+	queued_touch(&queued, 6, 1200, DELAY_NS);
+	assert_int_equal(queued_failure(&queued), FAILURE_OTHER);
+	queued_note_failed(&queued, 5, -EACCES, "refused", 1300);
+	assert_int_equal(queued_failure(&queued), FAILURE_OTHER);
+}
+
+static void another_cause_starts_the_count_again(void **state)
+{
+	struct queued queued = changed(5);
+	for (int attempt = 0; attempt < ATTEMPTS_STUCK; attempt++)
+		queued_note_failed(&queued, 5, -EACCES, "refused", 1100);
+	queued_note_failed(&queued, 5, -ESTALE, "changed", 1200);
+	assert_false(queued_is_stuck(&queued));
+}
+
+static void a_removal_is_related_to_what_may_replace_it(void **state)
+{
+	const struct {
+		const char *kept, *removed, *upload;
+		bool related;
+	} cases[] = {
+		{"run/", "last.ckpt", "run/best.ckpt", true},
+		{"run/step900/", "model", "run/step1000/model", true},
+		{"run/", "step100/a", "run/step200/b/c", true},
+		{"run/", "step100/a", "run/step200/", true},
+		{"old/", "ckpt1", "new/ckpt2", true},
+		{"runs/", "ckpt1", "ds/labels.cache", false},
+		{"", "ckpt1", "ds/labels.cache", false},
+		{"", "old-data/1.jpg", "runs/ckpt2", false},
+		{"2024/runs/", "ckpt1", "2024/ds/labels.cache", false},
+		{"run/job1/", "a", "run/job2/b", false},
+		{"a/", "f", "b/f", false},
+	};
+	for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+		g_autofree char *key = g_strconcat(cases[i].kept, cases[i].removed, NULL);
+		g_autoptr(GPtrArray) removal = related_groups(key, strlen(cases[i].kept));
+		g_autoptr(GPtrArray) upload = related_groups(cases[i].upload, 0);
+		bool related = false;
+		for (unsigned k = 0; k < removal->len; k++)
+			related |= g_ptr_array_find_with_equal_func(upload, removal->pdata[k], g_str_equal,
+								    NULL);
+		if (related != cases[i].related)
+			fail_msg("%s and %s", key, cases[i].upload);
+	}
+}
+
 static void transitions_that_the_table_lacks_abort(void **state)
 {
 	struct queued absent = {0}, queued = changed(5);
@@ -106,7 +180,7 @@ static void transitions_that_the_table_lacks_abort(void **state)
 	assert_aborts(queued_finish(&queued, 6, 7, false, 1000));
 	assert_aborts(queued_force(&absent));
 	assert_aborts(queued_note_tried(&absent, 0));
-	assert_aborts(queued_note_failed(&queued, "", false, 1000));
+	assert_aborts(queued_note_failed(&queued, 5, -EIO, "", 1000));
 }
 
 int main(void)
@@ -119,6 +193,10 @@ int main(void)
 		cmocka_unit_test(a_try_is_remembered_through_failures_and_changes),
 		cmocka_unit_test(a_removal_waits_for_exactly_the_saves_before_it),
 		cmocka_unit_test(a_removal_that_an_upload_waits_for_waits_for_nothing),
+		cmocka_unit_test(only_a_definite_or_repeated_failure_is_stuck),
+		cmocka_unit_test(a_refusal_says_nothing_of_a_later_change),
+		cmocka_unit_test(another_cause_starts_the_count_again),
+		cmocka_unit_test(a_removal_is_related_to_what_may_replace_it),
 		cmocka_unit_test(transitions_that_the_table_lacks_abort),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);

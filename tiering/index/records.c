@@ -220,6 +220,7 @@ void record_queued(struct codec *codec, void *record)
 	codec_bool(codec, &queued->carried);
 	codec_u64(codec, &queued->carried_seq);
 	codec_u64(codec, &queued->tried_link);
+	codec_u32(codec, &queued->failure_code);
 }
 
 void record_stale(struct codec *codec, void *record)

@@ -56,14 +56,35 @@ static void examine_write_back(json_t *rows, const json_t *status)
 {
 	long long failing = client_number(status, "failing_count"),
 		  age_s = client_number(status, "unflushed_age_s");
+	long long held = client_number(status, "held_count"),
+		  refusing = client_number(status, "refusing_count");
+	const json_t *first = json_array_get(json_object_get(status, "failing"), 0);
+	const json_t *first_held = json_array_get(json_object_get(status, "held"), 0);
 	if (failing) {
-		doctor_add(rows, "write-back", DOCTOR_PROBLEM,
-			   "remove the cause, and they are retried; 'tierfs status' lists them",
-			   "%lld change%s cannot be written back", failing, command_plural(failing));
-		examine_add_cause(
-			rows, client_text(json_array_get(json_object_get(status, "failing"), 0), "error"));
-		return;
+		g_autofree char *remedy = g_strdup_printf("%s; 'tierfs status' lists them",
+							  *client_text(first, "remedy")
+								  ? client_text(first, "remedy")
+								  : "remove the cause, and they are retried");
+		doctor_add(rows, "write-back", DOCTOR_PROBLEM, remedy, "%lld change%s cannot be written back",
+			   failing, command_plural(failing));
+		examine_add_cause(rows, client_text(first, "error"));
 	}
+	if (held) {
+		doctor_add(rows, "write-back", DOCTOR_WARNING,
+			   first_held ? client_text(first_held, "remedy") : "run 'tierfs status' as root",
+			   "%lld change%s held up", held, held == 1 ? " is" : "s are");
+		g_autofree char *cause = g_strdup_printf("%s waits for %s", client_text(first_held, "path"),
+							 client_text(first_held, "waits_for"));
+		examine_add_cause(rows, first_held ? cause : "");
+	}
+	if (refusing && !failing)
+		doctor_add(rows, "write-back", DOCTOR_WARNING,
+			   "get access and run 'tierfs refresh', or mount it read-only; 'tierfs status' "
+			   "lists them",
+			   "the cold tier refuses changes in %lld director%s", refusing,
+			   refusing == 1 ? "y" : "ies");
+	if (failing || held || refusing)
+		return;
 	doctor_add(rows, "write-back", age_s > BEHIND_S ? DOCTOR_WARNING : DOCTOR_OK,
 		   "run 'tierfs flush', and see whether a rule delays it", "%s unflushed, oldest %s",
 		   units_size(client_number(status, "unflushed_bytes")).text,

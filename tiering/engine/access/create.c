@@ -10,6 +10,7 @@
 #include "index/contents.h"
 #include "index/namespace.h"
 #include "parent.h"
+#include "refused.h"
 
 #define NAMES_MAX 65000
 
@@ -21,7 +22,7 @@ static int create_check(struct call *call, const struct creation *creation, stru
 	TRY(parent_load(call, creation->parent, ret_parent));
 	TRY(parent_new_key(call, ret_parent, creation->name, creation->mode, ret_key));
 	int r = index_get_entry(call->engine->index, creation->parent, creation->name, &taken);
-	return r == 0 ? -EEXIST : r == -ENOENT ? 0 : r;
+	return r == 0 ? -EEXIST : r == -ENOENT ? refused_create(call, *ret_key, creation->mode) : r;
 }
 
 static void create_name(struct call *call, struct inode *parent, const char *name, const char *key,

@@ -8,8 +8,10 @@
 #include "engine/namespace/listing.h"
 #include "engine/state/names.h"
 #include "engine/state/queue.h"
+#include "engine/state/refusals.h"
 #include "index/namespace.h"
 #include "parent.h"
+#include "refused.h"
 
 int remove_name(struct call *call, struct inode *parent, const struct entry *entry, struct inode *inode)
 {
@@ -47,6 +49,11 @@ static int remove_commit(struct call *call, uint64_t parent_ino, const char *nam
 	TRY(names_child(call->engine->index, parent_ino, name, &entry, ret));
 	if (S_ISDIR(entry.type) != directory)
 		return directory ? -ENOTDIR : -EISDIR;
+	if (refusals_any(call->engine)) {
+		g_autofree char *key = NULL;
+		TRY(parent_key(call, &parent, name, entry.type, &key));
+		TRY(refused_remove(call, key, entry.type));
+	}
 	TRY(remove_name(call, &parent, &entry, ret));
 	names_put_modified(call->engine->index, &parent);
 	return call_commit(call, ret->ino);

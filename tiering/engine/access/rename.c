@@ -14,6 +14,7 @@
 #include "index/namespace.h"
 #include "index/pending.h"
 #include "parent.h"
+#include "refused.h"
 #include "remove.h"
 
 #define PAGE_ENTRIES 256
@@ -79,6 +80,7 @@ static int rename_queue(struct call *call, const struct end *from, const struct 
 	g_autofree char *to_key = NULL;
 	TRY(parent_key(call, from->parent, from->name, from->entry.type, &from_key));
 	TRY(parent_new_key(call, to->parent, to->name, from->entry.type, &to_key));
+	TRY(refused_rename(call, from_key, to_key, &from->inode));
 	index_note_key_bytes(call->engine->index, strlen(to_key));
 	if (S_ISDIR(from->entry.type))
 		TRY(rename_check_tree(call, from->inode.ino, from_key, to_key));

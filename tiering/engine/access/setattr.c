@@ -10,6 +10,7 @@
 #include "index/namespace.h"
 #include "index/pending.h"
 #include "open.h"
+#include "refused.h"
 #include "write.h"
 
 #define SET_STORED (SET_MODE | SET_UID | SET_GID | SET_MTIME)
@@ -92,6 +93,10 @@ int setattr_run(struct call *call, uint64_t ino, const struct stat *wanted, unsi
 	if (call->engine->read_only)
 		return -EROFS;
 	TRY(call_load_inode(call, ino, &inode));
+	if (set & SET_SIZE && !file_has_writers(call->engine, ino))
+		TRY(refused_write(call, ino));
+	if (set & SET_STORED)
+		TRY(refused_attributes(call, &inode));
 	if (inode.content && set & (SET_SIZE | SET_MTIME))
 		TRY(setattr_file(call, ino, wanted, set));
 	TRY(setattr_store(call, ino, wanted, set));

@@ -3,6 +3,7 @@
 #include "engine/access/describe.h"
 #include "engine/access/open.h"
 #include "engine/access/read.h"
+#include "engine/access/refused.h"
 #include "engine/access/sharing.h"
 #include "engine/access/version_open.h"
 #include "engine/access/write.h"
@@ -45,6 +46,8 @@ int engine_open_file(struct call *call, uint64_t ino, int flags, struct opened *
 	opening.counts = (flags & O_ACCMODE) != O_WRONLY && !opening.truncate && !call->changed_ino;
 	if ((opening.write || opening.truncate) && engine->read_only)
 		return -EROFS;
+	if ((opening.write || opening.truncate) && !call->changed_ino && !ino_is_version(ino))
+		TRY(refused_write(call, ino));
 	int backing_id = (ino_is_version(ino) ? version_open : file_open)(engine, ino, opening, &call->waiter,
 									  &call->err);
 	TRY(backing_id);

@@ -32,6 +32,7 @@
 #include "engine/state/live_policy.h"
 #include "engine/state/queue_status.h"
 #include "engine/state/quota.h"
+#include "engine/state/refusals.h"
 #include "engine/writeback/writeback.h"
 
 void modules_new(struct engine *engine)
@@ -45,6 +46,7 @@ void modules_new(struct engine *engine)
 	engine->conflicts = conflicts_new();
 	engine->live_policy = live_policy_new(engine->config);
 	engine->quotas = quotas_new();
+	engine->refusals = refusals_new();
 	engine->file_table = file_table_new();
 	engine->orphans = orphans_new();
 	engine->room = room_new();
@@ -81,6 +83,7 @@ void modules_free(struct engine *engine)
 	trash_free(engine->trash);
 	orphans_free(engine->orphans);
 	live_policy_free(engine->live_policy);
+	refusals_free(engine->refusals);
 	conflicts_free(engine->conflicts);
 	claims_free(engine->claims);
 	workqueue_free(engine->workqueue);

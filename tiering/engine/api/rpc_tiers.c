@@ -9,14 +9,19 @@
 #include "engine/repair/schedule.h"
 #include "engine/repair/scrub.h"
 #include "engine/repair/scrub_fix.h"
+#include "engine/state/conflicts.h"
 #include "engine/state/delay.h"
 #include "engine/state/names.h"
+#include "engine/state/refusals.h"
 #include "engine/writeback/flush.h"
 #include "index/namespace.h"
 
+#define CONFLICTS_NAMED 10
+
 typedef int key_fn(struct engine *engine, const char *key, struct progress *progress, struct error *err);
 
-static int rpc_each_key(struct rpc *rpc, key_fn *run)
+/* Adds each key to `done`, if that is given. */
+static int rpc_each_key(struct rpc *rpc, key_fn *run, GPtrArray *done)
 {
 	struct engine *engine = rpc->engine;
 	for (unsigned i = 0; i < rpc->inodes->len; i++) {
@@ -28,23 +33,67 @@ static int rpc_each_key(struct rpc *rpc, key_fn *run)
 		if (!keys || r < 0 || !keys->len)
 			return error_sys(&rpc->err, r < 0 ? r : -ENOENT,
 					 "a path has just been removed or replaced");
-		for (unsigned k = 0; k < keys->len; k++)
+		for (unsigned k = 0; k < keys->len; k++) {
 			TRY(run(engine, keys->pdata[k], &rpc->progress, &rpc->err));
+			if (done)
+				g_ptr_array_add(done, g_strdup(keys->pdata[k]));
+		}
 	}
 	return 0;
 }
 
+static int rpc_refresh_key(struct engine *engine, const char *key, struct progress *progress,
+			   struct error *err)
+{
+	refusals_forget(engine, key);
+	return refresh_run(engine, key, progress, err);
+}
+
 int rpc_refresh(struct rpc *rpc)
 {
-	TRY(rpc_each_key(rpc, refresh_run));
+	TRY(rpc_each_key(rpc, rpc_refresh_key, NULL));
 	rpc->awaits_kernel = true;
 	return 0;
+}
+
+/* A change may well have been undone before anyone asked. */
+static int rpc_flush_key(struct engine *engine, const char *key, struct progress *progress, struct error *err)
+{
+	struct error undone;
+	int r = writeback_flush(engine, key, progress, err);
+	if (r == -ECANCELED || refusals_take_undone(engine, key, &undone) == 0)
+		return r;
+	if (r == 0 || !g_str_has_prefix(err->text, "cannot flush"))
+		return error_set(err, -EACCES, "%s", undone.text);
+	struct error failure = *err;
+	return error_set(err, r, "%s. Also, %s", failure.text, undone.text);
+}
+
+static void rpc_note_conflicts(struct rpc *rpc, GPtrArray *keys)
+{
+	g_autoptr(GPtrArray) found = g_ptr_array_new_with_free_func(g_free);
+	for (unsigned i = 0; i < keys->len; i++)
+		conflicts_find(rpc->engine, keys->pdata[i], found);
+	if (!found->len)
+		return;
+	g_autoptr(GString) text = g_string_new(rpc->progress.note.text);
+	g_string_append_printf(
+		text,
+		"%s%u %s changed both here and outside; the outside version has the name, and this node's is",
+		text->len ? "; " : "", found->len, found->len == 1 ? "file was" : "files were");
+	for (unsigned i = 0; i < MIN(found->len, CONFLICTS_NAMED); i++)
+		g_string_append_printf(text, "%s %s", i ? "," : "", (char *)found->pdata[i]);
+	error_set(&rpc->progress.note, 0, "%s%s", text->str,
+		  found->len > CONFLICTS_NAMED ? ", and as the log says" : "");
 }
 
 int rpc_flush(struct rpc *rpc)
 {
 	struct progress *progress = &rpc->progress;
-	TRY(rpc_each_key(rpc, writeback_flush));
+	g_autoptr(GPtrArray) keys = g_ptr_array_new_with_free_func(g_free);
+	int r = rpc_each_key(rpc, rpc_flush_key, keys);
+	rpc->awaits_kernel = refusals_any(rpc->engine); /* For the names that came back. */
+	TRY(r);
 	for (unsigned i = 0; progress->scratch_files && i < rpc->inodes->len; i++) {
 		struct inode inode;
 		if (index_get_inode(rpc->engine->index, g_array_index(rpc->inodes, uint64_t, i), &inode) ==
@@ -58,6 +107,7 @@ int rpc_flush(struct rpc *rpc)
 	if (progress->scratch_files)
 		error_set(&progress->note, 0, "%" PRIu64 " scratch %s on flash only", progress->scratch_files,
 			  progress->scratch_files == 1 ? "file stays" : "files stay");
+	rpc_note_conflicts(rpc, keys);
 	return 0;
 }
 

@@ -56,6 +56,7 @@ struct engine {
 	struct pin_table *pin_table;
 	struct queue *queue;
 	struct quotas *quotas;
+	struct refusals *refusals;
 	struct file_table *file_table;
 	struct heat_table *heat_table;
 	struct orphans *orphans;

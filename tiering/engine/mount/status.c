@@ -15,6 +15,7 @@
 #include "engine/state/conflicts.h"
 #include "engine/state/names.h"
 #include "engine/state/queue_status.h"
+#include "engine/state/refusals.h"
 #include "engine/versions/version.h"
 #include "engine/versions/version_inode.h"
 #include "engine/versions/version_source.h"
@@ -106,6 +107,7 @@ json_t *status_of_mount(struct engine *engine, bool names)
 	status_set_count(status, "unflushed_files", totals.unflushed_files);
 	status_set_count(status, "queued_changes", totals.queued);
 	queue_describe(engine, status, names);
+	refusals_describe(engine, status, names);
 	conflicts_describe(engine, status, names);
 	schedule_describe(engine, status);
 	usage_describe(engine, status, names);

@@ -7,7 +7,7 @@
 
 #define STOP_POLL_NS (100 * NS_PER_MS)
 /* A round of write-back may have passed over the key, so another follows within this long. */
-#define RETRY_NS (200 * NS_PER_MS)
+#define NEXT_ROUND_NS (200 * NS_PER_MS)
 
 struct claims {
 	struct lock lock;
@@ -69,7 +69,7 @@ void claim_release(struct engine *engine, const char *key)
 		assert(held);
 		pthread_cond_broadcast(&engine->claims->released);
 	}
-	queue_wake(engine, clock_wall_ns() + RETRY_NS);
+	queue_wake(engine, clock_wall_ns() + NEXT_ROUND_NS);
 }
 
 bool claim_is_held(struct engine *engine, const char *key)

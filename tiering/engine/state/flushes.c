@@ -4,14 +4,19 @@
 #include "queue.h"
 #include "queue_state.h"
 
+bool flush_key_covers(const char *flush_key, const char *key)
+{
+	if (key_is_directory(key) && g_str_has_prefix(flush_key, key))
+		return true; /* It needs the directories above it. */
+	if (!g_str_has_prefix(key, flush_key))
+		return false;
+	const char *rest = key + strlen(flush_key);
+	return key_is_directory(flush_key) || !rest[0] || g_str_has_prefix(rest, CONFLICT_MARK);
+}
+
 static bool flush_covers_key(const struct flush *flush, const char *key)
 {
-	if (key_is_directory(key) && g_str_has_prefix(flush->key, key))
-		return true; /* It needs the directories above it. */
-	if (!g_str_has_prefix(key, flush->key))
-		return false;
-	const char *rest = key + strlen(flush->key);
-	return key_is_directory(flush->key) || !rest[0] || g_str_has_prefix(rest, CONFLICT_MARK);
+	return flush_key_covers(flush->key, key);
 }
 
 bool flush_covers(const struct flush *flush, const char *key, const struct queued *queued)
@@ -36,5 +41,16 @@ void flushes_note_moved(struct queue *queue, const char *from_key, const char *t
 		if (first_seq <= flush->seq && flush_covers_key(flush, from_key) &&
 		    (!flush_covers_key(flush, to_key) || !g_str_has_prefix(to_key, flush->key)))
 			flush->widened = true;
+	}
+}
+
+void flushes_note_undone(struct queue *queue, const char *key, const char *other_key,
+			 const struct queued *queued, const char *text)
+{
+	LOCKED(&queue->lock);
+	for (GList *each = queue->flushes; each; each = each->next) {
+		struct flush *flush = each->data;
+		if (flush_covers(flush, key, queued) || flush_covers(flush, other_key, queued))
+			flush->undone = error_set(&flush->undone_err, -EACCES, "%s", text);
 	}
 }

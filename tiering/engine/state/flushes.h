@@ -13,14 +13,24 @@ struct flush {
 	int64_t began_ns;
 	uint64_t sent_bytes, files;
 	atomic_bool widened; /* Something that it waits for was renamed away, so it covers all that was. */
-	bool blocked;        /* One of its removals waits for uploads elsewhere. */
-	int failure;
-	struct error err;
+	bool blocked;        /* Something that it waits for waits in turn for a key that is stuck. */
+	bool deferred;       /* Or for a forced key, which may be any. */
+	/* Found by the round under way, if that began after it did. */
+	bool watched, busy;
+	int found;
+	int failure; /* As of the last round: nothing more can be done for it, and `err` says why. */
+	int undone;  /* A change that it waited for was taken back. */
+	struct error err, undone_err;
 };
 
+bool flush_key_covers(const char *flush_key, const char *key);
 bool flush_covers(const struct flush *flush, const char *key, const struct queued *queued);
 
-/* These two take the queue's lock. */
+/* These take the queue's lock. */
 void flushes_note_moved(struct queue *queue, const char *from_key, const char *to_key, uint64_t first_seq);
 
 void flushes_note_sent(struct queue *queue, const char *key, uint64_t bytes);
+
+/* `other_key` is a rename's other end, or the same. */
+void flushes_note_undone(struct queue *queue, const char *key, const char *other_key,
+			 const struct queued *queued, const char *text);

@@ -23,15 +23,14 @@ struct queue {
 	int64_t wake_ns;    /* On the wall clock, as are the queue's times. */
 	uint64_t hurry_seq; /* Changes up to here wait for no delay. */
 	GList *flushes;
-	GHashTable *retries; /* By key, for those whose last try was OUTDATED. */
 	unsigned tasks;
 	uint64_t uploads, rounds;
 
 	/* As of the last round. */
 	bool uploads_waiting;
 	int64_t oldest_ns;
-	uint64_t failing_count;
-	json_t *failing;
+	uint64_t failing_count, held_count;
+	json_t *failing, *held;
 	struct error last_failure;
 };
 

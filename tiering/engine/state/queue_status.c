@@ -18,14 +18,14 @@ struct queue *queue_new(struct engine *engine)
 	pthread_cond_init(&queue->wake, NULL);
 	pthread_cond_init(&queue->settled, NULL);
 	queue->failing = json_array();
-	queue->retries = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+	queue->held = json_array();
 	return queue;
 }
 
 void queue_free(struct queue *queue)
 {
 	json_decref(queue->failing);
-	g_hash_table_unref(queue->retries);
+	json_decref(queue->held);
 	g_free(queue);
 }
 
@@ -88,7 +88,9 @@ void queue_describe(struct engine *engine, json_t *status, bool names)
 	json_object_set_new(status, "unflushed_age_s", json_real((double)age_ns / NS_PER_S));
 	json_object_set_new(status, "failing_count",
 			    json_integer(queued ? (json_int_t)queue->failing_count : 0));
+	json_object_set_new(status, "held_count", json_integer(queued ? (json_int_t)queue->held_count : 0));
 	if (!names)
 		return;
+	json_object_set_new(status, "held", queued ? json_deep_copy(queue->held) : json_array());
 	json_object_set_new(status, "failing", queued ? json_deep_copy(queue->failing) : json_array());
 }

@@ -1,6 +1,7 @@
 #include "queued.h"
 
 #include <assert.h>
+#include <errno.h>
 #include <glib.h>
 
 void queued_touch(struct queued *queued, uint64_t seq, int64_t now_ns, int64_t delay_ns)
@@ -11,6 +12,8 @@ void queued_touch(struct queued *queued, uint64_t seq, int64_t now_ns, int64_t d
 	queued->seq = seq;
 	queued->changed_ns = now_ns;
 	queued->mapped = false;
+	if (queued->failure_code != EHOSTUNREACH)
+		queued->failure_code = 0;
 	bool overdue = now_ns - queued->since_ns > DELAYS_MAX * delay_ns;
 	queued->due_ns = now_ns + (overdue ? delay_ns / DELAYS_MAX : delay_ns);
 }
@@ -51,7 +54,7 @@ void queued_note_expanded(struct queued *queued, uint64_t task_seq)
 	if (queued->seq != task_seq)
 		return;
 	queued->tree = false;
-	queued->attempts = 0;
+	queued->attempts = queued->failure_code = 0;
 }
 
 bool queued_note_tried(struct queued *queued, uint64_t link)
@@ -70,13 +73,51 @@ void queued_note_mapped(struct queued *queued, uint64_t task_seq, int64_t now_ns
 	queued->mapped = queued->seq == task_seq;
 }
 
-void queued_note_failed(struct queued *queued, const char *failure, bool outage, int64_t now_ns)
+void queued_note_failed(struct queued *queued, uint64_t task_seq, int code, const char *failure,
+			int64_t now_ns)
 {
-	assert(queued->seq && failure[0]);
+	assert(queued->seq >= task_seq && code < 0 && failure[0]);
+	bool outage = code == -EHOSTUNREACH;
 	queued->failed_ns = now_ns;
 	queued->mapped = false;
+	if (!outage && queued->failure_code && queued->failure_code != (uint32_t)-code &&
+	    queued->failure_code != EHOSTUNREACH)
+		queued->attempts = 0; /* Whatever was in the way has gone. */
 	queued->attempts = outage ? MAX(queued->attempts, 1) : queued->attempts + 1;
+	queued->failure_code = outage || queued->seq == task_seq ? (uint32_t)-code : 0;
 	g_strlcpy(queued->failure, failure, sizeof(queued->failure));
+}
+
+enum failure queued_failure(const struct queued *queued)
+{
+	switch (queued->failure_code) {
+	case EHOSTUNREACH:
+		return FAILURE_OUTAGE;
+	case EACCES:
+	case EROFS:
+		return FAILURE_REFUSED;
+	case EFBIG:
+		return FAILURE_TOO_LARGE;
+	case ENOSPC:
+	case EDQUOT:
+		return FAILURE_NO_ROOM;
+	default:
+		return queued->attempts ? FAILURE_OTHER : FAILURE_NONE;
+	}
+}
+
+bool queued_is_stuck(const struct queued *queued)
+{
+	enum failure failure = queued_failure(queued);
+	return failure > FAILURE_OTHER || (failure == FAILURE_OTHER && queued->attempts >= ATTEMPTS_STUCK);
+}
+
+bool queued_fails_flush(const struct queued *queued, int64_t began_ns)
+{
+	if (queued_failure(queued) >= FAILURE_TOO_LARGE)
+		return queued->failed_ns >= began_ns;
+	return queued_is_stuck(queued) && queued->attempts >= ATTEMPTS_STUCK &&
+	       queued->failed_ns - began_ns >= 2 * RETRY_NS;
 }
 
 bool queued_finish(struct queued *queued, uint64_t task_seq, uint64_t began_seq, bool unfinished,
@@ -95,7 +136,7 @@ bool queued_finish(struct queued *queued, uint64_t task_seq, uint64_t began_seq,
 		queued->forced = false;
 	}
 	queued->carried = false;
-	queued->attempts = 0;
+	queued->attempts = queued->failure_code = 0;
 	queued->tried = false;
 	return false;
 }

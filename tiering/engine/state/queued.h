@@ -13,17 +13,32 @@
  *   note_expanded  TREE                WAITING or TRIED, unless it was touched meanwhile
  *   note_tried     any                 TRIED, which lasts through MAPPED and FAILING until finish
  *   note_mapped    any                 MAPPED, unless it was touched meanwhile
- *   note_failed    any                 FAILING
+ *   note_failed    any                 FAILING. A touch makes a definite failure FAILURE_OTHER
  *   finish         any                 absent; or WAITING or TREE, if touched meanwhile or unfinished
  *
  * `seq` only rises. `first_seq` falls when a rename brings an older change, and rises only at finish.
  */
 #pragma once
 
+#include "base/clock.h"
 #include "index/records.h"
 
 /* A file that is rewritten without pause still goes after this many delays. */
 #define DELAYS_MAX 10
+/* The first pause after a failure. */
+#define RETRY_NS (250 * NS_PER_MS)
+/* This many failures in a row are no accident. */
+#define ATTEMPTS_STUCK 3
+
+/* Why a key is FAILING. Those after FAILURE_OTHER are the store's definite answers. */
+enum failure {
+	FAILURE_NONE,
+	FAILURE_OUTAGE,
+	FAILURE_OTHER,
+	FAILURE_NO_ROOM,
+	FAILURE_TOO_LARGE,
+	FAILURE_REFUSED,
+};
 
 /* One more change, numbered `seq`. An absent key is all zeros. */
 void queued_touch(struct queued *queued, uint64_t seq, int64_t now_ns, int64_t delay_ns);
@@ -41,14 +56,22 @@ void queued_note_expanded(struct queued *queued, uint64_t task_seq);
 bool queued_note_tried(struct queued *queued, uint64_t link);
 void queued_note_mapped(struct queued *queued, uint64_t task_seq, int64_t now_ns);
 /* An outage is not the key's fault, and earns it no longer pause. */
-void queued_note_failed(struct queued *queued, const char *failure, bool outage, int64_t now_ns);
+void queued_note_failed(struct queued *queued, uint64_t task_seq, int code, const char *failure,
+			int64_t now_ns);
 /* The cold tier has every change before `began_seq`, or with `unfinished`, a snapshot of them. Returns
  * whether the key leaves the queue. */
 bool queued_finish(struct queued *queued, uint64_t task_seq, uint64_t began_seq, bool unfinished,
 		   int64_t now_ns);
 
+enum failure queued_failure(const struct queued *queued);
+/* Whether it is unlikely to go until somebody acts. */
+bool queued_is_stuck(const struct queued *queued);
+/* Whether a flush that began at this time has waited for it enough. */
+bool queued_fails_flush(const struct queued *queued, int64_t began_ns);
+
 /* "Save the new checkpoint, remove the old" must not leave the cold tier with neither. So a round first notes
- * every upload that is waiting, and a removal then waits for those that began before it. */
+ * every upload that is waiting, and a removal then waits for those that began before it. One that is
+ * stuck is left out, and holds up only the removals that are related to it (related.h). */
 struct barrier {
 	uint64_t upload_seq; /* The oldest change that is ready to go and has not gone. */
 	uint64_t saved_seq;  /* The oldest file that looks saved, but can only go as a snapshot. */

@@ -39,7 +39,8 @@ struct drain {
 	struct progress *progress;
 	bool open_too, cancelled;
 	uint64_t seq;
-	struct flush meter; /* Covers no change, and only counts what is sent. */
+	struct flush
+		meter; /* Covers no change. It counts what is sent, and has what is refused tried again. */
 	/* As of the last time that a key was finished. */
 	uint64_t keys, bytes, sent_bytes;
 	int64_t moved_ns;
@@ -197,7 +198,9 @@ static int drain_wait(struct drain *drain, struct error *err)
 int writeback_drain(struct engine *engine, bool open_too, struct progress *progress, struct error *err)
 {
 	struct queue *queue = engine->queue;
-	struct drain drain = {engine, progress, open_too, .meter.key = "", .moved_ns = clock_steady_ns()};
+	struct drain drain = {engine, progress, open_too,
+			      .meter = {.key = "", .began_ns = clock_wall_ns(), .blocked = true},
+			      .moved_ns = clock_steady_ns()};
 	if (open_too && !engine->read_only && file_table_any_open(engine))
 		index_scan_queued(engine->index, "", NULL, drain_visit_written, &drain);
 	/* With no more calls coming, all that write-back itself goes on to queue is awaited too. */

@@ -119,6 +119,8 @@ int writeback_flush(struct engine *engine, const char *key, struct progress *pro
 	queue->flushes = g_list_remove(queue->flushes, &flush);
 	lock_release(&queue->lock);
 	tier_recorder_catch_up(engine);
+	if (r == 0 && flush.undone)
+		r = error_set(err, flush.undone, "%s", flush.undone_err.text);
 	/* So that a power loss does not bring the work back, or take the data for never synced. */
 	return r < 0 ? r : index_sync_all(engine->index, err);
 }

@@ -54,7 +54,10 @@ int reconcile_commit_to(struct task **tasks, size_t count, struct error *err)
 		}
 		TRY(index_commit(index, err));
 	}
-	return index_sync_all(index, err);
+	TRY(index_sync_all(index, err));
+	for (size_t i = 0; i < count; i++)
+		tasks[i]->committed = true;
+	return 0;
 }
 
 /* Sets *ret_needed if the content's bytes have to be copied aside. */
@@ -128,5 +131,10 @@ int reconcile_preserve_source(struct task *task, const struct cold_record *seen,
 	}
 	claim_release(engine, held);
 	task->err = holding.err;
+	/* Credentials may not reach HELD_PREFIX. Once the file is under its new name, they need not. */
+	if ((r == -EACCES || r == -EROFS) && !may_wait &&
+	    reconcile_release_key(task, seen->id, true, &content, &needed) == DEFERRED &&
+	    !task->queued.forced)
+		return DEFERRED;
 	return r;
 }

@@ -18,6 +18,8 @@ struct task {
 	int64_t ruled_due_ns; /* See delay_due_ns(). */
 	bool snapshot;        /* Upload it even if it is still being written. */
 	uint64_t link;        /* What it is about to put, if that is a symlink: cold_record_link_mark(). */
+	bool committed;       /* It has come as far as changing its own key, so a refusal is about that. */
+	bool withdrawn;       /* A removal that is only to be undone, for the reason in `err`. */
 	int result;
 	struct error err;
 };

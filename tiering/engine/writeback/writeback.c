@@ -1,9 +1,9 @@
 #include "writeback.h"
 
 #include "base/clock.h"
-#include "base/pool.h"
 #include "dispatch.h"
 #include "engine/state/queue_state.h"
+#include "runner.h"
 
 #define ROUND_PAUSE_NS_MIN (2 * NS_PER_MS)
 #define ROUND_PAUSE_NS_MAX (200 * NS_PER_MS)
@@ -17,7 +17,7 @@ struct writeback *writeback_new(struct engine *engine)
 {
 	struct writeback *writeback = g_new0(struct writeback, 1);
 	writeback->dispatcher.engine = engine;
-	writeback->dispatcher.pool = pool_new_ranked("writeback", engine->store->parallelism, RANK_CLAIM);
+	writeback->dispatcher.runner = runner_new(engine);
 	return writeback;
 }
 
@@ -61,11 +61,11 @@ void writeback_stop(struct engine *engine)
 		pthread_cond_broadcast(&queue->settled);
 	}
 	g_clear_pointer(&engine->writeback->thread, g_thread_join);
-	pool_drain(engine->writeback->dispatcher.pool);
+	runner_drain(engine->writeback->dispatcher.runner);
 }
 
 void writeback_free(struct writeback *writeback)
 {
-	pool_free(writeback->dispatcher.pool);
+	runner_free(writeback->dispatcher.runner);
 	g_free(writeback);
 }
