@@ -16,6 +16,7 @@
 #include "policy.h"
 #include "recover.h"
 #include "refresh.h"
+#include "relocate.h"
 #include "restart.h"
 #include "scrub.h"
 #include "status.h"
@@ -27,11 +28,11 @@
 #include <stdio.h>
 
 static const struct command *const commands[] = {
-	&command_mount,   &command_umount,  &command_status,  &command_top,    &command_doctor,
-	&command_where,   &command_plan,    &command_promote, &command_demote, &command_pin,
-	&command_unpin,   &command_explain, &command_policy,  &command_trace,  &command_flush,
-	&command_refresh, &command_restart, &command_dataset, &command_bench,  &command_scrub,
-	&command_fsck,    &command_recover, &command_backup,
+	&command_mount,   &command_umount,  &command_status,   &command_top,    &command_doctor,
+	&command_where,   &command_plan,    &command_promote,  &command_demote, &command_pin,
+	&command_unpin,   &command_explain, &command_policy,   &command_trace,  &command_flush,
+	&command_refresh, &command_restart, &command_dataset,  &command_bench,  &command_scrub,
+	&command_fsck,    &command_recover, &command_relocate, &command_backup,
 };
 
 static void print_help(FILE *out)

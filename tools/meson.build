@@ -1,6 +1,6 @@
 tools = files('client.c', 'command.c', 'flush.c', 'main.c', 'mount.c', 'mounts.c', 'move.c', 'shard.c', 'progress_bar.c',
   'refresh.c', 'restart.c', 'status.c', 'umount.c', 'where.c')
-tools += files('fstab.c')
+tools += files('fstab.c', 'relocate.c')
 tools += files('explain.c', 'list.c', 'policy.c')
 tools += files('bench/bench.c', 'bench/data.c', 'bench/loads.c', 'bench/trial.c')
 tools += files('simulate.c', 'simulate_report.c', 'trace.c')

@@ -1,7 +1,6 @@
 #include "offline.h"
 
 #include "command.h"
-#include "engine/offline.h"
 #include "engine/tier_lock.h"
 #include "fs/sandbox.h"
 #include "policy.h"
@@ -71,4 +70,18 @@ int offline_recover(struct config *config, const char *node, bool force, struct 
 	STEP(offline_begin(&offline, config, findings));
 	int r = engine_rebuild(config, node, force, &offline.progress, &offline.err);
 	return offline_end(&offline, r, "the index knows");
+}
+
+int offline_relocate(struct config *config, const struct relocation *relocation, struct findings *findings)
+{
+	if (!engine_index_exists(config))
+		return command_fail(
+			"there is no index in %s, so there is nothing to relocate; give the mount's "
+			"own --hot and --index",
+			config->index_path);
+	struct offline offline;
+	config->relocating = true;
+	STEP(offline_begin(&offline, config, findings));
+	int r = engine_relocate(config, relocation, &offline.progress, &offline.err);
+	return offline_end(&offline, r, "checked");
 }

@@ -173,6 +173,7 @@ struct config {
 	unsigned rule_count;
 	/* These two are no keys, but say who opens the tiers. */
 	bool recovering; /* `tierfs recover`. */
+	bool relocating; /* `tierfs relocate`: the tiers may belong to another cold tier. Not a key. */
 
 	struct config_assignments *assignments;
 };

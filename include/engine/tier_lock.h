@@ -5,6 +5,9 @@
 
 #include <glib.h>
 
+/* In the index directory for as long as `tierfs relocate` has not finished. */
+#define RELOCATE_UNFINISHED "tierfs.relocating"
+
 struct tier_lock {
 	GArray *lock_fds;
 	GPtrArray *created;

@@ -77,6 +77,7 @@ struct cold_record {
 	uint64_t generation;
 	bool summed; /* Only once the content has moved on, and no longer has the checksum itself. */
 	struct checksum sum;
+	uint64_t former_version_hash; /* Its version before the cold tier was moved, or 0. */
 };
 
 /* A key whose wanted state may differ from the one seen. */

@@ -6,7 +6,8 @@ import shutil
 
 import pytest
 
-from rig import NEVER
+from cold import DirectoryCold
+from rig import NEVER, Rig
 from support import CHUNK, assert_tree, fails_with, pattern, read_tree, run
 
 pytestmark = [pytest.mark.once, pytest.mark.no_prefetch]
@@ -126,3 +127,34 @@ def test_a_copy_of_the_cold_directory_works_as_the_original(rig, make_nodes, ref
         assert_tree(read_tree(node / "d@v1"), frozen)
         node.tierfs("dataset", "verify", node / "d@v1")
     rig.tierfs("fsck", rig.mnt)
+
+
+def test_a_filesystem_that_numbers_its_files_anew(rig, make_s3_cold):
+    below = Rig(make_s3_cold, rig.passthrough, rig.timeout)  # A new index has new inode numbers.
+    rig.undo.callback(below.close)
+    names = ["log", "removed", "renamed", "cached"]
+    below.mount({f"top/d/{name}": name.encode() for name in names})
+    rig.cold = DirectoryCold(below / "top")
+    rig.mount(writeback_delay=NEVER)
+    rig.promote("d/cached")
+    rig.tierfs("dataset", "create", rig / "d", "v1")
+    rig.umount()
+    numbers = [(below / "top/d" / name).stat().st_ino for name in names]
+    below.flush()
+    below.umount()
+    below.wipe("hot", "warm")
+    below.mount({f"pad{number}": b"" for number in range(9)})
+    os.listdir(below.mnt)
+    assert not set(numbers) & {(below / "top/d" / name).stat().st_ino for name in names}
+
+    rig.mount()
+    with open(rig / "d/log", "ab") as log:
+        log.write(b"+")
+    (rig / "d/removed").unlink()
+    (rig / "d/renamed").rename(rig / "d/moved")
+    rig.flush()
+    rig.refresh()
+    assert rig.where("d/cached")["tier"] == "hot"
+    assert_tree(read_tree(below / "top/d"), {"log": b"log+", "moved": b"renamed", "cached": b"cached"})
+    assert_tree(read_tree(rig / "d@v1"), {name: name.encode() for name in names})
+    rig.umount()

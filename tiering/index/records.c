@@ -200,6 +200,7 @@ void record_cold(struct codec *codec, void *record)
 	codec_bool(codec, &seen->summed);
 	codec_u64(codec, &seen->sum.low);
 	codec_u64(codec, &seen->sum.high);
+	codec_u64(codec, &seen->former_version_hash);
 }
 
 void record_queued(struct codec *codec, void *record)

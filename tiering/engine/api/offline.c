@@ -6,6 +6,7 @@
 #include "engine/repair/doctor_stores.h"
 #include "engine/repair/findings.h"
 #include "engine/repair/fsck.h"
+#include "engine/repair/relocate.h"
 #include "rebuild.h"
 
 static int offline_attach(void *arg, int fd)
@@ -35,6 +36,16 @@ int engine_fsck(const struct config *config, bool repair, struct progress *progr
 	struct engine *engine;
 	TRY(engine_open(config, &offline_hooks, &engine, err));
 	int r = fsck_run(&(struct fsck){engine, repair, progress, err});
+	engine_close(engine, true);
+	return r;
+}
+
+int engine_relocate(const struct config *config, const struct relocation *relocation,
+		    struct progress *progress, struct error *err)
+{
+	struct engine *engine;
+	TRY(engine_open(config, &offline_hooks, &engine, err));
+	int r = relocate_run(engine, relocation, progress, err);
 	engine_close(engine, true);
 	return r;
 }

@@ -94,10 +94,9 @@ static int tier_lock_check_tier(const struct config *config, enum tier tier, con
 	TRY(r);
 
 	g_autofree char *cold = marker_cold_name(config);
-	if (strcmp(marker.cold, cold) != 0)
-		return error_set(err, -EEXIST,
-				 "the %s %s belongs to another mount, of %s; name another directory",
-				 site->role, site->given, marker.cold);
+	if (strcmp(marker.cold, cold) != 0 &&
+	    !(config->relocating && g_str_equal(marker.index, config->index_path)))
+		return tier_record_refuse_cold(config, site->role, site->given, marker.cold, err);
 	if (strcmp(marker.role, tier_name(tier)) != 0)
 		return error_set(err, -EEXIST,
 				 "%s belongs to a mount as its %s tier; give it as --%s, or name another",
@@ -144,6 +143,11 @@ static int tier_lock_check(struct tier_lock *lock, const struct config *config, 
 		return error_set(err, -errno, "the cold directory %s is missing (%s); is its disk mounted?",
 				 config->cold.path, g_strerror(errno));
 
+	g_autofree char *unfinished = g_build_filename(config->index_path, RELOCATE_UNFINISHED, NULL);
+	if (!config->relocating && access(unfinished, F_OK) == 0)
+		return error_set(
+			err, -EINPROGRESS,
+			"the tiers are half moved to another cold tier; run 'tierfs relocate' again");
 	TRY(disks_check_mounted(config, err));
 	TRY(tier_record_check(config, err));
 

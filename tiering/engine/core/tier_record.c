@@ -158,3 +158,18 @@ int tier_record_check_tiers(const struct config *config, struct error *err)
 			return site_refuse_loss(config, tier, names, err);
 	return 0;
 }
+
+int tier_record_refuse_cold(const struct config *config, const char *role, const char *path,
+			    const char *owner, struct error *err)
+{
+	g_autoptr(GKeyFile) file = g_key_file_new();
+	tier_record_load(config, file, NULL);
+	g_autofree char *names = marker_get_text(file, RECORD_GROUP, "unflushed");
+	bool at_stake = names && *names;
+	return error_set(
+		err, -EEXIST,
+		"the %s %s belongs to another mount, of %s%s%s. If %s is a copy of that, run 'tierfs "
+		"relocate' with the same options; otherwise name another directory",
+		role, path, owner, at_stake ? ", and has unflushed changes: " : "", at_stake ? names : "",
+		config->cold.path);
+}

@@ -30,3 +30,7 @@ int tier_record_check(const struct config *config, struct error *err);
 
 /* Refuses a wiped tier that held unflushed files, for a caller that cannot ask the index. */
 int tier_record_check_tiers(const struct config *config, struct error *err);
+
+/* Refuses the directory `path` for belonging to the cold tier `owner`, and says what is at stake. */
+int tier_record_refuse_cold(const struct config *config, const char *role, const char *path,
+			    const char *owner, struct error *err);

@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "engine/core/health.h"
 #include "engine/core/marker.h"
+#include "engine/core/tier_record.h"
 #include "engine/repair/sweep.h"
 #include "engine/state/names.h"
 #include "index/contents.h"
@@ -236,10 +237,10 @@ static int attach_open_index(struct attaching *attaching, struct error *err)
 	TRY(attach_check_sound(attaching, err));
 	attaching->fresh = r == -ENOENT;
 	/* A symlink to a disk that is away does not resolve as it did. */
-	if (!engine->handover->resumed && strcmp(attaching->meta->cold, attaching->cold) != 0)
-		return error_set(err, -EEXIST,
-				 "the index in %s belongs to another mount, of %s; name another directory",
-				 engine->config->index_path, attaching->meta->cold);
+	if (!engine->handover->resumed && !engine->config->relocating &&
+	    strcmp(attaching->meta->cold, attaching->cold) != 0)
+		return tier_record_refuse_cold(engine->config, "index in", engine->config->index_path,
+					       attaching->meta->cold, err);
 	return 0;
 }
 
@@ -333,7 +334,7 @@ static int attach_tier(struct attaching *attaching, enum tier tier, struct error
 	if (renew || strcmp(marker->index, engine->config->index_path) != 0) {
 		if (renew)
 			attach_random(marker->instance);
-		tier_fill_marker(engine, tier, marker);
+		tier_fill_marker(engine, tier, attaching->meta, marker);
 		TRY(marker_write(config->path, marker, err));
 	}
 	chmod(config->path, 0700);
@@ -394,8 +395,10 @@ int attach_tiers(struct engine *engine, struct meta *ret_meta, bool ret_lost[LOC
 	memset(ret_lost, 0, LOCAL_TIERS * sizeof(bool));
 	ballast_release(engine->config);
 	TRY(engine->handover->resumed ? attach_resume(attaching, err) : attach_check(attaching, err));
-	ret_meta->cold_root = engine->store->origin.root;
-	ret_meta->cold_since_ns = engine->store->origin.since_ns;
+	if (!engine->config->relocating) {
+		ret_meta->cold_root = engine->store->origin.root;
+		ret_meta->cold_since_ns = engine->store->origin.since_ns;
+	}
 	if (engine->handover->resumed)
 		return 0;
 

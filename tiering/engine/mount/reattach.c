@@ -53,8 +53,7 @@ int reattach_directory(struct engine *engine, enum tier tier, struct error *err)
 	int r = marker_read(path, &marker, err);
 	if (r == -ENOENT) {
 		g_strlcpy(marker.instance, meta.tier_instance[tier], sizeof(marker.instance));
-		tier_fill_marker(engine, tier, &marker);
-		g_strlcpy(marker.cold, meta.cold, sizeof(marker.cold)); /* Its disk may be away too. */
+		tier_fill_marker(engine, tier, &meta, &marker);
 		r = reattach_wiped(engine, tier, &marker, err);
 	}
 	TRY(r);

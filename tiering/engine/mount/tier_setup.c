@@ -4,12 +4,11 @@
 
 #include <fcntl.h>
 
-void tier_fill_marker(struct engine *engine, enum tier tier, struct marker *marker)
+void tier_fill_marker(struct engine *engine, enum tier tier, const struct meta *meta, struct marker *marker)
 {
-	g_autofree char *cold = marker_cold_name(engine->config);
 	g_strlcpy(marker->role, tier_name(tier), sizeof(marker->role));
 	g_strlcpy(marker->node, engine->node, sizeof(marker->node));
-	g_strlcpy(marker->cold, cold, sizeof(marker->cold));
+	g_strlcpy(marker->cold, meta->cold, sizeof(marker->cold));
 	g_strlcpy(marker->index, engine->config->index_path, sizeof(marker->index));
 }
 

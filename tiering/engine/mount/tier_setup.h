@@ -9,7 +9,7 @@
 void tier_leave_away(struct engine *engine, enum tier tier);
 
 /* Fills in all of a tier's marker but its instance. */
-void tier_fill_marker(struct engine *engine, enum tier tier, struct marker *marker);
+void tier_fill_marker(struct engine *engine, enum tier tier, const struct meta *meta, struct marker *marker);
 
 /* Notes the size and the mount of a tier's directory, which is open. */
 int tier_measure(struct engine *engine, enum tier tier, struct error *err);

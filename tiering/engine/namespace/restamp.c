@@ -187,3 +187,39 @@ void restamp_after_unlink(struct engine *engine, const char *key)
 	    restamp_record(engine, content.cold_key, &other, found.version, VERDICT_SAME, &ignored) == 0)
 		restamp_label(engine, seen.id);
 }
+
+int restamp_has_known_bytes(struct engine *engine, const char *key, const struct object *object,
+			    struct error *err)
+{
+	struct cold_record seen;
+	struct content content;
+	TRY(index_get_cold_record(engine->index, key, &seen));
+	if (index_get_content(engine->index, seen.id, &content) == 0 &&
+	    content_state(&content) == CONTENT_CLEAN && content.generation == seen.generation &&
+	    (content.summed || content.copy.form == COPY_PARTIAL))
+		return restamp_verify(engine, key, object, &content, err);
+	return seen.summed ? restamp_has_checksum(engine, key, object, &seen.sum, err) : -ENODATA;
+}
+
+int restamp_move(struct engine *engine, const char *key, const struct object *found, struct error *err)
+{
+	struct cold_record seen;
+	{
+		TRANSACTION(engine->index);
+		TRY(index_get_cold_record(engine->index, key, &seen));
+		if (found && !g_str_equal(seen.object.version, found->version))
+			seen.former_version_hash = local_version_hash(seen.object.version);
+		if (found) { /* The mtime stays, as versions know their files by it. */
+			int64_t mtime_ns = seen.object.attributes.mtime_ns;
+			seen.object.attributes = found->attributes;
+			seen.object.attributes.mtime_ns = mtime_ns;
+			seen.object.guessed = found->guessed;
+		}
+		index_put_cold_record(engine->index, key, &seen);
+		TRY(index_commit(engine->index, err));
+	}
+	TRY(restamp_record(engine, key, &seen, found ? found->version : RESTAMP_NO_VERSION, VERDICT_SAME,
+			   err));
+	restamp_label(engine, seen.id);
+	return 0;
+}

@@ -17,3 +17,14 @@ void restamp_after_unlink(struct engine *engine, const char *key);
 /* Whether the object's bytes have this checksum: 1, 0 or a failure. */
 int restamp_has_checksum(struct engine *engine, const char *key, const struct object *object,
 			 const struct checksum *sum, struct error *err);
+
+/* The same, for whatever checksum the index has of what it has seen under `key`. -ENODATA if it has none. */
+int restamp_has_known_bytes(struct engine *engine, const char *key, const struct object *object,
+			    struct error *err);
+
+/* No object has this version. */
+#define RESTAMP_NO_VERSION "none"
+
+/* Records that in a copy of the cold tier, what was seen under `key` is `found`; or with NULL, is not there.
+ */
+int restamp_move(struct engine *engine, const char *key, const struct object *found, struct error *err);

@@ -210,8 +210,8 @@ static int catalog_read(void *arg, uint64_t offset_bytes, void *buffer, size_t b
 				err);
 }
 
-static int catalog_download(struct engine *engine, const struct listed *listed, struct version_header *ret,
-			    struct manifest *manifest, struct error *err)
+int catalog_download(struct engine *engine, const struct listed *listed, struct version_header *ret,
+		     struct manifest *manifest, struct error *err)
 {
 	struct error cause = {""};
 	int r = packed_read(catalog_read, &(struct download){engine, listed}, listed->object.size_bytes, ret,
@@ -335,16 +335,22 @@ static void catalog_note(struct engine *engine, const char *listed_name, const s
 	catalog_prune(engine);
 }
 
-static int catalog_put(struct engine *engine, struct version *version, struct error *err)
+/* Returns a descriptor for what is to be stored. */
+static int catalog_pack(struct engine *engine, struct version *version, uint64_t *ret_bytes,
+			struct error *err)
 {
-	struct store *store = engine->store;
 	const struct version_header *header = &version->header;
-	struct store_source source = {open(catalog_path(engine), O_TMPFILE | O_RDWR | O_CLOEXEC, 0600)};
-	AUTO_CLOSE int fd = source.fd;
+	AUTO_CLOSE int fd = open(catalog_path(engine), O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
 	if (fd < 0)
 		return error_sys(err, -errno, "cannot make a temporary file in %s", catalog_path(engine));
-	TRY(packed_write(fd, header, header->complete ? version->manifest : NULL, &source.size_bytes, err));
+	TRY(packed_write(fd, header, header->complete ? version->manifest : NULL, ret_bytes, err));
+	return scope_take_fd(&fd);
+}
 
+static int catalog_send(struct engine *engine, struct version *version, const struct store_source *source,
+			struct error *err)
+{
+	struct store *store = engine->store;
 	g_autofree char *key = g_strconcat(CATALOG_FOLDER, version->listed.name, NULL);
 	g_autofree char *write_id = g_uuid_string_random();
 	struct object expected = version->listed.object;
@@ -352,18 +358,60 @@ static int catalog_put(struct engine *engine, struct version *version, struct er
 				      {S_IFREG | 0600, geteuid(), getegid(), clock_wall_ns()},
 				      write_id,
 				      .expected = expected.version[0] ? &expected : NULL};
-	LOCKED(&engine->catalog->syncing);
-	LOCKED(&engine->catalog->loading);
 	struct object stored;
-	int r = health_note_cold(engine, store->ops->put(store, &change, &source, &stored, err), err);
+	int r = health_note_cold(engine, store->ops->put(store, &change, source, &stored, err), err);
 	if (r == -ESTALE)
-		return error_set(err, r, "someone else is making or deleting %s@%s", header->dataset,
-				 header->name);
+		return error_set(err, r, "someone else is making or deleting %s@%s", version->header.dataset,
+				 version->header.name);
 	TRY(r);
 	CRASH_POINT("catalog.published");
 	version->listed.object = stored;
-	catalog_note(engine, version->listed.name, &stored);
-	return header->complete ? catalog_shelve(engine, version, err) : 0;
+	return 0;
+}
+
+static int catalog_put(struct engine *engine, struct version *version, struct error *err)
+{
+	struct store_source source = {0};
+	AUTO_CLOSE int fd = source.fd = catalog_pack(engine, version, &source.size_bytes, err);
+	TRY(fd);
+	LOCKED(&engine->catalog->syncing);
+	LOCKED(&engine->catalog->loading);
+	TRY(catalog_send(engine, version, &source, err));
+	catalog_note(engine, version->listed.name, &version->listed.object);
+	return version->header.complete ? catalog_shelve(engine, version, err) : 0;
+}
+
+int catalog_store(struct engine *engine, struct version *version, struct error *err)
+{
+	struct store_source source = {0};
+	AUTO_CLOSE int fd = source.fd = catalog_pack(engine, version, &source.size_bytes, err);
+	return fd < 0 ? fd : catalog_send(engine, version, &source, err);
+}
+
+int catalog_supersede(struct engine *engine, struct version *version, struct error *err)
+{
+	g_autoptr(GPtrArray) earlier = catalog_loaded(engine);
+	for (unsigned i = earlier->len; i--;) {
+		const struct version *old = earlier->pdata[i];
+		if (!g_str_equal(old->listed.name, version->listed.name) ||
+		    !g_str_equal(old->header.id, version->header.id)) {
+			g_ptr_array_remove_index(earlier, i);
+			continue;
+		}
+		json_object_update(version->requests, old->requests);
+		version->used_s = old->used_s;
+		version->held_entries = old->held_entries;
+		version->held_bytes = old->held_bytes;
+		if (old->shards && !version->shards)
+			version->shards = g_bytes_ref(old->shards);
+	}
+	TRY(catalog_shelve(engine, version, err));
+	for (unsigned i = 0; i < earlier->len; i++) {
+		manifest_cache_remove(engine->catalog, ((struct version *)earlier->pdata[i])->slot);
+		LOCKED(&engine->catalog->lock);
+		g_ptr_array_remove(engine->catalog->loaded, earlier->pdata[i]);
+	}
+	return 0;
 }
 
 int catalog_publish(struct engine *engine, struct version *version, struct error *err)

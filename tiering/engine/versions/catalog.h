@@ -46,6 +46,14 @@ int catalog_publish(struct engine *engine, struct version *version, struct error
 /* Removes its object, if that is still the one listed. */
 int catalog_withdraw(struct engine *engine, const struct listed *listed, struct error *err);
 
+/* For moving the cold tier, which leaves the view alone. The first reads a listed object, and the second puts
+ * a finished manifest in place of its listed one. The third loads it in place of the same version's earlier
+ * manifest, and takes over the requests. */
+int catalog_download(struct engine *engine, const struct listed *listed, struct version_header *ret,
+		     struct manifest *manifest, struct error *err);
+int catalog_store(struct engine *engine, struct version *version, struct error *err);
+int catalog_supersede(struct engine *engine, struct version *version, struct error *err);
+
 /* The local directory of its manifests. */
 const char *catalog_path(struct engine *engine);
 void catalog_note_used(struct engine *engine, struct version *version);

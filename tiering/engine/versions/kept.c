@@ -61,6 +61,7 @@ static int kept_store_claimed(struct engine *engine, const struct kept_key *kept
 				      {S_IFREG | 0600, geteuid(), getegid(), KEPT_MTIME_NS},
 				      kept_name(kept),
 				      .expected = r == 0 ? &there : NULL};
+	change.contended = g_strcmp0(key, kept->text) == 0; /* Every node must see its new mtime. */
 	/* Never a link: the original's inode may live on under another name, and be written there. */
 	r = source ? store->ops->put(store, &change, source, &stored, err)
 		   : store->ops->copy(store, &change, key, object, false, &stored, err);
@@ -91,6 +92,14 @@ int kept_put(struct engine *engine, const struct kept_key *kept, const struct st
 	     struct error *err)
 {
 	return kept_store(engine, kept, source, NULL, NULL, err);
+}
+
+int kept_adopt(struct engine *engine, const struct kept_key *copied, const struct kept_key *wanted,
+	       struct error *err)
+{
+	struct object object;
+	TRY(kept_look(engine, copied, &object, err));
+	return kept_store(engine, wanted, NULL, copied->text, &object, err);
 }
 
 int kept_is_original(struct engine *engine, const char *key, const struct manifest_entry *entry,

@@ -29,6 +29,9 @@ int kept_stat(struct engine *engine, const struct kept_key *kept, uint64_t size_
 int kept_copy(struct engine *engine, const char *key, const struct object *object, struct error *err);
 int kept_put(struct engine *engine, const struct kept_key *kept, const struct store_source *source,
 	     struct error *err);
+/* Makes `wanted` an intact kept object with the bytes of `copied`, whose mtime may have been lost. */
+int kept_adopt(struct engine *engine, const struct kept_key *copied, const struct kept_key *wanted,
+	       struct error *err);
 
 /* Whether `object`, at `key`, has the bytes of a version's file. It may read them. Returns 1, 0 or a failure.
  */

@@ -134,11 +134,13 @@ int version_source_relocate(struct engine *engine, const struct content *content
 	if (r == -ENOENT)
 		r = hidden_file_find_original(engine, key, cold_version, &object, err);
 	if (r == -ENOENT)
-		return error_set(err, -EIO,
-				 "a version's bytes for %s are gone: something other than tierfs changed or "
-				 "removed them; "
-				 "'tierfs dataset verify' lists such files",
-				 key);
+		return error_set(
+			err, -EIO,
+			"a version's bytes for %s are gone: something other than tierfs changed or "
+			"removed them; "
+			"'tierfs dataset verify' lists such files. If they were only touched, as by chmod, "
+			"'tierfs relocate' to the same cold tier takes them back",
+			key);
 	TRY(r);
 
 	TRANSACTION(engine->index);

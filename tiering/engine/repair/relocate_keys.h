@@ -1,0 +1,12 @@
+/* relocate_keys: finding each key that the index has seen in a copy of the cold tier, and recording what the
+ * copy calls it. */
+#pragma once
+
+#include "engine/core/engine.h"
+#include "engine/versions/version_move.h"
+
+/* Changes nothing. Writes what it has found to the empty file `spool_fd`. */
+int relocate_keys_check(struct engine *engine, const struct copy_check *check, int spool_fd,
+			struct error *err);
+
+int relocate_keys_apply(struct engine *engine, int spool_fd, struct error *err);

@@ -1,0 +1,6 @@
+/* relocate: `tierfs relocate`. */
+#pragma once
+
+#include "command.h"
+
+extern const struct command command_relocate;
