@@ -76,6 +76,8 @@ struct local_space {
 	uint64_t total_bytes, free_bytes, free_files;
 };
 int local_space(struct local *local, struct local_space *ret);
+/* Waits until that counts the blocks of removed copies as free. */
+void local_settle_space(struct local *local);
 
 static inline uint64_t local_disk_bytes(uint64_t size_bytes)
 {

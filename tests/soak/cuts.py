@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from cold import S3Cold
-from disks import Disk, cut_power, reboot
+from disks import ROOMY, Disk, cut_power, reboot
 from rig import BINARY, NEVER, is_running, is_stopped
 from support import CHUNK, assert_same, assert_tree, pattern, read_tree, records, wait_for, write_tree
 
@@ -63,7 +63,7 @@ class Sweep:
         self.rig, self.crashes = rig, 0
         self.on_s3 = isinstance(rig.cold, S3Cold)
         self.names = {name for name in NAMES if not (self.on_s3 and name.startswith("directory."))}
-        self.disks = [Disk(rig, part) for part in parts if not (self.on_s3 and part == "cold")]
+        self.disks = [Disk(rig, part, ROOMY) for part in parts if not (self.on_s3 and part == "cold")]
         if parts:
             rig.warm = rig.root / ("warm" if "warm" in parts else "hot") / "w"
             rig.hot = rig.root / "hot/h"

@@ -19,27 +19,34 @@ THAW = 'read -r -t 60 _; fsfreeze --unfreeze "$0"'
 # The new id is seen only by the daemon. Its mount reaches the test through the rig's shared folder.
 AFTER_REBOOT = 'mount --make-rprivate /proc && mount --bind "$0" /proc/sys/kernel/random/boot_id && exec "$@"'
 
+# Writes are passed through only on a disk with ample room. Its image is sparse.
+ROOMY = 40 << 30
+
 
 class Disk:
-    """An ext4 of its own in a rig's folder, at `path`."""
+    """A filesystem of its own in a rig's folder, at `path`. Only an ext4 can fail."""
 
-    def __init__(self, rig, name, size=64 * MIB, inodes=None):
-        self.rig = rig
+    def __init__(self, rig, name, size=64 * MIB, inodes=None, kind="ext4"):
+        self.rig, self.kind = rig, kind
         self.image, self.path = rig.root / f"{name}.img", rig.root / name
         self.path.mkdir(exist_ok=True)
         self.image.touch()
         os.truncate(self.image, size)
-        run("mkfs.ext4", "-q", "-b", "4096", "-m", "0", *(["-N", inodes] if inodes else []), self.image)
+        flags = ["-b", "4096", "-m", "0", *(["-N", inodes] if inodes else [])] if kind == "ext4" else []
+        if size == ROOMY:
+            flags += ["-N", inodes or 16384, "-J", "size=4", "-O", "^resize_inode,sparse_super2"]
+        run(f"mkfs.{kind}", "-q", *flags, self.image)
         if str(rig.root) not in mounts_under(rig.root.parent):
             run("mount", "--bind", "--make-private", rig.root, rig.root)
             run("mount", "--make-shared", rig.root)
             rig.undo.callback(run, "umount", "--lazy", rig.root)
         self._attach()
-        (self.path / "lost+found").rmdir()
+        if kind == "ext4":
+            (self.path / "lost+found").rmdir()
 
     def _attach(self):
         # A long commit interval leaves durability to fsync alone.
-        run("mount", "-o", "loop,commit=600", self.image, self.path)
+        run("mount", "-o", "loop,commit=600" if self.kind == "ext4" else "loop", self.image, self.path)
 
     def _ioctl(self, request, argument=0):
         with opened(self.path) as fd:
@@ -113,7 +120,7 @@ def reboot(rig, disks):
 class FlashDisk(Disk):
     """Holds a rig's hot and warm tiers."""
 
-    def __init__(self, rig, size=512 * MIB, inodes=None):
+    def __init__(self, rig, size=ROOMY, inodes=None):
         super().__init__(rig, "flash", size, inodes)
         rig.hot, rig.warm = self.path / "hot", self.path / "warm"
 

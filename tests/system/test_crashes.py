@@ -15,7 +15,7 @@ from cuts import need_crash_points, stop
 from disks import FlashDisk
 from rig import NEVER, is_stopped
 from support import (
-    CHUNK, DIRECTORY, KIB, MIB, Link, assert_same, assert_tree, dataset, opened, read_tree, wait_for,
+    CHUNK, DIRECTORY, KIB, Link, assert_same, assert_tree, dataset, opened, read_tree, wait_for,
     write_synced, write_tree,
 )
 
@@ -94,7 +94,7 @@ def test_a_power_cut_at_each_crash_point(rig):
 @pytest.mark.also_with_defaults
 def test_a_power_cut_just_after_an_unsynced_file_replaced_the_cold_one(rig):
     need_crash_points()
-    disk = FlashDisk(rig, size=128 * MIB)
+    disk = FlashDisk(rig)
     rig.index = rig.root / "index"  # Or its syncs would carry the copy along.
     passed = rig.root / "passed"
     write_tree(passed, dict.fromkeys(cuts.NAMES - {"upload.sent"}, b""))

@@ -15,7 +15,7 @@ from typing import Callable
 
 import pytest
 
-from disks import Disk, cut_power, reboot
+from disks import ROOMY, Disk, cut_power, reboot
 from rig import NEVER
 from syscalls import injecting
 from support import (
@@ -36,7 +36,7 @@ class Machine:
 
     def __init__(self, rig):
         self.rig = rig
-        self.hot, self.index = Disk(rig, "hot"), Disk(rig, "index")
+        self.hot, self.index = Disk(rig, "hot", ROOMY), Disk(rig, "index")
         rig.hot, rig.index = self.hot.path / "h", self.index.path / "i"
 
     def mount(self, tree=None):

@@ -255,6 +255,15 @@ int local_space(struct local *local, struct local_space *ret)
 	return 0;
 }
 
+/* XFS frees them in the background, and btrfs when it commits. */
+void local_settle_space(struct local *local)
+{
+	struct statfs kind;
+	if (fstatfs(local->fd, &kind) == 0 &&
+	    (kind.f_type == XFS_SUPER_MAGIC || kind.f_type == BTRFS_SUPER_MAGIC))
+		syncfs(local->fd);
+}
+
 bool local_is_written_out(struct local *local, struct local_name name)
 {
 	enum {

@@ -15,6 +15,7 @@
 #include "engine/files/usage.h"
 #include "engine/files/writing.h"
 #include "engine/placement/compress.h"
+#include "engine/placement/growth.h"
 #include "engine/placement/headroom.h"
 #include "engine/placement/move.h"
 #include "engine/placement/place.h"
@@ -54,14 +55,28 @@ static int file_prepare_write(struct file *file, bool truncate, struct waiter *w
 	return file->handles ? 0 : file_prepare_copy(file, false, err);
 }
 
+/* A file's first handle decides who serves it, until its last is closed. */
+static int file_choose_mode(struct file *file, struct opening opening, struct error *err)
+{
+	if (file->handles || !file->backing_id || (!opening.served && growth_is_ample(file)))
+		return 0;
+	file_release_copy(file);
+	/* Our page cache would not see the stores to a mapping that has outlived its handle. */
+	bool mapped = local_in_use(file_local(file), file_copy_name(file), true);
+	return mapped ? file_prepare_copy(file, false, err) : 0;
+}
+
 static int file_open_locked(struct file *file, struct opening opening, struct waiter *waiter,
 			    struct error *err)
 {
 	file_avoid_failing_copy(file);
 	if (file->plain && !file->handles)
 		TRY(file_prepare_copy(file, opening.for_version, err));
-	if (opening.write || opening.truncate)
-		return file_prepare_write(file, opening.truncate, waiter, err);
+	if (opening.write || opening.truncate) {
+		TRY(growth_await_spill(file, waiter));
+		TRY(file_prepare_write(file, opening.truncate, waiter, err));
+		return file_choose_mode(file, opening, err);
+	}
 	if (file->compressed && !file->handles)
 		TRY(file_prepare_frames(file, err));
 	if (file->plain || file->compressed || file->backing_id)

@@ -6,6 +6,7 @@
 
 struct opening {
 	bool write, truncate;
+	bool served;      /* A writer that is not to be passed through, if the file has no other handle. */
 	bool counts;      /* As a read, for heat and for the hit ratio. */
 	bool for_version; /* For a version, which gets no backing id from here (version_passthrough.h). */
 };

@@ -69,7 +69,7 @@ static int setattr_resize(struct call *call, struct file *file, off_t size_bytes
 	TRY(file_check_size(file, (uint64_t)size_bytes));
 	TRY(file_open(call->engine, file->ino, (struct opening){.write = true, .truncate = !size_bytes},
 		      &call->waiter, &call->err));
-	int r = size_bytes ? file_truncate(file, size_bytes, &call->err) : 0;
+	int r = size_bytes ? file_truncate(file, size_bytes, &call->waiter, &call->err) : 0;
 	file_close(call->engine, file->ino, true);
 	return r;
 }

@@ -3,8 +3,11 @@
 #include "engine/core/health.h"
 #include "engine/files/descriptor.h"
 #include "engine/files/writing.h"
+#include "engine/placement/growth.h"
 
 #include <fcntl.h>
+
+#define BEHIND_BYTES (8 << 20)
 
 /* What the caller asked for may be at fault, rather than the disk. */
 static int file_explain(struct file *file, int code, const char *doing, struct error *err)
@@ -20,32 +23,61 @@ int file_check_size(const struct file *file, uint64_t size_bytes)
 	return bytes_max && size_bytes > bytes_max ? -EFBIG : 0;
 }
 
-int file_write(struct file *file, uint64_t offset_bytes, const char *data, size_t bytes, struct error *err)
+/* Ends a change that gave `result`, after giving up its descriptor: an open one would keep the copy in place.
+ */
+static int file_end_change(struct growth_change *change, const struct copy_fd *copy, int result,
+			   const char *doing, struct error *err)
+{
+	copy_fd_done(copy);
+	int r = growth_end(change, result);
+	return r == 0 || r == PARKED ? r : file_explain(change->file, r, doing, err);
+}
+
+/* A served write costs one more copy than the disk's own. Having the disk work meanwhile, and not only at the
+ * fsync, wins that time back. */
+static void file_write_behind(struct file *file, int fd, uint64_t offset_bytes, size_t bytes)
+{
+	uint64_t end_bytes = offset_bytes + bytes, boundary_bytes = end_bytes - end_bytes % BEHIND_BYTES;
+	bool sequential = atomic_exchange(&file->written_to_bytes, end_bytes) == offset_bytes;
+	if (sequential && boundary_bytes > offset_bytes)
+		sync_file_range(fd, (off_t)(boundary_bytes - BEHIND_BYTES), BEHIND_BYTES,
+				SYNC_FILE_RANGE_WRITE);
+}
+
+int file_write(struct file *file, uint64_t offset_bytes, const char *data, size_t bytes,
+	       struct waiter *waiter, struct error *err)
 {
 	TRY(file_check_size(file, offset_bytes + bytes));
-	AUTO_COPY_FD struct copy_fd copy = file_descriptor(file, true);
-	if (copy.fd < 0)
-		return file_explain(file, copy.fd, "open a file", err);
+	struct growth_change change = {file, offset_bytes, bytes, waiter};
+	TRY(growth_begin(&change));
+	struct copy_fd copy = file_descriptor(file, true);
 	/* The kernel would take a short write of a mapped page for a whole one. */
-	int r = transfer_write(copy.fd, data, bytes, offset_bytes);
-	return r < 0 ? file_explain(file, r, "write a file", err) : 0;
+	int r = copy.fd < 0 ? copy.fd : transfer_write(copy.fd, data, bytes, offset_bytes);
+	if (r == 0)
+		file_write_behind(file, copy.fd, offset_bytes, bytes);
+	return file_end_change(&change, &copy, r, "write a file", err);
 }
 
-int file_truncate(struct file *file, off_t size_bytes, struct error *err)
+int file_truncate(struct file *file, off_t size_bytes, struct waiter *waiter, struct error *err)
 {
-	AUTO_COPY_FD struct copy_fd copy = file_descriptor(file, true);
-	if (copy.fd < 0 || ftruncate(copy.fd, size_bytes) < 0)
-		return file_explain(file, copy.fd < 0 ? copy.fd : -errno, "truncate a file", err);
-	return 0;
+	struct growth_change change = {file, .waiter = waiter};
+	TRY(growth_begin(&change));
+	struct copy_fd copy = file_descriptor(file, true);
+	int r = copy.fd < 0 ? copy.fd : ftruncate(copy.fd, size_bytes) < 0 ? -errno : 0;
+	return file_end_change(&change, &copy, r, "truncate a file", err);
 }
 
-int file_allocate(struct file *file, int mode, off_t offset, off_t bytes, struct error *err)
+int file_allocate(struct file *file, int mode, off_t offset, off_t bytes, struct waiter *waiter,
+		  struct error *err)
 {
 	if (!(mode & FALLOC_FL_KEEP_SIZE))
 		TRY(file_check_size(file, (uint64_t)offset + (uint64_t)bytes));
-	AUTO_COPY_FD struct copy_fd copy = file_descriptor(file, true);
-	if (copy.fd < 0 || fallocate(copy.fd, mode, offset, bytes) < 0)
-		return file_explain(file, copy.fd < 0 ? copy.fd : -errno, "allocate space for a file", err);
+	struct growth_change change = {file, (uint64_t)offset,
+				       mode & FALLOC_FL_PUNCH_HOLE ? 0 : (uint64_t)bytes, waiter};
+	TRY(growth_begin(&change));
+	struct copy_fd copy = file_descriptor(file, true);
+	int r = copy.fd < 0 ? copy.fd : fallocate(copy.fd, mode, offset, bytes) < 0 ? -errno : 0;
+	TRY(file_end_change(&change, &copy, r, "allocate space for a file", err));
 	LOCKED(&file->lock);
 	return writing_record_stat(file, false, err);
 }

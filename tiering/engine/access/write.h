@@ -1,12 +1,15 @@
 /* write: the changes that the daemon makes to a plain copy on a writer's behalf, and finding its holes. */
 #pragma once
 
+#include "engine/call.h"
 #include "engine/files/file.h"
 
-/* These three need a handle for writing. */
-int file_write(struct file *file, uint64_t offset_bytes, const char *data, size_t bytes, struct error *err);
-int file_truncate(struct file *file, off_t size_bytes, struct error *err);
-int file_allocate(struct file *file, int mode, off_t offset, off_t bytes, struct error *err);
+/* These three need a handle for writing, and may be PARKED until there is room. */
+int file_write(struct file *file, uint64_t offset_bytes, const char *data, size_t bytes,
+	       struct waiter *waiter, struct error *err);
+int file_truncate(struct file *file, off_t size_bytes, struct waiter *waiter, struct error *err);
+int file_allocate(struct file *file, int mode, off_t offset, off_t bytes, struct waiter *waiter,
+		  struct error *err);
 
 /* Leaves *ret alone if the file has no plain copy. */
 int file_seek(struct file *file, off_t offset, int whence, off_t *ret, struct error *err);

@@ -10,6 +10,7 @@
 #include "engine/files/durability.h"
 #include "engine/files/file.h"
 #include "engine/files/file_table.h"
+#include "engine/placement/growth.h"
 #include "engine/state/shared_scope.h"
 
 #include <fcntl.h>
@@ -19,13 +20,28 @@ static bool flags_write(int flags)
 	return (flags & O_ACCMODE) != O_RDONLY;
 }
 
+/* A backing file keeps the flags of its open, whatever fcntl() clears later. */
+static bool flags_may_be_cleared(int flags)
+{
+	return flags & (O_APPEND | O_DIRECT);
+}
+
+/* Whether a write-only handle's writes have to come here, although the file is passed through. */
+static bool io_serves_writes(struct file *file, int flags)
+{
+	if (flags_may_be_cleared(flags) || (!(flags & O_DSYNC) && durability_has_cold_version(file)))
+		return true;
+	LOCKED(&file->lock);
+	return !growth_is_ample(file);
+}
+
 struct opened engine_reopen_file(struct engine *engine, uint64_t ino, int flags, int backing_id)
 {
 	/* Whatever its path is now: it may be renamed before it is closed. */
 	struct opened opened = {backing_id, .needs_flush = flags_write(flags) && consistency_in_use(engine)};
-	if (backing_id && (flags & O_ACCMODE) == O_WRONLY && !(flags & O_DSYNC)) {
+	if (backing_id && (flags & O_ACCMODE) == O_WRONLY) {
 		AUTO_FILE struct file *file = file_find(engine, ino);
-		opened.serves_writes = durability_has_cold_version(file);
+		opened.serves_writes = io_serves_writes(file, flags);
 	}
 	return opened;
 }
@@ -43,6 +59,8 @@ int engine_open_file(struct call *call, uint64_t ino, int flags, struct opened *
 {
 	struct engine *engine = call->engine;
 	struct opening opening = {.write = flags_write(flags), .truncate = flags & O_TRUNC};
+	/* Serving only its writes will not do: splice() would read round the backing file. */
+	opening.served = (flags & O_ACCMODE) == O_RDWR && flags_may_be_cleared(flags);
 	opening.counts = (flags & O_ACCMODE) != O_WRONLY && !opening.truncate && !call->changed_ino;
 	if ((opening.write || opening.truncate) && engine->read_only)
 		return -EROFS;
@@ -100,7 +118,7 @@ int engine_write(struct call *call, uint64_t ino, uint64_t offset_bytes, const c
 {
 	AUTO_FILE struct file *file = NULL;
 	TRY(file_get(call->engine, ino, &file));
-	TRY(file_write(file, offset_bytes, data, bytes, &call->err));
+	TRY(file_write(file, offset_bytes, data, bytes, &call->waiter, &call->err));
 	return sync ? durability_sync(file, &call->err) : 0;
 }
 
@@ -118,7 +136,7 @@ int engine_allocate(struct call *call, uint64_t ino, int mode, off_t offset, off
 {
 	AUTO_FILE struct file *file = NULL;
 	TRY(file_get(call->engine, ino, &file));
-	return file_allocate(file, mode, offset, bytes, &call->err);
+	return file_allocate(file, mode, offset, bytes, &call->waiter, &call->err);
 }
 
 int engine_seek(struct call *call, uint64_t ino, off_t offset, int whence, off_t *ret)

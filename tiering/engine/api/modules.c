@@ -20,6 +20,7 @@
 #include "engine/mount/tick.h"
 #include "engine/namespace/refresher.h"
 #include "engine/namespace/scan.h"
+#include "engine/placement/growth.h"
 #include "engine/placement/headroom.h"
 #include "engine/placement/place.h"
 #include "engine/prefetch/plan.h"
@@ -59,6 +60,7 @@ void modules_new(struct engine *engine)
 	engine->scanner = scanner_new();
 	engine->backoffs = backoffs_new();
 	engine->headroom = headroom_new();
+	engine->growth = growth_new();
 	engine->plans = plans_new(engine);
 	engine->prefetch = prefetch_new(engine);
 	engine->open_versions = open_versions_new();
@@ -93,7 +95,8 @@ void modules_free(struct engine *engine)
 	void *const plain[] = {engine->timer,   engine->bandwidth, engine->change_watches, engine->pin_table,
 			       engine->quotas,  engine->room,      engine->sync,           engine->throttle,
 			       engine->tracers, engine->scanner,   engine->backoffs,       engine->headroom,
-			       engine->enforce, engine->pins,      engine->probes,         engine->tick};
+			       engine->enforce, engine->pins,      engine->probes,         engine->tick,
+			       engine->growth};
 	for (size_t i = 0; i < G_N_ELEMENTS(plain); i++)
 		g_free(plain[i]);
 }

@@ -73,6 +73,7 @@ struct engine {
 	struct catalog *catalog;
 	struct backoffs *backoffs;
 	struct headroom *headroom;
+	struct growth *growth;
 	struct writeback *writeback;
 	struct plans *plans;
 	struct prefetch *prefetch;

@@ -3,6 +3,7 @@
 #include "base/crash.h"
 #include "descriptor.h"
 #include "engine/core/health.h"
+#include "engine/core/result.h"
 #include "engine/state/content.h"
 #include "engine/state/names.h"
 #include "file_table.h"
@@ -22,13 +23,16 @@ static int durability_mark_fsynced(struct file *file, uint64_t serial, struct er
 	struct inode inode;
 	struct content content;
 	TRY(writing_load(file, &inode, &content, err));
-	if (content.fsynced || content_flushed(&content) || content.copy.serial != serial)
+	if (content.fsynced || content_flushed(&content))
 		return 0;
+	if (content.copy.serial != serial)
+		return OUTDATED;
 	content_note_fsynced(&content);
 	return writing_store(file, &inode, &content, err);
 }
 
-int durability_sync_copy(struct file *file, struct error *err)
+/* OUTDATED if the file has another copy by now. */
+static int durability_try_sync(struct file *file, struct error *err)
 {
 	struct engine *engine = file->engine;
 	struct inode inode;
@@ -46,6 +50,15 @@ int durability_sync_copy(struct file *file, struct error *err)
 		TRY(durability_mark_fsynced(file, content.copy.serial, err));
 	}
 	return 0;
+}
+
+int durability_sync_copy(struct file *file, struct error *err)
+{
+	int r;
+	do
+		r = durability_try_sync(file, err);
+	while (r == OUTDATED);
+	return r;
 }
 
 int durability_sync(struct file *file, struct error *err)

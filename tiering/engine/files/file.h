@@ -24,7 +24,8 @@ struct file {
 	unsigned references;
 	GList idle_link;
 
-	/* writing.c, and orphans.c as it goes. Rises before a byte can change, which an upload checks (I3).
+	/* writing.c, spill.c, and orphans.c as it goes. Rises before a byte can change, which an upload
+	 * checks (I3).
 	 */
 	atomic_uint write_opens;
 	/* descriptor.c, under `lock`. For reading and for writing, or NULL. */
@@ -33,11 +34,15 @@ struct file {
 	int backing_id; /* With handles and no id, the daemon serves it: one mode until the last closes. */
 	unsigned backing_returns; /* Its tier's, when the id was made; UINT_MAX for an earlier worker's. */
 	struct frames *frames; /* The table of a compressed copy, or NULL; kept only while it has handles. */
+	/* access/write.c. Where the last served write ended. */
+	atomic_uint_fast64_t written_to_bytes;
 	/* access/sharing.c. When a close() that waited for the cold tier last returned. */
 	atomic_int_fast64_t closing_ns;
 	/* placement/, under `lock`. */
 	unsigned moving;
 	atomic_uint moves_refused; /* Because another was under way. */
+	bool spilling;             /* It is changing tiers under its writers, who wait. */
+	atomic_uint changes;       /* Those that the daemon is making to its bytes. Falls without the lock. */
 	bool compress_queued;
 	atomic_bool evicting; /* Someone counts on its room. */
 	/* prefetch/. It was opened while cold, with no plan; and how much of it has been read since. */

@@ -88,6 +88,14 @@ int64_t room_disk_bytes(struct engine *engine, enum tier tier)
 	return (int64_t)(space.free_bytes - owed_bytes - MIN(space.total_bytes / 32, DISK_FLOOR_BYTES_MAX));
 }
 
+bool room_shares_disk(struct engine *engine)
+{
+	struct stat hot, warm;
+	return room_is_usable(engine, TIER_HOT) && room_is_usable(engine, TIER_WARM) &&
+	       fstat(engine->tier[TIER_HOT].local->fd, &hot) == 0 &&
+	       fstat(engine->tier[TIER_WARM].local->fd, &warm) == 0 && hot.st_dev == warm.st_dev;
+}
+
 /* Needs the lock. */
 static int64_t room_count_free(struct engine *engine, enum tier tier, int64_t disk_bytes, enum room_user user)
 {

@@ -40,6 +40,9 @@ int64_t room_spare_bytes(struct engine *engine, enum tier tier);
 /* What the disk itself can still take; others may fill it too. 0 if the tier is absent or failing. */
 int64_t room_disk_bytes(struct engine *engine, enum tier tier);
 
+/* Whether hot and warm are on one filesystem. */
+bool room_shares_disk(struct engine *engine);
+
 uint64_t room_headroom_bytes(struct engine *engine, enum tier tier);
 
 /* Keeps readers' copies out of the headroom for a while. */

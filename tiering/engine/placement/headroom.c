@@ -69,6 +69,29 @@ static void headroom_evict(struct engine *engine, enum tier tier, uint64_t bytes
 	}
 }
 
+bool headroom_drop_some(struct engine *engine, enum tier tier, uint64_t bytes)
+{
+	bytes += MIN(room_headroom_bytes(engine, tier), HEADROOM_STEP_BYTES);
+	bool shared = room_shares_disk(engine);
+	uint64_t gone_bytes = place_drop(engine, shared ? TIER_WARM : tier, bytes);
+	if (shared && gone_bytes < bytes)
+		gone_bytes += place_drop(engine, TIER_HOT, bytes - gone_bytes);
+	return gone_bytes;
+}
+
+bool headroom_free_disk(struct engine *engine, enum tier tier, uint64_t bytes)
+{
+	for (bool dropped = true; room_is_usable(engine, tier) && !engine->stopping;) {
+		int64_t short_bytes = (int64_t)bytes - room_disk_bytes(engine, tier);
+		if (short_bytes <= 0 || !dropped)
+			return short_bytes <= 0;
+		dropped = headroom_drop_some(engine, tier, (uint64_t)short_bytes);
+		if (room_disk_bytes(engine, tier) < (int64_t)bytes)
+			local_settle_space(engine->tier[tier].local);
+	}
+	return false;
+}
+
 static int headroom_keep_work(struct engine *engine, const struct work *work, struct error *err)
 {
 	headroom_evict(engine, (enum tier)work->id, engine->headroom->wanted_bytes[work->id]);
@@ -112,6 +135,9 @@ static int headroom_wait_work(struct engine *engine, const struct work *work, st
 		/* Only open files hold the room. They may be waiting for this one, so the capacity gives way.
 		 */
 		if (r == -ENOENT && headroom_find_disk(engine) >= 0)
+			return 0;
+		if (r < 0 && headroom_find_disk(engine) < 0 &&
+		    (headroom_free_disk(engine, TIER_HOT, 1) || headroom_free_disk(engine, TIER_WARM, 1)))
 			return 0;
 		if (r == -ENOENT && (orphans_any(engine) || room_reserved_bytes(engine)) &&
 		    clock_steady_ns() - work->since_ns < FREEING_NS) {

@@ -16,5 +16,11 @@ enum tier headroom_follow_rules(struct engine *engine, enum tier tier, const str
 /* Call when making a file on that tier failed with `result`. Returns PARKED if another may do. */
 int headroom_choose_again(struct engine *engine, enum tier tier, int result, struct waiter *waiter);
 
+/* Drops clean copies until the tier's disk can take `bytes`, and returns whether it can. For the move pool.
+ */
+bool headroom_free_disk(struct engine *engine, enum tier tier, uint64_t bytes);
+/* Drops `bytes` of clean copies from that disk, and some more for the next writes. False if none could go. */
+bool headroom_drop_some(struct engine *engine, enum tier tier, uint64_t bytes);
+
 /* Evicts in the background, if the tier has less than `bytes` spare or is above its high watermark. */
 void headroom_keep(struct engine *engine, enum tier tier, uint64_t bytes);

@@ -11,6 +11,7 @@
 #include "move.h"
 
 #define PROMOTIONS_QUEUED_MAX 256
+#define DROP_STEP_BYTES (UINT64_C(64) << 20)
 
 struct backoffs {
 	struct backoff of_rule[LOCAL_TIERS][1 + CONFIG_RULES_MAX]; /* The first is for NO_RULE. */
@@ -73,6 +74,21 @@ bool place_reserve(struct engine *engine, enum tier tier, const struct need *nee
 		return true;
 	quota_refund(engine, &constraints, tier, need->bytes);
 	return false;
+}
+
+uint64_t place_drop(struct engine *engine, enum tier tier, uint64_t bytes)
+{
+	const struct need need = {.forced = true, .for_write = true, .hurried = true};
+	struct eviction eviction = place_eviction(engine, tier, &need, 0, NO_RULE);
+	uint64_t left_bytes = bytes;
+	for (uint64_t step_bytes = MIN(bytes, DROP_STEP_BYTES); step_bytes && !engine->stopping;
+	     step_bytes = MIN(step_bytes, left_bytes)) {
+		if (evict_bytes(&eviction, step_bytes))
+			left_bytes -= step_bytes;
+		else
+			step_bytes /= 4; /* Some of the clean copies are in use. */
+	}
+	return bytes - left_bytes;
 }
 
 void place_trim_quota(struct engine *engine, enum tier tier, int rule, uint64_t bytes)

@@ -15,6 +15,8 @@ bool place_reserve(struct engine *engine, enum tier tier, const struct need *nee
  * its file, so for that the capacity gives way. */
 int place_reserve_any(struct engine *engine, enum tier first, enum tier last, const struct need *need);
 
+/* Drops the coldest clean copies until `bytes` have gone, or no more can. Returns how many have. */
+uint64_t place_drop(struct engine *engine, enum tier tier, uint64_t bytes);
 /* Evicts `bytes` of the files that count against a rule's quota. */
 void place_trim_quota(struct engine *engine, enum tier tier, int rule, uint64_t bytes);
 
