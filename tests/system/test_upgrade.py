@@ -14,7 +14,7 @@ import release
 from cold import DirectoryCold
 from rig import BINARY, NEVER, Rig
 from support import (
-    CHUNK, KIB, Link, Repeating, assert_same, assert_tree, dataset, opened, pattern, read_tree, wait_for,
+    CHUNK, KIB, Link, Repeating, assert_same, assert_tree, dataset, opened, pattern, read_tree, run, wait_for,
     write_synced, write_tree,
 )
 from upgrade_state import COLD, ODD, State, ask, attributes, below, files, policy
@@ -55,6 +55,20 @@ def test_everything_that_the_release_stored_is_there(old, upgrade):
     del state.frozen["set@v1"]
     old.demote("set@v2")
     state.check_bytes()
+
+
+@pytest.mark.once
+def test_it_is_there_too_in_a_copy_of_the_cold_directory(old):
+    state = State(old)
+    state.store_everything()
+    release.install(old, BINARY)
+    old.umount()
+    run("cp", "-a", old.cold.path.rename(old.root / "original"), old.cold.path)
+    old.mount()
+    state.check_index()
+    state.check_copies()
+    state.check_bytes()
+    state.check_writeback()
 
 
 def test_open_files_carry_on_across_the_upgrade(old):

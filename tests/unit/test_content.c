@@ -162,6 +162,8 @@ static void transitions_that_the_table_lacks_abort(void **state)
 	assert_aborts(content_note_stored(&was_writing, "f", "v2", was_writing.generation));
 	assert_aborts(content_abandon_write(&was_dirty));
 	assert_aborts(content_disown_cold(&was_dirty));
+	assert_aborts(content_forget_checksum(&was_dirty));
+	assert_aborts(content_forget_checksum(&was_clean));
 	was_clean.copy.form = COPY_NONE;
 	assert_aborts(content_lose_cold(&was_clean));
 }

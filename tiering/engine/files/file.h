@@ -45,11 +45,11 @@ struct file {
 	atomic_uint changes;       /* Those that the daemon is making to its bytes. Falls without the lock. */
 	bool compress_queued;
 	atomic_bool evicting; /* Someone counts on its room. */
+	/* fetch/source.c. Some of its bytes have come from the cold tier. */
+	atomic_bool fetched;
 	/* prefetch/. It was opened while cold, with no plan; and how much of it has been read since. */
 	atomic_bool missed;
 	atomic_uint_fast64_t served_bytes;
-	/* fetch/source.c. Some of its bytes have come from the cold tier. */
-	atomic_bool fetched;
 	/* usage.c. The directory that it counts under, or 0; and what was promoted since its last open. */
 	atomic_uint_fast64_t dataset, unread_bytes;
 	/* stream_table.c and fetch/, under the streams' lock. */
