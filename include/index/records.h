@@ -99,6 +99,7 @@ struct queued {
 	uint64_t tried_link; /* If the latest try was to put a symlink: cold_record_link_mark() of its target.
 			      */
 	uint32_t failure_code; /* The latest failure's errno. 0 if the key has been changed since. */
+	bool held;             /* A removal that has waited for a failing upload since its latest change. */
 };
 
 /* A file or tree that was pinned by hand. */

@@ -206,6 +206,20 @@ def test_a_delete_makes_room_in_a_full_cold_disk(rig, size, removed, kept):
     assert_drains_to(rig, left | {"run/ckpt3": new, "data": DIRECTORY})
 
 
+@pytest.mark.once
+def test_the_last_stored_checkpoint_outlasts_saves_that_never_fit(rig):
+    cold = Filling(rig)
+    rig.mount({"run/ckpt0": b"zero"})
+    cold.fill(spare=MIB)
+    for n in 1, 2, 3:
+        write_synced(rig / f"run/ckpt{n}", pattern(n, 2 * MIB))
+        (rig / f"run/ckpt{n - 1}").unlink()
+        rig.flush(expect=1)
+        assert rig.cold.read("run/ckpt0") == b"zero"
+    cold.lift()
+    assert_drains_to(rig, {"run/ckpt3": pattern(3, 2 * MIB)})
+
+
 @pytest.mark.s3_only
 def test_a_delete_makes_room_in_a_full_bucket(rig):
     cold = Filling(rig)

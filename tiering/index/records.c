@@ -222,6 +222,7 @@ void record_queued(struct codec *codec, void *record)
 	codec_u64(codec, &queued->carried_seq);
 	codec_u64(codec, &queued->tried_link);
 	codec_u32(codec, &queued->failure_code);
+	codec_bool(codec, &queued->held);
 }
 
 void record_stale(struct codec *codec, void *record)

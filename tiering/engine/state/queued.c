@@ -11,7 +11,7 @@ void queued_touch(struct queued *queued, uint64_t seq, int64_t now_ns, int64_t d
 		*queued = (struct queued){.first_seq = seq, .since_ns = now_ns};
 	queued->seq = seq;
 	queued->changed_ns = now_ns;
-	queued->mapped = false;
+	queued->mapped = queued->held = false;
 	if (queued->failure_code != EHOSTUNREACH)
 		queued->failure_code = 0;
 	bool overdue = now_ns - queued->since_ns > DELAYS_MAX * delay_ns;
@@ -46,6 +46,12 @@ void queued_mark_tree(struct queued *queued)
 {
 	assert(queued->seq);
 	queued->tree = true;
+}
+
+void queued_note_held(struct queued *queued)
+{
+	assert(queued->seq);
+	queued->held = true;
 }
 
 void queued_note_expanded(struct queued *queued, uint64_t task_seq)

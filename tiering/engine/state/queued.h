@@ -10,6 +10,7 @@
  *   Transition     From                To
  *   touch          absent, MAPPED      WAITING; any other state stays, with a later seq
  *   mark_tree      any                 TREE
+ *   note_held      any                 same, marked until the next touch
  *   note_expanded  TREE                WAITING or TRIED, unless it was touched meanwhile
  *   note_tried     any                 TRIED, which lasts through MAPPED and FAILING until finish
  *   note_mapped    any                 MAPPED, unless it was touched meanwhile
@@ -49,6 +50,7 @@ void queued_inherit(struct queued *queued, const struct queued *tree, bool is_di
 /* Something else waits for it. */
 void queued_force(struct queued *queued);
 void queued_mark_tree(struct queued *queued);
+void queued_note_held(struct queued *queued);
 
 /* In the rest, `task_seq` is the seq that it had when the task began. */
 void queued_note_expanded(struct queued *queued, uint64_t task_seq);

@@ -10,6 +10,7 @@
 #include "engine/state/flushes.h"
 #include "engine/state/live_policy.h"
 #include "engine/state/names.h"
+#include "engine/state/queue.h"
 #include "engine/state/queue_state.h"
 #include "engine/state/queued.h"
 #include "engine/state/refusals.h"
@@ -332,6 +333,27 @@ static void round_hasten_uploads(struct round *round, const struct task *task, b
 	}
 }
 
+/* A save that kept failing may have been removed in turn, after the next one. So a removal that waited for it
+ * counts as made anew when the wait ends. Returns whether that is now. */
+static bool round_renew_removal(struct round *round, const struct task *task, bool held)
+{
+	struct index *index = round->engine->index;
+	struct queued queued;
+	if (held == task->queued.held)
+		return false;
+	TRANSACTION(index);
+	if (index_get_queued(index, task->key, &queued) < 0)
+		return true;
+	if (held) {
+		queued_note_held(&queued);
+		index_put_queued(index, task->key, &queued);
+	} else {
+		queue_key(round->engine, task->key);
+	}
+	index_commit(index, NULL);
+	return !held;
+}
+
 static bool round_visit_removal(struct round *round, struct task *task)
 {
 	struct inode inode;
@@ -354,6 +376,12 @@ static bool round_visit_removal(struct round *round, struct task *task)
 	round->making_room |= holds_want_room(round->holds) && stored && !hold.holder && !deferred &&
 			      !task->queued.attempts;
 
+	bool behind_failure = hold.holder
+				      ? hold.holder->queued.attempts
+				      : behind_barrier && (task->queued.held ||
+							   health_is_failing(round->engine, TIER_COLD, NULL));
+	if (round_renew_removal(round, task, behind_failure))
+		return false;
 	round_flush_began_ns(round, task, &hurried);
 	hurried |= holds_want_room(round->holds);
 	if (!round_is_due(round, task, hurried))

@@ -143,7 +143,8 @@ void holds_offer(struct hold hold, const struct task *removal, uint64_t bytes)
 		return;
 	if (!hold.group->offers)
 		hold.group->offers = g_array_new(FALSE, FALSE, sizeof(struct offer));
-	struct offer offer = {g_strdup(removal->key), removal->queued.seq, bytes, removal->queued.changed_ns};
+	struct offer offer = {g_strdup(removal->key), removal->queued.first_seq, bytes,
+			      removal->queued.changed_ns};
 	g_array_append_val(hold.group->offers, offer);
 }
 
