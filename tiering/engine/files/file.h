@@ -41,8 +41,8 @@ struct file {
 	/* placement/, under `lock`. */
 	unsigned moving;
 	atomic_uint moves_refused; /* Because another was under way. */
-	bool spilling;             /* It is changing tiers under its writers, who wait. */
 	atomic_uint changes;       /* Those that the daemon is making to its bytes. Falls without the lock. */
+	bool spilling;             /* It is changing tiers under its writers, who wait. */
 	bool compress_queued;
 	atomic_bool evicting; /* Someone counts on its room. */
 	/* fetch/source.c. Some of its bytes have come from the cold tier. */

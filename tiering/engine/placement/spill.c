@@ -44,7 +44,8 @@ static int spill_begin(struct spill *spill, struct error *err)
 			return 0;
 		looks++;
 	}
-	return error_set(err, -EBUSY, "it is in use");
+	error_set(err, -EBUSY, "it is in use");
+	return -EBUSY;
 }
 
 static bool spill_proceed(void *arg, uint64_t chunk_bytes)
