@@ -10,6 +10,12 @@ static inline bool key_is_directory(const char *key)
 	return !key[0] || key[strlen(key) - 1] == '/';
 }
 
+/* Whether one directory is the other, or lies in it. */
+static inline bool key_trees_overlap(const char *a, const char *b)
+{
+	return g_str_has_prefix(a, b) || g_str_has_prefix(b, a);
+}
+
 /* How much of `key` is its parent's key. */
 static inline size_t key_parent_bytes(const char *key)
 {

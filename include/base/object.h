@@ -26,6 +26,11 @@ struct object {
 	char version[VERSION_BYTES];
 };
 
+static inline bool attributes_equal(const struct attributes *a, const struct attributes *b)
+{
+	return a->mode == b->mode && a->uid == b->uid && a->gid == b->gid && a->mtime_ns == b->mtime_ns;
+}
+
 #define CHUNK_BYTES (UINT64_C(1) << 20)
 
 /* The sum of each chunk's XXH3-128, seeded with the chunk's number; so chunks may arrive in any order. */

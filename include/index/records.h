@@ -66,6 +66,8 @@ struct content {
 	struct copy copy;
 	/* Where the cold tier has it, or an earlier generation. The key may be "". */
 	uint64_t cold_generation;
+	bool rewritten; /* Known not to begin with all of that. */
+	bool appended;  /* Open, and its latest writer has O_APPEND. */
 	char cold_version[VERSION_BYTES];
 	char cold_key[KEY_BYTES];
 };
@@ -75,7 +77,7 @@ struct cold_record {
 	struct object object;
 	uint64_t id; /* A file's content; or the inode, which for a directory may be 0. It may be gone. */
 	uint64_t generation;
-	bool summed; /* Only once the content has moved on, and no longer has the checksum itself. */
+	bool summed; /* If this node sent the bytes, or their content has moved on from them. */
 	struct checksum sum;
 	uint64_t former_version_hash; /* Its version before the cold tier was moved, or 0. */
 };

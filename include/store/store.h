@@ -68,11 +68,27 @@ struct store_change {
 	bool contended; /* Other nodes may well be changing the key, which is worth more requests. */
 };
 
+/* A file in the store that a source is known to begin with, so that its bytes need not be sent again. */
+struct store_prefix {
+	const char *key;
+	const struct object *object;
+	struct checksum sum;
+	const char *write_id;  /* For the file, should an append to it have to be undone. */
+	uint64_t reused_bytes; /* Out: how much of it was not sent. */
+};
+
+/* A put sends a shorter prefix again, which costs about as much as sparing it. */
+#define STORE_PREFIX_BYTES_MIN (UINT64_C(8) << 20)
+
 struct store_source {
 	int fd; /* A file's first size_bytes, each byte read once, as it may be changing. Too few: -EAGAIN. */
 	uint64_t size_bytes;
 	const char *target; /* A symlink's. */
 	const void *data;   /* If set, a file's bytes, in place of `fd`. */
+	/* May be NULL. A store that cannot build on it sends everything. */
+	struct store_prefix *prefix;
+	/* May be NULL. By chunk number, it takes the checksum of each chunk that is sent from `fd`. */
+	struct checksum *chunk_sums;
 };
 
 struct store_removal {
@@ -102,7 +118,8 @@ struct store_ops {
 	/* "a" finds only a file or symlink, and "a/" only a directory. */
 	int (*stat)(struct store *store, const char *key, struct object *ret,
 		    struct store_details *ret_details, struct error *err);
-	/* All or nothing. The caller puts a directory before what it holds. -ENOTDIR: the parent is gone. */
+	/* All or nothing; but if a put with a prefix is cut short, that holds only after a stat of the key.
+	 * The caller puts a directory before what it holds. -ENOTDIR: the parent is gone. */
 	int (*put)(struct store *store, const struct store_change *change, const struct store_source *source,
 		   struct object *ret, struct error *err);
 	/* Like put, with the bytes of the file `from` and without their passing through this node. -ESTALE
@@ -111,6 +128,10 @@ struct store_ops {
 	 * keys are equal, the source keeps its version. */
 	int (*copy)(struct store *store, const struct store_change *change, const char *from_key,
 		    const struct object *from, bool moving, struct object *ret, struct error *err);
+	/* NULL if the store cannot. Moves a directory, with all that is in it, to a free key in one step. Its
+	 * files keep their versions. -EOPNOTSUPP: it was refused. After any other failure it may have moved.
+	 * With equal keys, it only makes an earlier move to there durable. */
+	int (*rename)(struct store *store, const char *from_key, const char *to_key, struct error *err);
 	/* Sets every result; `err` describes one that is neither -ESTALE nor -ENOTEMPTY. A directory is
 	 * removed only if it is empty. */
 	void (*remove)(struct store *store, struct store_removal *removals, size_t count, struct error *err);

@@ -99,5 +99,28 @@ def scan(bench):
     yield Figure("daemon's peak memory", peaks, "MiB", at_most=256)
 
 
+def tree_rename(bench):
+    """`mv` of a tree of 100,000 files on a cold directory, and then flush"""
+    count = len(bench.make_files(bench.scaled(100_000), 0))
+    seconds, calls = [], []
+    with scratch_rig(bench.folder) as rig:
+        rig.mount(writeback_delay="3s")
+        wait_for(lambda: rig.peek()["files"] == count, "the scan", timeout=3600)
+        rig.wait_scanned()
+        os.sync()
+        old = "d"
+        for new in map(str, range(bench.repeats)):
+            before, started = rig.tier("cold")["requests"], time.monotonic()
+            (rig / old).rename(rig / new)
+            rig.flush(timeout="1h")
+            seconds.append(time.monotonic() - started)
+            calls.append(rig.tier("cold")["requests"] - before)
+            assert not (bench.folder / old).exists()
+            old = new
+    assert sum(len(files) for _, _, files in os.walk(bench.folder / old)) == count
+    yield Figure("mv and flush", seconds, "s", at_most=10)
+    yield Figure("calls to the cold tier", calls, "", at_most=20)
+
+
 CASES = {case.__name__.replace("_", "-"): case
-         for case in (epochs, scan)}
+         for case in (epochs, scan, tree_rename)}

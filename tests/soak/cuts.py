@@ -17,19 +17,23 @@ from support import CHUNK, assert_same, assert_tree, pattern, read_tree, records
 
 # The points that the job must pass. It stops at any others that it meets, too.
 NAMES = set("""
+    directory.appended directory.extended directory.journaled
     directory.displaced directory.exchanged directory.staged fetch.recorded fetch.written fsync.data
     fsync.index hold.copied move.copied move.relocated recover.done recover.unflushed remove.ready remove.sent
     rename.expanded request.committed sync.tiers trash.synced upload.ready upload.recorded upload.sent
+    tree.begun tree.rekeyed tree.rekeying directory.renamed
     write.created write.marked write.sealed""".split())
+ONLY_DIRECTORY = ("directory.", "tree.")
 
+LOG = b"one\n" * (2 * CHUNK + 1)  # Long enough to be appended to in the cold tier.
 OLD = {
-    "kept": records("kept", 2 * CHUNK + 1), "ckpt": b"old checkpoint", "a/f": b"f", "log": b"one\n",
+    "kept": records("kept", 2 * CHUNK + 1), "ckpt": b"old checkpoint", "a/f": b"f", "log": LOG,
     "draft": b"old draft", "left": b"left", "right": b"right",
 }
 NEW = pattern("new", CHUNK + 1)
 FINAL = {
-    "kept": OLD["kept"], "ckpt": NEW, "b/f": b"f", "log": b"one\ntwo\n", "draft": NEW, "left": b"right",
-    "right": b"left",
+    "kept": OLD["kept"], "ckpt": NEW, "b/f": b"f", "log": LOG + b"two\n", "draft": NEW,
+    "left": b"right", "right": b"left",
 }
 # Each `echo` records a promise that the mount has made by then.
 STEPS = """
@@ -62,7 +66,7 @@ class Sweep:
     def __init__(self, rig, parts):
         self.rig, self.crashes = rig, 0
         self.on_s3 = isinstance(rig.cold, S3Cold)
-        self.names = {name for name in NAMES if not (self.on_s3 and name.startswith("directory."))}
+        self.names = {name for name in NAMES if not (self.on_s3 and name.startswith(ONLY_DIRECTORY))}
         self.disks = [Disk(rig, part, ROOMY) for part in parts if not (self.on_s3 and part == "cold")]
         if parts:
             rig.warm = rig.root / ("warm" if "warm" in parts else "hot") / "w"

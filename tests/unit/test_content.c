@@ -151,12 +151,30 @@ static void a_promised_file_that_was_only_read_is_clean_again_after_a_power_cut(
 	assert_int_equal(content_state(&content), CONTENT_CLEAN);
 }
 
+static void an_upload_may_build_on_a_cold_object_unless_that_is_known_to_differ(void **state)
+{
+	struct content content = dirty(), disowned = clean();
+	content_note_cold_moved(&content, "g");
+	assert_false(content.rewritten);
+	content_begin_write(&content, MTIME_NS, true, true);
+	content_note_truncated(&content, false);
+	content_note_stored(&content, "h", "held", content.cold_generation);
+	assert_true(content.rewritten);
+	content_note_stored(&content, "f", "v2", GENERATION_SNAPSHOT);
+	assert_false(content.rewritten);
+
+	content_disown_cold(&disowned);
+	content_begin_write(&disowned, MTIME_NS, true, true);
+	assert_true(disowned.rewritten);
+}
+
 static void transitions_that_the_table_lacks_abort(void **state)
 {
 	struct content was_clean = clean(), was_writing = writing(), was_dirty = dirty();
 	assert_aborts(content_begin_write(&was_writing, 0, false, false));
 	assert_aborts(content_seal(&was_dirty, &new_sum, 9));
 	assert_aborts(content_promise(&was_clean));
+	assert_aborts(content_note_writer(&was_dirty, true));
 	assert_aborts(content_note_fsynced(&was_clean));
 	assert_aborts(content_note_truncated(&was_dirty, false));
 	assert_aborts(content_note_stored(&was_writing, "f", "v2", was_writing.generation));
@@ -179,6 +197,7 @@ int main(void)
 		cmocka_unit_test(only_an_overwrite_that_nobody_synced_gives_way),
 		cmocka_unit_test(a_promise_outlasts_a_truncate_and_a_seal_until_the_bytes_are_stored),
 		cmocka_unit_test(a_promised_file_that_was_only_read_is_clean_again_after_a_power_cut),
+		cmocka_unit_test(an_upload_may_build_on_a_cold_object_unless_that_is_known_to_differ),
 		cmocka_unit_test(transitions_that_the_table_lacks_abort),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -178,6 +178,8 @@ void record_content(struct codec *codec, void *record)
 	codec_bool(codec, &content->copy.sampled);
 	codec_bool(codec, &content->copy.for_versions);
 	codec_bool(codec, &content->promised);
+	codec_bool(codec, &content->appended);
+	codec_bool(codec, &content->rewritten);
 	codec->bad |= content->copy.form > COPY_FRAMES || content->copy.tier >= LOCAL_TIERS;
 }
 

@@ -17,6 +17,16 @@ void checksum_add(struct checksum *sum, uint64_t offset_bytes, const void *data,
 	}
 }
 
+void checksum_set_chunks(struct checksum *chunk_sums, uint64_t offset_bytes, const void *data, size_t bytes)
+{
+	for (size_t done = 0; chunk_sums && done < bytes; done += CHUNK_BYTES) {
+		struct checksum *sum = &chunk_sums[(offset_bytes + done) / CHUNK_BYTES];
+		*sum = (struct checksum){0};
+		checksum_add(sum, offset_bytes + done, (const char *)data + done,
+			     MIN(bytes - done, CHUNK_BYTES));
+	}
+}
+
 void checksum_merge(struct checksum *sum, const struct checksum *part)
 {
 	sum->low += part->low;

@@ -2,8 +2,10 @@
 #include "directory.h"
 
 #include "base/log.h"
+#include "directory_append.h"
 #include "directory_publish.h"
 #include "directory_read.h"
+#include "directory_rename.h"
 #include "directory_stage.h"
 #include "directory_version.h"
 #include "directory_write.h"
@@ -241,9 +243,10 @@ static const struct store_ops directory_ops = {
 	.read = directory_read,
 	.read_any = directory_read_any,
 	.list = directory_list,
-	.stat = directory_stat,
+	.stat = directory_stat_settled,
 	.put = directory_put,
 	.copy = directory_copy,
+	.rename = directory_rename,
 	.remove = directory_remove,
 	.check = directory_check,
 	.accepts = directory_accepts,

@@ -2,6 +2,7 @@
 
 #include "directory.h"
 
+#include "store/checksum.h"
 #include "store/transfer.h"
 
 /* Large enough for a filesystem to clone well, and small enough to stop soon. */
@@ -91,4 +92,23 @@ int directory_fill(struct directory *directory, const struct store_change *chang
 	if (fstat(from_fd, &st) < 0 || ftruncate(to_fd, size) < 0)
 		return fill_fail(&fill, -errno, err);
 	return st.st_size < size ? fill_fail(&fill, -ENODATA, err) : 0;
+}
+
+int directory_fill_from(struct directory *directory, const struct store_change *change,
+			const struct store_source *source, uint64_t start_bytes, int to_fd, uint64_t to_bytes,
+			struct error *err)
+{
+	AUTO_BUFFER struct buffer *buffer = budget_take(directory->budget, CHUNK_BYTES, BUDGET_WAIT);
+	for (uint64_t at = start_bytes; at < source->size_bytes; at += CHUNK_BYTES, to_bytes += CHUNK_BYTES) {
+		size_t bytes = MIN(CHUNK_BYTES, source->size_bytes - at);
+		int r = transfer_read(source->fd, buffer->data, bytes, at);
+		if (r == 0 && (start_bytes || at + bytes == source->size_bytes ||
+			       !transfer_is_hole(buffer->data, bytes)))
+			r = transfer_write(to_fd, buffer->data, bytes, to_bytes);
+		if (r < 0)
+			return fill_fail(&(struct fill){directory, change}, r, err);
+		checksum_set_chunks(source->chunk_sums, at, buffer->data, bytes);
+		TRY(directory_proceed(directory, change, bytes, err));
+	}
+	return 0;
 }

@@ -13,7 +13,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#define STAGE_KEY STORE_PRIVATE "tmp/"
 #define RESCUE_KEY STORE_PRIVATE "lost+found/"
 #define NOTE_SUFFIX ".where1"
 

@@ -3,6 +3,8 @@
 
 #include "directory.h"
 
+#define STAGE_KEY STORE_PRIVATE "tmp/"
+
 /* Whether a key's first component is the stage name of any node. Those are never listed or accepted. */
 bool stage_is_name(const char *key);
 int stage_begin(struct directory *directory, const struct place *place, struct stage *ret);

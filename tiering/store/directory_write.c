@@ -3,7 +3,8 @@
 #include "directory.h"
 
 #include "base/clock.h"
-#include "base/log.h"
+#include "directory_append.h"
+#include "directory_attributes.h"
 #include "directory_fill.h"
 #include "directory_publish.h"
 #include "directory_read.h"
@@ -12,50 +13,6 @@
 #include "store/transfer.h"
 
 #include <string.h>
-
-/* `name` is "" to mean `fd` itself. An owner that we may not give is no failure. */
-static int set_owner(struct directory *directory, int fd, const char *name,
-		     const struct attributes *attributes)
-{
-	static atomic_bool warned;
-	const int flags = AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW;
-	if (fchownat(fd, name, attributes->uid, attributes->gid, flags) == 0)
-		return 0;
-	if (errno != EPERM && errno != EINVAL && errno != ENOTSUP)
-		return -errno;
-	if (geteuid() == 0 && !atomic_exchange(&warned, true))
-		log_warning("%s does not let root set owners; files there keep the owner it gives them",
-			    directory->store.name);
-	/* The group alone may be allowed. */
-	return fchownat(fd, name, -1, attributes->gid, flags) < 0 && errno == EIO ? -EIO : 0;
-}
-
-/* Gives an open file or directory the change's attributes and write id. */
-static int set_attributes(struct directory *directory, int fd, const struct store_change *change,
-			  struct object *ret)
-{
-	const struct attributes *wanted = &change->attributes;
-	const struct timespec times[] = {{.tv_nsec = UTIME_OMIT}, clock_to_timespec(wanted->mtime_ns)};
-	TRY(set_owner(directory, fd, "", wanted));
-	TRY(directory_look(directory, fd, "", ret));
-	/* Someone else's directory can be filled, but its mode and time are not ours to set. */
-	bool optional = S_ISDIR(ret->attributes.mode) && ret->attributes.uid != geteuid();
-	if (ret->attributes.mtime_ns != wanted->mtime_ns && futimens(fd, times) < 0 &&
-	    !(optional && errno == EPERM))
-		return -errno;
-
-	mode_t mode = wanted->mode & ALLPERMS;
-	if (S_ISREG(ret->attributes.mode)) {
-		directory_set_write_id(directory, fd, change->key, change->write_id);
-		/* A program must not come to run as someone it was not meant to. */
-		mode &= ~((ret->attributes.uid != wanted->uid ? S_ISUID : 0) |
-			  (ret->attributes.gid != wanted->gid ? S_ISGID : 0));
-	}
-	if ((ret->attributes.mode & ALLPERMS) != mode && fchmod(fd, mode) < 0 &&
-	    !(optional && errno == EPERM))
-		return -errno;
-	return directory_look(directory, fd, "", ret);
-}
 
 static int change_open_place(struct directory *directory, const char *key, struct place *place,
 			     struct error *err)
@@ -83,7 +40,7 @@ static int make_directory(struct directory *directory, const struct store_change
 		return -errno;
 	{
 		LOCKED(&directory->mode_lock);
-		TRY(set_attributes(directory, fd, change, ret));
+		TRY(directory_set_attributes(directory, fd, change, ret));
 	}
 	return fsync(fd) < 0 || fsync(place->parent_fd) < 0 ? -errno : 0;
 }
@@ -103,19 +60,10 @@ static int stage_symlink(struct stage *stage, const struct attributes *attribute
 {
 	const struct timespec times[] = {{.tv_nsec = UTIME_OMIT}, clock_to_timespec(attributes->mtime_ns)};
 	TRY(CHANGING(stage->directory, stage->fd, symlinkat(target, stage->fd, stage->name)));
-	TRY(set_owner(stage->directory, stage->fd, stage->name, attributes));
+	TRY(directory_set_owner(stage->directory, stage->fd, stage->name, attributes));
 	if (utimensat(stage->fd, stage->name, times, AT_SYMLINK_NOFOLLOW) < 0 || fsync(stage->fd) < 0)
 		return -errno;
 	return directory_look(stage->directory, stage->fd, stage->name, ret);
-}
-
-static int file_finish(struct directory *directory, int fd, const struct store_change *change,
-		       struct object *ret, struct error *err)
-{
-	int r = set_attributes(directory, fd, change, ret);
-	if (r == 0 && fsync(fd) < 0)
-		r = -errno;
-	return r < 0 ? directory_fail(directory, r, "write", change->key, err) : 0;
 }
 
 static int stage_file(struct stage *stage, const struct store_change *change,
@@ -130,9 +78,12 @@ static int stage_file(struct stage *stage, const struct store_change *change,
 	int r = source->data ? transfer_write(fd, source->data, source->size_bytes, 0) : 0;
 	if (r < 0)
 		return directory_fail(directory, r, "write", change->key, err);
-	if (!source->data)
+	uint64_t cloned_bytes = directory_clone_prefix(directory, source->prefix, fd);
+	if (source->chunk_sums || cloned_bytes)
+		TRY(directory_fill_from(directory, change, source, cloned_bytes, fd, cloned_bytes, err));
+	else if (!source->data)
 		TRY(directory_fill(directory, change, source->fd, fd, source->size_bytes, within, err));
-	TRY(file_finish(directory, fd, change, ret, err));
+	TRY(directory_finish_file(directory, fd, change, ret, err));
 	if (source->size_bytes >= CHUNK_BYTES)
 		posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
 	return 0;
@@ -165,6 +116,9 @@ int directory_put(struct store *store, const struct store_change *change, const 
 		if (r < 0)
 			return directory_fail(directory, r, "create", change->key, err);
 	} else {
+		int r = directory_append(&stage, &place, change, source, ret, err);
+		if (r != -EOPNOTSUPP)
+			return r;
 		TRY(stage_file(&stage, change, source, false, &made, err));
 	}
 	TRY(directory_proceed(directory, change, 0, err));
@@ -209,7 +163,7 @@ int directory_copy(struct store *store, const struct store_change *change, const
 		TRY(directory_proceed(directory, change, 0, err));
 		/* Setting the mtime would hide an outside edit. */
 		TRY(directory_still(directory, from_fd, from_key, from->version, err));
-		return file_finish(directory, from_fd, change, ret, err);
+		return directory_finish_file(directory, from_fd, change, ret, err);
 	}
 
 	struct object made = {0};
@@ -220,7 +174,7 @@ int directory_copy(struct store *store, const struct store_change *change, const
 	if (moving && !same_key && may_share(&st, &change->attributes) && stage_link(&stage, from_fd)) {
 		TRY(directory_proceed(directory, change, 0, err));
 		TRY(directory_still(directory, from_fd, from_key, from->version, err));
-		TRY(file_finish(directory, from_fd, change, &made, err));
+		TRY(directory_finish_file(directory, from_fd, change, &made, err));
 	} else {
 		int r = stage_file(&stage, change, &(struct store_source){from_fd, st.st_size}, true, &made,
 				   err);

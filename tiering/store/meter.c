@@ -88,7 +88,8 @@ static int meter_put(struct store *store, const struct store_change *change,
 {
 	int r = store->meter.inner->put(store, change, source, ret, err);
 	if (r == 0 && source)
-		tally_add(&store->meter.sent_bytes, source->size_bytes);
+		tally_add(&store->meter.sent_bytes,
+			  source->size_bytes - (source->prefix ? source->prefix->reused_bytes : 0));
 	return meter_note(store, r);
 }
 

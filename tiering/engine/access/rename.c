@@ -8,6 +8,7 @@
 #include "engine/files/durability.h"
 #include "engine/files/heat_table.h"
 #include "engine/namespace/listing.h"
+#include "engine/state/moved_trees.h"
 #include "engine/state/names.h"
 #include "engine/state/queue.h"
 #include "engine/state/shared_scope.h"
@@ -105,6 +106,16 @@ static void rename_place(struct call *call, struct end *from, const struct end *
 	index_put_inode(call->engine->index, &from->inode);
 }
 
+static int rename_note_tree(struct call *call, const struct end *from, const struct end *to)
+{
+	g_autofree char *from_key = NULL;
+	g_autofree char *to_key = NULL;
+	TRY(parent_key(call, from->parent, from->name, S_IFDIR, &from_key));
+	TRY(parent_key(call, to->parent, to->name, S_IFDIR, &to_key));
+	moved_trees_add(call->engine, from->inode.ino, from_key, to_key);
+	return 0;
+}
+
 static int rename_commit(struct call *call, struct end *from, struct end *to, unsigned flags)
 {
 	bool exchange = flags & RENAME_EXCHANGE;
@@ -131,6 +142,8 @@ static int rename_commit(struct call *call, struct end *from, struct end *to, un
 	names_put_modified(call->engine->index, from->parent);
 	if (to->parent != from->parent)
 		names_put_modified(call->engine->index, to->parent);
+	if (S_ISDIR(from->entry.type) && !exchange)
+		TRY(rename_note_tree(call, from, to));
 	return call_commit(call, from->inode.ino);
 }
 

@@ -10,6 +10,7 @@
 #include "engine/files/durability.h"
 #include "engine/files/file.h"
 #include "engine/files/file_table.h"
+#include "engine/files/writing.h"
 #include "engine/placement/growth.h"
 #include "engine/state/shared_scope.h"
 
@@ -46,10 +47,11 @@ struct opened engine_reopen_file(struct engine *engine, uint64_t ino, int flags,
 	return opened;
 }
 
-/* See files/durability.h. */
-static int io_cover_unseen_syncs(struct call *call, uint64_t ino, int flags)
+static int io_note_writer(struct call *call, uint64_t ino, int flags)
 {
 	AUTO_FILE struct file *file = file_find(call->engine, ino);
+	TRY(writing_note_writer(file, flags & O_APPEND, &call->err));
+	/* It may sync unseen: see files/durability.h. */
 	if (flags & O_DSYNC || (flags & O_ACCMODE) == O_RDWR)
 		TRY(durability_promise(file, &call->err));
 	return flags & O_DSYNC ? durability_sync(file, &call->err) : 0;
@@ -70,7 +72,7 @@ int engine_open_file(struct call *call, uint64_t ino, int flags, struct opened *
 									  &call->err);
 	TRY(backing_id);
 	*ret = engine_reopen_file(engine, ino, flags, backing_id);
-	int r = opening.write ? io_cover_unseen_syncs(call, ino, flags) : 0;
+	int r = opening.write ? io_note_writer(call, ino, flags) : 0;
 	if (r < 0)
 		file_close(engine, ino, true);
 	return r;

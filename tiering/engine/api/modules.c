@@ -31,6 +31,7 @@
 #include "engine/state/claim.h"
 #include "engine/state/conflicts.h"
 #include "engine/state/live_policy.h"
+#include "engine/state/moved_trees.h"
 #include "engine/state/queue_status.h"
 #include "engine/state/quota.h"
 #include "engine/state/refusals.h"
@@ -46,6 +47,7 @@ void modules_new(struct engine *engine)
 	engine->claims = claims_new();
 	engine->conflicts = conflicts_new();
 	engine->live_policy = live_policy_new(engine->config);
+	engine->moved_trees = moved_trees_new();
 	engine->quotas = quotas_new();
 	engine->refusals = refusals_new();
 	engine->file_table = file_table_new();
@@ -86,6 +88,7 @@ void modules_free(struct engine *engine)
 	orphans_free(engine->orphans);
 	live_policy_free(engine->live_policy);
 	refusals_free(engine->refusals);
+	moved_trees_free(engine->moved_trees);
 	conflicts_free(engine->conflicts);
 	claims_free(engine->claims);
 	workqueue_free(engine->workqueue);

@@ -91,7 +91,8 @@ static int engine_assemble(struct engine *engine, struct error *err)
 	engine->sync = sync_new(meta.synced_stamp);
 	if (heat_table_open(engine) < 0)
 		return index_refuse(engine->config->index_path, "its heat records cannot be read", err);
-	return engine_recover(engine, &meta, lost, err);
+	TRY(engine_recover(engine, &meta, lost, err));
+	return writeback_recover(engine, err);
 }
 
 static void engine_free(struct engine *engine)

@@ -53,6 +53,7 @@ struct engine {
 	struct claims *claims;
 	struct conflicts *conflicts;
 	struct live_policy *live_policy;
+	struct moved_trees *moved_trees;
 	struct pin_table *pin_table;
 	struct queue *queue;
 	struct quotas *quotas;

@@ -40,6 +40,19 @@ void copy_label_unflushed(int fd, const char *key, const struct attributes *attr
 	copy_label(fd, &label, key);
 }
 
+bool copy_relabel_flushed(struct file *file)
+{
+	struct content content;
+	if (index_get_content(file->engine->index, file->content, &content) < 0 ||
+	    !content_flushed(&content) || !copy_is_whole(&content.copy))
+		return false;
+	AUTO_CLOSE int fd =
+		local_open_copy(content_local(file->engine, &content), content_copy_name(&content), O_RDONLY);
+	if (fd >= 0)
+		copy_label_flushed(fd, &content);
+	return true;
+}
+
 void copy_relabel(struct engine *engine, const struct inode *changed)
 {
 	struct content content;

@@ -17,5 +17,9 @@ void copy_label_flushed(int fd, const struct content *content);
 
 void copy_label_unflushed(int fd, const char *key, const struct attributes *attributes);
 
+/* Call when its cold key has changed. Returns whether it is flushed, with a whole copy. Needs the file's
+ * lock. */
+bool copy_relabel_flushed(struct file *file);
+
 /* Call when an inode's name, mode or owner has changed. Takes the file's lock. */
 void copy_relabel(struct engine *engine, const struct inode *changed);

@@ -38,6 +38,8 @@ struct file {
 	atomic_uint_fast64_t written_to_bytes;
 	/* access/sharing.c. When a close() that waited for the cold tier last returned. */
 	atomic_int_fast64_t closing_ns;
+	/* writeback/append.c. Its last upload sent much that the cold tier had already. */
+	atomic_bool resent;
 	/* placement/, under `lock`. */
 	unsigned moving;
 	atomic_uint moves_refused; /* Because another was under way. */

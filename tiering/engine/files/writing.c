@@ -204,6 +204,21 @@ int writing_begin(struct file *file, bool truncate, int fresh_tier, struct error
 	return truncate ? writing_record_stat(file, false, err) : 0;
 }
 
+int writing_note_writer(struct file *file, bool appends, struct error *err)
+{
+	struct index *index = file->engine->index;
+	struct content content;
+	if (index_get_content(index, file->content, &content) == 0 && content.appended == appends)
+		return 0;
+	LOCKED(&file->lock);
+	TRANSACTION(index);
+	if (index_get_content(index, file->content, &content) == 0 && content.open) {
+		content_note_writer(&content, appends);
+		index_put_content(index, &content);
+	}
+	return index_commit(index, err);
+}
+
 int writing_set_mtime(struct file *file, int64_t mtime_ns, struct error *err)
 {
 	int64_t copy_mtime_ns = mtime_ns;

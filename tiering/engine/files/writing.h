@@ -15,6 +15,9 @@ int writing_create(struct engine *engine, enum tier tier, uint64_t id, const cha
  * bytes. Needs the file's lock. */
 int writing_begin(struct file *file, bool truncate, int fresh_tier, struct error *err);
 
+/* Records whether the writer that has just opened it has O_APPEND. */
+int writing_note_writer(struct file *file, bool appends, struct error *err);
+
 /* Brings an open content and its inode up to date with its copy, in memory. Does nothing to a sealed one. */
 void writing_look(struct engine *engine, struct inode *inode, struct content *content);
 /* Whether nothing shows a write between two looks. */

@@ -4,6 +4,7 @@
 #include "base/key.h"
 #include "engine/core/health.h"
 #include "engine/state/change_watch.h"
+#include "engine/state/claim.h"
 #include "engine/state/names.h"
 #include "external.h"
 #include "external_check.h"
@@ -45,7 +46,7 @@ static bool refresh_note_queued(void *any, const char *key, const struct queued 
 static bool refresh_skips(struct refresh *refresh, const char *key)
 {
 	struct queued queued;
-	return g_hash_table_contains(refresh->changed, key) ||
+	return g_hash_table_contains(refresh->changed, key) || claim_is_in_tree(refresh->engine, key) ||
 	       index_get_queued(refresh->engine->index, key, &queued) != -ENOENT;
 }
 

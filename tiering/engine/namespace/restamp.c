@@ -144,13 +144,7 @@ static void restamp_label(struct engine *engine, uint64_t id)
 	    file_get(engine, content.ino, &file) < 0)
 		return;
 	LOCKED(&file->lock);
-	if (index_get_content(engine->index, id, &content) < 0 || !copy_is_whole(&content.copy) ||
-	    content_state(&content) != CONTENT_CLEAN)
-		return;
-	AUTO_CLOSE int fd =
-		local_open_copy(content_local(engine, &content), content_copy_name(&content), O_RDONLY);
-	if (fd >= 0)
-		copy_label_flushed(fd, &content);
+	copy_relabel_flushed(file);
 }
 
 int restamp_if_same(struct engine *engine, const char *key, const struct object *found, struct error *err)

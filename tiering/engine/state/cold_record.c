@@ -48,7 +48,7 @@ void cold_record_link(struct engine *engine, struct content *content, const char
 void cold_record_keep_checksum(struct engine *engine, const struct content *content)
 {
 	struct cold_record seen;
-	if (engine->store->remote || content_state(content) != CONTENT_CLEAN || !content->summed ||
+	if (content_state(content) != CONTENT_CLEAN || !content->summed ||
 	    index_get_cold_record(engine->index, content->cold_key, &seen) < 0 || seen.id != content->id ||
 	    seen.generation != content->generation)
 		return;

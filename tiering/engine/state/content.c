@@ -72,6 +72,7 @@ void content_begin_write(struct content *content, int64_t copy_mtime_ns, bool on
 	assert(state != CONTENT_WRITING);
 	content->fsynced = state == CONTENT_DIRTY && (content->fsynced || on_disk);
 	content->promised &= state == CONTENT_DIRTY;
+	content->rewritten &= state == CONTENT_DIRTY;
 	content->generation++;
 	content->open = true;
 	content->maybe_changed = !mtime_shows;
@@ -106,7 +107,13 @@ void content_note_truncated(struct content *content, bool has_writers)
 	assert(content_state(content) == CONTENT_WRITING);
 	content->fsynced = false;
 	content->promised &= has_writers;
-	content->maybe_changed = true;
+	content->maybe_changed = content->rewritten = true;
+}
+
+void content_note_writer(struct content *content, bool appends)
+{
+	assert(content_state(content) == CONTENT_WRITING);
+	content->appended = appends;
 }
 
 void content_promise(struct content *content)
@@ -151,7 +158,7 @@ void content_seal(struct content *content, const struct checksum *sum, uint64_t 
 	if (sum)
 		content->sum = *sum;
 	content->summed = true;
-	content->open = content->maybe_changed = false;
+	content->open = content->maybe_changed = content->appended = false;
 	content->copy.stamp = stamp;
 	content_end_promises(content);
 }
@@ -159,6 +166,9 @@ void content_seal(struct content *content, const struct checksum *sum, uint64_t 
 void content_note_stored(struct content *content, const char *key, const char *version, uint64_t generation)
 {
 	assert(key[0] && generation <= content->generation - content->open); /* I3 */
+	if (generation != content->cold_generation ||
+	    (generation == GENERATION_SNAPSHOT && !g_str_equal(version, content->cold_version)))
+		content->rewritten = false;
 	g_strlcpy(content->cold_key, key, sizeof(content->cold_key));
 	g_strlcpy(content->cold_version, version, sizeof(content->cold_version));
 	content->cold_generation = generation;
@@ -169,6 +179,17 @@ void content_forget_checksum(struct content *content)
 {
 	assert(content_state(content) == CONTENT_CLEAN && content->copy.form == COPY_NONE);
 	content->summed = false;
+}
+
+void content_note_cold_moved(struct content *content, const char *key)
+{
+	assert(content->cold_key[0] && key[0]);
+	g_strlcpy(content->cold_key, key, sizeof(content->cold_key));
+}
+
+void content_note_rewritten(struct content *content)
+{
+	content->rewritten = true;
 }
 
 void content_lose_cold(struct content *content)
@@ -182,7 +203,7 @@ void content_disown_cold(struct content *content)
 {
 	assert(content_state(content) == CONTENT_CLEAN && copy_is_whole(&content->copy));
 	content->generation += 2;
-	content->fsynced = true;
+	content->fsynced = content->rewritten = true;
 }
 
 /* Whether it still has the size of its last checksum, so that sealing it will show any change. */
@@ -211,7 +232,7 @@ void content_abandon_write(struct content *content)
 {
 	assert(content_may_prove_unchanged(content) && !content->maybe_changed && !content->fsynced);
 	content->generation--;
-	content->open = false;
+	content->open = content->appended = false;
 	content->copy = (struct copy){COPY_NONE};
 	content_end_promises(content);
 }

@@ -12,12 +12,15 @@
  *   begin_write       CLEAN, DIRTY  WRITING  One up, before any byte can change (I3)
  *   note_stat         WRITING       WRITING
  *   note_truncated    WRITING       WRITING
+ *   note_writer       WRITING       WRITING
  *   promise           WRITING       WRITING
  *   note_fsynced      not CLEAN     same
  *   checkpoint        WRITING       WRITING  One up if the bytes differ from the last checkpoint
  *   seal              WRITING       DIRTY    Stays; or CLEAN and one down, if nothing was changed
  *   note_stored       any           same     DIRTY becomes CLEAN if this generation was stored
  *   forget_checksum   CLEAN         CLEAN    Only with no copy
+ *   note_cold_moved   any           same
+ *   note_rewritten    any           same
  *   lose_cold         any           same     CLEAN becomes DIRTY
  *   disown_cold       CLEAN         DIRTY    Two up, so that no seal takes it back
  *   abandon_write     WRITING       CLEAN    One down. After a power cut, if nothing was changed
@@ -63,6 +66,8 @@ bool content_note_stat(struct content *content, const struct stat *copy);
 void content_note_mtime_set(struct content *content, int64_t copy_mtime_ns);
 /* Its bytes are given up. `has_writers` says that older handles or mappings may remain. */
 void content_note_truncated(struct content *content, bool has_writers);
+/* It has been opened for writing, with O_APPEND or without. */
+void content_note_writer(struct content *content, bool appends);
 /* A handle may make writes durable without our seeing it (I4). */
 void content_promise(struct content *content);
 void content_note_fsynced(struct content *content);
@@ -75,6 +80,10 @@ bool content_needs_checksum(const struct content *content);
 void content_note_stored(struct content *content, const char *key, const char *version, uint64_t generation);
 /* The cold object may have other bytes than those that were once read. */
 void content_forget_checksum(struct content *content);
+/* Its cold object has been renamed, and is otherwise as it was. */
+void content_note_cold_moved(struct content *content, const char *key);
+/* It does not begin with its cold object, so an upload cannot build on that. */
+void content_note_rewritten(struct content *content);
 /* Its cold key no longer holds any of it. */
 void content_lose_cold(struct content *content);
 /* The cold object is damaged, so the copy has to replace it. The caller syncs the copy. */

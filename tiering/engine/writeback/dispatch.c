@@ -20,6 +20,7 @@
 #include "index/pending.h"
 #include "report.h"
 #include "runner.h"
+#include "snapshot.h"
 
 #define PAGE_KEYS 256
 #define REMOVALS_PER_BATCH 128
@@ -139,31 +140,11 @@ static bool round_admit(struct round *round, struct task *task)
 	return claim_try(engine, task->key);
 }
 
-/* Whether the slow timer should upload a file that is still being written. */
-static bool round_wants_snapshot(struct round *round, const struct task *task, struct inode *inode)
-{
-	struct engine *engine = round->engine;
-	struct cold_record seen;
-	struct content content;
-	if (!round_reached(round, task->queued.since_ns + engine->config->snapshot_after_ns))
-		return false;
-	if (index_get_cold_record(engine->index, task->key, &seen) < 0)
-		return true;
-	if (seen.generation != GENERATION_SNAPSHOT || seen.id != inode->content ||
-	    index_get_content(engine->index, seen.id, &content) < 0)
-		return false; /* It would replace a finished file. */
-	round_reached(round, round->now_ns + engine->config->snapshot_after_ns);
-	writing_look(engine, inode, &content);
-	return content.size_bytes != seen.object.size_bytes ||
-	       inode->attributes.mtime_ns != seen.object.attributes.mtime_ns;
-}
-
-/* Whether a file that may still change has been synced or closed, and the cold tier has none of it. */
+/* Whether a file that may still change has been synced or closed, and the cold tier lacks it. */
 static bool round_looks_saved(struct round *round, const struct task *task, const struct inode *inode)
 {
-	struct cold_record seen;
 	struct content content;
-	return index_get_cold_record(round->engine->index, task->key, &seen) == -ENOENT &&
+	return snapshot_is_lacking(round->engine, task->key, inode) &&
 	       (task->queued.mapped ||
 		(index_get_content(round->engine->index, inode->content, &content) == 0 && content.fsynced));
 }
@@ -226,7 +207,7 @@ static bool round_wants_upload(struct round *round, struct task *task, const str
 	task->snapshot = queued->forced || (saved && queued->first_seq < round->dispatcher->removal_seq) ||
 			 (flush_ns && (consistency_of(round->engine, task->key) ||
 				       round_reached(round, flush_ns + RELEASE_GRACE_NS))) ||
-			 (inode && round_wants_snapshot(round, task, inode));
+			 (inode && round_reached(round, snapshot_due_ns(task, inode, round->now_ns)));
 	if (task->snapshot)
 		return round_is_due(round, task, true);
 	return !written &&

@@ -17,6 +17,7 @@ struct task {
 	uint64_t began_seq;
 	int64_t ruled_due_ns; /* See delay_due_ns(). */
 	bool snapshot;        /* Upload it even if it is still being written. */
+	bool only_appended;   /* But then only if it begins with all that the cold tier has of it. */
 	uint64_t link;        /* What it is about to put, if that is a symlink: cold_record_link_mark(). */
 	bool committed;       /* It has come as far as changing its own key, so a refusal is about that. */
 	bool withdrawn;       /* A removal that is only to be undone, for the reason in `err`. */

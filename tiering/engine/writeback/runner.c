@@ -66,6 +66,11 @@ struct runner *runner_new(struct engine *engine)
 	return runner;
 }
 
+struct pool *runner_pool(struct runner *runner, enum lane lane)
+{
+	return runner->pools[lane];
+}
+
 void runner_drain(struct runner *runner)
 {
 	for (int lane = 0; lane < LANE_COUNT; lane++)
@@ -189,7 +194,7 @@ static void task_end(struct runner *runner, struct task *task, bool is_upload)
 {
 	struct queue *queue = task->engine->queue;
 	task_count_retries(runner, task);
-	bool again = task->result == DEFERRED || task->result == OUTDATED;
+	bool again = task->result == DEFERRED || task->result == OUTDATED || task->result == NOT_YET;
 	if (task->result == 0)
 		task_take_success(runner, task, is_upload);
 	else if (!again && !task->engine->stopping &&

@@ -14,6 +14,7 @@ enum lane {
 };
 
 struct runner *runner_new(struct engine *engine);
+struct pool *runner_pool(struct runner *runner, enum lane lane);
 void runner_drain(struct runner *runner);
 void runner_free(struct runner *runner);
 

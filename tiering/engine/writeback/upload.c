@@ -1,5 +1,6 @@
 #include "upload.h"
 
+#include "append.h"
 #include "base/crash.h"
 #include "base/key.h"
 #include "engine/core/health.h"
@@ -13,9 +14,9 @@
 #include "engine/files/sync.h"
 #include "engine/files/writing.h"
 #include "engine/namespace/external_check.h"
-#include "engine/namespace/listing.h"
 #include "engine/placement/compress.h"
 #include "engine/placement/move.h"
+#include "engine/state/claim.h"
 #include "engine/state/cold_record.h"
 #include "engine/state/content.h"
 #include "engine/state/flushes.h"
@@ -23,17 +24,16 @@
 #include "engine/state/names.h"
 #include "engine/state/queue.h"
 #include "engine/state/queue_status.h"
-#include "engine/state/queued.h"
 #include "engine/state/shared_scope.h"
 #include "engine/versions/kept.h"
 #include "index/contents.h"
 #include "index/namespace.h"
 #include "index/pending.h"
 #include "store/checksum.h"
+#include "tree_expand.h"
+#include "tree_rename.h"
 
 #include <fcntl.h>
-
-#define EXPANSION_PAGE 256
 
 struct upload {
 	struct task *task;
@@ -46,55 +46,8 @@ struct upload {
 	bool checkpointed; /* A snapshot that has a generation: see writing_checkpoint(). */
 	struct cold_record seen, result;
 	struct kept_check kept;
+	struct append append;
 };
-
-static int upload_queue_page(struct task *task, GPtrArray *keys)
-{
-	TRANSACTION(task->engine->index);
-	for (unsigned i = 0; i < keys->len; i++)
-		if (strlen(keys->pdata[i]) < KEY_BYTES)
-			queue_inherit(task->engine, keys->pdata[i], &task->queued);
-	return task->engine->stopping ? -ECANCELED : index_commit(task->engine->index, &task->err);
-}
-
-static int upload_queue_wanted(struct task *task, const struct inode *directory)
-{
-	g_autoptr(GArray) page = g_array_new(FALSE, FALSE, sizeof(struct entry));
-	if (directory->unlisted)
-		TRY(listing_ensure_above(task->engine, directory->text, &task->err));
-	do {
-		TRY(names_next_page(task->engine->index, directory->ino, page, EXPANSION_PAGE));
-		g_autoptr(GPtrArray) keys = g_ptr_array_new_with_free_func(g_free);
-		for (unsigned i = 0; i < page->len; i++) {
-			struct entry *entry = &g_array_index(page, struct entry, i);
-			g_ptr_array_add(keys, key_child(task->key, entry->name, S_ISDIR(entry->type)));
-		}
-		TRY(upload_queue_page(task, keys));
-	} while (page->len);
-	return 0;
-}
-
-/* Queues one level of a moved tree: what the namespace has there, and what the cold tier has. */
-static int upload_expand(struct task *task, const struct inode *directory)
-{
-	struct index *index = task->engine->index;
-	if (directory)
-		TRY(upload_queue_wanted(task, directory));
-	g_autoptr(GPtrArray) keys = g_ptr_array_new_with_free_func(g_free);
-	do {
-		TRY(names_next_cold_keys(index, task->key, keys, EXPANSION_PAGE));
-		TRY(upload_queue_page(task, keys));
-	} while (keys->len);
-	CRASH_POINT("rename.expanded");
-
-	TRANSACTION(index);
-	struct queued queued;
-	if (index_get_queued(index, task->key, &queued) == 0) {
-		queued_note_expanded(&queued, task->queued.seq);
-		index_put_queued(index, task->key, &queued);
-	}
-	return index_commit(index, &task->err);
-}
 
 /* A key needs its parent to be there, and its twin of the other kind to be gone. */
 static int upload_clear_way(struct task *task)
@@ -121,14 +74,15 @@ static bool upload_proceed(void *arg, uint64_t sent_bytes)
 	if (!sent_bytes && upload->has_seen &&
 	    !kept_still_secure(upload->task->engine, upload->task->key, &upload->kept))
 		return false;
+	if (!sent_bytes && upload->task->only_appended && upload->snapshot &&
+	    !append_still_holds(&upload->append))
+		return false;
 	return !upload->file || upload->snapshot || upload->file->write_opens == upload->write_opens; /* I3 */
 }
 
 static bool upload_attributes_match(const struct upload *upload)
 {
-	const struct attributes *wanted = &upload->inode.attributes, *seen = &upload->seen.object.attributes;
-	return wanted->mode == seen->mode && wanted->uid == seen->uid && wanted->gid == seen->gid &&
-	       wanted->mtime_ns == seen->mtime_ns;
+	return attributes_equal(&upload->inode.attributes, &upload->seen.object.attributes);
 }
 
 /* Sends bytes from `source`, or has the store copy them from the key `from`. */
@@ -173,6 +127,8 @@ static int upload_send(struct upload *upload, const struct store_source *source,
 	bool moving = names_resolve(engine->index, from, &there) < 0 || there.content != origin.id;
 	int r = store->ops->copy(store, &change, from, &origin.object, moving, &upload->result.object,
 				 &task->err);
+	if (r == -ESTALE && claim_is_in_tree(engine, from))
+		return NOT_YET; /* Its directory is being renamed. */
 	if (r == -ESTALE && strcmp(from, task->key) != 0)
 		external_check_if_free(engine, from);
 	return health_note_cold(engine, r, &task->err);
@@ -266,6 +222,19 @@ static bool upload_was_overtaken(struct upload *upload)
 	return !writing_look_alike(&now, &upload->content);
 }
 
+static int upload_send_file(struct upload *upload, int fd)
+{
+	struct task *task = upload->task;
+	struct store_source source = {fd, upload->content.size_bytes};
+	AUTO(append_end) struct append *append = &upload->append;
+	TRY(append_begin(append, upload->file, &upload->content, &source, &task->err));
+	if (task->only_appended && upload->snapshot && !source.prefix)
+		return NOT_YET; /* The timer now knows better. */
+	TRY(upload_send(upload, &source, NULL));
+	task->engine->tier[TIER_COLD].written_bytes += append_note_sent(append, &source, &upload->result);
+	return 0;
+}
+
 static int upload_file(struct upload *upload)
 {
 	struct task *task = upload->task;
@@ -316,8 +285,7 @@ static int upload_file(struct upload *upload)
 		if (r < 0)
 			return upload->file->write_opens == upload->write_opens ? r : OUTDATED;
 	}
-	TRY(upload_send(upload, &(struct store_source){fd, content->size_bytes, NULL}, NULL));
-	task->engine->tier[TIER_COLD].written_bytes += content->size_bytes;
+	TRY(upload_send_file(upload, fd));
 	if (upload->checkpointed && upload_was_overtaken(upload))
 		upload->result.generation = GENERATION_SNAPSHOT;
 	return 0;
@@ -326,15 +294,8 @@ static int upload_file(struct upload *upload)
 static void upload_label(struct file *file)
 {
 	LOCKED(&file->lock);
-	struct content content;
-	if (!file->plain || index_get_content(file->engine->index, file->content, &content) < 0 ||
-	    !content_flushed(&content))
-		return;
-	AUTO_CLOSE int fd =
-		local_open_copy(content_local(file->engine, &content), content_copy_name(&content), O_RDONLY);
-	if (fd >= 0)
-		copy_label_flushed(fd, &content);
-	compress_soon(file);
+	if (copy_relabel_flushed(file) && file->plain)
+		compress_soon(file);
 }
 
 static int upload_record(struct upload *upload)
@@ -378,6 +339,7 @@ static int upload_explain(struct task *task, int result)
 int upload_run(struct task *task)
 {
 	struct engine *engine = task->engine;
+	TRY(tree_rename_settle(task));
 	int r = reconcile_prepare(task);
 	if (r < 0)
 		return r == -ENOENT ? 0 : r;
@@ -388,7 +350,7 @@ int upload_run(struct task *task)
 	if (r < 0 && r != -ENOENT)
 		return error_sys(&task->err, r, "cannot read the index");
 	if (task->queued.tree)
-		return upload_expand(task, r == 0 ? &upload->inode : NULL);
+		return tree_expand(task, r == 0 ? &upload->inode : NULL);
 	if (r < 0)
 		return 0; /* It has become a removal. */
 

@@ -4,6 +4,7 @@
 #include "dispatch.h"
 #include "engine/state/queue_state.h"
 #include "runner.h"
+#include "tree_rename.h"
 
 #define ROUND_PAUSE_NS_MIN (2 * NS_PER_MS)
 #define ROUND_PAUSE_NS_MAX (200 * NS_PER_MS)
@@ -44,6 +45,12 @@ static void *writeback_thread(void *arg)
 		lock_take(&queue->lock);
 	}
 	return NULL;
+}
+
+int writeback_recover(struct engine *engine, struct error *err)
+{
+	return tree_rename_recover(engine, runner_pool(engine->writeback->dispatcher.runner, LANE_SMALL),
+				   err);
 }
 
 void writeback_start(struct engine *engine)

@@ -6,6 +6,7 @@ if not get_option('s3').disabled()
   sources += files(
     'access_keys.c',
     'alias.c',
+    'append.c',
     'aws.c',
     'client.c',
     'conditions.c',

@@ -5,6 +5,7 @@
 #include "page.h"
 #include "parallel.h"
 #include "sigv4.h"
+#include "store/checksum.h"
 #include "upload_journal.h"
 
 #include <inttypes.h>
@@ -23,9 +24,23 @@ struct multipart {
 	atomic_uint parts_max; /* Set if a refusal suggests that there are too many parts. */
 };
 
-static bool multipart_server_copies(const struct s3_upload *upload)
+/* Whether the server copies the bytes up to there. */
+static bool multipart_server_copies(const struct s3_upload *upload, uint64_t end_bytes)
 {
-	return upload->from_key && !upload->relayed;
+	return upload->from_key && !upload->relayed && end_bytes <= upload->from->size_bytes;
+}
+
+bool s3_may_copy_parts(const struct s3 *s3, const GString *from_key)
+{
+	/* Ceph decodes the name of a part's source twice, so with % or ? in it, it copies another key or
+	 * crashes. */
+	return !s3_features_lack(&s3->features, FEATURE_PART_COPY) &&
+	       (s3->client.settings.aws || !strpbrk(from_key->str, "%?"));
+}
+
+uint64_t s3_part_bytes(uint64_t size_bytes, uint64_t part_bytes_min, unsigned parts_max)
+{
+	return MAX(part_bytes_min, ((size_bytes - 1) / parts_max / MIB + 1) * MIB);
 }
 
 static int multipart_read(const struct s3_upload *upload, struct buffer *buffer, uint64_t offset_bytes,
@@ -52,7 +67,7 @@ int s3_send_range(const struct s3_upload *upload, struct s3_call *call, uint64_t
 		  char ret_version[VERSION_BYTES], struct error *err)
 {
 	struct s3 *s3 = upload->s3;
-	bool part = call->query, copied = multipart_server_copies(upload);
+	bool part = call->query, copied = multipart_server_copies(upload, offset_bytes + bytes);
 	/* SeaweedFS copies a part's ciphertext as if it were the data. A HEAD of the source has come first.
 	 */
 	if (part && copied && s3->client.is_seaweedfs &&
@@ -69,6 +84,7 @@ int s3_send_range(const struct s3_upload *upload, struct s3_call *call, uint64_t
 	} else if (!copied) {
 		buffer = budget_take(s3->budget, bytes, BUDGET_WAIT);
 		TRY(multipart_read(upload, buffer, offset_bytes, err));
+		checksum_set_chunks(upload->chunk_sums, offset_bytes, buffer->data, bytes);
 		s3_call_body(call, buffer->data, bytes);
 	} else {
 		g_autofree char *source = sigv4_encode(upload->from_key->str, upload->from_key->len, true);
@@ -131,7 +147,10 @@ static int multipart_confirm(const struct s3_upload *upload, char ret_version[VE
 	int r = s3_head(upload->s3, upload->key, &now, &details, NULL, err);
 	if (r < 0 && r != -ENOENT)
 		return r;
-	if (r < 0 || now.guessed || g_strcmp0(details.write_id, upload->change->write_id) != 0)
+	/* Snapshots of one file share a write id. */
+	if (r < 0 || now.guessed || g_strcmp0(details.write_id, upload->change->write_id) != 0 ||
+	    now.size_bytes != upload->size_bytes ||
+	    now.attributes.mtime_ns != upload->change->attributes.mtime_ns)
 		return -ENOENT;
 	g_strlcpy(ret_version, now.version, VERSION_BYTES);
 	return 0;
@@ -170,7 +189,7 @@ static int multipart_send(struct multipart *multipart, uint64_t part_bytes_min, 
 			  char ret_version[VERSION_BYTES], struct error *err)
 {
 	const struct s3_upload *upload = multipart->upload;
-	multipart->part_bytes = MAX(part_bytes_min, ((upload->size_bytes - 1) / parts_max / MIB + 1) * MIB);
+	multipart->part_bytes = s3_part_bytes(upload->size_bytes, part_bytes_min, parts_max);
 	if (multipart->part_bytes > S3_PART_BYTES_MAX)
 		return s3_fail(&upload->s3->client, upload->key, err, -EFBIG,
 			       "the server takes only %u parts of 5 GiB; split the file", parts_max);
@@ -179,8 +198,9 @@ static int multipart_send(struct multipart *multipart, uint64_t part_bytes_min, 
 
 	/* One upload leaves half of the budget to readers. */
 	uint64_t affordable = budget_limit_bytes(upload->s3->budget) / 2 / multipart->part_bytes;
-	unsigned threads =
-		multipart_server_copies(upload) ? PART_THREADS_MAX : CLAMP(affordable, 1, PART_THREADS_MAX);
+	unsigned threads = multipart_server_copies(upload, upload->size_bytes)
+				   ? PART_THREADS_MAX
+				   : CLAMP(affordable, 1, PART_THREADS_MAX);
 	TRY(s3_parallel_for(multipart->count, threads, multipart_send_part, multipart, err));
 	return multipart_complete(multipart, ret_version, err);
 }

@@ -1,5 +1,6 @@
 #include "write.h"
 
+#include "append.h"
 #include "base/log.h"
 #include "conditions.h"
 #include "keys.h"
@@ -11,7 +12,6 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#define PUT_PART_BYTES (UINT64_C(8) << 20)
 #define COPY_PART_BYTES (UINT64_C(128) << 20)
 #define COPY_BYTES_MAX UINT64_C(5000000000)
 #define MARKER_TRIES 3
@@ -137,9 +137,33 @@ static int write_symlink(struct s3 *s3, const struct store_change *change, struc
 static int write_send(const struct s3_upload *upload, struct s3_call *call, char ret_version[VERSION_BYTES],
 		      struct error *err)
 {
-	if (upload->size_bytes <= PUT_PART_BYTES)
+	if (upload->size_bytes <= S3_PART_BYTES_MIN)
 		return s3_send_range(upload, call, 0, upload->size_bytes, ret_version, err);
-	return s3_multipart(upload, call, PUT_PART_BYTES, ret_version, err);
+	return s3_multipart(upload, call, S3_PART_BYTES_MIN, ret_version, err);
+}
+
+/* -EOPNOTSUPP if it has to be sent whole. */
+static int write_append(const struct s3_upload *upload, struct store_prefix *prefix, bool *ret_parts_refused,
+			char ret_version[VERSION_BYTES], struct error *err)
+{
+	AUTO_CALL struct s3_call call = {.method = "PUT", .key = upload->key};
+	write_add_metadata(&call, upload->change);
+	TRY(write_add_class(upload->s3, &call, upload->change, NULL, err));
+	return s3_append(upload, &call, prefix, ret_parts_refused, ret_version, err);
+}
+
+static int write_file(const struct s3_upload *upload, struct s3_call *call, struct store_prefix *prefix,
+		      char ret_version[VERSION_BYTES], struct error *err)
+{
+	struct s3_features *features = &upload->s3->features;
+	bool parts_refused = false;
+	int r = prefix ? write_append(upload, prefix, &parts_refused, ret_version, err) : -EOPNOTSUPP;
+	if (r != -EOPNOTSUPP)
+		return r;
+	TRY(write_send(upload, call, ret_version, err));
+	if (parts_refused && !s3_features_have(features, FEATURE_PART_COPY))
+		s3_features_learn(features, FEATURE_PART_COPY, false);
+	return 0;
 }
 
 int s3_put(struct store *store, const struct store_change *change, const struct store_source *source,
@@ -162,13 +186,14 @@ int s3_put(struct store *store, const struct store_change *change, const struct 
 				   .key = key,
 				   .size_bytes = source->size_bytes,
 				   .fd = source->fd,
-				   .data = source->data};
+				   .data = source->data,
+				   .chunk_sums = source->chunk_sums};
 	struct object made = {.attributes = change->attributes, .size_bytes = source->size_bytes};
 	int r;
 	if (S_ISLNK(change->attributes.mode))
 		r = write_symlink(s3, change, &call, source->target, &made, err);
 	else
-		r = write_send(&upload, &call, made.version, err);
+		r = write_file(&upload, &call, source->prefix, made.version, err);
 	if (r == 0)
 		*ret = made;
 	return r == -ENOENT ? -ESTALE : s3_confirm_denial(s3, r, err);
@@ -227,11 +252,9 @@ static bool write_can_copy_by(const struct s3_upload *upload, enum copy_method m
 	if (method == COPY_WHOLE)
 		return upload->size_bytes <= COPY_BYTES_MAX && (in_place || !contended) &&
 		       s3_features_have(&s3->features, FEATURE_COPY_SOURCE_IF_MATCH);
-	/* Only a GET and a plain PUT are known to be conditional (I7). And Ceph decodes the name of a part's
-	 * source twice, so with % or ? in it, it copies another key or crashes. */
-	return !s3_features_lack(&s3->features, FEATURE_PART_COPY) &&
-	       !(contended && upload->size_bytes <= PUT_PART_BYTES) &&
-	       (s3->client.settings.aws || !strpbrk(upload->from_key->str, "%?"));
+	/* Only a GET and a plain PUT are known to be conditional (I7). */
+	return s3_may_copy_parts(s3, upload->from_key) &&
+	       !(contended && upload->size_bytes <= S3_PART_BYTES_MIN);
 }
 
 /* A copy's condition can fail all the same: SeaweedFS compares another ETag for an encrypted source. */
