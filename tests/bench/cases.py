@@ -99,26 +99,33 @@ def scan(bench):
     yield Figure("daemon's peak memory", peaks, "MiB", at_most=256)
 
 
+def cpu_seconds(pid):
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
 def tree_rename(bench):
     """`mv` of a tree of 100,000 files on a cold directory, and then flush"""
     count = len(bench.make_files(bench.scaled(100_000), 0))
-    seconds, calls = [], []
+    seconds, calls, cpu = [], [], []
     with scratch_rig(bench.folder) as rig:
         rig.mount(writeback_delay="3s")
         wait_for(lambda: rig.peek()["files"] == count, "the scan", timeout=3600)
         rig.wait_scanned()
         os.sync()
-        old = "d"
+        old, worker = "d", rig.peek()["pid"]
         for new in map(str, range(bench.repeats)):
-            before, started = rig.tier("cold")["requests"], time.monotonic()
+            before, used, started = rig.tier("cold")["requests"], cpu_seconds(worker), time.monotonic()
             (rig / old).rename(rig / new)
             rig.flush(timeout="1h")
             seconds.append(time.monotonic() - started)
+            cpu.append(cpu_seconds(worker) - used)
             calls.append(rig.tier("cold")["requests"] - before)
             assert not (bench.folder / old).exists()
             old = new
     assert sum(len(files) for _, _, files in os.walk(bench.folder / old)) == count
     yield Figure("mv and flush", seconds, "s", at_most=10)
+    yield Figure("daemon's CPU time", cpu, "s")
     yield Figure("calls to the cold tier", calls, "", at_most=20)
 
 
