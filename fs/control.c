@@ -1,15 +1,16 @@
-/* The socket that takes orders, with a thread for each client. */
+/* The socket that takes orders, and a thread for each client: its own, and the control file's. */
 #include "control.h"
 
 #include "base/scope.h"
 #include "connection.h"
+#include "pass.h"
 
 #include <fcntl.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
 #define SOCKET_NAME "control.socket"
-#define CLIENTS_MAX 64
+#define OPERATORS_MAX 64
 #define RETRY_US 100000
 
 struct control {
@@ -18,12 +19,14 @@ struct control {
 	pthread_mutex_t lock;
 	pthread_cond_t left;
 	GQueue clients;
+	unsigned users; /* How many of those. */
 	bool closing;
 };
 
 struct client {
 	struct filesystem *fs;
 	int fd;
+	struct caller *user; /* NULL for an operator. */
 };
 
 bool control_allows(uint32_t uid)
@@ -41,22 +44,51 @@ static void *control_serve(void *arg)
 	struct client *client = arg;
 	struct control *control = client->fs->control;
 	struct ucred peer;
-	if (getsockopt(client->fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)}) == 0 &&
-	    control_allows(peer.uid))
-		connection_serve(client->fs, client->fd);
+	if (client->user ||
+	    (getsockopt(client->fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)}) == 0 &&
+	     control_allows(peer.uid)))
+		connection_serve(client->fs, client->fd, client->user);
 	LOCKED(&control->lock);
 	g_queue_remove(&control->clients, client);
 	close(client->fd);
+	control->users -= client->user != NULL;
+	g_free(client->user);
 	g_free(client);
 	pthread_cond_broadcast(&control->left);
 	return NULL;
+}
+
+/* Needs the lock. */
+static void control_add(struct control *control, struct client client)
+{
+	control->users += client.user != NULL;
+	g_queue_push_tail(&control->clients, g_memdup2(&client, sizeof(client)));
+	g_thread_unref(g_thread_new("order", control_serve, control->clients.tail->data));
+}
+
+int control_connect_user(struct filesystem *fs, const struct caller *who)
+{
+	struct control *control = fs->control;
+	unsigned own = 0;
+	LOCKED(&control->lock);
+	for (GList *link = control->clients.head; link; link = link->next) {
+		const struct client *client = link->data;
+		own += client->user && client->user->uid == who->uid;
+	}
+	if (own >= CONTROL_USER_MAX || control->users >= CONTROL_USERS_MAX)
+		return -EAGAIN;
+	int ends[2];
+	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
+		return -errno;
+	control_add(control, (struct client){fs, ends[0], g_memdup2(who, sizeof(*who))});
+	return ends[1];
 }
 
 /* Further clients wait in the backlog. False once it is closing. */
 static bool control_await_room(struct control *control)
 {
 	LOCKED(&control->lock);
-	while (control->clients.length >= CLIENTS_MAX && !control->closing)
+	while (control->clients.length - control->users >= OPERATORS_MAX && !control->closing)
 		pthread_cond_wait(&control->left, &control->lock);
 	return !control->closing;
 }
@@ -72,8 +104,7 @@ static void *control_listen(void *arg)
 			continue;
 		}
 		LOCKED(&control->lock);
-		g_queue_push_tail(&control->clients, g_memdup2(&accepted, sizeof(accepted)));
-		g_thread_unref(g_thread_new("order", control_serve, control->clients.tail->data));
+		control_add(control, accepted);
 	}
 	return NULL;
 }
@@ -95,7 +126,7 @@ int control_open(struct filesystem *fs, struct error *err)
 	if (bind(control->listener, (struct sockaddr *)&address, sizeof(address)) < 0 ||
 	    listen(control->listener, SOMAXCONN) < 0)
 		return error_sys(err, -errno, "cannot make the control socket in %s", fs->config->index_path);
-	return 0;
+	return pass_init(err);
 }
 
 void control_start(struct filesystem *fs)

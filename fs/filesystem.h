@@ -21,6 +21,7 @@ struct filesystem {
 	struct notifier *notifier;
 	struct control *control;
 	struct stop *stop;
+	struct controlfile *controlfile;
 	struct waits *waits;
 	struct exporter *exporter;
 	int64_t started_ns; /* On the steady clock. */

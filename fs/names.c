@@ -3,15 +3,17 @@
 #include "engine/names.h"
 #include "entry.h"
 #include "fs/protocol.h"
-#include "planfile.h"
+#include "pseudofile.h"
 #include "request.h"
 
 void op_lookup(fuse_req_t req, fuse_ino_t parent, const char *name)
 {
-	struct description found;
-	int r = engine_lookup(call_of(req), parent, name, &found);
+	struct description found = pseudofile_describe(parent | CONTROLFILE_BIT);
+	/* The cold tier is not asked about that name, so that commands work while it is away. */
+	int r = g_str_equal(name, PROTOCOL_CONTROL_NAME) ? 0
+							 : engine_lookup(call_of(req), parent, name, &found);
 	if (r == 0 && !found.stat.st_ino && g_str_equal(name, PROTOCOL_PLAN_NAME))
-		found = planfile_describe(parent);
+		found = pseudofile_describe(parent | PLANFILE_BIT);
 	entry_reply(req, r, &found);
 }
 

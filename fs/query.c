@@ -7,6 +7,7 @@
 #include "engine/inquiry.h"
 #include "fs/kernel.h"
 #include "fs/protocol.h"
+#include "pass.h"
 #include "waits.h"
 
 json_t *query_status(struct filesystem *fs, uint32_t uid)
@@ -37,6 +38,9 @@ int query_answer(struct filesystem *fs, uint64_t ino, const char *name, uint32_t
 		answer = query_status(fs, uid);
 	else if (g_str_equal(name, PROTOCOL_WHERE))
 		TRY(engine_where(fs->engine, ino, &answer));
+	else if (g_str_equal(name, PROTOCOL_PASS))
+		answer = json_pack("{sI,sI}", "inode", (json_int_t)ino, "pass",
+				   (json_int_t)pass_for(uid, ino));
 	else
 		return -ENODATA;
 	*ret = json_dumps(answer, JSON_COMPACT | JSON_REAL_PRECISION(15));

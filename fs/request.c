@@ -3,8 +3,10 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/scope.h"
+#include "controlfile.h"
 #include "engine/inquiry.h"
 #include "planfile.h"
+#include "pseudofile.h"
 #include "resend.h"
 #include "waits.h"
 
@@ -153,7 +155,9 @@ static void request_try(struct filesystem *fs, const struct fuse_in_header *head
 
 	current = &request;
 	if (header->nodeid & PLANFILE_BIT) {
-		planfile_serve(&request);
+		pseudofile_end(&request, planfile_run(&request));
+	} else if (header->nodeid & CONTROLFILE_BIT) {
+		pseudofile_end(&request, controlfile_run(&request));
 	} else if (result == 0) {
 		fuse_session_process_buf(fs->session,
 					 &(struct fuse_buf){.size = header->len, .mem = (void *)header});

@@ -5,6 +5,7 @@
 #include "base/scope.h"
 #include "channel.h"
 #include "control.h"
+#include "controlfile.h"
 #include "engine/inquiry.h"
 #include "engine/io.h"
 #include "engine/mount.h"
@@ -96,6 +97,7 @@ static int worker_open(struct filesystem *fs, struct config *config, char **sett
 	TRY(engine_open(config, &hooks, &fs->engine, err));
 	TRY(engine_load_policy(fs->engine, fs->memory->connection, err));
 	TRY(resend_open(fs, err));
+	controlfile_open(fs);
 	return control_open(fs, err);
 }
 
@@ -181,6 +183,7 @@ static void worker_close(struct filesystem *fs, bool unmounted)
 {
 	exporter_close(fs, unmounted);
 	control_close(fs);
+	controlfile_close(fs);
 	if (fs->engine)
 		engine_close(fs->engine, unmounted);
 	if (fs->requests)

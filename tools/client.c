@@ -1,15 +1,15 @@
 #include "client.h"
 #include "findings.h"
+#include "link.h"
+#include "policy.h"
 
 #include "fs/protocol.h"
 
-#include <fcntl.h>
 #include <limits.h>
+#include <pwd.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/un.h>
 #include <sys/xattr.h>
 
 #define CONNECT_PAUSE_US 50000
@@ -19,8 +19,10 @@
 
 /* The paths that lie in one mount. */
 struct target {
-	char *path; /* Any one of them. */
-	char *socket_path;
+	dev_t device;
+	char *socket_path; /* NULL unless it is for us, and within reach. */
+	char *directory;   /* For the control file. */
+	GPtrArray *paths;  /* With the socket, only the first. */
 	GArray *inodes;
 };
 
@@ -28,7 +30,7 @@ int client_ask(const char *path, const char *question, json_t **ret)
 {
 	/* The kernel clears a buffer of the size offered, which counts when a million files are asked about.
 	 */
-	static char answer[PROTOCOL_MESSAGE_BYTES];
+	static _Thread_local char answer[PROTOCOL_MESSAGE_BYTES];
 	ssize_t length = lgetxattr(path, question, answer, 1024);
 	if (length < 0 && errno == ERANGE)
 		length = lgetxattr(path, question, answer, sizeof(answer));
@@ -49,10 +51,19 @@ int client_fail(const char *path, int code)
 		return command_fail(
 			"%s: the mount's daemon is gone; run 'tierfs umount' on it, then mount again", path);
 	case EPERM:
-		return command_fail("%s: only root and the mount's owner may do this; try sudo", path);
+		return command_fail(
+			"%s: only root and the mount's owner may do this; try sudo, outside any container",
+			path);
 	default:
 		return command_fail("%s: %s", path, g_strerror(-code));
 	}
+}
+
+char *client_holder(const json_t *row)
+{
+	uid_t uid = (uid_t)client_number(row, "uid");
+	const struct passwd *account = getpwuid(uid);
+	return account ? g_strconcat(" by ", account->pw_name, NULL) : g_strdup_printf(" by uid %u", uid);
 }
 
 char *client_resolve(const char *path)
@@ -77,66 +88,88 @@ static int socket_path_ask(const char *path, char ret[PATH_MAX])
 static void target_free(void *data)
 {
 	struct target *target = data;
-	g_free(target->path);
 	g_free(target->socket_path);
+	g_free(target->directory);
+	g_ptr_array_unref(target->paths);
 	g_array_unref(target->inodes);
 	g_free(target);
+}
+
+/* Returns a negative errno. */
+static int targets_add_mount(GPtrArray *targets, const char *path, const struct stat *st)
+{
+	char socket_path[PATH_MAX];
+	int r = socket_path_ask(path, socket_path);
+	if (r < 0 && r != -EPERM)
+		return r;
+	/* A container has no index directory. */
+	g_autofree char *index = r == 0 ? g_path_get_dirname(socket_path) : NULL;
+	struct target *target = g_new(struct target, 1);
+	*target = (struct target){
+		st->st_dev, index && access(index, X_OK) == 0 ? g_strdup(socket_path) : NULL,
+		S_ISDIR(st->st_mode) ? g_strdup(path) : g_path_get_dirname(path),
+		g_ptr_array_new_with_free_func(g_free), g_array_new(FALSE, FALSE, sizeof(ino_t))};
+	g_ptr_array_add(targets, target);
+	return 0;
 }
 
 static int targets_add(GPtrArray *targets, const char *given)
 {
 	g_autofree char *path = client_resolve(given);
-	char socket_path[PATH_MAX];
 	struct stat st;
 	if (lstat(path, &st) < 0)
 		return client_fail(given, -errno);
-	int r = socket_path_ask(path, socket_path);
+	guint place = 0;
+	while (place < targets->len && ((struct target *)targets->pdata[place])->device != st.st_dev)
+		place++;
+	int r = place < targets->len ? 0 : targets_add_mount(targets, path, &st);
 	if (r < 0)
 		return client_fail(given, r);
-
-	struct target *target = NULL;
-	for (guint i = 0; i < targets->len && !target; i++)
-		if (g_str_equal(((struct target *)targets->pdata[i])->socket_path, socket_path))
-			target = targets->pdata[i];
-	if (!target) {
-		target = g_new(struct target, 1);
-		*target = (struct target){g_steal_pointer(&path), g_strdup(socket_path),
-					  g_array_new(FALSE, FALSE, sizeof(ino_t))};
-		g_ptr_array_add(targets, target);
-	}
+	struct target *target = targets->pdata[place];
+	if (!target->socket_path || !target->paths->len)
+		g_ptr_array_add(target->paths, g_steal_pointer(&path));
 	g_array_append_val(target->inodes, st.st_ino);
 	return 0;
 }
 
-/* Goes through a descriptor, as the index's path may be longer than a socket's address can be. */
-static int socket_connect(const char *path)
+static int target_connect_file(const struct target *target, struct progress_bar *progress, struct link *ret)
 {
-	AUTO_CLOSE int path_fd = open(path, O_PATH | O_CLOEXEC);
-	if (path_fd < 0)
-		return -errno;
-	struct sockaddr_un address = {.sun_family = AF_UNIX};
-	snprintf(address.sun_path, sizeof(address.sun_path), "/proc/self/fd/%d", path_fd);
-	AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
-	if (fd < 0 || connect(fd, (struct sockaddr *)&address, sizeof(address)) < 0)
-		return -errno;
-	return scope_take_fd(&fd);
+	const char *path = target->paths->pdata[0];
+	for (int tries = 1;; tries++) {
+		int r = link_open_file(target->directory, ret);
+		if (r == 0)
+			return 0;
+		progress_bar_clear(progress);
+		if (r == -ENOENT && access(path, F_OK) == 0)
+			return command_fail(
+				"%s: there is no control file beside it; mount a directory and not one file, "
+				"or run 'tierfs restart' if tierfs was upgraded",
+				path);
+		if (r != -EAGAIN && (r != -ECONNABORTED || tries >= CONNECT_TRIES))
+			return client_fail(path, r);
+		if (r == -EAGAIN && tries == 1)
+			command_say("too many commands are running; waiting for one to end");
+		g_usleep(CONNECT_PAUSE_US);
+	}
 }
 
-static int target_connect(const struct target *target, struct progress_bar *progress, int *ret_fd)
+static int target_connect(const struct target *target, struct progress_bar *progress, struct link *ret)
 {
+	if (!target->socket_path)
+		return target_connect_file(target, progress, ret);
 	for (int tries = 1;; tries++) {
-		*ret_fd = socket_connect(target->socket_path);
-		if (*ret_fd >= 0)
+		int failure = link_open_socket(target->socket_path, ret);
+		if (!failure)
 			return 0;
 		progress_bar_clear(progress);
 		/* A question waits for a worker that is restarting, and fails if none will come. */
 		char socket_path[PATH_MAX];
-		int r = socket_path_ask(target->path, socket_path);
+		int r = socket_path_ask(target->paths->pdata[0], socket_path);
 		if (r < 0)
-			return client_fail(target->path, r);
-		if ((*ret_fd != -ECONNREFUSED && *ret_fd != -ENOENT) || tries == CONNECT_TRIES)
+			return client_fail(target->paths->pdata[0], r);
+		if ((failure != -ECONNREFUSED && failure != -ENOENT) || tries == CONNECT_TRIES)
 			return command_fail("cannot connect to %s: %s; run this where the mount was made",
-					    target->socket_path, g_strerror(-*ret_fd));
+					    target->socket_path, g_strerror(-failure));
 		g_usleep(CONNECT_PAUSE_US);
 	}
 }
@@ -145,7 +178,9 @@ int client_try_connect(const char *path)
 {
 	char socket_path[PATH_MAX];
 	TRY(socket_path_ask(path, socket_path));
-	return socket_connect(socket_path);
+	struct link link = {-1};
+	TRY(link_open_socket(socket_path, &link));
+	return link.fd;
 }
 
 int client_connect(const char *path, int *ret_fd)
@@ -153,19 +188,24 @@ int client_connect(const char *path, int *ret_fd)
 	g_autoptr(GPtrArray) targets = g_ptr_array_new_with_free_func(target_free);
 	struct progress_bar progress = progress_bar_begin();
 	STEP(targets_add(targets, path));
-	return target_connect(targets->pdata[0], &progress, ret_fd);
+	const struct target *target = targets->pdata[0];
+	if (!target->socket_path)
+		return client_fail(path, -EPERM);
+	struct link link = {-1};
+	int status = target_connect(target, &progress, &link);
+	*ret_fd = link.fd;
+	return status;
 }
 
 /* Returns the exit status, or -EPIPE if the worker went away. */
-static int converse(int fd, const char *request, struct progress_bar *progress)
+static int converse(const struct link *link, const char *request, struct progress_bar *progress)
 {
-	if (TEMP_FAILURE_RETRY(send(fd, request, strlen(request), MSG_NOSIGNAL)) < 0)
-		return errno == EPIPE || errno == ECONNRESET
-			       ? -EPIPE
-			       : command_fail("cannot send the order: %s", g_strerror(errno));
+	int r = link_send(link, request);
+	if (r < 0)
+		return r == -EPIPE ? r : command_fail("cannot send the order: %s", g_strerror(-r));
 	for (;;) {
 		static _Thread_local char message[PROTOCOL_MESSAGE_BYTES];
-		ssize_t length = TEMP_FAILURE_RETRY(recv(fd, message, sizeof(message), 0));
+		ssize_t length = link_receive(link, message, sizeof(message));
 		if (length <= 0)
 			return -EPIPE;
 		g_autoptr(json_t) reply = json_loadb(message, length, 0, NULL);
@@ -195,18 +235,36 @@ static int converse(int fd, const char *request, struct progress_bar *progress)
 	}
 }
 
-/* A long list goes in several messages, and is one order. Returns as converse() does. */
-static int target_converse(const struct target *target, int fd, json_t *order, struct progress_bar *progress)
+/* Adds an inode to a message, with its pass if it needs one. Returns as converse() does. */
+static int target_name_inode(const struct target *target, guint place, json_t *inodes, json_t *passes)
 {
+	if (target->socket_path)
+		return json_array_append_new(
+			inodes, json_integer((json_int_t)g_array_index(target->inodes, ino_t, place)));
+	g_autoptr(json_t) answer = NULL;
+	int r = client_ask(target->paths->pdata[place], PROTOCOL_PASS, &answer);
+	if (r < 0)
+		return r == -ECONNABORTED ? -EPIPE : client_fail(target->paths->pdata[place], r);
+	json_array_append(inodes, json_object_get(answer, "inode"));
+	json_array_append(passes, json_object_get(answer, "pass"));
+	return 0;
+}
+
+/* A long list goes in several messages, and is one order. Returns as converse() does. */
+static int target_converse(const struct target *target, const struct link *link, json_t *order,
+			   struct progress_bar *progress)
+{
+	size_t inodes_max =
+		link->is_file ? PROTOCOL_INODES_MAX / 2 : PROTOCOL_INODES_MAX; /* Passes take room. */
 	for (guint next = 0; next < target->inodes->len;) {
-		json_t *inodes = json_array();
-		for (; next < target->inodes->len && json_array_size(inodes) < PROTOCOL_INODES_MAX; next++)
-			json_array_append_new(
-				inodes, json_integer((json_int_t)g_array_index(target->inodes, ino_t, next)));
+		json_t *inodes = json_array(), *passes = json_array();
 		json_object_set_new(order, "inodes", inodes);
+		json_object_set_new(order, "passes", passes);
+		for (; next < target->inodes->len && json_array_size(inodes) < inodes_max; next++)
+			STEP(target_name_inode(target, next, inodes, passes));
 		json_object_set_new(order, "more", json_boolean(next < target->inodes->len));
 		g_autofree char *request = json_dumps(order, JSON_COMPACT);
-		STEP(converse(fd, request, progress));
+		STEP(converse(link, request, progress));
 	}
 	return 0;
 }
@@ -215,9 +273,9 @@ static int target_order(const struct target *target, json_t *order, struct progr
 {
 	size_t rows = json_array_size(progress->rows);
 	for (int sends = 0; sends < SENDS_MAX; sends++) {
-		AUTO_CLOSE int fd = -1;
-		STEP(target_connect(target, progress, &fd));
-		int status = target_converse(target, fd, order, progress);
+		AUTO(link_close) struct link link = {-1};
+		STEP(target_connect(target, progress, &link));
+		int status = target_converse(target, &link, order, progress);
 		if (status >= 0)
 			return status;
 		while (json_array_size(progress->rows) > rows)
@@ -225,7 +283,7 @@ static int target_order(const struct target *target, json_t *order, struct progr
 	}
 	progress_bar_clear(progress);
 	return command_fail("%s: the worker stopped %d times during this order; see the mount's log",
-			    target->path, SENDS_MAX);
+			    (char *)target->paths->pdata[0], SENDS_MAX);
 }
 
 int client_order(json_t *order, char *const *paths, struct progress_bar *progress)

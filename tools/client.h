@@ -17,10 +17,14 @@ char *client_resolve(const char *path);
  * ordered unless every path can be. Returns the exit status, with the totals in `progress`. */
 int client_order(json_t *order, char *const *paths, struct progress_bar *progress);
 
-/* Connects to the order socket of the mount that `path` is in. Returns the exit status. */
+/* Connects to the order socket of the mount that `path` is in, for what only an operator may do. Returns the
+ * exit status. */
 int client_connect(const char *path, int *ret_fd);
 /* The same, but tries once and says nothing. Returns the descriptor, or a negative errno. */
 int client_try_connect(const char *path);
+
+/* " by alice", for a row with a uid, or " by root". The caller frees it. */
+char *client_holder(const json_t *row);
 
 /* Both give an empty value for a field that is missing. */
 static inline long long client_number(const json_t *object, const char *field)

@@ -35,7 +35,7 @@ static int sync_mount(const char *given, GHashTable *synced)
 {
 	g_autofree char *path = client_resolve(given);
 	struct stat st;
-	if (lstat(path, &st) < 0 || lgetxattr(path, PROTOCOL_SOCKET, NULL, 0) < 0)
+	if (lstat(path, &st) < 0 || (lgetxattr(path, PROTOCOL_SOCKET, NULL, 0) < 0 && errno != EPERM))
 		return client_fail(given, -errno);
 	if (!g_hash_table_add(synced, GSIZE_TO_POINTER(st.st_dev)))
 		return 0;

@@ -43,9 +43,32 @@ static void show_setting(const json_t *row, int name_columns)
 static void show_pin(const json_t *row)
 {
 	printf("pinned to %s: %s", client_text(row, "tier"), client_text(row, "pin"));
+	g_autofree char *holder = client_holder(row);
+	if (json_object_get(row, "uid"))
+		printf(",%s", holder);
+	if (client_flag(row, "outgrown"))
+		printf(", only as far as the %s that its user may hold",
+		       units_size(client_number(row, "held_bytes")).text);
 	if (json_is_number(json_object_get(row, "expires_in_s")))
 		printf(", for %s more", units_duration(client_number(row, "expires_in_s") * NS_PER_S).text);
 	putchar('\n');
+}
+
+static void show_request(const json_t *row)
+{
+	g_autofree char *holder = client_holder(row);
+	printf("requested: %s,%s", client_text(row, "request"), holder);
+	long long left_s = client_number(row, "until_s") - clock_wall_ns() / NS_PER_S;
+	if (json_is_number(json_object_get(row, "until_s")))
+		printf(", for %s more", units_duration(MAX(left_s, 0) * NS_PER_S).text);
+	putchar('\n');
+}
+
+static void show_user(const json_t *row)
+{
+	g_autofree char *holder = client_holder(row);
+	printf("held%s: %s on hot, %s on warm\n", holder, units_size(client_number(row, "hot_bytes")).text,
+	       units_size(client_number(row, "warm_bytes")).text);
 }
 
 static int show_run(char **arguments)
@@ -58,12 +81,18 @@ static int show_run(char **arguments)
 	g_autoptr(json_t) rows = json_array();
 	STEP(policy_order(&policy_show, words, &(struct progress_bar){.rows = rows}));
 
-	json_t *settings = json_array(), *pins = json_array();
-	g_autoptr(json_t) all = json_pack("{so,so}", "settings", settings, "pins", pins);
+	json_t *settings = json_array(), *pins = json_array(), *requests = json_array(),
+	       *users = json_array();
+	g_autoptr(json_t) all = json_pack("{so,so,so,so}", "settings", settings, "pins", pins, "requests",
+					  requests, "users", users);
 	size_t name_columns = 0;
 	for (size_t i = 0; i < json_array_size(rows); i++) {
 		json_t *row = json_array_get(rows, i);
-		json_array_append(json_object_get(row, "pin") ? pins : settings, row);
+		json_array_append(json_object_get(row, "pin")       ? pins
+				  : json_object_get(row, "request") ? requests
+				  : json_object_get(row, "uid")     ? users
+								    : settings,
+				  row);
 		name_columns = MAX(name_columns, strlen(client_text(row, "name")));
 	}
 	if (json) {
@@ -75,6 +104,10 @@ static int show_run(char **arguments)
 		show_setting(json_array_get(settings, i), (int)name_columns);
 	for (size_t i = 0; i < json_array_size(pins); i++)
 		show_pin(json_array_get(pins, i));
+	for (size_t i = 0; i < json_array_size(requests); i++)
+		show_request(json_array_get(requests, i));
+	for (size_t i = 0; i < json_array_size(users); i++)
+		show_user(json_array_get(users, i));
 	return 0;
 }
 
@@ -122,7 +155,7 @@ static int check_run(char **arguments)
 static const struct command policy_show = {
 	.name = "policy show",
 	.operands = "MOUNTPOINT",
-	.summary = "Show each rule, limit and pin, and where it came from",
+	.summary = "Show each rule and limit, and who holds what on flash",
 	.run = show_run,
 };
 

@@ -166,7 +166,10 @@ struct config {
 	uint32_t compress; /* [warm] compress: enum compress */
 	/* [limits]. UINT64_MAX is no limit. */
 	uint64_t daily_egress_bytes, migration_bytes_per_s;
-	uint32_t refresh_requests_per_s;                      /* refresh_rate = 10 */
+	uint32_t refresh_requests_per_s; /* refresh_rate = 10 */
+	/* What users' pins and requests may hold of each local tier, and for how long. */
+	struct amount user_hold, all_users_hold;              /* 25%, 50% */
+	int64_t user_hold_ns;                                 /* user_hold_for = 7d */
 	double high_watermark_percent, low_watermark_percent; /* The low one is 0 unless given. */
 
 	struct config_rule *rules[CONFIG_RULES_MAX];

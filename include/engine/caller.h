@@ -5,6 +5,8 @@
 #include <stdint.h>
 
 #define CALLER_GROUPS_MAX 256
+/* No process has this uid. It stands for root and the mount's owner, where they come through the socket. */
+#define CALLER_OPERATOR UINT32_MAX
 
 struct caller {
 	uint32_t uid, gid;
@@ -13,3 +15,8 @@ struct caller {
 	uint32_t group_count;
 	uint32_t groups[CALLER_GROUPS_MAX];
 };
+
+static inline uint32_t caller_uid(const struct caller *user)
+{
+	return user ? user->uid : CALLER_OPERATOR;
+}

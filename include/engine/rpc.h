@@ -27,3 +27,5 @@ static inline bool rpc_flag(const struct rpc *rpc, const char *name)
 {
 	return json_is_true(json_object_get(rpc->request, name));
 }
+
+#define rpc_refuse(rpc, code, ...) progress_refuse(&(rpc)->progress, &(rpc)->err, code, __VA_ARGS__)

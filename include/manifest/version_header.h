@@ -18,8 +18,11 @@ struct version_header {
 	char id[VERSION_HEADER_ID_BYTES]; /* The same wherever a bundle takes it. */
 	char message[VERSION_HEADER_MESSAGE_BYTES];
 	int64_t created_s;
-	bool complete; /* Otherwise it is only an intent, and has no entries. */
-	bool copied;   /* Every file has an object of its own under .tierfs/. */
+	bool complete;    /* Otherwise it is only an intent, and has no entries. */
+	bool copied;      /* Every file has an object of its own under .tierfs/. */
+	bool imported;    /* It came here in a bundle. */
+	bool by_user;     /* It was made here by a user, and not by an operator... */
+	uint32_t creator; /* ...whose uid this is. */
 	uint64_t entries, files, bytes;
 	/* In a bundle of changes: the version that they apply to. */
 	char base_name[VERSION_HEADER_NAME_BYTES], base_id[VERSION_HEADER_ID_BYTES];

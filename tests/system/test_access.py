@@ -42,11 +42,11 @@ def test_status_names_no_file_to_others(rig):
         assert "secret" not in shown and "private" not in shown
 
 
-def test_others_may_give_no_order(rig):
+def test_others_may_not_run_the_mount(rig):
     rig.share_binary()
     rig.mount({"private/secret": b"secret"})
     (rig / "private").chmod(0o700)
-    for command in ["restart", "scrub", "fsck", "backup", "pin", "unpin", "explain", "policy reload"]:
+    for command in ["restart", "scrub", "fsck", "backup", "trace", "policy reset", "policy reload"]:
         result = rig.tierfs(*command.split(), rig.mnt, expect=1, **OTHER)
         assert "owner" in result.stderr and "secret" not in result.stdout, command
 

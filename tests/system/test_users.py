@@ -52,12 +52,15 @@ def test_anyone_may_ask_about_what_they_can_see(rig):
     assert "inside" not in rig.tierfs("where", "-r", rig.mnt, expect=None, **OTHER).stdout
 
 
-def test_only_root_and_the_owner_give_orders(rig):
+def test_the_orders_of_others_leave_alone_what_is_not_theirs(rig):
     mount_with_secrets(rig)
     rig.promote("secret")
     before = rig.tiers()
-    for order in "promote", "demote", "refresh", "flush", "umount":
-        assert rig.tierfs(order, rig.mnt, expect=1, **OTHER).stderr
+    for order in "promote", "demote", "refresh", "flush":
+        for name in "secret", "private":
+            assert "denied" in rig.tierfs(order, rig / name, expect=1, **OTHER).stderr
+    rig.tierfs("demote", rig.mnt, **OTHER)
+    assert rig.tierfs("umount", rig.mnt, expect=1, **OTHER).stderr
     assert rig.tiers() == before
 
 

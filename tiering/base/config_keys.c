@@ -98,6 +98,10 @@ const struct config_key config_keys[] = {
 	 .unbounded = "unlimited", .live = true},
 	{KEY("limits", "refresh_rate", NUMBER, refresh_requests_per_s), .initial = "10", .min = 1,
 	 .max = 100000, .live = true},
+	{KEY("limits", "user_hold", AMOUNT, user_hold), .initial = "25%", .live = true},
+	{KEY("limits", "all_users_hold", AMOUNT, all_users_hold), .initial = "50%", .live = true},
+	{KEY("limits", "user_hold_for", DURATION, user_hold_ns), .initial = "7d", .min = 1000000000,
+	 .live = true},
 
 	{KEY("metrics", "listen", ADDRESS, metrics.listen)},
 	{KEY("metrics", "token_file", PATH, metrics.token_file)},

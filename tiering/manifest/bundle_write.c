@@ -125,6 +125,7 @@ static int packer_version_header(struct packer *packer)
 	struct version_header header = *packer->writing->header;
 	g_strlcpy(header.base_name, base ? base->name : "", sizeof(header.base_name));
 	g_strlcpy(header.base_id, base ? base->id : "", sizeof(header.base_id));
+	header.imported = header.by_user = false; /* These are true of one site. */
 	json_t *object = version_header_encode(&header);
 	g_autofree char *text = json_dumps(object, JSON_INDENT(1));
 	json_decref(object);

@@ -1,5 +1,7 @@
 #include "address.h"
 
+#include "../findings.h"
+#include "../policy.h"
 #include "dataset.h"
 
 #include <stdio.h>
@@ -79,15 +81,44 @@ int address_ask(const struct address *address, json_t *order, json_t **ret)
 	return 0;
 }
 
+struct download {
+	struct findings findings;
+	struct manifest *manifest;
+	long long bytes;
+	int result;
+	struct error err;
+};
+
+/* A new worker sends the same pieces again. */
+static void download_take(struct findings *findings, const json_t *piece)
+{
+	struct download *download = (struct download *)findings;
+	if (download->result < 0 || client_number(piece, "at") != download->bytes)
+		return;
+	gsize bytes;
+	g_autofree guchar *lines = g_base64_decode(client_text(piece, "lines"), &bytes);
+	download->result = manifest_feed(download->manifest, (const char *)lines, bytes, &download->err);
+	download->bytes += (long long)bytes;
+}
+
 int address_open(const struct address *address, struct version_header *ret_version_header,
 		 struct manifest **ret)
 {
-	g_autoptr(json_t) row = NULL;
-	struct error err;
-	STEP(address_ask(address, json_pack("{ss}", "order", "dataset locate"), &row));
-	g_autofree char *stem = g_uri_unescape_string(client_text(row, "stem"), NULL);
-	if (version_header_decode(json_object_get(row, "title"), ret_version_header, &err) < 0 ||
-	    manifest_open(stem, ret, &err) < 0)
-		return command_fail("%s: %s", address->path, err.text);
+	struct download download = {.findings.take = download_take};
+	if (manifest_create(g_get_tmp_dir(), true, ret, &download.err) < 0)
+		return command_fail("%s; set TMPDIR to a directory that you may write", download.err.text);
+	download.manifest = *ret;
+	struct progress_bar progress = progress_bar_begin();
+	g_autoptr(json_t) rows = progress.rows = json_array();
+	progress.findings = &download.findings;
+	STEP(address_order(address, json_pack("{ss}", "order", "dataset manifest"), &progress));
+	const json_t *row = json_array_get(rows, 0);
+	if (download.result < 0 || manifest_finish(*ret, &download.err) < 0 ||
+	    version_header_decode(json_object_get(row, "title"), ret_version_header, &download.err) < 0)
+		return command_fail("%s: %s", address->path, download.err.text);
+	if ((*ret)->entries != ret_version_header->entries)
+		return command_fail("%s has just been replaced; try again", address->path);
+	if (client_flag(row, "partial"))
+		command_say("what you may not read of %s is left out", address->path);
 	return 0;
 }

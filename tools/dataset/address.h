@@ -17,6 +17,7 @@ int address_order(const struct address *address, json_t *order, struct progress_
 
 /* For an order that answers with one row. */
 int address_ask(const struct address *address, json_t *order, json_t **ret);
+/* Gives a temporary copy of the manifest: as much of it as this user may read. */
 int address_open(const struct address *address, struct version_header *ret_version_header,
 		 struct manifest **ret);
 

@@ -6,17 +6,14 @@
 #include "base/clock.h"
 #include "base/units.h"
 #include "dataset.h"
+#include "job.h"
 
 #include <signal.h>
-#include <spawn.h>
 #include <stdio.h>
-#include <sys/wait.h>
 
 /* The request of a `run` that is killed outright ends this much later. */
 #define LEASE_S 300
 #define RENEWAL_S 60
-#define EXIT_NOT_RUN 127
-#define EXIT_SIGNALLED 128
 
 struct lease {
 	const struct address *address;
@@ -62,10 +59,13 @@ static int version_stage(const struct address *address)
 	return 0;
 }
 
-static int version_release(const struct address *address, const char *id)
+/* `uid` says whose it is, or is NULL for one's own. */
+static int version_release(const struct address *address, const char *id, json_t *uid)
 {
 	struct progress_bar progress = progress_bar_begin();
-	return address_order(address, json_pack("{ss,ss}", "order", "dataset release", "id", id), &progress);
+	return address_order(address,
+			     json_pack("{ss,ss,sO*}", "order", "dataset release", "id", id, "uid", uid),
+			     &progress);
 }
 
 static int request_run(char **arguments)
@@ -129,30 +129,33 @@ static int release_run(char **arguments)
 	gboolean all = FALSE;
 	const GOptionEntry options[] = {
 		{"id", 0, 0, G_OPTION_ARG_FILENAME, &id, "Release this request, and not the oldest", "ID"},
-		{"all", 0, 0, G_OPTION_ARG_NONE, &all, "Release every request", NULL},
+		{"all", 0, 0, G_OPTION_ARG_NONE, &all, "Release every request that you may", NULL},
 		{0},
 	};
 	g_auto(GStrv) operands = NULL;
 	AUTO(address_clear) struct address address = {0};
-	g_autoptr(json_t) row = NULL;
 	STEP(command_parse(&dataset_release_command, arguments, options, &operands));
 	if (id && all)
 		return command_misused(&dataset_release_command,
 				       "--id and --all exclude each other; give one");
 	STEP(address_parse(&dataset_release_command, operands[0], NULL, &address));
-	STEP(address_ask(&address, json_pack("{ss}", "order", "dataset locate"), &row));
+	struct progress_bar progress = progress_bar_begin();
+	g_autoptr(json_t) requests = progress.rows = json_array();
+	STEP(address_order(&address, json_pack("{ss}", "order", "dataset requests"), &progress));
 
-	const json_t *requests = json_object_get(json_object_get(row, "shown"), "requests");
 	long long released = 0, count = (long long)json_array_size(requests);
 	for (long long i = 0; i < count && (all || !released); i++) {
-		const char *each = client_text(json_array_get(requests, (size_t)i), "id");
-		if (id ? !g_str_equal(each, id) : !all && g_str_has_prefix(each, "run-"))
+		const json_t *request = json_array_get(requests, (size_t)i);
+		const char *each = client_text(request, "id"); /* Empty unless we may end it. */
+		if (!*each || (id ? !g_str_equal(each, id)
+				  : !all && (g_str_has_prefix(each, "run-") || !client_flag(request, "own"))))
 			continue;
-		STEP(version_release(&address, each));
+		STEP(version_release(&address, each, json_object_get(request, "uid")));
 		released++;
 	}
 	if (!released && !all)
-		return command_fail("%s has no such request; 'tierfs dataset show' lists them", address.path);
+		return command_fail("%s has no such request of yours; 'tierfs dataset show' lists them",
+				    address.path);
 	command_say("released %lld request%s for %s; %lld left", released, command_plural(released),
 		    address.path, count - released);
 	return 0;
@@ -175,27 +178,6 @@ static void *lease_renew(void *arg)
 			version_request(lease->address, lease->id, LEASE_S, false);
 	}
 	return NULL;
-}
-
-/* Passes on the signals that it is sent, and returns the command's status as a shell would. */
-static int run_command(char **command, const sigset_t *signals, const sigset_t *usual)
-{
-	posix_spawnattr_t attributes;
-	posix_spawnattr_init(&attributes);
-	posix_spawnattr_setsigmask(&attributes, usual);
-	posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
-	pid_t child;
-	int code = posix_spawnp(&child, command[0], NULL, &attributes, command, environ), status = 0;
-	posix_spawnattr_destroy(&attributes);
-	if (code) {
-		command_say("cannot run %s: %s", command[0], g_strerror(code));
-		return EXIT_NOT_RUN;
-	}
-	for (siginfo_t sent; waitpid(child, &status, WNOHANG) == 0;)
-		if (sigwaitinfo(signals, &sent) > 0 &&
-		    sent.si_code <= SI_USER) /* The terminal's reach it anyway. */
-			kill(child, sent.si_signo);
-	return WIFSIGNALED(status) ? EXIT_SIGNALLED + WTERMSIG(status) : WEXITSTATUS(status);
 }
 
 static int run_run(char **arguments)
@@ -232,14 +214,14 @@ static int run_run(char **arguments)
 	pthread_sigmask(SIG_SETMASK, &usual, NULL);
 	int status = no_wait ? 0 : version_stage(&address);
 	pthread_sigmask(SIG_BLOCK, &signals, NULL);
-	status = status ? status : run_command(command + 1, &signals, &usual);
+	status = status ? status : job_run(command + 1, &signals, &usual);
 
 	pthread_mutex_lock(&lease.lock);
 	lease.over = true;
 	pthread_cond_signal(&lease.ended);
 	pthread_mutex_unlock(&lease.lock);
 	g_thread_join(renewer);
-	version_release(&address, id);
+	version_release(&address, id, NULL);
 	return status;
 }
 
@@ -247,7 +229,8 @@ const struct command dataset_run_command = {
 	.name = "dataset run",
 	.operands = "TREE@NAME -- COMMAND...",
 	.summary = "Stage a version, and hold it on flash while a command runs",
-	.details = "The exit status is the command's.\n\nExample:\n  tierfs dataset run /data/imagenet@v2 -- "
+	.details = "The exit status is the command's. Under sudo, it runs as the user who ran "
+		   "sudo.\n\nExample:\n  tierfs dataset run /data/imagenet@v2 -- "
 		   "python train.py",
 	.run = run_run,
 };

@@ -134,7 +134,10 @@ static void show_print(const json_t *row)
 	for (size_t i = 0; i < json_array_size(requests); i++) {
 		const json_t *request = json_array_get(requests, i);
 		g_autofree char *until = format_time(json_object_get(request, "until_s"), "it is released");
-		printf("Request    %s, until %s\n", client_text(request, "id"), until);
+		g_autofree char *holder = client_holder(request);
+		const char *id = client_text(request, "id");
+		printf("Request    %s%s, until %s\n", *id ? id : "made",
+		       *id && !json_object_get(request, "uid") ? "" : holder, until);
 	}
 }
 

@@ -3,6 +3,8 @@
 #include "commit.h"
 #include "describe.h"
 #include "engine/namespace/listing.h"
+#include "engine/state/names.h"
+#include "engine/versions/imports.h"
 #include "engine/versions/version.h"
 #include "engine/versions/version_inode.h"
 #include "index/namespace.h"
@@ -34,12 +36,39 @@ static bool readdir_choose(void *arg, const struct entry *entry)
 	return true;
 }
 
+/* They go as bare names, so that no manifest is loaded until it is looked up. */
+static void readdir_add_imports(struct engine *engine, const struct inode *directory, uint64_t after,
+				struct listing_page *page)
+{
+	g_autoptr(GPtrArray) imports = imports_list(engine);
+	g_autofree char *key = NULL;
+	if (!imports->len || names_key(engine->index, directory, &key) < 0)
+		return;
+	for (unsigned i = 0; i < imports->len; i++) {
+		const struct import_entry *import = imports->pdata[i];
+		struct entry real;
+		if (import->cookie <= after || !g_str_equal(import->directory_key, key) ||
+		    index_get_entry(engine->index, directory->ino, import->name, &real) != -ENOENT)
+			continue;
+		if (!page->reserve(page, import->name))
+			return;
+		page->add(page, import->name,
+			  &(struct description){.stat = {.st_ino = import->cookie, .st_mode = S_IFDIR}},
+			  false, import->cookie);
+	}
+}
+
 int readdir_live(struct call *call, uint64_t ino, uint64_t after, struct listing_page *page)
 {
 	struct index *index = call->engine->index;
 	struct inode directory;
 	TRY(call_load_inode(call, ino, &directory));
 	TRY(listing_need(call->engine, &directory, &call->waiter));
+	/* A site that has only imported versions must not look empty. Elsewhere they may come a moment later.
+	 */
+	bool empty_site = ino == ROOT_INO && !directory.entries;
+	if (empty_site || call->waiter.waited & WAIT_LISTING)
+		TRY(imports_survey_once(call->engine, empty_site ? &call->waiter : NULL));
 	after = readdir_add_dots(page, ino, ino == ROOT_INO ? ino : directory.parent, after);
 
 	g_autoptr(GArray) entries = g_array_new(FALSE, FALSE, sizeof(struct entry));
@@ -59,6 +88,7 @@ int readdir_live(struct call *call, uint64_t ino, uint64_t after, struct listing
 			sharing_limit_validity(call, ino, entry->name, &description);
 		page->add(page, entry->name, &description, valid, entry->cookie);
 	}
+	readdir_add_imports(call->engine, &directory, after, page);
 	return 0;
 }
 

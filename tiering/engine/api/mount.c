@@ -27,7 +27,9 @@
 #include "engine/state/bandwidth.h"
 #include "engine/state/pin_table.h"
 #include "engine/state/queue_status.h"
+#include "engine/state/user_pins.h"
 #include "engine/versions/catalog.h"
+#include "engine/versions/imports.h"
 #include "engine/writeback/drain.h"
 #include "engine/writeback/writeback.h"
 #include "index/verify.h"
@@ -84,8 +86,10 @@ static int engine_assemble(struct engine *engine, struct error *err)
 	if (engine->config->shared.place.path)
 		engine->shared = shared_new(engine->config, engine->budget, engine->node);
 	engine->pin_table = pin_table_open(engine);
+	engine->user_pins = user_pins_open(engine);
 	engine->queue = queue_new(engine);
 	TRY(catalog_open(engine, err));
+	imports_open(engine);
 	bandwidth_load_egress(engine);
 	engine->writeback = writeback_new(engine);
 	engine->sync = sync_new(meta.synced_stamp);
@@ -105,6 +109,7 @@ static void engine_free(struct engine *engine)
 	g_clear_pointer(&engine->listing_pool, pool_free);
 	g_clear_pointer(&engine->compress_pool, pool_free);
 	g_clear_pointer(&engine->catalog, catalog_free);
+	g_clear_pointer(&engine->user_pins, user_pins_free);
 	streams_free(engine);
 	file_table_free(engine);
 	g_clear_pointer(&engine->index, index_close);
@@ -159,6 +164,7 @@ void engine_start(struct engine *engine, const char *mountpoint, bool restarted)
 	tick_start(engine);
 	writeback_start(engine);
 	scan_start(engine);
+	imports_scan(engine);
 	sweep_start(engine);
 	version_staging_resume(engine);
 	prefetch_start(engine->prefetch);

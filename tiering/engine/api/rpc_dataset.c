@@ -1,17 +1,20 @@
 #include "rpc_dataset.h"
 
 #include "base/text.h"
+#include "engine/commands/allowance.h"
 #include "engine/commands/freeze.h"
 #include "engine/commands/import.h"
 #include "engine/commands/verify.h"
 #include "engine/commands/version_report.h"
 #include "engine/commands/version_staging.h"
 #include "engine/commands/walk.h"
+#include "engine/core/result.h"
 #include "engine/state/names.h"
 #include "engine/versions/catalog.h"
-#include "engine/versions/manifest_cache.h"
+#include "engine/versions/imports.h"
 #include "engine/versions/version.h"
 #include "engine/versions/version_requests.h"
+#include "engine/versions/version_view.h"
 #include "manifest/line.h"
 #include "rpc_policy.h"
 
@@ -25,8 +28,7 @@ static int rpc_directory_key(struct rpc *rpc, char **ret)
 {
 	if (!rpc->inodes->len ||
 	    names_key_of(rpc->engine->index, g_array_index(rpc->inodes, uint64_t, 0), ret) < 0)
-		return error_set(&rpc->err, -ENOENT,
-				 "that path is inside a version, or has just been removed");
+		return rpc_refuse(rpc, -ENOENT, "that path is inside a version, or has just been removed");
 	return 0;
 }
 
@@ -42,7 +44,10 @@ static int rpc_version_header(struct rpc *rpc, struct version_header *ret)
 	    (size_t)g_snprintf(ret->dataset, sizeof(ret->dataset), "%s%s", above, tree) >=
 		    sizeof(ret->dataset) ||
 	    !manifest_path_is_safe(ret->dataset))
-		return error_set(&rpc->err, -EINVAL, "the command names no valid dataset and version");
+		return rpc_refuse(rpc, -EINVAL, "the command names no valid dataset and version");
+	/* The kernel has checked the way only as far as the inode. */
+	if (rpc->progress.user && strchr(tree, '/'))
+		return rpc_refuse(rpc, -ENOENT, "the directory of that version is not there");
 	g_strlcpy(ret->name, name, sizeof(ret->name));
 	return 0;
 }
@@ -51,7 +56,21 @@ static int rpc_find_version(struct rpc *rpc, struct version **ret)
 {
 	struct version_header header;
 	TRY(rpc_version_header(rpc, &header));
-	return catalog_get(rpc->engine, header.dataset, header.name, ret, &rpc->err);
+	int r = catalog_get(rpc->engine, header.dataset, header.name, ret, &rpc->err);
+	rpc->progress.refused = r == -ENOENT || r == INCOMPLETE;
+	TRY(r);
+	if (!version_view_is_open(*ret, rpc->progress.user))
+		return rpc_refuse(rpc, -EACCES, "%s@%s: Permission denied; name only what you may read",
+				  header.dataset, header.name);
+	return 0;
+}
+
+/* After the catalog has changed. The command has succeeded, whatever comes of this. */
+static int rpc_list_imports(struct rpc *rpc)
+{
+	imports_survey(rpc->engine, &(struct error){""});
+	rpc->awaits_kernel = true;
+	return 0;
 }
 
 int rpc_dataset_create(struct rpc *rpc)
@@ -63,22 +82,26 @@ int rpc_dataset_create(struct rpc *rpc)
 	TRY(rpc_version_header(rpc, &header));
 	if (!id || !g_uuid_string_is_valid(id) || !message ||
 	    g_strlcpy(header.message, message, sizeof(header.message)) >= sizeof(header.message))
-		return error_set(&rpc->err, -EINVAL, "a message has at most %d bytes",
-				 VERSION_HEADER_MESSAGE_BYTES - 1);
+		return rpc_refuse(rpc, -EINVAL, "a message has at most %d bytes",
+				  VERSION_HEADER_MESSAGE_BYTES - 1);
 	g_strlcpy(header.id, id, sizeof(header.id));
 	header.copied = rpc_flag(rpc, "copy");
+	header.by_user = rpc->progress.user;
+	header.creator = caller_uid(rpc->progress.user);
 	int r = dataset_create(engine, &header, &rpc->progress, &rpc->err);
 	AUTO_VERSION struct version *version = NULL;
 	TRY(r == -EALREADY ? 0 : r); /* An earlier worker had this very command. */
 	TRY(rpc_find_version(rpc, &version));
-	return json_array_append_new(rpc->rows, dataset_describe(engine, &version->header, version));
+	TRY(version_view_header(version, &rpc->progress, &header));
+	return json_array_append_new(rpc->rows,
+				     dataset_describe(engine, &header, version, rpc->progress.user));
 }
 
 int rpc_dataset_list(struct rpc *rpc)
 {
 	g_autofree char *key = NULL;
 	TRY(rpc_directory_key(rpc, &key));
-	return dataset_list(rpc->engine, key, rpc->rows, &rpc->err);
+	return dataset_list(rpc->engine, key, rpc->rows, &rpc->progress, &rpc->err);
 }
 
 int rpc_dataset_show(struct rpc *rpc)
@@ -88,17 +111,25 @@ int rpc_dataset_show(struct rpc *rpc)
 	return dataset_show(rpc->engine, version, rpc->rows, &rpc->progress, &rpc->err);
 }
 
-int rpc_dataset_locate(struct rpc *rpc)
+int rpc_dataset_requests(struct rpc *rpc)
 {
-	struct engine *engine = rpc->engine;
 	AUTO_VERSION struct version *version = NULL;
 	TRY(rpc_find_version(rpc, &version));
-	g_autofree char *stem = manifest_cache_stem(engine->catalog, version->slot);
-	g_autofree char *escaped = g_uri_escape_string(stem, "/", FALSE);
-	return json_array_append_new(rpc->rows,
-				     json_pack("{ss,so,so}", "stem", escaped, "title",
-					       version_header_encode(&version->header), "shown",
-					       dataset_describe(engine, &version->header, version)));
+	g_autoptr(json_t) requests = version_requests_list(rpc->engine, version, rpc->progress.user);
+	for (size_t i = 0; i < json_array_size(requests); i++) {
+		json_t *row = json_array_get(requests, i), *uid = json_object_get(row, "uid");
+		json_object_set_new(row, "own",
+				    json_boolean((uid ? json_integer_value(uid) : CALLER_OPERATOR) ==
+						 caller_uid(rpc->progress.user)));
+	}
+	return json_array_extend(rpc->rows, requests);
+}
+
+int rpc_dataset_manifest(struct rpc *rpc)
+{
+	AUTO_VERSION struct version *version = NULL;
+	TRY(rpc_find_version(rpc, &version));
+	return dataset_send_manifest(version, rpc->rows, &rpc->progress);
 }
 
 static void rpc_report_verdict(struct progress *progress, const char *path, enum verdict_kind kind,
@@ -123,7 +154,8 @@ int rpc_dataset_delete(struct rpc *rpc)
 {
 	struct version_header header;
 	TRY(rpc_version_header(rpc, &header));
-	return dataset_delete(rpc->engine, header.dataset, header.name, &rpc->progress, &rpc->err);
+	TRY(dataset_delete(rpc->engine, header.dataset, header.name, &rpc->progress, &rpc->err));
+	return rpc_list_imports(rpc);
 }
 
 static int rpc_request_id(struct rpc *rpc, const char **ret)
@@ -131,7 +163,7 @@ static int rpc_request_id(struct rpc *rpc, const char **ret)
 	*ret = json_string_value(json_object_get(rpc->request, "id"));
 	return *ret && version_header_name_is_valid(*ret)
 		       ? 0
-		       : error_set(&rpc->err, -EINVAL, "a request's id is " VERSION_HEADER_NAME_RULE);
+		       : rpc_refuse(rpc, -EINVAL, "a request's id is " VERSION_HEADER_NAME_RULE);
 }
 
 int rpc_dataset_request(struct rpc *rpc)
@@ -142,11 +174,18 @@ int rpc_dataset_request(struct rpc *rpc)
 	TRY(rpc_request_id(rpc, &id));
 	TRY(rpc_find_version(rpc, &version));
 	json_int_t for_s = json_integer_value(json_object_get(rpc->request, "for_s"));
-	int64_t until_s =
-		for_s > 0 ? clock_wall_ns() / NS_PER_S + MIN(for_s, INT32_MAX) + 1 : REQUEST_FOR_GOOD;
+	json_int_t wanted_s = for_s = CLAMP(for_s, 0, INT32_MAX);
+	if (rpc->progress.user)
+		for_s = allowance_lifetime_ns(engine, for_s * NS_PER_S) / NS_PER_S;
+	int64_t until_s = for_s > 0 ? clock_wall_ns() / NS_PER_S + for_s + 1 : REQUEST_FOR_GOOD;
 	struct shard shard;
 	TRY(rpc_shard(rpc, &shard));
 	TRY(version_request(engine, version, id, until_s, shard, &rpc->progress, &rpc->err));
+	char *note = rpc->progress.note.text;
+	if (for_s != wanted_s)
+		g_snprintf(note + strlen(note), sizeof(rpc->progress.note.text) - strlen(note),
+			   "%sa user's request expires after %s; give its id again to renew it",
+			   *note ? "; " : "", units_duration(for_s * NS_PER_S).text);
 	if (rpc_flag(rpc, "background"))
 		version_stage_soon(engine, version);
 	return 0;
@@ -165,7 +204,12 @@ int rpc_dataset_release(struct rpc *rpc)
 	const char *id;
 	TRY(rpc_request_id(rpc, &id));
 	TRY(rpc_find_version(rpc, &version));
-	return version_release(rpc->engine, version, id, &rpc->err);
+	const json_t *named = json_object_get(rpc->request, "uid");
+	uint32_t uid = named ? (uint32_t)json_integer_value(named) : caller_uid(rpc->progress.user);
+	if (rpc->progress.user && uid != rpc->progress.user->uid)
+		return rpc_refuse(rpc, -EPERM,
+				  "that request is someone else's; only they or root may release it");
+	return version_release(rpc->engine, version, uid, id, &rpc->err);
 }
 
 int rpc_dataset_import(struct rpc *rpc)
@@ -174,9 +218,10 @@ int rpc_dataset_import(struct rpc *rpc)
 	g_autofree char *path = rpc_bytes(rpc, "path");
 	TRY(rpc_directory_key(rpc, &key));
 	if (!key || key[0] || !path)
-		return error_set(&rpc->err, -EINVAL, "a bundle is imported at the mount's root");
+		return rpc_refuse(rpc, -EINVAL, "a bundle is imported at the mount's root");
 	int r = dataset_import(rpc->engine, path, &rpc->progress, &rpc->err);
 	if (r == -EALREADY)
 		error_set(&rpc->progress.note, 0, "that version is here already");
-	return r == -EALREADY ? 0 : r;
+	TRY(r == -EALREADY ? 0 : r);
+	return rpc_list_imports(rpc);
 }

@@ -1,5 +1,7 @@
 #include "rpc_tiers.h"
 
+#include "engine/commands/flush_as.h"
+#include "engine/description.h"
 #include "engine/files/tracer.h"
 #include "engine/namespace/refresh.h"
 #include "engine/repair/doctor_disks.h"
@@ -13,7 +15,8 @@
 #include "engine/state/delay.h"
 #include "engine/state/names.h"
 #include "engine/state/refusals.h"
-#include "engine/writeback/flush.h"
+#include "engine/state/rights.h"
+#include "engine/versions/imports.h"
 #include "index/namespace.h"
 
 #define CONFLICTS_NAMED 10
@@ -25,6 +28,8 @@ static int rpc_each_key(struct rpc *rpc, key_fn *run, GPtrArray *done)
 {
 	struct engine *engine = rpc->engine;
 	for (unsigned i = 0; i < rpc->inodes->len; i++) {
+		if (ino_is_version(g_array_index(rpc->inodes, uint64_t, i)))
+			continue; /* It never changes. */
 		struct inode inode;
 		g_autoptr(GPtrArray) keys = NULL;
 		int r = index_get_inode(engine->index, g_array_index(rpc->inodes, uint64_t, i), &inode);
@@ -52,6 +57,15 @@ static int rpc_refresh_key(struct engine *engine, const char *key, struct progre
 int rpc_refresh(struct rpc *rpc)
 {
 	TRY(rpc_each_key(rpc, rpc_refresh_key, NULL));
+	bool trees = false;
+	for (unsigned i = 0; i < rpc->inodes->len && !trees; i++) {
+		struct inode inode;
+		trees = index_get_inode(rpc->engine->index, g_array_index(rpc->inodes, uint64_t, i),
+					&inode) == 0 &&
+			S_ISDIR(inode.attributes.mode);
+	}
+	if (trees) /* Keys for the data need not reach the catalog. */
+		imports_survey(rpc->engine, &(struct error){""});
 	rpc->awaits_kernel = true;
 	return 0;
 }
@@ -60,11 +74,11 @@ int rpc_refresh(struct rpc *rpc)
 static int rpc_flush_key(struct engine *engine, const char *key, struct progress *progress, struct error *err)
 {
 	struct error undone;
-	int r = writeback_flush(engine, key, progress, err);
-	if (r == -ECANCELED || refusals_take_undone(engine, key, &undone) == 0)
+	int r = flush_as(engine, key, progress, err);
+	if (r == -ECANCELED || refusals_take_undone(engine, key, progress->user, &undone) == 0)
 		return r;
-	if (r == 0 || !g_str_has_prefix(err->text, "cannot flush"))
-		return error_set(err, -EACCES, "%s", undone.text);
+	if (r == 0 || !g_str_has_prefix(err->text, "cannot flush") || (progress->user && !progress->refused))
+		return progress_refuse(progress, err, -EACCES, "%s", undone.text);
 	struct error failure = *err;
 	return error_set(err, r, "%s. Also, %s", failure.text, undone.text);
 }
@@ -72,8 +86,15 @@ static int rpc_flush_key(struct engine *engine, const char *key, struct progress
 static void rpc_note_conflicts(struct rpc *rpc, GPtrArray *keys)
 {
 	g_autoptr(GPtrArray) found = g_ptr_array_new_with_free_func(g_free);
-	for (unsigned i = 0; i < keys->len; i++)
+	for (unsigned i = 0; i < keys->len; i++) {
+		unsigned before = found->len;
 		conflicts_find(rpc->engine, keys->pdata[i], found);
+		struct inode inode;
+		for (unsigned k = found->len; k-- > before;)
+			if (rights_find(rpc->engine->index, rpc->progress.user, found->pdata[k],
+					strlen(keys->pdata[i]), &inode) == -EACCES)
+				g_ptr_array_remove_index(found, k);
+	}
 	if (!found->len)
 		return;
 	g_autoptr(GString) text = g_string_new(rpc->progress.note.text);
@@ -99,10 +120,10 @@ int rpc_flush(struct rpc *rpc)
 		if (index_get_inode(rpc->engine->index, g_array_index(rpc->inodes, uint64_t, i), &inode) ==
 			    0 &&
 		    delay_inode_is_scratch(rpc->engine, &inode))
-			return error_set(
-				&rpc->err, -EPERM,
+			return rpc_refuse(
+				rpc, -EPERM,
 				"%s is scratch, which is never written back; move it, or change its rule",
-				inode.name);
+				progress->user && inode.names > 1 ? "that file" : inode.name);
 	}
 	if (progress->scratch_files)
 		error_set(&progress->note, 0, "%" PRIu64 " scratch %s on flash only", progress->scratch_files,

@@ -155,6 +155,11 @@ int bulk_move_finish(struct bulk_move *bulk_move, int64_t patience_ns, struct er
 	uint64_t left = bulk_move->failures + bulk_move->busy->len;
 	if (!left)
 		return 0;
+	struct progress *progress = bulk_move->task_group.progress;
+	if (progress->user && !bulk_move->failure)
+		return progress_refuse(progress, err, -EBUSY,
+				       "%" PRIu64 " %s in use, and not moved; try again later", left,
+				       left == 1 ? "file is" : "files are");
 	return error_set(err, bulk_move->failure ? bulk_move->failure : -EBUSY,
 			 "%" PRIu64 " %s not moved; %s%s", left, left == 1 ? "file was" : "files were",
 			 bulk_move->err.text, bulk_move->failure ? "" : "; try again once it is closed");

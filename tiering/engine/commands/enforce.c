@@ -12,9 +12,11 @@
 #include "engine/state/live_policy.h"
 #include "engine/state/pin_table.h"
 #include "engine/state/quota.h"
+#include "engine/state/user_pins.h"
 #include "index/contents.h"
 #include "pins.h"
 #include "repin.h"
+#include "user_pinning.h"
 
 /* A round rests for this many times the processor time that it took. */
 #define REST_FACTOR 20
@@ -158,7 +160,9 @@ static void enforce_pins(struct engine *engine, int64_t *wait_ns)
 		if (pins_tidy(engine, &err) < 0)
 			log_warning("%s", err.text);
 	}
-	int r = repin_run(engine, &err);
+	if (user_pinning_review(engine, &err) < 0 && !engine->stopping)
+		log_warning("cannot measure a user's pin: %s", err.text);
+	int r = pins_are_being_moved(engine) ? -ECANCELED : repin_run(engine, &err);
 	if (r == -EBUSY)
 		*wait_ns = 0;
 	if (r == 0 || r == -EBUSY || r == -ECANCELED)
@@ -213,7 +217,8 @@ void enforce_tick(struct engine *engine)
 {
 	if (live_policy_gives(engine, RULE_ENFORCED))
 		enforce_start_if_due(engine, ROUND_RESIDENTS, enforce_run_residents);
-	if ((pin_table_any(engine) || live_policy_gives(engine, RULE_BIT(RULE_PIN))) &&
-	    !pins_are_being_moved(engine))
+	if (user_pins_any(engine) ||
+	    ((pin_table_any(engine) || live_policy_gives(engine, RULE_BIT(RULE_PIN))) &&
+	     !pins_are_being_moved(engine)))
 		enforce_start_if_due(engine, ROUND_PINS, enforce_run_pins);
 }

@@ -22,6 +22,7 @@ struct explanation {
 	struct policy *policy;
 	struct rivals rivals;
 	bool tree;
+	const struct caller *user;
 	GHashTable *linked;
 
 	uint64_t files, unruled_files, rule_files[CONFIG_RULES_MAX];
@@ -73,8 +74,8 @@ static int explain_visit(void *arg, const struct inode *stored, const struct con
 	it->last_read_s = MAX(it->last_read_s, heat_table_content_heat(it->engine, &content).last_read_s);
 	it->files++;
 
-	g_autofree char *raw =
-		explain_next_describe(it->engine, &it->rivals, &inode, &content, next_read_s, !it->tree);
+	g_autofree char *raw = explain_next_describe(it->engine, it->user, &it->rivals, &inode, &content,
+						     next_read_s, !it->tree);
 	g_autofree char *text = text_escape(raw);
 	json_object_set_new(it->next_moves, text,
 			    json_integer(json_integer_value(json_object_get(it->next_moves, text)) + 1));
@@ -169,18 +170,14 @@ static json_t *explain_row(struct explanation *it)
 int explain_describe(struct engine *engine, uint64_t ino, json_t *rows, struct progress *progress,
 		     struct error *err)
 {
-	struct inode inode;
-	int r = index_get_inode(engine->index, ino, &inode);
+	struct attributes attributes;
+	int r = version_inode_attributes(engine, ino, &attributes);
 	if (r < 0)
-		return error_sys(err, r, "the path has just been removed or replaced");
+		return progress_refuse(progress, err, r, "the path has just been removed or replaced");
 	POLICY(policy, engine);
 	g_autoptr(GHashTable) linked = g_hash_table_new(NULL, NULL);
-	struct explanation it = {engine,
-				 policy,
-				 rivals_take(engine),
-				 S_ISDIR(inode.attributes.mode),
-				 linked,
-				 .next_moves = json_object()};
+	struct explanation it = {engine,         policy, rivals_take(engine),        S_ISDIR(attributes.mode),
+				 progress->user, linked, .next_moves = json_object()};
 	r = walk_files(engine, ino, explain_visit, &it, progress, err);
 	if (r == 0)
 		json_array_append_new(rows, explain_row(&it));

@@ -10,6 +10,8 @@
 #include "engine/state/delay.h"
 #include "engine/state/names.h"
 #include "engine/state/quota.h"
+#include "engine/state/rights.h"
+#include "engine/versions/version_requests.h"
 
 struct explain_next {
 	struct engine *engine;
@@ -19,6 +21,7 @@ struct explain_next {
 	double next_read_s;
 	bool alone;
 	GString *text;
+	const struct caller *user;
 };
 
 #define SAY(explain_next, ...) g_string_append_printf((explain_next)->text, __VA_ARGS__)
@@ -92,10 +95,13 @@ static void explain_next_pinned(struct explain_next *explain_next)
 	struct error trouble;
 	g_autofree char *key = NULL;
 	SAY(explain_next, "pinned to %s ", tier_name(constraints->pin));
+	if (constraints->pinned_by != CALLER_OPERATOR)
+		SAY(explain_next, "by uid %" PRIu32 " ", constraints->pinned_by);
 	if (!constraints->pinned_ino)
 		SAY(explain_next, "by a rule");
 	else if (explain_next->alone && constraints->pinned_ino != explain_next->content->ino &&
-		 names_key_of(explain_next->engine->index, constraints->pinned_ino, &key) == 0)
+		 names_key_of(explain_next->engine->index, constraints->pinned_ino, &key) == 0 &&
+		 rights_may_see(explain_next->engine->index, explain_next->user, key))
 		SAY(explain_next, "as part of %s, until 'tierfs unpin'", *key ? key : "the whole mount");
 	else
 		SAY(explain_next, "until 'tierfs unpin'");
@@ -106,8 +112,9 @@ static void explain_next_pinned(struct explain_next *explain_next)
 		SAY(explain_next, " or the pin expires");
 	if (!copy_is_whole(copy) || copy->tier != constraints->pin)
 		SAY(explain_next, "; %s",
-		    enforce_pin_trouble(explain_next->engine, &trouble) ? trouble.text
-									: "it is on its way there");
+		    !explain_next->user && enforce_pin_trouble(explain_next->engine, &trouble)
+			    ? trouble.text
+			    : "it is on its way there");
 }
 
 static void explain_next_resident(struct explain_next *explain_next)
@@ -133,12 +140,18 @@ static void explain_next_resident(struct explain_next *explain_next)
 	}
 }
 
-char *explain_next_describe(struct engine *engine, const struct rivals *rivals, const struct inode *inode,
-			    const struct content *content, double next_read_s, bool alone)
+char *explain_next_describe(struct engine *engine, const struct caller *user, const struct rivals *rivals,
+			    const struct inode *inode, const struct content *content, double next_read_s,
+			    bool alone)
 {
-	struct explain_next explain_next = {
-		engine,      rivals, content,           constraints_of(engine, inode->ino),
-		next_read_s, alone,  g_string_new(NULL)};
+	struct explain_next explain_next = {engine,
+					    rivals,
+					    content,
+					    constraints_of(engine, inode->ino),
+					    next_read_s,
+					    alone,
+					    g_string_new(NULL),
+					    user};
 	AUTO_FILE struct file *file = file_find(engine, inode->ino);
 	if (!content_flushed(content))
 		SAY(&explain_next, "%s",
@@ -149,6 +162,8 @@ char *explain_next_describe(struct engine *engine, const struct rivals *rivals, 
 		explain_next_pinned(&explain_next);
 	else if (!copy_is_whole(&content->copy))
 		explain_next_entry(&explain_next, TIER_COLD);
+	else if (version_requests_hold(engine, content))
+		SAY(&explain_next, "held by a request for a version, until that is released or expires");
 	else if (file && file->handles)
 		SAY(&explain_next, "open, so it stays until it is closed");
 	else

@@ -7,13 +7,14 @@
 #include "engine/namespace/refresh.h"
 #include "engine/state/change_watch.h"
 #include "engine/state/names.h"
+#include "engine/state/rights.h"
 #include "engine/versions/catalog.h"
 #include "engine/versions/kept.h"
 #include "engine/versions/kept_sweep.h"
 #include "engine/versions/manifest_cache.h"
 #include "engine/versions/version.h"
 #include "engine/versions/version_requests.h"
-#include "engine/writeback/flush.h"
+#include "flush_as.h"
 #include "index/contents.h"
 #include "index/namespace.h"
 #include "index/pending.h"
@@ -24,6 +25,8 @@
 #define TRANSIT_NS (2 * NS_PER_S)
 #define POLL_US 20000
 #define PAGE_ENTRIES 2048
+/* Each takes memory and descriptors on every node that loads it. */
+#define USER_VERSIONS_MAX 256
 
 struct freeze {
 	struct engine *engine;
@@ -53,12 +56,18 @@ static void freeze_note_change(void *arg, const char *key)
 		freeze->changed_key = g_strdup(key);
 }
 
+static const char *freeze_name(const struct freeze *freeze, const char *key)
+{
+	return rights_name(freeze->engine->index, freeze->progress->user, key);
+}
+
 static int freeze_changed(struct freeze *freeze, const char *key)
 {
-	return error_set(freeze->err, -EBUSY,
-			 "%s is not flushed, or was changed while the tree was being frozen; try again when "
-			 "nothing writes there",
-			 key);
+	return progress_refuse(
+		freeze->progress, freeze->err, -EBUSY,
+		"%s is not flushed, or was changed while the tree was being frozen; try again when "
+		"nothing writes there",
+		freeze_name(freeze, key));
 }
 
 static bool freeze_note_queued(void *freeze, const char *key, const struct queued *queued)
@@ -99,8 +108,9 @@ static int freeze_refuse_writers(struct freeze *freeze)
 		while (file->writers && clock_steady_ns() - began_ns < 2 * RELEASE_GRACE_NS)
 			TRY(freeze_pause(freeze));
 		if (file->writers)
-			return error_set(freeze->err, -EBUSY,
-					 "%s is open for writing; try again once it is closed", key);
+			return progress_refuse(freeze->progress, freeze->err, -EBUSY,
+					       "%s is open for writing; try again once it is closed",
+					       freeze_name(freeze, key));
 	}
 	return 0;
 }
@@ -145,11 +155,16 @@ static int freeze_inode(struct freeze *freeze, uint64_t ino, const char *above, 
 	struct inode inode;
 	struct manifest_entry entry;
 	if (strlen(freeze->key) + strlen(above) + strlen(name) >= sizeof(entry.path))
-		return error_set(freeze->err, -ENAMETOOLONG, "the path of %s is too long for a version",
-				 name);
+		return progress_refuse(freeze->progress, freeze->err, -ENAMETOOLONG,
+				       "the path of %s is too long for a version", name);
 	g_stpcpy(g_stpcpy(entry.path, above), name);
 	if (index_get_inode(freeze->engine->index, ino, &inode) < 0)
 		return freeze_changed(freeze, entry.path);
+	if (!rights_may_read(freeze->progress->user, &inode.attributes))
+		return progress_refuse(
+			freeze->progress, freeze->err, -EACCES,
+			"you may not read %s%s, and a version holds the whole tree; move that out",
+			freeze->key, entry.path);
 	entry.attributes = inode.attributes;
 	entry.size_bytes = 0;
 	entry.summed = false;
@@ -234,7 +249,7 @@ static int freeze_fill(struct freeze *freeze)
 		TRY(freeze_pause(freeze));
 	/* Whatever another node replaced before it knew of the intent was not kept, so must not be named. */
 	TRY(refresh_run(freeze->engine, freeze->key, progress, freeze->err));
-	TRY(writeback_flush(freeze->engine, freeze->key, progress, freeze->err));
+	TRY(flush_as(freeze->engine, freeze->key, progress, freeze->err));
 	progress->files = progress->bytes = progress->total_files = progress->total_bytes = 0;
 
 	freeze_watch(freeze, true);
@@ -245,6 +260,25 @@ static int freeze_fill(struct freeze *freeze)
 	return catalog_publish(freeze->engine, freeze->version, freeze->err);
 }
 
+static int freeze_check_user(struct freeze *freeze, const struct inode *root)
+{
+	const struct caller *user = freeze->progress->user;
+	if (!rights_owns(user, root->attributes.uid))
+		return progress_refuse(freeze->progress, freeze->err, -EPERM,
+				       "%s belongs to another user; only its owner or root may freeze it",
+				       freeze->key);
+	g_autoptr(GPtrArray) versions = catalog_loaded(freeze->engine);
+	unsigned count = 0;
+	for (unsigned i = 0; i < versions->len; i++) {
+		const struct version_header *header = &((struct version *)versions->pdata[i])->header;
+		count += header->by_user && header->creator == user->uid;
+	}
+	return count < USER_VERSIONS_MAX
+		       ? 0
+		       : progress_refuse(freeze->progress, freeze->err, -EDQUOT,
+					 "a user may have %d versions; delete some", USER_VERSIONS_MAX);
+}
+
 int dataset_create(struct engine *engine, struct version_header *header, struct progress *progress,
 		   struct error *err)
 {
@@ -253,14 +287,16 @@ int dataset_create(struct engine *engine, struct version_header *header, struct 
 				progress, err};
 	struct inode root;
 	if (names_resolve(engine->index, key, &root) < 0)
-		return error_set(err, -ENOTDIR, "%s is not a directory", header->dataset);
+		return progress_refuse(progress, err, -ENOTDIR, "%s is not a directory", header->dataset);
+	TRY(progress->user ? freeze_check_user(&freeze, &root) : 0);
 	TRY(freeze_refuse_writers(&freeze));
-	TRY(writeback_flush(engine, key, progress, err));
+	TRY(flush_as(engine, key, progress, err));
 
 	AUTO_VERSION struct version *version = NULL;
 	TRY(catalog_begin(engine, header, &version, err));
 	freeze.version = version;
 	int r = catalog_publish(engine, version, err);
+	progress->refused = r == -EEXIST || (r == -EROFS && engine->read_only);
 	if (r == 0 && (r = freeze_fill(&freeze)) < 0 && !version->header.complete)
 		catalog_withdraw(engine, &version->listed, &(struct error){""});
 	if (r < 0)
@@ -269,28 +305,46 @@ int dataset_create(struct engine *engine, struct version_header *header, struct 
 	return r;
 }
 
+static int dataset_check_creator(struct engine *engine, const struct listed *listed,
+				 struct progress *progress, struct error *err)
+{
+	struct version_header header;
+	TRY(catalog_read_version_header(engine, listed, &header, err));
+	if (header.by_user && rights_owns(progress->user, header.creator))
+		return 0;
+	return progress_refuse(progress, err, -EPERM,
+			       "%s@%s was made by someone else; only they or root may delete it",
+			       header.dataset, header.name);
+}
+
 int dataset_delete(struct engine *engine, const char *dataset, const char *name, struct progress *progress,
 		   struct error *err)
 {
 	if (engine->read_only)
-		return error_set(err, -EROFS, "the mount is read-only, so no version can be deleted there");
+		return progress_refuse(progress, err, -EROFS,
+				       "the mount is read-only, so no version can be deleted there");
 	TRY(catalog_sync(engine, 0, err));
 	struct listed wanted = catalog_name(dataset, strlen(dataset), name);
 	AUTO_VERSION struct version *version = catalog_find(engine, wanted.name);
-	if (version && version_requests_count(engine, version, NULL, NULL))
-		return error_set(err, -EBUSY, "%s@%s is requested; run 'tierfs dataset release --all' first",
-				 dataset, name);
 	g_autoptr(GArray) listed = catalog_listed(engine, NULL, NULL);
 	for (unsigned i = 0; i < listed->len; i++) {
 		if (!g_str_equal(g_array_index(listed, struct listed, i).name, wanted.name))
 			continue;
+		TRY(progress->user ? dataset_check_creator(engine, &g_array_index(listed, struct listed, i),
+							   progress, err)
+				   : 0);
+		if (version && version_requests_any(engine, version))
+			return progress_refuse(
+				progress, err, -EBUSY,
+				"%s@%s is requested; run 'tierfs dataset release --all' first%s", dataset,
+				name, progress->user ? ", and wait for the requests of others to end" : "");
 		TRY(catalog_withdraw(engine, &g_array_index(listed, struct listed, i), err));
 		if (kept_sweep(engine, progress, err) < 0)
 			error_set(&progress->note, 0, "the next delete will free what is left, since %s",
-				  err->text[0] ? err->text : "this one was interrupted");
+				  err->text[0] && !progress->user ? err->text : "this one was interrupted");
 		return 0;
 	}
-	return error_set(err, -ENOENT,
-			 "there is no version %s@%s; 'tierfs dataset list' shows those there are", dataset,
-			 name);
+	return progress_refuse(progress, err, -ENOENT,
+			       "there is no version %s@%s; 'tierfs dataset list' shows those there are",
+			       dataset, name);
 }

@@ -55,7 +55,8 @@ static int import_begin(void *arg, const struct version_header *header, struct e
 	if (header->base_name[0])
 		TRY(import_find_base(import, header, err));
 	struct version_header intent = *header;
-	intent.complete = false;
+	intent.complete = intent.by_user = false;
+	intent.imported = true;
 	intent.copied = !import->base || import->base->header.copied;
 	intent.entries = 0;
 	intent.base_name[0] = '\0';

@@ -1,6 +1,7 @@
 /* Promoting, demoting and pinning by hand: what would move, and whether it fits. */
 #include "move_command.h"
 
+#include "allowance.h"
 #include "enforce.h"
 #include "engine/files/room.h"
 #include "engine/files/sync.h"
@@ -10,9 +11,13 @@
 #include "engine/state/names.h"
 #include "engine/state/pin_table.h"
 #include "engine/state/quota.h"
-#include "engine/writeback/flush.h"
+#include "engine/state/rights.h"
+#include "engine/state/user_pins.h"
+#include "engine/versions/version_requests.h"
+#include "flush_as.h"
 #include "index/contents.h"
 #include "pins.h"
+#include "user_pinning.h"
 
 /* How long files that are open or mapped are waited for, once all the others have moved (I9). */
 #define BUSY_PATIENCE_NS (3 * NS_PER_S)
@@ -31,15 +36,31 @@ struct move_command {
 	struct error hold;               /* What holds the first. */
 	/* What the files need on `to`, with those that are there: all, the pinned, and under each quota. */
 	uint64_t disk_bytes, pinned_bytes, quota_bytes[CONFIG_RULES_MAX];
+	uint64_t user_limit_bytes; /* What a user may bring there with one command. */
 };
+
+/* Whether a new pin takes the place of the one that holds a file. */
+static bool move_command_overrides(const struct move_command *command, const struct constraints *constraints)
+{
+	const struct caller *user = command->progress->user;
+	if (command->spec->kind != MOVE_PIN)
+		return false;
+	if (constraints->pinned_by == caller_uid(user))
+		return !constraints->pinned_ino || constraints->pinned_ino == command->root_pin;
+	return !user || (constraints->pinned_by != CALLER_OPERATOR && command->spec->to == TIER_HOT);
+}
 
 /* Why the file may not go where the command says, or NULL. */
 static const char *move_command_obstacle(struct move_command *command, const struct inode *inode,
-					 const struct constraints *constraints)
+					 const struct content *content, const struct constraints *constraints)
 {
 	const struct move_spec *spec = command->spec;
-	bool overridden = spec->kind == MOVE_PIN &&
-			  (!constraints->pinned_ino || constraints->pinned_ino == command->root_pin);
+	const struct caller *user = command->progress->user;
+	bool overridden = move_command_overrides(command, constraints);
+	if (spec->kind == MOVE_DEMOTE && !rights_owns(user, inode->attributes.uid))
+		return "it belongs to another user";
+	if (spec->kind == MOVE_DEMOTE && user && version_requests_hold(command->engine, content))
+		return "a request for a version holds it";
 	if (spec->to != TIER_COLD && !rule_result_allows(&constraints->rule_result, spec->to))
 		return "a rule keeps it off that tier";
 	if (constraints->pin != TIER_COLD && constraints->pin != spec->to && !overridden)
@@ -71,11 +92,14 @@ static int move_command_count(void *arg, const struct inode *inode, const struct
 		return 0;
 	bool moves = bulk_move_needs_move(spec->kind, spec->to, content);
 	struct constraints constraints = constraints_of(command->engine, inode->ino);
-	const char *obstacle = move_command_obstacle(command, inode, &constraints);
+	const char *obstacle = move_command_obstacle(command, inode, content, &constraints);
 	if (obstacle && (moves || spec->kind == MOVE_PIN)) {
 		g_autofree char *key = NULL;
-		if (!command->held_files++ && names_key(command->engine->index, inode, &key) == 0)
-			error_set(&command->hold, 0, "%s: %s; see 'tierfs explain'", key, obstacle);
+		if (command->held_files++)
+			return 0;
+		names_key(command->engine->index, inode, &key);
+		error_set(&command->hold, 0, "%s: %s; see 'tierfs explain'",
+			  rights_name(command->engine->index, command->progress->user, key), obstacle);
 		return 0;
 	}
 	command->free_files++;
@@ -89,6 +113,11 @@ static int move_command_count(void *arg, const struct inode *inode, const struct
 	int rule = constraints_quota_rule(&constraints, spec->to);
 	command->disk_bytes += bytes;
 	command->pinned_bytes += constraints.pin == spec->to ? bytes : 0;
+	if (command->disk_bytes - command->pinned_bytes > command->user_limit_bytes)
+		return progress_refuse(command->progress, command->err, -EDQUOT,
+				       "these files need more than the %s of %s that limits.user_hold gives "
+				       "one user; name fewer",
+				       units_size(command->user_limit_bytes).text, tier_name(spec->to));
 	if (rule != NO_RULE && spec->kind != MOVE_PIN)
 		command->quota_bytes[rule] += bytes;
 	return resident && !spec->dry_run && spec->kind != MOVE_PIN ? move_command_spare(command, content->id)
@@ -103,7 +132,7 @@ static int move_command_start(void *arg, const struct inode *inode, const struct
 	    !walk_is_first_visit(command->linked, inode))
 		return 0;
 	struct constraints constraints = constraints_of(command->engine, inode->ino);
-	return move_command_obstacle(command, inode, &constraints)
+	return move_command_obstacle(command, inode, content, &constraints)
 		       ? 0
 		       : bulk_move_add(command->bulk_move, spec->kind, spec->to, content);
 }
@@ -114,7 +143,9 @@ static int move_command_walk(struct move_command *command, walk_fn *visit)
 	g_hash_table_remove_all(command->linked);
 	for (unsigned i = 0; i < command->roots->len; i++) {
 		uint64_t ino = g_array_index(command->roots, uint64_t, i);
-		command->root_pin = pin_table_find(command->engine, ino, &(struct pinned){0});
+		const struct caller *user = command->progress->user;
+		command->root_pin = user ? user_pins_nearest(command->engine, ino, user->uid)
+					 : pin_table_find(command->engine, ino, &(struct pinned){0});
 		TRY(walk_shard(command->engine, ino, &shard, visit, command, command->progress,
 			       command->err));
 	}
@@ -129,11 +160,12 @@ static int move_command_check_quotas(struct move_command *command)
 		const struct config_rule *rule = policy->config->rules[i];
 		uint64_t limit_bytes = quota_bytes(command->engine, &rule->settings, to);
 		if (command->quota_bytes[i] > limit_bytes)
-			return error_set(command->err, -ENOSPC,
-					 "the files under rule %s need %s, and do not fit its %s_quota of "
-					 "%s; name fewer",
-					 rule->name, units_size(command->quota_bytes[i]).text, tier_name(to),
-					 units_size(limit_bytes).text);
+			return progress_refuse(
+				command->progress, command->err, -ENOSPC,
+				"the files under rule %s need %s, and do not fit its %s_quota of "
+				"%s; name fewer",
+				rule->name, units_size(command->quota_bytes[i]).text, tier_name(to),
+				units_size(limit_bytes).text);
 	}
 	return 0;
 }
@@ -176,23 +208,32 @@ static int move_command_check_fit(struct move_command *command)
 	g_autoptr(GString) deductions = g_string_new(NULL);
 	move_command_add_deduction(deductions, others_bytes, "of other pins");
 	move_command_add_deduction(deductions, capacity_bytes - limit_bytes, reason);
-	return error_set(command->err, -ENOSPC,
-			 "these files need %s, and do not fit the %s tier's capacity of %s%s; name fewer",
-			 units_size(command->disk_bytes).text, tier_name(to), units_size(capacity_bytes).text,
-			 deductions->str);
+	return progress_refuse(
+		command->progress, command->err, -ENOSPC,
+		"these files need %s, and do not fit the %s tier's capacity of %s%s; name fewer",
+		units_size(command->disk_bytes).text, tier_name(to), units_size(capacity_bytes).text,
+		deductions->str);
 }
 
 static int move_command_check(struct move_command *command)
 {
 	TRY(move_command_walk(command, move_command_count));
 	if (command->held_files && !command->free_files)
-		return error_set(command->err, -EPERM, "nothing was moved; %s", command->hold.text);
+		return progress_refuse(command->progress, command->err, -EPERM, "nothing was moved; %s",
+				       command->hold.text);
 	return move_command_check_fit(command);
 }
 
 static int move_command_check_and_pin(struct move_command *command)
 {
 	const struct move_spec *spec = command->spec;
+	if (command->progress->user) {
+		TRY(move_command_check(command));
+		struct pinned pinned = {
+			spec->to, clock_wall_ns() + allowance_lifetime_ns(command->engine, spec->for_ns)};
+		return user_pinning_add(command->engine, command->roots, pinned, spec->dry_run,
+					command->progress, command->err);
+	}
 	LOCKED(pins_lock(command->engine));
 	TRY(move_command_check(command));
 	struct pinned pinned = {spec->to, spec->for_ns ? clock_wall_ns() + spec->for_ns : 0};
@@ -206,7 +247,7 @@ static int move_command_flush(struct move_command *command)
 	for (unsigned i = 0; i < command->roots->len && index_totals(engine->index).unflushed_files; i++) {
 		g_autofree char *key = NULL;
 		if (names_key_of(engine->index, g_array_index(command->roots, uint64_t, i), &key) == 0)
-			TRY(writeback_flush(engine, key, progress, command->err));
+			TRY(flush_as(engine, key, progress, command->err));
 	}
 	progress->files = progress->bytes = progress->total_files = progress->total_bytes = 0;
 	return 0;
@@ -239,10 +280,18 @@ static int move_command_attempt(struct engine *engine, const GArray *inodes, con
 				struct progress *progress, struct error *err)
 {
 	if (spec->to == TIER_WARM && !engine->tier[TIER_WARM].local)
-		return error_set(err, -EINVAL, "this mount has no warm tier; mount it with --warm");
+		return progress_refuse(progress, err, -EINVAL,
+				       "this mount has no warm tier; mount it with --warm");
 	g_autoptr(GArray) roots = walk_roots(engine, inodes);
 	g_autoptr(GHashTable) linked = g_hash_table_new(NULL, NULL);
-	struct move_command command = {engine, spec, roots, progress, err, .linked = linked};
+	struct move_command command = {
+		engine,
+		spec,
+		roots,
+		progress,
+		err,
+		.linked = linked,
+		.user_limit_bytes = progress->user ? allowance_limit_bytes(engine, spec->to) : UINT64_MAX};
 	bool pins = spec->kind == MOVE_PIN;
 	if (spec->kind == MOVE_DEMOTE && !spec->dry_run)
 		TRY(move_command_flush(&command));
@@ -258,6 +307,10 @@ static int move_command_attempt(struct engine *engine, const GArray *inodes, con
 		move_command_remark(&command, "files that are open or unflushed will move later");
 	else if (pins && r < 0)
 		g_strlcat(err->text, "; the pin stands, and tierfs will keep trying", sizeof(err->text));
+	int64_t lifetime_ns = allowance_lifetime_ns(engine, spec->for_ns);
+	if (pins && progress->user && !spec->dry_run && lifetime_ns != spec->for_ns)
+		move_command_remark(&command, "a user's pin expires after %s; pin it again to renew it",
+				    units_duration(lifetime_ns).text);
 	if (command.held_files)
 		move_command_remark(&command, "%" PRIu64 " %s left alone, such as %s", command.held_files,
 				    command.held_files == 1 ? "file is" : "files are", command.hold.text);
@@ -276,26 +329,36 @@ int move_command_run(struct engine *engine, const GArray *inodes, const struct m
 	return r;
 }
 
+/* A pin is removed whole, by naming its own path or one above. */
+static int move_command_check_unpin(struct engine *engine, uint64_t ino, struct progress *progress,
+				    struct error *err)
+{
+	const struct caller *user = progress->user;
+	uint64_t above = user ? user_pins_nearest(engine, ino, user->uid)
+			      : pin_table_find(engine, ino, &(struct pinned){0});
+	g_autofree char *key = NULL;
+	g_autofree char *above_key = NULL;
+	if (!above || above == ino || names_key_of(engine->index, ino, &key) < 0 ||
+	    names_key_of(engine->index, above, &above_key) < 0)
+		return 0;
+	return progress_refuse(progress, err, -EPERM, "%s is pinned as part of %s; unpin that",
+			       rights_name(engine->index, user, key),
+			       *above_key ? rights_name(engine->index, user, above_key) : "the whole mount");
+}
+
 int move_command_unpin(struct engine *engine, const GArray *inodes, struct progress *progress,
 		       struct error *err)
 {
 	g_autoptr(GArray) roots = walk_roots(engine, inodes);
+	for (unsigned i = 0; i < roots->len; i++)
+		TRY(move_command_check_unpin(engine, g_array_index(roots, uint64_t, i), progress, err));
 	LOCKED(pins_lock(engine));
-	for (unsigned i = 0; i < roots->len; i++) {
-		uint64_t ino = g_array_index(roots, uint64_t, i);
-		struct pinned own;
-		uint64_t above = pin_table_find(engine, ino, &own);
-		g_autofree char *key = NULL;
-		g_autofree char *above_key = NULL;
-		if (above && above != ino && names_key_of(engine->index, ino, &key) == 0 &&
-		    names_key_of(engine->index, above, &above_key) == 0)
-			return error_set(err, -EPERM, "%s is pinned as part of %s; unpin that", key,
-					 *above_key ? above_key : "the whole mount");
-	}
-	int removed = pins_remove(engine, roots, err);
+	int removed = pins_remove(engine, roots, progress->user, err);
 	TRY(removed);
 	progress->removed = (uint64_t)removed;
-	if (live_policy_gives(engine, RULE_BIT(RULE_PIN)))
+	if (progress->user && !removed)
+		error_set(&progress->note, 0, "you have no pin there, and those of others stay");
+	else if (live_policy_gives(engine, RULE_BIT(RULE_PIN)))
 		error_set(&progress->note, 0, "files that a rule pins stay pinned");
 	return 0;
 }

@@ -62,18 +62,19 @@ int share_run(struct engine *engine, const GArray *inodes, const struct move_spe
 	      struct progress *progress, struct error *err)
 {
 	if (!engine->shared)
-		return error_set(err, -EINVAL,
-				 "this mount has no shared tier; give its config a [shared] section");
+		return progress_refuse(progress, err, -EINVAL,
+				       "this mount has no shared tier; give its config a [shared] section");
 	g_autoptr(GArray) roots = walk_roots(engine, inodes);
 	struct share share = {task_group_begin(engine, progress)};
 	TRY(share_walk(&share, roots, spec->shard, share_count, err));
 	if (progress->total_bytes > shared_kept_bytes(engine->shared))
-		return error_set(err, -ENOSPC,
-				 "these files need %s, and the shared tier is sure to keep only %s of its "
-				 "%s; name fewer",
-				 units_size(progress->total_bytes).text,
-				 units_size(shared_kept_bytes(engine->shared)).text,
-				 units_size(engine->config->shared.capacity_bytes).text);
+		return progress_refuse(
+			progress, err, -ENOSPC,
+			"these files need %s, and the shared tier is sure to keep only %s of its "
+			"%s; name fewer",
+			units_size(progress->total_bytes).text,
+			units_size(shared_kept_bytes(engine->shared)).text,
+			units_size(engine->config->shared.capacity_bytes).text);
 
 	if (spec->dry_run) {
 		progress->files = progress->total_files;

@@ -3,6 +3,7 @@
 #include "engine/core/health.h"
 #include "engine/core/task_group.h"
 #include "engine/versions/kept.h"
+#include "engine/versions/version_view.h"
 #include "store/checksum.h"
 
 struct verification {
@@ -107,17 +108,19 @@ static int verify_start(void *arg, const struct manifest_entry *none, const stru
 	return task_group_add(&verification->task_group, verify_file, check, entry->size_bytes);
 }
 
-int dataset_verify(struct engine *engine, const struct version *version,
+int dataset_verify(struct engine *engine, struct version *version,
 		   void (*report)(struct progress *progress, const char *path, enum verdict_kind kind,
 				  const char *fault),
 		   struct progress *progress, struct error *err)
 {
 	TRY(health_check_cold(engine, err));
 	struct verification verification = {version, report, task_group_begin(engine, progress)};
-	progress->total_files = version->header.files;
-	progress->total_bytes = version->header.bytes;
+	struct version_header header;
+	TRY(version_view_header(version, progress, &header));
+	progress->total_files = header.files;
+	progress->total_bytes = header.bytes;
 	int r = task_group_end(&verification.task_group,
-			       manifest_merge(NULL, version->manifest, verify_start, &verification), err);
+			       version_view_each(version, verify_start, &verification, progress), err);
 	verify_report(&verification);
 	return r;
 }

@@ -12,7 +12,7 @@ enum verdict_kind {
 };
 
 /* Checks each file in the cold tier, and tells `report` of it on the caller's thread. */
-int dataset_verify(struct engine *engine, const struct version *version,
+int dataset_verify(struct engine *engine, struct version *version,
 		   void (*report)(struct progress *progress, const char *path, enum verdict_kind kind,
 				  const char *fault),
 		   struct progress *progress, struct error *err);

@@ -5,10 +5,15 @@
 #include "engine/progress.h"
 #include "engine/versions/version.h"
 
-/* These add rows. */
-int dataset_list(struct engine *engine, const char *key, json_t *rows, struct error *err);
+/* These add rows, which tell only of what progress->user may read. */
+int dataset_list(struct engine *engine, const char *key, json_t *rows, struct progress *progress,
+		 struct error *err);
 
 int dataset_show(struct engine *engine, struct version *version, json_t *rows, struct progress *progress,
 		 struct error *err);
 
-json_t *dataset_describe(struct engine *engine, const struct version_header *header, struct version *loaded);
+/* Sends the lines as findings first, a piece at a time. */
+int dataset_send_manifest(struct version *version, json_t *rows, struct progress *progress);
+
+json_t *dataset_describe(struct engine *engine, const struct version_header *header, struct version *loaded,
+			 const struct caller *user);

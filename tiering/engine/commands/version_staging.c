@@ -1,6 +1,7 @@
 /* A request keeps the first so many files of a version, or of its shards, on flash: all, if they fit. */
 #include "version_staging.h"
 
+#include "allowance.h"
 #include "engine/core/task_group.h"
 #include "engine/core/work.h"
 #include "engine/fetch/admit.h"
@@ -8,7 +9,9 @@
 #include "engine/files/file.h"
 #include "engine/files/file_table.h"
 #include "engine/namespace/refresh.h"
+#include "engine/state/user_pins.h"
 #include "engine/versions/version_requests.h"
+#include "engine/versions/version_view.h"
 #include "pins.h"
 
 /* Of each tier, this share is never reserved, so that writers and other jobs can go on. */
@@ -19,6 +22,7 @@ struct staging {
 	struct version *version;
 	struct task_group task_group;
 	int64_t hot_bytes; /* What the version may still take there. */
+	enum tier held_on; /* Of the file that is being visited. */
 };
 
 struct fetch {
@@ -27,12 +31,15 @@ struct fetch {
 };
 
 /* What `version` may have on each tier. Other requests are taken to have hot first. */
-static int requests_room(struct engine *engine, const struct version *version, int64_t ret_bytes[LOCAL_TIERS],
+static int requests_room(struct engine *engine, struct hold hold, int64_t ret_bytes[LOCAL_TIERS],
 			 struct error *err)
 {
 	uint64_t pinned_bytes[LOCAL_TIERS] = {0};
 	TRY(pins_measure(engine, true, pinned_bytes, &(struct progress){.report = progress_unwatched}, err));
-	int64_t others_bytes = (int64_t)version_requests_total(engine->catalog, version->slot);
+	int64_t others_bytes =
+		(int64_t)version_requests_sum(engine, (struct holdings_choice){HOLDINGS_OF_ALL, hold.uid,
+									       hold.version, hold.shards})
+			.bytes;
 	for (int tier = 0; tier < LOCAL_TIERS; tier++) {
 		int64_t capacity_bytes = (int64_t)engine->tier[tier].capacity_bytes;
 		int64_t free_bytes = MAX(
@@ -43,86 +50,136 @@ static int requests_room(struct engine *engine, const struct version *version, i
 	return 0;
 }
 
-/* The entries of the shard, and with `adds`, those that are held already. NULL if that is all of them. */
-static int requests_choose(struct engine *engine, struct version *version, struct shard shard, bool adds,
-			   GBytes **ret, struct error *err)
+/* A request that is being made. */
+struct reserving {
+	struct engine *engine;
+	struct version *version;
+	struct version_header header; /* With the totals of what its user may read. */
+	struct reservation reservation;
+	struct progress *progress;
+	struct error *err;
+};
+
+static int requests_unreadable(struct reserving *reserving)
 {
-	if (!shard.count || (adds && !version->shards))
+	return error_sys(reserving->err, -EIO, "cannot read a manifest in %s",
+			 catalog_path(reserving->engine));
+}
+
+/* Chooses the files that its user may read, of the shard and of `held`. Leaves NULL if that is all of them.
+ */
+static int requests_choose(struct reserving *reserving, struct shard shard, GBytes *held)
+{
+	const struct version *version = reserving->version;
+	if (!shard.count && reserving->header.entries == version->header.entries)
 		return 0;
 	size_t bytes = version->header.entries / 8 + 1;
 	g_autofree uint8_t *bits = g_malloc0(bytes);
+	AUTO(version_view_clear) struct version_view view = {reserving->progress->user};
 	for (uint64_t number = 0; number < version->header.entries; number++) {
 		struct manifest_entry entry;
 		if (manifest_get(version->manifest, number, &entry) < 0)
-			return error_sys(err, -EIO, "cannot read a manifest in %s", catalog_path(engine));
+			return requests_unreadable(reserving);
+		bool admitted = version_view_admits(&view, &entry);
 		if (S_ISREG(entry.attributes.mode) &&
-		    (shard_takes_next(&shard) || (adds && version_shards_have(version->shards, number))))
+		    (shard_takes_next(&shard) || (held && version_shards_have(held, number))) && admitted)
 			bits[number / 8] |= 1 << (number % 8);
 	}
-	*ret = g_bytes_new_take(g_steal_pointer(&bits), bytes);
+	reserving->reservation.shards = g_bytes_new_take(g_steal_pointer(&bits), bytes);
 	return 0;
 }
 
-/* How many entries fit, filling hot and then warm. */
-static int requests_fit(struct engine *engine, struct version *version, struct reservation *reservation,
-			struct progress *progress, struct error *err)
+/* Cuts the room down to a user's allowance. Returns the setting that did so, or NULL. */
+static const char *requests_limit(struct engine *engine, struct hold hold, int64_t room_bytes[LOCAL_TIERS])
 {
+	const char *key = NULL;
+	g_autoptr(GPtrArray) pins = user_pins_list(engine);
+	for (int tier = 0; tier < LOCAL_TIERS && hold.uid != CALLER_OPERATOR; tier++) {
+		struct allowance allowance = allowance_for(engine, pins, hold, tier);
+		key = MAX(allowance.bytes, 0) < room_bytes[tier] ? allowance.key : key;
+		room_bytes[tier] = CLAMP(allowance.bytes, 0, room_bytes[tier]);
+	}
+	return key;
+}
+
+/* Finds how many entries fit, filling hot and then warm. A user's keep to the tier that they are counted on.
+ */
+static int requests_fit(struct reserving *reserving, struct hold hold)
+{
+	const struct version *version = reserving->version;
+	struct reservation *reservation = &reserving->reservation;
 	int64_t room_bytes[LOCAL_TIERS];
-	TRY(requests_room(engine, version, room_bytes, err));
+	TRY(requests_room(reserving->engine, hold, room_bytes, reserving->err));
+	const char *limit = requests_limit(reserving->engine, hold, room_bytes);
 	uint64_t files = 0, bytes = 0;
+	bool on_hot = true;
 	struct manifest_entry entry;
 	for (; reservation->entries < version->header.entries; reservation->entries++) {
 		if (!version_shards_have(reservation->shards, reservation->entries))
 			continue;
 		if (manifest_get(version->manifest, reservation->entries, &entry) < 0)
-			return error_sys(err, -EIO, "cannot read a manifest in %s", catalog_path(engine));
+			return requests_unreadable(reserving);
 		int64_t disk_bytes = (int64_t)local_disk_bytes(entry.size_bytes);
-		enum tier tier = disk_bytes <= room_bytes[TIER_HOT] ? TIER_HOT : TIER_WARM;
+		enum tier tier = on_hot && disk_bytes <= room_bytes[TIER_HOT] ? TIER_HOT : TIER_WARM;
 		if ((room_bytes[tier] -= disk_bytes) < 0)
 			break;
 		reservation->bytes += (uint64_t)disk_bytes;
+		on_hot = tier == TIER_HOT || hold.uid == CALLER_OPERATOR;
+		reservation->hot_entries = on_hot ? reservation->entries + 1 : reservation->hot_entries;
+		reservation->hot_bytes = on_hot ? reservation->bytes : reservation->hot_bytes;
 		files += S_ISREG(entry.attributes.mode);
 		bytes += entry.size_bytes;
 	}
-	if (reservation->entries < version->header.entries && files < version->header.files)
-		error_set(&progress->note, 0,
+	if (reservation->entries < version->header.entries && files < reserving->header.files)
+		error_set(&reserving->progress->note, 0,
 			  "only %" PRIu64 " of its %" PRIu64
-			  " files (%s of %s) fit on flash; the rest are read from cold",
-			  files, version->header.files, units_size(bytes).text,
-			  units_size(version->header.bytes).text);
+			  " files (%s of %s) fit %s%s; the rest are read from cold",
+			  files, reserving->header.files, units_size(bytes).text,
+			  units_size(reserving->header.bytes).text, limit ? "what is left of " : "on flash",
+			  limit ? limit : "");
 	return 0;
 }
 
-/* Needs the requests' lock, without which version->shards does not change. */
-static int requests_reserve(struct engine *engine, struct version *version, struct shard shard, bool adds,
-			    struct progress *progress, struct error *err)
+/* A limit may have been lowered since it was reserved. */
+static bool requests_are_allowed(struct engine *engine, struct hold hold, const struct reservation *held)
 {
-	g_autoptr(GBytes) shards = NULL;
-	TRY(requests_choose(engine, version, shard, adds, &shards, err));
-	struct reservation reservation = {.shards = shards};
-	TRY(requests_fit(engine, version, &reservation, progress, err));
-	version_requests_reserve(engine, version, reservation);
-	return 0;
+	int64_t room_bytes[LOCAL_TIERS] = {(int64_t)held->hot_bytes,
+					   (int64_t)(held->bytes - held->hot_bytes)};
+	return !requests_limit(engine, hold, room_bytes);
 }
 
 int version_request(struct engine *engine, struct version *version, const char *id, int64_t until_s,
 		    struct shard shard, struct progress *progress, struct error *err)
 {
+	struct reserving reserving = {engine, version, .progress = progress, err};
+	TRY(version_view_header(version, progress, &reserving.header));
+	uint32_t uid = caller_uid(progress->user);
 	LOCKED(version_requests_lock(engine));
 	bool renews;
-	size_t count = version_requests_count(engine, version, id, &renews);
-	if (count >= REQUESTS_MAX && !renews)
-		return error_set(err, -E2BIG, "a version may have %d requests at once; release some",
-				 REQUESTS_MAX);
-	if (!renews || shard.count || version->shards)
-		TRY(requests_reserve(engine, version, shard, count > renews, progress, err));
-	return version_requests_set(engine, version, id, until_s, err);
+	AUTO(reservation_clear) struct reservation held = {0};
+	size_t count = version_requests_of(engine, version, uid, id, &renews, &held);
+	unsigned count_max = progress->user ? USER_REQUESTS_MAX : REQUESTS_MAX;
+	if (count >= count_max && !renews)
+		return progress_refuse(progress, err, -E2BIG,
+				       "a version may have %u requests %sat once; release some", count_max,
+				       progress->user ? "of one user " : "");
+	if (renews && !shard.count && !held.shards &&
+	    requests_are_allowed(engine, (struct hold){uid, 0, version}, &held))
+		return version_requests_set(engine, version, uid, id, until_s, &held, err);
+
+	bool adds = count > renews; /* To what their other requests hold. */
+	TRY(requests_choose(&reserving, adds && !held.shards ? (struct shard){0} : shard,
+			    adds ? held.shards : NULL));
+	g_autoptr(GBytes) shards = reserving.reservation.shards;
+	TRY(requests_fit(&reserving, (struct hold){uid, 0, version, shards}));
+	return version_requests_set(engine, version, uid, id, until_s, &reserving.reservation, err);
 }
 
-int version_release(struct engine *engine, struct version *version, const char *id, struct error *err)
+int version_release(struct engine *engine, struct version *version, uint32_t uid, const char *id,
+		    struct error *err)
 {
 	LOCKED(version_requests_lock(engine));
-	return version_requests_set(engine, version, id, 0, err);
+	return version_requests_set(engine, version, uid, id, 0, NULL, err);
 }
 
 static int staging_count(void *arg, const struct inode *inode, const struct content *content)
@@ -154,7 +211,7 @@ static int staging_start(void *arg, const struct inode *inode, const struct cont
 	if (copy_is_whole(&content->copy))
 		return 0;
 	int64_t disk_bytes = (int64_t)local_disk_bytes(content->size_bytes);
-	struct fetch fetch = {inode->ino, disk_bytes <= staging->hot_bytes ? TIER_HOT : TIER_WARM};
+	struct fetch fetch = {inode->ino, disk_bytes <= staging->hot_bytes ? staging->held_on : TIER_WARM};
 	staging->hot_bytes -= fetch.first == TIER_HOT ? disk_bytes : 0;
 	return task_group_add(&staging->task_group, staging_fetch, g_memdup2(&fetch, sizeof(fetch)),
 			      content->size_bytes);
@@ -163,14 +220,15 @@ static int staging_start(void *arg, const struct inode *inode, const struct cont
 static bool staging_takes(void *arg, uint64_t number)
 {
 	struct staging *staging = arg;
-	return version_requests_hold_entry(staging->engine->catalog, staging->version, number);
+	staging->held_on = version_requests_tier(staging->engine, staging->version, number);
+	return staging->held_on != TIER_COLD;
 }
 
 static int request_stage_once(struct engine *engine, struct version *version, struct progress *progress,
 			      struct error *err)
 {
 	int64_t room_bytes[LOCAL_TIERS];
-	TRY(requests_room(engine, version, room_bytes, err));
+	TRY(requests_room(engine, (struct hold){caller_uid(progress->user), 0, version}, room_bytes, err));
 	uint64_t root = version_ino(version, 0);
 	struct staging staging = {engine, version, task_group_begin(engine, progress), room_bytes[TIER_HOT]};
 	struct version_inode_choice held = {staging_takes, &staging};
@@ -203,7 +261,7 @@ struct unwatched {
 static bool request_is_wanted(struct progress *progress)
 {
 	struct unwatched *unwatched = (struct unwatched *)progress;
-	return version_requests_held_entries(unwatched->engine->catalog, unwatched->version);
+	return version_requests_any(unwatched->engine, unwatched->version);
 }
 
 static int request_stage_work(struct engine *engine, const struct work *work, struct error *err)
@@ -223,9 +281,9 @@ void version_stage_soon(struct engine *engine, const struct version *version)
 
 void version_staging_resume(struct engine *engine)
 {
-	version_requests_total(engine->catalog, 0);
+	version_requests_resume(engine);
 	g_autoptr(GPtrArray) versions = catalog_loaded(engine);
 	for (unsigned i = 0; i < versions->len; i++)
-		if (version_requests_held_entries(engine->catalog, versions->pdata[i]))
+		if (version_requests_any(engine, versions->pdata[i]))
 			version_stage_soon(engine, versions->pdata[i]);
 }

@@ -4,6 +4,7 @@
 #include "engine/core/waiter.h"
 #include "engine/namespace/listing.h"
 #include "engine/state/names.h"
+#include "engine/state/rights.h"
 #include "index/contents.h"
 #include "index/namespace.h"
 #include "index/verify.h"
@@ -17,6 +18,7 @@ struct walk {
 	void *arg;
 	GArray *directories;
 	struct error *err;
+	const struct caller *user;
 };
 
 /* What was removed meanwhile is passed over. */
@@ -25,6 +27,8 @@ static int walk_inode(struct walk *walk, uint64_t ino)
 	struct inode inode;
 	struct content content;
 	int r = index_get_inode(walk->engine->index, ino, &inode);
+	if (r == 0 && !rights_may_read(walk->user, &inode.attributes))
+		return 0;
 	if (r == 0 && S_ISDIR(inode.attributes.mode) && (!walk->enter || walk->enter(walk->arg, &inode)))
 		g_array_append_val(walk->directories, ino);
 	else if (r == 0 && inode.content &&
@@ -72,7 +76,7 @@ int walk_some_files(struct engine *engine, uint64_t ino, walk_enter_fn *enter, w
 	if (ino_is_version(ino))
 		return version_inode_walk(engine, ino, NULL, visit, arg, progress, err);
 	g_autoptr(GArray) directories = g_array_new(FALSE, FALSE, sizeof(uint64_t));
-	struct walk walk = {engine, enter, visit, arg, directories, err};
+	struct walk walk = {engine, enter, visit, arg, directories, err, progress->user};
 	TRY(walk_inode(&walk, ino));
 	for (unsigned next = 0; next < directories->len; next++)
 		TRY(walk_directory(&walk, g_array_index(directories, uint64_t, next), progress));
@@ -91,6 +95,10 @@ static int walk_first_by_name(struct walk *walk, GTree *pending, struct shard *s
 	g_autofree char *path = g_tree_node_key(g_tree_node_first(pending));
 	uint64_t ino = GPOINTER_TO_SIZE(g_tree_lookup(pending, path));
 	g_tree_steal(pending, path);
+	struct inode directory;
+	if (index_get_inode(walk->engine->index, ino, &directory) == 0 &&
+	    !rights_may_read(walk->user, &directory.attributes))
+		return 0;
 	TRY(walk_list(walk, ino));
 	for (struct entry entry = {0}, last = {0};; last = entry) {
 		if (walk->engine->stopping || !progress->report(progress))
@@ -124,7 +132,7 @@ int walk_shard(struct engine *engine, uint64_t ino, struct shard *shard, walk_fn
 	int r = index_get_inode(engine->index, ino, &root);
 	if (r < 0)
 		return r == -EIO ? error_sys(err, r, "cannot read the index") : 0;
-	struct walk walk = {engine, NULL, visit, arg, NULL, err};
+	struct walk walk = {engine, NULL, visit, arg, NULL, err, progress->user};
 	if (!S_ISDIR(root.attributes.mode))
 		return root.content && shard_takes_next(shard) ? walk_inode(&walk, ino) : 0;
 	g_autoptr(GTree) pending = g_tree_new_full(walk_compare_paths, NULL, g_free, NULL);

@@ -23,7 +23,7 @@ static inline bool walk_is_first_visit(GHashTable *linked, const struct inode *i
 
 typedef int inode_fn(void *arg, const struct inode *inode);
 
-/* Calls `visit` for each regular file at or below `ino`. */
+/* Calls `visit` for each regular file at or below `ino` that progress->user may read. */
 int walk_files(struct engine *engine, uint64_t ino, walk_fn *visit, void *arg, struct progress *progress,
 	       struct error *err);
 

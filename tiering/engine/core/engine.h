@@ -55,6 +55,7 @@ struct engine {
 	struct live_policy *live_policy;
 	struct moved_trees *moved_trees;
 	struct pin_table *pin_table;
+	struct user_pins *user_pins;
 	struct queue *queue;
 	struct quotas *quotas;
 	struct refusals *refusals;

@@ -57,6 +57,8 @@ static void task_group_wait(struct task_group *group, unsigned running_max)
 		lock_release(&group->lock);
 		if (!health_is_failing(group->engine, TIER_COLD, &progress->note))
 			progress->note.text[0] = '\0';
+		else if (progress->user)
+			error_set(&progress->note, 0, PROGRESS_OUTAGE);
 		bool wanted = !group->engine->stopping && progress->report(progress);
 		lock_take(&group->lock);
 		if (!wanted && !group->failure)

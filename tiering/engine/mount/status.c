@@ -16,6 +16,7 @@
 #include "engine/state/names.h"
 #include "engine/state/queue_status.h"
 #include "engine/state/refusals.h"
+#include "engine/versions/imports.h"
 #include "engine/versions/version.h"
 #include "engine/versions/version_inode.h"
 #include "engine/versions/version_source.h"
@@ -89,9 +90,9 @@ json_t *status_of_mount(struct engine *engine, bool names)
 {
 	bool scanning = scan_is_running(engine);
 	struct totals totals = index_totals(engine->index);
-	json_t *status =
-		json_pack("{sb,sb,sb,sb}", "io_uring", false, "local_only", engine->config->local_only,
-			  "read_only", engine->read_only, "scanning", scanning);
+	json_t *status = json_pack("{sb,sb,sb,sb}", "io_uring", false, "local_only",
+				   engine->config->local_only, "read_only", engine->read_only, "scanning",
+				   scanning || imports_are_being_scanned(engine));
 	status_set_count(status, "files", totals.files);
 	status_set_count(status, "directories", totals.directories);
 	status_set_count(status, "bytes", totals.bytes);

@@ -6,6 +6,7 @@
 #include "engine/state/change_watch.h"
 #include "engine/state/claim.h"
 #include "engine/state/names.h"
+#include "engine/state/rights.h"
 #include "external.h"
 #include "external_check.h"
 #include "index/pending.h"
@@ -126,7 +127,11 @@ static int refresh_remove(struct refresh *refresh, const char *key)
 		return 0;
 	g_autofree char *twin = key_twin(key);
 	refresh->again |= refresh_found(refresh, twin);
-	return external_remove_tree(engine, key, &refresh->progress->removed, refresh->err);
+	uint64_t removed = 0;
+	int r = external_remove_tree(engine, key, &removed, refresh->err);
+	refresh->progress->removed +=
+		refresh->progress->user ? MIN(removed, 1) : removed; /* Some may be private. */
+	return r;
 }
 
 /* Removes what the listing lacked, and adds the directories that remain to `pending`. */
@@ -164,7 +169,8 @@ int refresh_directory(struct engine *engine, const char *key, GQueue *pending, s
 	if (names_resolve(engine->index, key, &directory) < 0 ||
 	    (key[0] && index_get_cold_record(engine->index, key, &seen) < 0))
 		return 0;
-	if (directory.unlisted && !directory.entries)
+	if ((directory.unlisted && !directory.entries) ||
+	    !rights_may_read(progress->user, &directory.attributes))
 		return 0;
 	TRY(listing_ensure_above(engine, key, err));
 

@@ -3,26 +3,13 @@
 #include "engine/core/waiter.h"
 #include "engine/namespace/listing.h"
 #include "engine/state/names.h"
+#include "engine/state/rights.h"
 #include "engine/versions/version.h"
 #include "engine/versions/version_inode.h"
 #include "engine/versions/version_source.h"
 #include "index/namespace.h"
 
 #define SYMLINKS_MAX 40
-
-/* `wanted` is S_IROTH or S_IXOTH. */
-static bool resolve_allows(const struct caller *who, const struct attributes *attributes, uint32_t wanted)
-{
-	if (who->privileged)
-		return true;
-	if (who->uid == attributes->uid)
-		return attributes->mode >> 6 & wanted;
-	bool member = who->gid == attributes->gid;
-	for (uint32_t i = 0; i < who->group_count; i++)
-		member |= who->groups[i] == attributes->gid;
-	bool for_group = attributes->mode >> 3 & wanted, for_others = attributes->mode & wanted;
-	return member ? for_group : for_others && (who->groups_known || for_group);
-}
 
 /* Of a version's inode, it gives only what a walk needs. */
 static int resolve_get(struct engine *engine, uint64_t ino, struct inode *ret)
@@ -68,7 +55,7 @@ static int resolve_step(struct engine *engine, const struct caller *who, const c
 {
 	if (!S_ISDIR(at->attributes.mode))
 		return -ENOTDIR;
-	if (!resolve_allows(who, &at->attributes, S_IXOTH))
+	if (!rights_allow(who, &at->attributes, S_IXOTH))
 		return -EACCES;
 	if (!name[0] || g_str_equal(name, "."))
 		return 0;
@@ -127,7 +114,7 @@ int resolve_as(struct engine *engine, const struct caller *who, const char *moun
 	}
 	if (!S_ISREG(ret->attributes.mode))
 		return -EISDIR;
-	if (!resolve_allows(who, &ret->attributes, S_IROTH))
+	if (!rights_allow(who, &ret->attributes, S_IROTH))
 		return -EACCES;
 	return ino_is_version(ret->ino) ? resolve_source(engine, ret) : 0;
 }

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "engine/caller.h"
 #include "engine/core/engine.h"
 #include "policy/rules.h"
 
@@ -15,6 +16,7 @@ struct constraints {
 	enum tier pin;       /* TIER_COLD if it is not pinned. */
 	uint64_t pinned_ino; /* The file or directory that was pinned by hand, if that is why. */
 	int64_t pinned_until_ns;
+	uint32_t pinned_by; /* A uid, or CALLER_OPERATOR, which stands for the rules too. */
 };
 
 /* An `ino` of 0 stands for a file that no rule matches. */

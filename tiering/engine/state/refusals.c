@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/key.h"
 #include "base/text.h"
+#include "rights.h"
 
 /* Longer than the pause between two retries. */
 #define LAPSE_NS (120 * NS_PER_S)
@@ -16,7 +17,7 @@ struct refused {
 
 struct undone {
 	char *key, *other_key, *text;
-	bool reported;
+	GSList *told; /* The uids whose flushes have reported it. */
 };
 
 struct refusals {
@@ -42,6 +43,7 @@ static void undone_free(void *arg)
 	g_free(undone->key);
 	g_free(undone->other_key);
 	g_free(undone->text);
+	g_slist_free(undone->told);
 	g_free(undone);
 }
 
@@ -160,20 +162,33 @@ void refusals_note_undone(struct engine *engine, const char *key, const char *ot
 		undone_free(g_queue_pop_tail(&refusals->undone));
 }
 
-int refusals_take_undone(struct engine *engine, const char *key, struct error *err)
+int refusals_take_undone(struct engine *engine, const char *key, const struct caller *user, struct error *err)
 {
-	const char *text = NULL;
+	g_autofree char *text = NULL, *first_key = NULL, *other_key = NULL;
 	unsigned count = 0;
-	LOCKED(&engine->refusals->lock);
+	lock_take(&engine->refusals->lock);
 	for (GList *each = engine->refusals->undone.head; each; each = each->next) {
 		struct undone *undone = each->data;
-		if (undone->reported ||
+		void *uid = GUINT_TO_POINTER(caller_uid(user));
+		if (g_slist_find(undone->told, uid) ||
 		    (!key_is_within(undone->key, key) && !key_is_within(undone->other_key, key)))
 			continue;
-		undone->reported = true;
-		text = undone->text;
+		undone->told = g_slist_prepend(undone->told, uid);
+		g_free(text);
+		g_free(first_key);
+		g_free(other_key);
+		text = g_strdup(undone->text);
+		first_key = g_strdup(undone->key);
+		other_key = g_strdup(undone->other_key);
 		count++;
 	}
+	lock_release(&engine->refusals->lock);
+	if (count && user &&
+	    (count > 1 || !rights_may_see(engine->index, user, first_key) ||
+	     !rights_may_see(engine->index, user, other_key)))
+		return error_set(err, -EACCES,
+				 "the cold tier refused changes there, so they were undone; the mount's log "
+				 "names them");
 	if (count > 1)
 		return error_set(err, -EACCES, "%s; %u more %s undone, which the log names", text, count - 1,
 				 count == 2 ? "change was" : "changes were");

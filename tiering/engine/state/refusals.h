@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "engine/caller.h"
 #include "engine/core/engine.h"
 
 enum refusal {
@@ -32,8 +33,10 @@ int refusals_expect(struct engine *engine, const char *key, enum refusal refusal
 
 /* `other_key` is a rename's other end, or the same. `text` says what was undone, and why. */
 void refusals_note_undone(struct engine *engine, const char *key, const char *other_key, const char *text);
-/* Fails if changes at or below `key` were undone since they were last asked about. */
-int refusals_take_undone(struct engine *engine, const char *key, struct error *err);
+/* Fails if changes at or below `key` were undone since this user, or with NULL an operator, last asked.
+ * It names only what they may see. */
+int refusals_take_undone(struct engine *engine, const char *key, const struct caller *user,
+			 struct error *err);
 
 /* Adds its fields to a status object; paths only with `names`. */
 void refusals_describe(struct engine *engine, json_t *status, bool names);

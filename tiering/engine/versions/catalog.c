@@ -28,6 +28,7 @@ int catalog_open(struct engine *engine, struct error *err)
 		.requesting = LOCK_OF_RANK(RANK_COMMAND),
 		.saving = LOCK_OF_RANK(RANK_MANIFEST_CACHE),
 		.tidying = LOCK_OF_RANK(RANK_COMMAND),
+		.surveying = LOCK_OF_RANK(RANK_COMMAND),
 		.lock = LOCK_OF_RANK(RANK_LEAF),
 		.listed = catalog_new_view(),
 		.loaded = g_ptr_array_new_with_free_func((GDestroyNotify)version_unref),
@@ -44,6 +45,7 @@ void catalog_free(struct catalog *catalog)
 	}
 	g_hash_table_unref(catalog->listed);
 	g_ptr_array_unref(catalog->loaded);
+	g_clear_pointer(&catalog->imports, g_ptr_array_unref);
 	g_free(catalog->path);
 	g_free(catalog);
 }
@@ -398,12 +400,8 @@ int catalog_supersede(struct engine *engine, struct version *version, struct err
 			g_ptr_array_remove_index(earlier, i);
 			continue;
 		}
-		json_object_update(version->requests, old->requests);
 		version->used_s = old->used_s;
-		version->held_entries = old->held_entries;
-		version->held_bytes = old->held_bytes;
-		if (old->shards && !version->shards)
-			version->shards = g_bytes_ref(old->shards);
+		version_copy_holdings(version, old);
 	}
 	TRY(catalog_shelve(engine, version, err));
 	for (unsigned i = 0; i < earlier->len; i++) {

@@ -14,12 +14,16 @@ struct catalog {
 	char *path;
 	struct lock syncing; /* Held across listing the catalog or changing it. */
 	struct lock loading; /* Held across loading a manifest. */
-	struct lock requesting, saving, tidying;
+	struct lock requesting, saving, tidying, surveying;
 
 	struct lock lock;
 	GHashTable *listed; /* By name. */
 	GPtrArray *loaded;
-	int64_t view_ns;  /* When the listing began; 0 if there has been none. */
-	uint64_t changes; /* Rises whenever `listed` changes. */
+	int64_t view_ns;           /* When the listing began; 0 if there has been none. */
+	uint64_t changes;          /* Rises whenever `listed` changes. */
+	GPtrArray *imports;        /* Of struct import_entry, by cookie. It is replaced whole. */
+	uint64_t surveyed_changes; /* Under `surveying`: one more than `changes` was then. */
+	atomic_bool surveyed;      /* A survey for those has been tried. */
+	atomic_bool scans_imports;
 	atomic_int_fast64_t requested_until_s;
 };

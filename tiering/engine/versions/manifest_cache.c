@@ -16,6 +16,48 @@ static char *manifest_cache_record_path(const struct catalog *catalog, uint64_t 
 	return g_strdup_printf("%s/%" PRIu64 SUFFIX, catalog->path, slot);
 }
 
+static json_t *holding_encode(const struct holding *holding)
+{
+	const struct reservation *held = &holding->reservation;
+	json_t *record =
+		json_pack("{so,sI,sI}", "requests", json_deep_copy(holding->requests), "held_entries",
+			  (json_int_t)held->entries, "held_bytes", (json_int_t)held->bytes);
+	if (holding->uid != CALLER_OPERATOR)
+		json_object_update_new(record, json_pack("{sI,sI,sI}", "uid", (json_int_t)holding->uid,
+							 "hot_entries", (json_int_t)held->hot_entries,
+							 "hot_bytes", (json_int_t)held->hot_bytes));
+	if (held->shards) {
+		g_autofree char *text =
+			g_base64_encode(g_bytes_get_data(held->shards, NULL), g_bytes_get_size(held->shards));
+		json_object_set_new(record, "shards", json_string(text));
+	}
+	return record;
+}
+
+static uint64_t record_number(const json_t *record, const char *field, uint64_t otherwise)
+{
+	const json_t *number = json_object_get(record, field);
+	return number ? (uint64_t)json_integer_value(number) : otherwise;
+}
+
+static void holding_decode(struct version *version, const json_t *record)
+{
+	struct holding *holding =
+		version_holding(version, (uint32_t)record_number(record, "uid", CALLER_OPERATOR));
+	struct reservation *held = &holding->reservation;
+	json_object_update(holding->requests, json_object_get(record, "requests"));
+	held->entries = record_number(record, "held_entries", 0);
+	held->bytes = record_number(record, "held_bytes", 0);
+	held->hot_entries = record_number(record, "hot_entries", held->entries);
+	held->hot_bytes = record_number(record, "hot_bytes", held->bytes);
+	const char *shards = json_string_value(json_object_get(record, "shards"));
+	if (shards && !held->shards) {
+		gsize bytes;
+		guchar *bits = g_base64_decode(shards, &bytes);
+		held->shards = g_bytes_new_take(bits, bytes);
+	}
+}
+
 /* Returns the text, or NULL if it is no longer loaded. */
 static char *manifest_cache_encode(struct catalog *catalog, struct version *version)
 {
@@ -24,17 +66,15 @@ static char *manifest_cache_encode(struct catalog *catalog, struct version *vers
 	if (!g_ptr_array_find(catalog->loaded, version, NULL))
 		return NULL;
 	version->saved_used_s = version->used_s;
-	g_autoptr(json_t) record = json_pack(
-		"{si,so,ss,sI,sI,so,sI,sI}", "format", MANIFEST_CACHE_FORMAT, "title",
-		version_header_encode(&version->header), "cold_version", cold_version, "cold_bytes",
-		(json_int_t)version->listed.object.size_bytes, "used_s", (json_int_t)version->used_s,
-		"requests", json_deep_copy(version->requests), "held_entries",
-		(json_int_t)version->held_entries, "held_bytes", (json_int_t)version->held_bytes);
-	if (version->shards) {
-		g_autofree char *text = g_base64_encode(g_bytes_get_data(version->shards, NULL),
-							g_bytes_get_size(version->shards));
-		json_object_set_new(record, "shards", json_string(text));
-	}
+	json_t *users = json_array();
+	for (unsigned i = 1; i < version->holdings->len; i++)
+		json_array_append_new(users, holding_encode(version->holdings->pdata[i]));
+	g_autoptr(json_t) record =
+		json_pack("{si,so,ss,sI,sI,so}", "format", MANIFEST_CACHE_FORMAT, "title",
+			  version_header_encode(&version->header), "cold_version", cold_version, "cold_bytes",
+			  (json_int_t)version->listed.object.size_bytes, "used_s",
+			  (json_int_t)version->used_s, "users", users);
+	json_object_update_new(record, holding_encode(version->holdings->pdata[0]));
 	return json_dumps(record, JSON_COMPACT);
 }
 
@@ -71,11 +111,10 @@ static int manifest_cache_load(struct catalog *catalog, uint64_t slot, struct er
 
 	AUTO_VERSION struct version *version = version_new();
 	const char *escaped;
-	json_t *header, *requests;
-	json_int_t cold_bytes, used_s, held_entries, held_bytes;
-	if (json_unpack(record, "{so,ss,sI,sI,so,sI,sI}", "title", &header, "cold_version", &escaped,
-			"cold_bytes", &cold_bytes, "used_s", &used_s, "requests", &requests, "held_entries",
-			&held_entries, "held_bytes", &held_bytes) < 0 ||
+	json_t *header;
+	json_int_t cold_bytes, used_s;
+	if (json_unpack(record, "{so,ss,sI,sI}", "title", &header, "cold_version", &escaped, "cold_bytes",
+			&cold_bytes, "used_s", &used_s) < 0 ||
 	    version_header_decode(header, &version->header, NULL) < 0 ||
 	    manifest_open(stem, &version->manifest, NULL) < 0 ||
 	    version->manifest->entries != version->header.entries) {
@@ -89,15 +128,10 @@ static int manifest_cache_load(struct catalog *catalog, uint64_t slot, struct er
 	g_strlcpy(version->listed.object.version, cold_version ? cold_version : "", VERSION_BYTES);
 	version->slot = slot;
 	version->used_s = version->saved_used_s = used_s;
-	version->held_entries = (uint64_t)held_entries;
-	version->held_bytes = (uint64_t)held_bytes;
-	json_object_update(version->requests, requests);
-	const char *shards = json_string_value(json_object_get(record, "shards"));
-	if (shards) {
-		gsize bytes;
-		guchar *bits = g_base64_decode(shards, &bytes);
-		version->shards = g_bytes_new_take(bits, bytes);
-	}
+	holding_decode(version, record);
+	const json_t *users = json_object_get(record, "users");
+	for (size_t i = 0; i < json_array_size(users); i++)
+		holding_decode(version, json_array_get(users, i));
 
 	struct listed *listed = g_memdup2(&version->listed, sizeof(*listed));
 	g_hash_table_replace(catalog->listed, listed->name, listed);

@@ -4,7 +4,10 @@
  */
 #pragma once
 
+#include "engine/caller.h"
 #include "manifest/version_header.h"
+
+#include <stdatomic.h>
 
 struct listed {
 	char name[16 + 1 +
@@ -12,17 +15,48 @@ struct listed {
 	struct object object;
 };
 
+/* How much of a version is kept on flash: its first so many entries, which take so much. */
+struct reservation {
+	uint64_t entries, bytes;
+	uint64_t hot_entries, hot_bytes; /* The first of those. The others are kept only on warm. */
+	GBytes *shards; /* If it is only of some files, a bit for each entry; otherwise NULL. */
+};
+
+/* The requests of one user, or of the operators, and what they keep together. */
+struct holding {
+	uint32_t uid;
+	json_t *requests; /* When each ends, by its id. */
+	struct reservation reservation;
+};
+
 struct version {
 	struct listed listed;
 	struct version_header header;
 	struct manifest *manifest; /* NULL for an intent. */
 	uint64_t slot;             /* In the numbers of its inodes. */
+	atomic_bool open_to_all;   /* Anyone is known to be able to read every entry. */
 	/* Under the catalog's lock. */
 	int64_t used_s, saved_used_s;
-	json_t *requests;                  /* When each ends, by its id. */
-	uint64_t held_entries, held_bytes; /* How much of it they keep on flash. */
-	GBytes *shards; /* If they are only for some files, a bit for each entry; otherwise NULL. */
+	GPtrArray *holdings; /* The first is the operators', and is always there. */
 };
+
+/* Gives the holding of that uid, which is added if need be. */
+struct holding *version_holding(struct version *version, uint32_t uid);
+
+void version_copy_holdings(struct version *to, const struct version *from);
+
+static inline void reservation_clear(struct reservation *reservation)
+{
+	g_clear_pointer(&reservation->shards, g_bytes_unref);
+}
+
+static inline void reservation_copy(struct reservation *to, const struct reservation *from)
+{
+	reservation_clear(to);
+	*to = *from;
+	if (to->shards)
+		g_bytes_ref(to->shards);
+}
 
 struct version *version_new(void);
 struct version *version_ref(struct version *version);

@@ -6,6 +6,7 @@
 #include "engine/state/names.h"
 #include "index/namespace.h"
 #include "version_source.h"
+#include "version_view.h"
 
 /* How long a version that was deleted elsewhere may go on appearing here. */
 #define RECHECK_NS (30 * NS_PER_S)
@@ -17,6 +18,21 @@ int version_inode_get(struct engine *engine, uint64_t ino, struct version **ret_
 	int r = *ret_version ? manifest_get((*ret_version)->manifest, ino % (1U << MANIFEST_ENTRY_BITS), ret)
 			     : -ENOENT;
 	return r == -ENOENT ? -ESTALE : r;
+}
+
+int version_inode_attributes(struct engine *engine, uint64_t ino, struct attributes *ret)
+{
+	if (!ino_is_version(ino)) {
+		struct inode inode;
+		TRY(index_get_inode(engine->index, ino, &inode));
+		*ret = inode.attributes;
+		return 0;
+	}
+	AUTO_VERSION struct version *version = NULL;
+	struct manifest_entry entry;
+	TRY(version_inode_get(engine, ino, &version, &entry));
+	*ret = entry.attributes;
+	return 0;
 }
 
 int version_inode_find(struct engine *engine, uint64_t parent, const char *name, uint64_t *ret_ino)
@@ -104,6 +120,9 @@ int version_inode_walk(struct engine *engine, uint64_t ino, const struct version
 	int r = version_inode_get(engine, ino, &version, &entry);
 	if (r < 0)
 		return error_sys(err, r, "cannot find that version");
+	AUTO(version_view_clear) struct version_view view = {progress->user};
+	if (!version_view_admits(&view, &entry))
+		return 0;
 	if (!S_ISDIR(entry.attributes.mode))
 		return version_inode_is_chosen(choice, &entry, ino % (1U << MANIFEST_ENTRY_BITS))
 			       ? version_inode_visit(engine, version, &entry, visit, arg, err)
@@ -118,7 +137,8 @@ int version_inode_walk(struct engine *engine, uint64_t ino, const struct version
 		if ((r = manifest_get(version->manifest, number, &entry)) < 0 ||
 		    !g_str_has_prefix(entry.path, prefix))
 			break;
-		if (version_inode_is_chosen(choice, &entry, number))
+		bool admitted = version_view_admits(&view, &entry);
+		if (version_inode_is_chosen(choice, &entry, number) && admitted)
 			TRY(version_inode_visit(engine, version, &entry, visit, arg, err));
 	}
 	return r == -EIO ? error_sys(err, r, "cannot read a manifest in %s", catalog_path(engine)) : 0;

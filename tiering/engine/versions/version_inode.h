@@ -29,6 +29,9 @@ struct version_inode_choice {
 int version_inode_get(struct engine *engine, uint64_t ino, struct version **ret_version,
 		      struct manifest_entry *ret);
 
+/* Of any inode, a live one too. */
+int version_inode_attributes(struct engine *engine, uint64_t ino, struct attributes *ret);
+
 int version_inode_find(struct engine *engine, uint64_t parent, const char *name, uint64_t *ret_ino);
 
 /* The root of the version that a name like "imagenet@v2" stands for in a live directory; or -ENOENT, PARKED,
