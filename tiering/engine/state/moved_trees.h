@@ -1,7 +1,7 @@
 /* moved_trees: the renames of directories that the cold tier might follow with a rename of its own, oldest
  * first.
  *
- * They are only hints, and are lost with the worker: the queue alone says what has to be done.
+ * They are only hints, held in memory: the queue alone says what has to be done.
  */
 #pragma once
 

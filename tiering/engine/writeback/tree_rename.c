@@ -111,6 +111,19 @@ static void intent_end(void *arg)
 	intent_free(intent, r == 0);
 }
 
+/* A directory's cold record names its inode, which shows where it has gone. */
+static bool rename_recall(void *arg, const char *key, const struct queued *queued)
+{
+	struct engine *engine = arg;
+	struct cold_record seen;
+	g_autofree char *now = NULL;
+	if (queued->tree && index_get_cold_record(engine->index, key, &seen) == 0 && seen.id &&
+	    names_key_of(engine->index, seen.id, &now) == 0 && key_is_directory(now) &&
+	    !key_trees_overlap(key, now))
+		moved_trees_add(engine, seen.id, key, now);
+	return true;
+}
+
 int tree_rename_recover(struct engine *engine, struct pool *pool, struct error *err)
 {
 	g_auto(GStrv) saved = NULL;
@@ -124,6 +137,7 @@ int tree_rename_recover(struct engine *engine, struct pool *pool, struct error *
 		else
 			pool_submit(pool, URGENCY_DEMAND, intent_end, intent);
 	}
+	index_scan_queued(engine->index, "", NULL, rename_recall, engine);
 	return 0;
 }
 
