@@ -42,7 +42,7 @@ STEPS = """
     printf 'two\\n' >> mnt/log; sync mnt/log; echo log
     cp new mnt/scratch; rm mnt/scratch
     mv mnt/a mnt/b; mv mnt/left mnt/spare; mv mnt/right mnt/left; mv mnt/spare mnt/right; sync mnt; echo moved
-    cp new mnt/draft
+    order flush mnt/left; cp new mnt/draft
     order flush mnt; echo flushed
     order demote mnt/kept mnt/log
     "$0" umount mnt"""

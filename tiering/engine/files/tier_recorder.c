@@ -38,6 +38,9 @@ static bool survey_visit(void *arg, const char *key, const struct queued *queued
 {
 	struct survey *survey = arg;
 	char *names = survey->unflushed.names;
+	/* Held bytes only wait to be removed. A file that still needs them is queued under its own key. */
+	if (g_str_has_prefix(key, STORE_PRIVATE))
+		return true;
 	if (++survey->examined < KEYS_EXAMINED_MAX && delay_is_scratch(survey->engine, key, queued))
 		return true;
 	survey->unflushed.any = true;
