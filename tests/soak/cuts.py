@@ -28,7 +28,7 @@ ONLY_DIRECTORY = ("directory.", "tree.")
 LOG = b"one\n" * (2 * CHUNK + 1)  # Long enough to be appended to in the cold tier.
 OLD = {
     "kept": records("kept", 2 * CHUNK + 1), "ckpt": b"old checkpoint", "a/f": b"f", "log": LOG,
-    "draft": b"old draft", "left": b"left", "right": b"right",
+    "draft": b"old draft", "left": b"left", "right": b"right", "stale": b"stale",
 }
 NEW = pattern("new", CHUNK + 1)
 FINAL = {
@@ -40,7 +40,7 @@ STEPS = """
     order promote --to warm mnt/kept; order promote mnt/kept; order demote --to warm mnt/kept
     cp new mnt/ckpt.tmp; sync mnt/ckpt.tmp; mv mnt/ckpt.tmp mnt/ckpt; sync mnt; echo ckpt
     printf 'two\\n' >> mnt/log; sync mnt/log; echo log
-    cp new mnt/scratch; rm mnt/scratch
+    cp new mnt/scratch; rm mnt/scratch mnt/stale
     mv mnt/a mnt/b; mv mnt/left mnt/spare; mv mnt/right mnt/left; mv mnt/spare mnt/right; sync mnt; echo moved
     order flush mnt/left; cp new mnt/draft
     order flush mnt; echo flushed
