@@ -48,6 +48,14 @@ int command_misused(const struct command *command, const char *format, ...)
 	return EXIT_USAGE;
 }
 
+static bool command_print_help(GOptionContext *context)
+{
+	g_autofree char *raw = g_option_context_get_help(context, TRUE, NULL);
+	g_autoptr(GString) text = g_string_new(g_strchomp(raw));
+	g_string_replace(text, "\u2026", "...", 0);
+	return puts(text->str) >= 0 && fflush(stdout) == 0;
+}
+
 int command_parse(const struct command *command, char **arguments, const GOptionEntry *options,
 		  char ***ret_operands)
 {
@@ -73,12 +81,8 @@ int command_parse(const struct command *command, char **arguments, const GOption
 	g_autoptr(GError) error = NULL;
 	if (!g_option_context_parse_strv(context, &rest, &error))
 		return command_misused(command, "%s", error->message);
-	if (help) {
-		g_autofree char *raw = g_option_context_get_help(context, TRUE, NULL);
-		g_autoptr(GString) text = g_string_new(g_strchomp(raw));
-		g_string_replace(text, "\u2026", "...", 0);
-		exit(puts(text->str) < 0 || fflush(stdout) ? EXIT_FAILURE : EXIT_SUCCESS);
-	}
+	if (help)
+		exit(command_print_help(context) ? EXIT_SUCCESS : EXIT_FAILURE);
 	if (!*ret_operands && command->operands[0] == '[')
 		return 0;
 	g_auto(GStrv) words = g_strsplit(command->operands, " ", -1);

@@ -1,6 +1,7 @@
 """One mount with its tiers, in a scratch folder, driven through the `tierfs` command."""
 
 import contextlib
+import functools
 import json
 import os
 import platform
@@ -60,6 +61,12 @@ def paused(pid):
 def is_stopped(pid):
     with contextlib.suppress(OSError):
         return "State:\tT" in Path(f"/proc/{pid}/status").read_text()
+
+
+@functools.cache
+def flags_to_keep_queue(binary, _changed_ns):
+    """The released program never writes back as it stops, and has no flag for that."""
+    return ["--no-flush"] if "--no-flush" in run(binary, "umount", "--help").stdout else []
 
 
 class Rig:
@@ -160,8 +167,7 @@ class Rig:
         return result.stderr
 
     def _umount_keeping_queue(self, **options):
-        """The released program never writes back as it stops, and has no flag for that."""
-        flags = ["--no-flush"] if "--no-flush" in self.tierfs("umount", "--help").stdout else []
+        flags = flags_to_keep_queue(self.binary, os.stat(self.binary).st_ctime_ns)
         self.tierfs("umount", *flags, self.mnt, **options)
 
     def umount(self):

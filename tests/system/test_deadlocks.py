@@ -58,8 +58,8 @@ def test_two_readers_of_a_version_while_the_live_file_is_truncated(rig):
 def test_a_reader_finds_a_file_changed_outside_while_write_back_holds_its_key(rig, proxy):
     """The reader has the only thread that fetches, and a batch of removals needs to list the versions."""
     rig.cold.settings["connections"] = 1
-    rig.mount({"d/a": b"a", "d/b": pattern("b", 2 * MIB)}, writeback_delay=NEVER, backup_interval=0)
-    rig.wait_scanned()
+    rig.mount({"d/a": b"a", "d/b": pattern("b", 2 * MIB)}, writeback_delay=NEVER, backup_interval=0,
+              options=["no_scan"])  # A scan would leave a view of the versions that is fresh enough.
     with opened(rig / "d/b") as fd:
         for name in "d/a", "d/b":
             (rig / name).unlink()

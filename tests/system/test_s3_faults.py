@@ -37,7 +37,7 @@ def test_the_scan_lists_in_parallel(rig, proxy):
 
 def test_a_slow_listing_is_not_asked_for_again(rig, proxy):
     rig.mount({"d/a": b"a"}, options=["no_scan"])
-    proxy.inject("delay", match="max-keys=1000", delay_s=4)
+    proxy.inject("delay", match="max-keys=1000.*%2Fd%2F", delay_s=4)
     assert os.listdir(rig / "d") == ["a"] and proxy.counters()["faults"] == 1
 
 

@@ -63,7 +63,7 @@ def counted_in_a_file(file):
 @pytest.mark.parametrize("sampler", [counted_in_shared_memory, read_from_an_open_file, counted_in_a_file])
 def test_a_sampler_with_state_outside_the_process_loses_no_sample(rig, paths, sampler):
     with pytest.warns(RuntimeWarning, match="cannot foresee"):
-        assert list(tierfs.PlannedSampler(sampler(rig.root / "state"), paths)) == list(range(COUNT))
+        assert list(tierfs.PlannedSampler(sampler(rig.root / "position"), paths)) == list(range(COUNT))
 
 
 def test_a_sampler_may_share_a_generator_with_the_model(paths, planned):
