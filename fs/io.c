@@ -27,6 +27,11 @@ void op_read(fuse_req_t req, fuse_ino_t ino, size_t bytes, off_t offset, struct 
 	request_end(req, io_read(request_of(req), ino, info->fh, bytes, offset));
 }
 
+static void io_acknowledge(void *req, size_t bytes)
+{
+	fuse_reply_write(req, bytes);
+}
+
 static int io_write(struct request *request, uint64_t ino, const char *data, size_t bytes, off_t offset)
 {
 	const struct fuse_write_in *raw = request_body(request);
@@ -35,8 +40,8 @@ static int io_write(struct request *request, uint64_t ino, const char *data, siz
 	/* The kernel follows a synchronous write with an FSYNC, unless it went round the page cache. */
 	const struct handle *handle = open_table_find_handle(request->fs->table, raw->fh);
 	bool sync = raw->flags & O_DSYNC && handle && handle->backing_id;
-	TRY(engine_write(&request->call, ino, (uint64_t)offset, data, bytes, sync));
-	fuse_reply_write(request->req, bytes);
+	TRY(engine_write(&request->call, ino, (uint64_t)offset, data, bytes, sync, io_acknowledge,
+			 request->req));
 	return REPLIED;
 }
 

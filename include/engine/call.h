@@ -58,3 +58,6 @@ struct call {
 
 /* Gets the bytes that a read asked for, which last only until it returns. */
 typedef void deliver_fn(void *arg, const void *data, size_t bytes);
+
+/* Is told that a write has succeeded, as soon as that is so. */
+typedef void acknowledge_fn(void *arg, size_t bytes);

@@ -6,7 +6,7 @@
 
 /* These three need a handle for writing, and may be PARKED until there is room. */
 int file_write(struct file *file, uint64_t offset_bytes, const char *data, size_t bytes,
-	       struct waiter *waiter, struct error *err);
+	       acknowledge_fn *acknowledge, void *arg, struct waiter *waiter, struct error *err);
 int file_truncate(struct file *file, off_t size_bytes, struct waiter *waiter, struct error *err);
 int file_allocate(struct file *file, int mode, off_t offset, off_t bytes, struct waiter *waiter,
 		  struct error *err);

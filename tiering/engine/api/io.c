@@ -116,12 +116,17 @@ int engine_read(struct call *call, uint64_t ino, uint64_t offset_bytes, size_t b
 }
 
 int engine_write(struct call *call, uint64_t ino, uint64_t offset_bytes, const char *data, size_t bytes,
-		 bool sync)
+		 bool sync, acknowledge_fn *acknowledge, void *arg)
 {
 	AUTO_FILE struct file *file = NULL;
 	TRY(file_get(call->engine, ino, &file));
-	TRY(file_write(file, offset_bytes, data, bytes, &call->waiter, &call->err));
-	return sync ? durability_sync(file, &call->err) : 0;
+	TRY(file_write(file, offset_bytes, data, bytes, sync ? NULL : acknowledge, arg, &call->waiter,
+		       &call->err));
+	if (sync) {
+		TRY(durability_sync(file, &call->err));
+		acknowledge(arg, bytes);
+	}
+	return 0;
 }
 
 int engine_sync_file(struct call *call, uint64_t ino)
