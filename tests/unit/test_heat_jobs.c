@@ -252,7 +252,7 @@ static void hot_holds_the_hottest_and_warm_the_next(void **state)
 	assert_in_range(count_on(world, sets[1], TIER_WARM), 784, 800);
 }
 
-/* An LMDB file, say, which the mover notes once a minute for as long as it is open. */
+/* An LMDB file, say, which the mount notes once a minute for as long as it is open. */
 static void a_file_held_open_stays_hot(void **state)
 {
 	g_autoptr(world_t) world = world_new(&(struct setting){"", FLAT, .two_tiers = true, .read_s = 1});
