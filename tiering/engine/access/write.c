@@ -35,11 +35,15 @@ static int file_end_change(struct growth_change *change, const struct copy_fd *c
 
 /* A served write costs one more copy than the disk's own. Having the disk work meanwhile, and not only at the
  * fsync, wins that time back. */
-static void file_write_behind(int fd, uint64_t offset_bytes, size_t bytes)
+static void file_write_behind(struct file *file, uint64_t offset_bytes, size_t bytes)
 {
 	uint64_t end_bytes = offset_bytes + bytes, boundary_bytes = end_bytes - end_bytes % BEHIND_BYTES;
-	if (boundary_bytes > offset_bytes)
-		sync_file_range(fd, (off_t)(boundary_bytes - BEHIND_BYTES), BEHIND_BYTES,
+	if (boundary_bytes <= offset_bytes)
+		return;
+	/* Read-only, as the writer may have closed the file by now, and this must not pass for one. */
+	AUTO_COPY_FD struct copy_fd copy = file_descriptor(file, false);
+	if (copy.fd >= 0)
+		sync_file_range(copy.fd, (off_t)(boundary_bytes - BEHIND_BYTES), BEHIND_BYTES,
 				SYNC_FILE_RANGE_WRITE);
 }
 
@@ -52,15 +56,14 @@ int file_write(struct file *file, uint64_t offset_bytes, const char *data, size_
 	struct copy_fd copy = file_descriptor(file, true);
 	/* The kernel would take a short write of a mapped page for a whole one. */
 	int r = copy.fd < 0 ? copy.fd : transfer_write(copy.fd, data, bytes, offset_bytes);
-	if (r == 0) {
-		bool sequential =
-			atomic_exchange(&file->written_to_bytes, offset_bytes + bytes) == offset_bytes;
-		if (acknowledge) /* First, so that the writer's next piece need not wait for this one's. */
-			acknowledge(arg, bytes);
-		if (sequential)
-			file_write_behind(copy.fd, offset_bytes, bytes);
-	}
-	return file_end_change(&change, &copy, r, "write a file", err);
+	TRY(file_end_change(&change, &copy, r, "write a file", err));
+
+	bool sequential = atomic_exchange(&file->written_to_bytes, offset_bytes + bytes) == offset_bytes;
+	if (acknowledge) /* First, so that the writer's next piece need not wait for this one's. */
+		acknowledge(arg, bytes);
+	if (sequential)
+		file_write_behind(file, offset_bytes, bytes);
+	return 0;
 }
 
 int file_truncate(struct file *file, off_t size_bytes, struct waiter *waiter, struct error *err)

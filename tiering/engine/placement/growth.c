@@ -137,10 +137,12 @@ static int growth_try(struct shortage *shortage, struct error *err)
 	return r == -EBUSY ? -ENOSPC : r;
 }
 
+/* Another unflushed file may have just been closed, which the kernel reports a moment later. */
 static bool growth_is_unsettled(struct engine *engine)
 {
-	return orphans_any(engine) || room_reserved_bytes(engine) ||
-	       engine->growth->claimed_bytes[TIER_HOT] || engine->growth->claimed_bytes[TIER_WARM];
+	return index_totals(engine->index).unflushed_files > 1 || orphans_any(engine) ||
+	       room_reserved_bytes(engine) || engine->growth->claimed_bytes[TIER_HOT] ||
+	       engine->growth->claimed_bytes[TIER_WARM];
 }
 
 static int growth_work(struct engine *engine, const struct work *work, struct error *err)
