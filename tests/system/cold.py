@@ -53,7 +53,8 @@ class DirectoryCold:
             path.unlink()
 
     def tree(self):
-        return {path: value for path, value in read_tree(self.path).items() if not is_private(path)}
+        """The private folder is never entered: the daemon changes it even when nothing is queued."""
+        return read_tree(self.path, leave_out=is_private)
 
 
 class S3Cold:

@@ -58,9 +58,10 @@ def with_parents(tree):
     return dict.fromkeys(parents, DIRECTORY) | tree
 
 
-def read_tree(root):
+def read_tree(root, leave_out=lambda _name: False):
+    """`leave_out` is asked about the names at the top."""
     tree = {}
-    for entry in list(os.scandir(root)):
+    for entry in [entry for entry in os.scandir(root) if not leave_out(entry.name)]:
         mode = entry.stat(follow_symlinks=False).st_mode
         if stat.S_ISDIR(mode):
             tree[entry.name] = DIRECTORY

@@ -74,7 +74,11 @@ def test_rotating_a_log_does_not_destroy_what_was_flushed_of_it(rig):
         os.write(fd, b"last\n")
     rig.flush()
     assert_tree(rig.cold.tree(), {"log": b"next\n", "log.1": b"flushed\nlast\n"})
-    wait_for(lambda: b"flushed\n" not in read_tree(rig.cold.path).values(), "the held copy to go")
+
+    def held_copy_is_gone():
+        with contextlib.suppress(FileNotFoundError):  # It may go during the walk.
+            return b"flushed\n" not in read_tree(rig.cold.path).values()
+    wait_for(held_copy_is_gone, "the held copy to go")
 
 
 @pytest.mark.once
