@@ -5,6 +5,7 @@
 #include "engine/files/file.h"
 #include "engine/files/file_table.h"
 #include "engine/files/heat_table.h"
+#include "engine/files/room.h"
 #include "engine/placement/move.h"
 #include "engine/placement/need.h"
 #include "engine/placement/place.h"
@@ -125,7 +126,7 @@ static void enforce_expel(struct engine *engine, uint64_t ino, enum tier tier)
 	if (enforce_time_left_ns(engine, &constraints, &content) > 0) {
 		struct need need = {.next_read_s = heat_table_next_read_s(file)};
 		if (rule_result_allows(&constraints.rule_result, tier) ||
-		    move_copy(file, tier, tier == TIER_HOT ? TIER_WARM : TIER_HOT, &need, &err) != -ENOSPC)
+		    move_copy(file, tier, room_other_tier(tier), &need, &err) != -ENOSPC)
 			return;
 	}
 	move_drop(file, tier, &err);

@@ -62,3 +62,8 @@ bool room_await(struct engine *engine, enum tier tier, uint64_t bytes, enum room
 /* The index's disk counts as fuller by what its ballast lacks (mount/ballast.h). */
 void room_set_ballast_missing(struct engine *engine, uint64_t bytes);
 uint64_t room_ballast_missing_bytes(struct engine *engine);
+
+static inline enum tier room_other_tier(enum tier tier)
+{
+	return tier == TIER_HOT ? TIER_WARM : TIER_HOT;
+}

@@ -15,9 +15,6 @@
 #define AMPLE_FREE_BYTES (INT64_C(32) << 30)
 /* A disk that can hold a file this large is not given up for a larger one. */
 #define AMPLE_FILE_BYTES (INT64_C(128) << 30)
-/* A removed file gives up its room a moment after unlink() returns. */
-#define FREEING_NS (2 * NS_PER_S)
-#define FREEING_POLL_US 5000
 /* Ends the name of a work whose change the disk has refused, although it seemed to have room. */
 #define REFUSED_MARK "!"
 
@@ -42,11 +39,6 @@ struct growth *growth_new(void)
 	return growth;
 }
 
-static enum tier growth_other(enum tier tier)
-{
-	return tier == TIER_HOT ? TIER_WARM : TIER_HOT;
-}
-
 /* The size of the largest file that the tier's disk could hold. */
 static int64_t growth_reach_bytes(struct engine *engine, enum tier tier)
 {
@@ -55,7 +47,7 @@ static int64_t growth_reach_bytes(struct engine *engine, enum tier tier)
 	struct totals totals = index_totals(engine->index);
 	uint64_t ours_bytes = totals.tier[tier].used_bytes + room_reserved_bytes(engine);
 	if (room_shares_disk(engine))
-		ours_bytes += totals.tier[growth_other(tier)].used_bytes;
+		ours_bytes += totals.tier[room_other_tier(tier)].used_bytes;
 	return room_disk_bytes(engine, tier) + (int64_t)ours_bytes;
 }
 
@@ -64,11 +56,11 @@ bool growth_is_ample(struct file *file)
 	struct engine *engine = file->engine;
 	if (room_disk_bytes(engine, file->tier) < AMPLE_FREE_BYTES)
 		return false;
-	if (!room_is_usable(engine, growth_other(file->tier)) || room_shares_disk(engine))
+	if (!room_is_usable(engine, room_other_tier(file->tier)) || room_shares_disk(engine))
 		return true;
 	int64_t reach_bytes = growth_reach_bytes(engine, file->tier);
 	return reach_bytes >= AMPLE_FILE_BYTES ||
-	       reach_bytes >= growth_reach_bytes(engine, growth_other(file->tier));
+	       reach_bytes >= growth_reach_bytes(engine, room_other_tier(file->tier));
 }
 
 static int growth_spill_work(struct engine *engine, const struct work *work, struct error *err)
@@ -94,12 +86,11 @@ static bool growth_free(struct engine *engine, enum tier tier, uint64_t bytes)
 static int growth_spill(const struct shortage *shortage, struct error *err)
 {
 	struct engine *engine = shortage->file->engine;
-	enum tier to = growth_other(shortage->tier);
+	enum tier to = room_other_tier(shortage->tier);
 	uint64_t bytes = shortage->bytes + shortage->more_bytes;
 	if (!room_is_usable(engine, to) || room_shares_disk(engine))
 		return -ENOSPC;
-	struct totals totals = index_totals(engine->index);
-	uint64_t clean_bytes = totals.tier[to].used_bytes - totals.tier[to].unflushed_disk_bytes;
+	uint64_t clean_bytes = headroom_clean_bytes(engine, to);
 	if (room_disk_bytes(engine, to) + (int64_t)clean_bytes < (int64_t)bytes)
 		return -ENOSPC;
 	room_overdraw(engine, to, bytes); /* Keeps readers' copies out. */
@@ -129,7 +120,7 @@ static int growth_try(struct shortage *shortage, struct error *err)
 	int64_t bytes = (int64_t)(shortage->bytes + shortage->more_bytes);
 	bool fits = growth_reach_bytes(engine, shortage->tier) >= bytes;
 	shortage->hopeless =
-		!fits && !(movable && growth_reach_bytes(engine, growth_other(shortage->tier)) >= bytes);
+		!fits && !(movable && growth_reach_bytes(engine, room_other_tier(shortage->tier)) >= bytes);
 	if (fits && (shortage->refused ? headroom_drop_some(engine, shortage->tier, shortage->more_bytes)
 				       : growth_free(engine, shortage->tier, shortage->more_bytes)))
 		return 0;

@@ -11,9 +11,6 @@
 #include "place.h"
 
 #define HEADROOM_STEP_BYTES (UINT64_C(64) << 20)
-/* A removed file gives up its room a moment after unlink() returns. */
-#define FREEING_NS (2 * NS_PER_S)
-#define FREEING_POLL_US 5000
 #define RECOVERY_POLL_NS (50 * NS_PER_MS)
 
 struct headroom {
@@ -34,7 +31,7 @@ static int headroom_find(struct engine *engine)
 	return -1;
 }
 
-static uint64_t headroom_clean_bytes(struct engine *engine, enum tier tier)
+uint64_t headroom_clean_bytes(struct engine *engine, enum tier tier)
 {
 	struct totals totals = index_totals(engine->index);
 	return totals.tier[tier].used_bytes - totals.tier[tier].unflushed_disk_bytes;
@@ -170,7 +167,7 @@ int headroom_choose_tier(struct engine *engine, struct waiter *waiter)
 
 enum tier headroom_follow_rules(struct engine *engine, enum tier tier, const struct rule_result *rule_result)
 {
-	enum tier other = tier == TIER_HOT ? TIER_WARM : TIER_HOT;
+	enum tier other = room_other_tier(tier);
 	bool better = rule_result_pin(rule_result) == other ||
 		      (!rule_result_allows(rule_result, tier) && rule_result_allows(rule_result, other));
 	return better && room_disk_bytes(engine, other) > 0 ? other : tier;

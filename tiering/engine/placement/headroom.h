@@ -24,3 +24,10 @@ bool headroom_drop_some(struct engine *engine, enum tier tier, uint64_t bytes);
 
 /* Evicts in the background, if the tier has less than `bytes` spare or is above its high watermark. */
 void headroom_keep(struct engine *engine, enum tier tier, uint64_t bytes);
+
+/* What the tier holds that is not unflushed. */
+uint64_t headroom_clean_bytes(struct engine *engine, enum tier tier);
+
+/* A removed file gives up its room a moment after unlink() returns. */
+#define FREEING_NS (2 * NS_PER_S)
+#define FREEING_POLL_US 5000
