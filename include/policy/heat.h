@@ -47,7 +47,11 @@ void heat_read(struct heat_tree *tree, uint64_t directory, struct heat *file, do
 /* The expected time until the file's next read; INFINITY if nothing suggests one. */
 double heat_next_read_s(struct heat_tree *tree, uint64_t directory, const struct heat *file, double now_s);
 
-/* The unit of those estimates, which drifts with every read. Divide by it to keep one for later. */
+/* Notes a read of a chunk (chunk_heat.h), which ages files as a read of a file does. Returns its tick. */
+uint64_t heat_tick(struct heat_tree *tree, double now_s);
+uint64_t heat_last_tick(const struct heat_tree *tree);
+
+/* The unit of estimates, which drifts with every read. Divide by it to keep one for later. */
 double heat_tick_s(const struct heat_tree *tree);
 
 /* How many random residents to weigh when looking for one to displace. */

@@ -26,7 +26,7 @@ static double since(uint64_t then, uint64_t now)
 	return now > then ? (double)(now - then) : 0;
 }
 
-static uint64_t now_tick(const struct heat_tree *tree)
+uint64_t heat_last_tick(const struct heat_tree *tree)
 {
 	return tree->top.history.reads;
 }
@@ -137,23 +137,29 @@ static void clock_advance(struct heat_tree *tree, double now_s)
 	tree->last_read_s = now_s;
 }
 
+uint64_t heat_tick(struct heat_tree *tree, double now_s)
+{
+	clock_advance(tree, now_s);
+	return heat_last_tick(tree);
+}
+
 void heat_read(struct heat_tree *tree, uint64_t directory, struct heat *file, double now_s)
 {
 	/* After a crash, a file's record may be newer than the tree's. */
-	tree->top.history.reads = MAX(now_tick(tree), file->last_tick);
+	tree->top.history.reads = MAX(heat_last_tick(tree), file->last_tick);
 
-	bool repeat = file->reads > 0 && since(file->last_tick, now_tick(tree)) < REPEAT_TICKS &&
+	bool repeat = file->reads > 0 && since(file->last_tick, heat_last_tick(tree)) < REPEAT_TICKS &&
 		      fabs(now_s - file->last_read_s) < REPEAT_S;
 	file->last_read_s = now_s;
 	if (!repeat) {
 		file->repeats = 0;
 	} else if (file->repeats < FREE_REPEATS) {
 		file->repeats++;
-		file->last_tick = now_tick(tree);
+		file->last_tick = heat_last_tick(tree);
 		return;
 	}
 
-	uint64_t tick = now_tick(tree) + 1;
+	uint64_t tick = heat_last_tick(tree) + 1;
 	ancestors_read(tree, tree_find_or_add(tree, directory), tick, file->reads == 0);
 	file_read(file, tick);
 	clock_advance(tree, now_s);
@@ -246,14 +252,14 @@ double heat_next_read_s(struct heat_tree *tree, uint64_t directory, const struct
 	const struct directory *found = tree_find(tree, directory);
 	if (!found)
 		return INFINITY;
-	struct judgement judgement = ask_ancestors(found->loose ? found->loose : found, now_tick(tree));
+	struct judgement judgement = ask_ancestors(found->loose ? found->loose : found, heat_last_tick(tree));
 	if (!judgement.judge)
 		return INFINITY;
 	/* A first pass may still reach a file that was never read. A later one has left it out. */
 	if (file->reads == 0)
 		return in_first_pass(judgement.judge) ? judgement.interval_ticks * tree->tick_s : INFINITY;
 
-	double ticks = file_interval_ticks(file, &judgement, now_tick(tree));
+	double ticks = file_interval_ticks(file, &judgement, heat_last_tick(tree));
 	/* Steep, so that a new dataset has time to move in during its first epoch. */
 	if (judgement.overdue > 1)
 		ticks *= pow(judgement.overdue, 8);

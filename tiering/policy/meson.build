@@ -3,4 +3,4 @@ sources += files('rules.c')
 sources += files('heat.c', 'record.c', 'simulate.c', 'tree.c', 'baselines.c')
 sources += files('predictor.c', 'plan_window.c')
 
-sources += files('victims.c')
+sources += files('chunk_heat.c', 'victims.c')
