@@ -1,6 +1,8 @@
 /* object: what the stores report and the index records. */
 #pragma once
 
+#include "base/acl.h"
+
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -12,6 +14,8 @@ struct attributes {
 	uint32_t mode; /* With the type: S_IFREG, S_IFLNK or S_IFDIR in a store. */
 	uint32_t uid, gid;
 	int64_t mtime_ns;
+	bool defaulted; /* The object has no mode or owner, and is given none. These are [cold]'s. */
+	struct acl acls[ACL_KINDS];
 };
 
 /* What was seen under a key. */
@@ -24,11 +28,19 @@ struct object {
 	/* Opaque text that changes whenever the bytes do, and is compared by store_compare(). A directory
 	 * has "" if it might exist only through the keys below it, and otherwise "dir". */
 	char version[VERSION_BYTES];
+	/* In a remote store: the attributes hold while a listing gives the object no later time than this. */
+	int64_t as_of_ns;
 };
+
+/* Whether they give everybody the same access. */
+static inline bool attributes_grant_alike(const struct attributes *a, const struct attributes *b)
+{
+	return a->mode == b->mode && a->uid == b->uid && a->gid == b->gid && acl_equal(a, b);
+}
 
 static inline bool attributes_equal(const struct attributes *a, const struct attributes *b)
 {
-	return a->mode == b->mode && a->uid == b->uid && a->gid == b->gid && a->mtime_ns == b->mtime_ns;
+	return attributes_grant_alike(a, b) && a->mtime_ns == b->mtime_ns && a->defaulted == b->defaulted;
 }
 
 #define CHUNK_BYTES (UINT64_C(1) << 20)

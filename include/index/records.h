@@ -16,6 +16,22 @@ struct entry {
 	char name[NAME_MAX + 1];
 };
 
+/* How far an inode's attributes can be trusted (I10). See engine/namespace/learn.h. */
+enum certainty {
+	ATTRIBUTES_ASSUMED, /* Its object has only been listed. */
+	ATTRIBUTES_KNOWN,
+	ATTRIBUTES_DOUBTED, /* Its object has been stored again since it was asked. */
+};
+
+/* What asking a sample of a directory's files has shown. See engine/namespace/sample.h. */
+struct sampling {
+	bool done;
+	bool described; /* Its marker or one of its files has a mode and owner of its own. */
+	/* Files that were stored within this time are presumed to have none. */
+	int64_t plain_from_ns, plain_to_ns;
+	uint32_t needless; /* Files asked since, only to find that they had none. */
+};
+
 struct inode {
 	uint64_t ino; /* Never reused. */
 	struct attributes attributes;
@@ -25,10 +41,13 @@ struct inode {
 	uint64_t parent; /* With `name`, one of its names. */
 	char name[NAME_MAX + 1];
 	bool has_xattrs;
-	uint64_t content; /* A regular file's. */
+	uint32_t certainty;
+	int64_t corrected_ns; /* When the cold tier last turned out to give other access than was shown. */
+	uint64_t content;     /* A regular file's. */
 	/* A directory's. */
 	uint64_t entries, files, subdirectories;
 	bool unlisted;
+	struct sampling sampling;
 	/* A symlink's target; or the cold key of an unlisted directory, which a rename does not change. */
 	char text[KEY_BYTES];
 };

@@ -70,6 +70,30 @@ static void record_attributes(struct codec *codec, struct attributes *attributes
 	codec_i64(codec, &attributes->mtime_ns);
 }
 
+static void record_acl(struct codec *codec, struct acl *acl)
+{
+	codec_u32(codec, &acl->count);
+	if (acl->count > ACL_ENTRIES_MAX) {
+		codec->bad = true;
+		acl->count = 0;
+	}
+	for (struct acl_entry *entry = acl->entries; entry < acl->entries + acl->count; entry++) {
+		uint32_t both = codec->writing ? (uint32_t)entry->tag << 3 | entry->rights : 0;
+		codec_u32(codec, &both);
+		codec_u32(codec, &entry->id);
+		if (!codec->writing)
+			*entry = (struct acl_entry){both >> 3, both & 7, entry->id};
+	}
+}
+
+/* These came later, and so lie further on in a record. */
+static void record_more_attributes(struct codec *codec, struct attributes *attributes)
+{
+	codec_bool(codec, &attributes->defaulted);
+	for (int kind = 0; kind < ACL_KINDS; kind++)
+		record_acl(codec, &attributes->acls[kind]);
+}
+
 void record_number(struct codec *codec, void *record)
 {
 	codec_u64(codec, record);
@@ -135,6 +159,14 @@ void record_inode(struct codec *codec, void *record)
 	codec_u64(codec, &inode->subdirectories);
 	codec_bool(codec, &inode->unlisted);
 	TEXT(codec, inode->text);
+	record_more_attributes(codec, &inode->attributes);
+	codec_u32(codec, &inode->certainty);
+	codec_i64(codec, &inode->corrected_ns);
+	codec_bool(codec, &inode->sampling.done);
+	codec_bool(codec, &inode->sampling.described);
+	codec_i64(codec, &inode->sampling.plain_from_ns);
+	codec_i64(codec, &inode->sampling.plain_to_ns);
+	codec_u32(codec, &inode->sampling.needless);
 }
 
 void record_entry(struct codec *codec, void *record)
@@ -203,6 +235,8 @@ void record_cold(struct codec *codec, void *record)
 	codec_u64(codec, &seen->sum.low);
 	codec_u64(codec, &seen->sum.high);
 	codec_u64(codec, &seen->former_version_hash);
+	record_more_attributes(codec, &seen->object.attributes);
+	codec_i64(codec, &seen->object.as_of_ns);
 }
 
 void record_queued(struct codec *codec, void *record)

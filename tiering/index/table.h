@@ -157,5 +157,5 @@ void table_delete_prefix(struct index *index, const struct row *prefix);
 /* Whether the calling thread holds the transaction. */
 bool index_in_transaction(const struct index *index);
 /* Encodes into `buffer`, which holds RECORD_BYTES_MAX. Returns the length. */
-#define RECORD_BYTES_MAX (KEY_BYTES + 1024)
+#define RECORD_BYTES_MAX (KEY_BYTES + 2048)
 size_t table_encode(codec_fn *fields, const void *record, uint8_t *buffer);

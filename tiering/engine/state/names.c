@@ -107,6 +107,7 @@ void names_init_inode(struct inode *inode, uint64_t ino, const struct attributes
 	memset(inode, 0, offsetof(struct inode, text) + 1);
 	inode->ino = ino;
 	inode->attributes = *attributes;
+	inode->certainty = ATTRIBUTES_KNOWN;
 	inode->atime_ns = inode->ctime_ns = attributes->mtime_ns;
 }
 
