@@ -21,6 +21,15 @@ enum tier {
 };
 #define LOCAL_TIERS TIER_COLD
 
+/* A drive is one of a local tier's directories. The index gives each a number, which also tells its tier. */
+#define TIER_DRIVES_MAX 16
+#define DRIVES_MAX (LOCAL_TIERS * TIER_DRIVES_MAX)
+
+static inline enum tier drive_number_tier(unsigned number)
+{
+	return number % LOCAL_TIERS;
+}
+
 const char *tier_name(enum tier tier);
 /* Returns the tier, or -EINVAL. */
 int tier_from_name(const char *name);

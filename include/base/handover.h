@@ -14,11 +14,13 @@ struct cold_handover {
 	bool read_only;
 };
 
+struct drive_handover {
+	uint64_t mount_id;
+	atomic_bool failing;
+};
+
 struct handover {
 	bool resumed; /* An earlier worker has opened the tiers. */
 	struct cold_handover cold;
-	struct {
-		uint64_t mount_id;
-		atomic_bool failing;
-	} local[LOCAL_TIERS];
+	struct drive_handover drives[LOCAL_TIERS];
 };

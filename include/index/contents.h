@@ -9,8 +9,8 @@ void index_put_content(struct index *index, const struct content *content);
 void index_delete_content(struct index *index, const struct content *content);
 int index_scan_unflushed(struct index *index, index_id_fn *visit, void *arg);
 
-/* Contents with a copy on `tier`, in a shuffled order, from the place `from` (0 is the first). */
-int index_scan_residents(struct index *index, enum tier tier, uint64_t from,
+/* Contents with a copy on this drive, in a shuffled order, from the place `from` (0 is the first). */
+int index_scan_residents(struct index *index, unsigned drive, uint64_t from,
 			 bool (*visit)(void *arg, uint64_t id, uint64_t stamp), void *arg);
 
 /* The place from which that scan goes on after this content. */

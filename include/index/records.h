@@ -61,10 +61,11 @@ enum copy_form {
 
 /* A content's one local copy. */
 struct copy {
-	uint32_t form, tier;
+	uint32_t form;
+	uint32_t drive;      /* Its number. */
 	uint64_t serial;     /* In its file name, so that no two copies ever share one. */
 	uint64_t stamp;      /* An id taken after its last byte was written; see meta.synced_stamp (I1). */
-	uint64_t disk_bytes; /* What it counts against the tier's capacity. */
+	uint64_t disk_bytes; /* What it counts against the drive's capacity. */
 	uint64_t chunks;     /* How many a partial copy holds. */
 	bool sampled;        /* Plain, and found not to be worth compressing. */
 	bool for_versions;   /* Plain, and passed through only to versions. */
@@ -140,12 +141,22 @@ struct answered {
 	uint64_t connection, unique, ino;
 };
 
+/* What the index knows of the drive that has a number. */
+struct drive_record {
+	char instance[17];     /* As in its marker; "" if the number is free. */
+	uint32_t position;     /* Among its tier's paths, at the latest mount. */
+	uint64_t synced_stamp; /* Ahead of meta.synced_stamp while another drive is failing. */
+	bool drained;          /* It takes no new copies. */
+	/* It was away after a power cut, and may have files above this id that the index never recorded. */
+	uint64_t unsearched_id;
+};
+
 struct meta {
 	char node[17];
 	char cold[PATH_MAX];
-	char tier_instance[LOCAL_TIERS][17];
+	struct drive_record drives[DRIVES_MAX];
 	/* While mounted, what changes if the disks' caches are lost. Empty after a clean stop. */
-	char boot[128];
+	char boot[64 + 42 * DRIVES_MAX];
 	bool needs_sweep;      /* There may be copies that nothing names. */
 	uint64_t synced_stamp; /* Copies stamped no later than this are on disk. */
 	/* The latest backup: when it was made, and totals.changes as it began. */
@@ -154,20 +165,23 @@ struct meta {
 	/* The background scrub: when its latest pass began, and if that is unfinished, where it stands. */
 	int64_t scrub_ns;
 	bool scrubbing;
-	uint32_t scrub_tier;
+	uint32_t scrub_drive;
 	uint64_t scrub_place;
 	/* The origin of a cold directory (store/likeness.h). */
 	uint64_t cold_root;
 	int64_t cold_since_ns;
 };
 
+/* Of the copies on a drive, or on a tier. */
+struct copy_totals {
+	uint64_t files, used_bytes, unflushed_bytes, unflushed_disk_bytes;
+};
+
 /* Kept up by the index, in the same batch as what they count. */
 struct totals {
 	uint64_t files, directories, bytes, unlisted, queued, unflushed_files;
 	uint64_t key_bytes_max; /* No key has been longer. */
-	struct {
-		uint64_t files, used_bytes, unflushed_bytes, unflushed_disk_bytes;
-	} tier[LOCAL_TIERS];
+	struct copy_totals tier[LOCAL_TIERS], drive[DRIVES_MAX];
 	uint64_t compressed_files, compressed_plain_bytes, compressed_disk_bytes;
 	uint64_t changes;        /* Rises with whatever could make a backup differ. */
 	uint64_t deleted_id_max; /* No content with a higher id has been deleted. */
@@ -176,6 +190,11 @@ struct totals {
 static inline bool content_flushed(const struct content *content)
 {
 	return content->cold_key[0] && content->cold_generation == content->generation;
+}
+
+static inline enum tier copy_tier(const struct copy *copy)
+{
+	return drive_number_tier(copy->drive);
 }
 
 static inline bool copy_is_whole(const struct copy *copy)

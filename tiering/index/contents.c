@@ -17,11 +17,22 @@ uint64_t index_resident_place(uint64_t id)
 
 static struct row *row_of_resident(struct row *row, const struct content *content)
 {
-	return row_number(row_of_id(row, TABLE_RESIDENT, content->copy.tier),
+	return row_number(row_of_id(row, TABLE_RESIDENT, content->copy.drive),
 			  index_resident_place(content->id));
 }
 
 /* `sign` is 1 or -1. */
+static void totals_count_on(struct totals *totals, unsigned drive, uint64_t sign, struct copy_totals copy)
+{
+	struct copy_totals *sums[] = {&totals->drive[drive], &totals->tier[drive_number_tier(drive)]};
+	for (size_t i = 0; i < G_N_ELEMENTS(sums); i++) {
+		sums[i]->files += sign * copy.files;
+		sums[i]->used_bytes += sign * copy.used_bytes;
+		sums[i]->unflushed_bytes += sign * copy.unflushed_bytes;
+		sums[i]->unflushed_disk_bytes += sign * copy.unflushed_disk_bytes;
+	}
+}
+
 static void totals_count(struct totals *totals, const struct content *content, uint64_t sign)
 {
 	bool unflushed = !content_flushed(content);
@@ -30,10 +41,9 @@ static void totals_count(struct totals *totals, const struct content *content, u
 	totals->unflushed_files += sign * unflushed;
 	if (content->copy.form == COPY_NONE)
 		return;
-	totals->tier[content->copy.tier].files += sign;
-	totals->tier[content->copy.tier].used_bytes += sign * content->copy.disk_bytes;
-	totals->tier[content->copy.tier].unflushed_bytes += sign * unflushed * content->size_bytes;
-	totals->tier[content->copy.tier].unflushed_disk_bytes += sign * unflushed * content->copy.disk_bytes;
+	totals_count_on(totals, content->copy.drive, sign,
+			(struct copy_totals){1, content->copy.disk_bytes, unflushed * content->size_bytes,
+					     unflushed * content->copy.disk_bytes});
 	if (content->copy.form != COPY_FRAMES)
 		return;
 	totals->compressed_files += sign;
@@ -99,13 +109,13 @@ int index_scan_unflushed(struct index *index, index_id_fn *visit, void *arg)
 	return table_scan_ids(index, row_begin(&row, TABLE_UNFLUSHED), visit, arg);
 }
 
-int index_scan_residents(struct index *index, enum tier tier, uint64_t from,
+int index_scan_residents(struct index *index, unsigned drive, uint64_t from,
 			 bool (*visit)(void *arg, uint64_t id, uint64_t stamp), void *arg)
 {
 	struct row prefix, after;
 	uint64_t id_and_stamp[2];
-	SCAN(scan, index, row_of_id(&prefix, TABLE_RESIDENT, tier),
-	     row_number(row_of_id(&after, TABLE_RESIDENT, tier), from));
+	SCAN(scan, index, row_of_id(&prefix, TABLE_RESIDENT, drive),
+	     row_number(row_of_id(&after, TABLE_RESIDENT, drive), from));
 	while (scan_next_record(&scan, record_resident, id_and_stamp) &&
 	       visit(arg, id_and_stamp[0], id_and_stamp[1]))
 		;

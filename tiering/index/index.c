@@ -295,5 +295,7 @@ int index_get_meta(struct index *index, struct meta *ret)
 void index_put_meta(struct index *index, const struct meta *meta)
 {
 	struct row row;
+	/* Here, as every mount stores the meta first, and one that is refused stores nothing. */
+	table_put(index, row_begin(&row, TABLE_FORMAT), record_number, &(uint64_t){INDEX_FORMAT});
 	table_put(index, row_begin(&row, TABLE_META), record_meta, meta);
 }

@@ -104,8 +104,8 @@ void record_meta(struct codec *codec, void *record)
 	struct meta *meta = record;
 	TEXT(codec, meta->node);
 	TEXT(codec, meta->cold);
-	TEXT(codec, meta->tier_instance[TIER_HOT]);
-	TEXT(codec, meta->tier_instance[TIER_WARM]);
+	TEXT(codec, meta->drives[TIER_HOT].instance);
+	TEXT(codec, meta->drives[TIER_WARM].instance);
 	TEXT(codec, meta->boot);
 	codec_bool(codec, &meta->needs_sweep);
 	codec_u64(codec, &meta->synced_stamp);
@@ -113,10 +113,52 @@ void record_meta(struct codec *codec, void *record)
 	codec_u64(codec, &meta->backup_changes);
 	codec_i64(codec, &meta->scrub_ns);
 	codec_bool(codec, &meta->scrubbing);
-	codec_u32(codec, &meta->scrub_tier);
+	codec_u32(codec, &meta->scrub_drive);
 	codec_u64(codec, &meta->scrub_place);
 	codec_u64(codec, &meta->cold_root);
 	codec_i64(codec, &meta->cold_since_ns);
+	for (unsigned number = 0; number < DRIVES_MAX; number++) {
+		struct drive_record *drive = &meta->drives[number];
+		if (number >= LOCAL_TIERS)
+			TEXT(codec, drive->instance);
+		codec_u32(codec, &drive->position);
+		codec_u64(codec, &drive->synced_stamp);
+		codec_bool(codec, &drive->drained);
+		codec_u64(codec, &drive->unsearched_id);
+	}
+}
+
+static void record_copy_totals(struct codec *codec, struct copy_totals *totals)
+{
+	codec_u64(codec, &totals->files);
+	codec_u64(codec, &totals->used_bytes);
+	codec_u64(codec, &totals->unflushed_bytes);
+	codec_u64(codec, &totals->unflushed_disk_bytes);
+}
+
+/* A tier's first drive has what the others leave of the tier's, so it is not stored. */
+static void record_drive_totals(struct codec *codec, struct totals *totals)
+{
+	uint32_t end = DRIVES_MAX;
+	while (codec->writing && end > LOCAL_TIERS && !totals->drive[end - 1].files)
+		end--;
+	codec_u32(codec, &end);
+	codec->bad |= end > DRIVES_MAX;
+	if (!codec->writing) {
+		memset(totals->drive, 0, sizeof(totals->drive));
+		memcpy(totals->drive, totals->tier, sizeof(totals->tier));
+	}
+	for (unsigned number = LOCAL_TIERS; number < end && !codec->bad; number++) {
+		struct copy_totals *own = &totals->drive[number],
+				   *first = &totals->drive[drive_number_tier(number)];
+		record_copy_totals(codec, own);
+		if (codec->writing)
+			continue;
+		first->files -= own->files;
+		first->used_bytes -= own->used_bytes;
+		first->unflushed_bytes -= own->unflushed_bytes;
+		first->unflushed_disk_bytes -= own->unflushed_disk_bytes;
+	}
 }
 
 void record_totals(struct codec *codec, void *record)
@@ -129,17 +171,14 @@ void record_totals(struct codec *codec, void *record)
 	codec_u64(codec, &totals->queued);
 	codec_u64(codec, &totals->unflushed_files);
 	codec_u64(codec, &totals->key_bytes_max);
-	for (int tier = 0; tier < LOCAL_TIERS; tier++) {
-		codec_u64(codec, &totals->tier[tier].files);
-		codec_u64(codec, &totals->tier[tier].used_bytes);
-		codec_u64(codec, &totals->tier[tier].unflushed_bytes);
-		codec_u64(codec, &totals->tier[tier].unflushed_disk_bytes);
-	}
+	for (int tier = 0; tier < LOCAL_TIERS; tier++)
+		record_copy_totals(codec, &totals->tier[tier]);
 	codec_u64(codec, &totals->compressed_files);
 	codec_u64(codec, &totals->compressed_plain_bytes);
 	codec_u64(codec, &totals->compressed_disk_bytes);
 	codec_u64(codec, &totals->changes);
 	codec_u64(codec, &totals->deleted_id_max);
+	record_drive_totals(codec, totals);
 }
 
 void record_inode(struct codec *codec, void *record)
@@ -199,7 +238,7 @@ void record_content(struct codec *codec, void *record)
 	codec_u64(codec, &content->sum.low);
 	codec_u64(codec, &content->sum.high);
 	codec_u32(codec, &content->copy.form);
-	codec_u32(codec, &content->copy.tier);
+	codec_u32(codec, &content->copy.drive);
 	codec_u64(codec, &content->copy.serial);
 	codec_u64(codec, &content->copy.stamp);
 	codec_u64(codec, &content->copy.disk_bytes);
@@ -212,7 +251,7 @@ void record_content(struct codec *codec, void *record)
 	codec_bool(codec, &content->promised);
 	codec_bool(codec, &content->appended);
 	codec_bool(codec, &content->rewritten);
-	codec->bad |= content->copy.form > COPY_FRAMES || content->copy.tier >= LOCAL_TIERS;
+	codec->bad |= content->copy.form > COPY_FRAMES || content->copy.drive >= DRIVES_MAX;
 }
 
 void record_resident(struct codec *codec, void *record)

@@ -12,7 +12,7 @@
 #include <rocksdb/c.h>
 #include <stdatomic.h>
 
-#define INDEX_FORMAT 1
+#define INDEX_FORMAT 2 /* 1 had one drive in each tier, and is read as it is. */
 #define RECORD_VERSION 1
 
 enum table {
@@ -30,7 +30,7 @@ enum table {
 	TABLE_DIRECTORY = 'R',      /* ino */
 	TABLE_CONTENT = 'C',        /* id */
 	TABLE_UNFLUSHED = 'W',      /* id */
-	TABLE_RESIDENT = 'T',       /* tier, shuffled id */
+	TABLE_RESIDENT = 'T',       /* drive, shuffled id */
 	TABLE_CHUNK = 'B',          /* id, chunk */
 	TABLE_HEAT = 'h',           /* id */
 	TABLE_DIRECTORY_HEAT = 'H', /* ino */
@@ -157,5 +157,5 @@ void table_delete_prefix(struct index *index, const struct row *prefix);
 /* Whether the calling thread holds the transaction. */
 bool index_in_transaction(const struct index *index);
 /* Encodes into `buffer`, which holds RECORD_BYTES_MAX. Returns the length. */
-#define RECORD_BYTES_MAX (KEY_BYTES + 2048)
+#define RECORD_BYTES_MAX (KEY_BYTES + 4096)
 size_t table_encode(codec_fn *fields, const void *record, uint8_t *buffer);

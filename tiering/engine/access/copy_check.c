@@ -28,12 +28,12 @@ int file_lose_copy(struct file *file, int cause, struct error *err)
 	if (cause == -EMFILE || cause == -ENFILE || cause == -ENOMEM)
 		return error_sys(err, cause, "cannot open a copy");
 	if (cause != -ENODATA && cause != -ENOENT && cause != -EBADMSG)
-		health_local_error(file->engine, file->tier, cause, "read a copy", err);
+		health_local_error(file->drive, cause, "read a copy", err);
 	if (!content_flushed(&content))
 		return error_set(err, -EIO, "the only copy of inode %" PRIu64 ", in %s, cannot be read: %s",
 				 file->ino, content_local(file->engine, &content)->path, why);
-	log_warning("the %s copy of %s will be fetched again: %s", tier_name(file->tier), content.cold_key,
-		    why);
+	log_warning("the %s copy of %s will be fetched again: %s", tier_name(file->drive->tier),
+		    content.cold_key, why);
 	return copy_forget(file, file->serial, err) < 0 ? -EIO : 0;
 }
 
@@ -46,7 +46,7 @@ int file_prepare_copy(struct file *file, bool for_version, struct error *err)
 	struct stat copy;
 
 	/* A kept id may be of a file on a disk that has since died. */
-	unsigned returns = engine->tier[file->tier].returns;
+	unsigned returns = file->drive->returns;
 	if (file->backing_id && file->backing_returns != returns)
 		file_release_copy(file);
 	file->backing_returns = returns;
@@ -88,12 +88,11 @@ int file_prepare_frames(struct file *file, struct error *err)
 void file_avoid_failing_copy(struct file *file)
 {
 	struct engine *engine = file->engine;
-	const struct tier_state *state = &engine->tier[file->tier];
 	if (!file->serial || file->handles)
 		return;
 	/* Forgetting takes a write to the index, which would stall where a read of the copy might not. */
-	bool avoid = health_is_stalled(engine, file->tier) ? !state->holds_index
-							   : health_probe_failed(engine, file->tier);
+	bool avoid =
+		health_is_stalled(file->drive) ? !file->drive->holds_index : health_probe_failed(file->drive);
 	if (avoid && !health_is_failing(engine, TIER_COLD, NULL) && !stream_is_active(file))
 		copy_forget(file, file->serial, NULL);
 }

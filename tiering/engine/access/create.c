@@ -78,14 +78,14 @@ static int create_file(struct call *call, const struct creation *creation)
 	struct content content;
 	g_autofree char *key = NULL;
 	TRY(create_check(call, creation, &parent, &key));
-	int tier = headroom_choose_tier(engine, &call->waiter);
-	TRY(tier);
+	struct drive *drive;
+	TRY(headroom_choose_drive(engine, &call->waiter, &drive));
 	struct rule_result rule_result = live_policy_for(engine, &(struct rule_subject){.key = key});
-	tier = headroom_follow_rules(engine, tier, &rule_result);
+	drive = headroom_follow_rules(drive, &rule_result);
 	struct attributes attributes = create_attributes(call, creation, &parent);
-	int r = writing_create(engine, tier, engine_new_id(engine), key, &attributes, &content, &call->err);
+	int r = writing_create(drive, engine_new_id(engine), key, &attributes, &content, &call->err);
 	if (r < 0)
-		return headroom_choose_again(engine, tier, r, &call->waiter);
+		return headroom_choose_again(drive, r, &call->waiter);
 	r = create_inode(call, creation, &content);
 	if (r < 0)
 		local_remove(content_local(engine, &content), content_copy_name(&content));

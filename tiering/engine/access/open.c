@@ -36,11 +36,11 @@ static int file_fetch_work(struct engine *engine, const struct work *work, struc
 static int file_prepare_write(struct file *file, bool truncate, struct waiter *waiter, struct error *err)
 {
 	struct engine *engine = file->engine;
-	int tier = TIER_HOT;
+	struct drive *drive = file->drive;
 	if (!file->open)
-		TRY(tier = headroom_choose_tier(engine, waiter));
+		TRY(headroom_choose_drive(engine, waiter, &drive));
 	if (file->plain && !file->for_versions)
-		return writing_begin(file, truncate, -1, err);
+		return writing_begin(file, truncate, NULL, err);
 	if (!truncate && file->size_bytes)
 		return work_await(
 			engine,
@@ -48,10 +48,10 @@ static int file_prepare_write(struct file *file, bool truncate, struct waiter *w
 			waiter, WAIT_FETCH);
 	struct rule_result rule_result =
 		live_policy_for_inode(engine, file->ino, RULE_BIT(RULE_PIN) | RULE_BIT(RULE_NEVER));
-	tier = headroom_follow_rules(engine, tier, &rule_result);
-	int r = writing_begin(file, truncate, tier, err);
+	drive = headroom_follow_rules(drive, &rule_result);
+	int r = writing_begin(file, truncate, drive, err);
 	if (r < 0)
-		return headroom_choose_again(engine, tier, r, waiter);
+		return headroom_choose_again(drive, r, waiter);
 	return file->handles ? 0 : file_prepare_copy(file, false, err);
 }
 
@@ -93,7 +93,7 @@ static int file_add_opening(struct file *file, struct opening opening, struct wa
 	TRY(file_open_locked(file, opening, waiter, err));
 	file_add_handle(file, opening.write);
 	bool local = (file->plain || file->compressed) && !(waiter->waited & WAIT_FETCH);
-	*ret_served_from = local ? file->tier : TIER_COLD;
+	*ret_served_from = local ? file->drive->tier : TIER_COLD;
 	*ret_size_bytes = file->size_bytes;
 	if (opening.counts && !(waiter->waited & WAIT_FETCH))
 		usage_note_reuse(file);
@@ -162,7 +162,7 @@ void file_close(struct engine *engine, uint64_t ino, bool write)
 		file_release_copy(file);
 		stream_close(file);
 	}
-	if ((file->plain || file->compressed) && file->tier == TIER_WARM && !file->open) {
+	if ((file->plain || file->compressed) && file->drive->tier == TIER_WARM && !file->open) {
 		place_consider_promotion(file);
 		compress_soon(file);
 	}

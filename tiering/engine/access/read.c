@@ -4,6 +4,7 @@
 #include "engine/core/result.h"
 #include "engine/fetch/stream.h"
 #include "engine/files/descriptor.h"
+#include "engine/files/usage.h"
 #include "store/frames_read.h"
 
 /* Returns how many bytes the file has there; OUTDATED if it has no plain copy, or has just lost it. */
@@ -18,7 +19,8 @@ static ssize_t file_read_copy(struct file *file, uint64_t offset_bytes, size_t b
 	for (r = copy.fd < 0 ? copy.fd : 1; r > 0 && done < bytes; done += (size_t)MAX(r, 0))
 		if ((r = pread(copy.fd, out + done, bytes - done, (off_t)(offset_bytes + done))) < 0)
 			r = -errno;
-	file->engine->tier[copy.tier].read_bytes += done;
+	drive_note_read(copy.drive, done);
+	usage_note_read(file, copy.drive->tier, offset_bytes, done);
 	if (done == bytes)
 		return (ssize_t)done;
 
@@ -38,6 +40,7 @@ static ssize_t file_read_frames(struct file *file, uint64_t offset_bytes, size_t
 {
 	lock_take(&file->lock);
 	uint64_t serial = file->serial;
+	struct drive *drive = file->drive;
 	AUTO_CLOSE int fd = file->compressed ? file_open_frames(file) : OUTDATED;
 	g_autoptr(frames_t) frames = fd < 0 ? NULL : frames_ref(file->frames);
 	bytes = MIN(bytes, file->size_bytes - MIN(offset_bytes, file->size_bytes));
@@ -45,7 +48,8 @@ static ssize_t file_read_frames(struct file *file, uint64_t offset_bytes, size_t
 
 	int r = fd < 0 ? fd : frames_read(frames, fd, out, bytes, offset_bytes);
 	if (r == 0) {
-		file->engine->tier[TIER_WARM].read_bytes += bytes;
+		drive_note_read(drive, bytes);
+		usage_note_read(file, drive->tier, offset_bytes, bytes);
 		return (ssize_t)bytes;
 	}
 	LOCKED(&file->lock);

@@ -14,7 +14,7 @@ static int file_explain(struct file *file, int code, const char *doing, struct e
 {
 	if (code == -EFBIG || code == -EINVAL || code == -EOPNOTSUPP || code == -ENXIO)
 		return code;
-	return health_local_error(file->engine, file->tier, code == -ENOENT ? -EIO : code, doing, err);
+	return health_local_error(file->drive, code == -ENOENT ? -EIO : code, doing, err);
 }
 
 int file_check_size(const struct file *file, uint64_t size_bytes)

@@ -31,16 +31,18 @@ void engine_check_alive(struct engine *engine)
 bool engine_is_on_overlayfs(struct engine *engine)
 {
 	struct statfs disk;
-	for (int tier = 0; tier < LOCAL_TIERS; tier++)
-		if (engine->tier[tier].local && fstatfs(engine->tier[tier].local->fd, &disk) == 0 &&
-		    disk.f_type == OVERLAYFS_SUPER_MAGIC)
+	FOR_EACH_DRIVE (drive, engine)
+		if (fstatfs(drive->local->fd, &disk) == 0 && disk.f_type == OVERLAYFS_SUPER_MAGIC)
 			return true;
 	return false;
 }
 
 bool engine_hot_has_leases(struct engine *engine)
 {
-	return engine->tier[TIER_HOT].local->has_leases;
+	FOR_EACH_DRIVE_OF (drive, engine, TIER_HOT)
+		if (drive->local->has_leases)
+			return true;
+	return false;
 }
 
 int engine_open_hot_sample(struct engine *engine)

@@ -42,17 +42,17 @@
 /* One for each of the rules' two rounds, and one that stages versions. */
 #define COMMAND_THREADS 4
 
-static int engine_recover(struct engine *engine, struct meta *meta, const bool lost[LOCAL_TIERS],
+static int engine_recover(struct engine *engine, struct meta *meta, const bool lost[DRIVES_MAX],
 			  struct error *err)
 {
 	char boot[sizeof(meta->boot)];
 	disk_life_describe(engine, boot, sizeof(boot));
-	for (int tier = 0; tier < LOCAL_TIERS; tier++)
-		if (lost[tier])
-			TRY(recover_lost_tier(engine, tier, err));
+	for (unsigned number = 0; number < DRIVES_MAX; number++)
+		if (lost[number])
+			TRY(recover_lost_drive(&engine->drives[number], err));
 	/* Under a live mount the power has stayed on, and a disk that was away is its probe's to check. */
 	if (!engine->handover->resumed && meta->boot[0] && !disk_life_has_lasted(meta->boot, boot))
-		TRY(recover_power_loss(engine, meta->synced_stamp, err));
+		TRY(recover_power_loss(engine, err));
 	CRASH_POINT("recover.done");
 
 	if (meta->boot[0]) {
@@ -73,8 +73,9 @@ static int engine_recover(struct engine *engine, struct meta *meta, const bool l
 static int engine_assemble(struct engine *engine, struct error *err)
 {
 	struct meta meta;
-	bool lost[LOCAL_TIERS];
+	bool lost[DRIVES_MAX];
 	TRY(attach_tiers(engine, &meta, lost, err));
+	drives_set_capacities(engine, engine->config);
 	engine->read_only = engine->config->read_only || engine->store->read_only;
 	engine->fetch_pool = pool_new_ranked("fetch", engine->store->parallelism, RANK_FETCH_POOL);
 	engine->move_pool = pool_new_ranked("move", MAX(engine->store->parallelism * 2, MOVE_THREADS_MIN),
@@ -92,7 +93,7 @@ static int engine_assemble(struct engine *engine, struct error *err)
 	imports_open(engine);
 	bandwidth_load_egress(engine);
 	engine->writeback = writeback_new(engine);
-	engine->sync = sync_new(meta.synced_stamp);
+	engine->sync = sync_new(&meta);
 	if (heat_table_open(engine) < 0)
 		return index_refuse(engine->config->index_path, "its heat records cannot be read", err);
 	TRY(engine_recover(engine, &meta, lost, err));
@@ -115,8 +116,8 @@ static void engine_free(struct engine *engine)
 	g_clear_pointer(&engine->index, index_close);
 	if (engine->store)
 		engine->store->ops->close(engine->store);
-	for (int tier = 0; tier < LOCAL_TIERS; tier++)
-		g_clear_pointer(&engine->tier[tier].local, local_close);
+	FOR_EACH_DRIVE (drive, engine)
+		g_clear_pointer(&drive->local, local_close);
 	modules_free(engine);
 	g_clear_pointer(&engine->shared, shared_free); /* Last, as its filesystem may hang. */
 	budget_free(engine->budget);
@@ -228,7 +229,7 @@ void engine_close(struct engine *engine, bool unmounted)
 	tier_recorder_stop(engine, unmounted);
 	if (engine_finish(engine, unmounted, &err) < 0)
 		log_error("the next mount will have to recover: %s", err.text);
-	for (int tier = 0; tier < LOCAL_TIERS; tier++)
-		probe_note_synced_position(engine, tier);
+	FOR_EACH_DRIVE (drive, engine)
+		probe_note_synced_position(drive);
 	engine_free(engine);
 }

@@ -196,20 +196,18 @@ static int rebuild_list(struct rebuilding *rebuilding)
 	return 0;
 }
 
-static int rebuild_unindexed(struct rebuilding *rebuilding, enum tier tier)
+static int rebuild_unindexed(struct rebuilding *rebuilding, struct drive *drive)
 {
-	struct engine *engine = rebuilding->engine;
-	const char *path = engine->config->local[tier].path;
+	const char *path = drive->path;
 	if (rebuilding->resumed)
-		TRY(unindexed_recover_copies(engine, tier, engine->tier[tier].local, rebuilding->progress,
-					     rebuilding->err));
+		TRY(unindexed_recover_copies(drive, drive->local, rebuilding->progress, rebuilding->err));
 	g_autoptr(GDir) directory = g_dir_open(path, 0, NULL);
 	for (const char *name; directory && (name = g_dir_read_name(directory));) {
 		struct local *strays;
 		if (!g_str_has_prefix(name, RECOVER_STRAYS "-"))
 			continue;
 		TRY(local_open(path, name, &strays, rebuilding->err));
-		int r = unindexed_recover_copies(engine, tier, strays, rebuilding->progress, rebuilding->err);
+		int r = unindexed_recover_copies(drive, strays, rebuilding->progress, rebuilding->err);
 		local_close(strays);
 		TRY(r);
 	}
@@ -265,9 +263,8 @@ static int rebuild_steps(struct rebuilding *rebuilding, const char *node)
 	if (!node && !rebuilding->node[0])
 		TRY(rebuild_choose_node(rebuilding, &own));
 	TRY(rebuild_list(rebuilding));
-	for (int tier = 0; tier < LOCAL_TIERS; tier++)
-		if (engine->tier[tier].local)
-			TRY(rebuild_unindexed(rebuilding, tier));
+	FOR_EACH_DRIVE (drive, engine)
+		TRY(rebuild_unindexed(rebuilding, drive));
 	/* Another node may still need what it holds. */
 	if (own && rebuilding->node[0] && strcmp(rebuilding->node, engine->node) != 0)
 		TRY(unindexed_recover_held(engine, rebuilding->node, rebuilding->progress, rebuilding->err));

@@ -35,9 +35,9 @@ struct step {
 bool bulk_move_needs_move(enum move_kind kind, enum tier to, const struct content *content)
 {
 	if (kind == MOVE_DEMOTE)
-		return content->copy.form != COPY_NONE && content->copy.tier < to;
-	return !copy_is_whole(&content->copy) || content->copy.tier > to ||
-	       (kind == MOVE_PIN && content->copy.tier != to);
+		return content->copy.form != COPY_NONE && copy_tier(&content->copy) < to;
+	return !copy_is_whole(&content->copy) || copy_tier(&content->copy) > to ||
+	       (kind == MOVE_PIN && copy_tier(&content->copy) != to);
 }
 
 static bool step_proceed(void *arg, uint64_t bytes)

@@ -34,7 +34,7 @@ int bulk_move_finish(struct bulk_move *bulk_move, int64_t patience_ns, struct er
 /* What the content takes up on `tier`, or would. */
 static inline uint64_t bulk_move_disk_bytes(const struct content *content, enum tier tier)
 {
-	return content->copy.form == COPY_FRAMES && content->copy.tier == tier
+	return content->copy.form == COPY_FRAMES && copy_tier(&content->copy) == tier
 		       ? content->copy.disk_bytes
 		       : local_disk_bytes(content->size_bytes);
 }

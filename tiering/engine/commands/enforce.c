@@ -95,7 +95,7 @@ static bool census_visit(void *arg, uint64_t id, uint64_t stamp)
 	struct census *census = arg;
 	struct content content;
 	if (index_get_content(census->engine->index, id, &content) < 0 || content.copy.form == COPY_NONE ||
-	    content.copy.tier != census->tier)
+	    copy_tier(&content.copy) != census->tier)
 		return true;
 	struct constraints constraints = constraints_of(census->engine, content.ino);
 	int rule = constraints_quota_rule(&constraints, census->tier);
@@ -138,8 +138,9 @@ static void enforce_tier(struct engine *engine, enum tier tier, int64_t *wait_ns
 	g_autoptr(GArray) leaving = g_array_new(FALSE, FALSE, sizeof(uint64_t));
 	struct census census = {engine, tier, wait_ns, leaving};
 	quota_begin_count(engine, tier);
-	if (index_scan_residents(engine->index, tier, 0, census_visit, &census) < 0)
-		return;
+	FOR_EACH_DRIVE_OF (drive, engine, tier)
+		if (index_scan_residents(engine->index, drive->number, 0, census_visit, &census) < 0)
+			return;
 	quota_end_count(engine, tier, census.used_bytes);
 	for (unsigned i = 0; i < leaving->len && !engine->stopping; i++)
 		enforce_expel(engine, g_array_index(leaving, uint64_t, i), tier);
@@ -180,7 +181,7 @@ static void enforce_run(struct engine *engine, enum round_kind kind)
 	if (kind == ROUND_PINS)
 		enforce_pins(engine, &wait_ns);
 	for (int tier = 0; kind == ROUND_RESIDENTS && tier < LOCAL_TIERS; tier++)
-		if (engine->tier[tier].local)
+		if (engine_has_tier(engine, tier))
 			enforce_tier(engine, tier, &wait_ns);
 
 	LOCKED(&engine->enforce->lock);

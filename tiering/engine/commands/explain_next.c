@@ -29,9 +29,9 @@ struct explain_next {
 struct rivals rivals_take(struct engine *engine)
 {
 	struct rivals rivals = {0};
-	for (int tier = 0; tier < LOCAL_TIERS && engine->tier[tier].local; tier++) {
+	for (int tier = 0; tier < LOCAL_TIERS && engine_has_tier(engine, tier); tier++) {
 		struct eviction eviction = {engine, tier, &(struct need){0}, .quota_rule = NO_RULE};
-		rivals.room_bytes[tier] = room_free_bytes(engine, tier);
+		rivals.room_bytes[tier] = room_tier_free_bytes(engine, tier);
 		rivals.has_rival[tier] = evict_sample(&eviction, &rivals.rival[tier]);
 	}
 	return rivals;
@@ -39,7 +39,8 @@ struct rivals rivals_take(struct engine *engine)
 
 static bool explain_next_may_enter(const struct explain_next *explain_next, enum tier tier)
 {
-	return explain_next->engine->tier[tier].local && constraints_allows(&explain_next->constraints, tier);
+	return engine_has_tier(explain_next->engine, tier) &&
+	       constraints_allows(&explain_next->constraints, tier);
 }
 
 static bool explain_next_quota_is_full(const struct explain_next *explain_next, enum tier tier)
@@ -110,7 +111,7 @@ static void explain_next_pinned(struct explain_next *explain_next)
 		    units_duration(constraints->pinned_until_ns - clock_wall_ns()).text);
 	else if (constraints->pinned_until_ns)
 		SAY(explain_next, " or the pin expires");
-	if (!copy_is_whole(copy) || copy->tier != constraints->pin)
+	if (!copy_is_whole(copy) || copy_tier(copy) != constraints->pin)
 		SAY(explain_next, "; %s",
 		    !explain_next->user && enforce_pin_trouble(explain_next->engine, &trouble)
 			    ? trouble.text
@@ -119,7 +120,7 @@ static void explain_next_pinned(struct explain_next *explain_next)
 
 static void explain_next_resident(struct explain_next *explain_next)
 {
-	enum tier tier = explain_next->content->copy.tier;
+	enum tier tier = copy_tier(&explain_next->content->copy);
 	int64_t after_ns = explain_next->constraints.rule_result.settings.demote_after_ns;
 	if (!constraints_allows(&explain_next->constraints, tier)) {
 		SAY(explain_next, "a rule keeps it off %s, so it is about to leave", tier_name(tier));

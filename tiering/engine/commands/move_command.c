@@ -105,7 +105,7 @@ static int move_command_count(void *arg, const struct inode *inode, const struct
 	command->free_files++;
 	command->progress->total_files += moves;
 	command->progress->total_bytes += moves ? content->size_bytes : 0;
-	bool resident = content->copy.form != COPY_NONE && content->copy.tier == spec->to;
+	bool resident = content->copy.form != COPY_NONE && copy_tier(&content->copy) == spec->to;
 	if (spec->to == TIER_COLD || !(moves || resident))
 		return 0;
 
@@ -188,16 +188,17 @@ static int move_command_check_fit(struct move_command *command)
 	TRY(pins_measure(engine, true, pinned_bytes, command->progress, command->err));
 	uint64_t others_bytes = pinned_bytes[to] - MIN(command->pinned_bytes, pinned_bytes[to]);
 
-	uint64_t limit_bytes = room_high_bytes(engine, to),
+	uint64_t limit_bytes = room_tier_high_bytes(engine, to),
 		 capacity_bytes = MAX(engine->tier[to].capacity_bytes, limit_bytes);
 	const char *reason = "above the high watermark";
-	uint64_t pinnable_bytes = capacity_bytes - MIN(room_headroom_bytes(engine, to), capacity_bytes);
+	uint64_t pinnable_bytes = capacity_bytes - MIN(room_tier_headroom_bytes(engine, to), capacity_bytes);
 	if (command->spec->kind == MOVE_PIN && pinnable_bytes < limit_bytes) {
 		limit_bytes = pinnable_bytes;
 		reason = "kept for writers";
 	}
 	uint64_t on_disk_bytes = (uint64_t)MAX(
-		room_disk_bytes(engine, to) + (int64_t)index_totals(engine->index).tier[to].used_bytes, 0);
+		room_tier_disk_bytes(engine, to) + (int64_t)index_totals(engine->index).tier[to].used_bytes,
+		0);
 	if (on_disk_bytes < limit_bytes) {
 		limit_bytes = on_disk_bytes;
 		reason = "that its disk cannot take";
@@ -279,7 +280,7 @@ static G_GNUC_PRINTF(2, 3) void move_command_remark(struct move_command *command
 static int move_command_attempt(struct engine *engine, const GArray *inodes, const struct move_spec *spec,
 				struct progress *progress, struct error *err)
 {
-	if (spec->to == TIER_WARM && !engine->tier[TIER_WARM].local)
+	if (spec->to == TIER_WARM && !engine_has_tier(engine, TIER_WARM))
 		return progress_refuse(progress, err, -EINVAL,
 				       "this mount has no warm tier; mount it with --warm");
 	g_autoptr(GArray) roots = walk_roots(engine, inodes);

@@ -47,7 +47,7 @@ int repin_run(struct engine *engine, struct error *err)
 	AUTO_BULK_MOVE struct bulk_move *bulk_move = bulk_move_new(engine, 0, &progress);
 	struct repin repin = {engine, bulk_move};
 	for (int tier = 0; tier < LOCAL_TIERS; tier++)
-		repin.room_bytes[tier] = (int64_t)room_high_bytes(engine, tier);
+		repin.room_bytes[tier] = (int64_t)room_tier_high_bytes(engine, tier);
 	TRY(pins_walk(engine, true, repin_count, &repin, &progress, err));
 	if (repin.astray_files)
 		TRY(pins_walk(engine, true, repin_start, &repin, &progress, err));
@@ -57,6 +57,6 @@ int repin_run(struct engine *engine, struct error *err)
 			return error_set(err, -ENOSPC,
 					 "%s of what is pinned to %s does not fit its %s; pin less",
 					 units_size(repin.unfit_bytes[tier]).text, tier_name(tier),
-					 units_size(room_high_bytes(engine, tier)).text);
+					 units_size(room_tier_high_bytes(engine, tier)).text);
 	return 0;
 }

@@ -49,19 +49,10 @@ static int tuning_combine(struct engine *engine, const struct config *base, cons
 	return 0;
 }
 
-static uint64_t tuning_capacity_bytes(struct engine *engine, const struct config *config, enum tier tier)
-{
-	struct local_space space;
-	if (!engine->tier[tier].local || local_space(engine->tier[tier].local, &space) < 0)
-		return engine->tier[tier].capacity_bytes;
-	return units_amount_bytes(config->local[tier].capacity, space.total_bytes);
-}
-
 /* Takes `config`. */
 static void tuning_apply(struct engine *engine, struct config *config)
 {
-	for (int tier = 0; tier < LOCAL_TIERS; tier++)
-		engine->tier[tier].capacity_bytes = tuning_capacity_bytes(engine, config, tier);
+	drives_set_capacities(engine, config);
 	room_set_watermarks(engine, config);
 	live_policy_replace(engine, config);
 	enforce_soon(engine);
@@ -73,7 +64,7 @@ static int tuning_check_pins(struct engine *engine, const struct config *config,
 			     struct error *err)
 {
 	for (int tier = 0; tier < LOCAL_TIERS; tier++) {
-		uint64_t pinned_bytes[LOCAL_TIERS], bytes = tuning_capacity_bytes(engine, config, tier);
+		uint64_t pinned_bytes[LOCAL_TIERS], bytes = drives_capacity_bytes(engine, config, tier);
 		if (bytes >= engine->tier[tier].capacity_bytes)
 			continue;
 		TRY(pins_measure(engine, false, pinned_bytes, progress, err));
@@ -287,7 +278,7 @@ static void tuning_describe_setting(void *arg, const struct config_setting *sett
 {
 	struct description *description = arg;
 	struct engine *engine = description->engine;
-	if (g_str_has_prefix(setting->name, "warm.") && !engine->tier[TIER_WARM].local)
+	if (g_str_has_prefix(setting->name, "warm.") && !engine_has_tier(engine, TIER_WARM))
 		return;
 	g_autofree char *value = text_escape(setting->value);
 	g_autofree char *origin = text_escape(setting->origin);

@@ -98,7 +98,7 @@ static int report_entry(void *arg, const struct manifest_entry *none, const stru
 	    content.copy.form != COPY_NONE) {
 		local_bytes = copy_is_whole(&content.copy) ? entry->size_bytes
 							   : MIN(content.copy.disk_bytes, entry->size_bytes);
-		report->bytes[content.copy.tier] += local_bytes;
+		report->bytes[copy_tier(&content.copy)] += local_bytes;
 	}
 	report->bytes[TIER_COLD] += entry->size_bytes - local_bytes;
 	report->progress->files++;

@@ -186,7 +186,7 @@ static int staging_count(void *arg, const struct inode *inode, const struct cont
 {
 	struct staging *staging = arg;
 	bool whole = copy_is_whole(&content->copy);
-	if (whole && content->copy.tier == TIER_HOT)
+	if (whole && copy_tier(&content->copy) == TIER_HOT)
 		staging->hot_bytes -= (int64_t)content->copy.disk_bytes;
 	staging->task_group.progress->total_files += !whole;
 	staging->task_group.progress->total_bytes += whole ? 0 : content->size_bytes;

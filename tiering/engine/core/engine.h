@@ -9,14 +9,30 @@
 #include "store/local.h"
 #include "store/store.h"
 
-struct tier_state {
-	struct local *local; /* NULL for cold, and for an absent warm tier. */
-	atomic_uint returns; /* How often its directory has been opened anew. */
-	bool holds_index;    /* It shares a disk with the index. */
+/* One directory of a hot or warm tier. */
+struct drive {
+	struct engine *engine;
+	unsigned number;
+	enum tier tier;
+	const char *path;    /* NULL if no drive has this number. */
+	struct local *local; /* Set once it is attached, even if it is away. */
+	struct drive_handover *handover;
+	atomic_uint returns;                   /* How often its directory has been opened anew. */
+	atomic_uint_fast64_t disk, disk_bytes; /* Its filesystem's device and size; 0 until it is there. */
+	bool holds_index;                      /* It shares a disk with the index. */
+	atomic_bool drained;                   /* It takes no new copies. */
 	atomic_uint_fast64_t capacity_bytes;
 	/* For `status`. */
+	atomic_uint_fast64_t written_bytes, read_bytes;
+	tally_t errors;
+};
+
+struct tier_state {
+	unsigned drives;                     /* 0 for cold, and for an absent warm tier. */
+	atomic_uint_fast64_t capacity_bytes; /* Of its drives that are not drained. */
+	/* For `status`. */
 	atomic_uint_fast64_t opens, written_bytes, read_bytes;
-	tally_t opened_bytes, errors;
+	tally_t opened_bytes, served_bytes;
 };
 
 struct engine {
@@ -35,6 +51,7 @@ struct engine {
 	struct shared *shared; /* NULL if there is no shared tier. */
 	struct budget *budget;
 	struct tier_state tier[TIER_COUNT];
+	struct drive drives[DRIVES_MAX]; /* By number; see drive.h. */
 
 	/* base/lock.h says which may wait for which. */
 	struct pool *command_pool;     /* Commands that nobody watches. */
@@ -93,9 +110,19 @@ static inline struct local_name content_copy_name(const struct content *content)
 	return (struct local_name){content->id, content->copy.serial};
 }
 
+static inline bool engine_has_tier(struct engine *engine, enum tier tier)
+{
+	return engine->tier[tier].drives;
+}
+
+static inline struct drive *content_drive(struct engine *engine, const struct content *content)
+{
+	return &engine->drives[content->copy.drive];
+}
+
 static inline struct local *content_local(struct engine *engine, const struct content *content)
 {
-	return engine->tier[content->copy.tier].local;
+	return content_drive(engine, content)->local;
 }
 
 static inline uint64_t engine_new_id(struct engine *engine)

@@ -1,26 +1,28 @@
-/* health: which tiers are failing and why, and waiting out an unreachable cold tier. */
+/* health: which drives are failing and why, and waiting out an unreachable cold tier. */
 #pragma once
 
-#include "engine.h"
+#include "drive.h"
 
 struct health *health_new(void);
 void health_free(struct health *health);
 
-/* A failing local tier gets no new copies until a probe finds it well again. */
-void health_fail(struct engine *engine, enum tier tier, const char *cause);
-void health_restore(struct engine *engine, enum tier tier);
-/* `ret_cause` may be NULL. */
+/* Whether the cold tier is failing, or any drive of a local one. `ret_cause` may be NULL. */
 bool health_is_failing(struct engine *engine, enum tier tier, struct error *ret_cause);
-/* A tier also counts as failing while a probe of it takes longer than stall_timeout. */
-void health_begin_probe(struct engine *engine, enum tier tier);
-void health_end_probe(struct engine *engine, enum tier tier, bool failed);
-bool health_probe_failed(struct engine *engine, enum tier tier);
-bool health_is_stalled(struct engine *engine, enum tier tier);
-/* Whether a local tier has stalled, or began to fail so lately that a writer had better wait for it. */
+
+/* A failing drive gets no new copies until a probe finds it well again. */
+void health_fail(struct drive *drive, const char *cause);
+void health_restore(struct drive *drive);
+bool health_drive_is_failing(const struct drive *drive, struct error *ret_cause);
+/* A drive also counts as failing while a probe of it takes longer than stall_timeout. */
+void health_begin_probe(struct drive *drive);
+void health_end_probe(struct drive *drive, bool failed);
+bool health_probe_failed(const struct drive *drive);
+bool health_is_stalled(const struct drive *drive);
+/* Whether a drive has stalled, or began to fail so lately that a writer had better wait for it. */
 bool health_expects_recovery(struct engine *engine);
-/* Describes a failure of a local copy, and marks the tier if the disk is to blame. Returns what to tell the
+/* Describes a failure of a local copy, and marks the drive if the disk is to blame. Returns what to tell the
  * job: `code`, unless that would seem to be about the job's own path. */
-int health_local_error(struct engine *engine, enum tier tier, int code, const char *doing, struct error *err);
+int health_local_error(struct drive *drive, int code, const char *doing, struct error *err);
 
 /* Notes how a call to the store ended. Returns `result`. */
 int health_note_cold(struct engine *engine, int result, const struct error *err);

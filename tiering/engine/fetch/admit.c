@@ -27,7 +27,7 @@
 
 /* Where a stream stands, read under the lock for use outside it. */
 struct grant {
-	enum tier tier;
+	struct drive *drive;
 	uint64_t serial, bytes;
 };
 
@@ -40,7 +40,7 @@ static void admit_set_state(struct stream *stream, enum admission admission)
 void admit_discard(struct stream *stream)
 {
 	struct engine *engine = stream->engine;
-	struct local *local = engine->tier[stream->tier].local;
+	struct local *local = stream->drive->local;
 	struct local_name name = {stream->file->content, stream->serial};
 	lock_release(&engine->streams->lock);
 	LOCKED(&stream->file->lock);
@@ -49,7 +49,7 @@ void admit_discard(struct stream *stream)
 		return;
 
 	bool indexed = stream->indexed;
-	room_release(engine, stream->tier, stream->reserved_bytes);
+	room_release(stream->drive, stream->reserved_bytes);
 	stream->serial = stream->held_chunks = stream->spent_bytes = stream->reserved_bytes = 0;
 	stream->indexed = false;
 	memset(stream->held, 0, content_chunks(stream->size_bytes) / 8 + 1);
@@ -71,10 +71,10 @@ static int admit_grant(struct stream *stream, struct grant grant, struct error *
 	int r = 0;
 	if (!grant.serial) {
 		grant.serial = engine_new_id(engine);
-		AUTO_CLOSE int fd = local_create(engine->tier[grant.tier].local,
+		AUTO_CLOSE int fd = local_create(grant.drive->local,
 						 (struct local_name){stream->file->content, grant.serial});
 		if (fd < 0)
-			r = health_local_error(engine, grant.tier, fd, "create a copy", err);
+			r = health_local_error(grant.drive, fd, "create a copy", err);
 		else if (stream->size_bytes > CHUNK_BYTES) /* It may stay partial; it is not the only copy. */
 			local_set_label(fd, &(struct local_label){.flushed = true});
 	}
@@ -82,11 +82,11 @@ static int admit_grant(struct stream *stream, struct grant grant, struct error *
 	if (r == 0 && stream->serial != had_serial)
 		r = error_set(err, -EIO, "its partial copy was lost");
 	if (r < 0) {
-		room_release(engine, grant.tier, grant.bytes);
+		room_release(grant.drive, grant.bytes);
 		admit_set_state(stream, ADMISSION_REFUSED);
 		return r;
 	}
-	stream->tier = grant.tier;
+	stream->drive = grant.drive;
 	stream->serial = grant.serial;
 	stream->reserved_bytes += grant.bytes;
 	admit_set_state(stream, ADMISSION_GRANTED);
@@ -95,7 +95,7 @@ static int admit_grant(struct stream *stream, struct grant grant, struct error *
 
 static struct grant admit_wanted(const struct stream *stream)
 {
-	return (struct grant){stream->serial ? stream->tier : TIER_HOT, stream->serial,
+	return (struct grant){stream->serial ? stream->drive : NULL, stream->serial,
 			      local_disk_bytes(stream->size_bytes) - stream->spent_bytes -
 				      stream->reserved_bytes};
 }
@@ -104,31 +104,37 @@ static bool admit_reserve_whole(struct engine *engine, enum tier first, enum tie
 				struct grant *grant)
 {
 	need.bytes = grant->bytes;
-	int tier = place_reserve_any(engine, first, last, &need);
-	if (tier >= 0)
-		grant->tier = (enum tier)tier;
-	return tier >= 0;
+	grant->drive = place_reserve_any(engine, first, last, &need);
+	return grant->drive;
 }
 
 /* Reserves what it can for a file that does not fit: what colder files will give up, or else what is free. */
 static bool admit_reserve_part(struct engine *engine, enum tier first, enum tier last, struct need need,
 			       struct grant *grant)
 {
-	uint64_t wanted_bytes = grant->bytes;
+	const struct drive *only = need.drive;
 	bool roomier_last = engine->tier[last].capacity_bytes > engine->tier[first].capacity_bytes;
 	for (unsigned i = 0; i <= last - first; i++) {
-		enum tier tier = grant->tier = roomier_last ? last - i : first + i;
-		uint64_t capacity_bytes = engine->tier[tier].capacity_bytes;
-		uint64_t free_bytes = (uint64_t)MAX(room_free_bytes(engine, tier), 0);
-		bool oversized = !grant->serial && wanted_bytes > capacity_bytes;
-		need.bytes = oversized ? capacity_bytes / 2 / CHUNK_BYTES * CHUNK_BYTES : 0;
-		if (need.bytes > MAX(free_bytes, PART_BYTES_MIN) && place_reserve(engine, tier, &need)) {
+		enum tier tier = roomier_last ? last - i : first + i;
+		struct drive_order order = room_order(engine, tier);
+		for (unsigned n = 0; n < order.count; n++) {
+			need.drive = order.drives[n];
+			if (only && need.drive != only)
+				continue;
+			uint64_t capacity_bytes = need.drive->capacity_bytes;
+			uint64_t free_bytes = (uint64_t)MAX(room_free_bytes(need.drive), 0);
+			bool oversized = !grant->serial && grant->bytes > capacity_bytes;
+			need.bytes = oversized ? capacity_bytes / 2 / CHUNK_BYTES * CHUNK_BYTES : 0;
+			if (need.bytes <= MAX(free_bytes, PART_BYTES_MIN) ||
+			    !place_reserve(engine, tier, &need)) {
+				need.bytes = MIN(free_bytes / CHUNK_BYTES * CHUNK_BYTES, grant->bytes);
+				if (need.bytes < PART_BYTES_MIN || !place_try_for(engine, tier, &need))
+					continue;
+			}
+			grant->drive = need.drive;
 			grant->bytes = need.bytes;
 			return true;
 		}
-		grant->bytes = MIN(free_bytes / CHUNK_BYTES * CHUNK_BYTES, wanted_bytes);
-		if (grant->bytes >= PART_BYTES_MIN && place_try_for(engine, tier, need.ino, grant->bytes))
-			return true;
 	}
 	return false;
 }
@@ -137,10 +143,11 @@ static int admit_decide(struct stream *stream, const struct fill *fill, bool par
 {
 	struct engine *engine = stream->engine;
 	struct grant grant = admit_wanted(stream);
-	enum tier first = grant.serial ? grant.tier : fill->first,
-		  last = grant.serial ? grant.tier : fill->last;
+	enum tier first = grant.serial ? grant.drive->tier : fill->first,
+		  last = grant.serial ? grant.drive->tier : fill->last;
 	struct need need = fill->need;
 	need.ino = stream->file->ino;
+	need.drive = grant.drive;
 	lock_release(&engine->streams->lock);
 	if (admit_reserve_whole(engine, first, last, need, &grant) ||
 	    (part_will_do && admit_reserve_part(engine, first, last, need, &grant)))
@@ -183,7 +190,8 @@ static void admit_ask(struct stream *stream)
 	struct error err;
 	stream->admission = ADMISSION_DECIDING;
 	lock_release(&engine->streams->lock);
-	if (place_try_for(engine, grant.tier, stream->file->ino, grant.bytes)) {
+	struct need need = {.bytes = grant.bytes, .ino = stream->file->ino, .drive = grant.drive};
+	if ((grant.drive = place_try_for(engine, grant.drive ? grant.drive->tier : TIER_HOT, &need))) {
 		admit_grant(stream, grant, &err);
 		admit_ready_extents(stream);
 		return;
@@ -225,8 +233,8 @@ static int admit_record(const struct extent *extent, struct grant grant, const s
 	    (content->copy.form != COPY_NONE && content->copy.serial != grant.serial))
 		return OUTDATED;
 	if (content->copy.form == COPY_NONE) {
-		content->copy =
-			(struct copy){.form = COPY_PARTIAL, .tier = grant.tier, .serial = grant.serial};
+		content->copy = (struct copy){
+			.form = COPY_PARTIAL, .drive = grant.drive->number, .serial = grant.serial};
 		content->sum = (struct checksum){0};
 	}
 	checksum_merge(&content->sum, part);
@@ -255,7 +263,7 @@ static int admit_write(struct extent *extent, struct grant grant, struct error *
 	struct engine *engine = stream->engine;
 	struct file *file = stream->file;
 	uint64_t offset_bytes = extent->first * CHUNK_BYTES;
-	AUTO_CLOSE int fd = local_open_copy(engine->tier[grant.tier].local,
+	AUTO_CLOSE int fd = local_open_copy(grant.drive->local,
 					    (struct local_name){file->content, grant.serial}, O_WRONLY);
 	const char *data = extent->buffer->data;
 	int r = fd;
@@ -265,11 +273,11 @@ static int admit_write(struct extent *extent, struct grant grant, struct error *
 		r = transfer_write(fd, data, extent->bytes, offset_bytes);
 	if (r < 0)
 		return admit_still_wanted(stream, grant.serial)
-			       ? health_local_error(engine, grant.tier, r, "write a copy", err)
+			       ? health_local_error(grant.drive, r, "write a copy", err)
 			       : OUTDATED;
 	struct checksum part = {0};
 	checksum_add(&part, offset_bytes, data, extent->bytes);
-	engine->tier[grant.tier].written_bytes += extent->bytes;
+	drive_note_written(grant.drive, extent->bytes);
 	usage_note_promoted(file, extent->bytes);
 	CRASH_POINT("fetch.written");
 
@@ -301,7 +309,7 @@ void admit_extent(struct extent *extent)
 	if (stream->admission == ADMISSION_OPEN && !stream->detached)
 		admit_ask(stream);
 
-	struct grant grant = {stream->tier, stream->serial, local_disk_bytes(extent->bytes)};
+	struct grant grant = {stream->drive, stream->serial, local_disk_bytes(extent->bytes)};
 	if (stream->admission != ADMISSION_GRANTED || stream->detached || !extent->listed ||
 	    extent->storing || stream_holds(stream, extent->first) || stream->reserved_bytes < grant.bytes)
 		return;
@@ -312,7 +320,7 @@ void admit_extent(struct extent *extent)
 	struct error err = {""};
 	lock_release(&stream->engine->streams->lock);
 	int r = admit_write(extent, grant, &err);
-	room_release(stream->engine, grant.tier, grant.bytes);
+	room_release(grant.drive, grant.bytes);
 	lock_take(&stream->engine->streams->lock);
 
 	extent->storing = false;

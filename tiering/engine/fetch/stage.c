@@ -20,7 +20,7 @@ static void stage_copy(struct file *file, const struct content *content, uint64_
 {
 	struct engine *engine = file->engine;
 	struct local *local = content_local(engine, content);
-	if (health_is_failing(engine, content->copy.tier, NULL))
+	if (health_drive_is_failing(content_drive(engine, content), NULL))
 		return;
 	AUTO_CLOSE int fd = local_open_copy(local, content_copy_name(content), O_RDONLY);
 	if (fd < 0)

@@ -62,6 +62,7 @@ int stream_get(struct file *file, const struct content *content, struct stream *
 		.file = file_ref(file),
 		.size_bytes = content->size_bytes,
 		.generation = content->generation,
+		.drive = content_drive(file->engine, content),
 		.users = 1,
 		.changed = PTHREAD_COND_INITIALIZER,
 		.opened = file->handles,
@@ -69,7 +70,6 @@ int stream_get(struct file *file, const struct content *content, struct stream *
 		.held = g_malloc0(content_chunks(content->size_bytes) / 8 + 1),
 	};
 	if (partial) {
-		stream->tier = content->copy.tier;
 		stream->serial = content->copy.serial;
 		stream->spent_bytes = content->copy.disk_bytes;
 		stream->indexed = true;
@@ -208,7 +208,7 @@ static int stream_copy_out(struct stream *stream, uint64_t offset_bytes, size_t 
 	if (!stream_holds(stream, offset_bytes / CHUNK_BYTES))
 		return OUTDATED;
 
-	struct local *local = stream->engine->tier[stream->tier].local;
+	struct local *local = stream->drive->local;
 	struct local_name name = {stream->file->content, stream->serial};
 	lock_release(lock);
 	AUTO_CLOSE int fd = local_open_copy(local, name, O_RDONLY);

@@ -77,7 +77,7 @@ void copy_relabel(struct engine *engine, const struct inode *changed)
 /* Removes a copy that the index no longer names. */
 static int copy_remove(struct engine *engine, const struct content *content, struct error *err)
 {
-	if (health_is_failing(engine, content->copy.tier, NULL)) {
+	if (health_drive_is_failing(content_drive(engine, content), NULL)) {
 		trash_discard(engine, content);
 		return 0;
 	}
@@ -109,13 +109,14 @@ int copy_replace(struct file *file, uint64_t serial, const struct copy *new_copy
 	}
 	CRASH_POINT("move.relocated"); /* The sweep finds the old copy, which nothing names. */
 	file_note_content(file, &content);
-	if (new_copy->form == COPY_NONE || new_copy->tier > old.copy.tier)
+	enum tier from = copy_tier(&old.copy),
+		  to = new_copy->form == COPY_NONE ? TIER_COLD : copy_tier(new_copy);
+	if (to > from)
 		usage_note_demoted(engine, copy_is_whole(&old.copy) ? old.size_bytes : old.copy.disk_bytes);
-	else if (new_copy->tier < old.copy.tier)
+	else if (to < from)
 		usage_note_promoted(file, old.size_bytes);
-	uint64_t kept_bytes = new_copy->tier == old.copy.tier ? new_copy->disk_bytes : 0;
-	quota_note_freed(engine, file->ino, old.copy.tier,
-			 old.copy.disk_bytes - MIN(kept_bytes, old.copy.disk_bytes));
+	uint64_t kept_bytes = to == from ? new_copy->disk_bytes : 0;
+	quota_note_freed(engine, file->ino, from, old.copy.disk_bytes - MIN(kept_bytes, old.copy.disk_bytes));
 	if (new_copy->form != COPY_NONE)
 		sync_note_needed(engine);
 	if (!file->handles)

@@ -43,7 +43,7 @@ void file_keep_descriptor(struct file *file, int *fd)
 struct copy_fd file_descriptor(struct file *file, bool write)
 {
 	LOCKED(&file->lock);
-	struct copy_fd copy = {-ENODATA, NULL, file->serial, file->write_opens, file->tier};
+	struct copy_fd copy = {-ENODATA, NULL, file->serial, file->write_opens, file->drive};
 	if (!file->plain)
 		return copy;
 	if (!file->fds[write] || file->fds[write]->serial != file->serial) {

@@ -11,7 +11,7 @@ struct copy_fd {
 	struct cached_fd *cached; /* Or NULL. */
 	uint64_t serial;          /* The file's, at the time. */
 	unsigned write_opens;
-	enum tier tier;
+	struct drive *drive;
 };
 
 /* Takes a read-only descriptor into the cache, if there is room. Needs the file's lock. */

@@ -45,7 +45,7 @@ static int durability_try_sync(struct file *file, struct error *err)
 		if (r == 0 && !content.fsynced)
 			r = local_sync_name(content_local(engine, &content), content_copy_name(&content));
 		if (r < 0)
-			return health_local_error(engine, content.copy.tier, r, "sync a file", err);
+			return health_local_error(content_drive(engine, &content), r, "sync a file", err);
 		CRASH_POINT("fsync.data");
 		TRY(durability_mark_fsynced(file, content.copy.serial, err));
 	}
@@ -95,7 +95,7 @@ static int durability_sync_base(struct file *file, struct error *err)
 	int r = fd < 0          ? fd
 		: fsync(fd) < 0 ? -errno
 				: local_sync_name(file_local(file), file_copy_name(file));
-	return r < 0 ? health_local_error(file->engine, file->tier, r, "sync a file", err) : 0;
+	return r < 0 ? health_local_error(file->drive, r, "sync a file", err) : 0;
 }
 
 int durability_promise(struct file *file, struct error *err)
@@ -108,7 +108,7 @@ int durability_promise(struct file *file, struct error *err)
 	if (!file->backing_id || !content.open || content.promised)
 		return 0;
 	bool replaces = durability_replaces(engine, &inode, &content);
-	if (replaces && content.size_bytes && !content.fsynced && !sync_covers(engine, content.copy.stamp))
+	if (replaces && content.size_bytes && !content.fsynced && !sync_covers(engine, &content.copy))
 		TRY(durability_sync_base(file, err));
 	{
 		TRANSACTION(engine->index);

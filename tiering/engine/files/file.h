@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "engine/core/engine.h"
+#include "engine/core/drive.h"
 #include "policy/heat.h"
 
 struct file {
@@ -17,7 +17,7 @@ struct file {
 	atomic_uint handles, writers;
 	atomic_int_fast64_t opened_ns; /* Since when it has had handles, on the steady clock. */
 	bool for_versions, plain, compressed, sampled, open;
-	enum tier tier;
+	struct drive *drive; /* Never NULL; meaningless without a copy. */
 	uint64_t serial, size_bytes, disk_bytes;
 	/* file_table.c, under the table's lock. */
 	atomic_bool gone;
@@ -32,7 +32,7 @@ struct file {
 	struct cached_fd *fds[2];
 	/* access/ and fetch/stage.c, under `lock`; given up by file_release_copy(). */
 	int backing_id; /* With handles and no id, the daemon serves it: one mode until the last closes. */
-	unsigned backing_returns; /* Its tier's, when the id was made; UINT_MAX for an earlier worker's. */
+	unsigned backing_returns; /* Its drive's, when the id was made; UINT_MAX for an earlier worker's. */
 	struct frames *frames; /* The table of a compressed copy, or NULL; kept only while it has handles. */
 	/* access/write.c. Where the last served write ended. */
 	atomic_uint_fast64_t written_to_bytes;
@@ -44,7 +44,7 @@ struct file {
 	unsigned moving;
 	atomic_uint moves_refused; /* Because another was under way. */
 	atomic_uint changes;       /* Those that the daemon is making to its bytes. Falls without the lock. */
-	bool spilling;             /* It is changing tiers under its writers, who wait. */
+	bool spilling;             /* It is changing drives under its writers, who wait. */
 	bool compress_queued;
 	atomic_bool evicting; /* Someone counts on its room. */
 	/* fetch/source.c. Some of its bytes have come from the cold tier. */
@@ -65,7 +65,7 @@ struct file {
 
 static inline struct local *file_local(const struct file *file)
 {
-	return file->engine->tier[file->tier].local;
+	return file->drive->local;
 }
 
 static inline struct local_name file_copy_name(const struct file *file)

@@ -60,7 +60,7 @@ void file_note_content(struct file *file, const struct content *content)
 	file->for_versions = content->copy.for_versions;
 	file->sampled = content->copy.sampled;
 	file->open = content->open;
-	file->tier = content->copy.tier;
+	file->drive = content_drive(file->engine, content);
 	file->serial = content->copy.serial;
 	file->size_bytes = content->size_bytes;
 	file->disk_bytes = content->copy.disk_bytes;

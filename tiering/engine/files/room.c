@@ -20,7 +20,8 @@
 
 struct room {
 	struct lock lock;
-	uint64_t reserved_bytes[LOCAL_TIERS];
+	uint64_t reserved_bytes[DRIVES_MAX];
+	_Atomic uint32_t turns[LOCAL_TIERS];
 	atomic_int_fast64_t last_write_ns;
 	_Atomic double low_share, high_share;
 	atomic_uint_fast64_t ballast_missing_bytes;
@@ -34,9 +35,9 @@ struct room *room_new(void)
 	return room;
 }
 
-uint64_t room_headroom_bytes(struct engine *engine, enum tier tier)
+uint64_t room_headroom_bytes(const struct drive *drive)
 {
-	return MIN(engine->tier[tier].capacity_bytes / 16, HEADROOM_BYTES_MAX);
+	return MIN(drive->capacity_bytes / 16, HEADROOM_BYTES_MAX);
 }
 
 void room_note_writing(struct engine *engine)
@@ -57,127 +58,205 @@ void room_set_watermarks(struct engine *engine, const struct config *config)
 	engine->room->low_share = (low_percent > 0 ? low_percent : config->high_watermark_percent) / 100;
 }
 
-static uint64_t room_share_bytes(struct engine *engine, enum tier tier, double share)
+static uint64_t room_share_bytes(const struct drive *drive, double share)
 {
-	uint64_t capacity_bytes = engine->tier[tier].capacity_bytes;
+	uint64_t capacity_bytes = drive->capacity_bytes;
 	return share < 1 ? (uint64_t)((double)capacity_bytes * share) : capacity_bytes;
 }
 
-uint64_t room_low_bytes(struct engine *engine, enum tier tier)
+uint64_t room_low_bytes(const struct drive *drive)
 {
-	return room_share_bytes(engine, tier, engine->room->low_share);
+	return room_share_bytes(drive, drive->engine->room->low_share);
 }
 
-uint64_t room_high_bytes(struct engine *engine, enum tier tier)
+uint64_t room_high_bytes(const struct drive *drive)
 {
-	return room_share_bytes(engine, tier, engine->room->high_share);
+	return room_share_bytes(drive, drive->engine->room->high_share);
 }
 
-bool room_is_usable(struct engine *engine, enum tier tier)
+bool room_is_usable(const struct drive *drive)
 {
-	return engine->tier[tier].local && !health_is_failing(engine, tier, NULL);
+	return drive->local && !health_drive_is_failing(drive, NULL);
 }
 
-int64_t room_disk_bytes(struct engine *engine, enum tier tier)
+bool room_takes_copies(const struct drive *drive)
+{
+	return !drive->drained && room_is_usable(drive);
+}
+
+struct drive_order room_order(struct engine *engine, enum tier tier)
+{
+	struct drive_order all = {0};
+	double total_bytes = 0;
+	FOR_EACH_DRIVE_OF (drive, engine, tier) {
+		if (!room_takes_copies(drive))
+			continue;
+		all.drives[all.count++] = drive;
+		total_bytes += (double)drive->capacity_bytes;
+	}
+	if (all.count < 2)
+		return all;
+	/* Steps of the golden ratio fall evenly, however few are taken. */
+	uint32_t turn = atomic_fetch_add(&engine->room->turns[tier], 0x9e3779b9U);
+	double point_bytes = total_bytes * turn / UINT32_MAX;
+	unsigned first = 0;
+	while (first + 1 < all.count && (point_bytes -= (double)all.drives[first]->capacity_bytes) >= 0)
+		first++;
+	struct drive_order order = {all.count};
+	for (unsigned i = 0; i < all.count; i++)
+		order.drives[i] = all.drives[(first + i) % all.count];
+	return order;
+}
+
+int64_t room_disk_bytes(const struct drive *drive)
 {
 	struct local_space space;
-	if (!room_is_usable(engine, tier) || local_space(engine->tier[tier].local, &space) < 0 ||
+	if (!room_is_usable(drive) || local_space(drive->local, &space) < 0 ||
 	    space.free_files < DISK_FLOOR_FILES)
 		return 0;
-	uint64_t owed_bytes = engine->tier[tier].holds_index ? engine->room->ballast_missing_bytes : 0;
+	uint64_t owed_bytes = drive->holds_index ? drive->engine->room->ballast_missing_bytes : 0;
 	return (int64_t)(space.free_bytes - owed_bytes - MIN(space.total_bytes / 32, DISK_FLOOR_BYTES_MAX));
 }
 
-bool room_shares_disk(struct engine *engine)
+bool room_shares_disk(const struct drive *one, const struct drive *other)
 {
-	struct stat hot, warm;
-	return room_is_usable(engine, TIER_HOT) && room_is_usable(engine, TIER_WARM) &&
-	       fstat(engine->tier[TIER_HOT].local->fd, &hot) == 0 &&
-	       fstat(engine->tier[TIER_WARM].local->fd, &warm) == 0 && hot.st_dev == warm.st_dev;
+	return one->disk == other->disk && room_is_usable(one) && room_is_usable(other);
 }
 
 /* Needs the lock. */
-static int64_t room_count_free(struct engine *engine, enum tier tier, int64_t disk_bytes, enum room_user user)
+static int64_t room_count_free(const struct drive *drive, int64_t disk_bytes, enum room_user user)
 {
-	int64_t used_bytes = (int64_t)index_totals(engine->index).tier[tier].used_bytes;
-	int64_t bytes = MIN((int64_t)engine->tier[tier].capacity_bytes - used_bytes, disk_bytes);
-	int64_t last_write_ns = engine->room->last_write_ns;
+	struct room *room = drive->engine->room;
+	FOR_EACH_DRIVE_OF (other, drive->engine, drive->tier)
+		if (other != drive && other->disk == drive->disk)
+			disk_bytes -= (int64_t)room->reserved_bytes[other->number];
+	int64_t used_bytes = (int64_t)drive_totals(drive).used_bytes;
+	int64_t bytes = MIN((int64_t)drive->capacity_bytes - used_bytes, disk_bytes);
+	int64_t last_write_ns = room->last_write_ns;
 	if (user == ROOM_FOR_READER && last_write_ns && clock_steady_ns() - last_write_ns < HEADROOM_KEPT_NS)
-		bytes -= (int64_t)room_headroom_bytes(engine, tier);
+		bytes -= (int64_t)room_headroom_bytes(drive);
 	if (user != ROOM_FOR_WRITER) {
-		uint64_t mark_bytes = user == ROOM_FOR_READER ? room_low_bytes(engine, tier)
-							      : room_high_bytes(engine, tier);
+		uint64_t mark_bytes =
+			user == ROOM_FOR_READER ? room_low_bytes(drive) : room_high_bytes(drive);
 		bytes = MIN(bytes, (int64_t)mark_bytes - used_bytes);
 	}
-	return bytes - (int64_t)engine->room->reserved_bytes[tier];
+	return bytes - (int64_t)room->reserved_bytes[drive->number];
 }
 
-static int64_t room_measure(struct engine *engine, enum tier tier, enum room_user user)
+static int64_t room_measure(const struct drive *drive, enum room_user user)
 {
-	int64_t disk_bytes = room_disk_bytes(engine, tier);
-	LOCKED(&engine->room->lock);
-	return room_count_free(engine, tier, disk_bytes, user);
+	int64_t disk_bytes = room_disk_bytes(drive);
+	LOCKED(&drive->engine->room->lock);
+	return room_count_free(drive, disk_bytes, user);
 }
 
-int64_t room_free_bytes(struct engine *engine, enum tier tier)
+int64_t room_free_bytes(const struct drive *drive)
 {
-	return room_measure(engine, tier, ROOM_FOR_READER);
+	return room_measure(drive, ROOM_FOR_READER);
 }
 
-int64_t room_spare_bytes(struct engine *engine, enum tier tier)
+int64_t room_spare_bytes(const struct drive *drive)
 {
-	return room_measure(engine, tier, ROOM_FOR_WRITER);
+	return room_measure(drive, ROOM_FOR_WRITER);
 }
 
-bool room_try(struct engine *engine, enum tier tier, uint64_t bytes)
+bool room_try(struct drive *drive, uint64_t bytes, enum room_user user)
 {
-	int64_t disk_bytes = room_disk_bytes(engine, tier);
-	LOCKED(&engine->room->lock);
-	if (disk_bytes <= 0 || room_count_free(engine, tier, disk_bytes, ROOM_FOR_READER) < (int64_t)bytes)
+	int64_t disk_bytes = room_disk_bytes(drive);
+	LOCKED(&drive->engine->room->lock);
+	if (disk_bytes <= 0 || room_count_free(drive, disk_bytes, user) < (int64_t)bytes)
 		return false;
-	engine->room->reserved_bytes[tier] += bytes;
+	drive->engine->room->reserved_bytes[drive->number] += bytes;
 	return true;
 }
 
-void room_overdraw(struct engine *engine, enum tier tier, uint64_t bytes)
+void room_overdraw(struct drive *drive, uint64_t bytes)
 {
-	LOCKED(&engine->room->lock);
-	engine->room->reserved_bytes[tier] += bytes;
+	LOCKED(&drive->engine->room->lock);
+	drive->engine->room->reserved_bytes[drive->number] += bytes;
 }
 
-void room_release(struct engine *engine, enum tier tier, uint64_t bytes)
+void room_release(struct drive *drive, uint64_t bytes)
 {
-	LOCKED(&engine->room->lock);
-	engine->room->reserved_bytes[tier] -= bytes;
+	LOCKED(&drive->engine->room->lock);
+	drive->engine->room->reserved_bytes[drive->number] -= bytes;
 }
 
 uint64_t room_reserved_bytes(struct engine *engine)
 {
+	uint64_t bytes = 0;
 	LOCKED(&engine->room->lock);
-	return engine->room->reserved_bytes[TIER_HOT] + engine->room->reserved_bytes[TIER_WARM];
+	for (unsigned number = 0; number < DRIVES_MAX; number++)
+		bytes += engine->room->reserved_bytes[number];
+	return bytes;
 }
 
-bool room_await(struct engine *engine, enum tier tier, uint64_t bytes, enum room_user user)
+bool room_await(struct drive *drive, uint64_t bytes, enum room_user user)
 {
+	struct engine *engine = drive->engine;
 	int64_t until_ns = clock_steady_ns() + (user == ROOM_FOR_COMMAND ? SETTLE_NS : 0);
 	for (;; g_usleep(SETTLE_POLL_US)) {
-		int64_t disk_bytes = room_disk_bytes(engine, tier);
+		int64_t disk_bytes = room_disk_bytes(drive);
 		LOCKED(&engine->room->lock);
-		if (room_count_free(engine, tier, disk_bytes, user) >= 0)
+		if (room_count_free(drive, disk_bytes, user) >= 0)
 			return true;
-		if (engine->room->reserved_bytes[tier] <= bytes || engine->stopping ||
+		if (engine->room->reserved_bytes[drive->number] <= bytes || engine->stopping ||
 		    clock_steady_ns() >= until_ns)
 			return false;
 	}
 }
 
-int64_t room_reserve(struct engine *engine, enum tier tier, uint64_t bytes, enum room_user user)
+int64_t room_reserve(struct drive *drive, uint64_t bytes, enum room_user user)
 {
-	int64_t disk_bytes = room_disk_bytes(engine, tier);
-	LOCKED(&engine->room->lock);
-	int64_t free_bytes = room_count_free(engine, tier, disk_bytes, user);
-	engine->room->reserved_bytes[tier] += bytes;
+	int64_t disk_bytes = room_disk_bytes(drive);
+	LOCKED(&drive->engine->room->lock);
+	int64_t free_bytes = room_count_free(drive, disk_bytes, user);
+	drive->engine->room->reserved_bytes[drive->number] += bytes;
 	return (int64_t)bytes - MAX(free_bytes, 0);
+}
+
+int64_t room_tier_disk_bytes(struct engine *engine, enum tier tier)
+{
+	int64_t bytes = 0;
+	FOR_EACH_DRIVE_OF (drive, engine, tier) {
+		bool counted = drive->drained;
+		FOR_EACH_DRIVE_OF (other, engine, tier)
+			counted |= other < drive && !other->drained && room_shares_disk(drive, other);
+		bytes += counted ? 0 : MAX(room_disk_bytes(drive), 0);
+	}
+	return bytes;
+}
+
+int64_t room_tier_free_bytes(struct engine *engine, enum tier tier)
+{
+	int64_t bytes = 0;
+	FOR_EACH_DRIVE_OF (drive, engine, tier)
+		bytes += room_takes_copies(drive) ? MAX(room_free_bytes(drive), 0) : 0;
+	return engine->tier[tier].drives > 1 ? MIN(bytes, room_tier_disk_bytes(engine, tier)) : bytes;
+}
+
+uint64_t room_tier_high_bytes(struct engine *engine, enum tier tier)
+{
+	uint64_t bytes = 0;
+	FOR_EACH_DRIVE_OF (drive, engine, tier)
+		bytes += drive->drained ? 0 : room_high_bytes(drive);
+	return bytes;
+}
+
+uint64_t room_tier_headroom_bytes(struct engine *engine, enum tier tier)
+{
+	uint64_t bytes = 0;
+	FOR_EACH_DRIVE_OF (drive, engine, tier)
+		bytes += drive->drained ? 0 : room_headroom_bytes(drive);
+	return bytes;
+}
+
+uint64_t room_tier_largest_bytes(struct engine *engine, enum tier tier)
+{
+	uint64_t bytes = 0;
+	FOR_EACH_DRIVE_OF (drive, engine, tier)
+		bytes = MAX(bytes, drive->drained ? 0 : drive->capacity_bytes);
+	return bytes;
 }
 
 void room_set_ballast_missing(struct engine *engine, uint64_t bytes)

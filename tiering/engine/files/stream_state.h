@@ -41,10 +41,10 @@ struct stream {
 
 	enum admission admission;
 	uint64_t reconsidered_reads; /* readahead.reads, when it was last given another chance. */
-	enum tier tier;
-	uint64_t serial; /* Of the copy; 0 if there is none. */
-	bool indexed;    /* The index names the copy. */
-	uint8_t *held;   /* A bit for each chunk in the copy. */
+	struct drive *drive;         /* Never NULL; meaningless without a copy. */
+	uint64_t serial;             /* Of the copy; 0 if there is none. */
+	bool indexed;                /* The index names the copy. */
+	uint8_t *held;               /* A bit for each chunk in the copy. */
 	uint64_t held_chunks;
 	uint64_t spent_bytes, reserved_bytes; /* Disk: in the copy or on the way there; and still to use. */
 };

@@ -82,10 +82,9 @@ void stream_put(struct stream *stream)
 {
 	if (!stream_leave(stream))
 		return;
-	struct engine *engine = stream->engine;
-	room_release(engine, stream->tier, stream->reserved_bytes);
+	room_release(stream->drive, stream->reserved_bytes);
 	if (stream->serial && !stream->indexed)
-		local_remove(engine->tier[stream->tier].local,
+		local_remove(stream->drive->local,
 			     (struct local_name){stream->file->content, stream->serial});
 	file_unref(stream->file);
 	g_hash_table_unref(stream->extents);

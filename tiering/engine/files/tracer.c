@@ -136,12 +136,8 @@ static void recorder_describe_mount(struct recorder *recorder)
 	struct engine *engine = recorder->engine;
 	struct trace_record mount = {TRACE_MOUNT, {(uint64_t)clock_wall_ns() / 1000}};
 	for (int tier = 0; tier < LOCAL_TIERS; tier++) {
-		struct local_space space;
-		if (!engine->tier[tier].local)
-			continue;
 		mount.numbers[1 + tier] = engine->tier[tier].capacity_bytes;
-		mount.numbers[3 + tier] =
-			local_space(engine->tier[tier].local, &space) < 0 ? 0 : space.total_bytes;
+		mount.numbers[3 + tier] = drives_disk_bytes(engine, tier);
 	}
 	recorder_put(recorder, mount);
 

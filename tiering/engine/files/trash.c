@@ -8,7 +8,7 @@
 #include "room.h"
 
 struct discarded {
-	enum tier tier;
+	struct drive *drive;
 	struct local_name name;
 	uint64_t disk_bytes;
 };
@@ -16,7 +16,7 @@ struct discarded {
 struct trash {
 	struct lock lock;
 	GArray *ready;
-	GArray *waiting[LOCAL_TIERS]; /* For a failing tier to be restored. */
+	GArray *waiting[DRIVES_MAX]; /* For a failing drive to be restored. */
 };
 
 static GArray *trash_new_list(void)
@@ -29,33 +29,34 @@ struct trash *trash_new(void)
 	struct trash *trash = g_new0(struct trash, 1);
 	trash->lock = LOCK_OF_RANK(RANK_MODULE);
 	trash->ready = trash_new_list();
-	for (int tier = 0; tier < LOCAL_TIERS; tier++)
-		trash->waiting[tier] = trash_new_list();
+	for (unsigned number = 0; number < DRIVES_MAX; number++)
+		trash->waiting[number] = trash_new_list();
 	return trash;
 }
 
 void trash_free(struct trash *trash)
 {
 	g_array_unref(trash->ready);
-	for (int tier = 0; tier < LOCAL_TIERS; tier++)
-		g_array_unref(trash->waiting[tier]);
+	for (unsigned number = 0; number < DRIVES_MAX; number++)
+		g_array_unref(trash->waiting[number]);
 	g_free(trash);
 }
 
-/* False if the tier is well. */
+/* False if the drive is well. */
 static bool trash_postpone(struct engine *engine, const struct discarded *copy)
 {
 	LOCKED(&engine->trash->lock);
-	if (!health_is_failing(engine, copy->tier, NULL))
+	if (!health_drive_is_failing(copy->drive, NULL))
 		return false;
-	g_array_append_vals(engine->trash->waiting[copy->tier], copy, 1);
+	g_array_append_vals(engine->trash->waiting[copy->drive->number], copy, 1);
 	return true;
 }
 
-void trash_note_restored(struct engine *engine, enum tier tier)
+void trash_note_restored(struct drive *drive)
 {
+	struct engine *engine = drive->engine;
 	LOCKED(&engine->trash->lock);
-	GArray *waiting = engine->trash->waiting[tier];
+	GArray *waiting = engine->trash->waiting[drive->number];
 	if (!waiting->len)
 		return;
 	g_array_append_vals(engine->trash->ready, waiting->data, waiting->len);
@@ -66,12 +67,13 @@ void trash_note_restored(struct engine *engine, enum tier tier)
 void trash_discard(struct engine *engine, const struct content *content)
 {
 	if (content_flushed(content) && !content_was_written_here(content) &&
-	    !health_is_failing(engine, content->copy.tier, NULL)) {
+	    !health_drive_is_failing(content_drive(engine, content), NULL)) {
 		local_remove(content_local(engine, content), content_copy_name(content));
 		return;
 	}
-	struct discarded copy = {content->copy.tier, content_copy_name(content), content->copy.disk_bytes};
-	room_overdraw(engine, copy.tier, copy.disk_bytes);
+	struct discarded copy = {content_drive(engine, content), content_copy_name(content),
+				 content->copy.disk_bytes};
+	room_overdraw(copy.drive, copy.disk_bytes);
 	LOCKED(&engine->trash->lock);
 	g_array_append_val(engine->trash->ready, copy);
 	timer_hasten(engine);
@@ -94,8 +96,8 @@ int trash_empty(struct engine *engine, struct error *err)
 		if (trash_postpone(engine, copy))
 			continue;
 		if (r == 0) /* Otherwise the next mount's sweep takes it. */
-			local_remove(engine->tier[copy->tier].local, copy->name);
-		room_release(engine, copy->tier, copy->disk_bytes);
+			local_remove(copy->drive->local, copy->name);
+		room_release(copy->drive, copy->disk_bytes);
 	}
 	return r;
 }

@@ -7,10 +7,10 @@ struct trash *trash_new(void);
 void trash_free(struct trash *trash);
 
 /* Removes a copy that the index no longer names; if it may have been the only one, after a sync (I8). A
- * failing tier's copies wait until it is restored. */
+ * failing drive's copies wait until it is restored. */
 void trash_discard(struct engine *engine, const struct content *content);
 
-void trash_note_restored(struct engine *engine, enum tier tier);
+void trash_note_restored(struct drive *drive);
 
 int trash_empty(struct engine *engine, struct error *err);
 

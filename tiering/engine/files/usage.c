@@ -132,6 +132,11 @@ void usage_note_open(struct file *file, enum tier served_from, uint64_t size_byt
 		tally_add(&dataset->cold_opens, 1);
 }
 
+void usage_note_read(struct file *file, enum tier from, uint64_t offset_bytes, uint64_t bytes)
+{
+	tally_add(&file->engine->tier[from].served_bytes, bytes);
+}
+
 static void usage_add_figure(json_t *row, const char *field, const tally_t *tally)
 {
 	uint64_t sum = (uint64_t)json_integer_value(json_object_get(row, field)) + (uint64_t)tally_get(tally);

@@ -13,6 +13,9 @@ void usage_free(struct usage *usage);
 /* One open for reading. The caller holds the file's lock for the first, and not for the second. */
 void usage_note_reuse(struct file *file);
 void usage_note_open(struct file *file, enum tier served_from, uint64_t size_bytes, int64_t now_ns);
+/* The daemon has served these bytes to a reader, `from` TIER_COLD if they had to be fetched. Takes no lock.
+ */
+void usage_note_read(struct file *file, enum tier from, uint64_t offset_bytes, uint64_t bytes);
 /* Bytes of the file have reached a faster tier; or have left one. */
 void usage_note_promoted(struct file *file, uint64_t bytes);
 void usage_note_demoted(struct engine *engine, uint64_t bytes);

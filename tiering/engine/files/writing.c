@@ -49,7 +49,7 @@ static int writing_stat(struct file *file, struct stat *ret, struct error *err)
 	if (r >= 0)
 		return 0;
 	r = r == -ENOENT ? -EIO : r;
-	health_local_error(file->engine, file->tier, r, "find unflushed data", err);
+	health_local_error(file->drive, r, "find unflushed data", err);
 	return r;
 }
 
@@ -92,18 +92,18 @@ int writing_record_stat(struct file *file, bool finished, struct error *err)
 	return index_commit(file->engine->index, err);
 }
 
-int writing_create(struct engine *engine, enum tier tier, uint64_t id, const char *key,
-		   const struct attributes *attributes, struct content *ret, struct error *err)
+int writing_create(struct drive *drive, uint64_t id, const char *key, const struct attributes *attributes,
+		   struct content *ret, struct error *err)
 {
-	struct local_name name = {id, engine_new_id(engine)};
-	AUTO_CLOSE int fd = local_create(engine->tier[tier].local, name);
+	struct local_name name = {id, engine_new_id(drive->engine)};
+	AUTO_CLOSE int fd = local_create(drive->local, name);
 	struct stat copy;
 	if (fd < 0 || fstat(fd, &copy) < 0)
-		return health_local_error(engine, tier, fd < 0 ? fd : -errno, "create a file", err);
+		return health_local_error(drive, fd < 0 ? fd : -errno, "create a file", err);
 	copy_label_unflushed(fd, key, attributes);
 	CRASH_POINT("write.created");
 
-	content_init_created(ret, id, &(struct copy){COPY_PLAIN, tier, name.serial, name.serial},
+	content_init_created(ret, id, &(struct copy){COPY_PLAIN, drive->number, name.serial, name.serial},
 			     clock_from_timespec(copy.st_mtim));
 	return 0;
 }
@@ -114,8 +114,7 @@ static int writing_set_copy_mtime(struct file *file, int fd, int64_t *mtime_ns, 
 	struct timespec times[2] = {{.tv_nsec = UTIME_OMIT}, clock_to_timespec(*mtime_ns)};
 	struct stat copy;
 	if (fd < 0 || futimens(fd, times) < 0 || fstat(fd, &copy) < 0)
-		return health_local_error(file->engine, file->tier, fd < 0 ? fd : -errno, "change a copy",
-					  err);
+		return health_local_error(file->drive, fd < 0 ? fd : -errno, "change a copy", err);
 	*mtime_ns = clock_from_timespec(copy.st_mtim);
 	return 0;
 }
@@ -137,7 +136,7 @@ static int writing_mark(struct file *file, bool truncate, int64_t copy_mtime_ns,
 	if (!content.open) {
 		bool recent = llabs(clock_wall_ns() / 2 - copy_mtime_ns / 2) < MTIME_GRAIN_NS / 2;
 		cold_record_keep_checksum(engine, old);
-		content_begin_write(&content, copy_mtime_ns, sync_covers(engine, old->copy.stamp),
+		content_begin_write(&content, copy_mtime_ns, sync_covers(engine, &old->copy),
 				    !recent &&
 					    !content_local(engine, fresh ? fresh : old)->mtime_misses_mmap);
 		TRY(queue_inode(engine, &inode));
@@ -156,15 +155,15 @@ static int writing_mark(struct file *file, bool truncate, int64_t copy_mtime_ns,
 	return writing_store(file, &inode, &content, err);
 }
 
-static int writing_replace(struct file *file, bool truncate, enum tier tier, const char *key,
+static int writing_replace(struct file *file, bool truncate, struct drive *drive, const char *key,
 			   const struct attributes *attributes, struct error *err)
 {
 	struct engine *engine = file->engine;
 	struct content fresh = {0}, old;
-	TRY(writing_create(engine, tier, file->content, key, attributes, &fresh, err));
+	TRY(writing_create(drive, file->content, key, attributes, &fresh, err));
 	int r = writing_mark(file, truncate, fresh.copy_mtime_ns, &fresh, &old, err);
 	if (r < 0) {
-		local_remove(engine->tier[tier].local, content_copy_name(&fresh));
+		local_remove(drive->local, content_copy_name(&fresh));
 		return r;
 	}
 	stream_abandon(file);
@@ -173,7 +172,7 @@ static int writing_replace(struct file *file, bool truncate, enum tier tier, con
 	return 0;
 }
 
-int writing_begin(struct file *file, bool truncate, int fresh_tier, struct error *err)
+int writing_begin(struct file *file, bool truncate, struct drive *fresh, struct error *err)
 {
 	struct engine *engine = file->engine;
 	file->write_opens++;
@@ -185,8 +184,8 @@ int writing_begin(struct file *file, bool truncate, int fresh_tier, struct error
 	g_autofree char *key = NULL;
 	TRY(writing_load(file, &inode, &old, err));
 	names_key(engine->index, &inode, &key);
-	if (fresh_tier >= 0)
-		return writing_replace(file, truncate, fresh_tier, key ? key : "", &inode.attributes, err);
+	if (fresh)
+		return writing_replace(file, truncate, fresh, key ? key : "", &inode.attributes, err);
 
 	/* With the file's own mtime on the copy, any other mtime there will mean a write. */
 	AUTO_CLOSE int fd = writing_open_copy(file, O_WRONLY);
@@ -200,7 +199,7 @@ int writing_begin(struct file *file, bool truncate, int fresh_tier, struct error
 	CRASH_POINT("write.marked");
 
 	if (truncate && ftruncate(fd, 0) < 0)
-		return health_local_error(engine, file->tier, -errno, "truncate a copy", err);
+		return health_local_error(file->drive, -errno, "truncate a copy", err);
 	return truncate ? writing_record_stat(file, false, err) : 0;
 }
 
@@ -268,7 +267,7 @@ static int writing_checksum(struct file *file, const struct content *content,
 	AUTO_CLOSE int fd =
 		local_open_copy(content_local(engine, content), content_copy_name(content), O_RDONLY);
 	if (fd < 0)
-		return health_local_error(engine, content->copy.tier, fd == -ENOENT ? -EIO : fd,
+		return health_local_error(content_drive(engine, content), fd == -ENOENT ? -EIO : fd,
 					  "read unflushed data", err);
 	return transfer_run(&(struct transfer){fd, -1, content->size_bytes, engine->budget, proceed, file},
 			    ret, err);

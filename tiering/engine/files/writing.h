@@ -7,13 +7,13 @@
 
 #include "file.h"
 
-/* Makes an empty copy on `tier`, and fills in an open content of this id that has it. Not in a transaction.
+/* Makes an empty copy on `drive`, and fills in an open content of this id that has it. Not in a transaction.
  */
-int writing_create(struct engine *engine, enum tier tier, uint64_t id, const char *key,
-		   const struct attributes *attributes, struct content *ret, struct error *err);
-/* Marks the content open, durably (I3). With `fresh_tier` at 0 or above, a new empty copy there replaces its
+int writing_create(struct drive *drive, uint64_t id, const char *key, const struct attributes *attributes,
+		   struct content *ret, struct error *err);
+/* Marks the content open, durably (I3). Unless `fresh` is NULL, a new empty copy there replaces its
  * bytes. Needs the file's lock. */
-int writing_begin(struct file *file, bool truncate, int fresh_tier, struct error *err);
+int writing_begin(struct file *file, bool truncate, struct drive *fresh, struct error *err);
 
 /* Records whether the writer that has just opened it has O_APPEND. */
 int writing_note_writer(struct file *file, bool appends, struct error *err);

@@ -55,7 +55,7 @@ static bool attach_note_unflushed(void *arg, uint64_t id)
 	struct at_stake *stake = arg;
 	struct content content;
 	g_autofree char *key = NULL;
-	if (index_get_content(stake->engine->index, id, &content) == 0 && content.copy.tier == stake->tier &&
+	if (index_get_content(stake->engine->index, id, &content) == 0 && content.copy.drive == stake->tier &&
 	    names_key_of(stake->engine->index, content.ino, &key) == 0)
 		at_stake_add(stake, key);
 	return true;
@@ -133,7 +133,7 @@ static int attach_check_stray(struct attaching *attaching, enum tier tier, struc
 
 static bool attach_is_lost(const struct attaching *attaching, enum tier tier)
 {
-	const char *instance = attaching->meta->tier_instance[tier];
+	const char *instance = attaching->meta->drives[tier].instance;
 	return instance[0] && (!attach_has_copies(attaching, tier) ||
 			       strcmp(attaching->markers[tier].instance, instance) != 0);
 }
@@ -334,18 +334,18 @@ static int attach_tier(struct attaching *attaching, enum tier tier, struct error
 	if (renew || strcmp(marker->index, engine->config->index_path) != 0) {
 		if (renew)
 			attach_random(marker->instance);
-		tier_fill_marker(engine, tier, attaching->meta, marker);
+		tier_fill_marker(&engine->drives[tier], attaching->meta, marker);
 		TRY(marker_write(config->path, marker, err));
 	}
 	chmod(config->path, 0700);
-	TRY(local_open(config->path, LOCAL_COPIES, &engine->tier[tier].local, err));
-	if (renew && syncfs(engine->tier[tier].local->fd) < 0)
+	TRY(local_open(config->path, LOCAL_COPIES, &engine->drives[tier].local, err));
+	if (renew && syncfs(engine->drives[tier].local->fd) < 0)
 		return error_sys(err, -errno, "cannot sync %s", config->path);
 	/* Copies of a tier that was away while the index went on without it are now nobody's. */
 	attaching->meta->needs_sweep |=
-		!renew && strcmp(attaching->meta->tier_instance[tier], marker->instance) != 0;
-	g_strlcpy(attaching->meta->tier_instance[tier], marker->instance, sizeof(marker->instance));
-	return tier_measure(engine, tier, err);
+		!renew && strcmp(attaching->meta->drives[tier].instance, marker->instance) != 0;
+	g_strlcpy(attaching->meta->drives[tier].instance, marker->instance, sizeof(marker->instance));
+	return tier_measure(&engine->drives[tier], err);
 }
 
 /* Jobs are waiting, and the kernel holds our inode numbers. So the index is needed, and only that. */
@@ -368,20 +368,20 @@ static int attach_resume(struct attaching *attaching, struct error *err)
 		if (!path)
 			continue;
 		attaching->marked[tier] =
-			local_mount_id(AT_FDCWD, path) == engine->handover->local[tier].mount_id &&
+			local_mount_id(AT_FDCWD, path) == engine->handover->drives[tier].mount_id &&
 			marker_read(path, &attaching->markers[tier], err) == 0;
 		if (attach_is_lost(attaching, tier) ||
-		    local_open(path, LOCAL_COPIES, &engine->tier[tier].local, err) < 0)
-			tier_leave_away(engine, tier);
-		else if (tier_measure(engine, tier, err) < 0)
-			health_fail(engine, tier, err->text);
-		else if (engine->handover->local[tier].failing)
-			health_fail(engine, tier, "it was failing before the restart");
+		    local_open(path, LOCAL_COPIES, &engine->drives[tier].local, err) < 0)
+			tier_leave_away(&engine->drives[tier]);
+		else if (tier_measure(&engine->drives[tier], err) < 0)
+			health_fail(&engine->drives[tier], err->text);
+		else if (engine->handover->drives[tier].failing)
+			health_fail(&engine->drives[tier], "it was failing before the restart");
 	}
 	return 0;
 }
 
-int attach_tiers(struct engine *engine, struct meta *ret_meta, bool ret_lost[LOCAL_TIERS], struct error *err)
+int attach_tiers(struct engine *engine, struct meta *ret_meta, bool ret_lost[DRIVES_MAX], struct error *err)
 {
 	g_autofree char *cold = marker_cold_name(engine->config);
 	g_autofree char *database = g_build_filename(engine->config->index_path, "db", NULL);
@@ -392,7 +392,14 @@ int attach_tiers(struct engine *engine, struct meta *ret_meta, bool ret_lost[LOC
 	attach_random(ret_meta->node);
 	ret_meta->scrub_ns = clock_wall_ns();
 	g_strlcpy(ret_meta->cold, cold, sizeof(ret_meta->cold));
-	memset(ret_lost, 0, LOCAL_TIERS * sizeof(bool));
+	memset(ret_lost, 0, DRIVES_MAX * sizeof(bool));
+	for (unsigned number = 0; number < DRIVES_MAX; number++)
+		engine->drives[number] = (struct drive){engine, number, drive_number_tier(number)};
+	for (int tier = 0; tier < LOCAL_TIERS; tier++) {
+		engine->drives[tier].path = engine->config->local[tier].path;
+		engine->drives[tier].handover = &engine->handover->drives[tier];
+		engine->tier[tier].drives = engine->config->local[tier].path != NULL;
+	}
 	ballast_release(engine->config);
 	TRY(engine->handover->resumed ? attach_resume(attaching, err) : attach_check(attaching, err));
 	if (!engine->config->relocating) {
@@ -411,7 +418,7 @@ int attach_tiers(struct engine *engine, struct meta *ret_meta, bool ret_lost[LOC
 		if (engine->config->local[tier].path)
 			TRY(attach_tier(attaching, tier, err));
 		else
-			ret_meta->tier_instance[tier][0] = '\0';
+			ret_meta->drives[tier].instance[0] = '\0';
 	}
 	return 0;
 }

@@ -14,16 +14,16 @@
 
 struct probe {
 	struct engine *engine;
-	enum tier tier;
+	struct drive *drive;
 	GThread *thread;
-	int database_fd;    /* The hot tier's probe also looks after the index; otherwise -1. */
+	int database_fd;    /* One probe also looks after the index; otherwise -1. */
 	bool database_gone; /* As of the last round. */
 	bool swapped;       /* It has a new directory, whose copies are yet to be checked. */
 	uint64_t noted_position;
 };
 
 struct probes {
-	struct probe of_tier[LOCAL_TIERS];
+	struct probe of_drive[DRIVES_MAX];
 };
 
 struct probes *probes_new(void)
@@ -31,14 +31,14 @@ struct probes *probes_new(void)
 	return g_new0(struct probes, 1);
 }
 
-void probe_note_synced_position(struct engine *engine, enum tier tier)
+void probe_note_synced_position(struct drive *drive)
 {
-	struct probe *probe = &engine->probes->of_tier[tier];
-	uint64_t position = index_synced_position(engine->index);
-	if (!engine->tier[tier].local || position <= probe->noted_position)
+	struct probe *probe = &drive->engine->probes->of_drive[drive->number];
+	uint64_t position = index_synced_position(drive->engine->index);
+	if (position <= probe->noted_position)
 		return;
 	probe->noted_position = position;
-	local_set_synced_position(engine->tier[tier].local, position);
+	local_set_synced_position(drive->local, position);
 }
 
 /* A disk that is only full is well. */
@@ -57,40 +57,38 @@ static int probe_write(struct engine *engine, struct local *local)
 static int probe_disk(struct probe *probe, bool failing, struct error *err)
 {
 	struct engine *engine = probe->engine;
-	struct local *local = engine->tier[probe->tier].local;
+	struct local *local = probe->drive->local;
 	int r = reattach_look(local);
 	/* Not in the round that first finds it so, as a wipe may still be under way. */
-	if (r < 0 && health_probe_failed(engine, probe->tier)) {
-		TRY(reattach_directory(engine, probe->tier, err));
+	if (r < 0 && health_probe_failed(probe->drive)) {
+		TRY(reattach_directory(probe->drive, err));
 		probe->swapped = true;
 		r = 0;
 	}
 	if (r == 0 && failing)
 		r = probe_write(engine, local);
 	if (r == 0)
-		probe_note_synced_position(engine, probe->tier);
+		probe_note_synced_position(probe->drive);
 	if (r == -ENOENT || r == -ENOTDIR)
-		return error_set(err, r, "%s is missing or was wiped",
-				 engine->config->local[probe->tier].path);
-	return r < 0 ? error_sys(err, r, "cannot use %s", engine->config->local[probe->tier].path) : 0;
+		return error_set(err, r, "%s is missing or was wiped", probe->drive->path);
+	return r < 0 ? error_sys(err, r, "cannot use %s", probe->drive->path) : 0;
 }
 
-static void probe_tier(struct probe *probe)
+static void probe_drive(struct probe *probe)
 {
-	struct engine *engine = probe->engine;
 	struct error err;
-	bool failing = health_is_failing(engine, probe->tier, NULL);
-	health_begin_probe(engine, probe->tier);
+	bool failing = health_drive_is_failing(probe->drive, NULL);
+	health_begin_probe(probe->drive);
 	int r = probe_disk(probe, failing, &err);
-	health_end_probe(engine, probe->tier, r < 0);
+	health_end_probe(probe->drive, r < 0);
 	if (r < 0) {
-		health_fail(engine, probe->tier, err.text);
-	} else if (failing && reattach_copies(engine, probe->tier, probe->swapped) == 0) {
+		health_fail(probe->drive, err.text);
+	} else if (failing && reattach_copies(probe->drive, probe->swapped) == 0) {
 		probe->swapped = false;
-		health_restore(engine, probe->tier);
+		health_restore(probe->drive);
 	}
-	if (!health_is_failing(engine, probe->tier, NULL))
-		trash_note_restored(engine, probe->tier);
+	if (!health_drive_is_failing(probe->drive, NULL))
+		trash_note_restored(probe->drive);
 }
 
 static void probe_index(struct probe *probe)
@@ -108,7 +106,7 @@ static void *probe_run(void *arg)
 {
 	struct probe *probe = arg;
 	do {
-		probe_tier(probe);
+		probe_drive(probe);
 		if (probe->database_fd >= 0)
 			probe_index(probe);
 	} while (health_rest(probe->engine, MIN(PERIOD_NS, probe->engine->config->stall_ns / 4)));
@@ -119,24 +117,26 @@ void probe_start(struct engine *engine)
 {
 	g_autofree char *database = g_build_filename(engine->config->index_path, "db", NULL);
 	int database_fd = open(database, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	struct stat index;
+	bool found = fstat(database_fd, &index) == 0;
+	struct drive *keeper = NULL;
 	ballast_guard(engine);
-	for (int tier = 0; tier < LOCAL_TIERS; tier++) {
-		struct tier_state *state = &engine->tier[tier];
-		struct stat index, copies;
-		if (!state->local)
-			continue;
-		state->holds_index = fstat(database_fd, &index) == 0 &&
-				     fstat(state->local->fd, &copies) == 0 && index.st_dev == copies.st_dev;
-		struct probe *probe = &engine->probes->of_tier[tier];
-		*probe = (struct probe){engine, tier, .database_fd = tier == TIER_HOT ? database_fd : -1};
+	FOR_EACH_DRIVE (drive, engine) {
+		drive->holds_index = found && index.st_dev == drive->disk;
+		if (!keeper || (drive->holds_index && !keeper->holds_index))
+			keeper = drive;
+	}
+	FOR_EACH_DRIVE (drive, engine) {
+		struct probe *probe = &engine->probes->of_drive[drive->number];
+		*probe = (struct probe){engine, drive, .database_fd = drive == keeper ? database_fd : -1};
 		probe->thread = g_thread_new("probe", probe_run, probe);
 	}
 }
 
 void probe_stop(struct engine *engine)
 {
-	for (int tier = 0; tier < LOCAL_TIERS; tier++) {
-		struct probe *probe = &engine->probes->of_tier[tier];
+	FOR_EACH_DRIVE (drive, engine) {
+		struct probe *probe = &engine->probes->of_drive[drive->number];
 		if (!probe->thread)
 			continue;
 		g_clear_pointer(&probe->thread, g_thread_join);

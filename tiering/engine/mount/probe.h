@@ -1,4 +1,4 @@
-/* probe: a thread for each local tier, which finds out when it fails and brings it back when it recovers. */
+/* probe: a thread for each drive, which finds out when it fails and brings it back when it recovers. */
 #pragma once
 
 #include "engine/core/engine.h"
@@ -9,5 +9,5 @@ void probe_start(struct engine *engine);
 /* Waits for a probe that has stalled. */
 void probe_stop(struct engine *engine);
 
-/* Tells a tier how far the index has been synced, so that attach_tiers() can refuse an older one. */
-void probe_note_synced_position(struct engine *engine, enum tier tier);
+/* Tells a drive how far the index has been synced, so that attach_tiers() can refuse an older one. */
+void probe_note_synced_position(struct drive *drive);

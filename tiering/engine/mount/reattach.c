@@ -17,21 +17,20 @@
 
 struct recheck {
 	struct engine *engine;
-	enum tier tier;
+	struct drive *drive;
 	bool swapped;
 	uint64_t forgotten;
 };
 
 /* An empty directory on another filesystem may be just the place where the disk was mounted. */
-static int reattach_wiped(struct engine *engine, enum tier tier, const struct marker *marker,
-			  struct error *err)
+static int reattach_wiped(struct drive *drive, const struct marker *marker, struct error *err)
 {
-	const char *path = engine->config->local[tier].path;
+	const char *path = drive->path;
 	g_autofree char *above = g_path_get_dirname(path);
 	g_autofree char *copies = g_build_filename(path, LOCAL_COPIES, NULL);
-	uint64_t mount_id = engine->handover->local[tier].mount_id;
+	uint64_t mount_id = drive->handover->mount_id;
 	struct stat held;
-	if (fstat(engine->tier[tier].local->fd, &held) == 0 && !held.st_nlink &&
+	if (fstat(drive->local->fd, &held) == 0 && !held.st_nlink &&
 	    local_mount_id(AT_FDCWD, above) == mount_id)
 		mkdir(path, 0700);
 	if (local_mount_id(AT_FDCWD, path) != mount_id && access(copies, F_OK) < 0)
@@ -43,24 +42,25 @@ static int reattach_wiped(struct engine *engine, enum tier tier, const struct ma
 	return marker_write(path, marker, err);
 }
 
-int reattach_directory(struct engine *engine, enum tier tier, struct error *err)
+int reattach_directory(struct drive *drive, struct error *err)
 {
-	const char *path = engine->config->local[tier].path;
+	struct engine *engine = drive->engine;
+	const char *path = drive->path;
 	struct meta meta;
 	struct marker marker;
 	if (index_get_meta(engine->index, &meta) < 0)
 		return error_set(err, -EIO, "cannot read the index in %s", engine->config->index_path);
 	int r = marker_read(path, &marker, err);
 	if (r == -ENOENT) {
-		g_strlcpy(marker.instance, meta.tier_instance[tier], sizeof(marker.instance));
-		tier_fill_marker(engine, tier, &meta, &marker);
-		r = reattach_wiped(engine, tier, &marker, err);
+		g_strlcpy(marker.instance, meta.drives[drive->number].instance, sizeof(marker.instance));
+		tier_fill_marker(drive, &meta, &marker);
+		r = reattach_wiped(drive, &marker, err);
 	}
 	TRY(r);
-	if (strcmp(marker.instance, meta.tier_instance[tier]) != 0)
+	if (strcmp(marker.instance, meta.drives[drive->number].instance) != 0)
 		return error_set(err, -EEXIST, "%s now holds another tier; put ours back, or empty it", path);
 
-	struct local *found, *local = engine->tier[tier].local;
+	struct local *found, *local = drive->local;
 	TRY(local_open(path, LOCAL_COPIES, &found, err));
 	int looked = reattach_look(found);
 	if (looked < 0) {
@@ -71,8 +71,8 @@ int reattach_directory(struct engine *engine, enum tier tier, struct error *err)
 	local->mtime_misses_mmap = found->mtime_misses_mmap;
 	dup3(found->fd, local->fd, O_CLOEXEC);
 	local_close(found);
-	engine->tier[tier].returns++;
-	TRY(tier_measure(engine, tier, err));
+	drive->returns++;
+	TRY(tier_measure(drive, err));
 	tuning_reapply(engine);
 	return 0;
 }
@@ -93,9 +93,10 @@ static bool reattach_check_copy(void *arg, uint64_t id, uint64_t stamp)
 	struct engine *engine = recheck->engine;
 	struct content content;
 	struct stat copy;
-	bool unsynced = !sync_covers(engine, stamp); /* I1 */
+	bool unsynced = !sync_covers(
+		engine, &(struct copy){.drive = recheck->drive->number, .stamp = stamp}); /* I1 */
 	if ((!unsynced && !recheck->swapped) || index_get_content(engine->index, id, &content) < 0 ||
-	    content.copy.form == COPY_NONE || content.copy.tier != recheck->tier)
+	    content.copy.form == COPY_NONE || content.copy.drive != recheck->drive->number)
 		return !engine->stopping;
 
 	struct local *local = content_local(engine, &content);
@@ -109,14 +110,14 @@ static bool reattach_check_copy(void *arg, uint64_t id, uint64_t stamp)
 	return !engine->stopping;
 }
 
-int reattach_copies(struct engine *engine, enum tier tier, bool swapped)
+int reattach_copies(struct drive *drive, bool swapped)
 {
-	struct recheck recheck = {engine, tier, swapped};
-	TRY(index_scan_residents(engine->index, tier, 0, reattach_check_copy, &recheck));
+	struct engine *engine = drive->engine;
+	struct recheck recheck = {engine, drive, swapped};
+	TRY(index_scan_residents(engine->index, drive->number, 0, reattach_check_copy, &recheck));
 	if (recheck.forgotten)
-		log_info("forgot %" PRIu64
-			 " copies on the %s tier that are gone or were not known to be on disk",
-			 recheck.forgotten, tier_name(tier));
+		log_info("forgot %" PRIu64 " copies on %s that are gone or were not known to be on disk",
+			 recheck.forgotten, drive_title(drive).text);
 	return engine->stopping ? -ECANCELED : 0;
 }
 

@@ -55,7 +55,7 @@ static json_t *status_of_tier(struct engine *engine, enum tier tier, const struc
 		status_set_count(object, "capacity_bytes", state->capacity_bytes);
 		status_set_count(object, "used_bytes", totals->tier[tier].used_bytes);
 		status_set_count(object, "files", totals->tier[tier].files);
-		status_set_count(object, "errors", state->errors);
+		status_set_count(object, "errors", engine->drives[tier].errors);
 	}
 	if (tier == TIER_WARM) {
 		uint64_t plain_bytes = totals->compressed_plain_bytes;
@@ -68,7 +68,8 @@ static json_t *status_of_tier(struct engine *engine, enum tier tier, const struc
 	status_set_count(object, "opened_bytes", state->opened_bytes);
 	status_set_count(object, "written_bytes", state->written_bytes);
 	status_set_count(object, "read_bytes", state->read_bytes);
-	json_t *device = device_describe(tier == TIER_COLD ? engine->store->directory_fd : state->local->fd);
+	json_t *device = device_describe(tier == TIER_COLD ? engine->store->directory_fd
+							   : engine->drives[tier].local->fd);
 	if (device)
 		json_object_set_new(object, "device", device);
 
@@ -76,9 +77,10 @@ static json_t *status_of_tier(struct engine *engine, enum tier tier, const struc
 	bool failing = health_is_failing(engine, tier, &cause);
 	json_object_set_new(object, "healthy", json_boolean(!failing));
 	if (tier != TIER_COLD) {
-		json_object_set_new(object, "stalled", json_boolean(health_is_stalled(engine, tier)));
+		json_object_set_new(object, "stalled",
+				    json_boolean(health_is_stalled(&engine->drives[tier])));
 		json_object_set_new(object, "full",
-				    json_boolean(!failing && room_disk_bytes(engine, tier) <= 0));
+				    json_boolean(!failing && room_tier_disk_bytes(engine, tier) <= 0));
 	}
 	if (failing) /* The cause may name a file. */
 		status_set_text(object, "error",
@@ -123,7 +125,7 @@ json_t *status_of_mount(struct engine *engine, bool names)
 
 	json_t *list = json_array();
 	for (int tier = 0; tier < TIER_COUNT; tier++)
-		if (tier == TIER_COLD || engine->tier[tier].local)
+		if (tier == TIER_COLD || engine_has_tier(engine, tier))
 			json_array_append_new(list, status_of_tier(engine, tier, &totals, names));
 	json_object_set_new(status, "tiers", list);
 	return status;
@@ -171,13 +173,13 @@ int status_of_file(struct engine *engine, uint64_t ino, json_t **ret)
 
 	bool partial = content.copy.form == COPY_PARTIAL, whole = content.copy.form != COPY_NONE && !partial;
 	*ret = json_pack("{sI,ss,sb}", "size_bytes", (json_int_t)content.size_bytes, "tier",
-			 tier_name(whole ? content.copy.tier : TIER_COLD), "flushed",
+			 tier_name(whole ? copy_tier(&content.copy) : TIER_COLD), "flushed",
 			 ino_is_version(ino) || status_is_flushed(engine, &inode, &content));
 	status_set_count(*ret, "local_bytes",
 			 whole ? content.size_bytes : MIN(content.copy.disk_bytes, content.size_bytes));
 	if (content.copy.form == COPY_FRAMES)
 		status_set_count(*ret, "compressed_bytes", content.copy.disk_bytes);
 	if (partial)
-		json_object_set_new(*ret, "partial_tier", json_string(tier_name(content.copy.tier)));
+		json_object_set_new(*ret, "partial_tier", json_string(tier_name(copy_tier(&content.copy))));
 	return 0;
 }

@@ -39,28 +39,27 @@ struct tick *tick_new(void)
 static bool tick_watch_writers(struct engine *engine)
 {
 	g_autoptr(GPtrArray) files = file_table_in_use(engine, true);
-	uint64_t grown_bytes[LOCAL_TIERS] = {0};
+	uint64_t grown_bytes[DRIVES_MAX] = {0};
 	for (unsigned i = 0; i < files->len; i++) {
 		struct file *file = files->pdata[i];
 		struct stat copy;
 		if (!lock_try(&file->lock))
 			continue;
-		if (file->open && !health_is_stalled(engine, file->tier) &&
+		if (file->open && !health_is_stalled(file->drive) &&
 		    local_stat(file_local(file), file_copy_name(file), &copy) == 0) {
 			int64_t growth_bytes = copy.st_blocks * 512 - (int64_t)file->disk_bytes;
-			grown_bytes[file->tier] += (uint64_t)MAX(growth_bytes, 0);
+			grown_bytes[file->drive->number] += (uint64_t)MAX(growth_bytes, 0);
 			if (llabs(growth_bytes) >= GROWTH_BYTES_MIN)
 				writing_record_stat(file, false, &(struct error){""});
 		}
 		lock_release(&file->lock);
 	}
-	for (int tier = 0; tier < LOCAL_TIERS; tier++) {
-		if (grown_bytes[tier] < GROWTH_BYTES_MIN)
+	FOR_EACH_DRIVE (drive, engine) {
+		if (grown_bytes[drive->number] < GROWTH_BYTES_MIN)
 			continue;
 		room_note_writing(engine);
-		headroom_keep(engine, tier,
-			      MIN(room_headroom_bytes(engine, tier) + 4 * grown_bytes[tier],
-				  MAX(engine->tier[tier].capacity_bytes / 8, 1)));
+		headroom_keep(drive, MIN(room_headroom_bytes(drive) + 4 * grown_bytes[drive->number],
+					 MAX(drive->capacity_bytes / 8, 1)));
 	}
 	return files->len;
 }
@@ -106,12 +105,14 @@ static void *tick_thread(void *arg)
 		if (check && health_is_failing(engine, TIER_COLD, NULL))
 			work_start(engine,
 				   &(struct work){.run = tick_check_cold_work, .pool = engine->move_pool});
-		for (int tier = 0; tier < LOCAL_TIERS && (check || hastened); tier++) {
+		FOR_EACH_DRIVE (drive, engine) {
 			struct error cause;
-			if (!health_is_failing(engine, tier, &cause))
-				headroom_keep(engine, tier, 0);
-			else if (health_is_stalled(engine, tier)) /* Its probe cannot say so. */
-				health_fail(engine, tier, cause.text);
+			if (!check && !hastened)
+				break;
+			if (!health_drive_is_failing(drive, &cause))
+				headroom_keep(drive, 0);
+			else if (health_is_stalled(drive)) /* Its probe cannot say so. */
+				health_fail(drive, cause.text);
 		}
 		if (check) {
 			schedule_tick(engine);

@@ -70,7 +70,7 @@ static bool compress_dequeue(struct file *file, struct content *ret)
 	file->compress_queued = false;
 	return !file->handles && !file->moving &&
 	       index_get_content(file->engine->index, file->content, ret) == 0 &&
-	       ret->copy.form == COPY_PLAIN && ret->copy.tier == TIER_WARM && content_flushed(ret);
+	       ret->copy.form == COPY_PLAIN && copy_tier(&ret->copy) == TIER_WARM && content_flushed(ret);
 }
 
 static void compress_run(void *arg)
@@ -106,7 +106,7 @@ static bool compress_is_ever_on(struct engine *engine)
 void compress_soon(struct file *file)
 {
 	struct engine *engine = file->engine;
-	if (!file->plain || file->tier != TIER_WARM || file->open || file->handles || file->sampled ||
+	if (!file->plain || file->drive->tier != TIER_WARM || file->open || file->handles || file->sampled ||
 	    file->compress_queued || !compress_is_ever_on(engine) ||
 	    pool_load(engine->compress_pool, URGENCY_BACKGROUND) >= QUEUED_MAX)
 		return;

@@ -62,13 +62,22 @@ static bool search_visit(void *arg, uint64_t id, uint64_t stamp)
 static void search_sample(void *arg, struct victim_sample *sample)
 {
 	struct search *search = arg;
-	struct index *index = search->eviction->engine->index;
+	const struct eviction *eviction = search->eviction;
+	struct engine *engine = eviction->engine;
+	const struct drive *drives[TIER_DRIVES_MAX];
+	unsigned count = 0;
+	FOR_EACH_DRIVE_OF (drive, engine, eviction->tier)
+		if (!eviction->drive || drive == eviction->drive)
+			drives[count++] = drive;
 	search->looks = 0;
 	search->sample = sample;
-	index_scan_residents(index, search->eviction->tier, (uint64_t)g_random_int() << 32, search_visit,
-			     search);
-	if (!search_is_done(search))
-		index_scan_residents(index, search->eviction->tier, 0, search_visit, search);
+	for (unsigned i = 0, first = g_random_int() >> 1; i < count && !search_is_done(search); i++) {
+		unsigned number = drives[(first + i) % count]->number;
+		index_scan_residents(engine->index, number, (uint64_t)g_random_int() << 32, search_visit,
+				     search);
+		if (!search_is_done(search))
+			index_scan_residents(engine->index, number, 0, search_visit, search);
+	}
 }
 
 bool evict_sample(const struct eviction *eviction, struct victim *ret)
@@ -114,7 +123,8 @@ static bool victim_move(const struct eviction *eviction, const struct victim *vi
 	struct error err;
 	struct content content;
 	if (index_get_content(eviction->engine->index, file->content, &content) < 0 ||
-	    content.copy.form == COPY_NONE || content.copy.tier != eviction->tier)
+	    content.copy.form == COPY_NONE || copy_tier(&content.copy) != eviction->tier ||
+	    (eviction->drive && content.copy.drive != eviction->drive->number))
 		return false;
 	if (eviction->tier == TIER_HOT && !need->hurried) {
 		struct need lower = {
@@ -152,9 +162,9 @@ bool evict_bytes(const struct eviction *eviction, uint64_t bytes)
 	while (bytes) {
 		g_array_set_size(victims, 0);
 		struct totals totals = index_totals(eviction->engine->index);
-		if (totals.tier[eviction->tier].used_bytes -
-				    totals.tier[eviction->tier].unflushed_disk_bytes <
-			    bytes ||
+		struct copy_totals held =
+			eviction->drive ? totals.drive[eviction->drive->number] : totals.tier[eviction->tier];
+		if (held.used_bytes - held.unflushed_disk_bytes < bytes ||
 		    !victims_choose(&newcomer, bytes,
 				    &(struct residents){search_sample, search_judged, &search}))
 			return false;

@@ -22,6 +22,7 @@ struct eviction {
 	int priority;
 	int quota_rule; /* Unless NO_RULE, only residents under this rule's quota take part. */
 	struct backoff *backoff;
+	const struct drive *drive; /* Unless NULL, only its residents take part. */
 };
 
 /* Frees `bytes`, or if the residents that may go cannot add up to that, as little as it can. */

@@ -20,14 +20,14 @@
 
 struct growth {
 	struct lock lock; /* Held while room is made, since what one file gives up may do for the next. */
-	atomic_uint_fast64_t claimed_bytes[LOCAL_TIERS]; /* By changes and spills under way. */
+	atomic_uint_fast64_t claimed_bytes[DRIVES_MAX]; /* By changes and spills under way. */
 };
 
 /* A file that waits for room. */
 struct shortage {
 	struct file *file;
 	uint64_t more_bytes, bytes; /* What the change needs, and what the file has. */
-	enum tier tier;
+	struct drive *drive;
 	bool refused;
 	bool hopeless; /* No disk could hold it, even with nothing else of ours on it. */
 };
@@ -39,28 +39,38 @@ struct growth *growth_new(void)
 	return growth;
 }
 
-/* The size of the largest file that the tier's disk could hold. */
-static int64_t growth_reach_bytes(struct engine *engine, enum tier tier)
+/* The size of the largest file that the drive's disk could hold. */
+static int64_t growth_reach_bytes(const struct drive *drive)
 {
-	if (!room_is_usable(engine, tier))
+	if (!room_is_usable(drive))
 		return 0;
-	struct totals totals = index_totals(engine->index);
-	uint64_t ours_bytes = totals.tier[tier].used_bytes + room_reserved_bytes(engine);
-	if (room_shares_disk(engine))
-		ours_bytes += totals.tier[room_other_tier(tier)].used_bytes;
-	return room_disk_bytes(engine, tier) + (int64_t)ours_bytes;
+	uint64_t ours_bytes = room_reserved_bytes(drive->engine);
+	FOR_EACH_DRIVE (other, drive->engine)
+		ours_bytes += room_shares_disk(drive, other) ? drive_totals(other).used_bytes : 0;
+	return room_disk_bytes(drive) + (int64_t)ours_bytes;
+}
+
+static bool growth_may_spill(const struct drive *from, const struct drive *to)
+{
+	return room_takes_copies(to) && to != from && !room_shares_disk(from, to);
+}
+
+/* The same, of the disks that a file on this drive could go to. */
+static int64_t growth_reach_elsewhere_bytes(const struct drive *drive)
+{
+	int64_t bytes = 0;
+	FOR_EACH_DRIVE (other, drive->engine)
+		if (growth_may_spill(drive, other))
+			bytes = MAX(bytes, growth_reach_bytes(other));
+	return bytes;
 }
 
 bool growth_is_ample(struct file *file)
 {
-	struct engine *engine = file->engine;
-	if (room_disk_bytes(engine, file->tier) < AMPLE_FREE_BYTES)
+	if (room_disk_bytes(file->drive) < AMPLE_FREE_BYTES)
 		return false;
-	if (!room_is_usable(engine, room_other_tier(file->tier)) || room_shares_disk(engine))
-		return true;
-	int64_t reach_bytes = growth_reach_bytes(engine, file->tier);
-	return reach_bytes >= AMPLE_FILE_BYTES ||
-	       reach_bytes >= growth_reach_bytes(engine, room_other_tier(file->tier));
+	int64_t elsewhere_bytes = growth_reach_elsewhere_bytes(file->drive);
+	return !elsewhere_bytes || growth_reach_bytes(file->drive) >= MIN(AMPLE_FILE_BYTES, elsewhere_bytes);
 }
 
 static int growth_spill_work(struct engine *engine, const struct work *work, struct error *err)
@@ -77,27 +87,41 @@ int growth_await_spill(struct file *file, struct waiter *waiter)
 	return work_await(file->engine, &work, waiter, WAIT_ROOM);
 }
 
-/* Frees the tier's disk of clean copies until it can take `bytes`. Returns whether it can. */
-static bool growth_free(struct engine *engine, enum tier tier, uint64_t bytes)
+/* Frees the drive's disk of clean copies until it can take `bytes`. Returns whether it can. */
+static bool growth_free(struct drive *drive, uint64_t bytes)
 {
-	return headroom_free_disk(engine, tier, bytes + engine->growth->claimed_bytes[tier]);
+	return headroom_free_disk(drive, bytes + drive->engine->growth->claimed_bytes[drive->number]);
+}
+
+/* The drive whose disk could take the most, in the file's own tier if one there can take `bytes`; or NULL. */
+static struct drive *growth_choose_refuge(const struct drive *from, uint64_t bytes)
+{
+	struct drive *best = NULL;
+	int64_t best_bytes = (int64_t)bytes;
+	for (unsigned i = 0; i < LOCAL_TIERS && !best; i++) {
+		FOR_EACH_DRIVE_OF (to, from->engine, i ? room_other_tier(from->tier) : from->tier) {
+			int64_t room_bytes = room_disk_bytes(to) + (int64_t)headroom_clean_bytes(to);
+			if (growth_may_spill(from, to) && room_bytes >= best_bytes) {
+				best = to;
+				best_bytes = room_bytes;
+			}
+		}
+	}
+	return best;
 }
 
 static int growth_spill(const struct shortage *shortage, struct error *err)
 {
 	struct engine *engine = shortage->file->engine;
-	enum tier to = room_other_tier(shortage->tier);
 	uint64_t bytes = shortage->bytes + shortage->more_bytes;
-	if (!room_is_usable(engine, to) || room_shares_disk(engine))
+	struct drive *to = growth_choose_refuge(shortage->drive, bytes);
+	if (!to)
 		return -ENOSPC;
-	uint64_t clean_bytes = headroom_clean_bytes(engine, to);
-	if (room_disk_bytes(engine, to) + (int64_t)clean_bytes < (int64_t)bytes)
-		return -ENOSPC;
-	room_overdraw(engine, to, bytes); /* Keeps readers' copies out. */
-	engine->growth->claimed_bytes[to] += bytes;
-	int r = growth_free(engine, to, 0) ? spill_run(shortage->file, to, err) : -ENOSPC;
-	engine->growth->claimed_bytes[to] -= bytes;
-	room_release(engine, to, bytes);
+	room_overdraw(to, bytes); /* Keeps readers' copies out. */
+	engine->growth->claimed_bytes[to->number] += bytes;
+	int r = growth_free(to, 0) ? spill_run(shortage->file, to, err) : -ENOSPC;
+	engine->growth->claimed_bytes[to->number] -= bytes;
+	room_release(to, bytes);
 	return r;
 }
 
@@ -110,7 +134,7 @@ static int growth_try(struct shortage *shortage, struct error *err)
 	bool movable;
 	{
 		LOCKED(&file->lock);
-		if (!file->writers || file->tier != shortage->tier)
+		if (!file->writers || file->drive != shortage->drive)
 			return 0;
 		TRY(writing_record_stat(file, false, err));
 		shortage->bytes = file->disk_bytes;
@@ -118,11 +142,10 @@ static int growth_try(struct shortage *shortage, struct error *err)
 	}
 	TRY(trash_empty(engine, err));
 	int64_t bytes = (int64_t)(shortage->bytes + shortage->more_bytes);
-	bool fits = growth_reach_bytes(engine, shortage->tier) >= bytes;
-	shortage->hopeless =
-		!fits && !(movable && growth_reach_bytes(engine, room_other_tier(shortage->tier)) >= bytes);
-	if (fits && (shortage->refused ? headroom_drop_some(engine, shortage->tier, shortage->more_bytes)
-				       : growth_free(engine, shortage->tier, shortage->more_bytes)))
+	bool fits = growth_reach_bytes(shortage->drive) >= bytes;
+	shortage->hopeless = !fits && !(movable && growth_reach_elsewhere_bytes(shortage->drive) >= bytes);
+	if (fits && (shortage->refused ? headroom_drop_some(shortage->drive, shortage->more_bytes)
+				       : growth_free(shortage->drive, shortage->more_bytes)))
 		return 0;
 	int r = movable ? growth_spill(shortage, err) : -ENOSPC;
 	return r == -EBUSY ? -ENOSPC : r;
@@ -131,9 +154,11 @@ static int growth_try(struct shortage *shortage, struct error *err)
 /* Another unflushed file may have just been closed, which the kernel reports a moment later. */
 static bool growth_is_unsettled(struct engine *engine)
 {
+	FOR_EACH_DRIVE (drive, engine)
+		if (engine->growth->claimed_bytes[drive->number])
+			return true;
 	return index_totals(engine->index).unflushed_files > 1 || orphans_any(engine) ||
-	       room_reserved_bytes(engine) || engine->growth->claimed_bytes[TIER_HOT] ||
-	       engine->growth->claimed_bytes[TIER_WARM];
+	       room_reserved_bytes(engine);
 }
 
 static int growth_work(struct engine *engine, const struct work *work, struct error *err)
@@ -141,7 +166,7 @@ static int growth_work(struct engine *engine, const struct work *work, struct er
 	AUTO_FILE struct file *file = NULL;
 	TRY(file_get(engine, work->id, &file));
 	lock_take(&file->lock);
-	struct shortage shortage = {file, g_ascii_strtoull(work->name, NULL, 10), .tier = file->tier,
+	struct shortage shortage = {file, g_ascii_strtoull(work->name, NULL, 10), .drive = file->drive,
 				    .refused = g_str_has_suffix(work->name, REFUSED_MARK)};
 	lock_release(&file->lock);
 	room_note_writing(engine);
@@ -191,11 +216,11 @@ int growth_begin(struct growth_change *change)
 	struct engine *engine = file->engine;
 	LOCKED(&file->lock);
 	TRY(growth_await_spill(file, change->waiter));
-	change->tier = file->tier;
-	atomic_uint_fast64_t *claimed_bytes = &engine->growth->claimed_bytes[change->tier];
+	change->drive = file->drive;
+	atomic_uint_fast64_t *claimed_bytes = &engine->growth->claimed_bytes[change->drive->number];
 	uint64_t others_bytes = atomic_fetch_add(claimed_bytes, change->bytes);
-	int64_t free_bytes = room_disk_bytes(engine, change->tier) - (int64_t)others_bytes;
-	if (free_bytes < (int64_t)change->bytes && room_is_usable(engine, change->tier)) {
+	int64_t free_bytes = room_disk_bytes(change->drive) - (int64_t)others_bytes;
+	if (free_bytes < (int64_t)change->bytes && room_is_usable(change->drive)) {
 		uint64_t new_bytes = growth_new_bytes(change);
 		if (new_bytes && free_bytes < (int64_t)new_bytes) {
 			*claimed_bytes -= change->bytes;
@@ -209,7 +234,7 @@ int growth_begin(struct growth_change *change)
 int growth_end(struct growth_change *change, int result)
 {
 	struct engine *engine = change->file->engine;
-	engine->growth->claimed_bytes[change->tier] -= change->bytes;
+	engine->growth->claimed_bytes[change->drive->number] -= change->bytes;
 	change->file->changes--;
 	if (result != -ENOSPC)
 		return result;

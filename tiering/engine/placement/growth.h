@@ -1,6 +1,6 @@
 /* growth: room on the disks for a file that is being written.
  *
- * A change that the daemon serves waits for its room: from eviction, from a move to the other tier (spill.h),
+ * A change that the daemon serves waits for its room: from eviction, from a move to another drive (spill.h),
  * or from write-back, in that order. One that is passed through can wait for nothing, so that is only for
  * files whose room is ample. Capacities play no part here; headroom.h sees to those afterwards.
  */
@@ -14,7 +14,7 @@ struct growth *growth_new(void);
 /* Whether the file's writes may be passed through. Needs the file's lock. */
 bool growth_is_ample(struct file *file);
 
-/* PARKED while the file is changing tiers. Needs the file's lock. */
+/* PARKED while the file is changing drives. Needs the file's lock. */
 int growth_await_spill(struct file *file, struct waiter *waiter);
 
 /* One write, truncate or fallocate. */
@@ -22,7 +22,7 @@ struct growth_change {
 	struct file *file;
 	uint64_t offset_bytes, bytes; /* The range that it may give blocks to. */
 	struct waiter *waiter;
-	enum tier tier; /* Filled in. */
+	struct drive *drive; /* Filled in. */
 };
 
 /* Returns 0 once the change has room and the copy stays where it is, or PARKED. */

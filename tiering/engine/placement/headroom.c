@@ -14,7 +14,7 @@
 #define RECOVERY_POLL_NS (50 * NS_PER_MS)
 
 struct headroom {
-	atomic_uint_fast64_t wanted_bytes[LOCAL_TIERS];
+	atomic_uint_fast64_t wanted_bytes[DRIVES_MAX];
 };
 
 struct headroom *headroom_new(void)
@@ -22,43 +22,47 @@ struct headroom *headroom_new(void)
 	return g_new0(struct headroom, 1);
 }
 
-/* The first tier with half of its headroom spare, or -1. */
-static int headroom_find(struct engine *engine)
+/* A drive with half of its headroom spare, in the first tier that has one; or NULL. */
+static struct drive *headroom_find(struct engine *engine)
 {
-	for (int tier = 0; tier < LOCAL_TIERS; tier++)
-		if (room_spare_bytes(engine, tier) > (int64_t)room_headroom_bytes(engine, tier) / 2)
-			return tier;
-	return -1;
+	for (int tier = 0; tier < LOCAL_TIERS; tier++) {
+		struct drive_order order = room_order(engine, tier);
+		for (unsigned i = 0; i < order.count; i++)
+			if (room_spare_bytes(order.drives[i]) >
+			    (int64_t)room_headroom_bytes(order.drives[i]) / 2)
+				return order.drives[i];
+	}
+	return NULL;
 }
 
-uint64_t headroom_clean_bytes(struct engine *engine, enum tier tier)
+uint64_t headroom_clean_bytes(const struct drive *drive)
 {
-	struct totals totals = index_totals(engine->index);
-	return totals.tier[tier].used_bytes - totals.tier[tier].unflushed_disk_bytes;
+	struct copy_totals totals = drive_totals(drive);
+	return totals.used_bytes - totals.unflushed_disk_bytes;
 }
 
 /* Evicts clean copies until `bytes` are spare, or none can go. */
-static void headroom_evict(struct engine *engine, enum tier tier, uint64_t bytes)
+static void headroom_evict(struct drive *drive, uint64_t bytes)
 {
+	struct engine *engine = drive->engine;
 	for (uint64_t step_bytes = UINT64_MAX; step_bytes && !engine->stopping;) {
-		int64_t spare_bytes = room_spare_bytes(engine, tier);
+		int64_t spare_bytes = room_spare_bytes(drive);
 		if (spare_bytes >= (int64_t)bytes)
 			return;
-		step_bytes = MIN(step_bytes,
-				 MIN(bytes - (uint64_t)spare_bytes, headroom_clean_bytes(engine, tier)));
+		step_bytes = MIN(step_bytes, MIN(bytes - (uint64_t)spare_bytes, headroom_clean_bytes(drive)));
 		step_bytes = MIN(step_bytes, HEADROOM_STEP_BYTES);
 		struct need need = {
-			.bytes = MIN((uint64_t)MAX(spare_bytes, 0) + step_bytes,
-				     engine->tier[tier].capacity_bytes),
+			.bytes = MIN((uint64_t)MAX(spare_bytes, 0) + step_bytes, drive->capacity_bytes),
 			.forced = true,
 			.for_write = true,
-			/* A tier that has only been shrunk has time to move its files down. */
-			.hurried = spare_bytes < 0 &&
-				   (room_is_writing(engine) || room_disk_bytes(engine, tier) <= 0),
+			.drive = drive,
+			/* A drive that has only been shrunk has time to move its files down. */
+			.hurried =
+				spare_bytes < 0 && (room_is_writing(engine) || room_disk_bytes(drive) <= 0),
 		};
-		if (step_bytes && place_reserve(engine, tier, &need)) {
-			room_release(engine, tier, need.bytes);
-			if (room_spare_bytes(engine, tier) <= spare_bytes)
+		if (step_bytes && place_reserve(engine, drive->tier, &need)) {
+			room_release(drive, need.bytes);
+			if (room_spare_bytes(drive) <= spare_bytes)
 				return; /* Writers are ahead; the next tick comes back. */
 		} else {
 			step_bytes /= 4; /* Some of the clean copies are in use. */
@@ -66,55 +70,71 @@ static void headroom_evict(struct engine *engine, enum tier tier, uint64_t bytes
 	}
 }
 
-bool headroom_drop_some(struct engine *engine, enum tier tier, uint64_t bytes)
+bool headroom_drop_some(struct drive *drive, uint64_t bytes)
 {
-	bytes += MIN(room_headroom_bytes(engine, tier), HEADROOM_STEP_BYTES);
-	bool shared = room_shares_disk(engine);
-	uint64_t gone_bytes = place_drop(engine, shared ? TIER_WARM : tier, bytes);
-	if (shared && gone_bytes < bytes)
-		gone_bytes += place_drop(engine, TIER_HOT, bytes - gone_bytes);
+	bytes += MIN(room_headroom_bytes(drive), HEADROOM_STEP_BYTES);
+	uint64_t gone_bytes = 0;
+	for (int tier = TIER_WARM; tier >= TIER_HOT; tier--)
+		FOR_EACH_DRIVE_OF (other, drive->engine, tier)
+			if (gone_bytes < bytes && (other == drive || room_shares_disk(drive, other)))
+				gone_bytes += place_drop(other, bytes - gone_bytes);
 	return gone_bytes;
 }
 
-bool headroom_free_disk(struct engine *engine, enum tier tier, uint64_t bytes)
+bool headroom_free_disk(struct drive *drive, uint64_t bytes)
 {
-	for (bool dropped = true; room_is_usable(engine, tier) && !engine->stopping;) {
-		int64_t short_bytes = (int64_t)bytes - room_disk_bytes(engine, tier);
+	struct engine *engine = drive->engine;
+	for (bool dropped = true; room_is_usable(drive) && !engine->stopping;) {
+		int64_t short_bytes = (int64_t)bytes - room_disk_bytes(drive);
 		if (short_bytes <= 0 || !dropped)
 			return short_bytes <= 0;
-		dropped = headroom_drop_some(engine, tier, (uint64_t)short_bytes);
-		if (room_disk_bytes(engine, tier) < (int64_t)bytes)
-			local_settle_space(engine->tier[tier].local);
+		dropped = headroom_drop_some(drive, (uint64_t)short_bytes);
+		if (room_disk_bytes(drive) < (int64_t)bytes)
+			local_settle_space(drive->local);
 	}
 	return false;
 }
 
 static int headroom_keep_work(struct engine *engine, const struct work *work, struct error *err)
 {
-	headroom_evict(engine, (enum tier)work->id, engine->headroom->wanted_bytes[work->id]);
+	headroom_evict(&engine->drives[work->id], engine->headroom->wanted_bytes[work->id]);
 	return 0;
 }
 
-void headroom_keep(struct engine *engine, enum tier tier, uint64_t bytes)
+void headroom_keep(struct drive *drive, uint64_t bytes)
 {
-	uint64_t capacity_bytes = engine->tier[tier].capacity_bytes, low_bytes = room_low_bytes(engine, tier);
-	if (index_totals(engine->index).tier[tier].used_bytes > room_high_bytes(engine, tier))
+	struct engine *engine = drive->engine;
+	uint64_t capacity_bytes = drive->capacity_bytes, low_bytes = room_low_bytes(drive);
+	if (drive_totals(drive).used_bytes > room_high_bytes(drive))
 		bytes = MAX(bytes, capacity_bytes - MIN(low_bytes, capacity_bytes));
-	engine->headroom->wanted_bytes[tier] = bytes;
-	if (!engine->tier[tier].local || room_spare_bytes(engine, tier) >= (int64_t)bytes)
+	engine->headroom->wanted_bytes[drive->number] = bytes;
+	if (room_spare_bytes(drive) >= (int64_t)bytes)
 		return;
-	if (headroom_clean_bytes(engine, tier))
-		work_start(engine,
-			   &(struct work){.run = headroom_keep_work, .id = tier, .pool = engine->move_pool});
+	if (headroom_clean_bytes(drive))
+		work_start(engine, &(struct work){.run = headroom_keep_work,
+						  .id = drive->number,
+						  .pool = engine->move_pool});
 }
 
-/* A tier whose disk can take more, whatever its capacity says, or -1. */
-static int headroom_find_disk(struct engine *engine)
+/* A drive whose disk can take more, whatever its capacity says; or NULL. */
+static struct drive *headroom_find_disk(struct engine *engine, enum tier first, enum tier last)
+{
+	for (enum tier tier = first; tier <= last; tier++) {
+		struct drive_order order = room_order(engine, tier);
+		for (unsigned i = 0; i < order.count; i++)
+			if (room_disk_bytes(order.drives[i]) > 0)
+				return order.drives[i];
+	}
+	return NULL;
+}
+
+static bool headroom_free_any_disk(struct engine *engine)
 {
 	for (int tier = 0; tier < LOCAL_TIERS; tier++)
-		if (room_disk_bytes(engine, tier) > 0)
-			return tier;
-	return -1;
+		FOR_EACH_DRIVE_OF (drive, engine, tier)
+			if (!drive->drained && headroom_free_disk(drive, 1))
+				return true;
+	return false;
 }
 
 static int headroom_wait_work(struct engine *engine, const struct work *work, struct error *err)
@@ -122,8 +142,10 @@ static int headroom_wait_work(struct engine *engine, const struct work *work, st
 	for (;;) {
 		TRY(trash_empty(engine, err));
 		for (int tier = 0; tier < LOCAL_TIERS; tier++) {
-			headroom_evict(engine, tier, room_headroom_bytes(engine, tier));
-			if (headroom_find(engine) >= 0)
+			FOR_EACH_DRIVE_OF (drive, engine, tier)
+				if (!drive->drained)
+					headroom_evict(drive, room_headroom_bytes(drive));
+			if (headroom_find(engine))
 				return 0;
 		}
 		int r = queue_await_upload(engine, err);
@@ -131,10 +153,10 @@ static int headroom_wait_work(struct engine *engine, const struct work *work, st
 			return r;
 		/* Only open files hold the room. They may be waiting for this one, so the capacity gives way.
 		 */
-		if (r == -ENOENT && headroom_find_disk(engine) >= 0)
+		if (r == -ENOENT && headroom_find_disk(engine, TIER_HOT, TIER_WARM))
 			return 0;
-		if (r < 0 && headroom_find_disk(engine) < 0 &&
-		    (headroom_free_disk(engine, TIER_HOT, 1) || headroom_free_disk(engine, TIER_WARM, 1)))
+		if (r < 0 && !headroom_find_disk(engine, TIER_HOT, TIER_WARM) &&
+		    headroom_free_any_disk(engine))
 			return 0;
 		if (r == -ENOENT && (orphans_any(engine) || room_reserved_bytes(engine)) &&
 		    clock_steady_ns() - work->since_ns < FREEING_NS) {
@@ -152,30 +174,41 @@ static int headroom_wait_work(struct engine *engine, const struct work *work, st
 	}
 }
 
-int headroom_choose_tier(struct engine *engine, struct waiter *waiter)
+/* Whether eviction could give some drive of the tier its headroom. */
+static bool headroom_can_be_made(struct engine *engine, enum tier tier)
+{
+	FOR_EACH_DRIVE_OF (drive, engine, tier)
+		if (room_takes_copies(drive) && headroom_clean_bytes(drive) >= room_headroom_bytes(drive))
+			return true;
+	return false;
+}
+
+int headroom_choose_drive(struct engine *engine, struct waiter *waiter, struct drive **ret)
 {
 	room_note_writing(engine);
-	int tier = headroom_find(engine);
-	if (waiter->waited & WAIT_ROOM)
-		return tier >= 0 ? tier : MAX(headroom_find_disk(engine), TIER_HOT);
-	if (tier == TIER_HOT ||
-	    (tier >= 0 && headroom_clean_bytes(engine, TIER_HOT) < room_headroom_bytes(engine, TIER_HOT)))
-		return tier;
+	*ret = headroom_find(engine);
+	if (waiter->waited & WAIT_ROOM) {
+		*ret = *ret ?: headroom_find_disk(engine, TIER_HOT, TIER_WARM) ?: drive_from(engine, TIER_HOT, LOCAL_TIERS);
+		return 0;
+	}
+	if (*ret && ((*ret)->tier == TIER_HOT || !headroom_can_be_made(engine, TIER_HOT)))
+		return 0;
 	return work_await(engine, &(struct work){.run = headroom_wait_work, .pool = engine->move_pool},
 			  waiter, WAIT_ROOM);
 }
 
-enum tier headroom_follow_rules(struct engine *engine, enum tier tier, const struct rule_result *rule_result)
+struct drive *headroom_follow_rules(struct drive *drive, const struct rule_result *rule_result)
 {
-	enum tier other = room_other_tier(tier);
+	enum tier tier = drive->tier, other = room_other_tier(tier);
 	bool better = rule_result_pin(rule_result) == other ||
 		      (!rule_result_allows(rule_result, tier) && rule_result_allows(rule_result, other));
-	return better && room_disk_bytes(engine, other) > 0 ? other : tier;
+	return (better ? headroom_find_disk(drive->engine, other, other) : NULL) ?: drive;
 }
 
-int headroom_choose_again(struct engine *engine, enum tier tier, int result, struct waiter *waiter)
+int headroom_choose_again(struct drive *drive, int result, struct waiter *waiter)
 {
-	if (!health_is_failing(engine, tier, NULL) || waiter->waited & WAIT_DISK)
+	struct engine *engine = drive->engine;
+	if (!health_drive_is_failing(drive, NULL) || waiter->waited & WAIT_DISK)
 		return result;
 	return work_await(engine, &(struct work){.run = headroom_wait_work, .pool = engine->move_pool},
 			  waiter, WAIT_ROOM | WAIT_DISK);

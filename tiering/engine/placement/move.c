@@ -34,7 +34,7 @@ struct move {
 static int move_check(struct file *file, enum tier from, struct content *ret, struct error *err)
 {
 	int r = index_get_content(file->engine->index, file->content, ret);
-	if (r < 0 || ret->copy.form == COPY_NONE || ret->copy.tier != from)
+	if (r < 0 || ret->copy.form == COPY_NONE || copy_tier(&ret->copy) != from)
 		return r == -EIO ? error_sys(err, r, "cannot read the index") : 0;
 	if (!content_flushed(ret))
 		return error_set(err, -EBUSY, "it is not flushed yet");
@@ -61,7 +61,7 @@ static bool move_proceed(void *arg, uint64_t chunk_bytes)
 	struct file *file = move->file;
 	if (move->yields && chunk_bytes == CHUNK_BYTES)
 		throttle_rest(file->engine, clock_steady_ns() - move->since_ns);
-	if (move->yields && move->copy.tier != move->before->copy.tier)
+	if (move->yields && move->copy.drive != move->before->copy.drive)
 		bandwidth_pace(file->engine, chunk_bytes);
 	move->since_ns = clock_steady_ns();
 	return !file->engine->stopping && !(move->gives_way && (file->moves_refused != move->moves_refused ||
@@ -74,11 +74,12 @@ static int move_bytes(struct move *move, struct error *err)
 	struct engine *engine = move->file->engine;
 	const struct content *content = move->before;
 	struct copy *copy = &move->copy;
-	struct local *local = engine->tier[copy->tier].local;
+	struct drive *to = &engine->drives[copy->drive];
+	struct local *local = to->local;
 	struct local_name name = {content->id, copy->serial};
 	AUTO_CLOSE int to_fd = local_create(local, name);
 	if (to_fd < 0)
-		return health_local_error(engine, copy->tier, to_fd, "create a copy", err);
+		return health_local_error(to, to_fd, "create a copy", err);
 	AUTO_CLOSE int from_fd =
 		local_open_copy(content_local(engine, content), content_copy_name(content), O_RDONLY);
 	if (from_fd < 0)
@@ -92,7 +93,7 @@ static int move_bytes(struct move *move, struct error *err)
 		: copy->form == COPY_FRAMES       ? frames_encode(&transfer, &sum, err)
 						  : transfer_run(&transfer, &sum, err);
 	if (r < 0 && transfer.write_failed)
-		return health_local_error(engine, copy->tier, r, "write a copy", err);
+		return health_local_error(to, r, "write a copy", err);
 	if (r < 0)
 		return r == -ECANCELED || r == -ENOMEM ? r : -EBADMSG;
 	if (content->summed && !checksum_equal(&sum, &content->sum))
@@ -102,11 +103,11 @@ static int move_bytes(struct move *move, struct error *err)
 		copy->form == COPY_FRAMES ? (uint64_t)lseek(to_fd, 0, SEEK_END) : content->size_bytes;
 	if (copy->form == COPY_FRAMES)
 		copy->disk_bytes = local_disk_bytes(bytes);
-	engine->tier[content->copy.tier].read_bytes += content->size_bytes;
-	engine->tier[copy->tier].written_bytes += bytes;
+	drive_note_read(content_drive(engine, content), content->size_bytes);
+	drive_note_written(to, bytes);
 	if (!content_flushed(content)) { /* I1: it replaces the only copy. */
 		r = fsync(to_fd) < 0 ? -errno : local_sync_name(local, name);
-		return r < 0 ? health_local_error(engine, copy->tier, r, "sync a copy", err) : 0;
+		return r < 0 ? health_local_error(to, r, "sync a copy", err) : 0;
 	}
 	struct content moved = *content;
 	moved.copy = *copy;
@@ -121,7 +122,7 @@ static int move_begin(struct move *move, struct error *err)
 	struct content now;
 	LOCKED(&file->lock);
 	int r = move->urgent ? index_get_content(file->engine->index, file->content, &now) == 0
-			     : move_check(file, move->before->copy.tier, &now, err);
+			     : move_check(file, copy_tier(&move->before->copy), &now, err);
 	if (r <= 0)
 		return r;
 	if (now.copy.serial != move->before->copy.serial || now.generation != move->before->generation)
@@ -145,14 +146,14 @@ static int move_finish(const struct move *move, int result, struct error *err)
 		return error_set(err, -EBUSY, "it was moved meanwhile");
 	if (result == -EBADMSG && content_flushed(before)) {
 		log_warning("the %s copy of %s is damaged, and will be fetched again: %s",
-			    tier_name(before->copy.tier), before->cold_key, err->text);
+			    tier_name(copy_tier(&before->copy)), before->cold_key, err->text);
 		if (!file->handles || move->urgent)
 			copy_forget(file, before->copy.serial, NULL);
 	}
 	TRY(result);
 
 	struct content content;
-	int r = move->urgent ? 1 : move_check(file, before->copy.tier, &content, err);
+	int r = move->urgent ? 1 : move_check(file, copy_tier(&before->copy), &content, err);
 	if (r <= 0)
 		return r < 0 ? r : error_set(err, -EBUSY, "it was moved meanwhile");
 	TRY(copy_replace(file, before->copy.serial, &move->copy, !content_flushed(before), err));
@@ -172,7 +173,7 @@ static int move_run(struct move *move, struct error *err)
 	CRASH_POINT("move.copied"); /* The sweep finds the new copy, which nothing names. */
 	r = move_finish(move, r, err);
 	if (r < 0)
-		local_remove(engine->tier[move->copy.tier].local,
+		local_remove(engine->drives[move->copy.drive].local,
 			     (struct local_name){move->before->id, move->copy.serial});
 	return r;
 }
@@ -189,7 +190,7 @@ int move_copy(struct file *file, enum tier from, enum tier to, const struct need
 	struct engine *engine = file->engine;
 	struct content content;
 	if (index_get_content(engine->index, file->content, &content) < 0 || content.copy.form == COPY_NONE ||
-	    content.copy.tier != from)
+	    copy_tier(&content.copy) != from)
 		return 0;
 	if (!content_flushed(&content) || file->handles)
 		return error_set(err, -EBUSY, file->handles ? "it is open" : "it is not flushed yet");
@@ -198,14 +199,15 @@ int move_copy(struct file *file, enum tier from, enum tier to, const struct need
 	struct move move = {file, &content,
 			    demotion ? compress_judge(engine, &content) : move_plain_copy(&content),
 			    .yields = !need->for_write && !need->unpaced};
-	move.copy.tier = to;
 	struct need sized = *need;
 	sized.ino = file->ino;
 	sized.bytes = move.copy.disk_bytes;
-	if (!copy_is_whole(&content.copy) || !place_reserve(engine, to, &sized))
+	struct drive *drive = copy_is_whole(&content.copy) ? place_reserve(engine, to, &sized) : NULL;
+	if (!drive)
 		return error_set(err, -ENOSPC, "the %s tier has no room for it", tier_name(to));
+	move.copy.drive = drive->number;
 	int r = move_run(&move, err);
-	room_release(engine, to, sized.bytes);
+	room_release(drive, sized.bytes);
 	return r;
 }
 
@@ -213,8 +215,8 @@ int move_in_place(struct file *file, const struct content *content, const struct
 		  struct error *err)
 {
 	/* Only the disk needs room. Reserving capacity would evict a file in order to free space. */
-	if (room_disk_bytes(file->engine, copy->tier) < (int64_t)copy->disk_bytes)
-		return error_set(err, -ENOSPC, "the %s disk has no room for it", tier_name(copy->tier));
+	if (room_disk_bytes(&file->engine->drives[copy->drive]) < (int64_t)copy->disk_bytes)
+		return error_set(err, -ENOSPC, "the %s disk has no room for it", tier_name(copy_tier(copy)));
 	return move_run(&(struct move){file, content, *copy, .yields = true, .gives_way = true}, err);
 }
 
@@ -227,13 +229,13 @@ int move_expand(struct file *file, struct error *err)
 		return 0;
 	struct move move = {file, &content, move_plain_copy(&content), .urgent = true};
 	struct need need = {.bytes = move.copy.disk_bytes, .forced = true, .for_write = true};
-	int tier = place_reserve_any(engine, TIER_HOT, TIER_WARM, &need);
-	if (tier < 0)
-		return error_set(err, tier, "flash has no room for its %s", units_size(need.bytes).text);
-	move.copy.tier = (uint32_t)tier;
-	move.copy.sampled = tier == TIER_WARM; /* Or it would be compressed again before it is used. */
+	struct drive *drive = place_reserve_any(engine, TIER_HOT, TIER_WARM, &need);
+	if (!drive)
+		return error_set(err, -ENOSPC, "flash has no room for its %s", units_size(need.bytes).text);
+	move.copy.drive = drive->number;
+	move.copy.sampled = drive->tier == TIER_WARM; /* Or it would be compressed again before it is used. */
 	int r = move_run(&move, err);
-	room_release(engine, tier, move.copy.disk_bytes);
+	room_release(drive, move.copy.disk_bytes);
 	if (r == -EBADMSG && !content_flushed(&content))
 		return error_set(err, -EIO, "the only copy of inode %" PRIu64 ", in %s, is damaged",
 				 file->ino, content_local(engine, &content)->path);

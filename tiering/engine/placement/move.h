@@ -13,7 +13,7 @@
 /* `need` says what the copy may displace; its size is filled in. -ENOSPC if it gets no room. */
 int move_copy(struct file *file, enum tier from, enum tier to, const struct need *need, struct error *err);
 int move_drop(struct file *file, enum tier from, struct error *err);
-/* Rewrites the copy that `content` names, on its own tier, in the smaller form that `copy` describes. Gives
+/* Rewrites the copy that `content` names, on its own drive, in the smaller form that `copy` describes. Gives
  * -ECANCELED as soon as anything else wants to move or write the file. */
 int move_in_place(struct file *file, const struct content *content, const struct copy *copy,
 		  struct error *err);

@@ -14,7 +14,7 @@
 #define DROP_STEP_BYTES (UINT64_C(64) << 20)
 
 struct backoffs {
-	struct backoff of_rule[LOCAL_TIERS][1 + CONFIG_RULES_MAX]; /* The first is for NO_RULE. */
+	struct backoff of_drive[DRIVES_MAX], of_rule[LOCAL_TIERS][CONFIG_RULES_MAX];
 };
 
 struct backoffs *backoffs_new(void)
@@ -22,64 +22,112 @@ struct backoffs *backoffs_new(void)
 	return g_new0(struct backoffs, 1);
 }
 
-bool place_try_for(struct engine *engine, enum tier tier, uint64_t ino, uint64_t bytes)
+/* The drives that would do. */
+static struct drive_order place_order(struct engine *engine, enum tier tier, const struct need *need)
 {
-	struct constraints constraints = constraints_of(engine, ino);
+	if (!need->drive)
+		return room_order(engine, tier);
+	/* A drained drive still makes room for the files that are being written on it. */
+	bool open = need->for_write ? room_is_usable(need->drive) : room_takes_copies(need->drive);
+	return (struct drive_order){need->drive->tier == tier && open, {need->drive}};
+}
+
+static enum room_user place_user(const struct need *need)
+{
+	return need->for_write ? ROOM_FOR_WRITER : need->uses_headroom ? ROOM_FOR_COMMAND : ROOM_FOR_READER;
+}
+
+static struct drive *place_take_free(const struct drive_order *order, const struct need *need)
+{
+	for (unsigned i = 0; i < order->count; i++)
+		if (room_try(order->drives[i], need->bytes, place_user(need)))
+			return order->drives[i];
+	return NULL;
+}
+
+struct drive *place_try_for(struct engine *engine, enum tier tier, const struct need *need)
+{
+	struct constraints constraints = constraints_of(engine, need->ino);
 	if (!constraints_allows(&constraints, tier))
-		return false;
-	if (!quota_charge(engine, &constraints, tier, bytes) && room_try(engine, tier, bytes))
-		return true;
-	quota_refund(engine, &constraints, tier, bytes);
-	return false;
+		return NULL;
+	struct drive_order order = place_order(engine, tier, need);
+	struct drive *drive =
+		quota_charge(engine, &constraints, tier, need->bytes) ? NULL : place_take_free(&order, need);
+	if (!drive)
+		quota_refund(engine, &constraints, tier, need->bytes);
+	return drive;
 }
 
-static struct eviction place_eviction(struct engine *engine, enum tier tier, const struct need *need,
-				      int priority, int quota_rule)
+static struct eviction place_on_drive(const struct drive *drive, const struct need *need, int priority)
 {
-	return (struct eviction){engine,   tier,       need,
-				 priority, quota_rule, &engine->backoffs->of_rule[tier][1 + quota_rule]};
+	struct engine *engine = drive->engine;
+	return (struct eviction){engine,   drive->tier, need,
+				 priority, NO_RULE,     &engine->backoffs->of_drive[drive->number],
+				 drive};
 }
 
-static bool place_reserve_room(struct engine *engine, enum tier tier, const struct need *need, int priority)
+static struct eviction place_in_quota(struct engine *engine, enum tier tier, const struct need *need,
+				      int priority, int rule)
 {
-	enum room_user user = need->for_write       ? ROOM_FOR_WRITER
-			      : need->uses_headroom ? ROOM_FOR_COMMAND
-						    : ROOM_FOR_READER;
+	return (struct eviction){engine, tier, need, priority, rule, &engine->backoffs->of_rule[tier][rule]};
+}
+
+static bool place_displace(struct drive *drive, const struct need *need, int priority)
+{
 	/* Reserving first keeps others from taking the room that this is about to make. */
-	int64_t short_bytes = room_reserve(engine, tier, need->bytes, user);
-	struct eviction eviction = place_eviction(engine, tier, need, priority, NO_RULE);
+	int64_t short_bytes = room_reserve(drive, need->bytes, place_user(need));
+	struct eviction eviction = place_on_drive(drive, need, priority);
 	if (short_bytes <= 0 || evict_bytes(&eviction, (uint64_t)short_bytes) ||
-	    (need->forced && room_await(engine, tier, need->bytes, user)))
+	    (need->forced && room_await(drive, need->bytes, place_user(need))))
 		return true;
-	room_release(engine, tier, need->bytes);
+	room_release(drive, need->bytes);
 	return false;
 }
 
-bool place_reserve(struct engine *engine, enum tier tier, const struct need *need)
+static struct drive *place_reserve_room(const struct drive_order *order, const struct need *need,
+					int priority)
 {
-	if (!room_is_usable(engine, tier) || need->bytes > engine->tier[tier].capacity_bytes)
-		return false;
+	struct drive *drive = order->count > 1 ? place_take_free(order, need) : NULL;
+	for (unsigned i = 0; !drive && i < order->count; i++)
+		if (need->bytes <= order->drives[i]->capacity_bytes &&
+		    place_displace(order->drives[i], need, priority))
+			drive = order->drives[i];
+	return drive;
+}
+
+struct drive *place_reserve(struct engine *engine, enum tier tier, const struct need *need)
+{
+	struct drive_order order = place_order(engine, tier, need);
+	bool fits = false;
+	for (unsigned i = 0; i < order.count; i++)
+		fits |= need->bytes <= order.drives[i]->capacity_bytes;
+	if (!fits)
+		return NULL;
 	/* A writer cannot do without its file. The rules are enforced once that is flushed. */
 	struct constraints constraints = constraints_of(engine, need->for_write ? 0 : need->ino);
 	int priority = constraints_priority(&constraints, tier),
 	    rule = constraints_quota_rule(&constraints, tier);
 	if (!constraints_allows(&constraints, tier) ||
 	    (rule != NO_RULE && need->bytes > quota_bytes(engine, &constraints.rule_result.settings, tier)))
-		return false;
+		return NULL;
 
 	uint64_t over_bytes = quota_charge(engine, &constraints, tier, need->bytes);
-	struct eviction within_quota = place_eviction(engine, tier, need, priority, rule);
-	if ((!over_bytes || evict_bytes(&within_quota, over_bytes)) &&
-	    place_reserve_room(engine, tier, need, priority))
-		return true;
-	quota_refund(engine, &constraints, tier, need->bytes);
-	return false;
+	bool within_quota = !over_bytes;
+	if (over_bytes) {
+		struct eviction eviction = place_in_quota(engine, tier, need, priority, rule);
+		within_quota = evict_bytes(&eviction, over_bytes);
+	}
+	struct drive *drive = within_quota ? place_reserve_room(&order, need, priority) : NULL;
+	if (!drive)
+		quota_refund(engine, &constraints, tier, need->bytes);
+	return drive;
 }
 
-uint64_t place_drop(struct engine *engine, enum tier tier, uint64_t bytes)
+uint64_t place_drop(struct drive *drive, uint64_t bytes)
 {
+	struct engine *engine = drive->engine;
 	const struct need need = {.forced = true, .for_write = true, .hurried = true};
-	struct eviction eviction = place_eviction(engine, tier, &need, 0, NO_RULE);
+	struct eviction eviction = place_on_drive(drive, &need, 0);
 	uint64_t left_bytes = bytes;
 	for (uint64_t step_bytes = MIN(bytes, DROP_STEP_BYTES); step_bytes && !engine->stopping;
 	     step_bytes = MIN(step_bytes, left_bytes)) {
@@ -94,7 +142,7 @@ uint64_t place_drop(struct engine *engine, enum tier tier, uint64_t bytes)
 void place_trim_quota(struct engine *engine, enum tier tier, int rule, uint64_t bytes)
 {
 	const struct need need = {.forced = true};
-	struct eviction eviction = place_eviction(engine, tier, &need, 0, rule);
+	struct eviction eviction = place_in_quota(engine, tier, &need, 0, rule);
 	/* Asking for less gets what can go now, when some of the files are in use or unflushed. */
 	for (uint64_t step_bytes = bytes; step_bytes && !engine->stopping;
 	     step_bytes = MIN(step_bytes, bytes)) {
@@ -120,9 +168,12 @@ void place_consider_promotion(struct file *file)
 	struct need need = {.next_read_s = heat_table_newcomer_s(file)};
 	/* Its own priority would have to be looked up, which is left to the work. */
 	int priority = live_policy_gives(engine, RULE_BIT(RULE_PRIORITY)) ? PRIORITY_PINNED : 0;
-	struct eviction eviction = place_eviction(engine, TIER_HOT, &need, priority, NO_RULE);
-	if (evict_is_unlikely(&eviction) ||
-	    pool_load(engine->move_pool, URGENCY_BACKGROUND) > PROMOTIONS_QUEUED_MAX)
+	bool unlikely = true;
+	FOR_EACH_DRIVE_OF (drive, engine, TIER_HOT) {
+		struct eviction eviction = place_on_drive(drive, &need, priority);
+		unlikely &= drive->drained || evict_is_unlikely(&eviction);
+	}
+	if (unlikely || pool_load(engine->move_pool, URGENCY_BACKGROUND) > PROMOTIONS_QUEUED_MAX)
 		return;
 	work_start(engine, &(struct work){.run = place_promote,
 					  .id = file->ino,
@@ -130,16 +181,22 @@ void place_consider_promotion(struct file *file)
 					  .urgency = URGENCY_BACKGROUND});
 }
 
-int place_reserve_any(struct engine *engine, enum tier first, enum tier last, const struct need *need)
+struct drive *place_reserve_any(struct engine *engine, enum tier first, enum tier last,
+				const struct need *need)
 {
-	for (enum tier tier = first; tier <= last; tier++)
-		if (place_reserve(engine, tier, need))
-			return (int)tier;
+	for (enum tier tier = first; tier <= last; tier++) {
+		struct drive *drive = place_reserve(engine, tier, need);
+		if (drive)
+			return drive;
+	}
 	for (enum tier tier = first; need->for_write && tier <= last; tier++) {
-		if (room_disk_bytes(engine, tier) > (int64_t)need->bytes) {
-			room_overdraw(engine, tier, need->bytes);
-			return (int)tier;
+		struct drive_order order = place_order(engine, tier, need);
+		for (unsigned i = 0; i < order.count; i++) {
+			if (room_disk_bytes(order.drives[i]) > (int64_t)need->bytes) {
+				room_overdraw(order.drives[i], need->bytes);
+				return order.drives[i];
+			}
 		}
 	}
-	return -ENOSPC;
+	return NULL;
 }

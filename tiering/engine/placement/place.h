@@ -6,17 +6,19 @@
 
 struct backoffs *backoffs_new(void);
 
-/* Reserves only if there is free room, and the file's rules and quota allow it there. Never blocks. */
-bool place_try_for(struct engine *engine, enum tier tier, uint64_t ino, uint64_t bytes);
-/* Reserves, displacing residents if need be, or returns false. For the move pool. */
-bool place_reserve(struct engine *engine, enum tier tier, const struct need *need);
+/* These three return the drive on which they have reserved, for room_release(); or NULL. */
 
-/* The same on the first of these tiers that will do, which it returns; or -ENOSPC. A writer cannot do without
- * its file, so for that the capacity gives way. */
-int place_reserve_any(struct engine *engine, enum tier first, enum tier last, const struct need *need);
+/* Only if there is free room, and the file's rules and quota allow it there. Never blocks. */
+struct drive *place_try_for(struct engine *engine, enum tier tier, const struct need *need);
+/* Displacing residents, if no drive of the tier has free room. For the move pool. */
+struct drive *place_reserve(struct engine *engine, enum tier tier, const struct need *need);
+/* The same on the first of these tiers that will do. A writer cannot do without its file, so for that the
+ * capacity gives way. */
+struct drive *place_reserve_any(struct engine *engine, enum tier first, enum tier last,
+				const struct need *need);
 
 /* Drops the coldest clean copies until `bytes` have gone, or no more can. Returns how many have. */
-uint64_t place_drop(struct engine *engine, enum tier tier, uint64_t bytes);
+uint64_t place_drop(struct drive *drive, uint64_t bytes);
 /* Evicts `bytes` of the files that count against a rule's quota. */
 void place_trim_quota(struct engine *engine, enum tier tier, int rule, uint64_t bytes);
 

@@ -57,7 +57,7 @@ static bool spill_proceed(void *arg, uint64_t chunk_bytes)
 static int spill_bytes(struct spill *spill, int from_fd, int to_fd, struct error *err)
 {
 	struct engine *engine = spill->file->engine;
-	enum tier to = spill->copy.tier;
+	struct drive *to = &engine->drives[spill->copy.drive];
 	struct stat from;
 	if (fstat(from_fd, &from) < 0)
 		return error_sys(err, -errno, "cannot read a copy in %s", spill->from->path);
@@ -65,16 +65,16 @@ static int spill_bytes(struct spill *spill, int from_fd, int to_fd, struct error
 				    engine->budget, spill_proceed, spill->file};
 	int r = transfer_run(&transfer, NULL, err);
 	if (r < 0)
-		return transfer.write_failed ? health_local_error(engine, to, r, "write a copy", err) : r;
-	engine->tier[to].written_bytes += transfer.size_bytes;
+		return transfer.write_failed ? health_local_error(to, r, "write a copy", err) : r;
+	drive_note_written(to, transfer.size_bytes);
 	/* What fallocate() set aside was left as holes. */
 	if (from.st_blocks * 512 >= from.st_size)
 		fallocate(to_fd, FALLOC_FL_KEEP_SIZE, 0, from.st_size);
 	/* I1: it replaces the only copy. */
 	r = fsync(to_fd) < 0 ? -errno
-			     : local_sync_name(engine->tier[to].local,
+			     : local_sync_name(to->local,
 					       (struct local_name){spill->file->content, spill->copy.serial});
-	return r < 0 ? health_local_error(engine, to, r, "sync a copy", err) : 0;
+	return r < 0 ? health_local_error(to, r, "sync a copy", err) : 0;
 }
 
 static int spill_switch(struct spill *spill, int from_fd, int to_fd, struct error *err)
@@ -92,7 +92,8 @@ static int spill_switch(struct spill *spill, int from_fd, int to_fd, struct erro
 	if (fstat(from_fd, &from) < 0 ||
 	    futimens(to_fd, (struct timespec[]){from.st_atim, from.st_mtim}) < 0 || fsync(to_fd) < 0 ||
 	    fstat(to_fd, &to) < 0)
-		return health_local_error(file->engine, spill->copy.tier, -errno, "change a copy", err);
+		return health_local_error(&file->engine->drives[spill->copy.drive], -errno, "change a copy",
+					  err);
 	spill->copy.disk_bytes = (uint64_t)to.st_blocks * 512;
 	file->write_opens++; /* Whoever is reading the old copy for an upload starts again. */
 	TRY(copy_replace(file, spill->from_name.serial, &spill->copy, true, err));
@@ -108,11 +109,12 @@ static int spill_carry(struct spill *spill, struct error *err)
 	AUTO_CLOSE int from_fd = local_open_copy(spill->from, spill->from_name, O_RDONLY);
 	if (from_fd < 0)
 		return error_sys(err, from_fd, "cannot open a copy in %s", spill->from->path);
-	struct local *local = engine->tier[spill->copy.tier].local;
+	struct drive *to = &engine->drives[spill->copy.drive];
+	struct local *local = to->local;
 	struct local_name name = {spill->file->content, spill->copy.serial};
 	AUTO_CLOSE int to_fd = local_create(local, name);
 	if (to_fd < 0)
-		return health_local_error(engine, spill->copy.tier, to_fd, "create a copy", err);
+		return health_local_error(to, to_fd, "create a copy", err);
 	int r = spill_bytes(spill, from_fd, to_fd, err);
 	CRASH_POINT("spill.copied"); /* The sweep finds the new copy, which nothing names. */
 	if (r == 0)
@@ -122,9 +124,9 @@ static int spill_carry(struct spill *spill, struct error *err)
 	return r;
 }
 
-int spill_run(struct file *file, enum tier to, struct error *err)
+int spill_run(struct file *file, struct drive *to, struct error *err)
 {
-	struct spill spill = {file, .copy = {COPY_PLAIN, to, engine_new_id(file->engine)}};
+	struct spill spill = {file, .copy = {COPY_PLAIN, to->number, engine_new_id(file->engine)}};
 	int r = spill_begin(&spill, err);
 	if (r == 0)
 		r = spill_carry(&spill, err);

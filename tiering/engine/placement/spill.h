@@ -1,4 +1,4 @@
-/* spill: carries a file that is being written to the other local tier, once its disk can hold no more.
+/* spill: carries a file that is being written to another drive, once its disk can hold no more.
  *
  * The kernel cannot change a handle's backing file, so only a file that the daemon serves can go (I9).
  */
@@ -8,4 +8,4 @@
 
 /* The caller has seen to the room. -EBUSY if the file is passed through, mapped, or no longer written. For
  * the move pool, one at a time. */
-int spill_run(struct file *file, enum tier to, struct error *err);
+int spill_run(struct file *file, struct drive *to, struct error *err);

@@ -134,8 +134,8 @@ static void run_fetch(struct prefetch *prefetch, struct name_run *run, uint64_t 
 		      double next_read_s)
 {
 	struct engine *engine = prefetch->engine;
-	int64_t hot_bytes = room_free_bytes(engine, TIER_HOT),
-		warm_bytes = room_free_bytes(engine, TIER_WARM);
+	int64_t hot_bytes = room_tier_free_bytes(engine, TIER_HOT),
+		warm_bytes = room_tier_free_bytes(engine, TIER_WARM);
 	for (GList *link = run->expected.head; link; link = link->next) {
 		struct expected *expected = link->data;
 		if (expected->fetched || expected->overtaken)

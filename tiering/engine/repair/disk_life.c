@@ -1,5 +1,7 @@
 #include "disk_life.h"
 
+#include "engine/core/drive.h"
+
 #include <linux/btrfs.h>
 #include <linux/magic.h>
 #include <sys/ioctl.h>
@@ -57,14 +59,22 @@ void disk_life_describe(struct engine *engine, char *ret, size_t capacity)
 {
 	g_autofree char *boot = NULL;
 	g_file_get_contents("/proc/sys/kernel/random/boot_id", &boot, NULL, NULL);
-	g_autoptr(GString) mounts = g_string_new(boot ? g_strstrip(boot) : "unknown");
-	g_autoptr(GString) superblocks = g_string_new(NULL);
-	for (int tier = 0; tier < LOCAL_TIERS; tier++) {
-		const struct local *local = engine->tier[tier].local;
-		g_string_append_printf(mounts, " %" PRIu64, local ? local_mount_id(local->fd, "") : 0);
-		g_string_append_printf(superblocks, " %" PRIu64, local ? disk_life_superblock(local->fd) : 0);
+	g_autoptr(GString) text = g_string_new(boot ? g_strstrip(boot) : "unknown");
+	unsigned end = 0;
+	FOR_EACH_DRIVE (drive, engine)
+		end = drive->number + 1;
+	/* For each pair of numbers, the mounts and then the superblocks. */
+	for (unsigned first = 0; first < end; first += LOCAL_TIERS) {
+		for (unsigned field = 0; field < 2 * LOCAL_TIERS; field++) {
+			const struct drive *drive = &engine->drives[first + field % LOCAL_TIERS];
+			g_string_append_printf(text, " %" PRIu64,
+					       !drive->disk ? 0
+					       : field < LOCAL_TIERS
+						       ? local_mount_id(drive->local->fd, "")
+						       : disk_life_superblock(drive->local->fd));
+		}
 	}
-	g_snprintf(ret, capacity, "%s%s", mounts->str, superblocks->str);
+	g_strlcpy(ret, text->str, capacity);
 }
 
 static uint64_t disk_life_field(char **fields, unsigned number)
@@ -77,14 +87,15 @@ bool disk_life_has_lasted(const char *before, const char *now)
 	g_auto(GStrv) old = g_strsplit(before, " ", -1);
 	g_auto(GStrv) current = g_strsplit(now, " ", -1);
 	bool lasted = g_strcmp0(old[0], current[0]) == 0;
-	for (unsigned mount = 1; mount <= LOCAL_TIERS; mount++) {
+	for (unsigned number = 0; number < DRIVES_MAX; number++) {
+		unsigned mount = 1 + number / LOCAL_TIERS * 2 * LOCAL_TIERS + number % LOCAL_TIERS;
 		unsigned superblock = mount + LOCAL_TIERS;
 		unsigned field = disk_life_field(old, superblock) && disk_life_field(current, superblock)
 					 ? superblock
 					 : mount;
 		uint64_t was = disk_life_field(old, field), is = disk_life_field(current, field);
 		lasted &=
-			was == is || !was || !is; /* A tier that only one of them had has nothing to lose. */
+			was == is || !was || !is; /* A drive that only one of them had has nothing to lose. */
 	}
 	return lasted;
 }

@@ -14,7 +14,7 @@
 
 struct flash_check {
 	struct fsck *fsck;
-	enum tier tier;
+	struct drive *drive;
 	bool sweep_pending;
 	int result;
 };
@@ -54,14 +54,14 @@ int fsck_copy(struct fsck *fsck, const struct inode *inode, const struct content
 	finding_report(fsck->progress, name, false,
 		       content_flushed(&now) ? "--repair replaces it from the cold tier"
 					     : "it is unflushed, so there is no other; remove the file",
-		       "the %s copy %s", tier_name(now.copy.tier), problem);
+		       "the %s copy %s", tier_name(copy_tier(&now.copy)), problem);
 	return 0;
 }
 
 static int fsck_unnamed(struct flash_check *check, struct local_name name)
 {
 	struct fsck *fsck = check->fsck;
-	struct local *local = fsck->engine->tier[check->tier].local;
+	struct local *local = check->drive->local;
 	struct local_label label;
 	AUTO_CLOSE int fd = local_open_copy(local, name, O_RDONLY);
 	if (fd == -ENOENT)
@@ -79,7 +79,7 @@ static int fsck_unnamed(struct flash_check *check, struct local_name name)
 	} else {
 		g_autofree char *key = NULL;
 		if (fsck->repair)
-			TRY(unindexed_move_to_lost(fsck->engine, check->tier, name, &key, fsck->err));
+			TRY(unindexed_move_to_lost(check->drive, name, &key, fsck->err));
 		g_autofree char *done = g_strconcat("it is now ", key, NULL);
 		finding_report(fsck->progress, path, fsck->repair,
 			       fsck->repair ? done : "--repair moves it to lost+found",
@@ -96,7 +96,7 @@ static bool fsck_visit_copy(void *arg, struct local_name name)
 	struct content content;
 	int r = index_get_content(engine->index, name.content, &content);
 	bool named = r == 0 && content.copy.form != COPY_NONE && content.copy.serial == name.serial &&
-		     content.copy.tier == check->tier;
+		     content.copy.drive == check->drive->number;
 	/* This worker's own may be on their way in, and what a crash left is about to be swept. */
 	bool expected = name.serial < engine->first_id ? check->sweep_pending
 						       : name.serial <= index_last_id(engine->index);
@@ -124,15 +124,14 @@ int fsck_flash(struct fsck *fsck)
 	struct engine *engine = fsck->engine;
 	struct meta meta;
 	TRY(index_get_meta(engine->index, &meta));
-	for (int tier = 0; tier < LOCAL_TIERS; tier++) {
-		struct local *local = engine->tier[tier].local;
-		struct flash_check check = {fsck, tier, meta.needs_sweep, 0};
-		int r = local ? local_scan(local, fsck_visit_copy, &check) : 0;
+	FOR_EACH_DRIVE (drive, engine) {
+		struct local *local = drive->local;
+		struct flash_check check = {fsck, drive, meta.needs_sweep, 0};
+		int r = local_scan(local, fsck_visit_copy, &check);
 		if (r < 0)
 			return error_sys(fsck->err, r, "cannot read %s", local->path);
 		TRY(check.result);
-		if (local)
-			local_scan_foreign(local, fsck_visit_foreign, fsck);
+		local_scan_foreign(local, fsck_visit_foreign, fsck);
 	}
 	return engine->stopping ? -ECANCELED : 0;
 }

@@ -2,6 +2,7 @@
 
 #include "base/crash.h"
 #include "base/log.h"
+#include "engine/files/sync.h"
 #include "engine/namespace/external.h"
 #include "engine/state/content.h"
 #include "engine/state/names.h"
@@ -16,8 +17,8 @@
 
 struct recovery {
 	struct engine *engine;
-	uint64_t synced_stamp, count;
-	enum tier tier;
+	uint64_t synced_stamp, count; /* The stamp is of the drive whose residents are being looked at. */
+	unsigned drive;
 	uint64_t lost_seq; /* The oldest change that was given up. */
 	bool keeps_unflushed;
 	int result;
@@ -106,7 +107,7 @@ static bool recover_note_age(void *arg, uint64_t id)
 	struct content content;
 	struct queued queued;
 	g_autofree char *key = NULL;
-	if (index_get_content(index, id, &content) == 0 && content.copy.tier == recovery->tier &&
+	if (index_get_content(index, id, &content) == 0 && content.copy.drive == recovery->drive &&
 	    names_key_of(index, content.ino, &key) == 0) /* With no entry, it is in a moved tree. */
 		recovery->lost_seq = MIN(recovery->lost_seq,
 					 index_get_queued(index, key, &queued) == 0 ? queued.first_seq : 0);
@@ -148,15 +149,17 @@ static bool recover_forget_resident(void *arg, uint64_t id, uint64_t stamp)
 	return recover_step(recovery);
 }
 
-int recover_lost_tier(struct engine *engine, enum tier tier, struct error *err)
+int recover_lost_drive(struct drive *drive, struct error *err)
 {
-	struct recovery recovery = {.engine = engine, .tier = tier, .lost_seq = UINT64_MAX, .err = err};
+	struct engine *engine = drive->engine;
+	struct recovery recovery = {
+		.engine = engine, .drive = drive->number, .lost_seq = UINT64_MAX, .err = err};
 	TRANSACTION(engine->index);
 	TRY(index_scan_unflushed(engine->index, recover_note_age, &recovery));
 	TRY(index_scan_queued(engine->index, "", NULL, recover_undo_removal, &recovery));
 	recovery.count = 0;
-	TRY(index_scan_residents(engine->index, tier, 0, recover_forget_resident, &recovery));
-	log_info("the %s tier is gone or was wiped; forgot its %" PRIu64 " copies", tier_name(tier),
+	TRY(index_scan_residents(engine->index, drive->number, 0, recover_forget_resident, &recovery));
+	log_info("%s is gone or was wiped; forgot its %" PRIu64 " copies", drive_title(drive).text,
 		 recovery.count);
 	return recovery.result < 0 ? recovery.result : index_commit(engine->index, err);
 }
@@ -198,7 +201,7 @@ static bool recover_unflushed(void *arg, uint64_t id)
 	struct inode inode;
 	if (index_get_content(engine->index, id, &content) < 0 ||
 	    index_get_inode(engine->index, content.ino, &inode) < 0 || !inode.names ||
-	    (!content.open && content.copy.stamp <= recovery->synced_stamp))
+	    (!content.open && sync_covers(engine, &content.copy)))
 		return true;
 
 	struct stat copy;
@@ -234,28 +237,31 @@ static bool recover_unflushed(void *arg, uint64_t id)
 	return recover_step(recovery);
 }
 
-static int recover_indexed(struct engine *engine, uint64_t synced_stamp, struct error *err)
+static int recover_indexed(struct engine *engine, struct error *err)
 {
-	struct recovery recovery = {
-		.engine = engine, .synced_stamp = synced_stamp, .keeps_unflushed = true, .err = err};
+	struct recovery recovery = {.engine = engine, .keeps_unflushed = true, .err = err};
 	TRANSACTION(engine->index);
 	TRY(index_scan_unflushed(engine->index, recover_unflushed, &recovery));
 	TRY(recovery.result < 0 ? recovery.result : index_commit(engine->index, err));
 	CRASH_POINT("recover.unflushed");
-	for (int tier = 0; tier < LOCAL_TIERS && recovery.result == 0; tier++)
-		TRY(index_scan_residents(engine->index, tier, 0, recover_forget_resident, &recovery));
+	FOR_EACH_DRIVE (drive, engine) {
+		recovery.synced_stamp = sync_stamp(drive);
+		TRY(index_scan_residents(engine->index, drive->number, 0, recover_forget_resident,
+					 &recovery));
+		TRY(recovery.result);
+	}
 	log_info("recovered from a power loss; %" PRIu64 " copies were not known to be on disk",
 		 recovery.count);
 	return recovery.result < 0 ? recovery.result : index_commit(engine->index, err);
 }
 
-int recover_power_loss(struct engine *engine, uint64_t synced_stamp, struct error *err)
+int recover_power_loss(struct engine *engine, struct error *err)
 {
 	/* First, as giving a file up raises the bound on what counts as new. */
-	for (int tier = 0; tier < LOCAL_TIERS; tier++)
-		if (engine->tier[tier].local)
-			TRY(unindexed_recover_created(engine, tier, synced_stamp, err));
-	return recover_indexed(engine, synced_stamp, err);
+	FOR_EACH_DRIVE (drive, engine)
+		TRY(unindexed_recover_created(
+			drive, MAX(sync_stamp(drive), index_totals(engine->index).deleted_id_max), err));
+	return recover_indexed(engine, err);
 }
 
 static bool recover_mark_synced(void *arg, uint64_t id)

@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "engine/core/health.h"
 #include "engine/core/work.h"
+#include "engine/files/room.h"
 #include "engine/files/throttle.h"
 #include "index/verify.h"
 #include "scrub.h"
@@ -120,7 +121,7 @@ static int schedule_save_place(struct scheduled_run *scheduled_run, struct error
 	TRY(index_get_meta(index, &meta));
 	meta.scrub_ns = scheduled_run->meta.scrub_ns;
 	meta.scrubbing = scheduled_run->meta.scrubbing;
-	meta.scrub_tier = scheduled_run->meta.scrub_tier;
+	meta.scrub_drive = scheduled_run->meta.scrub_drive;
 	meta.scrub_place = scheduled_run->meta.scrub_place;
 	index_put_meta(index, &meta);
 	return index_commit(index, err);
@@ -162,15 +163,15 @@ static int schedule_scrub_work(struct engine *engine, const struct work *work, s
 	TRY(index_get_meta(engine->index, meta));
 	if (!meta->scrubbing) {
 		meta->scrub_ns = clock_wall_ns();
-		meta->scrub_tier = TIER_HOT;
+		meta->scrub_drive = 0;
 		meta->scrub_place = 0;
 		meta->scrubbing = true;
 	}
 	int r = schedule_save_place(&scheduled_run, err);
-	for (; r == 0 && meta->scrub_tier < LOCAL_TIERS; meta->scrub_tier++, meta->scrub_place = 0) {
-		if (!health_is_failing(engine, meta->scrub_tier, NULL))
-			r = scrub_tier(&(struct scrub){engine, false, &scheduled_run.progress},
-				       meta->scrub_tier, &meta->scrub_place, err);
+	for (; r == 0 && meta->scrub_drive < DRIVES_MAX; meta->scrub_drive++, meta->scrub_place = 0) {
+		if (room_is_usable(&engine->drives[meta->scrub_drive]))
+			r = scrub_drive(&(struct scrub){engine, false, &scheduled_run.progress},
+					meta->scrub_drive, &meta->scrub_place, err);
 		if (r < 0)
 			break;
 	}

@@ -52,9 +52,10 @@ static int scrub_repair_local(const struct scrub *scrub, const struct content *c
 static int scrub_local(const struct scrub *scrub, const struct content *content, struct error *err)
 {
 	struct error cause = {""};
-	if (health_is_failing(scrub->engine, content->copy.tier, &cause)) /* Every copy would look damaged. */
-		return error_set(err, -EIO, "the %s tier is failing, so it cannot be scrubbed: %s",
-				 tier_name(content->copy.tier), cause.text);
+	const struct drive *drive = content_drive(scrub->engine, content);
+	if (health_drive_is_failing(drive, &cause)) /* Every copy would look damaged. */
+		return error_set(err, -EIO, "%s is failing, so it cannot be scrubbed: %s",
+				 drive_title(drive).text, cause.text);
 	int r = scrub_fix_check_local(scrub, content, &cause);
 	if (r != -EBADMSG)
 		return r < 0 ? error_set(err, r, "%s", cause.text) : 0;
@@ -62,7 +63,7 @@ static int scrub_local(const struct scrub *scrub, const struct content *content,
 	TRY(r = scrub_repair_local(scrub, content, err));
 	g_autofree char *name = finding_name(scrub->engine, content->ino);
 	finding_report(scrub->progress, name, r, err->text, "the %s copy is damaged: %s",
-		       tier_name(content->copy.tier), cause.text);
+		       tier_name(copy_tier(&content->copy)), cause.text);
 	return OUTDATED; /* That has judged the cold copy too. */
 }
 
@@ -117,12 +118,12 @@ static bool scrub_collect(void *page, uint64_t id, uint64_t stamp)
 	return g_array_append_val(page, id)->len < PAGE_CONTENTS;
 }
 
-int scrub_tier(const struct scrub *scrub, enum tier tier, uint64_t *place, struct error *err)
+int scrub_drive(const struct scrub *scrub, unsigned number, uint64_t *place, struct error *err)
 {
 	g_autoptr(GArray) page = g_array_new(FALSE, FALSE, sizeof(uint64_t));
 	do {
 		g_array_set_size(page, 0);
-		if (index_scan_residents(scrub->engine->index, tier, *place, scrub_collect, page) < 0)
+		if (index_scan_residents(scrub->engine->index, number, *place, scrub_collect, page) < 0)
 			return error_sys(err, -EIO, "cannot read the index");
 		for (unsigned i = 0; i < page->len; i++) {
 			TRY(scrub_content(scrub, g_array_index(page, uint64_t, i), err));
@@ -153,8 +154,8 @@ static int scrub_flash(const struct scrub *scrub, struct error *err)
 	struct totals totals = index_totals(scrub->engine->index);
 	scrub->progress->total_files += totals.tier[TIER_HOT].files + totals.tier[TIER_WARM].files;
 	scrub->progress->total_bytes += totals.tier[TIER_HOT].used_bytes + totals.tier[TIER_WARM].used_bytes;
-	for (int tier = 0; tier < LOCAL_TIERS; tier++)
-		TRY(scrub_tier(scrub, tier, &(uint64_t){0}, err));
+	FOR_EACH_DRIVE (drive, scrub->engine)
+		TRY(scrub_drive(scrub, drive->number, &(uint64_t){0}, err));
 	return 0;
 }
 

@@ -6,7 +6,7 @@
 
 /* Checks one content. Damage is a finding, not a failure. */
 int scrub_content(const struct scrub *scrub, uint64_t id, struct error *err);
-/* Checks a tier's copies from *place on, which it moves past each. */
-int scrub_tier(const struct scrub *scrub, enum tier tier, uint64_t *place, struct error *err);
+/* Checks a drive's copies from *place on, which it moves past each. */
+int scrub_drive(const struct scrub *scrub, unsigned number, uint64_t *place, struct error *err);
 /* Checks files and trees. */
 int scrub_run(const struct scrub *scrub, const GArray *inodes, struct error *err);

@@ -80,7 +80,7 @@ static int scrub_fix_write(struct file *file, const struct content *content, int
 	int r = bytes                                    ? transfer_write(fd, good, bytes, offset_bytes)
 		: ftruncate(fd, (off_t)offset_bytes) < 0 ? -errno
 							 : 0;
-	file->engine->tier[content->copy.tier].written_bytes += bytes;
+	drive_note_written(content_drive(file->engine, content), bytes);
 	return r < 0 ? error_sys(err, r, "cannot rewrite it") : 0;
 }
 
@@ -187,7 +187,7 @@ int scrub_fix_upload_again(struct engine *engine, const struct content *content,
 	if (content->copy.form == COPY_PLAIN)
 		copy_label_unflushed(fd, content->cold_key, &inode.attributes);
 	if (fd < 0 || fsync(fd) < 0)
-		return health_local_error(engine, content->copy.tier, fd < 0 ? fd : -errno, "sync a file",
+		return health_local_error(content_drive(engine, content), fd < 0 ? fd : -errno, "sync a file",
 					  err);
 	return 0;
 }

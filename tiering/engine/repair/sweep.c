@@ -18,7 +18,7 @@
 
 struct sweep {
 	struct engine *engine;
-	enum tier tier;
+	struct drive *drive;
 	struct local *local;
 	uint64_t count;
 	bool unfinished;
@@ -45,11 +45,11 @@ static int sweep_unnamed(struct engine *engine, struct error *err)
 	TRY(index_get_meta(engine->index, &meta));
 	if (!meta.needs_sweep)
 		return 0;
-	for (int tier = 0; tier < LOCAL_TIERS; tier++) {
-		struct sweep sweep = {.engine = engine, .local = engine->tier[tier].local};
-		int r = sweep.local ? local_scan(sweep.local, sweep_visit_copy, &sweep) : 0;
+	FOR_EACH_DRIVE (drive, engine) {
+		struct sweep sweep = {engine, drive, drive->local};
+		int r = local_scan(sweep.local, sweep_visit_copy, &sweep);
 		if (r < 0 || engine->stopping)
-			return r < 0 ? health_local_error(engine, tier, r, "list the copies", err) : 0;
+			return r < 0 ? health_local_error(drive, r, "list the copies", err) : 0;
 	}
 	TRANSACTION(engine->index);
 	TRY(index_get_meta(engine->index, &meta));
@@ -77,13 +77,13 @@ static int sweep_adopt(struct sweep *sweep, struct file *file, struct local_name
 	if (file->handles || stream_is_active(file))
 		return -EBUSY;
 	struct local_name new_name = {file->content, engine_new_id(engine)};
-	TRY(local_move(sweep->local, name, engine->tier[sweep->tier].local, new_name));
+	TRY(local_move(sweep->local, name, sweep->drive->local, new_name));
 
 	TRANSACTION(engine->index);
 	int r = index_get_content(engine->index, file->content, &content);
 	if (r == 0 && sweep_is_wanted(engine, &content, label, copy)) {
 		content.copy = (struct copy){label->compressed ? COPY_FRAMES : COPY_PLAIN,
-					     sweep->tier,
+					     sweep->drive->number,
 					     new_name.serial,
 					     index_new_id(engine->index),
 					     local_disk_bytes((uint64_t)copy->st_size),
@@ -97,7 +97,7 @@ static int sweep_adopt(struct sweep *sweep, struct file *file, struct local_name
 			return 0;
 		}
 	}
-	local_remove(engine->tier[sweep->tier].local, new_name);
+	local_remove(sweep->drive->local, new_name);
 	return -ESTALE;
 }
 
@@ -156,20 +156,20 @@ static int sweep_remove_folder(const char *path, const struct stat *status, int 
 	return 0;
 }
 
-static int sweep_strays(struct engine *engine, enum tier tier, struct error *err)
+static int sweep_strays(struct drive *drive, struct error *err)
 {
-	const char *path = engine->config->local[tier].path;
+	const char *path = drive->path;
 	g_autoptr(GDir) directory = g_dir_open(path, 0, NULL);
 	for (const char *name; directory && (name = g_dir_read_name(directory));) {
-		struct sweep sweep = {.engine = engine, .tier = tier};
+		struct sweep sweep = {drive->engine, drive};
 		if (!g_str_has_prefix(name, RECOVER_STRAYS "-"))
 			continue;
 		TRY(local_open(path, name, &sweep.local, err));
 		local_scan(sweep.local, sweep_visit_stray, &sweep);
 		nftw(sweep.local->path, sweep_remove_folder, 4, FTW_DEPTH | FTW_PHYS);
 		local_close(sweep.local);
-		log_info("adopted %" PRIu64 " copies that outlived their index on the %s tier", sweep.count,
-			 tier_name(tier));
+		log_info("adopted %" PRIu64 " copies that outlived their index on %s", sweep.count,
+			 drive_title(drive).text);
 	}
 	return 0;
 }
@@ -177,9 +177,8 @@ static int sweep_strays(struct engine *engine, enum tier tier, struct error *err
 static int sweep_work(struct engine *engine, const struct work *work, struct error *err)
 {
 	TRY(sweep_unnamed(engine, err));
-	for (int tier = 0; tier < LOCAL_TIERS; tier++)
-		if (engine->tier[tier].local)
-			TRY(sweep_strays(engine, tier, err));
+	FOR_EACH_DRIVE (drive, engine)
+		TRY(sweep_strays(drive, err));
 	if (engine->read_only)
 		return 0;
 	int r;

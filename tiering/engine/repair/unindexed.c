@@ -21,7 +21,7 @@
 
 struct unindexed {
 	struct engine *engine;
-	enum tier tier;
+	struct drive *drive;
 	struct local *from;
 	struct progress *progress;
 	struct error *err;
@@ -58,7 +58,7 @@ static bool unindexed_collect(void *arg, struct local_name name)
 {
 	struct unindexed *unindexed = arg;
 	struct stray stray = {name};
-	bool live = unindexed->from == unindexed->engine->tier[unindexed->tier].local;
+	bool live = unindexed->from == unindexed->drive->local;
 	if (!(live && unindexed_is_named(unindexed->engine, name)) &&
 	    (unindexed_look(unindexed, &stray) < 0 || !stray.label.flushed))
 		g_array_append_val(unindexed->names, name);
@@ -124,7 +124,7 @@ static int unindexed_adopt(struct unindexed *unindexed, const struct stray *stra
 	const struct local_label *label = &stray->label;
 	uint64_t id = engine_new_id(engine);
 	struct content content;
-	struct copy copy = {COPY_PLAIN, unindexed->tier, id, id};
+	struct copy copy = {COPY_PLAIN, unindexed->drive->number, id, id};
 	content_init_created(&content, id, &copy, clock_from_timespec(stray->status.st_mtim));
 	content_note_stat(&content, &stray->status);
 	content_note_fsynced(&content);
@@ -188,11 +188,12 @@ static int unindexed_newest_first(const void *a, const void *b)
 	return (one < other) - (one > other);
 }
 
-int unindexed_recover_copies(struct engine *engine, enum tier tier, struct local *from,
-			     struct progress *progress, struct error *err)
+int unindexed_recover_copies(struct drive *drive, struct local *from, struct progress *progress,
+			     struct error *err)
 {
+	struct engine *engine = drive->engine;
 	g_autoptr(GArray) names = g_array_new(FALSE, FALSE, sizeof(struct local_name));
-	struct unindexed unindexed = {engine, tier, from, progress, err, names};
+	struct unindexed unindexed = {engine, drive, from, progress, err, names};
 	int r = local_scan(from, unindexed_collect, &unindexed);
 	if (r < 0)
 		return error_sys(err, r, "cannot read %s", from->path);
@@ -217,11 +218,11 @@ static bool unindexed_collect_created(void *arg, struct local_name name)
 	return true;
 }
 
-int unindexed_recover_created(struct engine *engine, enum tier tier, uint64_t synced_stamp, struct error *err)
+int unindexed_recover_created(struct drive *drive, uint64_t after_id, struct error *err)
 {
+	struct engine *engine = drive->engine;
 	g_autoptr(GArray) names = g_array_new(FALSE, FALSE, sizeof(struct local_name));
-	struct creations creations = {{engine, tier, engine->tier[tier].local, NULL, err, names},
-				      MAX(synced_stamp, index_totals(engine->index).deleted_id_max)};
+	struct creations creations = {{engine, drive, drive->local, NULL, err, names}, after_id};
 	int r = local_scan(creations.unindexed.from, unindexed_collect_created, &creations);
 	if (r < 0)
 		return error_sys(err, r, "cannot read %s", creations.unindexed.from->path);
@@ -243,10 +244,10 @@ int unindexed_recover_created(struct engine *engine, enum tier tier, uint64_t sy
 	return 0;
 }
 
-int unindexed_move_to_lost(struct engine *engine, enum tier tier, struct local_name name, char **ret_key,
-			   struct error *err)
+int unindexed_move_to_lost(struct drive *drive, struct local_name name, char **ret_key, struct error *err)
 {
-	struct unindexed unindexed = {engine, tier, engine->tier[tier].local, .err = err};
+	struct engine *engine = drive->engine;
+	struct unindexed unindexed = {engine, drive, drive->local, .err = err};
 	struct stray stray = {name};
 	TRY(listing_ensure_above(engine, LOST_AND_FOUND "/", err));
 	TRY(unindexed_look(&unindexed, &stray));

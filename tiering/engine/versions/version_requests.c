@@ -149,7 +149,8 @@ bool version_requests_hold(struct engine *engine, const struct content *content)
 		if (strncmp(key, version->header.dataset, bytes) == 0 && key[bytes] == '/' &&
 		    version_requests_any(engine, version) &&
 		    manifest_find(version->manifest, key + bytes + 1, &number, &entry) == 0 &&
-		    version_requests_tier(engine, version, number) <= MIN(content->copy.tier, TIER_WARM) &&
+		    version_requests_tier(engine, version, number) <=
+			    MIN(copy_tier(&content->copy), TIER_WARM) &&
 		    g_str_equal(entry.source, cold_version))
 			return true;
 	}

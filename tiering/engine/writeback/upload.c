@@ -261,7 +261,7 @@ static int upload_file(struct upload *upload)
 		upload->result.generation = GENERATION_SNAPSHOT;
 	/* After a power loss, unsynced bytes give way to the cold file, which this is about to replace. */
 	if (upload->has_seen && !content->fsynced &&
-	    (content->open || !sync_covers(task->engine, content->copy.stamp))) {
+	    (content->open || !sync_covers(task->engine, &content->copy))) {
 		int r = durability_sync(upload->file, &task->err);
 		if (r < 0)
 			return upload->file->write_opens != upload->write_opens || r == -ESTALE ? OUTDATED
@@ -272,7 +272,7 @@ static int upload_file(struct upload *upload)
 	if (fd < 0 && upload->file->write_opens != upload->write_opens)
 		return OUTDATED; /* It has just been replaced or removed. */
 	if (fd < 0)
-		return health_local_error(task->engine, content->copy.tier, fd == -ENOENT ? -EIO : fd,
+		return health_local_error(content_drive(task->engine, content), fd == -ENOENT ? -EIO : fd,
 					  "read unflushed data", &task->err);
 	TRY(upload_verify(upload, fd));
 	/* From now on there is a cold version to go back to, which its passthrough writers cannot be told. */
@@ -280,7 +280,7 @@ static int upload_file(struct upload *upload)
 		TRY(durability_promise(upload->file, &task->err));
 	/* The power may fail before the index has recorded the upload. Recovery must then find the copy
 	 * whole, and not send what is left of it. */
-	if (content->open || (!content->fsynced && !sync_covers(task->engine, content->copy.stamp))) {
+	if (content->open || (!content->fsynced && !sync_covers(task->engine, &content->copy))) {
 		int r = durability_sync_copy(upload->file, &task->err);
 		if (r < 0)
 			return upload->file->write_opens == upload->write_opens ? r : OUTDATED;
