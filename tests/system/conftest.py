@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 
+import nfs
 import s3_servers
 from cold import DirectoryCold, S3Cold
 from rig import BINARY, KERNEL_HAS_PASSTHROUGH, Rig
@@ -15,6 +16,9 @@ from s3_proxy import s3_proxy
 
 CLONE_NEWNS = 0x20000
 EVERY_VARIANT = ["dir-passthrough", "dir-served", "s3-passthrough", "s3-served"]
+DIRECTORY_COLD = nfs.NfsCold if os.environ.get("TIERFS_COLD_ON") == "nfs" else DirectoryCold
+
+collect_ignore = [] if nfs.TOOLS else ["test_nfs.py", "test_exfat.py"]  # They need the guest's kernel.
 
 
 def pytest_generate_tests(metafunc):
@@ -26,11 +30,12 @@ def pytest_generate_tests(metafunc):
     elif marked("s3_only"):
         variants = ["s3"]
     elif marked("directory_only"):
-        variants = EVERY_VARIANT[:2]
+        variants = EVERY_VARIANT[:2] if KERNEL_HAS_PASSTHROUGH else ["dir-served"]
     elif os.environ.get("TIERFS_EVERY_VARIANT"):
         variants = EVERY_VARIANT
     else:
-        variants = ["dir-passthrough", "s3-served"]  # Each store and each data path.
+        # Each store and each data path.
+        variants = ["dir-passthrough" if KERNEL_HAS_PASSTHROUGH else "dir-served", "s3-served"]
     if marked("also_with_defaults"):
         if not marked("once") and not marked("s3_only"):
             variants = [*variants, "dir-defaults"]
@@ -131,7 +136,7 @@ def rig(request):
         pytest.skip("system tests need root")
     if data_path == "passthrough" and not KERNEL_HAS_PASSTHROUGH:
         pytest.skip("FUSE passthrough needs Linux 6.9")
-    make_cold = request.getfixturevalue("make_s3_cold") if store == "s3" else DirectoryCold
+    make_cold = request.getfixturevalue("make_s3_cold") if store == "s3" else DIRECTORY_COLD
     marker = request.node.get_closest_marker("timeout")
     timeout = marker.args[0] if marker else int(request.config.getini("timeout"))
     os.umask(0o022)

@@ -35,7 +35,7 @@ class Disk:
         flags = ["-b", "4096", "-m", "0", *(["-N", inodes] if inodes else [])] if kind == "ext4" else []
         if size == ROOMY:
             flags += ["-N", inodes or 16384, "-J", "size=4", "-O", "^resize_inode,sparse_super2"]
-        run(f"mkfs.{kind}", "-q", *flags, self.image)
+        run(f"mkfs.{kind}", *([] if kind == "exfat" else ["-q"]), *flags, self.image)
         if str(rig.root) not in mounts_under(rig.root.parent):
             run("mount", "--bind", "--make-private", rig.root, rig.root)
             run("mount", "--make-shared", rig.root)

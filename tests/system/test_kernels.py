@@ -13,6 +13,7 @@ from support import CHUNK, assert_same, opened, run, wait_for
 
 
 @pytest.mark.directory_only
+@pytest.mark.short_kernel_run
 def test_a_readers_close_publishes_nothing_where_the_kernel_reports_every_close(rig):
     need_crash_points()
     rig.environment["TIERFS_ALWAYS_FLUSH"] = "1"

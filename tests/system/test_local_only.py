@@ -67,6 +67,7 @@ def test_the_filter_refuses_ip_sockets_in_every_thread_and_every_worker(rig):
 
 
 @pytest.mark.directory_only
+@pytest.mark.short_kernel_run
 def test_everything_else_works(rig):
     files = {"small": b"small", "large": pattern("large", 3 * CHUNK)}
     rig.mount(files, local_only="true")

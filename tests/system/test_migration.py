@@ -37,6 +37,7 @@ def checker(rig, read, seed):
     return Repeating(step)
 
 
+@pytest.mark.short_kernel_run
 def test_a_tree_visits_every_tier(rig):
     rig.mount(FILES | {"bystander": b"stays"})
     for move, to in [(rig.promote, "warm"), (rig.promote, "hot"), (rig.demote, "warm"), (rig.demote, "cold")]:

@@ -35,6 +35,7 @@ def test_a_large_cold_file_is_mapped_and_read_backwards(rig):
             assert memory[offset:offset + 50] == data[offset:offset + 50]
 
 
+@pytest.mark.short_kernel_run
 def test_stores_after_close_reach_the_cold_tier(rig):
     rig.mount({"f": bytes(8 * KIB)})
     with mapped(rig / "f", writable=True) as memory:

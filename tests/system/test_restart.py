@@ -30,6 +30,7 @@ def restart(rig):
 
 @pytest.mark.directory_only
 @pytest.mark.parametrize("replace", [restart, lambda rig: rig.kill_worker()], ids=["restart", "sigkill"])
+@pytest.mark.short_kernel_run
 def test_whatever_is_open_carries_on(rig, replace):
     names = {f"{n:0200}" for n in range(400)}
     rig.mount({"cold": DATA, "mapped": DATA, "unlinked": DATA} | {f"d/{name}": b"" for name in names})
