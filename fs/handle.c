@@ -91,7 +91,10 @@ static int handle_create(struct request *request, const struct creation *creatio
 
 void op_create(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode, struct fuse_file_info *info)
 {
-	request_end(req, handle_create(request_of(req), &(struct creation){parent, name, mode}, info->flags));
+	struct request *request = request_of(req);
+	struct creation creation = {parent, request->header->opcode == KERNEL_TMPFILE ? NULL : name, mode,
+				    .umask = fuse_req_ctx(req)->umask};
+	request_end(req, handle_create(request, &creation, info->flags));
 }
 
 void op_flush(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)

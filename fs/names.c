@@ -31,12 +31,14 @@ static void names_create(fuse_req_t req, const struct creation *creation)
 
 void op_mknod(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode, dev_t rdev)
 {
-	names_create(req, &(struct creation){parent, name, mode, (uint32_t)rdev});
+	names_create(req, &(struct creation){parent, name, mode, (uint32_t)rdev,
+					     .umask = fuse_req_ctx(req)->umask});
 }
 
 void op_mkdir(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode)
 {
-	names_create(req, &(struct creation){parent, name, mode | S_IFDIR});
+	names_create(req,
+		     &(struct creation){parent, name, mode | S_IFDIR, .umask = fuse_req_ctx(req)->umask});
 }
 
 void op_symlink(fuse_req_t req, const char *target, fuse_ino_t parent, const char *name)

@@ -44,6 +44,7 @@ struct open_table_memory {
 	uint64_t handles_issued;
 	uint32_t handle_slots, backing_slots; /* How many have ever been used. */
 	int32_t last_backing_id;
+	bool checks_acls; /* INIT was answered so. This lies where the first release had padding. */
 	/* Requests that may have changed the index, and have no reply yet. */
 	atomic_uint_fast64_t changes[OPEN_TABLE_CHANGES];
 	struct changed_names changed_names[OPEN_TABLE_CHANGES]; /* Only where the kernel cannot resend. */

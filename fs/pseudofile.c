@@ -69,6 +69,8 @@ int pseudofile_run(struct request *request)
 		return change->valid & (FATTR_MODE | FATTR_UID | FATTR_GID)
 			       ? -EPERM
 			       : pseudofile_reply_attributes(request);
+	case FUSE_GETXATTR: /* The kernel asks for an ACL, and any other failure would deny access. */
+		return -ENODATA;
 	case FUSE_READ:
 	case FUSE_FLUSH:
 	case FUSE_FSYNC:

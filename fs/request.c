@@ -127,6 +127,22 @@ static struct ticket *request_park(struct waiter *waiter)
 	return &request->parked->ticket;
 }
 
+static void request_identify(struct call *call, struct caller *ret)
+{
+	pseudofile_identify(((struct request *)call)->header, ret);
+}
+
+static void request_dispatch(struct filesystem *fs, const struct fuse_in_header *header)
+{
+	/* The libfuse of most distributions knows no TMPFILE. */
+	g_autofree struct fuse_in_header *create =
+		header->opcode == KERNEL_TMPFILE ? g_memdup2(header, header->len) : NULL;
+	if (create)
+		create->opcode = FUSE_CREATE;
+	fuse_session_process_buf(fs->session, &(struct fuse_buf){.size = header->len,
+								 .mem = create ? create : (void *)header});
+}
+
 /* `before` is how it was last parked, or NULL; `result` is how that wait ended. */
 static void request_try(struct filesystem *fs, const struct fuse_in_header *header,
 			const struct parked *before, int result, const struct error *err)
@@ -137,6 +153,9 @@ static void request_try(struct filesystem *fs, const struct fuse_in_header *head
 	request.call.engine = fs->engine;
 	request.call.uid = header->uid;
 	request.call.gid = header->gid;
+	request.call.thread = header->pid;
+	request.call.checks_acls = fs->memory->checks_acls;
+	request.call.identify = request_identify;
 	request.call.issue_receipt = resend_issue_receipt;
 	request.header = header;
 	request.call.changed_ino = before ? before->changed_ino : 0;
@@ -159,8 +178,7 @@ static void request_try(struct filesystem *fs, const struct fuse_in_header *head
 	} else if (header->nodeid & CONTROLFILE_BIT) {
 		pseudofile_end(&request, controlfile_run(&request));
 	} else if (result == 0) {
-		fuse_session_process_buf(fs->session,
-					 &(struct fuse_buf){.size = header->len, .mem = (void *)header});
+		request_dispatch(fs, header);
 	} else {
 		int code = request_failure(fs, result, err ? err->text : NULL);
 		if (code)

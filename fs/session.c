@@ -21,7 +21,7 @@
 #define INIT_FLAGS_WANTED \
 	(FUSE_ASYNC_READ | FUSE_ATOMIC_O_TRUNC | FUSE_BIG_WRITES | FUSE_DO_READDIRPLUS | FUSE_ASYNC_DIO | \
 	 FUSE_MAX_PAGES | KERNEL_INIT_EXT | KERNEL_PARALLEL_DIROPS | KERNEL_CACHE_SYMLINKS | \
-	 KERNEL_KILLPRIV_V2)
+	 KERNEL_KILLPRIV_V2 | FUSE_POSIX_ACL | FUSE_DONT_MASK)
 
 static const struct fuse_lowlevel_ops session_operations = {
 	.lookup = op_lookup,
@@ -73,6 +73,8 @@ static int session_answer_init(const struct filesystem *fs, int device, struct e
 		.stack_depth = session_stack_depth(fs),
 	};
 	int r = kernel_answer_init(device, fs->memory->init, &terms);
+	if (r == 0)
+		fs->memory->checks_acls = kernel_offers(fs->memory->init) & FUSE_POSIX_ACL;
 	return r < 0 && r != -ENOENT ? error_sys(err, r, "cannot answer the kernel's first request") : 0;
 }
 

@@ -57,6 +57,8 @@ bool acl_parse(const char *text, struct attributes *attributes);
 /* For a file whose ACL cannot be understood: leaves it to its owner, since any entry may be a denial (I10).
  */
 void acl_shut_out_others(struct attributes *attributes);
+/* The same for one whose mode has to go somewhere without its ACL. */
+uint32_t acl_mode_alone(const struct attributes *attributes);
 
 /* Gives a new file, which has the mode that was asked for, what its directory hands down; or if that is
  * nothing, applies the umask. */

@@ -11,6 +11,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+struct caller;
 struct engine;
 
 #define PARKED (-EINPROGRESS)
@@ -48,7 +49,10 @@ struct receipt {
 struct call {
 	struct waiter waiter;
 	struct engine *engine;
-	uint32_t uid, gid;
+	uint32_t uid, gid, thread;
+	bool checks_acls; /* The kernel does. Not on a mount that a release without ACLs made. */
+	/* Finds out the caller's groups and privileges too, which is slow. */
+	void (*identify)(struct call *call, struct caller *ret);
 	/* The inode of a change that this call has already made, before it was parked or sent again. */
 	uint64_t changed_ino;
 	/* Called by one change at a time, just before it commits. False if it is to leave no receipt. */

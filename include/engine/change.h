@@ -5,9 +5,10 @@
 
 struct creation {
 	uint64_t parent;
-	const char *name;
+	const char *name; /* NULL for a regular file that is to have none yet, as with O_TMPFILE. */
 	uint32_t mode, rdev;
 	const char *target; /* A symlink's. */
+	uint32_t umask;
 };
 
 struct renaming {

@@ -25,6 +25,9 @@ struct kernel_open_request {
 #define KERNEL_PASSTHROUGH (UINT64_C(1) << 37)
 #define KERNEL_RESEND (UINT64_C(1) << 39)
 
+/* A request of protocol 7.37, which has the body and the reply of CREATE. */
+#define KERNEL_TMPFILE 51
+
 /* In the `unique` of a request that was taken before. */
 #define KERNEL_RESENT (UINT64_C(1) << 63)
 

@@ -12,6 +12,8 @@ void index_put_inode(struct index *index, const struct inode *inode);
 
 /* Its extended attributes go too. */
 void index_delete_inode(struct index *index, const struct inode *inode);
+/* An inode that is put with no name is an orphan, until it is deleted or this is called. */
+void index_delete_orphan(struct index *index, uint64_t ino);
 int index_scan_orphans(struct index *index, index_id_fn *visit, void *arg);
 
 int index_get_entry(struct index *index, uint64_t parent, const char *name, struct entry *ret);

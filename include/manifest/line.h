@@ -1,4 +1,5 @@
-/* line: a manifest's lines: eight fields, separated by tabs. These take and give one without its newline. */
+/* line: a manifest's lines: eight fields, and any ACLs as a ninth, separated by tabs. These take and give one
+ * without its newline. */
 #pragma once
 
 #include "manifest/manifest.h"

@@ -31,7 +31,9 @@ struct manifest_entry {
 struct manifest {
 	int lines_fd, table_fd;
 	uint64_t entries, lines_bytes;
-	uint64_t files, bytes; /* Known only to the process that wrote it. */
+	/* Known only to the process that wrote it. */
+	uint64_t files, bytes;
+	bool has_acls;
 	struct manifest_writer *writer;
 };
 
@@ -66,4 +68,4 @@ typedef int manifest_pair_fn(void *arg, const struct manifest_entry *old, const 
 int manifest_merge(const struct manifest *old, const struct manifest *now, manifest_pair_fn *visit,
 		   void *arg);
 
-#define MANIFEST_LINE_BYTES (3 * (PATH_MAX + MANIFEST_PATH_BYTES) + 256)
+#define MANIFEST_LINE_BYTES (3 * (PATH_MAX + MANIFEST_PATH_BYTES) + 2048)

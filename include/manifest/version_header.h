@@ -6,7 +6,8 @@
 #include "manifest/manifest.h"
 #include "store/packing.h"
 
-#define VERSION_HEADER_FORMAT 1
+/* Only a version with ACLs has format 2, so that the others stay readable by a release that knows none. */
+#define VERSION_HEADER_FORMAT 2
 #define VERSION_HEADER_NAME_BYTES 65
 #define VERSION_HEADER_MESSAGE_BYTES 1024
 #define VERSION_HEADER_ID_BYTES 37
@@ -18,8 +19,9 @@ struct version_header {
 	char id[VERSION_HEADER_ID_BYTES]; /* The same wherever a bundle takes it. */
 	char message[VERSION_HEADER_MESSAGE_BYTES];
 	int64_t created_s;
-	bool complete;    /* Otherwise it is only an intent, and has no entries. */
-	bool copied;      /* Every file has an object of its own under .tierfs/. */
+	bool complete; /* Otherwise it is only an intent, and has no entries. */
+	bool copied;   /* Every file has an object of its own under .tierfs/. */
+	bool has_acls;
 	bool imported;    /* It came here in a bundle. */
 	bool by_user;     /* It was made here by a user, and not by an operator... */
 	uint32_t creator; /* ...whose uid this is. */

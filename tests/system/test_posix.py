@@ -220,18 +220,6 @@ def test_the_extended_attributes_of_a_file_have_a_limit(rig):
     assert sorted(os.listxattr(rig / "f")) == ["user.a", "user.c"]
 
 
-@pytest.mark.once
-def test_acls_are_refused(rig):
-    rig.mount({"d": DIRECTORY})
-    # Version 2, then the owner, user 1234, the group, the mask and others.
-    acl = bytes.fromhex("02000000 01000700ffffffff 02000700d2040000 04000500ffffffff 10000700ffffffff"
-                        "20000000ffffffff")
-    for name in "system.posix_acl_access", "system.posix_acl_default":
-        with fails_with(errno.ENOTSUP):
-            os.setxattr(rig / "d", name, acl)
-    assert os.listxattr(rig / "d") == []
-
-
 def test_fifos_and_sockets_work_and_stay_in_the_index(rig):
     rig.mount({"f": b"f"})
     os.mkfifo(rig / "fifo", 0o640)

@@ -217,6 +217,12 @@ void acl_shut_out_others(struct attributes *attributes)
 	attributes->mode &= ~(uint32_t)(S_IRWXG | S_IRWXO);
 }
 
+uint32_t acl_mode_alone(const struct attributes *attributes)
+{
+	return attributes->mode &
+	       ~(uint32_t)(attributes->acls[ACL_KIND_ACCESS].count ? S_IRWXG | S_IRWXO : 0);
+}
+
 void acl_inherit(struct attributes *attributes, const struct attributes *directory, uint32_t umask)
 {
 	const struct acl *inherited = &directory->acls[ACL_KIND_DEFAULT];

@@ -83,8 +83,14 @@ void index_delete_inode(struct index *index, const struct inode *inode)
 	struct row row;
 	if (inode->has_xattrs)
 		table_delete_prefix(index, row_of_id(&row, TABLE_XATTR, inode->ino));
-	table_delete(index, row_of_id(&row, TABLE_ORPHAN, inode->ino));
+	index_delete_orphan(index, inode->ino);
 	table_delete(index, row_of_id(&row, TABLE_INODE, inode->ino));
+}
+
+void index_delete_orphan(struct index *index, uint64_t ino)
+{
+	struct row row;
+	table_delete(index, row_of_id(&row, TABLE_ORPHAN, ino));
 }
 
 int index_scan_orphans(struct index *index, index_id_fn *visit, void *arg)

@@ -50,7 +50,7 @@ static int packer_header(struct packer *packer, const char *name, const struct a
 {
 	struct archive_entry *member = archive_entry_new();
 	archive_entry_copy_pathname(member, name);
-	archive_entry_set_mode(member, attributes->mode);
+	archive_entry_set_mode(member, acl_mode_alone(attributes));
 	archive_entry_set_uid(member, attributes->uid);
 	archive_entry_set_gid(member, attributes->gid);
 	archive_entry_set_mtime(member, MAX(attributes->mtime_ns, 0) / NS_PER_S, 0);

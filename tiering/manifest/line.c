@@ -22,6 +22,9 @@ void manifest_format(const struct manifest_entry *entry, GString *line)
 	g_string_append_c(g_string_append(line, numbers), '\t');
 	g_string_append_c(g_string_append_uri_escaped(line, entry->source, UNESCAPED, TRUE), '\t');
 	g_string_append_uri_escaped(line, entry->path, UNESCAPED, TRUE);
+	g_autofree char *acls = acl_format(attributes);
+	if (acls)
+		g_string_append(g_string_append_c(line, '\t'), acls);
 }
 
 static bool line_number(const char *field, unsigned base, uint64_t limit, uint64_t *ret)
@@ -56,12 +59,13 @@ bool manifest_parse(char *line, struct manifest_entry *ret)
 			return false;
 	uint64_t mode, uid, gid;
 	gint64 mtime_ns;
-	if (line || !line_number(fields[0], 8, S_IFMT | ALLPERMS, &mode) ||
+	if (!line_number(fields[0], 8, S_IFMT | ALLPERMS, &mode) ||
 	    !line_number(fields[1], 10, UINT32_MAX, &uid) || !line_number(fields[2], 10, UINT32_MAX, &gid) ||
 	    !g_ascii_string_to_signed(fields[3], 10, INT64_MIN, INT64_MAX, &mtime_ns, NULL))
 		return false;
 	ret->attributes = (struct attributes){(uint32_t)mode, (uint32_t)uid, (uint32_t)gid, mtime_ns};
-	return (S_ISREG(mode) || S_ISDIR(mode) || (S_ISLNK(mode) && fields[6][0])) &&
+	return acl_parse(line, &ret->attributes) &&
+	       (S_ISREG(mode) || S_ISDIR(mode) || (S_ISLNK(mode) && fields[6][0])) &&
 	       line_number(fields[4], 10, INT64_MAX, &ret->size_bytes) && line_sum(fields[5], ret) &&
 	       line_text(fields[6], ret->source, S_ISLNK(mode) ? sizeof(ret->source) : VERSION_BYTES) &&
 	       !(S_ISREG(mode) && strchr(ret->source, '\n')) &&

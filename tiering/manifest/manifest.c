@@ -146,6 +146,7 @@ int manifest_add(struct manifest *manifest, const struct manifest_entry *entry, 
 	g_string_append_c(writer->lines, '\n');
 	manifest->lines_bytes = writer->written_bytes + writer->lines->len;
 	manifest->entries++;
+	manifest->has_acls |= acl_any(&entry->attributes);
 	manifest->files += S_ISREG(entry->attributes.mode);
 	manifest->bytes += S_ISREG(entry->attributes.mode) ? entry->size_bytes : 0;
 	return writer->lines->len < BUFFER_BYTES ? 0 : manifest_write_out(manifest, err);

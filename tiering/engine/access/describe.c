@@ -31,6 +31,12 @@ static int describe_content(struct call *call, struct inode *inode, uint64_t pos
 	return content.open;
 }
 
+/* A kernel that ignores the ACL would give its mask to the whole group (I10). */
+static uint32_t describe_mode(const struct call *call, const struct attributes *attributes)
+{
+	return call->checks_acls ? attributes->mode : acl_mode_alone(attributes);
+}
+
 static int describe_live(struct call *call, uint64_t ino, struct description *ret)
 {
 
@@ -45,7 +51,7 @@ static int describe_live(struct call *call, uint64_t ino, struct description *re
 	ret->attributes = changing ? VALID_BRIEFLY : VALID_UNTIL_STALE;
 
 	st->st_ino = ino;
-	st->st_mode = inode.attributes.mode;
+	st->st_mode = describe_mode(call, &inode.attributes);
 	st->st_nlink = inode.names;
 	st->st_uid = inode.attributes.uid;
 	st->st_gid = inode.attributes.gid;
@@ -64,7 +70,8 @@ static int describe_live(struct call *call, uint64_t ino, struct description *re
 	return 0;
 }
 
-void describe_version_entry(uint64_t ino, const struct manifest_entry *entry, struct description *ret)
+void describe_version_entry(const struct call *call, uint64_t ino, const struct manifest_entry *entry,
+			    struct description *ret)
 {
 	const struct attributes *attributes = &entry->attributes;
 	struct timespec time = clock_to_timespec(attributes->mtime_ns);
@@ -73,7 +80,7 @@ void describe_version_entry(uint64_t ino, const struct manifest_entry *entry, st
 							  : entry->size_bytes;
 	*ret = (struct description){
 		.stat = {.st_ino = ino,
-			 .st_mode = attributes->mode,
+			 .st_mode = describe_mode(call, attributes),
 			 .st_nlink = 1,
 			 .st_uid = attributes->uid,
 			 .st_gid = attributes->gid,
@@ -96,7 +103,7 @@ int describe_inode(struct call *call, uint64_t ino, struct description *ret)
 	AUTO_VERSION struct version *version = NULL;
 	struct manifest_entry entry;
 	TRY(version_inode_get(call->engine, ino, &version, &entry));
-	describe_version_entry(ino, &entry, ret);
+	describe_version_entry(call, ino, &entry, ret);
 	return 0;
 }
 

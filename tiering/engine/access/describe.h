@@ -9,4 +9,5 @@ int describe_inode(struct call *call, uint64_t ino, struct description *ret);
 /* The same, as `name` in `parent`. */
 int describe_entry(struct call *call, uint64_t parent, const char *name, uint64_t ino,
 		   struct description *ret);
-void describe_version_entry(uint64_t ino, const struct manifest_entry *entry, struct description *ret);
+void describe_version_entry(const struct call *call, uint64_t ino, const struct manifest_entry *entry,
+			    struct description *ret);

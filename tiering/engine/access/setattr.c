@@ -7,13 +7,15 @@
 #include "engine/files/file_table.h"
 #include "engine/files/writing.h"
 #include "engine/state/queue.h"
+#include "engine/state/rights.h"
 #include "index/namespace.h"
 #include "index/pending.h"
 #include "open.h"
 #include "refused.h"
 #include "write.h"
 
-#define SET_STORED (SET_MODE | SET_UID | SET_GID | SET_MTIME)
+#define SET_ACCESS (SET_MODE | SET_UID | SET_GID)
+#define SET_STORED (SET_ACCESS | SET_MTIME)
 
 static uint32_t setattr_unprivileged(uint32_t mode)
 {
@@ -35,6 +37,8 @@ static int setattr_store(struct call *call, uint64_t ino, const struct stat *wan
 		attributes->uid = wanted->st_uid;
 	if (set & SET_GID)
 		attributes->gid = wanted->st_gid;
+	if (set & SET_ACCESS)
+		attributes->defaulted = false;
 	if (set & SET_ATIME)
 		inode.atime_ns = clock_from_timespec(wanted->st_atim);
 	if (set & SET_MTIME && !inode.content)
@@ -100,7 +104,49 @@ int setattr_run(struct call *call, uint64_t ino, const struct stat *wanted, unsi
 	if (inode.content && set & (SET_SIZE | SET_MTIME))
 		TRY(setattr_file(call, ino, wanted, set));
 	TRY(setattr_store(call, ino, wanted, set));
-	if (set & (SET_MODE | SET_UID | SET_GID))
+	if (set & SET_ACCESS)
 		copy_relabel(call->engine, &inode);
+	return 0;
+}
+
+/* The kernel leaves this rule to us: nobody may open up a set-group-ID file of a group that is not theirs. */
+static bool setattr_may_keep_sgid(struct call *call, const struct attributes *attributes)
+{
+	struct caller user;
+	if (!(attributes->mode & S_ISGID) || call->uid == 0)
+		return true;
+	call->identify(call, &user);
+	return rights_in_group(&user, attributes->gid);
+}
+
+static int setattr_store_acl(struct call *call, uint64_t ino, enum acl_kind kind, const char *value,
+			     size_t bytes, bool keeps_sgid)
+{
+	TRANSACTION(call->engine->index);
+	struct inode inode;
+	TRY(call_load_inode(call, ino, &inode));
+	struct attributes before = inode.attributes;
+	TRY(acl_from_xattr(&inode.attributes, kind, value, bytes));
+	if (!keeps_sgid)
+		inode.attributes.mode &= ~(uint32_t)S_ISGID;
+	if (!attributes_grant_alike(&before, &inode.attributes)) {
+		inode.attributes.defaulted = false;
+		TRY(queue_inode(call->engine, &inode));
+	}
+	inode.ctime_ns = clock_wall_ns();
+	index_put_inode(call->engine->index, &inode);
+	return index_commit(call->engine->index, &call->err);
+}
+
+int setattr_acl(struct call *call, uint64_t ino, enum acl_kind kind, const char *value, size_t bytes)
+{
+	struct inode inode;
+	if (call->engine->read_only || !call->checks_acls)
+		return call->engine->read_only ? -EROFS : -EOPNOTSUPP;
+	TRY(call_load_inode(call, ino, &inode));
+	TRY(refused_attributes(call, &inode));
+	bool keeps_sgid = kind != ACL_KIND_ACCESS || !bytes || setattr_may_keep_sgid(call, &inode.attributes);
+	TRY(setattr_store_acl(call, ino, kind, value, bytes, keeps_sgid));
+	copy_relabel(call->engine, &inode);
 	return 0;
 }

@@ -3,6 +3,8 @@
 #include "base/clock.h"
 #include "commit.h"
 #include "engine/core/engine.h"
+#include "engine/description.h"
+#include "engine/versions/version_inode.h"
 #include "index/namespace.h"
 
 #include <sys/xattr.h>
@@ -15,7 +17,6 @@ struct names {
 	bool trusted;
 };
 
-/* ACLs are among those refused: stored here, they would not be enforced. */
 static bool xattr_is_storable(const char *name)
 {
 	return g_str_has_prefix(name, "user.") || g_str_has_prefix(name, "trusted.") ||
@@ -30,11 +31,25 @@ static bool xattr_collect(void *arg, const char *name)
 	return true;
 }
 
-int xattr_list(struct call *call, const struct inode *inode, bool trusted, GString *list)
+static int xattr_load_attributes(struct call *call, uint64_t ino, struct attributes *ret)
+{
+	int r = version_inode_attributes(call->engine, ino, ret);
+	return r == -ENOENT ? -ESTALE : r;
+}
+
+int xattr_list(struct call *call, uint64_t ino, bool trusted, GString *list)
 {
 	struct names names = {list, trusted};
-	return inode->has_xattrs ? index_scan_xattrs(call->engine->index, inode->ino, xattr_collect, &names)
-				 : 0;
+	struct attributes attributes;
+	TRY(xattr_load_attributes(call, ino, &attributes));
+	for (int kind = 0; kind < ACL_KINDS; kind++)
+		if (attributes.acls[kind].count)
+			xattr_collect(&names, acl_xattr_name(kind));
+	if (ino_is_version(ino))
+		return 0;
+	struct inode inode;
+	TRY(call_load_inode(call, ino, &inode));
+	return inode.has_xattrs ? index_scan_xattrs(call->engine->index, ino, xattr_collect, &names) : 0;
 }
 
 /* An inode that is over the limit may still keep or shrink what it has. */
@@ -71,8 +86,22 @@ int xattr_change(struct call *call, uint64_t ino, const char *name, const char *
 	return call_commit(call, ino);
 }
 
+static int xattr_get_acl(struct call *call, uint64_t ino, enum acl_kind kind, GBytes **ret)
+{
+	struct attributes attributes;
+	char value[ACL_XATTR_BYTES_MAX];
+	TRY(xattr_load_attributes(call, ino, &attributes));
+	if (!attributes.acls[kind].count)
+		return -ENODATA;
+	*ret = g_bytes_new(value, acl_to_xattr(&attributes, kind, value));
+	return 0;
+}
+
 int xattr_get(struct call *call, uint64_t ino, const char *name, GBytes **ret)
 {
+	int kind = acl_kind_of_xattr(name);
+	if (kind >= 0)
+		return xattr_get_acl(call, ino, kind, ret);
 	if (!xattr_is_storable(name))
 		return -EOPNOTSUPP;
 	int r = index_get_xattr(call->engine->index, ino, name, ret);

@@ -103,6 +103,8 @@ int engine_create(struct call *call, const struct creation *creation, bool opens
 {
 	if (!call->changed_ino)
 		TRY(create_run(call, creation));
+	if (!creation->name)
+		return describe_inode(call, call->changed_ino, ret);
 	if (!opens)
 		TRY(sharing_publish(call, creation->parent, creation->name, S_ISDIR(creation->mode),
 				    WAIT_PUBLISH));
@@ -140,13 +142,19 @@ int engine_rename(struct call *call, const struct renaming *renaming)
 	return sharing_publish_rename(call, renaming);
 }
 
+/* If the file has writers, their close does it. */
+static int names_publish_attributes(struct call *call, uint64_t ino)
+{
+	return file_has_writers(call->engine, ino) ? 0
+						   : sharing_publish(call, ino, NULL, false, WAIT_PUBLISH);
+}
+
 int engine_set_attributes(struct call *call, uint64_t ino, const struct stat *wanted, unsigned set,
 			  struct description *ret)
 {
 	if (!(call->waiter.waited & WAIT_PUBLISH))
 		TRY(setattr_run(call, ino, wanted, set));
-	if (!file_has_writers(call->engine, ino)) /* Otherwise their close does it. */
-		TRY(sharing_publish(call, ino, NULL, false, WAIT_PUBLISH));
+	TRY(names_publish_attributes(call, ino));
 	return describe_inode(call, ino, ret);
 }
 
@@ -162,15 +170,16 @@ int engine_get_xattr(struct call *call, uint64_t ino, const char *name, GBytes *
 
 int engine_list_xattrs(struct call *call, uint64_t ino, GString *list)
 {
-	struct inode inode;
-	if (ino_is_version(ino))
-		return 0;
-	TRY(call_load_inode(call, ino, &inode));
-	return xattr_list(call, &inode, call->uid == 0, list);
+	return xattr_list(call, ino, call->uid == 0, list);
 }
 
 int engine_set_xattr(struct call *call, uint64_t ino, const char *name, const char *value, size_t bytes,
 		     int flags)
 {
-	return call->changed_ino ? 0 : xattr_change(call, ino, name, value, bytes, flags);
+	int kind = acl_kind_of_xattr(name);
+	if (kind < 0)
+		return call->changed_ino ? 0 : xattr_change(call, ino, name, value, bytes, flags);
+	if (!(call->waiter.waited & WAIT_PUBLISH))
+		TRY(setattr_acl(call, ino, kind, value, bytes));
+	return names_publish_attributes(call, ino);
 }

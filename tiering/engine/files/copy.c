@@ -36,7 +36,8 @@ void copy_label_flushed(int fd, const struct content *content)
 
 void copy_label_unflushed(int fd, const char *key, const struct attributes *attributes)
 {
-	struct local_label label = {.mode = attributes->mode, .uid = attributes->uid, .gid = attributes->gid};
+	struct local_label label = {
+		.mode = acl_mode_alone(attributes), .uid = attributes->uid, .gid = attributes->gid};
 	copy_label(fd, &label, key);
 }
 

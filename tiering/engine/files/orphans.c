@@ -35,6 +35,12 @@ void orphans_add(struct engine *engine, uint64_t ino)
 	g_hash_table_add(engine->orphans->inodes, GSIZE_TO_POINTER(ino));
 }
 
+void orphans_remove(struct engine *engine, uint64_t ino)
+{
+	LOCKED(&engine->orphans->lock);
+	g_hash_table_remove(engine->orphans->inodes, GSIZE_TO_POINTER(ino));
+}
+
 bool orphans_any(struct engine *engine)
 {
 	LOCKED(&engine->orphans->lock);
@@ -61,8 +67,7 @@ static int orphans_delete(struct engine *engine, uint64_t ino, struct content *c
 		index_delete_inode(engine->index, &inode);
 	}
 	TRY(index_commit(engine->index, err));
-	LOCKED(&engine->orphans->lock);
-	g_hash_table_remove(engine->orphans->inodes, GSIZE_TO_POINTER(ino));
+	orphans_remove(engine, ino);
 	return 0;
 }
 

@@ -7,6 +7,8 @@ struct orphans *orphans_new(void);
 void orphans_free(struct orphans *orphans);
 
 void orphans_add(struct engine *engine, uint64_t ino);
+/* It has been given a name. */
+void orphans_remove(struct engine *engine, uint64_t ino);
 
 /* Deletes `ino` and its content, if it is such an inode and has no handles. */
 void orphans_reap(struct engine *engine, uint64_t ino);

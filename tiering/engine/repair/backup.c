@@ -47,10 +47,14 @@ static bool backup_find_cold(struct backup *backup, const char *key, struct cold
 
 static void backup_set_attributes(json_t *line, const struct attributes *attributes)
 {
-	json_object_update_new(line,
-			       json_pack("{sI,sI,sI,sI}", "mode", (json_int_t)attributes->mode, "uid",
-					 (json_int_t)attributes->uid, "gid", (json_int_t)attributes->gid,
-					 "stored_mtime_ns", (json_int_t)attributes->mtime_ns));
+	json_object_update_new(
+		line, json_pack("{sI,sI,sI,sI}", "mode", (json_int_t)acl_mode_alone(attributes), "uid",
+				(json_int_t)attributes->uid, "gid", (json_int_t)attributes->gid,
+				"stored_mtime_ns", (json_int_t)attributes->mtime_ns));
+	g_autofree char *acls = acl_format(attributes);
+	if (acls) /* A release that knows no ACLs takes the narrow mode. */
+		json_object_update_new(line, json_pack("{ss,sI}", "acls", acls, "mode_with_acls",
+						       (json_int_t)attributes->mode));
 }
 
 static bool backup_add_xattr(void *arg, const char *name)
@@ -86,10 +90,12 @@ static const struct attributes *backup_attributes(struct backup *backup, const s
 {
 	const struct attributes *own = &backup->inode.attributes, *root = &backup->root;
 	if (backup->inode.ino == ROOT_INO)
-		return own->mode != root->mode || own->uid != root->uid || own->gid != root->gid ? own : NULL;
+		return attributes_grant_alike(own, root) ? NULL : own;
 	if (seen)
-		return backup->engine->store->remote && !seen->object.guessed ? &seen->object.attributes
-									      : NULL;
+		return backup->engine->store->remote && !seen->object.guessed &&
+				       !seen->object.attributes.defaulted
+			       ? &seen->object.attributes
+			       : NULL;
 	return backup->inode.content || S_ISLNK(own->mode) ? NULL : own; /* A copy's label has a file's. */
 }
 

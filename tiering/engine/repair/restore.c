@@ -118,6 +118,9 @@ static void restore_entry(struct restore *restore, const char *key, const json_t
 	struct index *index = restore->engine->index;
 	struct attributes attributes = {restore_number(line, "mode"), restore_number(line, "uid"),
 					restore_number(line, "gid"), restore_number(line, "stored_mtime_ns")};
+	if (json_object_get(line, "acls") &&
+	    acl_parse(json_string_value(json_object_get(line, "acls")), &attributes))
+		attributes.mode = restore_number(line, "mode_with_acls");
 	struct inode inode;
 	uint32_t mode = attributes.mode;
 	if (S_ISFIFO(mode) || S_ISSOCK(mode) || S_ISCHR(mode) || S_ISBLK(mode)) {
@@ -244,7 +247,7 @@ static int restore_ask(struct engine *engine, const char *key, struct error *err
 	do
 		r = engine->store->ops->stat(engine->store, key, &object, NULL, err);
 	while (health_retry_cold(engine, &r, &wait, err));
-	if (r < 0 || object.guessed)
+	if (r < 0 || object.guessed || object.attributes.defaulted)
 		return r == -ENOENT || r == -EACCES ? 0 : r;
 	TRANSACTION(engine->index);
 	struct inode inode;

@@ -4,18 +4,46 @@
 #include "index/namespace.h"
 #include "names.h"
 
+#include <linux/posix_acl.h>
+
+bool rights_in_group(const struct caller *user, uint32_t gid)
+{
+	bool member = user->gid == gid;
+	for (uint32_t i = 0; i < user->group_count; i++)
+		member |= user->groups[i] == gid;
+	return member;
+}
+
+/* For anyone but the owner. As the kernel does, it passes over an ACL whose mask is empty. */
+static bool rights_allow_by_acl(const struct caller *user, const struct attributes *attributes,
+				uint32_t wanted)
+{
+	uint32_t mask = attributes->mode >> 3 & S_IRWXO;
+	struct acl acl = acl_of(attributes, ACL_KIND_ACCESS);
+	if (!acl.count || !mask)
+		acl = (struct acl){1, {{ACL_GROUP_OBJ, S_IRWXO}}};
+	bool member = false, every_group = true;
+	for (const struct acl_entry *entry = acl.entries; entry < acl.entries + acl.count; entry++) {
+		bool grants = (entry->rights & mask & wanted) == wanted;
+		if (entry->tag == ACL_USER && entry->id == user->uid)
+			return grants;
+		if (entry->tag != ACL_GROUP_OBJ && entry->tag != ACL_GROUP)
+			continue;
+		bool theirs = rights_in_group(user, entry->tag == ACL_GROUP ? entry->id : attributes->gid);
+		if (theirs && grants)
+			return true;
+		member |= theirs;
+		every_group &= grants;
+	}
+	return !member && (attributes->mode & wanted) == wanted && (user->groups_known || every_group);
+}
+
 bool rights_allow(const struct caller *user, const struct attributes *attributes, uint32_t wanted)
 {
 	if (!user || user->privileged)
 		return true;
-	if (user->uid == attributes->uid)
-		return (attributes->mode >> 6 & wanted) == wanted;
-	bool member = user->gid == attributes->gid;
-	for (uint32_t i = 0; i < user->group_count; i++)
-		member |= user->groups[i] == attributes->gid;
-	bool for_group = (attributes->mode >> 3 & wanted) == wanted;
-	bool for_others = (attributes->mode & wanted) == wanted;
-	return member ? for_group : for_others && (user->groups_known || for_group);
+	return user->uid == attributes->uid ? (attributes->mode >> 6 & wanted) == wanted
+					    : rights_allow_by_acl(user, attributes, wanted);
 }
 
 bool rights_may_read(const struct caller *user, const struct attributes *attributes)

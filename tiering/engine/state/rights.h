@@ -1,10 +1,13 @@
-/* rights: what the modes allow a user on whose behalf the engine acts. With NULL for the user, everything. */
+/* rights: what modes and ACLs allow a user on whose behalf the engine acts. With NULL for the user,
+ * everything. */
 #pragma once
 
 #include "engine/caller.h"
 #include "index/index.h"
 
-/* `wanted` is S_IROTH, S_IXOTH or both. */
+/* False too if their groups are not all known, and this is not among those that are. */
+bool rights_in_group(const struct caller *user, uint32_t gid);
+/* `wanted` is made of S_IROTH, S_IWOTH and S_IXOTH. */
 bool rights_allow(const struct caller *user, const struct attributes *attributes, uint32_t wanted);
 /* Whether they may read a file, or both list and enter a directory. */
 bool rights_may_read(const struct caller *user, const struct attributes *attributes);

@@ -422,6 +422,7 @@ int catalog_publish(struct engine *engine, struct version *version, struct error
 		header->entries = version->manifest->entries;
 		header->files = version->manifest->files;
 		header->bytes = version->manifest->bytes;
+		header->has_acls = version->manifest->has_acls;
 		return catalog_put(engine, version, err);
 	}
 	AUTO_VERSION struct version *earlier = NULL;

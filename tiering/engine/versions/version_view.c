@@ -58,7 +58,7 @@ static int version_view_count(void *arg, const struct manifest_entry *none,
 {
 	struct totalling *totalling = arg;
 	uint32_t mode = entry->attributes.mode, needed = S_ISDIR(mode) ? 0555 : S_ISREG(mode) ? 0444 : 0;
-	totalling->open_to_all &= (mode & needed) == needed;
+	totalling->open_to_all &= (mode & needed) == needed && !acl_any(&entry->attributes);
 	totalling->header->entries++;
 	totalling->header->files += S_ISREG(mode);
 	totalling->header->bytes += S_ISREG(mode) ? entry->size_bytes : 0;
