@@ -52,6 +52,17 @@ struct store_details {
 	char target[4096];
 };
 
+/* The file or directory that a change is made to, as it was last seen, perhaps under another key. The new
+ * object keeps what other programs have attached to that one: headers, tags and extended attributes. */
+struct store_former {
+	const char *key;
+	const struct object *object;
+	/* Others may have changed its attributes since, and the change undoes none of that (I10). */
+	bool merge;
+	bool changed; /* Out: they have, to `now`. */
+	struct attributes now;
+};
+
 /* What a put or copy should leave under `key`. */
 struct store_change {
 	const char *key;
@@ -66,7 +77,14 @@ struct store_change {
 	bool (*proceed)(void *arg, uint64_t sent_bytes);
 	void *arg;
 	bool contended; /* Other nodes may well be changing the key, which is worth more requests. */
+	struct store_former *former; /* May be NULL. A copy's is its source. */
 };
+
+/* For a store that has looked at the former object. Applies store_merge() to the change, if that is wanted.
+ */
+void store_note_former(struct store_change *change, const struct attributes *now);
+/* Takes over what has changed from `seen` to `now`, except where `ours` has changed too. */
+void store_merge(struct attributes *ours, const struct attributes *seen, const struct attributes *now);
 
 /* A file in the store that a source is known to begin with, so that its bytes need not be sent again. */
 struct store_prefix {
@@ -104,17 +122,20 @@ typedef int store_page_fn(void *arg, const struct store_entry *entries, size_t c
 struct store;
 
 struct store_ops {
-	/* Fills all of `buf` from exactly this version, or fails; -ESTALE if it is changed or gone (I5). */
+	/* Fills all of `buf` from exactly this version, or fails; -ESTALE if it is changed or gone (I5).
+	 * `ret` may be NULL. It describes the object, which may prove to be a symlink or a directory that a
+	 * listing took for a file. */
 	int (*read)(struct store *store, const char *key, const char *version, uint64_t offset_bytes,
-		    void *buf, size_t bytes, struct error *err);
+		    void *buf, size_t bytes, struct object *ret, struct error *err);
 	/* Reads whichever version of a file is there, as far as it fits, and describes it. -ESTALE if it
 	 * changed meanwhile. */
 	int (*read_any)(struct store *store, const char *key, void *buf, size_t bytes, struct object *ret,
 			struct error *err);
 	/* Lists one directory. Returns 0 only if every entry was given, each name once. A directory that is
-	 * gone lists as empty. */
+	 * gone lists as empty. `ret_marker` may be NULL. Before the first page, it describes the directory
+	 * itself as an entry would, with the version "" if no object in it stands for it. */
 	int (*list)(struct store *store, const char *directory_key, store_page_fn *page, void *arg,
-		    struct error *err);
+		    struct object *ret_marker, struct error *err);
 	/* "a" finds only a file or symlink, and "a/" only a directory. */
 	int (*stat)(struct store *store, const char *key, struct object *ret,
 		    struct store_details *ret_details, struct error *err);
@@ -155,6 +176,7 @@ struct store {
 	const char *name;              /* For messages: the directory, or the s3:// address. */
 	bool read_only;                /* Known at open to refuse every change. */
 	bool remote;                   /* Opening it proves nothing, and a mount need not wait for it. */
+	bool lacks_acls;               /* A file that is given one is stored for its owner alone. */
 	unsigned parallelism;          /* How many calls at once it serves best. */
 	size_t key_bytes_safe;         /* A key of valid components no longer than this is always accepted. */
 	uint64_t object_bytes_max;     /* A larger file is sure to give -EFBIG. 0 if no limit is known. */

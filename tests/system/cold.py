@@ -90,7 +90,7 @@ class S3Cold:
         body = reply["Body"].read()
         metadata = {key.lower(): value for key, value in reply["Metadata"].items()}
         _format, mode, *_ = metadata.get("tierfs", "1 0").split()
-        if stat.S_ISLNK(int(mode, 8)):
+        if mode != "-" and stat.S_ISLNK(int(mode, 8)):
             return Link(os.fsdecode(body.rstrip(b"\0")))
         return body
 

@@ -104,6 +104,6 @@ static inline int count_page(void *arg, const struct store_entry *entries, size_
 static inline size_t listed(const char *key)
 {
 	size_t count = 0;
-	assert_int_equal(store->ops->list(store, key, count_page, &count, &err), 0);
+	assert_int_equal(store->ops->list(store, key, count_page, &count, NULL, &err), 0);
 	return count;
 }

@@ -34,13 +34,13 @@ static void a_put_has_its_attributes_until_edited(void **state)
 	assert_int_equal(store->ops->stat(store, "d", &other, NULL, &err), -ENOENT);
 	assert_int_equal(store->ops->stat(store, "d/f/", &other, NULL, &err), -ENOENT);
 	char bytes[4] = "";
-	assert_int_equal(store->ops->read(store, "d/f", object.version, 2, bytes, 3, &err), 0);
+	assert_int_equal(store->ops->read(store, "d/f", object.version, 2, bytes, 3, NULL, &err), 0);
 	assert_string_equal(bytes, "llo");
-	assert_int_equal(store->ops->read(store, "d/f", object.version, 3, bytes, 3, &err), -EIO);
+	assert_int_equal(store->ops->read(store, "d/f", object.version, 3, bytes, 3, NULL, &err), -EIO);
 
 	scratch_write("cold/d/f", "HELLO");
 	assert_string_equal(write_id_of("d/f"), "");
-	assert_int_equal(store->ops->read(store, "d/f", object.version, 2, bytes, 3, &err), -ESTALE);
+	assert_int_equal(store->ops->read(store, "d/f", object.version, 2, bytes, 3, NULL, &err), -ESTALE);
 	assert_int_equal(put("d/f", "mine", &object), -ESTALE);
 	assert_int_equal(put("d/f", "mine", NULL), -ESTALE);
 	assert_int_equal(put("d/f/", "", NULL), -ESTALE);
@@ -70,8 +70,8 @@ static void symlinks_and_fifos_plan_window_nowhere(void **state)
 	assert_int_equal(listed(""), 1);
 	assert_int_equal(listed("link/"), 0);
 	assert_int_equal(store->ops->stat(store, "link/f", &other, NULL, &err), -ENOENT);
-	assert_int_equal(store->ops->read(store, "link/f", object.version, 0, &byte, 1, &err), -ESTALE);
-	assert_int_equal(store->ops->read(store, "f", object.version, 0, &byte, 1, &err), -ESTALE);
+	assert_int_equal(store->ops->read(store, "link/f", object.version, 0, &byte, 1, NULL, &err), -ESTALE);
+	assert_int_equal(store->ops->read(store, "f", object.version, 0, &byte, 1, NULL, &err), -ESTALE);
 	assert_int_equal(put("link/g", "x", NULL), -ENOTDIR);
 	assert_int_equal(put("link/", "", NULL), -ESTALE);
 	assert_int_equal(put("../g", "x", NULL), -EINVAL);
@@ -90,7 +90,8 @@ static void keys_may_be_longer_than_a_path(void **state)
 	}
 	assert_int_equal(put(g_string_append(key, name)->str, "x", NULL), 0);
 	char byte;
-	assert_int_equal(store->ops->read(store, key->str, seen(key->str).version, 0, &byte, 1, &err), 0);
+	assert_int_equal(store->ops->read(store, key->str, seen(key->str).version, 0, &byte, 1, NULL, &err),
+			 0);
 	assert_int_equal(store->ops->accepts(store, g_string_append(key, "/x")->str), -ENAMETOOLONG);
 }
 
@@ -121,7 +122,7 @@ static void holes_are_kept_and_a_short_source_is_refused(void **state)
 	change.key = "b";
 	assert_int_equal(store->ops->copy(store, &change, "a", &a, false, &b, &err), 0);
 	char bytes[3];
-	assert_int_equal(store->ops->read(store, "b", b.version, (1 << 29) - 1, bytes, 3, &err), 0);
+	assert_int_equal(store->ops->read(store, "b", b.version, (1 << 29) - 1, bytes, 3, NULL, &err), 0);
 	assert_memory_equal(bytes, "\0x\0", 3);
 	struct stat st;
 	assert_int_equal(stat("cold/b", &st), 0);
@@ -251,7 +252,7 @@ static void a_lost_root_is_unreachable_not_empty(void **state)
 	assert_int_equal(rmdir("moved"), 0);
 	struct object object;
 	assert_int_equal(store->ops->stat(store, "f", &object, NULL, &err), -EHOSTUNREACH);
-	assert_int_equal(store->ops->list(store, "", count_page, &(size_t){0}, &err), -EHOSTUNREACH);
+	assert_int_equal(store->ops->list(store, "", count_page, &(size_t){0}, NULL, &err), -EHOSTUNREACH);
 }
 
 static bool use_read_only_directory_without_root(void)

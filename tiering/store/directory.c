@@ -3,6 +3,7 @@
 
 #include "base/log.h"
 #include "directory_append.h"
+#include "directory_attributes.h"
 #include "directory_publish.h"
 #include "directory_read.h"
 #include "directory_rename.h"
@@ -303,6 +304,7 @@ int directory_store_open(const struct store_setup *setup, struct store **ret, st
 	directory->store.parallelism = cold->connections ? cold->connections : PARALLELISM;
 	directory->store.key_bytes_safe = KEY_BYTES - 1;
 	directory->store.object_bytes_max = directory_file_bytes_max(directory->root_fd);
+	directory->store.lacks_acls = !directory->away && directory_lacks_acls(directory->root_fd);
 	directory->budget = setup->budget;
 	directory->state_path = g_strdup(setup->state_path);
 	directory->node_prefix = g_strdup_printf(STAGE_PREFIX "%s-", setup->node);

@@ -17,6 +17,7 @@
 #include <sys/stat.h>
 
 #define STAGE_PREFIX ".tierfs-tmp-"
+#define XATTR_PREFIX "user.tierfs."
 
 struct directory {
 	struct store store;

@@ -128,6 +128,7 @@ static int append_undo(struct directory *directory, const char *key, int journal
 	TRY(transfer_run(&(struct transfer){fd, -1, old.size_bytes, directory->budget}, &sum, err));
 	if (!checksum_equal(&sum, &old.sum) || directory_still(directory, fd, key, now.version, NULL) < 0)
 		return 0;
+	memcpy(old.attributes.acls, now.attributes.acls, sizeof(old.attributes.acls));
 	if (ftruncate(fd, (off_t)old.size_bytes) < 0)
 		return directory_fail(directory, -errno, "undo an append to", key, err);
 	return directory_finish_file(directory, fd, &(struct store_change){key, old.attributes, old.write_id},

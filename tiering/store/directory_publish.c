@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "base/crash.h"
+#include "directory_attributes.h"
 #include "directory_stage.h"
 #include "directory_version.h"
 
@@ -139,7 +140,7 @@ int stage_publish(struct stage *stage, const struct place *place, struct object 
 			return stage_fail(stage, place, r, "create", err);
 	}
 	struct object now;
-	if (directory_look(stage->directory, place->parent_fd, place->name, &now) == 0 &&
+	if (directory_describe(stage->directory, place->parent_fd, place->name, &now) == 0 &&
 	    directory_same_file(ours->version, now.version))
 		*ours = now;
 	if (fsync(place->parent_fd) < 0)

@@ -2,6 +2,7 @@
 
 #include "directory.h"
 
+#include "directory_attributes.h"
 #include "directory_stage.h"
 #include "directory_version.h"
 #include "store/transfer.h"
@@ -13,7 +14,7 @@
 #define PAGE_ENTRIES 256
 /* Names are looked at in inode order, this many at a time, which spares a hard disk most of its seeks. */
 #define BATCH_ENTRIES 16384
-#define WRITE_ID_XATTR "user.tierfs.write"
+#define WRITE_ID_XATTR XATTR_PREFIX "write"
 
 struct found {
 	ino_t inode;
@@ -60,7 +61,7 @@ int directory_still(struct directory *directory, int fd, const char *key, const 
 }
 
 int directory_read(struct store *store, const char *key, const char *version, uint64_t offset_bytes,
-		   void *buf, size_t bytes, struct error *err)
+		   void *buf, size_t bytes, struct object *ret, struct error *err)
 {
 	struct directory *directory = directory_of(store);
 	TRY(directory_begin(directory, key, err));
@@ -72,6 +73,8 @@ int directory_read(struct store *store, const char *key, const char *version, ui
 	 * out. */
 	if (bytes && (uint64_t)st.st_size >= CHUNK_BYTES)
 		posix_fadvise(fd, (off_t)offset_bytes, (off_t)bytes, POSIX_FADV_DONTNEED);
+	if (r == 0 && ret)
+		r = directory_describe(directory, fd, "", ret);
 	TRY(directory_still(directory, fd, key, version, err));
 	return r < 0 ? directory_fail(directory, r == -ENODATA ? -EIO : r, "read", key, err) : 0;
 }
@@ -80,15 +83,15 @@ int directory_read_any(struct store *store, const char *key, void *buf, size_t b
 		       struct error *err)
 {
 	TRY(directory_stat(store, key, ret, NULL, err));
-	return directory_read(store, key, ret->version, 0, buf, MIN(bytes, ret->size_bytes), err);
+	return directory_read(store, key, ret->version, 0, buf, MIN(bytes, ret->size_bytes), NULL, err);
 }
 
-/* Like directory_look(), with a symlink's target. -ENOENT for what is not listed. */
+/* Like directory_describe(), with a symlink's target. -ENOENT for what is not listed. */
 static int entry_look(struct directory *directory, int fd, const char *name, struct object *ret,
 		      char target[PATH_MAX])
 {
 	for (int tries = 0; tries < 8; tries++) {
-		TRY(directory_look(directory, fd, name, ret));
+		TRY(directory_describe(directory, fd, name, ret));
 		*target = '\0';
 		if (!S_ISLNK(ret->attributes.mode))
 			return *ret->version ? 0 : -ENOENT;
@@ -173,13 +176,17 @@ static int listing_give_page(struct listing *listing, guint first, struct error 
 	return count ? listing->page(listing->arg, listing->entries, count) : 0;
 }
 
-int directory_list(struct store *store, const char *key, store_page_fn *page, void *arg, struct error *err)
+int directory_list(struct store *store, const char *key, store_page_fn *page, void *arg,
+		   struct object *ret_marker, struct error *err)
 {
 	struct directory *directory = directory_of(store);
 	TRY(directory_begin(directory, key, err));
 	AUTO_CLOSE int fd = directory_open_key(directory, key, strlen(key), O_RDONLY | O_DIRECTORY);
-	if (fd < 0)
-		return fd == -ENOENT ? 0 : directory_fail(directory, fd, "list", key, err);
+	if (ret_marker)
+		*ret_marker = (struct object){.attributes.mode = S_IFDIR, .guessed = true};
+	int r = fd >= 0 && ret_marker ? directory_describe(directory, fd, "", ret_marker) : fd;
+	if (r < 0)
+		return r == -ENOENT ? 0 : directory_fail(directory, r, "list", key, err);
 	struct stat before;
 	g_autoptr(DIR) dir = fstat(fd, &before) < 0 ? NULL : fdopendir(fd);
 	if (!dir)
@@ -192,7 +199,7 @@ int directory_list(struct store *store, const char *key, store_page_fn *page, vo
 	g_autofree struct store_entry *entries = g_new(struct store_entry, PAGE_ENTRIES);
 	struct listing listing = {directory, key, dir, before, hashes, strings, batch, entries, page, arg};
 	do {
-		int r = listing_next_batch(&listing);
+		r = listing_next_batch(&listing);
 		if (r < 0)
 			return directory_fail(directory, r, "list", key, err);
 		for (guint first = 0; first < batch->len; first += PAGE_ENTRIES)

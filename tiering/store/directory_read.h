@@ -5,10 +5,11 @@
 
 /* directory_read.c */
 int directory_read(struct store *store, const char *key, const char *version, uint64_t offset_bytes,
-		   void *buf, size_t bytes, struct error *err);
+		   void *buf, size_t bytes, struct object *ret, struct error *err);
 int directory_read_any(struct store *store, const char *key, void *buf, size_t bytes, struct object *ret,
 		       struct error *err);
-int directory_list(struct store *store, const char *key, store_page_fn *page, void *arg, struct error *err);
+int directory_list(struct store *store, const char *key, store_page_fn *page, void *arg,
+		   struct object *ret_marker, struct error *err);
 int directory_stat(struct store *store, const char *key, struct object *ret,
 		   struct store_details *ret_details, struct error *err);
 

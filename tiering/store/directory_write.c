@@ -14,6 +14,9 @@
 
 #include <string.h>
 
+/* No user gives a directory this mode, so other nodes can tell that its own is yet to come. */
+#define MODE_UNFINISHED (S_ISVTX | S_IRWXU)
+
 static int change_open_place(struct directory *directory, const char *key, struct place *place,
 			     struct error *err)
 {
@@ -25,10 +28,31 @@ static int change_open_place(struct directory *directory, const char *key, struc
 	return r < 0 ? directory_fail(directory, r, "open the directory of", key, err) : 0;
 }
 
-static int make_directory(struct directory *directory, const struct store_change *change,
-			  const struct place *place, struct object *ret)
+static int change_note_former(struct directory *directory, struct store_change *change, int fd)
 {
-	int r = CHANGING(directory, place->parent_fd, mkdirat(place->parent_fd, place->name, 0700));
+	struct object now;
+	TRY(directory_describe(directory, fd, "", &now));
+	if (now.attributes.mode != (S_IFDIR | MODE_UNFINISHED))
+		store_note_former(change, &now.attributes);
+	return 0;
+}
+
+/* Gives -1 if there is none, or none that we may read. */
+static int change_open_former(struct directory *directory, struct store_change *change)
+{
+	const struct store_former *former = change->former;
+	struct stat st;
+	AUTO_CLOSE int fd =
+		former ? directory_open_version(directory, former->key, former->object->version, &st, NULL)
+		       : -1;
+	return fd >= 0 && change_note_former(directory, change, fd) == 0 ? scope_take_fd(&fd) : -1;
+}
+
+static int make_directory(struct directory *directory, struct store_change *change, const struct place *place,
+			  struct object *ret)
+{
+	int r = CHANGING(directory, place->parent_fd,
+			 mkdirat(place->parent_fd, place->name, MODE_UNFINISHED));
 	if (r < 0 && r != -EEXIST)
 		return r;
 	const int flags = O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC;
@@ -40,13 +64,15 @@ static int make_directory(struct directory *directory, const struct store_change
 		return -errno;
 	{
 		LOCKED(&directory->mode_lock);
+		if (r == -EEXIST)
+			TRY(change_note_former(directory, change, fd));
 		TRY(directory_set_attributes(directory, fd, change, ret));
 	}
 	return fsync(fd) < 0 || fsync(place->parent_fd) < 0 ? -errno : 0;
 }
 
-static int put_directory(struct directory *directory, const struct store_change *change,
-			 const struct place *place, struct object *ret, struct error *err)
+static int put_directory(struct directory *directory, struct store_change *change, const struct place *place,
+			 struct object *ret, struct error *err)
 {
 	TRY(directory_proceed(directory, change, 0, err));
 	int r = make_directory(directory, change, place, ret);
@@ -66,9 +92,11 @@ static int stage_symlink(struct stage *stage, const struct attributes *attribute
 	return directory_look(stage->directory, stage->fd, stage->name, ret);
 }
 
+/* `former_fd` may be -1, or the source's own. */
 static int stage_file(struct stage *stage, const struct store_change *change,
-		      const struct store_source *source, bool within, struct object *ret, struct error *err)
+		      const struct store_source *source, int former_fd, struct object *ret, struct error *err)
 {
+	bool within = former_fd >= 0 && former_fd == source->fd;
 	struct directory *directory = stage->directory;
 	AUTO_CLOSE int fd =
 		CHANGING(directory, stage->fd,
@@ -83,6 +111,9 @@ static int stage_file(struct stage *stage, const struct store_change *change,
 		TRY(directory_fill_from(directory, change, source, cloned_bytes, fd, cloned_bytes, err));
 	else if (!source->data)
 		TRY(directory_fill(directory, change, source->fd, fd, source->size_bytes, within, err));
+	if (former_fd >= 0 && (r = directory_set_owner(directory, fd, "", &change->attributes)
+					   ?: directory_carry_xattrs(former_fd, fd, within)) < 0)
+		return directory_fail(directory, r, "keep the extended attributes of", change->key, err);
 	TRY(directory_finish_file(directory, fd, change, ret, err));
 	if (source->size_bytes >= CHUNK_BYTES)
 		posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
@@ -98,10 +129,11 @@ static int change_stage(struct directory *directory, const struct store_change *
 	return r < 0 ? directory_fail(directory, r, "prepare to write", change->key, err) : 0;
 }
 
-int directory_put(struct store *store, const struct store_change *change, const struct store_source *source,
+int directory_put(struct store *store, const struct store_change *asked, const struct store_source *source,
 		  struct object *ret, struct error *err)
 {
 	struct directory *directory = directory_of(store);
+	struct store_change merged = *asked, *change = &merged;
 	TRY(directory_begin(directory, change->key, err));
 	AUTO(place_close) struct place place = {.parent_fd = -1};
 	TRY(change_open_place(directory, change->key, &place, err));
@@ -116,10 +148,11 @@ int directory_put(struct store *store, const struct store_change *change, const 
 		if (r < 0)
 			return directory_fail(directory, r, "create", change->key, err);
 	} else {
+		AUTO_CLOSE int former_fd = change_open_former(directory, change);
 		int r = directory_append(&stage, &place, change, source, ret, err);
 		if (r != -EOPNOTSUPP)
 			return r;
-		TRY(stage_file(&stage, change, source, false, &made, err));
+		TRY(stage_file(&stage, change, source, former_fd, &made, err));
 	}
 	TRY(directory_proceed(directory, change, 0, err));
 	TRY(stage_publish(&stage, &place, &made, change->expected, err));
@@ -128,12 +161,13 @@ int directory_put(struct store *store, const struct store_change *change, const 
 }
 
 /* Whether the new name can be a link: the source keeps its version, and no other name gets a new mode. */
-static bool may_share(const struct stat *st, const struct attributes *wanted)
+static bool may_share(const struct stat *st, const struct attributes *present,
+		      const struct attributes *wanted)
 {
-	if (clock_from_timespec(st->st_mtim) != wanted->mtime_ns)
+	if (present->mtime_ns != wanted->mtime_ns)
 		return false;
 	return (st->st_nlink == 1 && (geteuid() == 0 || geteuid() == st->st_uid)) ||
-	       (st->st_mode == wanted->mode && st->st_uid == wanted->uid && st->st_gid == wanted->gid);
+	       attributes_grant_alike(present, wanted);
 }
 
 /* Links the open file itself, whatever its name holds by now. */
@@ -144,10 +178,11 @@ static bool stage_link(struct stage *stage, int fd)
 			linkat(AT_FDCWD, path, stage->fd, stage->name, AT_SYMLINK_FOLLOW)) == 0;
 }
 
-int directory_copy(struct store *store, const struct store_change *change, const char *from_key,
+int directory_copy(struct store *store, const struct store_change *asked, const char *from_key,
 		   const struct object *from, bool moving, struct object *ret, struct error *err)
 {
 	struct directory *directory = directory_of(store);
+	struct store_change merged = *asked, *change = &merged;
 	TRY(directory_begin(directory, change->key, err));
 	if (store->ops->accepts(store, from_key) < 0)
 		return error_set(err, -EINVAL, "%s cannot hold the name %s", store->name, from_key);
@@ -155,10 +190,14 @@ int directory_copy(struct store *store, const struct store_change *change, const
 	AUTO_CLOSE int from_fd = directory_open_version(directory, from_key, from->version, &st, err);
 	TRY(from_fd);
 
-	struct store_change exact = *change;
+	struct object now;
+	int r = directory_describe(directory, from_fd, "", &now);
+	if (r < 0)
+		return directory_fail(directory, r, "examine", from_key, err);
+	store_note_former(change, &now.attributes);
 	bool same_key = g_str_equal(from_key, change->key);
 	if (same_key)
-		exact.expected = from;
+		change->expected = from;
 	if (same_key && st.st_nlink == 1 && (geteuid() == 0 || geteuid() == st.st_uid)) {
 		TRY(directory_proceed(directory, change, 0, err));
 		/* Setting the mtime would hide an outside edit. */
@@ -170,19 +209,20 @@ int directory_copy(struct store *store, const struct store_change *change, const
 	AUTO(place_close) struct place place = {.parent_fd = -1};
 	TRY(change_open_place(directory, change->key, &place, err));
 	AUTO(stage_end) struct stage stage = {0};
-	TRY(change_stage(directory, &exact, &place, &stage, err));
-	if (moving && !same_key && may_share(&st, &change->attributes) && stage_link(&stage, from_fd)) {
+	TRY(change_stage(directory, change, &place, &stage, err));
+	if (moving && !same_key && may_share(&st, &now.attributes, &change->attributes) &&
+	    stage_link(&stage, from_fd)) {
 		TRY(directory_proceed(directory, change, 0, err));
 		TRY(directory_still(directory, from_fd, from_key, from->version, err));
 		TRY(directory_finish_file(directory, from_fd, change, &made, err));
 	} else {
-		int r = stage_file(&stage, change, &(struct store_source){from_fd, st.st_size}, true, &made,
-				   err);
+		r = stage_file(&stage, change, &(struct store_source){from_fd, st.st_size}, from_fd, &made,
+			       err);
 		TRY(directory_still(directory, from_fd, from_key, from->version, err));
 		TRY(r);
 		TRY(directory_proceed(directory, change, 0, err));
 	}
-	TRY(stage_publish(&stage, &place, &made, exact.expected, err));
+	TRY(stage_publish(&stage, &place, &made, change->expected, err));
 	*ret = made;
 	return 0;
 }

@@ -38,10 +38,10 @@ static void meter_note_read(struct meter *meter, int64_t began_ns, uint64_t byte
 }
 
 static int meter_read(struct store *store, const char *key, const char *version, uint64_t offset_bytes,
-		      void *buf, size_t bytes, struct error *err)
+		      void *buf, size_t bytes, struct object *ret, struct error *err)
 {
 	int64_t began_ns = clock_steady_ns();
-	int r = store->meter.inner->read(store, key, version, offset_bytes, buf, bytes, err);
+	int r = store->meter.inner->read(store, key, version, offset_bytes, buf, bytes, ret, err);
 	if (r == 0)
 		meter_note_read(&store->meter, began_ns, bytes);
 	return meter_note(store, r);
@@ -70,10 +70,10 @@ static int meter_page(void *arg, const struct store_entry *entries, size_t count
 }
 
 static int meter_list(struct store *store, const char *directory_key, store_page_fn *page, void *arg,
-		      struct error *err)
+		      struct object *ret_marker, struct error *err)
 {
 	struct paging paging = {page, arg, 0};
-	int r = store->meter.inner->list(store, directory_key, meter_page, &paging, err);
+	int r = store->meter.inner->list(store, directory_key, meter_page, &paging, ret_marker, err);
 	return paging.result < 0 ? r : meter_note(store, r); /* The caller may have ended it. */
 }
 

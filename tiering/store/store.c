@@ -23,6 +23,31 @@ int store_open(const struct store_setup *setup, struct store **ret, struct error
 	return 0;
 }
 
+void store_merge(struct attributes *ours, const struct attributes *seen, const struct attributes *now)
+{
+	if (S_ISREG(ours->mode) && ours->mtime_ns == seen->mtime_ns)
+		ours->mtime_ns = now->mtime_ns;
+	if (now->defaulted || (ours->mode ^ now->mode) & S_IFMT)
+		return;
+	if (ours->mode == seen->mode && acl_equal(ours, seen)) {
+		ours->mode = now->mode;
+		memcpy(ours->acls, now->acls, sizeof(ours->acls));
+	}
+	ours->uid = ours->uid == seen->uid ? now->uid : ours->uid;
+	ours->gid = ours->gid == seen->gid ? now->gid : ours->gid;
+	ours->defaulted = false;
+}
+
+void store_note_former(struct store_change *change, const struct attributes *now)
+{
+	struct store_former *former = change->former;
+	if (!former || !former->merge || attributes_equal(&former->object->attributes, now))
+		return;
+	former->changed = true;
+	former->now = *now;
+	store_merge(&change->attributes, &former->object->attributes, now);
+}
+
 enum likeness store_compare(struct store *store, const char *seen, const char *now)
 {
 	if (store->remote)

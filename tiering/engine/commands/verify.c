@@ -53,7 +53,7 @@ static int verify_once(struct engine *engine, const char *key, const struct mani
 	g_autofree char *chunk = g_malloc(MIN(entry->size_bytes, CHUNK_BYTES));
 	for (uint64_t at = 0; at < entry->size_bytes; at += CHUNK_BYTES) {
 		size_t bytes = MIN(CHUNK_BYTES, entry->size_bytes - at);
-		TRY(engine->store->ops->read(engine->store, found_key, object.version, at, chunk, bytes,
+		TRY(engine->store->ops->read(engine->store, found_key, object.version, at, chunk, bytes, NULL,
 					     err));
 		engine->tier[TIER_COLD].read_bytes += bytes;
 		checksum_add(&sum, at, chunk, bytes);

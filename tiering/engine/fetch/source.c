@@ -24,7 +24,7 @@ static int source_read_cold(const struct shared_range *range, uint64_t offset_by
 	struct cold_wait wait = {reading->since_ns};
 	do
 		r = engine->store->ops->read(engine->store, range->key, range->version, offset_bytes, data,
-					     bytes, err);
+					     bytes, NULL, err);
 	while (health_retry_cold(engine, &r, &wait, err));
 	if (r == 0)
 		engine->tier[TIER_COLD].read_bytes += bytes;

@@ -187,7 +187,7 @@ static int attach_check_cold(struct attaching *attaching, struct error *err)
 	struct store_details details;
 	if (!had_files || store->ops->stat(store, STORE_PRIVATE, &object, &details, err) == 0)
 		return 0;
-	int r = store->ops->list(store, "", attach_note_entries, &has_files, err);
+	int r = store->ops->list(store, "", attach_note_entries, &has_files, NULL, err);
 	if (has_files || r < 0)
 		return has_files ? 0 : r;
 	return error_set(err, -ENOENT,

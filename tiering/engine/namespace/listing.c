@@ -21,7 +21,7 @@ int listing_read(struct engine *engine, const char *key, int64_t since_ns, store
 	int r;
 	struct cold_wait wait = {since_ns};
 	do
-		r = engine->store->ops->list(engine->store, key, page, arg, err);
+		r = engine->store->ops->list(engine->store, key, page, arg, NULL, err);
 	while (health_retry_cold(engine, &r, &wait, err));
 	return r == 0 || r == -ECANCELED || r == -EACCES ? r : -EIO; /* Never "no such file" (I5). */
 }

@@ -35,7 +35,7 @@ static bool restamp_sum_chunk(void *arg, uint64_t chunk)
 	size_t bytes = MIN(CHUNK_BYTES, summing->object->size_bytes - at);
 	g_autofree char *data = g_malloc(bytes);
 	summing->result = engine->store->ops->read(engine->store, summing->key, summing->object->version, at,
-						   data, bytes, summing->err);
+						   data, bytes, NULL, summing->err);
 	if (health_note_cold(engine, summing->result, summing->err) < 0)
 		return false;
 	engine->tier[TIER_COLD].read_bytes += bytes;

@@ -114,7 +114,7 @@ static int backup_fetch(void *arg, uint64_t offset_bytes, void *buffer, size_t b
 	struct cold_wait wait = {clock_steady_ns()};
 	do
 		r = engine->store->ops->read(engine->store, reader->name, reader->object.version,
-					     offset_bytes, buffer, bytes, reader->err);
+					     offset_bytes, buffer, bytes, NULL, reader->err);
 	while (health_retry_cold(engine, &r, &wait, reader->err));
 	return r;
 }

@@ -32,7 +32,7 @@ static int doctor_round_trip(struct store *store, const char **ret_step, struct 
 	TRY(store->ops->put(store, &change, &source, &removal.expected, err));
 
 	struct error removing = {""};
-	int r = store->ops->read(store, key, removal.expected.version, 0, back, source.size_bytes, err);
+	int r = store->ops->read(store, key, removal.expected.version, 0, back, source.size_bytes, NULL, err);
 	if (r == 0 && !g_str_equal(back, PROBE_TEXT))
 		r = error_set(err, -EIO, "%s gave back other bytes than were put; check any proxy",
 			      store->name);
@@ -53,7 +53,7 @@ static void doctor_directory(json_t *rows, const char *role, struct store *store
 	struct error err;
 	bool listed = false;
 	uint64_t total_bytes, free_bytes;
-	if (store->ops->list(store, "", doctor_end_listing, &listed, &err) < 0 && !listed)
+	if (store->ops->list(store, "", doctor_end_listing, &listed, NULL, &err) < 0 && !listed)
 		doctor_add_store_error(rows, role, role, "let the user who mounts read it", &err);
 	else if (writes && store->read_only)
 		doctor_add(rows, role, DOCTOR_WARNING,

@@ -96,7 +96,7 @@ static int scrub_fix_read_cold(const struct scrub *scrub, const struct content *
 	do {
 		size_t bytes = MIN(content->size_bytes - at, COLD_READ_BYTES);
 		int r = engine->store->ops->read(engine->store, content->cold_key, content->cold_version, at,
-						 buffer->data, bytes, err);
+						 buffer->data, bytes, NULL, err);
 		TRY(health_note_cold(engine, r, err));
 		engine->tier[TIER_COLD].read_bytes += bytes;
 		checksum_add(&sum, at, buffer->data, bytes);

@@ -114,7 +114,8 @@ int catalog_sync(struct engine *engine, int64_t age_ns, struct error *err)
 	int64_t began_ns = clock_steady_ns();
 	g_autoptr(GHashTable) view = catalog_new_view();
 	TRY(health_note_cold(
-		engine, engine->store->ops->list(engine->store, CATALOG_FOLDER, catalog_note_page, view, err),
+		engine,
+		engine->store->ops->list(engine->store, CATALOG_FOLDER, catalog_note_page, view, NULL, err),
 		err));
 
 	GHashTableIter each;
@@ -208,7 +209,7 @@ static int catalog_read(void *arg, uint64_t offset_bytes, void *buffer, size_t b
 	g_autofree char *key = g_strconcat(CATALOG_FOLDER, download->listed->name, NULL);
 	return health_note_cold(download->engine,
 				store->ops->read(store, key, download->listed->object.version, offset_bytes,
-						 buffer, bytes, err),
+						 buffer, bytes, NULL, err),
 				err);
 }
 

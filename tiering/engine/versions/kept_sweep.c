@@ -141,10 +141,10 @@ int kept_sweep(struct engine *engine, struct progress *progress, struct error *e
 	g_autoptr(GArray) found = g_array_new(FALSE, FALSE, sizeof(uint64_t));
 	struct kept_sweep sweep = {engine, found, .progress = progress, .err = err};
 	/* Before the catalog: whatever is found was then kept for a version that is in it, or is gone. */
-	TRY(store->ops->list(store, KEPT_FOLDER, kept_sweep_note_page, &sweep, err));
+	TRY(store->ops->list(store, KEPT_FOLDER, kept_sweep_note_page, &sweep, NULL, err));
 	if (!found->len)
 		return 0;
 	g_array_sort(found, kept_sweep_compare);
 	TRY(kept_sweep_mark_all(&sweep));
-	return store->ops->list(store, KEPT_FOLDER, kept_sweep_remove_page, &sweep, err);
+	return store->ops->list(store, KEPT_FOLDER, kept_sweep_remove_page, &sweep, NULL, err);
 }

@@ -25,7 +25,8 @@ int s3_append(const struct s3_upload *whole, struct s3_call *start, struct store
 	upload.from_key = from_key;
 	/* s3_multipart() looks only at the key itself, and a look also shows whether the source is encrypted.
 	 */
-	if (!g_string_equal(from_key, upload.key) && s3_expect(s3, from_key, upload.from, NULL, err) < 0)
+	if (!g_string_equal(from_key, upload.key) &&
+	    s3_expect(s3, from_key, upload.from, NULL, NULL, err) < 0)
 		return -EOPNOTSUPP;
 
 	int r = s3_multipart(&upload, start, S3_PART_BYTES_MIN, ret_version, err);

@@ -160,8 +160,10 @@ static int client_exchange(struct s3_client *client, struct s3_call *call, struc
 	client->store->requests++;
 	attempt->sent_ns = clock_steady_ns();
 	int r = http_send(client->http, &request, &call->reply, err);
-	meter_note_exchange(&client->store->meter, call->method, call->key,
-			    http_parse_date(http_header(&call->reply, "date")));
+	int64_t date_s = http_parse_date(http_header(&call->reply, "date"));
+	meter_note_exchange(&client->store->meter, call->method, call->key, date_s);
+	if (date_s >= 0)
+		client->date_s = date_s;
 	if (g_str_has_prefix(http_header(&call->reply, "server") ?: "", "SeaweedFS"))
 		client->is_seaweedfs = true;
 	if (http_header(&call->reply, S3_SSE))

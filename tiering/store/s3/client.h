@@ -28,6 +28,7 @@ struct s3_client {
 	atomic_bool bucket_seen;
 	atomic_bool is_r2, is_seaweedfs;
 	atomic_bool encryption_seen;  /* A reply has been about an encrypted object. */
+	atomic_int_fast64_t date_s;   /* The server's clock, as the latest reply gave it. */
 	pthread_mutex_t lock;         /* For the region. */
 	char region[S3_REGION_BYTES]; /* As the server has named it, or "". */
 };

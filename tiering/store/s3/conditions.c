@@ -59,7 +59,8 @@ static int conditions_prepare(void *arg, struct error *err)
 {
 	const struct publishing *publishing = arg;
 	if (!publishing->proven)
-		TRY(s3_expect(publishing->s3, publishing->key, publishing->change->expected, NULL, err));
+		TRY(s3_expect(publishing->s3, publishing->key, publishing->change->expected, NULL, NULL,
+			      err));
 	return s3_proceed(publishing->s3, publishing->change, 0, err);
 }
 

@@ -21,6 +21,7 @@ struct listing {
 	const GString *key;
 	const char *parent; /* As alias.h has it. */
 	bool root;
+	struct object *marker;
 	GHashTable *directories; /* The names given so far. */
 	GPtrArray *held;         /* Files, as items. */
 	GString *last_file;      /* NULL before the first. */
@@ -105,10 +106,10 @@ static int list_examine(void *arg, size_t nth, struct error *err)
 	/* It stays a file, and whoever reads it hears why that fails. */
 	if (r == -ENOENT || r == -ENODATA || r == -EACCES)
 		return 0;
-	if (r == 0 && S_ISLNK(object.attributes.mode)) {
+	if (r == 0)
 		entry->object = object;
+	if (r == 0 && S_ISLNK(object.attributes.mode))
 		entry->target = g_strdup(details.target);
-	}
 	return r;
 }
 
@@ -125,8 +126,11 @@ static int list_absorb(struct listing *listing, struct s3_page *page, struct err
 			list_add_directory(listing, item->part);
 			continue;
 		}
-		if (!item->part->len && !item->size_bytes)
-			continue; /* This directory's marker. */
+		if (!item->part->len && !item->size_bytes) {
+			g_strlcpy(listing->marker->version, "dir", VERSION_BYTES);
+			listing->marker->attributes.mtime_ns = item->mtime_ns;
+			continue;
+		}
 		if (listing->last_file && list_compare(place, listing->last_file) <= 0)
 			return s3_fail(&listing->s3->client, listing->key, err, -EIO,
 				       "the server lists keys out of order; use a general purpose bucket");
@@ -166,9 +170,12 @@ static void list_end(struct listing *listing)
 	g_array_unref(listing->suspects);
 }
 
-int s3_list(struct store *store, const char *directory_key, store_page_fn *give, void *arg, struct error *err)
+int s3_list(struct store *store, const char *directory_key, store_page_fn *give, void *arg,
+	    struct object *ret_marker, struct error *err)
 {
 	struct s3 *s3 = s3_of(store);
+	struct object unwanted, *marker = ret_marker ?: &unwanted;
+	s3_guess(s3, true, s3->opened_ns, marker);
 	g_autoptr(GString) key = NULL;
 	int r = s3_resolve(s3, directory_key, &key, err);
 	if (r < 0)
@@ -181,6 +188,7 @@ int s3_list(struct store *store, const char *directory_key, store_page_fn *give,
 		.key = key,
 		.parent = parent,
 		.root = !*directory_key,
+		.marker = marker,
 		.directories = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
 		.held = g_ptr_array_new_with_free_func(s3_item_free),
 		.reached = g_string_new(NULL),

@@ -16,6 +16,7 @@ if not get_option('s3').disabled()
     'instance.c',
     'keys.c',
     'list.c',
+    'metadata.c',
     'multipart.c',
     'object.c',
     'page.c',

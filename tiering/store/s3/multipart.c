@@ -48,7 +48,7 @@ static int multipart_read(const struct s3_upload *upload, struct buffer *buffer,
 {
 	if (upload->relayed)
 		return s3_fill(upload->s3, upload->from_key, upload->from->version, offset_bytes,
-			       buffer->data, buffer->bytes, err);
+			       buffer->data, buffer->bytes, NULL, err);
 	for (size_t done_bytes = 0; done_bytes < buffer->bytes;) {
 		ssize_t bytes = TEMP_FAILURE_RETRY(pread(upload->fd, buffer->data + done_bytes,
 							 buffer->bytes - done_bytes,
@@ -148,7 +148,7 @@ static int multipart_confirm(const struct s3_upload *upload, char ret_version[VE
 	if (r < 0 && r != -ENOENT)
 		return r;
 	/* Snapshots of one file share a write id. */
-	if (r < 0 || now.guessed || g_strcmp0(details.write_id, upload->change->write_id) != 0 ||
+	if (r < 0 || !*details.write_id || g_strcmp0(details.write_id, upload->change->write_id) != 0 ||
 	    now.size_bytes != upload->size_bytes ||
 	    now.attributes.mtime_ns != upload->change->attributes.mtime_ns)
 		return -ENOENT;
@@ -169,7 +169,7 @@ static int multipart_complete(struct multipart *multipart, char ret_version[VERS
 
 	/* Some servers ignore the condition on a part's source, which could mix two versions (I5). */
 	if (upload->from_key)
-		TRY(s3_expect(upload->s3, upload->from_key, upload->from, NULL, err));
+		TRY(s3_expect(upload->s3, upload->from_key, upload->from, NULL, NULL, err));
 	AUTO_CALL struct s3_call call = {.method = "POST",
 					 .key = upload->key,
 					 .query = multipart->query,
@@ -228,7 +228,7 @@ int s3_multipart(const struct s3_upload *upload, struct s3_call *start, uint64_t
 {
 	struct s3 *s3 = upload->s3;
 	/* Hear of a conflict before the bytes go out. */
-	TRY(s3_expect(s3, upload->key, upload->change->expected, NULL, err));
+	TRY(s3_expect(s3, upload->key, upload->change->expected, NULL, NULL, err));
 	if (atomic_exchange(&s3->uploads_to_tidy, false))
 		s3_tidy(&s3->store, NULL);
 
@@ -252,8 +252,8 @@ int s3_multipart(const struct s3_upload *upload, struct s3_call *start, uint64_t
 		return r;
 
 	/* Either end of the change is gone, or else the upload itself is. */
-	TRY(s3_expect(s3, upload->key, upload->change->expected, NULL, err));
+	TRY(s3_expect(s3, upload->key, upload->change->expected, NULL, NULL, err));
 	if (upload->from_key)
-		TRY(s3_expect(s3, upload->from_key, upload->from, NULL, err));
+		TRY(s3_expect(s3, upload->from_key, upload->from, NULL, NULL, err));
 	return s3_fail(&s3->client, upload->key, err, -EHOSTUNREACH, "the server dropped the upload");
 }

@@ -2,58 +2,24 @@
 
 #include "base/clock.h"
 #include "keys.h"
+#include "metadata.h"
 #include "page.h"
 
 #include <inttypes.h>
 #include <string.h>
 #include <sys/stat.h>
 
-#define FORMAT_VERSION 1
-
 void s3_guess(const struct s3 *s3, bool directory, int64_t mtime_ns, struct object *ret)
 {
 	const struct config_cold *cold = s3->client.settings.cold;
 	uint32_t mode = directory ? S_IFDIR | cold->directory_mode : S_IFREG | cold->file_mode;
-	*ret = (struct object){.attributes = {mode, cold->uid, cold->gid, mtime_ns}, .guessed = true};
-}
-
-char *s3_metadata(const struct store_change *change)
-{
-	const struct attributes *attributes = &change->attributes;
-	return g_strdup_printf("%d %o %u %u %" PRId64 " %s", FORMAT_VERSION, attributes->mode,
-			       attributes->uid, attributes->gid, attributes->mtime_ns,
-			       change->write_id && *change->write_id ? change->write_id : ".");
+	*ret = (struct object){.attributes = {mode, cold->uid, cold->gid, mtime_ns, .defaulted = true},
+			       .guessed = true};
 }
 
 static bool object_number(const char *text, unsigned base, uint64_t max, uint64_t *ret)
 {
 	return text && g_ascii_string_to_unsigned(text, base, 0, max, ret, NULL);
-}
-
-/* Metadata that makes no sense is ignored, as if another client had written the object. */
-static int object_read_metadata(const char *text, bool marker, struct object *object,
-				struct store_details *details)
-{
-	g_auto(GStrv) words = g_strsplit(text ? text : "", " ", 7);
-	uint64_t format, mode, uid, gid;
-	int64_t mtime_ns;
-	if (!object_number(words[0], 10, UINT32_MAX, &format))
-		return 0;
-	if (format > FORMAT_VERSION)
-		return -EPROTONOSUPPORT;
-	if (g_strv_length(words) != 6 || !object_number(words[1], 8, UINT16_MAX, &mode) ||
-	    !object_number(words[2], 10, UINT32_MAX, &uid) ||
-	    !object_number(words[3], 10, UINT32_MAX, &gid) ||
-	    !g_ascii_string_to_signed(words[4], 10, INT64_MIN, INT64_MAX, &mtime_ns, NULL))
-		return 0;
-	if (marker ? !S_ISDIR(mode)
-		   : !S_ISREG(mode) && !(S_ISLNK(mode) && object->size_bytes == S3_SYMLINK_BYTES))
-		return 0;
-	object->attributes = (struct attributes){mode, uid, gid, mtime_ns};
-	object->guessed = false;
-	if (details && strcmp(words[5], ".") != 0)
-		g_strlcpy(details->write_id, words[5], sizeof(details->write_id));
-	return 0;
 }
 
 static int object_describe(struct s3 *s3, const struct s3_call *call, uint64_t size_bytes, struct object *ret,
@@ -63,15 +29,23 @@ static int object_describe(struct s3 *s3, const struct s3_call *call, uint64_t s
 	bool marker = key->str[key->len - 1] == '/' && !size_bytes;
 	int64_t mtime_s = http_parse_date(http_header(&call->reply, "last-modified"));
 	s3_guess(s3, marker, clock_from_timespec((struct timespec){.tv_sec = MAX(mtime_s, 0)}), ret);
+	ret->guessed = false;
 	ret->size_bytes = size_bytes;
-	if (ret_details)
-		ret_details->write_id[0] = ret_details->target[0] = '\0';
+	/* It may yet be stored again within the second of its Last-Modified. */
+	ret->as_of_ns = MIN(http_parse_date(http_header(&call->reply, "date")), mtime_s + 1) * NS_PER_S - 1;
 	if (marker)
 		g_strlcpy(ret->version, "dir", VERSION_BYTES);
 	else if (!s3_version_from_etag(http_header(&call->reply, "etag"), ret->version))
 		return s3_fail(&s3->client, key, err, -EIO, "the server gave no usable ETag");
-	int r = object_read_metadata(http_header(&call->reply, S3_METADATA), marker, ret, ret_details);
-	return r < 0 ? s3_fail(&s3->client, key, err, r, "a newer tierfs wrote it; upgrade this one") : 0;
+	struct s3_writer writer;
+	int r = s3_metadata_read(&call->reply, ret, &writer);
+	if (r < 0)
+		return s3_fail(&s3->client, key, err, r, "a newer tierfs wrote it; upgrade this one");
+	if (ret_details) {
+		g_strlcpy(ret_details->write_id, writer.write_id, sizeof(ret_details->write_id));
+		ret_details->target[0] = '\0';
+	}
+	return 0;
 }
 
 int s3_head(struct s3 *s3, const GString *key, struct object *ret, struct store_details *ret_details,
@@ -110,7 +84,7 @@ static bool object_range_is_right(const struct http_reply *reply, uint64_t offse
 }
 
 int s3_fill(struct s3 *s3, const GString *key, const char *version, uint64_t offset_bytes, char *buf,
-	    size_t bytes, struct error *err)
+	    size_t bytes, struct object *ret, struct error *err)
 {
 	const uint64_t end_bytes = offset_bytes + bytes;
 	while (offset_bytes < end_bytes) {
@@ -133,6 +107,8 @@ int s3_fill(struct s3 *s3, const GString *key, const char *version, uint64_t off
 		if (size_bytes < end_bytes)
 			return s3_fail(&s3->client, key, err, -EIO,
 				       "it ends at byte %" PRIu64 ", before the read does", size_bytes);
+		if (ret)
+			TRY(object_describe(s3, &call, size_bytes, ret, NULL, err));
 		buf += call.reply.into_bytes;
 		offset_bytes += call.reply.into_bytes;
 	}
@@ -140,17 +116,17 @@ int s3_fill(struct s3 *s3, const GString *key, const char *version, uint64_t off
 }
 
 int s3_read(struct store *store, const char *key, const char *version, uint64_t offset_bytes, void *buf,
-	    size_t bytes, struct error *err)
+	    size_t bytes, struct object *ret, struct error *err)
 {
 	struct s3 *s3 = s3_of(store);
 	g_autoptr(GString) whole = NULL;
 	int r = s3_resolve(s3, key, &whole, err);
 	if (r == 0 && bytes) {
-		r = s3_fill(s3, whole, version, offset_bytes, buf, bytes, err);
+		r = s3_fill(s3, whole, version, offset_bytes, buf, bytes, ret, err);
 	} else if (r == 0) {
 		struct object expected = {0};
 		g_strlcpy(expected.version, version, VERSION_BYTES);
-		r = s3_expect(s3, whole, &expected, NULL, err);
+		r = s3_expect(s3, whole, &expected, ret, NULL, err);
 	}
 	return r == -ENOENT ? -ESTALE : r;
 }
@@ -177,22 +153,23 @@ int s3_read_any(struct store *store, const char *key, void *buf, size_t bytes, s
 	TRY(s3_resolve(s3, key, &whole, err));
 	TRY(object_get(s3, whole, buf, &got_bytes, ret, NULL, err));
 	return s3_fill(s3, whole, ret->version, got_bytes, (char *)buf + got_bytes,
-		       MIN(bytes, ret->size_bytes) - got_bytes, err);
+		       MIN(bytes, ret->size_bytes) - got_bytes, NULL, err);
 }
 
 int s3_read_symlink(struct s3 *s3, const GString *key, struct object *ret, struct store_details *ret_details,
 		    struct error *err)
 {
-	char body[S3_SYMLINK_BYTES];
-	size_t got_bytes = sizeof(body);
+	char body[S3_SYMLINK_BYTES + 1] = "";
+	size_t got_bytes = S3_SYMLINK_BYTES;
 	TRY(object_get(s3, key, body, &got_bytes, ret, ret_details, err));
 	if (!S_ISLNK(ret->attributes.mode))
 		return 0;
 
-	int r = s3_fill(s3, key, ret->version, got_bytes, body + got_bytes, sizeof(body) - got_bytes, err);
+	int r = s3_fill(s3, key, ret->version, got_bytes, body + got_bytes, ret->size_bytes - got_bytes, NULL,
+			err);
 	if (r < 0)
 		return r == -ESTALE ? -EHOSTUNREACH : r;
-	size_t target_bytes = strnlen(body, sizeof(body));
+	size_t target_bytes = strnlen(body, ret->size_bytes);
 	if (target_bytes == 0 || target_bytes >= sizeof(ret_details->target)) {
 		ret->attributes.mode = S_IFREG | s3->client.settings.cold->file_mode;
 		return 0;
@@ -212,6 +189,7 @@ static int object_stat_directory(struct s3 *s3, const GString *key, bool root, s
 	if (!occupied && !root)
 		return s3_fail(&s3->client, key, err, -ENOENT, "it does not exist");
 	s3_guess(s3, true, s3->opened_ns, ret);
+	ret->guessed = false;
 	return 0;
 }
 
@@ -233,8 +211,8 @@ int s3_stat(struct store *store, const char *key, struct object *ret, struct sto
 	return S_ISLNK(ret->attributes.mode) ? s3_read_symlink(s3, whole, ret, details, err) : 0;
 }
 
-int s3_expect(struct s3 *s3, const GString *key, const struct object *expected, struct http_reply *ret_reply,
-	      struct error *err)
+int s3_expect(struct s3 *s3, const GString *key, const struct object *expected, struct object *ret,
+	      struct http_reply *ret_reply, struct error *err)
 {
 	struct object now;
 	int r = s3_head(s3, key, &now, NULL, ret_reply, err);
@@ -244,5 +222,7 @@ int s3_expect(struct s3 *s3, const GString *key, const struct object *expected, 
 	if (!expected || strcmp(now.version, expected->version) != 0)
 		return s3_fail(&s3->client, key, err, -ESTALE,
 			       "it changed in the bucket; run 'tierfs refresh'");
+	if (ret)
+		*ret = now;
 	return 0;
 }

@@ -4,23 +4,21 @@
 #include "s3.h"
 
 void s3_guess(const struct s3 *s3, bool directory, int64_t mtime_ns, struct object *ret);
-/* The value of S3_METADATA. The caller frees it with g_free(). */
-char *s3_metadata(const struct store_change *change);
 /* Gives sizes as stored. `ret_details` gets no target. The last two may be NULL. */
 int s3_head(struct s3 *s3, const GString *key, struct object *ret, struct store_details *ret_details,
 	    struct http_reply *ret_reply, struct error *err);
-/* Reads exactly this range of this version. */
+/* Reads exactly this range of this version. `ret` may be NULL. */
 int s3_fill(struct s3 *s3, const GString *key, const char *version, uint64_t offset_bytes, char *buf,
-	    size_t bytes, struct error *err);
-/* Describes an object of S3_SYMLINK_BYTES, with its target if it is a symlink. */
+	    size_t bytes, struct object *ret, struct error *err);
+/* Describes an object of at most S3_SYMLINK_BYTES, with its target if it is a symlink. */
 int s3_read_symlink(struct s3 *s3, const GString *key, struct object *ret, struct store_details *ret_details,
 		    struct error *err);
 int s3_stat(struct store *store, const char *key, struct object *ret, struct store_details *ret_details,
 	    struct error *err);
 int s3_read(struct store *store, const char *key, const char *version, uint64_t offset_bytes, void *buf,
-	    size_t bytes, struct error *err);
+	    size_t bytes, struct object *ret, struct error *err);
 int s3_read_any(struct store *store, const char *key, void *buf, size_t bytes, struct object *ret,
 		struct error *err);
-/* -ESTALE unless the key holds `expected` now, or is free if that is NULL. */
-int s3_expect(struct s3 *s3, const GString *key, const struct object *expected, struct http_reply *ret_reply,
-	      struct error *err);
+/* -ESTALE unless the key holds `expected` now, or is free if that is NULL. The next two may be NULL. */
+int s3_expect(struct s3 *s3, const GString *key, const struct object *expected, struct object *ret,
+	      struct http_reply *ret_reply, struct error *err);

@@ -100,9 +100,10 @@ static int remove_rest_task(void *arg, size_t nth, struct error *err)
 	struct store_removal *removal = batch->removals[nth];
 	if (removal->result != UNDECIDED)
 		return 0;
-	int r = s3_expect(batch->s3, batch->keys[nth], NULL, NULL, &batch->causes[nth]);
+	int r = s3_expect(batch->s3, batch->keys[nth], NULL, NULL, NULL, &batch->causes[nth]);
 	if (r == -ESTALE)
-		r = s3_expect(batch->s3, batch->keys[nth], &removal->expected, NULL, &batch->causes[nth])
+		r = s3_expect(batch->s3, batch->keys[nth], &removal->expected, NULL, NULL,
+			      &batch->causes[nth])
 			    ?: remove_one(batch->s3, batch->keys[nth], &batch->causes[nth]);
 	removal->result = r;
 	return r == -EHOSTUNREACH || r == -ECANCELED ? error_set(err, r, "%s", batch->causes[nth].text) : 0;

@@ -11,7 +11,6 @@
 
 /* A symlink is padded to this unusual size, so that a listing shows which few objects might be one. */
 #define S3_SYMLINK_BYTES 4391
-#define S3_METADATA "x-amz-meta-tierfs"
 
 struct s3 {
 	struct store store;

@@ -1,9 +1,11 @@
 #include "write.h"
 
 #include "append.h"
+#include "base/clock.h"
 #include "base/log.h"
 #include "conditions.h"
 #include "keys.h"
+#include "metadata.h"
 #include "multipart.h"
 #include "object.h"
 #include "page.h"
@@ -55,10 +57,15 @@ static int write_resolve(struct s3 *s3, const struct store_change *change, GStri
 	return -ENOTDIR;
 }
 
-static void write_add_metadata(struct s3_call *call, const struct store_change *change)
+/* The object that has just been stored has no later time than the reply. */
+static int write_finish(struct s3 *s3, int result, const struct object *made, struct object *ret,
+			struct error *err)
 {
-	g_autofree char *metadata = s3_metadata(change);
-	s3_call_header(call, S3_METADATA ":%s", metadata);
+	if (result < 0)
+		return result == -ENOENT ? -ESTALE : s3_confirm_denial(s3, result, err);
+	*ret = *made;
+	ret->as_of_ns = (s3->client.date_s + 1) * NS_PER_S - 1;
+	return 0;
 }
 
 /* Symlinks, markers and our own records must stay readable at once, so they get the default class. */
@@ -94,7 +101,7 @@ static int write_marker(struct s3 *s3, const struct store_change *change, const 
 		return r;
 
 	AUTO_CALL struct s3_call call = {.method = "PUT", .key = key, .brief = true};
-	write_add_metadata(&call, change);
+	TRY(s3_metadata_add(s3, &call, change, err));
 	s3_call_body(&call, "", 0);
 	char version[VERSION_BYTES];
 	if (conditional && r == -ENOENT)
@@ -147,7 +154,7 @@ static int write_append(const struct s3_upload *upload, struct store_prefix *pre
 			char ret_version[VERSION_BYTES], struct error *err)
 {
 	AUTO_CALL struct s3_call call = {.method = "PUT", .key = upload->key};
-	write_add_metadata(&call, upload->change);
+	TRY(s3_metadata_add(upload->s3, &call, upload->change, err));
 	TRY(write_add_class(upload->s3, &call, upload->change, NULL, err));
 	return s3_append(upload, &call, prefix, ret_parts_refused, ret_version, err);
 }
@@ -173,13 +180,13 @@ int s3_put(struct store *store, const struct store_change *change, const struct 
 	g_autoptr(GString) key = NULL;
 	TRY(write_resolve(s3, change, &key, err));
 	if (key_is_directory(change->key))
-		return s3_confirm_denial(s3, write_directory(s3, change, key, ret, err), err);
+		return write_finish(s3, write_directory(s3, change, key, ret, err), ret, ret, err);
 	if (source->size_bytes > store->object_bytes_max)
 		return s3_fail(&s3->client, key, err, -EFBIG, "an object holds at most %s; split the file",
 			       units_size(store->object_bytes_max).text);
 
 	AUTO_CALL struct s3_call call = {.method = "PUT", .key = key};
-	write_add_metadata(&call, change);
+	TRY(s3_metadata_add(s3, &call, change, err));
 	TRY(write_add_class(s3, &call, change, NULL, err));
 	struct s3_upload upload = {.s3 = s3,
 				   .change = change,
@@ -194,9 +201,7 @@ int s3_put(struct store *store, const struct store_change *change, const struct 
 		r = write_symlink(s3, change, &call, source->target, &made, err);
 	else
 		r = write_file(&upload, &call, source->prefix, made.version, err);
-	if (r == 0)
-		*ret = made;
-	return r == -ENOENT ? -ESTALE : s3_confirm_denial(s3, r, err);
+	return write_finish(s3, r, &made, ret, err);
 }
 
 /* Setting our metadata replaces all of it, and a rename or a chmod must not lose what other clients set. */
@@ -212,7 +217,7 @@ static void write_carry_headers(const struct s3 *s3, struct s3_call *call, const
 	GHashTableIter headers;
 	g_hash_table_iter_init(&headers, source->headers);
 	for (void *name, *value; g_hash_table_iter_next(&headers, &name, &value);) {
-		bool foreign = g_str_has_prefix(name, "x-amz-meta-") && strcmp(name, S3_METADATA) != 0;
+		bool foreign = g_str_has_prefix(name, S3_META) && !s3_metadata_is_ours(name);
 		bool encryption = (g_str_equal(name, S3_SSE) || g_str_equal(name, S3_SSE_KEY)) &&
 				  !s3_client_encrypts(&s3->client);
 		if ((foreign || encryption || g_strv_contains(kept, name)) && *(char *)value &&
@@ -227,7 +232,7 @@ static int write_copy_by(struct s3_upload *upload, enum copy_method method, cons
 	struct s3 *s3 = upload->s3;
 	AUTO_CALL struct s3_call call = {.method = "PUT", .key = upload->key};
 	write_carry_headers(s3, &call, source);
-	write_add_metadata(&call, upload->change);
+	TRY(s3_metadata_add(upload->s3, &call, upload->change, err));
 	TRY(write_add_class(s3, &call, upload->change, http_header(source, "x-amz-storage-class"), err));
 	upload->relayed = method == COPY_RELAYED;
 	if (method == COPY_RELAYED)
@@ -260,25 +265,17 @@ static bool write_can_copy_by(const struct s3_upload *upload, enum copy_method m
 /* A copy's condition can fail all the same: SeaweedFS compares another ETag for an encrypted source. */
 static bool write_ends_are_unchanged(const struct s3_upload *upload)
 {
-	return s3_expect(upload->s3, upload->from_key, upload->from, NULL, NULL) == 0 &&
-	       s3_expect(upload->s3, upload->key, upload->change->expected, NULL, NULL) == 0;
+	return s3_expect(upload->s3, upload->from_key, upload->from, NULL, NULL, NULL) == 0 &&
+	       s3_expect(upload->s3, upload->key, upload->change->expected, NULL, NULL, NULL) == 0;
 }
 
 static int write_copy(struct s3_upload *upload, struct object *made, struct error *err)
 {
 	struct s3 *s3 = upload->s3;
 	AUTO(http_reply_clear) struct http_reply source = {0};
-	TRY(s3_expect(s3, upload->from_key, upload->from, &source, err));
+	TRY(s3_expect(s3, upload->from_key, upload->from, NULL, &source, err));
 
-	/* A rewrite can change the ETag, which costs every node its copy, and makes a billed version. So the
-	 * mode and owner of another client's object stay in the index and its backup, unless other nodes are
-	 * promised them. */
 	bool in_place = g_string_equal(upload->key, upload->from_key);
-	if (in_place && !upload->change->contended && !http_header(&source, S3_METADATA)) {
-		g_strlcpy(made->version, upload->from->version, VERSION_BYTES);
-		return 0;
-	}
-
 	/* One request is cheapest, and many servers can set attributes without copying anything. But it is
 	 * not parallel. */
 	s3_probe(s3);
@@ -318,7 +315,5 @@ int s3_copy(struct store *store, const struct store_change *change, const char *
 					   .from = from};
 		r = write_copy(&upload, &made, err);
 	}
-	if (r == 0)
-		*ret = made;
-	return r == -ENOENT ? -ESTALE : s3_confirm_denial(s3, r, err);
+	return write_finish(s3, r, &made, ret, err);
 }

@@ -104,7 +104,7 @@ static int trim_group(struct group *group, struct store *store, struct error *er
 	for (unsigned folder = group - shared->groups; folder < SHARED_FOLDERS;
 	     folder += shared->group_count) {
 		g_autofree char *key = g_strdup_printf(SHARED_FOLDER "%02x/", folder);
-		TRY(store->ops->list(store, key, trim_note_page, &survey, err));
+		TRY(store->ops->list(store, key, trim_note_page, &survey, NULL, err));
 	}
 
 	g_array_sort(all, trim_oldest_first);
