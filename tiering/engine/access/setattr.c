@@ -141,7 +141,7 @@ static int setattr_store_acl(struct call *call, uint64_t ino, enum acl_kind kind
 int setattr_acl(struct call *call, uint64_t ino, enum acl_kind kind, const char *value, size_t bytes)
 {
 	struct inode inode;
-	if (call->engine->read_only || !call->checks_acls)
+	if (call->engine->read_only || !call->checks_acls || call->engine->store->lacks_acls)
 		return call->engine->read_only ? -EROFS : -EOPNOTSUPP;
 	TRY(call_load_inode(call, ino, &inode));
 	TRY(refused_attributes(call, &inode));
