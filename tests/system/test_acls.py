@@ -8,8 +8,8 @@ import stat
 import pytest
 
 from support import DIRECTORY, fails_with, libc, opened, run, wait_for, write_tree
-from users import (ACCESS, ALICE, BOB, CAROL, DEFAULT, STAFF, access_of, acl, acl_of, acting_as,
-                   attributes_below, may_open)
+from permissions import (ACCESS, ALICE, BOB, CAROL, DEFAULT, STAFF, access_of, acl, acl_of, acting_as,
+                         attributes_below, may_open)
 
 FOR_ALICE = acl(f"u::rw-,u:{ALICE}:rw-,g::---,m::rw-,o::---")
 HANDED_DOWN = acl(f"u::rwx,u:{ALICE}:rwx,g::---,g:{STAFF}:r-x,m::rwx,o::---")
