@@ -39,8 +39,10 @@ static int io_write(struct request *request, uint64_t ino, const char *data, siz
 		TRY(engine_drop_privileges(&request->call, ino));
 	/* The kernel follows a synchronous write with an FSYNC, unless it went round the page cache. */
 	const struct handle *handle = open_table_find_handle(request->fs->table, raw->fh);
-	bool sync = raw->flags & O_DSYNC && handle && handle->backing_id;
-	TRY(engine_write(&request->call, ino, (uint64_t)offset, data, bytes, sync, io_acknowledge,
+	unsigned flags = (raw->flags & O_DSYNC && handle && handle->backing_id ? WRITE_SYNC : 0) |
+			 (raw->flags & O_APPEND ? WRITE_APPEND : 0) |
+			 (raw->write_flags & FUSE_WRITE_CACHE ? WRITE_MAPPED : 0);
+	TRY(engine_write(&request->call, ino, (uint64_t)offset, data, bytes, flags, io_acknowledge,
 			 request->req));
 	return REPLIED;
 }

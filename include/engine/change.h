@@ -28,3 +28,9 @@ enum {
 	SET_MTIME = 1 << 5,
 	SET_UNPRIVILEGED = 1 << 6, /* Clears set-user-ID and set-group-ID, as an unprivileged write does. */
 };
+
+enum write_flag {
+	WRITE_SYNC = 1,   /* Durably. */
+	WRITE_APPEND = 2, /* Its handle has O_APPEND. */
+	WRITE_MAPPED = 4, /* The kernel is writing back stores to a mapping. */
+};

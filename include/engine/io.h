@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/call.h"
+#include "engine/change.h"
 
 #include <sys/types.h>
 
@@ -25,9 +26,9 @@ bool engine_has_writers(struct engine *engine, uint64_t ino);
 /* Gives all of the range that lies in the file to `deliver`, or fails (I5). */
 int engine_read(struct call *call, uint64_t ino, uint64_t offset_bytes, size_t bytes, deliver_fn *deliver,
 		void *arg);
-/* Writes all of it and acknowledges that, or fails. With `sync`, durably. */
+/* Writes all of it and acknowledges that, or fails. `flags` are of enum write_flag. */
 int engine_write(struct call *call, uint64_t ino, uint64_t offset_bytes, const char *data, size_t bytes,
-		 bool sync, acknowledge_fn *acknowledge, void *arg);
+		 unsigned flags, acknowledge_fn *acknowledge, void *arg);
 /* Makes the file's data and the index durable (I4). */
 int engine_sync_file(struct call *call, uint64_t ino);
 int engine_allocate(struct call *call, uint64_t ino, int mode, off_t offset, off_t bytes);

@@ -26,24 +26,28 @@ NAMES = set("""
 ONLY_DIRECTORY = ("directory.", "tree.")
 
 LOG = b"one\n" * (2 * CHUNK + 1)  # Long enough to be appended to in the cold tier.
+DB = pattern("db", CHUNK + 1)
 OLD = {
     "kept": records("kept", 2 * CHUNK + 1), "ckpt": b"old checkpoint", "a/f": b"f", "log": LOG,
     "draft": b"old draft", "left": b"left", "right": b"right", "stale": b"stale",
+    "db": DB, "unchanged": DB,
 }
 NEW = pattern("new", CHUNK + 1)
 FINAL = {
     "kept": OLD["kept"], "ckpt": NEW, "b/f": b"f", "log": LOG + b"two\n", "draft": NEW,
-    "left": b"right", "right": b"left",
+    "left": b"right", "right": b"left", "db": DB[:5] + b"page" + DB[9:], "unchanged": DB,
 }
 # Each `echo` records a promise that the mount has made by then.
 STEPS = """
     order promote --to warm mnt/kept; order promote mnt/kept; order demote --to warm mnt/kept
     cp new mnt/ckpt.tmp; sync mnt/ckpt.tmp; mv mnt/ckpt.tmp mnt/ckpt; sync mnt; echo ckpt
     printf 'two\\n' >> mnt/log; sync mnt/log; echo log
+    exec 3<> mnt/db 4<> mnt/unchanged; dd bs=5 count=1 <&3 > seen; dd bs=5 count=1 <&4 > seen
+    printf page >&3; sync mnt/db; echo db; exec 3>&-
     cp new mnt/scratch; rm mnt/scratch mnt/stale
     mv mnt/a mnt/b; mv mnt/left mnt/spare; mv mnt/right mnt/left; mv mnt/spare mnt/right; sync mnt; echo moved
     order flush mnt/left; cp new mnt/draft
-    order flush mnt; echo flushed
+    order flush mnt; echo flushed; exec 4>&-
     order demote mnt/kept mnt/log
     "$0" umount mnt"""
 SETTINGS = {"memory": "64MiB", "writeback_delay": NEVER, "sections": {"warm": {"compress": "auto"}}}
@@ -120,13 +124,13 @@ class Sweep:
         cold = rig.cold.tree()
         if "flushed" in promises:
             assert_tree(cold, FINAL)
-        for name in "kept", "ckpt", "log", "draft":
+        for name in "kept", "ckpt", "log", "draft", "db", "unchanged":
             assert cold[name] in (OLD[name], FINAL[name]), f"the cold {name} is torn"
         assert b"f" in (cold.get("a/f"), cold.get("b/f"))
 
         rig.mount(**self.settings)
         tree = read_tree(rig.mnt)
-        for name in "kept", "ckpt", "log":
+        for name in "kept", "ckpt", "log", "db", "unchanged":
             if name in promises or tree[name] != OLD[name]:
                 assert_same(tree[name], FINAL[name], name)
         if "flushed" in promises:

@@ -28,6 +28,17 @@ def read(path, offset, size):
         return os.pread(fd, size, offset)
 
 
+def read_then_write(path, flags, offset, size, seed):
+    """Through handles that are open for writing well before they change anything, if they do."""
+    with opened(path, os.O_RDWR | flags) as first, opened(path, os.O_RDWR) as second:
+        before = os.pread(first, size, offset)
+        if seed % 4 == 1:
+            os.ftruncate(first, os.fstat(first).st_size)
+        elif seed % 4:
+            os.pwrite(first, pattern(seed, 100), offset)
+        return before + os.pread(second, size + 100, offset)
+
+
 def allocate(path, offset, size):
     with opened(path, os.O_WRONLY) as fd:
         os.posix_fallocate(fd, offset, size + 1)
@@ -110,6 +121,8 @@ class Chooser:
             (10, lambda: (write, self.file(), choice([0, os.O_TRUNC, os.O_APPEND]), self.size(), self.size(),
                           seed)),
             (10, lambda: (read, self.file(), choice([0, self.size()]), self.size())),
+            (4, lambda: (read_then_write, self.file(), choice([0, os.O_APPEND]), self.size(), self.size(),
+                         seed)),
             (3, lambda: (store, self.file(), self.size(), seed)),
             (4, lambda: (os.truncate, self.file(), self.size())),
             (1, lambda: (allocate, self.file(), self.size(), self.size())),

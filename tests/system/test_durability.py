@@ -111,7 +111,8 @@ def map_and_close(writer):
     writer.map()
     handles = writer.rig.peek()["open_handles"]
     writer.close()
-    if writer.rig.passthrough:  # Otherwise the mapping holds the handle.
+    # The mapping holds a handle that the daemon serves, as it does one on a file that is still cold.
+    if writer.rig.passthrough and writer.rig.where(writer.path.name)["tier"] != "cold":
         writer.rig.wait_status(open_handles=handles - 1)
 
 

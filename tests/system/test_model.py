@@ -11,7 +11,7 @@ import pytest
 
 import model
 from support import (
-    CHUNK, DIRECTORY, assert_same, assert_tree, pattern, read_tree, run, sync_path, write_tree,
+    CHUNK, DIRECTORY, assert_same, assert_tree, opened, pattern, read_tree, run, sync_path, write_tree,
 )
 
 STEPS = int(os.environ.get("TIERFS_MODEL_STEPS", 2000))
@@ -57,6 +57,26 @@ class Run:
                 if isinstance(name, model.Name):
                     with contextlib.suppress(OSError):
                         self.unsynced.add((self.reference / name).lstat().st_ino)
+
+    def write_late(self):
+        """A file is opened for writing while it is cold, and much may happen to it before the write."""
+        name = self.chooser.file()
+        if (self.reference / name).is_symlink() or not (self.reference / name).is_file():
+            return
+        self.history.append(f"flush and demote /{name}, and open it O_RDWR")
+        self.rig.flush(name)
+        self.rig.demote(name, expect=None)
+        with opened(self.rig / name, os.O_RDWR) as ours, opened(self.reference / name, os.O_RDWR) as theirs:
+            for _ in range(self.chance.randrange(20)):
+                self.operate()
+            if self.chance.random() < 0.5:
+                self.flush()
+            offset = self.chooser.size()
+            self.history.append(f"write to that handle at {offset}, and read it all")
+            for fd in ours, theirs:
+                os.pwrite(fd, b"late", offset)
+            assert_same(os.pread(ours, 8 * CHUNK, 0), os.pread(theirs, 8 * CHUNK, 0), name)
+            self.unsynced.add(os.fstat(theirs).st_ino)
 
     def order(self, command, **options):
         name = self.chooser.existing(lambda path: not path.is_symlink())
@@ -127,7 +147,8 @@ class Run:
 
     def go(self, steps):
         weights = {self.operate: 940, self.promote: 12, self.demote: 14, self.refresh: 10, self.flush_part: 8,
-                   self.flush: 5, self.remount: 3, self.crash: 4, self.compare: 4, self.freeze: 4}
+                   self.flush: 5, self.remount: 3, self.crash: 4, self.compare: 4, self.freeze: 4,
+                   self.write_late: 5}
         for _ in range(steps):
             self.chance.choices(list(weights), list(weights.values()))[0]()
         self.compare()

@@ -47,9 +47,9 @@ static bool consistency_is_written(struct engine *engine, const char *key)
 	if (names_resolve(engine->index, key, &inode) < 0)
 		return false;
 	AUTO_FILE struct file *file = file_find(engine, inode.ino);
-	while (file && file->writers && clock_steady_ns() - file->closing_ns < RELEASE_GRACE_NS)
+	while (file && file->writers && file->open && clock_steady_ns() - file->closing_ns < RELEASE_GRACE_NS)
 		g_usleep(RELEASE_POLL_US);
-	return file && file->writers;
+	return file && file->writers && file->open;
 }
 
 struct closed_search {

@@ -3,9 +3,6 @@
 #include "base/log.h"
 #include "copy_check.h"
 #include "engine/core/timer.h"
-#include "engine/core/work.h"
-#include "engine/fetch/admit.h"
-#include "engine/fetch/fill.h"
 #include "engine/fetch/stream.h"
 #include "engine/files/file.h"
 #include "engine/files/file_table.h"
@@ -16,44 +13,11 @@
 #include "engine/files/writing.h"
 #include "engine/placement/compress.h"
 #include "engine/placement/growth.h"
-#include "engine/placement/headroom.h"
-#include "engine/placement/move.h"
 #include "engine/placement/place.h"
 #include "engine/prefetch/plan.h"
 #include "engine/prefetch/prefetch.h"
-#include "engine/state/live_policy.h"
 #include "engine/state/queue_status.h"
-
-static int file_fetch_work(struct engine *engine, const struct work *work, struct error *err)
-{
-	AUTO_FILE struct file *file = NULL;
-	TRY(file_get(engine, work->id, &file));
-	TRY(move_expand(file, err));
-	return stream_fill(file, &(struct fill){TIER_HOT, TIER_WARM, {.forced = true, .for_write = true}},
-			   err);
-}
-
-static int file_prepare_write(struct file *file, bool truncate, struct waiter *waiter, struct error *err)
-{
-	struct engine *engine = file->engine;
-	struct drive *drive = file->drive;
-	if (!file->open)
-		TRY(headroom_choose_drive(engine, waiter, &drive));
-	if (file->plain && !file->for_versions)
-		return writing_begin(file, truncate, NULL, err);
-	if (!truncate && file->size_bytes)
-		return work_await(
-			engine,
-			&(struct work){.run = file_fetch_work, .id = file->ino, .pool = engine->move_pool},
-			waiter, WAIT_FETCH);
-	struct rule_result rule_result =
-		live_policy_for_inode(engine, file->ino, RULE_BIT(RULE_PIN) | RULE_BIT(RULE_NEVER));
-	drive = headroom_follow_rules(drive, &rule_result);
-	int r = writing_begin(file, truncate, drive, err);
-	if (r < 0)
-		return headroom_choose_again(drive, r, waiter);
-	return file->handles ? 0 : file_prepare_copy(file, false, err);
-}
+#include "writable.h"
 
 /* A file's first handle decides who serves it, until its last is closed. */
 static int file_choose_mode(struct file *file, struct opening opening, struct error *err)
@@ -72,9 +36,9 @@ static int file_open_locked(struct file *file, struct opening opening, struct wa
 	file_avoid_failing_copy(file);
 	if (file->plain && !file->handles)
 		TRY(file_prepare_copy(file, opening.for_version, err));
-	if (opening.write || opening.truncate) {
+	if (opening.truncate || (opening.write && !writable_can_wait(file))) {
 		TRY(growth_await_spill(file, waiter));
-		TRY(file_prepare_write(file, opening.truncate, waiter, err));
+		TRY(writable_open(file, opening.truncate, waiter, err));
 		return file_choose_mode(file, opening, err);
 	}
 	if (file->compressed && !file->handles)
@@ -83,7 +47,7 @@ static int file_open_locked(struct file *file, struct opening opening, struct wa
 		return 0;
 	struct content content;
 	TRY(file_load(file, &content, err));
-	return stream_open(file, &content, waiter, err);
+	return stream_open(file, &content, opening.write ? NULL : waiter, err);
 }
 
 static int file_add_opening(struct file *file, struct opening opening, struct waiter *waiter,
@@ -150,7 +114,7 @@ void file_close(struct engine *engine, uint64_t ino, bool write)
 	/* Queued before the handle goes, so that write-back never finds it closed yet overdue. */
 	if (write && file->writers == 1 && writing_record_stat(file, true, &err) < 0)
 		log_error("%s", err.text);
-	if (write && file->writers == 1)
+	if (write && file->writers == 1 && file->open)
 		tracer_note(engine, TRACE_WRITE, ino);
 	file_remove_handle(file, write);
 	if (write && !file->writers)

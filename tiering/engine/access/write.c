@@ -1,9 +1,11 @@
 #include "write.h"
 
+#include "base/clock.h"
 #include "engine/core/health.h"
 #include "engine/files/descriptor.h"
 #include "engine/files/writing.h"
 #include "engine/placement/growth.h"
+#include "writable.h"
 
 #include <fcntl.h>
 
@@ -21,6 +23,19 @@ int file_check_size(const struct file *file, uint64_t size_bytes)
 {
 	uint64_t bytes_max = file->engine->store->object_bytes_max;
 	return bytes_max && size_bytes > bytes_max ? -EFBIG : 0;
+}
+
+static int file_begin_change(struct growth_change *change, unsigned flags, struct error *err)
+{
+	struct file *file = change->file;
+	if (!file->open) {
+		lock_take(&file->lock);
+		int r = writable_begin(file, flags & WRITE_MAPPED, change->waiter, err);
+		lock_release(&file->lock);
+		TRY(r);
+		TRY(writing_note_writer(file, flags & WRITE_APPEND, err));
+	}
+	return growth_begin(change);
 }
 
 /* Ends a change that gave `result`, after giving up its descriptor: an open one would keep the copy in place.
@@ -47,12 +62,12 @@ static void file_write_behind(struct file *file, uint64_t offset_bytes, size_t b
 				SYNC_FILE_RANGE_WRITE);
 }
 
-int file_write(struct file *file, uint64_t offset_bytes, const char *data, size_t bytes,
+int file_write(struct file *file, uint64_t offset_bytes, const char *data, size_t bytes, unsigned flags,
 	       acknowledge_fn *acknowledge, void *arg, struct waiter *waiter, struct error *err)
 {
 	TRY(file_check_size(file, offset_bytes + bytes));
 	struct growth_change change = {file, offset_bytes, bytes, waiter};
-	TRY(growth_begin(&change));
+	TRY(file_begin_change(&change, flags, err));
 	struct copy_fd copy = file_descriptor(file, true);
 	/* The kernel would take a short write of a mapped page for a whole one. */
 	int r = copy.fd < 0 ? copy.fd : transfer_write(copy.fd, data, bytes, offset_bytes);
@@ -68,8 +83,14 @@ int file_write(struct file *file, uint64_t offset_bytes, const char *data, size_
 
 int file_truncate(struct file *file, off_t size_bytes, struct waiter *waiter, struct error *err)
 {
+	{
+		LOCKED(&file->lock);
+		/* As LMDB does at every open. No byte changes, so none is fetched. */
+		if (!file->open && file->size_bytes == (uint64_t)size_bytes)
+			return writing_set_mtime(file, clock_wall_ns(), err);
+	}
 	struct growth_change change = {file, .waiter = waiter};
-	TRY(growth_begin(&change));
+	TRY(file_begin_change(&change, 0, err));
 	struct copy_fd copy = file_descriptor(file, true);
 	int r = copy.fd < 0 ? copy.fd : ftruncate(copy.fd, size_bytes) < 0 ? -errno : 0;
 	return file_end_change(&change, &copy, r, "truncate a file", err);
@@ -82,7 +103,7 @@ int file_allocate(struct file *file, int mode, off_t offset, off_t bytes, struct
 		TRY(file_check_size(file, (uint64_t)offset + (uint64_t)bytes));
 	struct growth_change change = {file, (uint64_t)offset,
 				       mode & FALLOC_FL_PUNCH_HOLE ? 0 : (uint64_t)bytes, waiter};
-	TRY(growth_begin(&change));
+	TRY(file_begin_change(&change, 0, err));
 	struct copy_fd copy = file_descriptor(file, true);
 	int r = copy.fd < 0 ? copy.fd : fallocate(copy.fd, mode, offset, bytes) < 0 ? -errno : 0;
 	TRY(file_end_change(&change, &copy, r, "allocate space for a file", err));

@@ -2,10 +2,11 @@
 #pragma once
 
 #include "engine/call.h"
+#include "engine/change.h"
 #include "engine/files/file.h"
 
-/* These three need a handle for writing, and may be PARKED until there is room. */
-int file_write(struct file *file, uint64_t offset_bytes, const char *data, size_t bytes,
+/* These three need a handle for writing, and may be PARKED until the file has a copy, and that has room. */
+int file_write(struct file *file, uint64_t offset_bytes, const char *data, size_t bytes, unsigned flags,
 	       acknowledge_fn *acknowledge, void *arg, struct waiter *waiter, struct error *err);
 int file_truncate(struct file *file, off_t size_bytes, struct waiter *waiter, struct error *err);
 int file_allocate(struct file *file, int mode, off_t offset, off_t bytes, struct waiter *waiter,

@@ -40,6 +40,8 @@ struct opened engine_reopen_file(struct engine *engine, uint64_t ino, int flags,
 {
 	/* Whatever its path is now: it may be renamed before it is closed. */
 	struct opened opened = {backing_id, .needs_flush = flags_write(flags) && consistency_in_use(engine)};
+	/* So that close() writes a mapping's pages back, and tells if that fails. */
+	opened.needs_flush |= !backing_id && (flags & O_ACCMODE) == O_RDWR;
 	if (backing_id && (flags & O_ACCMODE) == O_WRONLY) {
 		AUTO_FILE struct file *file = file_find(engine, ino);
 		opened.serves_writes = io_serves_writes(file, flags);
@@ -116,11 +118,12 @@ int engine_read(struct call *call, uint64_t ino, uint64_t offset_bytes, size_t b
 }
 
 int engine_write(struct call *call, uint64_t ino, uint64_t offset_bytes, const char *data, size_t bytes,
-		 bool sync, acknowledge_fn *acknowledge, void *arg)
+		 unsigned flags, acknowledge_fn *acknowledge, void *arg)
 {
 	AUTO_FILE struct file *file = NULL;
 	TRY(file_get(call->engine, ino, &file));
-	TRY(file_write(file, offset_bytes, data, bytes, sync ? NULL : acknowledge, arg, &call->waiter,
+	bool sync = flags & WRITE_SYNC;
+	TRY(file_write(file, offset_bytes, data, bytes, flags, sync ? NULL : acknowledge, arg, &call->waiter,
 		       &call->err));
 	if (sync) {
 		TRY(durability_sync(file, &call->err));

@@ -16,7 +16,8 @@ struct file {
 	/* file_table.c, under `lock`. From `for_versions` on, they are as in the index. */
 	atomic_uint handles, writers;
 	atomic_int_fast64_t opened_ns; /* Since when it has had handles, on the steady clock. */
-	bool for_versions, plain, compressed, sampled, open;
+	bool for_versions, plain, compressed, sampled;
+	atomic_bool open;    /* With writers and without this, their opens were lazy (access/writable.h). */
 	struct drive *drive; /* Never NULL; meaningless without a copy. */
 	uint64_t serial, size_bytes, disk_bytes;
 	/* file_table.c, under the table's lock. */

@@ -174,7 +174,7 @@ bool file_has_writers(struct engine *engine, uint64_t ino)
 {
 	LOCKED(&engine->file_table->lock);
 	struct file *file = g_hash_table_lookup(engine->file_table->by_ino, &ino);
-	return file && file->writers;
+	return file && file->writers && file->open;
 }
 
 void file_add_handle(struct file *file, bool write)

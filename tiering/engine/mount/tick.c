@@ -40,9 +40,11 @@ static bool tick_watch_writers(struct engine *engine)
 {
 	g_autoptr(GPtrArray) files = file_table_in_use(engine, true);
 	uint64_t grown_bytes[DRIVES_MAX] = {0};
+	bool any = false;
 	for (unsigned i = 0; i < files->len; i++) {
 		struct file *file = files->pdata[i];
 		struct stat copy;
+		any |= file->open;
 		if (!lock_try(&file->lock))
 			continue;
 		if (file->open && !health_is_stalled(file->drive) &&
@@ -61,7 +63,7 @@ static bool tick_watch_writers(struct engine *engine)
 		headroom_keep(drive, MIN(room_headroom_bytes(drive) + 4 * grown_bytes[drive->number],
 					 MAX(drive->capacity_bytes / 8, 1)));
 	}
-	return files->len;
+	return any;
 }
 
 /* Files that have been open for held_after are read without our seeing it, so they count as read now. */

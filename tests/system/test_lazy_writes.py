@@ -1,0 +1,216 @@
+"""An open for writing fetches nothing. The first change fetches the file, and only a changed file is sent."""
+
+import errno
+import mmap
+import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from disks import FlashDisk
+from rig import NEVER
+from support import (
+    CHUNK, KIB, MIB, assert_same, at_once, fails_with, opened, pattern, read_range, records, run, wait_for,
+)
+
+DATA = pattern("data", 6 * CHUNK + 1)
+
+
+def fetched(rig):
+    return rig.tier("cold")["read_bytes"]
+
+
+def patched(data, offset, patch):
+    return data[:offset] + patch + data[offset + len(patch):]
+
+
+@pytest.mark.also_with_defaults
+def test_handles_that_change_nothing_fetch_and_send_nothing(rig):
+    rig.mount({"large": DATA, "small": b"small"})
+    versions = [rig.cold.version(name) for name in ("large", "small")]
+    for name in "large", "small":
+        for flags in os.O_WRONLY, os.O_RDWR, os.O_WRONLY | os.O_APPEND, os.O_RDWR | os.O_CREAT | os.O_DSYNC:
+            with opened(rig / name, flags) as fd:
+                os.fsync(fd)
+                assert rig.status()["unflushed_files"] == 0
+    assert fetched(rig) == 0
+    with opened(rig / "large", os.O_RDWR) as fd:
+        assert_same(os.pread(fd, 100, 3 * CHUNK), DATA[3 * CHUNK:][:100])
+    assert 0 < fetched(rig) <= CHUNK
+    rig.flush()
+    assert [rig.cold.version(name) for name in ("large", "small")] == versions
+
+
+def store(fd):
+    with mmap.mmap(fd, 0) as mapping:
+        mapping[CHUNK:CHUNK + 3] = b"new"
+
+
+CHANGES = {
+    "write": (os.O_WRONLY, lambda fd: os.pwrite(fd, b"new", CHUNK), patched(DATA, CHUNK, b"new")),
+    "append": (os.O_WRONLY | os.O_APPEND, lambda fd: os.write(fd, b"new"), DATA + b"new"),
+    "store": (os.O_RDWR, store, patched(DATA, CHUNK, b"new")),
+    "shrink": (os.O_RDWR, lambda fd: os.ftruncate(fd, CHUNK + 1), DATA[:CHUNK + 1]),
+    "grow": (os.O_RDWR, lambda fd: os.ftruncate(fd, len(DATA) + 5), DATA + bytes(5)),
+    "allocate": (os.O_RDWR, lambda fd: os.posix_fallocate(fd, len(DATA), 5), DATA + bytes(5)),
+}
+
+
+@pytest.mark.parametrize("restart", [False, True], ids=["one worker", "a new worker"])
+def test_the_first_change_fetches_the_file_once_and_other_handles_see_it(rig, restart):
+    rig.mount(dict.fromkeys(CHANGES, DATA))
+    for name, (flags, change, expected) in CHANGES.items():
+        with opened(rig / name) as reader, opened(rig / name, flags) as writer:
+            if restart:
+                rig.kill_worker()
+            before = fetched(rig)
+            assert_same(os.pread(reader, 10, CHUNK), DATA[CHUNK:][:10])
+            change(writer)
+            assert_same(os.pread(reader, 7 * CHUNK, 0), expected, name)
+            assert fetched(rig) - before <= len(DATA) + CHUNK
+    rig.flush()
+    for name, (_, _, expected) in CHANGES.items():
+        assert_same(rig.cold.read(name), expected, name)
+
+
+def test_many_first_writes_at_once(rig):
+    def write(number):
+        with opened(rig / "f", os.O_RDWR) as fd:
+            os.pwrite(fd, b"%d" % number, number * 100 * KIB)
+
+    rig.mount({"f": DATA})
+    at_once(write, range(10))
+    rig.flush()
+    expected = bytearray(DATA)
+    expected[:1000 * KIB:100 * KIB] = b"0123456789"
+    assert_same(rig.cold.read("f"), bytes(expected))
+
+
+def test_changes_that_need_no_old_bytes_or_leave_them_as_they_were(rig):
+    rig.mount({"emptied": DATA, "same size": DATA, "same bytes": DATA})
+    with opened(rig / "emptied", os.O_RDWR) as fd:
+        os.ftruncate(fd, 0)
+        os.write(fd, b"new")
+    os.truncate(rig / "same size", len(DATA))
+    rig.flush()
+    assert fetched(rig) == 0 and rig.cold.read("emptied") == b"new"
+    sent = rig.tier("cold")["written_bytes"]
+    assert sent < CHUNK
+    with opened(rig / "same bytes", os.O_RDWR) as fd:
+        os.write(fd, DATA[:100])
+    rig.wait_closed()
+    rig.flush()
+    assert rig.tier("cold")["written_bytes"] == sent
+
+
+def test_a_file_is_renamed_or_removed_before_its_first_change(rig):
+    rig.mount({"old": DATA, "removed": DATA})
+    with opened(rig / "old", os.O_RDWR) as moved, opened(rig / "removed", os.O_RDWR) as removed:
+        (rig / "old").rename(rig / "new")
+        (rig / "removed").unlink()
+        wait_for(lambda: rig.cold.tree().keys() == {"new"}, "write-back, which need not wait for the close")
+        for fd in moved, removed:
+            os.write(fd, b"new")
+            assert_same(os.pread(fd, 7 * CHUNK, 0), patched(DATA, 0, b"new"))
+    rig.flush()
+    assert rig.cold.tree() == {"new": patched(DATA, 0, b"new")}
+
+
+@pytest.mark.once
+def test_a_compressed_copy_is_expanded_only_by_a_change(rig):
+    data = records("f", 3 * CHUNK)
+    rig.mount({"f": data}, sections={"warm": {"compress": "auto"}})
+    rig.promote("f", to="warm")
+    wait_for(lambda: 0 < rig.flash("used_bytes") < CHUNK, "compression")
+    with opened(rig / "f", os.O_RDWR) as fd:
+        assert os.pread(fd, 10, CHUNK) == data[CHUNK:][:10] and rig.flash("used_bytes") < CHUNK
+        os.pwrite(fd, b"new", CHUNK)
+    rig.flush()
+    assert_same(rig.cold.read("f"), patched(data, CHUNK, b"new"))
+    assert fetched(rig) == len(data)
+
+
+@pytest.mark.once
+def test_a_cold_log_that_stays_open_is_still_a_log(rig):
+    rig.mount({"log": b"one\n"}, snapshot_after="2s")
+    with opened(rig / "log", os.O_WRONLY | os.O_APPEND) as fd:
+        os.write(fd, b"two\n")
+        wait_for(lambda: rig.cold.read("log") == b"one\ntwo\n", "a snapshot")
+
+
+@pytest.mark.s3_only
+def test_in_an_outage_a_write_fails_and_a_store_waits(rig, proxy):
+    rig.cold.settings["outage"] = "500ms"
+    rig.mount({"written": DATA, "mapped": DATA})
+    rig.wait_scanned()
+    with opened(rig / "mapped", os.O_RDWR) as fd, mmap.mmap(fd, 0) as mapping, ThreadPoolExecutor() as pool:
+        mapping[:3] = b"new"
+        with opened(rig / "written", os.O_WRONLY) as writer:
+            proxy.set(outage=True)
+            synced = pool.submit(os.fsync, fd)
+            for _ in range(3):
+                with fails_with(errno.EIO):
+                    os.write(writer, b"lost")
+            assert not synced.done()
+            proxy.heal()
+            synced.result()
+            os.write(writer, b"new")
+    rig.flush()
+    assert rig.cold.tree() == dict.fromkeys(["written", "mapped"], patched(DATA, 0, b"new"))
+
+
+def test_a_file_that_was_replaced_outside_is_not_written_over(rig):
+    rig.mount({"f": DATA})
+    with opened(rig / "f", os.O_RDWR) as fd:
+        os.pread(fd, 10, 2 * CHUNK)
+        rig.cold.put({"f": DATA[::-1]})
+        with fails_with(errno.ESTALE):
+            os.write(fd, b"new")
+    rig.flush()
+    assert rig.cold.tree() == {"f": DATA[::-1]}
+
+
+@pytest.mark.once
+def test_changes_to_a_file_that_no_disk_can_hold_fail_and_are_reported(rig):
+    FlashDisk(rig, 32 * MIB)
+    rig.index = rig.root / "index"
+    data = pattern("huge", 40 * MIB)
+    rig.mount({"f": data}, hot=16 * MIB, warm=None, writeback_delay=NEVER)
+    fd = os.open(rig / "f", os.O_RDWR)
+    with fails_with(errno.ENOSPC):
+        os.write(fd, b"new")
+    store(fd)
+    with fails_with(errno.ENOSPC):
+        os.fsync(fd)
+    os.close(fd)
+    rig.flush(expect=1)  # The kernel tells of it too, but only once, and to whoever asks first.
+    assert "changes to a mapping of f were undone" in rig.flush(expect=1).stderr
+    wait_for(lambda: read_range(rig / "f", CHUNK, 3) == data[CHUNK:][:3], "the kernel to drop the page")
+    assert_same(rig.cold.read("f"), data)
+
+
+LMDB = """
+import lmdb, sys
+with lmdb.open(sys.argv[1], map_size=1 << 30) as db, db.begin(write=sys.argv[2] == "put") as work:
+    for n in range(*map(int, sys.argv[3:])):
+        key, value = b"%08d" % n, b"%08d" % n * 1000
+        assert work.put(key, value) if sys.argv[2] == "put" else work.get(key) == value
+"""
+
+
+@pytest.mark.also_with_defaults
+def test_lmdb_reads_a_database_larger_than_the_flash_disk_with_its_default_flags(rig):
+    run(sys.executable, "-c", LMDB, rig.root / "db", "put", 6000)
+    data = (rig.root / "db/data.mdb").read_bytes()
+    assert len(data) > 45 * MIB
+    FlashDisk(rig, 32 * MIB)
+    rig.index = rig.root / "index"
+    rig.mount({"db/data.mdb": data}, hot=16 * MIB, warm=None)
+    version = rig.cold.version("db/data.mdb")
+    for _ in range(2):
+        run(sys.executable, "-c", LMDB, rig / "db", "get", 0, 6000, 1500)
+    assert fetched(rig) < len(data) / 2
+    run(sys.executable, "-c", LMDB, rig / "db", "get", 6000)
+    rig.flush()
+    assert rig.cold.version("db/data.mdb") == version
