@@ -50,6 +50,7 @@ struct open_table_memory {
 	struct changed_names changed_names[OPEN_TABLE_CHANGES]; /* Only where the kernel cannot resend. */
 	int32_t backing_ids[OPEN_TABLE_HANDLES];
 	struct handle handles[OPEN_TABLE_HANDLES];
+	struct further_handover further_handover;
 };
 
 /* Returns the descriptor of a new table. */

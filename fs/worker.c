@@ -93,6 +93,7 @@ static int worker_open(struct filesystem *fs, struct config *config, char **sett
 		.abandon = worker_abandon,
 		.arg = fs,
 		.handover = &fs->memory->handover,
+		.further_handover = &fs->memory->further_handover,
 	};
 	TRY(engine_open(config, &hooks, &fs->engine, err));
 	TRY(engine_load_policy(fs->engine, fs->memory->connection, err));

@@ -56,6 +56,44 @@ static bool command_print_help(GOptionContext *context)
 	return puts(text->str) >= 0 && fflush(stdout) == 0;
 }
 
+static gboolean command_count_option(const char *name, const char *value, void *given, GError **error)
+{
+	g_ptr_array_add(given, g_strdup(name));
+	return TRUE;
+}
+
+/* The first option that is given twice and takes no list, or NULL. GLib would let the last one win. */
+static const char *command_find_repeat(char **arguments, const GOptionEntry *options)
+{
+	g_autoptr(GPtrArray) given = g_ptr_array_new_with_free_func(g_free);
+	g_autoptr(GOptionContext) context = g_option_context_new(NULL);
+	GOptionGroup *group = g_option_group_new("all", "", "", given, NULL);
+	g_option_context_set_main_group(context, group);
+	g_option_context_set_help_enabled(context, FALSE);
+	g_option_context_set_ignore_unknown_options(context, TRUE);
+	for (const GOptionEntry *option = options; option->long_name; option++) {
+		GOptionEntry counting[] = {*option, {0}};
+		counting->flags =
+			option->arg == G_OPTION_ARG_NONE ? G_OPTION_FLAG_NO_ARG : G_OPTION_FLAG_FILENAME;
+		counting->arg = G_OPTION_ARG_CALLBACK;
+		counting->arg_data = (void *)command_count_option;
+		g_option_group_add_entries(group, counting);
+	}
+	g_auto(GStrv) rest = g_strdupv(arguments);
+	g_option_context_parse_strv(context, &rest, NULL);
+	for (const GOptionEntry *option = options; option->long_name; option++) {
+		unsigned times = 0;
+		for (unsigned i = 0; i < given->len; i++) {
+			const char *name = given->pdata[i];
+			times += name[1] == '-' ? g_str_equal(name + 2, option->long_name)
+						: name[1] == option->short_name;
+		}
+		if (times > 1 && option->arg != G_OPTION_ARG_FILENAME_ARRAY)
+			return option->long_name;
+	}
+	return NULL;
+}
+
 int command_parse(const struct command *command, char **arguments, const GOptionEntry *options,
 		  char ***ret_operands)
 {
@@ -77,6 +115,9 @@ int command_parse(const struct command *command, char **arguments, const GOption
 		g_option_context_add_main_entries(context, options, NULL);
 	g_option_context_add_main_entries(context, common, NULL);
 
+	const char *repeated = options ? command_find_repeat(arguments, options) : NULL;
+	if (repeated)
+		return command_misused(command, "--%s is given more than once; keep one", repeated);
 	g_auto(GStrv) rest = g_strdupv(arguments);
 	g_autoptr(GError) error = NULL;
 	if (!g_option_context_parse_strv(context, &rest, &error))

@@ -31,7 +31,7 @@ struct command {
 };
 
 /* `arguments` starts with the command's name. Exits after --help. Give every option with a value the type
- * G_OPTION_ARG_FILENAME, which leaves its bytes alone. */
+ * G_OPTION_ARG_FILENAME, which leaves its bytes alone. Only a G_OPTION_ARG_FILENAME_ARRAY may be repeated. */
 int command_parse(const struct command *command, char **arguments, const GOptionEntry *options,
 		  char ***ret_operands);
 

@@ -18,7 +18,7 @@ static const struct command helper = {
 	.summary = "What 'mount -t tierfs' runs. SOURCE is the cold tier, or a config file",
 	.details = "The options are hot=, warm=, index=, config=, local_only, endpoint=, region=, profile=,\n"
 		   "anonymous, requester_pays, sse= and sse_kms_key_id=, which stand for the flags of\n"
-		   "'tierfs mount', and all that its -o takes.",
+		   "'tierfs mount', and all that its -o takes. Repeat hot= or warm= for each drive.",
 	.own_program = true,
 };
 
@@ -79,7 +79,7 @@ static bool is_mounted_already(const struct config *config, const char *mountpoi
 	if (!mounts_find_path(mountpoint, &mount) || client_ask(mountpoint, PROTOCOL_STATUS, &status) < 0)
 		return false;
 	const json_t *tiers = json_object_get(status, "tiers");
-	g_autofree char *hot = text_escape(config->local[TIER_HOT].path);
+	g_autofree char *hot = text_escape(config->local[TIER_HOT].paths[0]);
 	g_autofree char *cold = text_escape(config->cold.path);
 	return g_str_equal(hot, client_text(json_array_get(tiers, 0), "path")) &&
 	       g_str_equal(cold, client_text(json_array_get(tiers, json_array_size(tiers) - 1), "path"));
@@ -87,10 +87,10 @@ static bool is_mounted_already(const struct config *config, const char *mountpoi
 
 static int fstab_run(char **arguments)
 {
-	g_autofree char *list = NULL;
+	g_auto(GStrv) lists = NULL;
 	gboolean fake = FALSE, ignored = FALSE;
 	const GOptionEntry options[] = {
-		{"options", 'o', 0, G_OPTION_ARG_FILENAME, &list, "Mount options, separated by commas",
+		{"options", 'o', 0, G_OPTION_ARG_FILENAME_ARRAY, &lists, "Mount options, separated by commas",
 		 "LIST"},
 		{"fake", 'f', 0, G_OPTION_ARG_NONE, &fake, "Check the settings, and mount nothing", NULL},
 		{"no-mtab", 'n', G_OPTION_FLAG_HIDDEN, G_OPTION_ARG_NONE, &ignored},
@@ -102,6 +102,7 @@ static int fstab_run(char **arguments)
 	g_auto(GStrv) words = NULL;
 	AUTO(mount_line_clear) struct mount_line line = {0};
 	STEP(command_parse(&helper, arguments, options, &operands));
+	g_autofree char *list = lists ? g_strjoinv(",", lists) : NULL;
 	STEP(translate(operands[0], operands[1], list, &words));
 	STEP(mount_parse(&command_mount, words, NULL, &line));
 	return fake || is_mounted_already(line.config, operands[1]) ? 0 : command_mount.run(words);

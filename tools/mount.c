@@ -4,6 +4,7 @@
 #include "base/config.h"
 #include "base/config_file.h"
 #include "base/config_rules.h"
+#include "engine/tier_lock.h"
 #include "fs/supervisor.h"
 #include "policy.h"
 
@@ -13,7 +14,7 @@
 #include <sys/statvfs.h>
 
 struct flags {
-	char *config, *local[LOCAL_TIERS], *cold, *index;
+	char *config, **local[LOCAL_TIERS], *cold, *index;
 	char *endpoint, *region, *profile, *sse, *sse_kms_key_id;
 	char **options;
 	gboolean anonymous, requester_pays, local_only, foreground, discard_unflushed;
@@ -36,8 +37,8 @@ static const char *const fuse_options[] = {
 static void flags_clear(struct flags *flags)
 {
 	g_free(flags->config);
-	g_free(flags->local[TIER_HOT]);
-	g_free(flags->local[TIER_WARM]);
+	g_strfreev(flags->local[TIER_HOT]);
+	g_strfreev(flags->local[TIER_WARM]);
 	g_free(flags->cold);
 	g_free(flags->index);
 	g_free(flags->endpoint);
@@ -54,18 +55,27 @@ static int set(struct config *config, const char *name, const char *value, struc
 	return value ? config_set(config, name, value, err) : 0;
 }
 
-/* DIR[:SIZE]. A colon with a slash after it is part of the path. */
-static int set_local(struct config *config, enum tier tier, const char *text, struct error *err)
+/* Each is DIR[:SIZE]. A colon with a slash after it is part of the path. */
+static int set_local(struct config *config, enum tier tier, char **drives, struct error *err)
 {
-	if (!text)
-		return 0;
-	const char *colon = strrchr(text, ':');
-	const char *size = colon && !strchr(colon, '/') ? colon + 1 : NULL;
-	g_autofree char *path = size ? g_strndup(text, colon - text) : g_strdup(text);
-	g_autofree char *path_name = g_strconcat(tier_name(tier), ".path", NULL);
-	g_autofree char *size_name = g_strconcat(tier_name(tier), ".capacity", NULL);
-	TRY(set(config, path_name, path, err));
-	return set(config, size_name, size, err);
+	const struct config_local *local = &config->local[tier];
+	/* For a drive that is given no size, beside one that is. */
+	double percent = local->capacity_count == 1 && local->capacities[0].percent > 0
+				 ? local->capacities[0].percent
+				 : 90;
+	g_autofree char *share = g_strdup_printf("%g%%", percent);
+	g_autoptr(GString) sizes = g_string_new(NULL);
+	bool sized = false;
+	for (char **text = drives; text && *text; text++) {
+		const char *colon = strrchr(*text, ':');
+		const char *size = colon && !strchr(colon, '/') ? colon + 1 : NULL;
+		g_autofree char *path = size ? g_strndup(*text, colon - *text) : g_strdup(*text);
+		TRY(config_add_drive(config, tier, path, text == drives, err));
+		g_string_append_printf(sizes, "%s%s", text == drives ? "" : ", ", size ? size : share);
+		sized |= size != NULL;
+	}
+	g_autofree char *name = g_strconcat(tier_name(tier), ".capacity", NULL);
+	return set(config, name, sized ? sizes->str : NULL, err);
 }
 
 static int set_option(struct config *config, const char *option, GString *passed, struct error *err)
@@ -121,7 +131,8 @@ static int configure(const struct command *command, struct config *config, const
 		return command_fail("%s", err.text);
 	if (set_flags(config, flags, &err) < 0)
 		return command_misused(command, "%s", err.text);
-	if (config_finish(config, &err) < 0)
+	g_autofree char *index = config->index_path ? NULL : tier_lock_find_index(config);
+	if (set(config, "mount.index", index, &err) < 0 || config_finish(config, &err) < 0)
 		return flags->config ? command_fail("%s", err.text)
 				     : command_misused(command, "%s", err.text);
 	return 0;
@@ -146,13 +157,14 @@ int mount_parse(const struct command *command, char **arguments, const GOptionEn
 		struct mount_line *ret)
 {
 	AUTO(flags_clear) struct flags flags = {0};
-	const GOptionArg text = G_OPTION_ARG_FILENAME, none = G_OPTION_ARG_NONE;
+	const GOptionArg text = G_OPTION_ARG_FILENAME, texts = G_OPTION_ARG_FILENAME_ARRAY,
+			 none = G_OPTION_ARG_NONE;
 	const GOptionEntry options[] = {
 		{"config", 0, 0, text, &flags.config, "Read settings from an INI file; flags override it",
 		 "FILE"},
-		{"hot", 0, 0, text, &flags.local[TIER_HOT], "The fastest tier, and how much of it to use",
+		{"hot", 0, 0, texts, &flags.local[TIER_HOT], "The fastest tier, and how much of it to use",
 		 "DIR[:SIZE]"},
-		{"warm", 0, 0, text, &flags.local[TIER_WARM], "An optional second tier on flash",
+		{"warm", 0, 0, texts, &flags.local[TIER_WARM], "An optional second tier on flash",
 		 "DIR[:SIZE]"},
 		{"cold", 0, 0, text, &flags.cold, "The data's home: DIR or s3://BUCKET/PREFIX", "WHERE"},
 		{"index", 0, 0, text, &flags.index, "Where to keep the index (default: HOT/index)", "DIR"},
@@ -172,8 +184,7 @@ int mount_parse(const struct command *command, char **arguments, const GOptionEn
 		 &flags.foreground, "Stay in the foreground, and log to stderr", NULL},
 		{"discard-unflushed", 0, 0, none, &flags.discard_unflushed,
 		 "Give up unflushed files whose tier is gone", NULL},
-		{"options", 'o', 0, G_OPTION_ARG_FILENAME_ARRAY, &flags.options,
-		 "Mount options, separated by commas", "LIST"},
+		{"options", 'o', 0, texts, &flags.options, "Mount options, separated by commas", "LIST"},
 		{0},
 	};
 	g_autoptr(GArray) all = g_array_new(TRUE, FALSE, sizeof(GOptionEntry));
@@ -213,7 +224,8 @@ const struct command command_mount = {
 	.name = "mount",
 	.operands = "MOUNTPOINT",
 	.summary = "Mount a cold directory or bucket, with flash in front of it",
-	.details = "SIZE is like 200G or 4TiB, or a share of the disk like 90% (the default).\n\n"
+	.details = "SIZE is like 200G or 4TiB, or a share of the disk like 90% (the default).\n"
+		   "Repeat --hot or --warm for each drive of the tier.\n\n"
 		   "Mount options:\n"
 		   "  ro, rw            Refuse or allow changes\n"
 		   "  no_passthrough    Serve all reads and writes through the daemon\n"

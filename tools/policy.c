@@ -144,7 +144,7 @@ static int check_run(char **arguments)
 	AUTO_CONFIG struct config *config = config_new();
 	if (config_load(config, files[0], &err) < 0)
 		return command_fail("%s", err.text);
-	bool whole = config->local[TIER_HOT].path && config->cold.path; /* Or flags will give the tiers. */
+	bool whole = config->local[TIER_HOT].drives && config->cold.path; /* Or flags will give the tiers. */
 	if ((whole ? config_finish(config, &err) : config_check_rules(config, &err)) < 0)
 		return command_fail("%s", err.text);
 	command_say("%s is valid, with %u rule%s", files[0], config->rule_count,

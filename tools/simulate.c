@@ -109,12 +109,18 @@ static int policy_capacity(const struct config *config, const struct trace *trac
 	bool given = false;
 	for (char **line = assignments; *line; line++)
 		given |= g_str_has_prefix(*line, prefix);
-	struct amount amount = config->local[tier].capacity;
-	if (given && amount.percent > 0 && !trace->disk_bytes[tier])
-		return command_fail("the traced mount had no %s disk to take a share of; give %s as a size",
-				    tier_name(tier), prefix);
-	*ret = given ? MIN(units_amount_bytes(amount, trace->disk_bytes[tier]), INT64_MAX / 2)
-		     : trace->capacity_bytes[tier];
+	const struct config_local *local = &config->local[tier];
+	*ret = given ? 0 : trace->capacity_bytes[tier];
+	for (unsigned i = 0; given && i < local->capacity_count; i++) {
+		if (local->capacities[i].percent > 0 && !trace->disk_bytes[tier])
+			return command_fail(
+				"the traced mount had no %s disk to take a share of; give %s as a size",
+				tier_name(tier), prefix);
+		/* A trace has only the sum of the disks. */
+		uint64_t bytes = units_amount_bytes(local->capacities[i],
+						    trace->disk_bytes[tier] / local->capacity_count);
+		*ret += MIN(bytes, INT64_MAX / 2 - *ret);
+	}
 	return 0;
 }
 

@@ -35,8 +35,11 @@ const char *tier_name(enum tier tier);
 int tier_from_name(const char *name);
 
 struct config_local {
-	char *path;             /* Absolute. NULL for an absent warm tier. */
-	struct amount capacity; /* 90% */
+	char *paths[TIER_DRIVES_MAX]; /* Absolute. */
+	unsigned drives;              /* 0 for an absent warm tier. */
+	/* 90%. One for each path; or one in all, which as a size is the whole tier's. */
+	struct amount capacities[TIER_DRIVES_MAX];
+	unsigned capacity_count;
 };
 
 enum metadata_use {
@@ -202,6 +205,8 @@ static inline void config_free_scoped(struct config *const *config)
 
 /* `name` is section.key or rule.NAME.key. Relative paths are taken from the working directory. */
 int config_set(struct config *config, const char *name, const char *value, struct error *err);
+/* Gives the tier one more drive, or with `first`, this one in place of all that it had. */
+int config_add_drive(struct config *config, enum tier tier, const char *path, bool first, struct error *err);
 /* Fills in derived defaults, and refuses settings that are missing or contradict each other. */
 int config_finish(struct config *config, struct error *err);
 

@@ -24,3 +24,8 @@ struct handover {
 	struct cold_handover cold;
 	struct drive_handover drives[LOCAL_TIERS];
 };
+
+/* For the higher numbers. It is apart, as an older supervisor's memory has no room for it, nor any use. */
+struct further_handover {
+	struct drive_handover drives[DRIVES_MAX - LOCAL_TIERS];
+};

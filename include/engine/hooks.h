@@ -14,5 +14,7 @@ struct engine_hooks {
 	/* Ends this process at once, for another to take its place. */
 	void (*abandon)(void *arg, const char *why);
 	void *arg;
-	struct handover *handover; /* Outlives the process; or NULL. */
+	/* These outlive the process; or both are NULL. */
+	struct handover *handover;
+	struct further_handover *further_handover;
 };

@@ -13,8 +13,12 @@ struct tier_lock {
 	GPtrArray *created;
 };
 
-/* Checks the paths against each other, creates what is missing and locks it. Calls no RocksDB, so the caller
- * may fork. `mountpoint` may be NULL. */
+/* By default the index is in the first hot drive, and it stays there however they are ordered later. Returns
+ * where it is or was, or NULL if the default will do. The caller frees it. */
+char *tier_lock_find_index(const struct config *config);
+
+/* Checks the paths against each other, creates what is missing and locks it, but for drives that are away.
+ * Calls no RocksDB, so the caller may fork. `mountpoint` may be NULL. */
 int tier_lock_take(struct tier_lock *lock, const struct config *config, const char *mountpoint,
 		   struct error *err);
 /* With `undo`, also removes the directories that it created, if they are still empty. */

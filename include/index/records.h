@@ -144,7 +144,7 @@ struct answered {
 /* What the index knows of the drive that has a number. */
 struct drive_record {
 	char instance[17];     /* As in its marker; "" if the number is free. */
-	uint32_t position;     /* Among its tier's paths, at the latest mount. */
+	uint64_t path_hash;    /* Of where it was at the latest mount, to know it by while it is away. */
 	uint64_t synced_stamp; /* Ahead of meta.synced_stamp while another drive is failing. */
 	bool drained;          /* It takes no new copies. */
 	/* It was away after a power cut, and may have files above this id that the index never recorded. */

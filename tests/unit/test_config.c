@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/config.h"
+#include "base/config_drives.h"
 #include "base/config_file.h"
 
 #define SEED 7
@@ -44,8 +45,8 @@ static void defaults_are_as_documented(void **state)
 	g_autoptr(test_config) config = load(TIERS);
 	assert_string_equal(config->index_path, "/h/index");
 	assert_string_equal(config->log_path, "/h/index/tierfs.log");
-	assert_null(config->local[TIER_WARM].path);
-	assert_true(config->local[TIER_HOT].capacity.percent == 90);
+	assert_null(config->local[TIER_WARM].paths[0]);
+	assert_true(config->local[TIER_HOT].capacities[0].percent == 90);
 	assert_int_equal(config->memory_bytes, 512 << 20);
 	assert_int_equal(config->writeback_delay_ns, 3 * NS_PER_S);
 	assert_int_equal(config->cold.file_mode, 0644);
@@ -66,7 +67,14 @@ static void refusals_name_line_and_cause(void **state)
 		{"[hot]\npath = ; none\n", "t.ini:2: hot.path: the value is empty"},
 		{"[hot]\npath = \"/h\n", "same quote"},
 		{"[hot]\npath = ~/h\n", "full path"},
-		{"[hot]\npath = /a\nPATH = /b\n", "t.ini:3: hot.path was already set on line 2"},
+		{"[cold]\npath = /a\nPATH = /b\n", "t.ini:3: cold.path was already set on line 2"},
+		{"[hot]\npath = /a\ncapacity = 1G\ncapacity = 2G\n", "t.ini:4: hot.capacity was already set"},
+		{"[hot]\npath = /a\npath =\n", "t.ini:3: hot.path: the value is empty"},
+		{"[hot]\ncapacity = 1,5T\n", "write it like 1.5T"},
+		{"[hot]\ncapacity = 1G,\n", "t.ini:2: hot.capacity"},
+		{"[hot]\npath = /0 /1 /2 /3 /4 /5 /6 /7 /8 /9 /a /b /c /d /e /f /g\n", "at most 16 drives"},
+		{TIERS "[warm]\npath = /a, /b, /c\ncapacity = 1G, 2G\n",
+		 "t.ini:7: warm.capacity has 2 sizes for 3"},
 		{"[hot]\ncapacity = 90\n", "90 B is too small"},
 		{"[mount]\nmemory = 63M\n", "at least 64.0 MiB"},
 		{"[mount]\ndiscard_unflushed = true\n", "command line"},
@@ -98,7 +106,7 @@ static void long_lines_are_whole_or_refused(void **state)
 	g_autofree char *name = g_strnfill(4000, 'x');
 	g_autofree char *text = g_strdup_printf("; %s%s\n" TIERS "[warm]\npath = /%s", name, name, name);
 	g_autoptr(test_config) config = load(text);
-	assert_string_equal(config->local[TIER_WARM].path + 1, name);
+	assert_string_equal(config->local[TIER_WARM].paths[0] + 1, name);
 	g_autofree char *endless = g_strnfill(20000, '#');
 	assert_null(load(endless));
 	assert_mentions(err.text, "t.ini:1: the line is over");
@@ -119,10 +127,62 @@ static void a_worker_sees_the_same_settings(void **state)
 	assert_int_equal(chdir("/"), 0);
 	g_autoptr(test_config) second = config_new();
 	assert_int_equal(config_import(second, lines, &err), 0);
-	assert_true(g_str_has_suffix(second->local[TIER_HOT].path, "/etc/a=b #1"));
-	assert_string_equal(second->local[TIER_WARM].path, first->local[TIER_WARM].path);
-	assert_int_equal(second->local[TIER_HOT].capacity.bytes, 2ULL << 30);
+	assert_true(g_str_has_suffix(second->local[TIER_HOT].paths[0], "/etc/a=b #1"));
+	assert_string_equal(second->local[TIER_WARM].paths[0], first->local[TIER_WARM].paths[0]);
+	assert_int_equal(second->local[TIER_HOT].capacities[0].bytes, 2ULL << 30);
 	assert_true(config_cold_is_s3(second));
+}
+
+static void drives_are_listed_in_any_way(void **state)
+{
+	static const char *const lists[] = {
+		"path = /a, /b c,/d\ncapacity = 1G, 2 GB,50%",
+		"path = /a /b c\t/d ; three\ncapacity = 1G,2G\ncapacity = 50%",
+		"path = /a\r\ncapacity = 1G\r\nPATH = '/b c'\r\ncapacity = 2G\r\npath: /d/\r\ncapacity = "
+		"50%\r\n",
+	};
+	for (size_t i = 0; i < G_N_ELEMENTS(lists); i++) {
+		g_autofree char *text = g_strconcat("[cold]\npath = /c\n[hot]\n", lists[i], NULL);
+		g_autoptr(test_config) first = load(text);
+		assert_non_null(first);
+		g_auto(GStrv) lines = config_export(first);
+		g_autoptr(test_config) config = config_new();
+		assert_int_equal(config_import(config, lines, &err), 0);
+		const struct config_local *hot = &config->local[TIER_HOT];
+		assert_int_equal(hot->drives, 3);
+		assert_string_equal(hot->paths[1], "/b c");
+		assert_string_equal(hot->paths[2], "/d");
+		assert_true(hot->capacities[1].bytes == 2ULL << 30 && hot->capacities[2].percent == 50);
+		assert_int_equal(config_add_drive(config, TIER_HOT, "/x, /y", true, &err), 0);
+		assert_int_equal(hot->drives, 1);
+	}
+	g_autoptr(test_config) quoted = load("[cold]\npath = /c\n[hot]\npath = \"/a, /b\"");
+	assert_string_equal(quoted->local[TIER_HOT].paths[0], "/a, /b");
+}
+
+static void capacities_count_a_disk_once(void **state)
+{
+	static const struct {
+		const char *capacity;
+		struct config_disk disks[TIER_DRIVES_MAX];
+		uint64_t bytes[3];
+	} cases[] = {
+		{"90%", {{1, 100000}, {2, 200000}, {3, 0}}, {90000, 180000, 0}},
+		{"50%", {{1, 100000}, {1, 100000}, {3, 100000}}, {25000, 25000, 50000}},
+		{"40000", {{1, 100000}, {2, 200000}, {2, 200000}}, {13333, 13333, 13334}},
+		{"40000", {{1, 100000}, {2, 300000}, {3, 0}}, {10000, 30000, 0}},
+		{"10000, 20000, 10%", {{1, 100000}, {1, 100000}, {1, 100000}}, {10000, 20000, 10000}},
+		{"90000, 90000, 500000", {{1, 100000}, {1, 100000}, {2, 100000}}, {45000, 45000, 500000}},
+	};
+	for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+		g_autofree char *text = g_strconcat(
+			"[cold]\npath = /c\n[hot]\npath = /1 /2 /3\ncapacity = ", cases[i].capacity, NULL);
+		g_autoptr(test_config) config = load(text);
+		uint64_t bytes[TIER_DRIVES_MAX];
+		config_capacities(&config->local[TIER_HOT], cases[i].disks, bytes);
+		for (int drive = 0; drive < 3; drive++)
+			assert_int_equal(bytes[drive], cases[i].bytes[drive]);
+	}
 }
 
 #define PICK(random, ...) \
@@ -192,6 +252,8 @@ int main(void)
 		SCRATCH_TEST(refusals_name_line_and_cause),
 		SCRATCH_TEST(long_lines_are_whole_or_refused),
 		SCRATCH_TEST(a_worker_sees_the_same_settings),
+		SCRATCH_TEST(drives_are_listed_in_any_way),
+		SCRATCH_TEST(capacities_count_a_disk_once),
 		SCRATCH_TEST(layout_never_changes_the_meaning),
 		SCRATCH_TEST(a_damaged_file_is_refused_or_can_be_handed_on),
 	};

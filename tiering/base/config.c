@@ -52,6 +52,9 @@ void config_free(struct config *config)
 	for (const struct config_key *key = config_keys; key->name; key++)
 		if (!config_key_is_rule(key) && config_string_field(config, key))
 			g_free(*config_string_field(config, key));
+	for (int tier = 0; tier < LOCAL_TIERS; tier++)
+		for (unsigned i = 0; i < config->local[tier].drives; i++)
+			g_free(config->local[tier].paths[i]);
 	for (unsigned i = 0; i < config->rule_count; i++)
 		config_rule_free(config->rules[i]);
 	g_array_unref(config->assignments->list);
@@ -66,11 +69,17 @@ int config_assign(struct config *config, struct config_rule *rule, const struct 
 	void *owner = rule ? (void *)rule : config;
 	g_autofree char *name = config_key_name(key, rule ? rule->name : NULL);
 	int r = config_value_store(owner, key, value, base, &cause);
+	if (r < 0 && key->type == CONFIG_NEXT_DRIVE)
+		return error_set(err, r, "%s.path: %s", key->section, cause.text);
 	if (r < 0)
 		return error_set(err, r, "%s: %s", name, cause.text);
 	if (rule)
 		rule->given |= key->gives;
 	char **string = config_string_field(owner, key);
+	if (key->type == CONFIG_FIRST_DRIVE || key->type == CONFIG_NEXT_DRIVE) {
+		struct config_local *local = &config->local[tier_from_name(key->section)];
+		string = &local->paths[local->drives - 1];
+	}
 	struct assignment assignment = {key, g_steal_pointer(&name), g_strdup(string ? *string : value),
 					g_strdup(origin)};
 	g_array_append_val(config->assignments->list, assignment);
@@ -93,6 +102,12 @@ int config_set_from(struct config *config, const char *name, const char *value, 
 int config_set(struct config *config, const char *name, const char *value, struct error *err)
 {
 	return config_set_from(config, name, value, "", err);
+}
+
+int config_add_drive(struct config *config, enum tier tier, const char *path, bool first, struct error *err)
+{
+	g_autofree char *name = g_strconcat(tier_name(tier), ".", first ? "path" : CONFIG_NEXT_PATH, NULL);
+	return config_set(config, name, path, err);
 }
 
 void config_append(struct config *config, const struct config *from,
@@ -135,7 +150,7 @@ static int assignment_check(const struct config *config, const struct assignment
 			err, -EINVAL,
 			"%s%s%s.%s is only for S3, and the %s tier is the directory %s; remove the setting",
 			assignment->origin, colon, key->section, key->name, key->section, place->path);
-	if (g_str_equal(key->section, "warm") && !config->local[TIER_WARM].path)
+	if (g_str_equal(key->section, "warm") && !config->local[TIER_WARM].drives)
 		return error_set(err, -EINVAL,
 				 "%s%swarm.%s is set, but the warm tier has no path; give it one",
 				 assignment->origin, colon, key->name);
@@ -179,9 +194,22 @@ static int config_check_shared(const struct config *config, struct error *err)
 	return 0;
 }
 
+static int config_check_capacities(const struct config *config, enum tier tier, struct error *err)
+{
+	const struct config_local *local = &config->local[tier];
+	if (local->capacity_count == 1 || local->capacity_count == local->drives)
+		return 0;
+	g_autofree char *name = g_strconcat(tier_name(tier), ".capacity", NULL);
+	const char *origin = config_latest(config, name)->origin;
+	return error_set(err, -EINVAL,
+			 "%s%s%s has %u sizes for %u path%s; give one for each, or one for the whole tier",
+			 origin, *origin ? ": " : "", name, local->capacity_count, local->drives,
+			 local->drives == 1 ? "" : "s");
+}
+
 int config_finish(struct config *config, struct error *err)
 {
-	if (!config->local[TIER_HOT].path)
+	if (!config->local[TIER_HOT].drives)
 		return error_set(err, -EINVAL, "there is no hot tier; give --hot DIR, or a path in [hot]");
 	if (!config->cold.path)
 		return error_set(err, -EINVAL, "there is no cold tier; give --cold DIR, or a path in [cold]");
@@ -193,6 +221,8 @@ int config_finish(struct config *config, struct error *err)
 	GArray *list = config->assignments->list;
 	for (guint i = 0; i < list->len; i++)
 		TRY(assignment_check(config, &g_array_index(list, struct assignment, i), err));
+	for (int tier = 0; tier < LOCAL_TIERS; tier++)
+		TRY(config_check_capacities(config, tier, err));
 	TRY(config_check_s3(&config->cold, "cold", err));
 	TRY(config_check_s3(&config->shared.place, "shared", err));
 	if (config->local_only && config->metrics.listen)
@@ -211,7 +241,7 @@ int config_finish(struct config *config, struct error *err)
 	TRY(config_check_rules(config, err));
 
 	if (!config->index_path)
-		config->index_path = g_build_filename(config->local[TIER_HOT].path, "index", NULL);
+		config->index_path = g_build_filename(config->local[TIER_HOT].paths[0], "index", NULL);
 	if (!config->log_path)
 		config->log_path = g_build_filename(config->index_path, "tierfs.log", NULL);
 	return 0;

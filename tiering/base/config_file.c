@@ -59,6 +59,37 @@ static char *value_unwrap(const char *value)
 	return g_strchomp(g_strndup(value, length));
 }
 
+/* Unless it is quoted, a value may list several: a comma or a blank before a slash starts the next. */
+static int drives_take(struct reading *reading, const struct config_key *key, const char *value, bool quoted,
+		       bool again, const char *origin)
+{
+	g_auto(GStrv) paths =
+		quoted || !*value ? g_strdupv((char *[]){(char *)value, NULL})
+				  : g_regex_split_simple("[ \t]*[, \t][ \t]*(?=/)", value, G_REGEX_RAW, 0);
+	const struct config_key *next = config_key_find(key->section, CONFIG_NEXT_PATH, NULL);
+	for (char **path = paths; *path; path++, again = true)
+		TRY(config_assign(reading->config, NULL, again ? next : key, *path, reading->base, origin,
+				  &reading->cause));
+	return 0;
+}
+
+/* A further line adds to the list. */
+static int capacities_take(struct reading *reading, const struct config_key *key, const char *value,
+			   const char *origin)
+{
+	g_autofree char *name = config_key_name(key, NULL);
+	g_autofree char *list = g_strjoin(", ", config_latest(reading->config, name)->value, value, NULL);
+	return config_assign(reading->config, NULL, key, list, NULL, origin, &reading->cause);
+}
+
+static bool setting_may_repeat(const struct config *config, const struct config_key *key)
+{
+	if (key->type != CONFIG_CAPACITIES)
+		return key->type == CONFIG_FIRST_DRIVE;
+	const struct config_local *local = &config->local[tier_from_name(key->section)];
+	return local->capacity_count < local->drives;
+}
+
 static int setting_take(struct reading *reading, const char *name, const char *wrapped)
 {
 	struct error *cause = &reading->cause;
@@ -72,7 +103,7 @@ static int setting_take(struct reading *reading, const char *name, const char *w
 	if (key->not_in_file)
 		return error_set(cause, -EINVAL, "'%s' can be given only on the command line", key->name);
 	int earlier = GPOINTER_TO_INT(g_hash_table_lookup(reading->seen, key));
-	if (earlier)
+	if (earlier && !setting_may_repeat(reading->config, key))
 		return error_set(cause, -EINVAL, "%s.%s was already set on line %d; keep one of the two",
 				 key->section, key->name, earlier);
 	g_hash_table_insert(reading->seen, (void *)key, GINT_TO_POINTER(reading->lines.number));
@@ -82,6 +113,10 @@ static int setting_take(struct reading *reading, const char *name, const char *w
 		return error_set(cause, -EINVAL, "%s.%s: a quoted value must end with the same quote",
 				 key->section, key->name);
 	g_autofree char *origin = g_strdup_printf("%s:%u", reading->path, reading->lines.number);
+	if (key->type == CONFIG_FIRST_DRIVE)
+		return drives_take(reading, key, value, strchr("\"'", *wrapped), earlier, origin);
+	if (earlier)
+		return capacities_take(reading, key, value, origin);
 	return config_assign(reading->config, reading->rule, key, value, reading->base, origin, cause);
 }
 

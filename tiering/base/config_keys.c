@@ -43,12 +43,12 @@ const struct config_key config_keys[] = {
 	{KEY("mount", "fuse_options", TEXT, fuse_options), .not_in_file = true},
 	{KEY("mount", "discard_unflushed", BOOL, discard_unflushed), .not_in_file = true},
 
-	{KEY("hot", "path", PATH, local[TIER_HOT].path)},
-	{KEY("hot", "capacity", AMOUNT, local[TIER_HOT].capacity), .initial = "90%", .min = 4096,
-	 .live = true},
-	{KEY("warm", "path", PATH, local[TIER_WARM].path)},
-	{KEY("warm", "capacity", AMOUNT, local[TIER_WARM].capacity), .initial = "90%", .min = 4096,
-	 .live = true},
+	{KEY("hot", "path", FIRST_DRIVE, local[TIER_HOT])},
+	{KEY("hot", CONFIG_NEXT_PATH, NEXT_DRIVE, local[TIER_HOT]), .not_in_file = true},
+	{KEY("hot", "capacity", CAPACITIES, local[TIER_HOT]), .initial = "90%", .min = 4096, .live = true},
+	{KEY("warm", "path", FIRST_DRIVE, local[TIER_WARM])},
+	{KEY("warm", CONFIG_NEXT_PATH, NEXT_DRIVE, local[TIER_WARM]), .not_in_file = true},
+	{KEY("warm", "capacity", CAPACITIES, local[TIER_WARM]), .initial = "90%", .min = 4096, .live = true},
 	{KEY("warm", "compress", ENUM, compress), .initial = "off", .choices = compressions, .live = true},
 
 	{KEY("shared", "path", LOCATION, shared.place.path)},

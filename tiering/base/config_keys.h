@@ -21,6 +21,10 @@ enum config_type {
 	CONFIG_ENUM,    /* A uint32_t: its place in `choices`. If the first is "off", on is the second. */
 	CONFIG_TIERS,   /* A uint32_t with a bit for each local tier named. */
 	CONFIG_WORD,    /* Capitals in an array of `max` bytes. */
+	/* These three are of a struct config_local. */
+	CONFIG_FIRST_DRIVE,
+	CONFIG_NEXT_DRIVE,
+	CONFIG_CAPACITIES,
 	/* The rest are strings. */
 	CONFIG_GLOB,
 	CONFIG_TEXT,
@@ -30,6 +34,9 @@ enum config_type {
 	CONFIG_ADDRESS,
 	CONFIG_CHOICE,
 };
+
+/* The key that a tier's second and later paths are assigned to. */
+#define CONFIG_NEXT_PATH "next_path"
 
 /* The section of the keys that every [rule NAME] has. */
 #define CONFIG_RULE "rule"

@@ -57,14 +57,31 @@ static bool assignment_is_fixed(const struct assignment *assignment)
 	return !assignment->key->live;
 }
 
+static bool config_has_same_drives(const struct config *one, const struct config *other, enum tier tier)
+{
+	for (unsigned i = 0; i < TIER_DRIVES_MAX; i++)
+		if (g_strcmp0(one->local[tier].paths[i], other->local[tier].paths[i]) != 0)
+			return false;
+	return true;
+}
+
+static bool config_agree(const struct config *one, const struct config *other, const struct config_key *key,
+			 const char *name)
+{
+	if (key->type == CONFIG_FIRST_DRIVE)
+		return config_has_same_drives(one, other, tier_from_name(key->section));
+	const struct assignment *a = config_latest(one, name), *b = config_latest(other, name);
+	return key->type == CONFIG_NEXT_DRIVE ||
+	       g_strcmp0(a ? a->value : key->initial, b ? b->value : key->initial) == 0;
+}
+
 /* The names of the fixed keys on which the two differ, or NULL. */
 static char *config_fixed_differences(const struct config *one, const struct config *other)
 {
 	GString *names = g_string_new(NULL);
 	for (const struct config_key *key = config_keys; key->name; key++) {
 		g_autofree char *name = config_key_name(key, NULL);
-		const struct assignment *a = config_latest(one, name), *b = config_latest(other, name);
-		if (!key->live && g_strcmp0(a ? a->value : key->initial, b ? b->value : key->initial) != 0)
+		if (!key->live && !config_agree(one, other, key, name))
 			g_string_append_printf(names, "%s%s", names->len ? ", " : "", name);
 	}
 	return g_string_free(names, !names->len);
@@ -83,6 +100,12 @@ int config_reload(const struct config *config, struct config **ret, char **ret_w
 	TRY(config_load(next, config->config_path, err));
 	config_append(next, config, assignment_is_flag);
 	TRY(config_finish(next, err));
+	for (int tier = 0; tier < LOCAL_TIERS; tier++)
+		if (next->local[tier].capacity_count > 1 && !config_has_same_drives(config, next, tier))
+			return error_set(err, -EINVAL,
+					 "the sizes in %s.capacity are for other drives than this mount has; "
+					 "unmount, and mount again to use them",
+					 tier_name(tier));
 
 	*ret_waiting = config_fixed_differences(config, next);
 	*ret = config_new();

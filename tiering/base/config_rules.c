@@ -79,7 +79,7 @@ static const char *rule_fault(const struct config *config, const struct config_r
 		return "pins files to a tier that they may never enter; remove pin or never";
 	if (pins && rule->given & RULE_BIT(RULE_DEMOTE_AFTER) && settings->demote_after_ns != CONFIG_NEVER_NS)
 		return "both pins files and demotes them; remove pin or demote_after";
-	if (settings->pin == PIN_WARM && config->local[TIER_HOT].path && !config->local[TIER_WARM].path)
+	if (settings->pin == PIN_WARM && config->local[TIER_HOT].drives && !config->local[TIER_WARM].drives)
 		return "pins files to warm, and there is no warm tier; pin them to hot";
 	if (settings->storage_class[0] && config->cold.path && !config_cold_is_s3(config))
 		return "gives a storage_class, and the cold tier is not S3; remove the setting";

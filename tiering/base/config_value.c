@@ -41,15 +41,39 @@ static int parse_number(const struct config_key *key, const char *value, uint32_
 static int parse_size(const struct config_key *key, const char *value, void *field, struct error *err)
 {
 	struct amount amount = {0};
-	TRY(key->type == CONFIG_AMOUNT ? units_parse_amount(value, &amount, err)
-				       : units_parse_size(value, &amount.bytes, err));
+	bool shares = key->type == CONFIG_AMOUNT || key->type == CONFIG_CAPACITIES;
+	TRY(shares ? units_parse_amount(value, &amount, err) : units_parse_size(value, &amount.bytes, err));
 	if (amount.percent <= 0 && amount.bytes < key->min)
 		return error_set(err, -EINVAL, "%s is too small; give at least %s, with its unit",
 				 units_size(amount.bytes).text, units_size(key->min).text);
-	if (key->type == CONFIG_AMOUNT)
+	if (shares)
 		*(struct amount *)field = amount;
 	else
 		*(uint64_t *)field = amount.bytes;
+	return 0;
+}
+
+static int parse_capacities(const struct config_key *key, const char *value, struct config_local *local,
+			    struct error *err)
+{
+	g_auto(GStrv) words = g_strsplit(value, ",", TIER_DRIVES_MAX + 1);
+	struct amount amounts[TIER_DRIVES_MAX] = {0};
+	unsigned count = g_strv_length(words);
+	if (count > TIER_DRIVES_MAX)
+		return error_set(err, -EINVAL, "a tier has at most %d drives; give one size for each",
+				 TIER_DRIVES_MAX);
+	for (unsigned i = 0; i < count; i++) {
+		bool number = count > 1 && words[i][0] && !words[i][strspn(words[i], G_CSET_DIGITS)];
+		if (parse_size(key, g_strstrip(words[i]), &amounts[i], err) == 0)
+			continue;
+		return number ? error_set(err, -EINVAL,
+					  "'%.64s' is not a size; a comma parts one drive's from the next, "
+					  "so write it like 1.5T",
+					  value)
+			      : -EINVAL;
+	}
+	memcpy(local->capacities, amounts, sizeof(amounts));
+	local->capacity_count = count;
 	return 0;
 }
 
@@ -138,6 +162,20 @@ static int parse_path(const char *value, const char *base, char **ret, struct er
 		return error_set(err, -ENAMETOOLONG, "the path is over %d bytes; use a shorter one",
 				 PATH_MAX - 1);
 	*ret = g_steal_pointer(&path);
+	return 0;
+}
+
+static int parse_drive(const struct config_key *key, const char *value, const char *base,
+		       struct config_local *local, struct error *err)
+{
+	if (key->type == CONFIG_NEXT_DRIVE && local->drives == TIER_DRIVES_MAX)
+		return error_set(err, -EINVAL, "a tier has at most %d drives; join some with RAID or LVM",
+				 TIER_DRIVES_MAX);
+	char *path = NULL;
+	TRY(parse_path(value, base, &path, err));
+	for (; key->type == CONFIG_FIRST_DRIVE && local->drives; local->drives--)
+		g_free(g_steal_pointer(&local->paths[local->drives - 1]));
+	local->paths[local->drives++] = path;
 	return 0;
 }
 
@@ -250,6 +288,11 @@ int config_value_store(void *owner, const struct config_key *key, const char *va
 		return parse_tiers(value, field, err);
 	case CONFIG_WORD:
 		return parse_word(key, value, field, err);
+	case CONFIG_FIRST_DRIVE:
+	case CONFIG_NEXT_DRIVE:
+		return parse_drive(key, value, base, field, err);
+	case CONFIG_CAPACITIES:
+		return parse_capacities(key, value, field, err);
 	case CONFIG_BOOL:
 		return parse_bool(value, field, err);
 	case CONFIG_NUMBER:

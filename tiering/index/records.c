@@ -121,7 +121,7 @@ void record_meta(struct codec *codec, void *record)
 		struct drive_record *drive = &meta->drives[number];
 		if (number >= LOCAL_TIERS)
 			TEXT(codec, drive->instance);
-		codec_u32(codec, &drive->position);
+		codec_u64(codec, &drive->path_hash);
 		codec_u64(codec, &drive->synced_stamp);
 		codec_bool(codec, &drive->drained);
 		codec_u64(codec, &drive->unsearched_id);

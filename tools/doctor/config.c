@@ -45,7 +45,7 @@ static void examine_fuse(json_t *rows, const struct config *config)
 		doctor_add_passthrough(rows, !config->passthrough             ? PASSTHROUGH_UNWANTED
 					     : r == -EPERM                    ? PASSTHROUGH_FORBIDDEN
 					     : !(offers & KERNEL_PASSTHROUGH) ? PASSTHROUGH_ABSENT
-					     : !examine_has_leases(config->local[TIER_HOT].path)
+					     : !examine_has_leases(config->local[TIER_HOT].paths[0])
 						     ? PASSTHROUGH_NO_LEASES
 						     : NULL);
 }

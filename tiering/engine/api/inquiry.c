@@ -47,8 +47,12 @@ bool engine_hot_has_leases(struct engine *engine)
 
 int engine_open_hot_sample(struct engine *engine)
 {
-	g_autofree char *path = g_build_filename(engine->config->local[TIER_HOT].path, MARKER_NAME, NULL);
-	return open(path, O_RDONLY | O_CLOEXEC);
+	int fd = -1;
+	FOR_EACH_DRIVE_OF (drive, engine, TIER_HOT) {
+		g_autofree char *path = g_build_filename(drive->path, MARKER_NAME, NULL);
+		fd = fd < 0 ? open(path, O_RDONLY | O_CLOEXEC) : fd;
+	}
+	return fd;
 }
 
 json_t *engine_status(struct engine *engine, bool names)

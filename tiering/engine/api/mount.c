@@ -47,11 +47,15 @@ static int engine_recover(struct engine *engine, struct meta *meta, const bool l
 {
 	char boot[sizeof(meta->boot)];
 	disk_life_describe(engine, boot, sizeof(boot));
+	bool unclean = !engine->handover->resumed && meta->boot[0];
+	FOR_EACH_DRIVE (drive, engine)
+		if (unclean && !drive->disk && !lost[drive->number])
+			TRY(recover_absent_drive(drive, &meta->drives[drive->number], err));
 	for (unsigned number = 0; number < DRIVES_MAX; number++)
 		if (lost[number])
 			TRY(recover_lost_drive(&engine->drives[number], err));
 	/* Under a live mount the power has stayed on, and a disk that was away is its probe's to check. */
-	if (!engine->handover->resumed && meta->boot[0] && !disk_life_has_lasted(meta->boot, boot))
+	if (unclean && !disk_life_has_lasted(meta->boot, boot))
 		TRY(recover_power_loss(engine, err));
 	CRASH_POINT("recover.done");
 
@@ -67,6 +71,9 @@ static int engine_recover(struct engine *engine, struct meta *meta, const bool l
 		engine->first_id = index_new_id(engine->index);
 		TRY(index_commit(engine->index, err));
 	}
+	FOR_EACH_DRIVE (drive, engine)
+		if (!health_drive_is_failing(drive, NULL))
+			TRY(recover_returned_drive(drive, err));
 	return index_sync_all(engine->index, err);
 }
 
@@ -133,6 +140,7 @@ int engine_open(const struct config *config, const struct engine_hooks *hooks, s
 	engine->cores = g_get_num_processors();
 	engine->hooks = *hooks;
 	engine->handover = hooks->handover ? hooks->handover : &engine->own_handover;
+	engine->further_handover = hooks->handover ? hooks->further_handover : &engine->own_further_handover;
 	engine->budget = budget_new(config->memory_bytes / 2); /* The index and the tables have the rest. */
 	modules_new(engine);
 	int r = engine_assemble(engine, err);
@@ -209,9 +217,10 @@ static int engine_finish(struct engine *engine, bool unmounted, struct error *er
 	TRY(trash_empty(engine, err));
 	if (!unmounted)
 		return 0;
-	TRY(sync_tiers(engine, err));
-	TRY(recover_note_synced(engine, err));
-	{
+	uint64_t stamp = index_last_id(engine->index);
+	int r = sync_tiers(engine, err);
+	TRY(recover_note_synced(engine, stamp, r < 0 ? NULL : err));
+	if (r == 0) {
 		TRANSACTION(engine->index);
 		struct meta meta;
 		TRY(index_get_meta(engine->index, &meta));
@@ -219,7 +228,8 @@ static int engine_finish(struct engine *engine, bool unmounted, struct error *er
 		index_put_meta(engine->index, &meta);
 		TRY(index_commit(engine->index, err));
 	}
-	return index_sync_all(engine->index, err);
+	TRY(index_sync_all(engine->index, err));
+	return r;
 }
 
 void engine_close(struct engine *engine, bool unmounted)

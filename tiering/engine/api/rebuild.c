@@ -140,10 +140,10 @@ static int rebuild_mark_unfinished(struct rebuilding *rebuilding)
 static int rebuild_note_loss(struct rebuilding *rebuilding)
 {
 	struct marker marker;
-	for (int tier = 0; tier < LOCAL_TIERS && !rebuilding->lost && !rebuilding->node[0]; tier++)
-		if (rebuilding->config->local[tier].path &&
-		    marker_read(rebuilding->config->local[tier].path, &marker, NULL) == 0)
-			g_strlcpy(rebuilding->node, marker.node, sizeof(rebuilding->node));
+	for (int tier = 0; tier < LOCAL_TIERS && !rebuilding->lost; tier++)
+		for (unsigned i = 0; i < rebuilding->config->local[tier].drives && !rebuilding->node[0]; i++)
+			if (marker_read(rebuilding->config->local[tier].paths[i], &marker, NULL) == 0)
+				g_strlcpy(rebuilding->node, marker.node, sizeof(rebuilding->node));
 	rebuilding->lost = true;
 	return rebuild_mark_unfinished(rebuilding);
 }

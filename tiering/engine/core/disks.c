@@ -33,9 +33,9 @@ static bool disks_is_mounted(const char *point)
 	return g_strcmp0(mounted, point) == 0;
 }
 
-static int disks_check(const char *role, const char *path, struct error *err)
+int disks_check_mounted(const char *role, const char *path, struct error *err)
 {
-	g_autofree char *listed = path ? disks_find(_PATH_MNTTAB, path) : NULL;
+	g_autofree char *listed = disks_find(_PATH_MNTTAB, path);
 	if (!listed)
 		return 0;
 	g_autoptr(GDir) directory = g_dir_open(path, 0, NULL); /* This also sets off an automount. */
@@ -48,13 +48,6 @@ static int disks_check(const char *role, const char *path, struct error *err)
 			 "the %s %s is on %s, which is in " _PATH_MNTTAB
 			 " but is not mounted; mount that first",
 			 role, path, listed);
-}
-
-int disks_check_mounted(const struct config *config, struct error *err)
-{
-	TRY(disks_check("hot tier", config->local[TIER_HOT].path, err));
-	TRY(disks_check("warm tier", config->local[TIER_WARM].path, err));
-	return disks_check("index", config->index_path, err);
 }
 
 char *disks_mount_point(const char *path)
@@ -71,4 +64,10 @@ char *disks_mount_point(const char *path)
 		g_free(point);
 		point = g_steal_pointer(&parent);
 	}
+}
+
+bool disks_error_is_sickness(int code)
+{
+	return code == -EIO || code == -EROFS || code == -EUCLEAN || code == -EBADMSG || code == -ENODEV ||
+	       code == -ENXIO || code == -ENOTCONN || code == -ESHUTDOWN;
 }

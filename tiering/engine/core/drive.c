@@ -1,5 +1,7 @@
 #include "drive.h"
 
+#include "base/config_drives.h"
+
 struct drive *drive_from(struct engine *engine, unsigned number, unsigned step)
 {
 	for (; number < DRIVES_MAX; number += step)
@@ -8,39 +10,59 @@ struct drive *drive_from(struct engine *engine, unsigned number, unsigned step)
 	return NULL;
 }
 
+struct drive *drive_at(struct engine *engine, enum tier tier, unsigned position)
+{
+	FOR_EACH_DRIVE_OF (drive, engine, tier)
+		if (drive->position == position)
+			return drive;
+	g_assert_not_reached();
+}
+
 struct drive_title drive_title(const struct drive *drive)
 {
 	struct drive_title title;
-	if (drive->engine->tier[drive->tier].drives <= 1)
+	if (!drive->path && drive->engine->tier[drive->tier].drives)
+		g_snprintf(title.text, sizeof(title.text), "a %s drive that is no longer given",
+			   tier_name(drive->tier));
+	else if (drive->engine->tier[drive->tier].drives <= 1)
 		g_snprintf(title.text, sizeof(title.text), "the %s tier", tier_name(drive->tier));
 	else
 		g_snprintf(title.text, sizeof(title.text), "the %s drive %s", tier_name(drive->tier),
-			   drive->path ? drive->path : "that was left out");
+			   drive->path);
 	return title;
 }
 
-static uint64_t drive_capacity_bytes(const struct drive *drive, const struct config *config)
+static void drives_divide(struct engine *engine, const struct config *config, enum tier tier,
+			  uint64_t ret_bytes[TIER_DRIVES_MAX])
 {
-	return units_amount_bytes(config->local[drive->tier].capacity, drive->disk_bytes);
+	struct config_disk disks[TIER_DRIVES_MAX] = {0};
+	FOR_EACH_DRIVE_OF (drive, engine, tier)
+		disks[drive->position] =
+			(struct config_disk){drive->disk, drive->drained ? 0 : drive->disk_bytes};
+	config_capacities(&config->local[tier], disks, ret_bytes);
 }
 
 uint64_t drives_capacity_bytes(struct engine *engine, const struct config *config, enum tier tier)
 {
-	uint64_t bytes = 0;
+	uint64_t bytes = 0, each_bytes[TIER_DRIVES_MAX] = {0};
+	drives_divide(engine, config, tier, each_bytes);
 	FOR_EACH_DRIVE_OF (drive, engine, tier)
-		bytes += drive->drained ? 0 : drive_capacity_bytes(drive, config);
+		bytes += MIN(each_bytes[drive->position], INT64_MAX - bytes);
 	return bytes;
 }
 
 void drives_set_capacities(struct engine *engine, const struct config *config)
 {
-	FOR_EACH_DRIVE (drive, engine)
-		drive->capacity_bytes = drive_capacity_bytes(drive, config);
-	for (int tier = 0; tier < LOCAL_TIERS; tier++)
+	for (int tier = 0; tier < LOCAL_TIERS; tier++) {
+		uint64_t each_bytes[TIER_DRIVES_MAX] = {0};
+		drives_divide(engine, config, tier, each_bytes);
+		FOR_EACH_DRIVE_OF (drive, engine, tier)
+			drive->capacity_bytes = each_bytes[drive->position];
 		engine->tier[tier].capacity_bytes = drives_capacity_bytes(engine, config, tier);
+	}
 }
 
-bool drive_is_first_on_disk(const struct drive *drive)
+static bool drive_is_first_on_disk(const struct drive *drive)
 {
 	FOR_EACH_DRIVE_OF (other, drive->engine, drive->tier)
 		if (other->disk == drive->disk)

@@ -15,6 +15,9 @@ struct drive *drive_from(struct engine *engine, unsigned number, unsigned step);
 	for (struct drive * (name) = drive_from(engine, tier, LOCAL_TIERS); (name); \
 	     (name) = drive_from(engine, (name)->number + LOCAL_TIERS, LOCAL_TIERS))
 
+/* The one that has this place among its tier's paths. */
+struct drive *drive_at(struct engine *engine, enum tier tier, unsigned position);
+
 /* For messages: "the hot tier" if it is the only one there, and otherwise "the hot drive PATH". */
 struct drive_title {
 	char text[256];
@@ -27,8 +30,6 @@ void drives_set_capacities(struct engine *engine, const struct config *config);
 uint64_t drives_capacity_bytes(struct engine *engine, const struct config *config, enum tier tier);
 /* The size of the tier's filesystems, each counted once. */
 uint64_t drives_disk_bytes(struct engine *engine, enum tier tier);
-/* Whether no drive of its tier with a lower number is on its filesystem. */
-bool drive_is_first_on_disk(const struct drive *drive);
 
 static inline struct copy_totals drive_totals(const struct drive *drive)
 {

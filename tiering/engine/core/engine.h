@@ -15,12 +15,13 @@ struct drive {
 	unsigned number;
 	enum tier tier;
 	const char *path;    /* NULL if no drive has this number. */
+	unsigned position;   /* Among its tier's paths. */
 	struct local *local; /* Set once it is attached, even if it is away. */
 	struct drive_handover *handover;
 	atomic_uint returns;                   /* How often its directory has been opened anew. */
 	atomic_uint_fast64_t disk, disk_bytes; /* Its filesystem's device and size; 0 until it is there. */
 	bool holds_index;                      /* It shares a disk with the index. */
-	atomic_bool drained;                   /* It takes no new copies. */
+	atomic_bool drained;                   /* It takes no new copies, and has no capacity. */
 	atomic_uint_fast64_t capacity_bytes;
 	/* For `status`. */
 	atomic_uint_fast64_t written_bytes, read_bytes;
@@ -29,7 +30,7 @@ struct drive {
 
 struct tier_state {
 	unsigned drives;                     /* 0 for cold, and for an absent warm tier. */
-	atomic_uint_fast64_t capacity_bytes; /* Of its drives that are not drained. */
+	atomic_uint_fast64_t capacity_bytes; /* The sum of its drives'. */
 	/* For `status`. */
 	atomic_uint_fast64_t opens, written_bytes, read_bytes;
 	tally_t opened_bytes, served_bytes;
@@ -39,6 +40,7 @@ struct engine {
 	const struct config *config;
 	struct engine_hooks hooks;
 	struct handover *handover, own_handover;
+	struct further_handover *further_handover, own_further_handover;
 	char node[17];
 	char *store_path;
 	bool read_only;

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "disks.h"
 
 #define COLD_TITLE "the cold tier"
 #define RETRY_PAUSE_NS (500 * NS_PER_MS)
@@ -152,8 +153,7 @@ int health_local_error(struct drive *drive, int code, const char *doing, struct 
 {
 	tally_add(&drive->errors, 1);
 	error_sys(err, code, "cannot %s in %s", doing, drive->path);
-	if (code != -EIO && code != -EROFS && code != -EUCLEAN && code != -EBADMSG && code != -ENODEV &&
-	    code != -ENXIO && code != -ENOTCONN && code != -ESHUTDOWN && code != -ENOENT && code != -ENOTDIR)
+	if (!disks_error_is_sickness(code) && code != -ENOENT && code != -ENOTDIR)
 		return code;
 	health_fail(drive, err->text);
 	return -EIO;

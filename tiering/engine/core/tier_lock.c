@@ -1,8 +1,8 @@
 #include "engine/tier_lock.h"
 
+#include "absence.h"
 #include "base/clock.h"
 #include "base/scope.h"
-#include "disks.h"
 #include "marker.h"
 #include "store/local.h"
 #include "tier_record.h"
@@ -16,7 +16,9 @@
 struct site {
 	const char *role;
 	const char *given;
-	char *path; /* With symlinks resolved, as far as it exists. */
+	char *path;     /* With symlinks resolved, as far as it exists. */
+	enum tier tier; /* TIER_COLD unless it is a drive. */
+	unsigned position;
 };
 
 static bool tier_lock_same_directory(const char *a, const char *b)
@@ -42,14 +44,17 @@ static int tier_lock_check_apart(const struct site *sites, size_t count, struct 
 		for (const struct site *b = sites; b < sites + count; b++) {
 			if (a == b || !tier_lock_is_within(a->path, b->path))
 				continue;
+			if (tier_lock_same_directory(a->path, b->path) && a->role == b->role)
+				return error_set(err, -EINVAL,
+						 "the %s is given the directory %s twice; keep one", a->role,
+						 a->given);
 			if (tier_lock_same_directory(a->path, b->path))
 				return error_set(
 					err, -EINVAL,
 					"the %s and the %s are the same directory, %s; give each its own",
 					a->role, b->role, a->given);
-			bool on_flash = g_str_has_prefix(b->role, "hot") || g_str_has_prefix(b->role, "warm");
 			g_autofree char *copies = g_build_filename(b->path, LOCAL_COPIES, NULL);
-			if (strcmp(a->role, "index") != 0 || !on_flash ||
+			if (strcmp(a->role, "index") != 0 || b->tier == TIER_COLD ||
 			    tier_lock_is_within(a->path, copies))
 				return error_set(
 					err, -EINVAL,
@@ -84,8 +89,8 @@ static int tier_lock_check_empty(const struct site *site, const char *index, con
 	return 0;
 }
 
-static int tier_lock_check_tier(const struct config *config, enum tier tier, const struct site *site,
-				const char *index, struct error *err)
+static int tier_lock_check_tier(const struct config *config, const struct site *site, const char *index,
+				struct error *err)
 {
 	struct marker marker;
 	int r = marker_read(site->path, &marker, err);
@@ -97,7 +102,7 @@ static int tier_lock_check_tier(const struct config *config, enum tier tier, con
 	if (strcmp(marker.cold, cold) != 0 &&
 	    !(config->relocating && g_str_equal(marker.index, config->index_path)))
 		return tier_record_refuse_cold(config, site->role, site->given, marker.cold, err);
-	if (strcmp(marker.role, tier_name(tier)) != 0)
+	if (strcmp(marker.role, tier_name(site->tier)) != 0)
 		return error_set(err, -EEXIST,
 				 "%s belongs to a mount as its %s tier; give it as --%s, or name another",
 				 site->given, marker.role, marker.role);
@@ -148,20 +153,56 @@ static int tier_lock_check(struct tier_lock *lock, const struct config *config, 
 		return error_set(
 			err, -EINPROGRESS,
 			"the tiers are half moved to another cold tier; run 'tierfs relocate' again");
-	TRY(disks_check_mounted(config, err));
+	struct absences absences;
+	TRY(absence_survey(config, &absences, err));
 	TRY(tier_record_check(config, err));
 
-	int tiers = config->local[TIER_WARM].path ? 2 : 1;
 	TRY(tier_lock_check_empty(
 		&sites[0], "/",
 		(const char *[]){"db", "store", "catalog", "tierfs.", "control.", "ballast", NULL}, err));
-	for (int tier = 0; tier < tiers; tier++)
-		TRY(tier_lock_check_tier(config, tier, &sites[1 + tier], sites[0].path, err));
-	for (int site = tiers; site >= 0; site--)
-		TRY(tier_lock_create(lock, sites[site].path, err));
-	for (int site = 0; site <= tiers; site++)
-		TRY(tier_lock_lock(lock, &sites[site], err));
+	const struct site *ours[1 + DRIVES_MAX] = {sites};
+	size_t ours_count = 1;
+	for (const struct site *site = sites; site < sites + count; site++) {
+		if (site->tier == TIER_COLD || absences.away[site->tier][site->position])
+			continue;
+		TRY(tier_lock_check_tier(config, site, sites[0].path, err));
+		ours[ours_count++] = site;
+	}
+	for (size_t i = ours_count; i--;)
+		TRY(tier_lock_create(lock, ours[i]->path, err));
+	for (size_t i = 0; i < ours_count; i++)
+		TRY(tier_lock_lock(lock, ours[i], err));
 	return 0;
+}
+
+/* How sure it is that the index belongs in this hot drive: it is there, a drive says so, or a record does. */
+static int tier_lock_weigh_index(const struct config_local *hot, const char *index)
+{
+	g_autofree char *database = g_build_filename(index, "db", NULL);
+	if (access(database, F_OK) == 0)
+		return 3;
+	struct marker marker;
+	for (unsigned i = 0; i < hot->drives; i++)
+		if (marker_read(hot->paths[i], &marker, NULL) == 0 && g_str_equal(marker.index, index))
+			return 2;
+	return tier_record_exists(index);
+}
+
+char *tier_lock_find_index(const struct config *config)
+{
+	const struct config_local *hot = &config->local[TIER_HOT];
+	char *found = NULL;
+	int best = 0;
+	for (unsigned i = 0; hot->drives > 1 && i < hot->drives; i++) {
+		g_autofree char *index = g_build_filename(hot->paths[i], "index", NULL);
+		int weight = tier_lock_weigh_index(hot, index);
+		if (weight <= best)
+			continue;
+		best = weight;
+		g_free(found);
+		found = i ? g_steal_pointer(&index) : NULL;
+	}
+	return found;
 }
 
 int tier_lock_take(struct tier_lock *lock, const struct config *config, const char *mountpoint,
@@ -170,15 +211,17 @@ int tier_lock_take(struct tier_lock *lock, const struct config *config, const ch
 	lock->lock_fds = g_array_new(FALSE, FALSE, sizeof(int));
 	lock->created = g_ptr_array_new_with_free_func(g_free);
 
-	struct site sites[5] = {{"index", config->index_path, NULL},
-				{"hot tier", config->local[TIER_HOT].path, NULL}};
-	size_t count = 2;
-	if (config->local[TIER_WARM].path)
-		sites[count++] = (struct site){"warm tier", config->local[TIER_WARM].path, NULL};
+	static const char *const roles[LOCAL_TIERS] = {"hot tier", "warm tier"};
+	struct site sites[3 + DRIVES_MAX] = {{"index", config->index_path, NULL, TIER_COLD}};
+	size_t count = 1;
+	for (int tier = 0; tier < LOCAL_TIERS; tier++)
+		for (unsigned i = 0; i < config->local[tier].drives; i++)
+			sites[count++] =
+				(struct site){roles[tier], config->local[tier].paths[i], NULL, tier, i};
 	if (!config_cold_is_s3(config))
-		sites[count++] = (struct site){"cold tier", config->cold.path, NULL};
+		sites[count++] = (struct site){"cold tier", config->cold.path, NULL, TIER_COLD};
 	if (mountpoint)
-		sites[count++] = (struct site){"mount point", mountpoint, NULL};
+		sites[count++] = (struct site){"mount point", mountpoint, NULL, TIER_COLD};
 
 	for (size_t i = 0; i < count; i++)
 		sites[i].path = marker_resolve_path(sites[i].given);

@@ -12,8 +12,8 @@
 
 struct unflushed {
 	bool any;
-	bool on_tier[LOCAL_TIERS];
-	char names[TIER_RECORD_NAMES_BYTES]; /* A few of them, for a message. */
+	bool on_drive[LOCAL_TIERS][TIER_DRIVES_MAX]; /* In the order of the paths. */
+	char names[TIER_RECORD_NAMES_BYTES];         /* A few of them, for a message. */
 };
 
 /* Notes where the directories are now. The caller frees it. */
@@ -24,8 +24,13 @@ void tier_record_free(struct tier_record *record);
 int tier_record_save(struct tier_record *record, const struct unflushed *unflushed, bool stopped,
 		     struct error *err);
 
-/* Refuses to start afresh in a directory whose disk is away, or took the index and unflushed changes with it.
- */
+/* Whether a mount with its index there has left a record. */
+bool tier_record_exists(const char *index_path);
+
+/* Refuses to start afresh in one of the mount's directories, if its disk is away. */
+int tier_record_check_disk(const struct config *config, const char *path, struct error *err);
+
+/* Refuses to start afresh if a drive took the index and unflushed changes with it. */
 int tier_record_check(const struct config *config, struct error *err);
 
 /* Refuses a wiped tier that held unflushed files, for a caller that cannot ask the index. */

@@ -239,7 +239,7 @@ uint64_t room_tier_high_bytes(struct engine *engine, enum tier tier)
 {
 	uint64_t bytes = 0;
 	FOR_EACH_DRIVE_OF (drive, engine, tier)
-		bytes += drive->drained ? 0 : room_high_bytes(drive);
+		bytes += room_high_bytes(drive);
 	return bytes;
 }
 
@@ -247,7 +247,7 @@ uint64_t room_tier_headroom_bytes(struct engine *engine, enum tier tier)
 {
 	uint64_t bytes = 0;
 	FOR_EACH_DRIVE_OF (drive, engine, tier)
-		bytes += drive->drained ? 0 : room_headroom_bytes(drive);
+		bytes += room_headroom_bytes(drive);
 	return bytes;
 }
 
@@ -255,7 +255,7 @@ uint64_t room_tier_largest_bytes(struct engine *engine, enum tier tier)
 {
 	uint64_t bytes = 0;
 	FOR_EACH_DRIVE_OF (drive, engine, tier)
-		bytes = MAX(bytes, drive->drained ? 0 : drive->capacity_bytes);
+		bytes = MAX(bytes, drive->capacity_bytes);
 	return bytes;
 }
 

@@ -75,8 +75,9 @@ int sync_tiers(struct engine *engine, struct error *err)
 		if (r == 0)
 			continue;
 		failure = r;
-		engine->sync->unsynced = true;
-		if (drive->holds_index && health_is_stalled(drive)) /* So would a write to the index. */
+		if (!health_drive_is_failing(drive, NULL)) /* Otherwise its probe asks, once it is well. */
+			engine->sync->unsynced = true;
+		else if (drive->holds_index && health_is_stalled(drive)) /* So would a write to the index. */
 			return r;
 	}
 	CRASH_POINT("sync.tiers");
@@ -86,8 +87,10 @@ int sync_tiers(struct engine *engine, struct error *err)
 
 static int sync_work(struct engine *engine, const struct work *work, struct error *err)
 {
-	if (sync_tiers(engine, &(struct error){""}) < 0) /* Whatever failed has said so. */
-		return 0;
+	sync_tiers(engine, &(struct error){""}); /* Whatever failed has said so. */
+	FOR_EACH_DRIVE (drive, engine)
+		if (drive->holds_index && health_drive_is_failing(drive, NULL))
+			return 0;
 	return index_sync_all(engine->index, err);
 }
 

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "engine/core/drive.h"
 #include "engine/core/tier_record.h"
 #include "engine/state/delay.h"
 #include "index/pending.h"
@@ -59,8 +60,9 @@ static int tier_recorder_survey(struct engine *engine, struct unflushed *ret)
 	struct totals totals = index_totals(engine->index);
 	if (totals.queued)
 		TRY(index_scan_queued(engine->index, "", NULL, survey_visit, &survey));
-	for (int tier = 0; tier < LOCAL_TIERS; tier++)
-		survey.unflushed.on_tier[tier] = survey.unflushed.any && totals.tier[tier].unflushed_bytes;
+	FOR_EACH_DRIVE (drive, engine)
+		survey.unflushed.on_drive[drive->tier][drive->position] =
+			survey.unflushed.any && totals.drive[drive->number].unflushed_bytes;
 	*ret = survey.unflushed;
 	return 0;
 }

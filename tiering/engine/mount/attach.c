@@ -3,6 +3,7 @@
 #include "ballast.h"
 #include "base/clock.h"
 #include "base/log.h"
+#include "engine/core/absence.h"
 #include "engine/core/health.h"
 #include "engine/core/marker.h"
 #include "engine/core/tier_record.h"
@@ -11,6 +12,7 @@
 #include "index/contents.h"
 #include "index/namespace.h"
 #include "index/verify.h"
+#include "numbering.h"
 #include "tier_setup.h"
 
 #include <fcntl.h>
@@ -22,17 +24,21 @@
 struct attaching {
 	struct engine *engine;
 	char *cold, *database;
-	struct marker markers[LOCAL_TIERS];
-	bool marked[LOCAL_TIERS];
+	struct candidate candidates[DRIVES_MAX];
+	unsigned count;
 	bool fresh; /* There is no index yet. */
 	struct meta *meta;
 };
+
+#define FOR_EACH_CANDIDATE(name, attaching) \
+	for (struct candidate * (name) = (attaching)->candidates; \
+	     (name) < (attaching)->candidates + (attaching)->count; (name)++)
 
 /* Unflushed files that a refusal names. */
 struct at_stake {
 	struct engine *engine;
 	struct local *local;
-	enum tier tier;
+	unsigned drive;
 	uint64_t count;
 	GString *names;
 };
@@ -55,8 +61,8 @@ static bool attach_note_unflushed(void *arg, uint64_t id)
 	struct at_stake *stake = arg;
 	struct content content;
 	g_autofree char *key = NULL;
-	if (index_get_content(stake->engine->index, id, &content) == 0 && content.copy.drive == stake->tier &&
-	    names_key_of(stake->engine->index, content.ino, &key) == 0)
+	if (index_get_content(stake->engine->index, id, &content) == 0 &&
+	    content.copy.drive == stake->drive && names_key_of(stake->engine->index, content.ino, &key) == 0)
 		at_stake_add(stake, key);
 	return true;
 }
@@ -71,46 +77,53 @@ static bool attach_note_label(void *arg, struct local_name name)
 	return true;
 }
 
-static bool attach_has_copies(const struct attaching *attaching, enum tier tier)
+static bool attach_has_copies(const struct candidate *candidate)
 {
-	const char *path = attaching->engine->config->local[tier].path;
-	g_autofree char *copies = attaching->marked[tier] ? g_build_filename(path, LOCAL_COPIES, NULL) : NULL;
-	return copies && access(copies, F_OK) == 0;
+	g_autofree char *copies = g_build_filename(candidate->path, LOCAL_COPIES, NULL);
+	return candidate->marked && access(copies, F_OK) == 0;
 }
 
-static bool attach_is_stray(const struct attaching *attaching, enum tier tier)
+static bool attach_is_stray(const struct attaching *attaching, const struct candidate *candidate)
 {
-	return attaching->marked[tier] && strcmp(attaching->markers[tier].node, attaching->meta->node) != 0;
+	return candidate->marked && strcmp(candidate->marker.node, attaching->meta->node) != 0;
 }
 
 /* An index whose disk has died may be rebuilt in another place. */
-static int attach_check_owner(const struct config *config, enum tier tier, const struct marker *marker,
-			      struct error *err)
+static int attach_check_owner(const struct config *config, enum tier tier, const char *path,
+			      const struct marker *marker, struct error *err)
 {
 	g_autofree char *database = g_build_filename(marker->index, "db", NULL);
-	if (strcmp(marker->index, config->index_path) == 0 || (config->recovering && !index_exists(database)))
+	bool exists = index_exists(database);
+	if (strcmp(marker->index, config->index_path) == 0 || (config->recovering && !exists))
 		return 0;
 	return error_set(err, -EEXIST,
-			 "the %s tier %s belongs to another mount, whose index is %s; name another directory",
-			 tier_name(tier), config->local[tier].path, marker->index);
+			 "the %s tier %s belongs to another mount, whose index is %s; name another "
+			 "directory. If this is that mount, %s %s",
+			 tier_name(tier), path, marker->index,
+			 exists ? "give that as --index, or move it to"
+				: "bring the index back, or have 'tierfs recover' rebuild it in",
+			 config->index_path);
 }
 
 int attach_check_rebuild(const struct config *config, struct error *err)
 {
 	struct marker marker;
 	for (int tier = 0; tier < LOCAL_TIERS; tier++)
-		if (config->local[tier].path && marker_read(config->local[tier].path, &marker, err) == 0)
-			TRY(attach_check_owner(config, tier, &marker, err));
+		for (unsigned i = 0; i < config->local[tier].drives; i++)
+			if (marker_read(config->local[tier].paths[i], &marker, err) == 0)
+				TRY(attach_check_owner(config, tier, config->local[tier].paths[i], &marker,
+						       err));
 	return 0;
 }
 
-/* A tier whose index is gone is ours if that index was where ours is, and holds nothing unflushed. */
-static int attach_check_stray(struct attaching *attaching, enum tier tier, struct error *err)
+/* A drive whose index is gone is ours if that index was where ours is, and holds nothing unflushed. */
+static int attach_check_stray(struct attaching *attaching, const struct candidate *candidate,
+			      struct error *err)
 {
 	const struct config *config = attaching->engine->config;
-	const char *path = config->local[tier].path;
-	TRY(attach_check_owner(config, tier, &attaching->markers[tier], err));
-	if (config->discard_unflushed || config->recovering || !attach_has_copies(attaching, tier))
+	const char *path = candidate->path;
+	TRY(attach_check_owner(config, candidate->tier, path, &candidate->marker, err));
+	if (config->discard_unflushed || config->recovering || !attach_has_copies(candidate))
 		return 0;
 
 	g_autoptr(GString) names = g_string_new(NULL);
@@ -128,30 +141,49 @@ static int attach_check_stray(struct attaching *attaching, enum tier tier, struc
 		" unflushed files: %s. Bring the "
 		"index's disk back, or run 'tierfs recover' with the same options to bring them back "
 		"without it, or mount with --discard-unflushed to give them up",
-		config->index_path, tier_name(tier), path, stake.count, names->str);
+		config->index_path, tier_name(candidate->tier), path, stake.count, names->str);
 }
 
-static bool attach_is_lost(const struct attaching *attaching, enum tier tier)
+/* Whether it still has the copies that the index has under its number, or will have once it is back. */
+static bool attach_is_known(const struct attaching *attaching, const struct candidate *candidate)
 {
-	const char *instance = attaching->meta->drives[tier].instance;
-	return instance[0] && (!attach_has_copies(attaching, tier) ||
-			       strcmp(attaching->markers[tier].instance, instance) != 0);
+	const struct drive_record *record = &attaching->meta->drives[candidate->drive->number];
+	if (candidate->away)
+		return record->instance[0] && record->path_hash == numbering_path_hash(candidate->path);
+	return attach_has_copies(candidate) && g_str_equal(candidate->marker.instance, record->instance);
 }
 
-static int attach_check_lost(struct attaching *attaching, enum tier tier, struct error *err)
+/* Which of the index's drives are not here. With `even_away`, those that may yet come count too. */
+static void attach_find_lost(struct attaching *attaching, bool even_away, bool ret_lost[DRIVES_MAX])
+{
+	for (unsigned number = 0; number < DRIVES_MAX; number++)
+		ret_lost[number] = attaching->meta->drives[number].instance[0];
+	FOR_EACH_CANDIDATE (candidate, attaching)
+		if (attach_is_known(attaching, candidate) && !(candidate->away && even_away))
+			ret_lost[candidate->drive->number] = false;
+}
+
+static int attach_check_lost(struct attaching *attaching, const struct drive *drive, struct error *err)
 {
 	struct engine *engine = attaching->engine;
-	const char *path = engine->config->local[tier].path;
 	g_autoptr(GString) names = g_string_new(NULL);
-	struct at_stake stake = {.engine = engine, .tier = tier, .names = names};
+	struct at_stake stake = {.engine = engine, .drive = drive->number, .names = names};
 	TRY(index_scan_unflushed(engine->index, attach_note_unflushed, &stake));
 	if (!stake.count || engine->config->discard_unflushed)
 		return 0;
+	/* Another directory may have been given its number. */
+	uint64_t hash = attaching->meta->drives[drive->number].path_hash;
+	bool named = drive->path && (!hash || hash == numbering_path_hash(drive->path));
+	g_autofree char *what =
+		named ? g_strdup_printf("the %s tier %s", tier_name(drive->tier), drive->path)
+		      : g_strdup_printf(engine_has_tier(engine, drive->tier) ? "a drive of the %s tier"
+									     : "the %s tier",
+					tier_name(drive->tier));
 	return error_set(err, -EUCLEAN,
-			 "the %s tier%s%s is missing or was wiped, and held %" PRIu64
+			 "%s is missing or was wiped, and held %" PRIu64
 			 " unflushed files: %s. Bring it back, "
 			 "or mount with --discard-unflushed to give them up",
-			 tier_name(tier), path ? " " : "", path ? path : "", stake.count, names->str);
+			 what, stake.count, names->str);
 }
 
 static int attach_note_entries(void *any, const struct store_entry *entries, size_t count)
@@ -175,11 +207,11 @@ static int attach_check_cold(struct attaching *attaching, struct error *err)
 		return attaching->fresh ? store->ops->check(store, err) : 0;
 
 	bool had_files = engine->index && names_any_cold_key(engine->index, ""), has_files = false;
-	for (int tier = 0; tier < LOCAL_TIERS && attaching->fresh; tier++) {
+	FOR_EACH_CANDIDATE (candidate, attaching) {
 		struct local *local;
-		if (!attach_has_copies(attaching, tier))
+		if (!attaching->fresh || !attach_has_copies(candidate))
 			continue;
-		TRY(local_open(engine->config->local[tier].path, LOCAL_COPIES, &local, err));
+		TRY(local_open(candidate->path, LOCAL_COPIES, &local, err));
 		local_scan(local, attach_note_copy, &had_files);
 		local_close(local);
 	}
@@ -211,13 +243,14 @@ static int attach_check_sound(struct attaching *attaching, struct error *err)
 }
 
 /* An index that has gone back in time would repeat old deletes, and take newer files for litter. */
-static int attach_check_current(struct attaching *attaching, enum tier tier, struct error *err)
+static int attach_check_current(struct attaching *attaching, const struct candidate *candidate,
+				struct error *err)
 {
 	struct engine *engine = attaching->engine;
 	struct local *local;
-	if (!attach_has_copies(attaching, tier))
+	if (!attach_has_copies(candidate))
 		return 0;
-	TRY(local_open(engine->config->local[tier].path, LOCAL_COPIES, &local, err));
+	TRY(local_open(candidate->path, LOCAL_COPIES, &local, err));
 	uint64_t synced_position = local_get_synced_position(local);
 	local_close(local);
 	if (synced_position <= index_position(engine->index))
@@ -260,12 +293,14 @@ static int attach_check(struct attaching *attaching, struct error *err)
 {
 	struct engine *engine = attaching->engine;
 	const struct config *config = engine->config;
-	for (int tier = 0; tier < LOCAL_TIERS; tier++) {
-		const char *path = config->local[tier].path;
-		int r = path ? marker_read(path, &attaching->markers[tier], err) : -ENOENT;
+	struct absences absences;
+	TRY(absence_survey(config, &absences, err));
+	FOR_EACH_CANDIDATE (candidate, attaching) {
+		candidate->away = absences.away[candidate->tier][candidate->position];
+		int r = candidate->away ? -ENOENT : marker_read(candidate->path, &candidate->marker, err);
 		if (r < 0 && r != -ENOENT)
 			return r;
-		attaching->marked[tier] = r == 0;
+		candidate->marked = r == 0;
 	}
 	g_autofree char *unfinished = g_build_filename(config->index_path, RECOVER_UNFINISHED, NULL);
 	if (!config->recovering && access(unfinished, F_OK) == 0)
@@ -277,14 +312,18 @@ static int attach_check(struct attaching *attaching, struct error *err)
 		return index_refuse(attaching->database, "its file CURRENT is missing", err);
 	g_strlcpy(engine->node, attaching->meta->node, sizeof(engine->node));
 
-	for (int tier = 0; tier < LOCAL_TIERS; tier++) {
-		if (attach_is_stray(attaching, tier))
-			TRY(attach_check_stray(attaching, tier, err));
+	TRY(numbering_assign(engine, attaching->meta, attaching->candidates, attaching->count, err));
+	FOR_EACH_CANDIDATE (candidate, attaching) {
+		if (attach_is_stray(attaching, candidate))
+			TRY(attach_check_stray(attaching, candidate, err));
 		else if (engine->index)
-			TRY(attach_check_current(attaching, tier, err));
-		if (attach_is_lost(attaching, tier))
-			TRY(attach_check_lost(attaching, tier, err));
+			TRY(attach_check_current(attaching, candidate, err));
 	}
+	bool lost[DRIVES_MAX];
+	attach_find_lost(attaching, true, lost);
+	for (unsigned number = 0; number < DRIVES_MAX; number++)
+		if (lost[number])
+			TRY(attach_check_lost(attaching, &engine->drives[number], err));
 	TRY(attach_open_store(engine, attaching->meta, err));
 	return attach_check_cold(attaching, err);
 }
@@ -312,40 +351,51 @@ static int attach_create_index(struct attaching *attaching, struct error *err)
 }
 
 /* Makes a directory ours. The index learns its instance last, so that a crash here only repeats this. */
-static int attach_tier(struct attaching *attaching, enum tier tier, struct error *err)
+static int attach_drive(struct attaching *attaching, struct candidate *candidate, struct error *err)
 {
 	struct engine *engine = attaching->engine;
-	const struct config_local *config = &engine->config->local[tier];
-	struct marker *marker = &attaching->markers[tier];
-	bool stray = attach_is_stray(attaching, tier);
-	bool renew = !attaching->marked[tier] || stray || attach_is_lost(attaching, tier);
+	struct drive *drive = candidate->drive;
+	struct marker *marker = &candidate->marker;
+	struct drive_record *record = &attaching->meta->drives[drive->number];
+	bool stray = attach_is_stray(attaching, candidate), known = attach_is_known(attaching, candidate);
+	/* Copies of a drive that was left out while the index went on without it are now nobody's. */
+	attaching->meta->needs_sweep |= !known && !stray && attach_has_copies(candidate);
 	if (stray && !engine->config->recovering)
-		log_warning(
-			"the index of the %s tier was lost; 'tierfs recover --node %s' restores the extended "
-			"attributes, hard links and pins in its backup",
-			tier_name(tier), marker->node);
+		log_warning("the index of %s was lost; 'tierfs recover --node %s' restores the extended "
+			    "attributes, hard links and pins in its backup",
+			    drive_title(drive).text, marker->node);
 	if (stray) {
-		g_autofree char *copies = g_build_filename(config->path, LOCAL_COPIES, NULL);
+		g_autofree char *copies = g_build_filename(drive->path, LOCAL_COPIES, NULL);
 		g_autofree char *strays =
-			g_strdup_printf("%s/" RECOVER_STRAYS "-%s", config->path, marker->instance);
+			g_strdup_printf("%s/" RECOVER_STRAYS "-%s", drive->path, marker->instance);
 		if (rename(copies, strays) < 0 && errno != ENOENT)
 			return error_sys(err, -errno, "cannot set aside %s", copies);
 	}
-	if (renew || strcmp(marker->index, engine->config->index_path) != 0) {
-		if (renew)
+	if (!known || strcmp(marker->index, engine->config->index_path) != 0) {
+		if (!known)
 			attach_random(marker->instance);
-		tier_fill_marker(&engine->drives[tier], attaching->meta, marker);
-		TRY(marker_write(config->path, marker, err));
+		tier_fill_marker(drive, attaching->meta, marker);
+		TRY(marker_write(drive->path, marker, err));
 	}
-	chmod(config->path, 0700);
-	TRY(local_open(config->path, LOCAL_COPIES, &engine->drives[tier].local, err));
-	if (renew && syncfs(engine->drives[tier].local->fd) < 0)
-		return error_sys(err, -errno, "cannot sync %s", config->path);
-	/* Copies of a tier that was away while the index went on without it are now nobody's. */
-	attaching->meta->needs_sweep |=
-		!renew && strcmp(attaching->meta->drives[tier].instance, marker->instance) != 0;
-	g_strlcpy(attaching->meta->drives[tier].instance, marker->instance, sizeof(marker->instance));
-	return tier_measure(&engine->drives[tier], err);
+	chmod(drive->path, 0700);
+	TRY(local_open(drive->path, LOCAL_COPIES, &drive->local, err));
+	if (!known && syncfs(drive->local->fd) < 0)
+		return error_sys(err, -errno, "cannot sync %s", drive->path);
+	g_strlcpy(record->instance, marker->instance, sizeof(record->instance));
+	return tier_measure(drive, err);
+}
+
+/* It keeps its copies, unless some are unflushed: those have been given up, or the mount would be refused. */
+static void attach_away(struct attaching *attaching, struct drive *drive, bool *lost)
+{
+	struct drive_record *record = &attaching->meta->drives[drive->number];
+	g_autoptr(GString) names = g_string_new(NULL);
+	struct at_stake stake = {.engine = drive->engine, .drive = drive->number, .names = names};
+	index_scan_unflushed(drive->engine->index, attach_note_unflushed, &stake);
+	*lost |= stake.count > 0;
+	if (!record->instance[0])
+		attach_random(record->instance);
+	tier_leave_away(drive, "is on a disk that is not mounted, or cannot be read");
 }
 
 /* Jobs are waiting, and the kernel holds our inode numbers. So the index is needed, and only that. */
@@ -363,20 +413,20 @@ static int attach_resume(struct attaching *attaching, struct error *err)
 	if (!engine->store->remote)
 		health_check_cold(engine, err);
 
-	for (int tier = 0; tier < LOCAL_TIERS; tier++) {
-		const char *path = engine->config->local[tier].path;
-		if (!path)
-			continue;
-		attaching->marked[tier] =
-			local_mount_id(AT_FDCWD, path) == engine->handover->drives[tier].mount_id &&
-			marker_read(path, &attaching->markers[tier], err) == 0;
-		if (attach_is_lost(attaching, tier) ||
-		    local_open(path, LOCAL_COPIES, &engine->drives[tier].local, err) < 0)
-			tier_leave_away(&engine->drives[tier]);
-		else if (tier_measure(&engine->drives[tier], err) < 0)
-			health_fail(&engine->drives[tier], err->text);
-		else if (engine->handover->drives[tier].failing)
-			health_fail(&engine->drives[tier], "it was failing before the restart");
+	/* With no marker read yet, each gets the number that its path had. */
+	TRY(numbering_assign(engine, attaching->meta, attaching->candidates, attaching->count, err));
+	FOR_EACH_CANDIDATE (candidate, attaching) {
+		struct drive *drive = candidate->drive;
+		drive->drained = attaching->meta->drives[drive->number].drained;
+		candidate->marked = local_mount_id(AT_FDCWD, drive->path) == drive->handover->mount_id &&
+				    marker_read(drive->path, &candidate->marker, err) == 0;
+		if (!attach_is_known(attaching, candidate) ||
+		    local_open(drive->path, LOCAL_COPIES, &drive->local, err) < 0)
+			tier_leave_away(drive, "is not as it was before the restart");
+		else if (tier_measure(drive, err) < 0)
+			health_fail(drive, err->text);
+		else if (drive->handover->failing)
+			health_fail(drive, "it was failing before the restart");
 	}
 	return 0;
 }
@@ -393,13 +443,10 @@ int attach_tiers(struct engine *engine, struct meta *ret_meta, bool ret_lost[DRI
 	ret_meta->scrub_ns = clock_wall_ns();
 	g_strlcpy(ret_meta->cold, cold, sizeof(ret_meta->cold));
 	memset(ret_lost, 0, DRIVES_MAX * sizeof(bool));
-	for (unsigned number = 0; number < DRIVES_MAX; number++)
-		engine->drives[number] = (struct drive){engine, number, drive_number_tier(number)};
-	for (int tier = 0; tier < LOCAL_TIERS; tier++) {
-		engine->drives[tier].path = engine->config->local[tier].path;
-		engine->drives[tier].handover = &engine->handover->drives[tier];
-		engine->tier[tier].drives = engine->config->local[tier].path != NULL;
-	}
+	for (int tier = 0; tier < LOCAL_TIERS; tier++)
+		for (unsigned i = 0; i < engine->config->local[tier].drives; i++)
+			attaching->candidates[attaching->count++] =
+				(struct candidate){tier, i, engine->config->local[tier].paths[i]};
 	ballast_release(engine->config);
 	TRY(engine->handover->resumed ? attach_resume(attaching, err) : attach_check(attaching, err));
 	if (!engine->config->relocating) {
@@ -413,12 +460,19 @@ int attach_tiers(struct engine *engine, struct meta *ret_meta, bool ret_lost[DRI
 	mkdir(engine->store_path, 0700);
 	if (attaching->fresh)
 		TRY(attach_create_index(attaching, err));
-	for (int tier = 0; tier < LOCAL_TIERS; tier++) {
-		ret_lost[tier] = attach_is_lost(attaching, tier);
-		if (engine->config->local[tier].path)
-			TRY(attach_tier(attaching, tier, err));
+	attach_find_lost(attaching, false, ret_lost);
+	for (unsigned number = 0; number < DRIVES_MAX; number++)
+		if (ret_lost[number])
+			ret_meta->drives[number] = (struct drive_record){0};
+	FOR_EACH_CANDIDATE (candidate, attaching) {
+		struct drive *drive = candidate->drive;
+		struct drive_record *record = &ret_meta->drives[drive->number];
+		if (candidate->away)
+			attach_away(attaching, drive, &ret_lost[drive->number]);
 		else
-			ret_meta->drives[tier].instance[0] = '\0';
+			TRY(attach_drive(attaching, candidate, err));
+		record->path_hash = numbering_path_hash(drive->path);
+		drive->drained = record->drained;
 	}
 	return 0;
 }

@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "engine/core/health.h"
 #include "engine/files/room.h"
+#include "engine/files/sync.h"
 #include "engine/files/trash.h"
 #include "index/verify.h"
 #include "reattach.h"
@@ -35,7 +36,7 @@ void probe_note_synced_position(struct drive *drive)
 {
 	struct probe *probe = &drive->engine->probes->of_drive[drive->number];
 	uint64_t position = index_synced_position(drive->engine->index);
-	if (position <= probe->noted_position)
+	if (position <= probe->noted_position || !drive->disk)
 		return;
 	probe->noted_position = position;
 	local_set_synced_position(drive->local, position);
@@ -86,6 +87,7 @@ static void probe_drive(struct probe *probe)
 	} else if (failing && reattach_copies(probe->drive, probe->swapped) == 0) {
 		probe->swapped = false;
 		health_restore(probe->drive);
+		sync_note_needed(probe->drive->engine);
 	}
 	if (!health_drive_is_failing(probe->drive, NULL))
 		trash_note_restored(probe->drive);

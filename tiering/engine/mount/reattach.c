@@ -8,6 +8,7 @@
 #include "engine/files/file_table.h"
 #include "engine/files/stream_table.h"
 #include "engine/files/sync.h"
+#include "engine/repair/recover.h"
 #include "engine/state/names.h"
 #include "index/contents.h"
 #include "index/copy.h"
@@ -33,7 +34,7 @@ static int reattach_wiped(struct drive *drive, const struct marker *marker, stru
 	if (fstat(drive->local->fd, &held) == 0 && !held.st_nlink &&
 	    local_mount_id(AT_FDCWD, above) == mount_id)
 		mkdir(path, 0700);
-	if (local_mount_id(AT_FDCWD, path) != mount_id && access(copies, F_OK) < 0)
+	if ((!mount_id || local_mount_id(AT_FDCWD, path) != mount_id) && access(copies, F_OK) < 0)
 		return error_set(err, -ENOENT,
 				 "%s is missing, or its disk is not mounted; bring it back, or create %s to "
 				 "start afresh",
@@ -58,7 +59,8 @@ int reattach_directory(struct drive *drive, struct error *err)
 	}
 	TRY(r);
 	if (strcmp(marker.instance, meta.drives[drive->number].instance) != 0)
-		return error_set(err, -EEXIST, "%s now holds another tier; put ours back, or empty it", path);
+		return error_set(err, -EEXIST, "%s now holds another drive; put ours back, or empty it",
+				 path);
 
 	struct local *found, *local = drive->local;
 	TRY(local_open(path, LOCAL_COPIES, &found, err));
@@ -118,7 +120,7 @@ int reattach_copies(struct drive *drive, bool swapped)
 	if (recheck.forgotten)
 		log_info("forgot %" PRIu64 " copies on %s that are gone or were not known to be on disk",
 			 recheck.forgotten, drive_title(drive).text);
-	return engine->stopping ? -ECANCELED : 0;
+	return engine->stopping ? -ECANCELED : recover_returned_drive(drive, &(struct error){""});
 }
 
 void reattach_index(struct engine *engine)

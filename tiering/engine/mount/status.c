@@ -36,6 +36,68 @@ static void status_set_text(json_t *object, const char *name, const char *bytes)
 	json_object_set_new(object, name, json_string(text));
 }
 
+static void status_set_health(json_t *object, bool failing, const struct error *cause, bool names)
+{
+	json_object_set_new(object, "healthy", json_boolean(!failing));
+	if (failing) /* The cause may name a file. */
+		status_set_text(object, "error",
+				names ? cause->text : "failing; the mount's owner can see why");
+}
+
+static void status_set_device(json_t *object, int fd)
+{
+	json_t *device = device_describe(fd);
+	if (device)
+		json_object_set_new(object, "device", device);
+}
+
+static json_t *status_of_drive(const struct drive *drive, const struct totals *totals, bool names)
+{
+	const struct copy_totals *held = &totals->drive[drive->number];
+	struct error cause;
+	bool failing = health_drive_is_failing(drive, &cause);
+	json_t *object = json_pack("{sb,sb,sb,sb}", "stalled", health_is_stalled(drive), "full",
+				   !failing && room_disk_bytes(drive) <= 0, "drained", drive->drained,
+				   "holds_index", drive->holds_index);
+	status_set_text(object, "path", drive->path);
+	status_set_count(object, "capacity_bytes", drive->capacity_bytes);
+	status_set_count(object, "used_bytes", held->used_bytes);
+	status_set_count(object, "files", held->files);
+	status_set_count(object, "unflushed_bytes", held->unflushed_bytes);
+	status_set_count(object, "errors", drive->errors);
+	status_set_count(object, "written_bytes", drive->written_bytes);
+	status_set_count(object, "read_bytes", drive->read_bytes);
+	status_set_health(object, failing, &cause, names);
+	if (drive->disk)
+		status_set_device(object, drive->local->fd);
+	return object;
+}
+
+/* A tier has the path and the device of its first drive. It has stalled if any has, and is full if all that
+ * take copies are. */
+static void status_add_drives(struct engine *engine, enum tier tier, const struct totals *totals, bool names,
+			      json_t *object)
+{
+	json_t *drives = json_array();
+	uint64_t errors = 0;
+	bool stalled = false, full = false, roomy = false;
+	for (unsigned position = 0; position < engine->tier[tier].drives; position++) {
+		const struct drive *drive = drive_at(engine, tier, position);
+		json_t *row = status_of_drive(drive, totals, names);
+		bool is_full = json_is_true(json_object_get(row, "full"));
+		errors += drive->errors;
+		stalled |= health_is_stalled(drive);
+		full |= is_full;
+		roomy |= !is_full && room_takes_copies(drive);
+		json_array_append_new(drives, row);
+	}
+	json_t *device = json_object_get(json_array_get(drives, 0), "device");
+	json_object_update_new(object, json_pack("{sb,sb,sO*,so}", "stalled", stalled, "full", full && !roomy,
+						 "device", device, "drives", drives));
+	status_set_text(object, "path", engine->config->local[tier].paths[0]);
+	status_set_count(object, "errors", errors);
+}
+
 static json_t *status_of_tier(struct engine *engine, enum tier tier, const struct totals *totals, bool names)
 {
 	struct tier_state *state = &engine->tier[tier];
@@ -49,13 +111,13 @@ static json_t *status_of_tier(struct engine *engine, enum tier tier, const struc
 				 totals->bytes - totals->tier[TIER_HOT].unflushed_bytes -
 					 totals->tier[TIER_WARM].unflushed_bytes);
 		status_set_count(object, "files", totals->files - totals->unflushed_files);
+		status_set_device(object, engine->store->directory_fd);
 		meter_describe(engine->store, &engine->config->cold.prices, object);
 	} else {
-		status_set_text(object, "path", engine->config->local[tier].path);
 		status_set_count(object, "capacity_bytes", state->capacity_bytes);
 		status_set_count(object, "used_bytes", totals->tier[tier].used_bytes);
 		status_set_count(object, "files", totals->tier[tier].files);
-		status_set_count(object, "errors", engine->drives[tier].errors);
+		status_add_drives(engine, tier, totals, names, object);
 	}
 	if (tier == TIER_WARM) {
 		uint64_t plain_bytes = totals->compressed_plain_bytes;
@@ -68,23 +130,8 @@ static json_t *status_of_tier(struct engine *engine, enum tier tier, const struc
 	status_set_count(object, "opened_bytes", state->opened_bytes);
 	status_set_count(object, "written_bytes", state->written_bytes);
 	status_set_count(object, "read_bytes", state->read_bytes);
-	json_t *device = device_describe(tier == TIER_COLD ? engine->store->directory_fd
-							   : engine->drives[tier].local->fd);
-	if (device)
-		json_object_set_new(object, "device", device);
-
 	struct error cause;
-	bool failing = health_is_failing(engine, tier, &cause);
-	json_object_set_new(object, "healthy", json_boolean(!failing));
-	if (tier != TIER_COLD) {
-		json_object_set_new(object, "stalled",
-				    json_boolean(health_is_stalled(&engine->drives[tier])));
-		json_object_set_new(object, "full",
-				    json_boolean(!failing && room_tier_disk_bytes(engine, tier) <= 0));
-	}
-	if (failing) /* The cause may name a file. */
-		status_set_text(object, "error",
-				names ? cause.text : "failing; the mount's owner can see why");
+	status_set_health(object, health_is_failing(engine, tier, &cause), &cause, names);
 	return object;
 }
 

@@ -26,7 +26,7 @@ int tier_measure(struct drive *drive, struct error *err)
 	return 0;
 }
 
-void tier_leave_away(struct drive *drive)
+void tier_leave_away(struct drive *drive, const char *why)
 {
 	struct local *local = drive->local = g_new(struct local, 1);
 	*local = (struct local){
@@ -34,6 +34,6 @@ void tier_leave_away(struct drive *drive)
 		.fd = open("/dev/null", O_RDONLY | O_CLOEXEC),
 		.has_leases = true,
 	};
-	g_autofree char *cause = g_strdup_printf("%s is not as it was before the restart", local->path);
+	g_autofree char *cause = g_strdup_printf("%s %s", drive->path, why);
 	health_fail(drive, cause);
 }

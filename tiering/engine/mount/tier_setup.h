@@ -4,9 +4,9 @@
 #include "engine/core/engine.h"
 #include "engine/core/marker.h"
 
-/* At a restart, for a drive whose directory is not as it was: it starts as failing, and every call on it
+/* For a drive whose directory cannot be had: it starts as failing, and every call on it
  * fails until it is back. */
-void tier_leave_away(struct drive *drive);
+void tier_leave_away(struct drive *drive, const char *why);
 
 /* Fills in all of a drive's marker but its instance. */
 void tier_fill_marker(struct drive *drive, const struct meta *meta, struct marker *marker);

@@ -158,8 +158,9 @@ static int backup_visit(void *arg, const struct inode *inode)
 	return r == -EIO ? r : backup->result;
 }
 
-static int backup_fill(struct engine *engine, int fd, struct progress *progress, struct error *err)
+static int backup_fill(const struct drive *drive, int fd, struct progress *progress, struct error *err)
 {
+	struct engine *engine = drive->engine;
 	const struct config *config = engine->config;
 	g_autoptr(packer_t) packer = packer_new(fd);
 	struct backup_writer *writer = &(struct backup_writer){packer};
@@ -183,7 +184,7 @@ static int backup_fill(struct engine *engine, int fd, struct progress *progress,
 	r = backup_writer_end(writer);
 	if (r == 0 && fsync(fd) < 0)
 		r = -errno;
-	return r < 0 ? error_sys(err, r, "cannot write to %s", config->local[TIER_HOT].path) : 0;
+	return r < 0 ? error_sys(err, r, "cannot write to %s", drive->path) : 0;
 }
 
 static int backup_upload(struct engine *engine, int fd, struct progress *progress, struct error *err)
@@ -208,16 +209,29 @@ static int backup_upload(struct engine *engine, int fd, struct progress *progres
 	return store->ops->put(store, &change, &(struct store_source){fd, progress->bytes, NULL}, &made, err);
 }
 
+/* A hot drive that is well, and if possible one that the index does not die with. */
+static const struct drive *backup_choose_drive(struct engine *engine)
+{
+	const struct drive *best = NULL;
+	FOR_EACH_DRIVE_OF (drive, engine, TIER_HOT)
+		if (!drive->drained && !health_drive_is_failing(drive, NULL) &&
+		    (!best || (best->holds_index && !drive->holds_index)))
+			best = drive;
+	return best ? best : drive_from(engine, TIER_HOT, LOCAL_TIERS);
+}
+
 int backup_make(struct engine *engine, struct progress *progress, struct error *err)
 {
-	g_autofree char *path = backup_local_path(engine, engine->node);
-	g_autofree char *draft = g_strconcat(engine->config->local[TIER_HOT].path, "/backup.new", NULL);
+	const struct drive *drive = backup_choose_drive(engine);
+	g_autofree char *path = backup_path_on(drive, engine->node);
+	g_autofree char *latest = backup_local_path(engine, engine->node);
+	g_autofree char *draft = g_strconcat(drive->path, "/backup.new", NULL);
 	AUTO_CLOSE int fd = open(draft, O_RDWR | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600);
 	if (fd < 0)
 		return error_sys(err, -errno, "cannot create %s", draft);
-	int r = backup_fill(engine, fd, progress, err);
+	int r = backup_fill(drive, fd, progress, err);
 	/* A node that only reads leaves nothing in the cold tier. */
-	bool needless = r == 0 && !progress->files && access(path, F_OK) < 0;
+	bool needless = r == 0 && !progress->files && access(latest, F_OK) < 0;
 	if (r == 0 && !needless && rename(draft, path) < 0)
 		r = error_sys(err, -errno, "cannot create %s", path);
 	if (r < 0 || needless) {

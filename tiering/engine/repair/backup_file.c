@@ -21,9 +21,25 @@ struct backup_reader {
 	struct error *err;
 };
 
-char *backup_local_path(const struct engine *engine, const char *node)
+char *backup_path_on(const struct drive *drive, const char *node)
 {
-	return g_strconcat(engine->config->local[TIER_HOT].path, "/backup-", node, ".jsonl.zst", NULL);
+	return g_strconcat(drive->path, "/backup-", node, ".jsonl.zst", NULL);
+}
+
+char *backup_local_path(struct engine *engine, const char *node)
+{
+	const struct drive *newest = drive_from(engine, TIER_HOT, LOCAL_TIERS);
+	int64_t newest_ns = INT64_MIN;
+	FOR_EACH_DRIVE_OF (drive, engine, TIER_HOT) {
+		g_autofree char *path = backup_path_on(drive, node);
+		struct stat file;
+		if (health_is_stalled(drive) || stat(path, &file) < 0 ||
+		    clock_from_timespec(file.st_mtim) <= newest_ns)
+			continue;
+		newest = drive;
+		newest_ns = clock_from_timespec(file.st_mtim);
+	}
+	return backup_path_on(newest, node);
 }
 
 char *backup_key(const char *node)

@@ -25,8 +25,11 @@ struct backup_source {
  * -EPROTO if it is of a newer format, -EBADMSG if it is damaged: which may show only at its end. */
 typedef int backup_line_fn(void *arg, const json_t *line);
 
-/* Where a node's is. The caller frees these. */
-char *backup_local_path(const struct engine *engine, const char *node);
+/* Where a node's is: on a drive, on whichever hot drive has the newest, and in the cold tier. The caller
+ * frees these. */
+char *backup_path_on(const struct drive *drive, const char *node);
+
+char *backup_local_path(struct engine *engine, const char *node);
 
 char *backup_key(const char *node);
 

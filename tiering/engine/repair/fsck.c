@@ -154,11 +154,10 @@ int fsck_run(struct fsck *fsck)
 	fsck->progress->total_files = index_totals(engine->index).files;
 	TRY(index_verify(engine->index, fsck->err));
 	TRY(health_check_cold(engine, fsck->err)); /* A disk that has gone has not lost its files. */
-	for (int tier = 0; tier < LOCAL_TIERS; tier++)
-		if (health_is_failing(engine, tier, fsck->err))
-			return error_set(fsck->err, -EIO,
-					 "the %s tier is failing, so it cannot be judged: %s",
-					 tier_name(tier), fsck->err->text);
+	FOR_EACH_DRIVE (drive, engine)
+		if (health_drive_is_failing(drive, fsck->err))
+			return error_set(fsck->err, -EIO, "%s is failing, so it cannot be judged: %s",
+					 drive_title(drive).text, fsck->err->text);
 	TRY(walk_inodes(engine, fsck_visit, fsck, fsck->progress, fsck->err));
 	TRY(fsck_flash(fsck));
 	fsck->progress->files = index_totals(engine->index).files;

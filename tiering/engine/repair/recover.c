@@ -17,7 +17,7 @@
 
 struct recovery {
 	struct engine *engine;
-	uint64_t synced_stamp, count; /* The stamp is of the drive whose residents are being looked at. */
+	uint64_t synced_stamp, count;
 	unsigned drive;
 	uint64_t lost_seq; /* The oldest change that was given up. */
 	bool keeps_unflushed;
@@ -255,12 +255,48 @@ static int recover_indexed(struct engine *engine, struct error *err)
 	return recovery.result < 0 ? recovery.result : index_commit(engine->index, err);
 }
 
+/* A file on the drive with a higher id, which the index lacks, was never recorded. */
+static uint64_t recover_last_known_id(const struct drive *drive)
+{
+	return MAX(MAX(sync_stamp(drive), index_totals(drive->engine->index).deleted_id_max), 1);
+}
+
+int recover_absent_drive(struct drive *drive, struct drive_record *record, struct error *err)
+{
+	struct engine *engine = drive->engine;
+	struct recovery recovery = {.engine = engine,
+				    .synced_stamp = sync_stamp(drive),
+				    .drive = drive->number,
+				    .keeps_unflushed = true,
+				    .err = err};
+	record->unsearched_id = record->unsearched_id ?: recover_last_known_id(drive);
+	TRANSACTION(engine->index);
+	TRY(index_scan_residents(engine->index, drive->number, 0, recover_forget_resident, &recovery));
+	return recovery.result < 0 ? recovery.result : index_commit(engine->index, err);
+}
+
+int recover_returned_drive(struct drive *drive, struct error *err)
+{
+	struct index *index = drive->engine->index;
+	struct meta meta;
+	TRY(index_get_meta(index, &meta));
+	if (!meta.drives[drive->number].unsearched_id)
+		return 0;
+	/* The mount has gone on since, so their names may mean something else by now. */
+	TRY(unindexed_recover_created(drive, meta.drives[drive->number].unsearched_id, false, err));
+	TRANSACTION(index);
+	TRY(index_get_meta(index, &meta));
+	meta.drives[drive->number].unsearched_id = 0;
+	index_put_meta(index, &meta);
+	return index_commit(index, err);
+}
+
 int recover_power_loss(struct engine *engine, struct error *err)
 {
 	/* First, as giving a file up raises the bound on what counts as new. */
 	FOR_EACH_DRIVE (drive, engine)
-		TRY(unindexed_recover_created(
-			drive, MAX(sync_stamp(drive), index_totals(engine->index).deleted_id_max), err));
+		if (drive->disk)
+			TRY(unindexed_recover_created(drive, recover_last_known_id(drive), true, err));
 	return recover_indexed(engine, err);
 }
 
@@ -268,16 +304,17 @@ static bool recover_mark_synced(void *arg, uint64_t id)
 {
 	struct recovery *recovery = arg;
 	struct content content;
-	if (index_get_content(recovery->engine->index, id, &content) < 0 || !content.open || content.fsynced)
+	if (index_get_content(recovery->engine->index, id, &content) < 0 || !content.open ||
+	    content.fsynced || sync_stamp(content_drive(recovery->engine, &content)) < recovery->synced_stamp)
 		return true;
 	content_note_fsynced(&content);
 	index_put_content(recovery->engine->index, &content);
 	return recover_step(recovery);
 }
 
-int recover_note_synced(struct engine *engine, struct error *err)
+int recover_note_synced(struct engine *engine, uint64_t stamp, struct error *err)
 {
-	struct recovery recovery = {.engine = engine, .err = err};
+	struct recovery recovery = {.engine = engine, .synced_stamp = stamp, .err = err};
 	TRANSACTION(engine->index);
 	TRY(index_scan_unflushed(engine->index, recover_mark_synced, &recovery));
 	return recovery.result < 0 ? recovery.result : index_commit(engine->index, err);

@@ -7,5 +7,9 @@
 int recover_lost_drive(struct drive *drive, struct error *err);
 /* Drops or sets aside every copy that was not known to be on disk. */
 int recover_power_loss(struct engine *engine, struct error *err);
-/* At a clean stop, once the tiers are synced: what is unflushed is now on disk. */
-int recover_note_synced(struct engine *engine, struct error *err);
+/* After an unclean stop, for a drive that is away: it may have lost its cache, and cannot be searched yet. */
+int recover_absent_drive(struct drive *drive, struct drive_record *record, struct error *err);
+/* Makes up for that search, if one is owed. */
+int recover_returned_drive(struct drive *drive, struct error *err);
+/* At a clean stop: what is unflushed is now on disk, on the drives that have been synced since `stamp`. */
+int recover_note_synced(struct engine *engine, uint64_t stamp, struct error *err);

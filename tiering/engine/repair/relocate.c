@@ -27,14 +27,11 @@ static void relocate_note_fault(void *arg, const char *key, const char *fault)
 
 static int relocate_finish(struct engine *engine, const char *cold, struct error *err)
 {
-	for (int tier = 0; tier < LOCAL_TIERS; tier++) {
-		const char *path = engine->config->local[tier].path;
+	FOR_EACH_DRIVE (drive, engine) {
 		struct marker marker;
-		if (!path)
-			continue;
-		TRY(marker_read(path, &marker, err));
+		TRY(marker_read(drive->path, &marker, err));
 		g_strlcpy(marker.cold, cold, sizeof(marker.cold));
-		TRY(marker_write(path, &marker, err));
+		TRY(marker_write(drive->path, &marker, err));
 		CRASH_POINT("relocate.tier");
 	}
 	{

@@ -154,8 +154,10 @@ static int scrub_flash(const struct scrub *scrub, struct error *err)
 	struct totals totals = index_totals(scrub->engine->index);
 	scrub->progress->total_files += totals.tier[TIER_HOT].files + totals.tier[TIER_WARM].files;
 	scrub->progress->total_bytes += totals.tier[TIER_HOT].used_bytes + totals.tier[TIER_WARM].used_bytes;
-	FOR_EACH_DRIVE (drive, scrub->engine)
-		TRY(scrub_drive(scrub, drive->number, &(uint64_t){0}, err));
+	for (int failing = 0; failing < 2; failing++) /* Those come last, as they end it. */
+		FOR_EACH_DRIVE (drive, scrub->engine)
+			if (health_drive_is_failing(drive, NULL) == failing)
+				TRY(scrub_drive(scrub, drive->number, &(uint64_t){0}, err));
 	return 0;
 }
 

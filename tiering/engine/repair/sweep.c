@@ -45,7 +45,12 @@ static int sweep_unnamed(struct engine *engine, struct error *err)
 	TRY(index_get_meta(engine->index, &meta));
 	if (!meta.needs_sweep)
 		return 0;
+	bool skipped = false;
 	FOR_EACH_DRIVE (drive, engine) {
+		if (health_drive_is_failing(drive, NULL)) {
+			skipped = true;
+			continue;
+		}
 		struct sweep sweep = {engine, drive, drive->local};
 		int r = local_scan(sweep.local, sweep_visit_copy, &sweep);
 		if (r < 0 || engine->stopping)
@@ -53,7 +58,7 @@ static int sweep_unnamed(struct engine *engine, struct error *err)
 	}
 	TRANSACTION(engine->index);
 	TRY(index_get_meta(engine->index, &meta));
-	meta.needs_sweep = false;
+	meta.needs_sweep = skipped;
 	index_put_meta(engine->index, &meta);
 	return index_commit(engine->index, err);
 }
@@ -178,7 +183,8 @@ static int sweep_work(struct engine *engine, const struct work *work, struct err
 {
 	TRY(sweep_unnamed(engine, err));
 	FOR_EACH_DRIVE (drive, engine)
-		TRY(sweep_strays(drive, err));
+		if (!health_drive_is_failing(drive, NULL))
+			TRY(sweep_strays(drive, err));
 	if (engine->read_only)
 		return 0;
 	int r;

@@ -218,7 +218,7 @@ static bool unindexed_collect_created(void *arg, struct local_name name)
 	return true;
 }
 
-int unindexed_recover_created(struct drive *drive, uint64_t after_id, struct error *err)
+int unindexed_recover_created(struct drive *drive, uint64_t after_id, bool by_name, struct error *err)
 {
 	struct engine *engine = drive->engine;
 	g_autoptr(GArray) names = g_array_new(FALSE, FALSE, sizeof(struct local_name));
@@ -236,8 +236,9 @@ int unindexed_recover_created(struct drive *drive, uint64_t after_id, struct err
 			continue;
 		/* The listing of its directory may have been lost too. Without it, the name cannot be given.
 		 */
-		lists = lists && listing_ensure_above(engine, stray.label.key, err) == 0;
-		TRY(unindexed_adopt(&creations.unindexed, &stray, true, &key));
+		lists = lists && listing_ensure_above(engine, by_name ? stray.label.key : LOST_AND_FOUND "/",
+						      err) == 0;
+		TRY(unindexed_adopt(&creations.unindexed, &stray, by_name, &key));
 		log_info("%s was created just before the power was lost, and is now %s", stray.label.key,
 			 key);
 	}

@@ -10,8 +10,8 @@ int unindexed_recover_copies(struct drive *drive, struct local *from, struct pro
 			     struct error *err);
 
 /* After a power cut, brings back the files above `after_id` that the index had yet to record. A writer may
- * have synced one without our seeing it (I4). */
-int unindexed_recover_created(struct drive *drive, uint64_t after_id, struct error *err);
+ * have synced one without our seeing it (I4). Unless `by_name`, they go to lost+found. */
+int unindexed_recover_created(struct drive *drive, uint64_t after_id, bool by_name, struct error *err);
 
 /* Moves one to lost+found, and gives its key there. */
 int unindexed_move_to_lost(struct drive *drive, struct local_name name, char **ret_key, struct error *err);
