@@ -3,13 +3,16 @@
 #include "link.h"
 #include "policy.h"
 
+#include "engine/description.h"
 #include "fs/protocol.h"
 
 #include <limits.h>
+#include <linux/magic.h>
 #include <pwd.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 #include <sys/xattr.h>
 
 #define CONNECT_PAUSE_US 50000
@@ -26,7 +29,37 @@ struct target {
 	GArray *inodes;
 };
 
-int client_ask(const char *path, const char *question, json_t **ret)
+static bool path_is_in_mount(const char *path)
+{
+	return lgetxattr(path, PROTOCOL_SOCKET, NULL, 0) >= 0 || (errno != ENOTSUP && errno != ENODATA);
+}
+
+char *client_find_alias(const char *path)
+{
+	struct stat st, above;
+	struct statfs disk;
+	char real[PATH_MAX];
+	if (lstat(path, &st) < 0)
+		return NULL;
+	g_autofree char *folder = S_ISDIR(st.st_mode) ? g_strdup(path) : g_path_get_dirname(path);
+	if (statfs(folder, &disk) < 0 || (uint32_t)disk.f_type != EROFS_SUPER_MAGIC_V1 ||
+	    !realpath(folder, real))
+		return NULL;
+	g_autofree char *top = g_strdup(real);
+	for (;;) {
+		g_autofree char *parent = g_path_get_dirname(top);
+		if (g_str_equal(parent, top) || stat(parent, &above) < 0 || above.st_dev != st.st_dev)
+			break;
+		top[strlen(parent)] = '\0';
+	}
+	g_autofree char *alias = g_strconcat(top, VERSION_ALIAS_SUFFIX, NULL);
+	if (stat(alias, &above) < 0 || !ino_is_version(above.st_ino))
+		return NULL;
+	g_autofree char *name = S_ISDIR(st.st_mode) ? NULL : g_path_get_basename(path);
+	return g_strconcat(alias, real + strlen(top), name ? "/" : NULL, name, NULL);
+}
+
+static int client_ask_here(const char *path, const char *question, json_t **ret)
 {
 	/* The kernel clears a buffer of the size offered, which counts when a million files are asked about.
 	 */
@@ -38,6 +71,13 @@ int client_ask(const char *path, const char *question, json_t **ret)
 		return -errno;
 	*ret = json_loadb(answer, length, 0, NULL);
 	return *ret ? 0 : -EPROTO;
+}
+
+int client_ask(const char *path, const char *question, json_t **ret)
+{
+	int r = client_ask_here(path, question, ret);
+	g_autofree char *alias = r == -ENOTSUP || r == -ENODATA ? client_find_alias(path) : NULL;
+	return alias ? client_ask_here(alias, question, ret) : r;
 }
 
 int client_fail(const char *path, int code)
@@ -70,10 +110,11 @@ char *client_resolve(const char *path)
 {
 	struct stat st;
 	char real[PATH_MAX];
-	bool follow =
-		lstat(path, &st) == 0 && S_ISLNK(st.st_mode) && realpath(path, real) &&
-		(lgetxattr(real, PROTOCOL_SOCKET, NULL, 0) >= 0 || (errno != ENOTSUP && errno != ENODATA));
-	return g_strdup(follow ? real : path);
+	bool is_link = lstat(path, &st) == 0 && S_ISLNK(st.st_mode) && realpath(path, real);
+	char *alias = is_link ? client_find_alias(real) : NULL;
+	if (!alias && is_link && path_is_in_mount(real))
+		return g_strdup(real);
+	return alias ?: client_find_alias(path) ?: g_strdup(path);
 }
 
 static int socket_path_ask(const char *path, char ret[PATH_MAX])

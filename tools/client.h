@@ -10,7 +10,10 @@
 int client_ask(const char *path, const char *question, json_t **ret);
 /* Explains an errno from a question, and returns the exit status. */
 int client_fail(const char *path, int code);
-/* What a path from the command line stands for: its target if that is in a mount, or else itself. */
+/* For a path in a pack that the kernel serves, a path to the same file through FUSE; otherwise NULL. */
+char *client_find_alias(const char *path);
+/* What a path from the command line stands for: its target if that is in a mount, or else itself; and
+ * in a pack that the kernel serves, the alias of that. */
 char *client_resolve(const char *path);
 
 /* Gives `order`, which lacks only its inodes, to the mount of each path, and waits for them all. Nothing is

@@ -30,6 +30,8 @@ struct listing_page {
 };
 
 #define VERSION_INO_BIT (UINT64_C(1) << 61)
+/* After TREE@NAME, this names the version as FUSE serves it, whatever is mounted on TREE@NAME. */
+#define VERSION_ALIAS_SUFFIX "+fuse"
 
 /* Whether a st_ino is of something in a dataset version. */
 static inline bool ino_is_version(uint64_t ino)

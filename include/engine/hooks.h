@@ -13,6 +13,9 @@ struct engine_hooks {
 	bool (*remembers)(void *arg, uint64_t ino);
 	/* Ends this process at once, for another to take its place. */
 	void (*abandon)(void *arg, const char *why);
+	/* May be NULL. engine_packs_wanted() may have changed. It is called with no lock, and returns once
+	 * the kernel's mounts agree. */
+	void (*packs_changed)(void *arg);
 	void *arg;
 	/* These outlive the process; or both are NULL. */
 	struct handover *handover;

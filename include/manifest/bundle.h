@@ -36,6 +36,8 @@ struct bundle_reading {
 	void *arg;
 	/* Any of these may be NULL. `begin` gets the header, before anything else. */
 	int (*begin)(void *arg, const struct version_header *header, struct error *err);
+	/* Gets its manifest, before any entry. That lasts until bundle_read() returns. */
+	int (*listed)(void *arg, const struct manifest *manifest, struct error *err);
 	/* Each piece of a file. */
 	int (*piece)(void *arg, uint64_t offset_bytes, const void *data, size_t bytes, struct error *err);
 	/* Each entry in order, after its pieces; an included file's with its checksums. None of it is

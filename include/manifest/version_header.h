@@ -6,7 +6,8 @@
 #include "manifest/manifest.h"
 #include "store/packing.h"
 
-/* Only a version with ACLs has format 2, so that the others stay readable by a release that knows none. */
+/* Only a version with ACLs, or whose bytes were only ever in a pack, has format 2. So the others stay
+ * readable by a release that knows neither. */
 #define VERSION_HEADER_FORMAT 2
 #define VERSION_HEADER_NAME_BYTES 65
 #define VERSION_HEADER_MESSAGE_BYTES 1024
@@ -22,6 +23,7 @@ struct version_header {
 	bool complete; /* Otherwise it is only an intent, and has no entries. */
 	bool copied;   /* Every file has an object of its own under .tierfs/. */
 	bool has_acls;
+	bool pack_only;   /* It was imported as a pack. */
 	bool imported;    /* It came here in a bundle. */
 	bool by_user;     /* It was made here by a user, and not by an operator... */
 	uint32_t creator; /* ...whose uid this is. */

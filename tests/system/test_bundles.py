@@ -90,7 +90,7 @@ def test_whole_and_changed_bundles_and_bad_ones(rig, other):
     assert "'../a' would leave" in refused(edited("MANIFEST", replacing(b"\ta\n", b"\t../a\n")))
     assert "'/etc' would leave" in refused(edited("data/a", lambda *_: [(tarfile.TarInfo("/etc"), b"")]))
     assert "would leave the mount" in refused(edited("bundle.json", replacing(b"sets/d", b"../d")))
-    assert "upgrade tierfs" in refused(edited("bundle.json", replacing(b'"format": 1', b'"format": 2')))
+    assert "upgrade tierfs" in refused(edited("bundle.json", replacing(b'"format": 1', b'"format": 9')))
     assert "sets/d@v1, which is not here" in refused(changes.read_bytes())
     assert fingerprint in refused(good, "--expect", "0" * 64)
     chance = random.Random(1)

@@ -192,6 +192,7 @@ static int unpacker_run(struct unpacker *unpacker)
 	    unpacker->listed->bytes != header->bytes)
 		return error_set(unpacker->err, -EBADMSG,
 				 "it is incomplete: its " BUNDLE_MANIFEST " and title disagree");
+	TRY(reading->listed ? reading->listed(reading->arg, unpacker->listed, unpacker->err) : 0);
 	TRY(manifest_merge(NULL, unpacker->listed, unpacker_entry, unpacker));
 
 	if (fflush(unpacker->sums) || ferror(unpacker->sums) || fseeko(unpacker->sums, 0, SEEK_SET))

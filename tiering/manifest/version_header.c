@@ -12,16 +12,20 @@ json_t *version_header_encode(const struct version_header *header)
 {
 	g_autofree char *dataset = g_uri_escape_string(header->dataset, "/ ", TRUE);
 	g_autofree char *message = g_uri_escape_string(header->message, "/ !'(),:;=@", TRUE);
-	return json_pack("{si,ss,ss,ss,ss,sI,sb,sb,sI,sI,sI,ss*,ss*,so*,so*}", "format",
-			 header->has_acls ? VERSION_HEADER_FORMAT : 1, "dataset", dataset, "name",
-			 header->name, "id", header->id, "message", message, "created_s",
-			 (json_int_t)header->created_s, "complete", header->complete, "copied",
-			 header->copied, "entries", (json_int_t)header->entries, "files",
-			 (json_int_t)header->files, "bytes", (json_int_t)header->bytes, "base_name",
-			 header->base_name[0] ? header->base_name : NULL, "base_id",
-			 header->base_name[0] ? header->base_id : NULL, "imported",
-			 header->imported ? json_true() : NULL, "creator",
-			 header->by_user ? json_integer(header->creator) : NULL);
+	json_t *object = json_pack(
+		"{si,ss,ss,ss,ss,sI,sb,sb,sI,sI,sI,ss*,ss*,so*,so*}", "format",
+		header->has_acls || header->pack_only ? VERSION_HEADER_FORMAT : 1, "dataset", dataset, "name",
+		header->name, "id", header->id, "message", message, "created_s",
+		(json_int_t)header->created_s, "complete", header->complete, "copied", header->copied,
+		"entries", (json_int_t)header->entries, "files", (json_int_t)header->files, "bytes",
+		(json_int_t)header->bytes, "base_name", header->base_name[0] ? header->base_name : NULL,
+		"base_id", header->base_name[0] ? header->base_id : NULL, "imported",
+		header->imported ? json_true() : NULL, "creator",
+		header->by_user ? json_integer(header->creator) : NULL);
+	if (header->pack_only)
+		json_object_update_new(object,
+				       json_pack("{sb,sb}", "pack_only", true, "acls", header->has_acls));
+	return object;
 }
 
 static bool version_header_text(const json_t *object, const char *field, char *ret, size_t capacity)
@@ -55,7 +59,8 @@ int version_header_decode(const json_t *object, struct version_header *ret, stru
 	ret->created_s = created_s;
 	ret->complete = complete;
 	ret->copied = copied;
-	ret->has_acls = format > 1;
+	ret->has_acls = format > 1 && !json_is_false(json_object_get(object, "acls"));
+	ret->pack_only = json_is_true(json_object_get(object, "pack_only"));
 	ret->imported = json_is_true(json_object_get(object, "imported"));
 	ret->by_user = json_is_integer(json_object_get(object, "creator"));
 	ret->creator = (uint32_t)json_integer_value(json_object_get(object, "creator"));

@@ -94,7 +94,8 @@ static int export_run(char **arguments)
 	AUTO_MANIFEST struct manifest *manifest = NULL;
 	AUTO_MANIFEST struct manifest *base = NULL;
 	STEP(address_open(&address, &header, &manifest));
-	if (stat(address.path, &st) < 0 || !ino_is_version(st.st_ino))
+	g_autofree char *root = client_resolve(address.path);
+	if (stat(root, &st) < 0 || !ino_is_version(st.st_ino))
 		return command_fail("%s is hidden by a real file of that name, or its directory is gone",
 				    address.path);
 	if (since) {
@@ -149,8 +150,8 @@ static int import_verify(const char *path, struct version_header *ret_version_he
 	if (!S_ISREG(st.st_mode))
 		return command_fail("%s is not a regular file, and a bundle is read twice", path);
 	struct meter meter = {progress_bar_begin(), &ret_version_header->files, &ret_version_header->bytes};
-	struct bundle_reading reading = {fd,   g_get_tmp_dir(),   &meter,
-					 NULL, import_note_piece, import_note_entry};
+	struct bundle_reading reading = {fd, g_get_tmp_dir(), &meter, .piece = import_note_piece,
+					 import_note_entry};
 	struct error err;
 	int r = bundle_read(&reading, ret_version_header, ret_fingerprint, &err);
 	progress_bar_clear(&meter.progress);
@@ -163,9 +164,12 @@ static int import_verify(const char *path, struct version_header *ret_version_he
 static int import_run(char **arguments)
 {
 	g_autofree char *expected = NULL;
+	gboolean pack = FALSE;
 	const GOptionEntry options[] = {
 		{"expect", 0, 0, G_OPTION_ARG_FILENAME, &expected, "Refuse it unless export printed this",
 		 "FINGERPRINT"},
+		{"pack", 0, 0, G_OPTION_ARG_NONE, &pack,
+		 "Store it as a pack, and not as an object for each file", NULL},
 		{0},
 	};
 	g_auto(GStrv) operands = NULL;
@@ -186,8 +190,8 @@ static int import_run(char **arguments)
 				    operands[0], fingerprint.hex);
 
 	g_autofree char *path = realpath(operands[0], NULL);
-	g_autoptr(json_t) order =
-		json_pack("{ss,so}", "order", "dataset import", "path", dataset_bytes(path ? path : ""));
+	g_autoptr(json_t) order = json_pack("{ss,so,sb}", "order", "dataset import", "path",
+					    dataset_bytes(path ? path : ""), "pack", pack);
 	struct progress_bar progress = progress_bar_begin();
 	STEP(client_order(order, operands + 1, &progress));
 	g_autofree char *tree = g_build_filename(operands[1], header.dataset, NULL);

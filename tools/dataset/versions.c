@@ -18,20 +18,34 @@ static char *format_time(const json_t *seconds, const char *none)
 	return time ? g_date_time_format(time, "%F %R") : g_strdup(none);
 }
 
+static int version_pack(const struct address *address, json_t **ret_row)
+{
+	struct progress_bar progress = progress_bar_begin();
+	g_autoptr(json_t) rows = progress.rows = json_array();
+	STEP(address_order(address, json_pack("{ss}", "order", "dataset pack"), &progress));
+	*ret_row = json_incref(json_array_get(rows, 0));
+	progress_bar_conclude(&progress, "packed");
+	return 0;
+}
+
 static int create_run(char **arguments)
 {
 	g_autofree char *message = NULL;
-	gboolean copy = FALSE, json = FALSE;
+	gboolean copy = FALSE, pack = FALSE, json = FALSE;
 	const GOptionEntry options[] = {
 		{"message", 'm', 0, G_OPTION_ARG_FILENAME, &message, "Say what this version is", "TEXT"},
 		{"copy", 0, 0, G_OPTION_ARG_NONE, &copy,
 		 "Copy every file within the cold tier, against changes from outside", NULL},
+		{"pack", 0, 0, G_OPTION_ARG_NONE, &pack, "Also pack it, as 'tierfs dataset pack' does", NULL},
 		DATASET_JSON_OPTION(json),
 		{0},
 	};
 	g_auto(GStrv) operands = NULL;
 	AUTO(address_clear) struct address address = {0};
 	STEP(command_parse(&dataset_create_command, arguments, options, &operands));
+	if (copy && pack)
+		return command_misused(&dataset_create_command,
+				       "a pack is a copy of every file; leave out --copy");
 	STEP(address_parse(&dataset_create_command, operands[0], operands[1], &address));
 	struct stat tree, above;
 	if (stat(operands[0], &tree) < 0 || stat(address.directory, &above) < 0)
@@ -48,11 +62,15 @@ static int create_run(char **arguments)
 			 json_pack("{ss,ss,so,sb}", "order", "dataset create", "id", id, "message",
 				   dataset_bytes(message ? message : ""), "copy", copy),
 			 &row));
-	if (json)
-		dataset_print_json(row);
 	command_say("created %s: %lld file%s, %s", address.path, client_number(row, "files"),
 		    command_plural(client_number(row, "files")),
 		    units_size(client_number(row, "bytes")).text);
+	g_autoptr(json_t) packed = NULL;
+	if (pack && version_pack(&address, &packed))
+		return command_fail("it is not packed yet; 'tierfs dataset pack %s' goes on from there",
+				    address.path);
+	if (json)
+		dataset_print_json(packed ? packed : row);
 	return 0;
 }
 
@@ -62,6 +80,29 @@ const struct command dataset_create_command = {
 	.summary = "Freeze a tree, which then appears read-only as TREE@NAME",
 	.details = "Example:\n  tierfs dataset create /data/imagenet v2 -m 'Duplicates removed'",
 	.run = create_run,
+};
+
+static int pack_run(char **arguments)
+{
+	gboolean json = FALSE;
+	g_auto(GStrv) operands = NULL;
+	AUTO(address_clear) struct address address = {0};
+	g_autoptr(json_t) row = NULL;
+	STEP(command_parse(&dataset_pack_command, arguments, (GOptionEntry[]){DATASET_JSON_OPTION(json), {0}},
+			   &operands));
+	STEP(address_parse(&dataset_pack_command, operands[0], NULL, &address));
+	STEP(version_pack(&address, &row));
+	if (json)
+		dataset_print_json(row);
+	return 0;
+}
+
+const struct command dataset_pack_command = {
+	.name = "dataset pack",
+	.operands = "TREE@NAME",
+	.summary = "Store a version as one image, so that small files read like a large one",
+	.details = "If it is interrupted, run it again: it goes on from where it stopped.",
+	.run = pack_run,
 };
 
 static int list_compare(const void *left, const void *right)
@@ -99,7 +140,9 @@ static int list_run(char **arguments)
 			       units_size(client_number(row, "bytes")).text,
 			       json_array_size(json_object_get(row, "requests")), client_text(row, "dataset"),
 			       client_text(row, "version"),
-			       client_flag(row, "complete") ? "" : "  (incomplete)",
+			       !client_flag(row, "complete") ? "  (incomplete)"
+			       : client_flag(row, "packed")  ? "  (packed)"
+							     : "",
 			       *client_text(row, "message") ? "  " : "", client_text(row, "message"));
 	}
 	return 0;
@@ -123,6 +166,13 @@ static void show_print(const json_t *row)
 	printf("Created    %s%s\nContents   %s in %lld file%s\nLast used  %s\n", created,
 	       client_flag(row, "copied") ? ", with copies of its own" : "", units_size(bytes).text,
 	       client_number(row, "files"), command_plural(client_number(row, "files")), used);
+	if (*client_text(row, "pack"))
+		printf("Pack       %s, in %s\n", units_size(client_number(row, "pack_bytes")).text,
+		       client_text(row, "pack"));
+	if (*client_text(row, "served_by_reason"))
+		printf("Served by  FUSE, because %s\n", client_text(row, "served_by_reason"));
+	else
+		puts("Served by  the kernel, from its pack");
 	static const char *const shares[][2] = {
 		{"On hot", "hot_bytes"}, {"On warm", "warm_bytes"}, {"Only cold", "cold_bytes"}};
 	for (size_t i = 0; i < G_N_ELEMENTS(shares); i++) {

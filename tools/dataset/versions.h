@@ -3,5 +3,5 @@
 
 #include "../command.h"
 
-extern const struct command dataset_create_command, dataset_list_command, dataset_show_command,
-	dataset_delete_command;
+extern const struct command dataset_create_command, dataset_pack_command, dataset_list_command,
+	dataset_show_command, dataset_delete_command;

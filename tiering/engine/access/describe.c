@@ -104,6 +104,8 @@ int describe_inode(struct call *call, uint64_t ino, struct description *ret)
 	struct manifest_entry entry;
 	TRY(version_inode_get(call->engine, ino, &version, &entry));
 	describe_version_entry(call, ino, &entry, ret);
+	if (version->kernel_serves && ino == version_ino(version, 0)) /* Or every path would come here. */
+		ret->name = VALID_UNTIL_STALE;
 	return 0;
 }
 

@@ -35,7 +35,8 @@ int lookup_live(struct call *call, uint64_t parent, const char *name, struct des
 	if (r != -ENOENT)
 		return r < 0 ? r : describe_entry(call, parent, name, entry.ino, ret);
 
-	r = listing_probe(engine, &directory, name, &call->waiter);
+	if (!version_inode_root_is_known(engine, &directory, name))
+		r = listing_probe(engine, &directory, name, &call->waiter);
 	if (r != -ENOENT)
 		return r;
 	uint64_t root;

@@ -112,7 +112,7 @@ int readdir_version(struct call *call, uint64_t ino, uint64_t after, struct list
 		if (!g_str_has_prefix(entry.path, prefix) || strchr(name, '/') || !page->reserve(page, name))
 			return 0;
 		struct description description;
-		describe_version_entry(call, version_ino(version, number), &entry, &description);
+		describe_version_entry(call, version_ino_beside(ino, number), &entry, &description);
 		page->add(page, name, &description, true, number + DOT_COOKIES);
 	}
 }

@@ -8,10 +8,20 @@
 #include "engine/versions/catalog.h"
 #include "engine/versions/version.h"
 #include "engine/versions/version_inode.h"
+#include "engine/versions/version_pack.h"
 #include "engine/versions/version_source.h"
 #include "index/contents.h"
 #include "index/namespace.h"
 #include "read.h"
+
+/* An image stays open this long after its last file has closed, since the next is about to be opened. */
+#define LINGER_NS NS_PER_S
+
+/* Where a file's bytes are in its source. */
+struct span {
+	bool in_image;
+	uint64_t offset_bytes, bytes;
+};
 
 struct open_version {
 	uint64_t ino;
@@ -22,11 +32,13 @@ struct open_version {
 	int backing_id;
 	struct version *version;
 	uint64_t source; /* Or 0. */
+	struct span span;
 	unsigned write_opens;
 };
 
 struct delivery {
 	struct file *file;
+	struct span span;
 	unsigned write_opens;
 	deliver_fn *deliver;
 	void *arg;
@@ -43,6 +55,8 @@ static void open_version_free(void *arg)
 struct open_versions {
 	struct lock lock;
 	GHashTable *by_ino;
+	GHashTable
+		*lingering; /* When each was last closed, by the image's inode. Each has one handle here. */
 };
 
 struct open_versions *open_versions_new(void)
@@ -50,12 +64,14 @@ struct open_versions *open_versions_new(void)
 	struct open_versions *table = g_new0(struct open_versions, 1);
 	table->lock = LOCK_OF_RANK(RANK_MODULE);
 	table->by_ino = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, open_version_free);
+	table->lingering = g_hash_table_new(NULL, NULL);
 	return table;
 }
 
 void open_versions_free(struct open_versions *table)
 {
 	g_hash_table_unref(table->by_ino);
+	g_hash_table_unref(table->lingering);
 	g_free(table);
 }
 
@@ -81,12 +97,51 @@ static void open_version_put(struct engine *engine, struct open_version *opened,
 		g_hash_table_remove(engine->open_versions->by_ino, &opened->ino);
 }
 
+static void source_close(struct engine *engine, uint64_t source)
+{
+	file_close(engine, source, false);
+	orphans_reap(engine, source); /* The kernel may have forgotten it meanwhile. */
+}
+
+/* Returns whether the table has taken over the handle. */
+static bool image_linger(struct open_versions *table, uint64_t image)
+{
+	LOCKED(&table->lock);
+	return g_hash_table_insert(table->lingering, GSIZE_TO_POINTER(image),
+				   GSIZE_TO_POINTER(clock_steady_ns()));
+}
+
+/* Returns 0 if there is none. */
+static uint64_t image_take_idle(struct open_versions *table)
+{
+	LOCKED(&table->lock);
+	GHashTableIter each;
+	void *image, *closed_ns;
+	for (g_hash_table_iter_init(&each, table->lingering);
+	     g_hash_table_iter_next(&each, &image, &closed_ns);)
+		if (clock_steady_ns() - (int64_t)GPOINTER_TO_SIZE(closed_ns) >= LINGER_NS) {
+			g_hash_table_iter_remove(&each);
+			return GPOINTER_TO_SIZE(image);
+		}
+	return 0;
+}
+
+void open_versions_tick(struct engine *engine)
+{
+	for (uint64_t image; (image = image_take_idle(engine->open_versions));)
+		source_close(engine, image);
+}
+
+static bool open_version_is_image(const struct open_version *opened)
+{
+	return version_ino_number(opened->ino) == VERSION_IMAGE_NUMBER;
+}
+
 static void open_version_let_go(struct engine *engine, struct open_version *opened)
 {
-	if (!opened->source)
-		return;
-	file_close(engine, opened->source, false);
-	orphans_reap(engine, opened->source); /* The kernel may have forgotten it meanwhile. */
+	bool lingers = opened->span.in_image && !open_version_is_image(opened);
+	if (opened->source && !(lingers && image_linger(engine->open_versions, opened->source)))
+		source_close(engine, opened->source);
 	opened->source = 0;
 }
 
@@ -100,8 +155,11 @@ static bool open_version_confirm(struct engine *engine, struct open_version *ope
 	if (index_get_content(engine->index, file->content, &content) < 0 || content.open ||
 	    content.generation != generation)
 		return false;
-	if (!opened->handles)
-		opened->backing_id = version_passthrough_attach(file);
+	if (opened->handles || (opened->span.in_image && !open_version_is_image(opened)))
+		return true;
+	if (opened->span.in_image && file->plain) /* It may have become whole under other handles. */
+		version_passthrough_turn(file, true, &(struct error){""});
+	opened->backing_id = version_passthrough_attach(file);
 	return true;
 }
 
@@ -111,13 +169,17 @@ static int open_version_hold(struct engine *engine, struct open_version *opened,
 	struct manifest_entry entry;
 	struct content content;
 	if (opened->version)
-		TRY(manifest_get(opened->version->manifest, opened->ino % (1U << MANIFEST_ENTRY_BITS),
-				 &entry));
+		TRY(version_inode_entry(opened->version, opened->ino, &entry));
 	else
 		TRY(version_inode_get(engine, opened->ino, &opened->version, &entry));
+	TRY(version_pack_await(engine, opened->version, waiter));
 	TRY(version_source_find(engine, opened->version, &entry,
 				waiter->waited & WAIT_STALE ? SOURCE_HIDDEN : choice, &content, err));
-	int r = file_open(engine, content.ino, (struct opening){.counts = counts, .for_version = true},
+	opened->span = (struct span){version_source_is_image(&content), .bytes = entry.size_bytes};
+	TRY(version_source_offset(opened->version, &content, version_ino_number(opened->ino),
+				  &opened->span.offset_bytes));
+	int r = file_open(engine, content.ino,
+			  (struct opening){.counts = counts && !opened->span.in_image, .for_version = true},
 			  waiter, err);
 	if (r >= 0) {
 		opened->source = content.ino;
@@ -135,7 +197,7 @@ static int open_version_open(struct engine *engine, struct open_version *opened,
 {
 	LOCKED(&opened->lock);
 	AUTO_FILE struct file *file = opened->source ? file_find(engine, opened->source) : NULL;
-	if (file && counts)
+	if (file && counts && !opened->span.in_image)
 		heat_table_read(file);
 	if (!opened->handles)
 		TRY(open_version_hold(engine, opened, SOURCE_ANY, counts, waiter, err));
@@ -193,12 +255,15 @@ static int open_version_choose(struct engine *engine, struct open_version *opene
 	LOCKED(&opened->lock);
 	if (!opened->handles)
 		return -EBADF;
-	if (opened->source == spoilt)
+	if (opened->source && !opened->span.in_image)
+		TRY(version_pack_await(engine, opened->version, waiter));
+	if (opened->source && (opened->source == spoilt || (opened->version->pack && !opened->span.in_image)))
 		open_version_let_go(engine, opened);
 	if (!opened->source)
 		TRY(open_version_hold(engine, opened, spoilt ? SOURCE_HIDDEN : SOURCE_ANY, false, waiter,
 				      err));
 	delivery->file = file_find(engine, opened->source);
+	delivery->span = opened->span;
 	delivery->write_opens = opened->write_opens;
 	return 0;
 }
@@ -219,9 +284,12 @@ int version_read(struct engine *engine, uint64_t ino, uint64_t offset_bytes, siz
 		if ((r = open_version_choose(engine, opened, spoilt, &delivery, waiter, err)) < 0)
 			break;
 		AUTO_FILE struct file *file = delivery.file;
+		uint64_t start_bytes = MIN(offset_bytes, delivery.span.bytes);
+		bytes = MIN(bytes, delivery.span.bytes - start_bytes);
 		if (!(waiter->waited & WAIT_STALE && version_source_is_live(engine, file->ino)) &&
 		    file->write_opens == delivery.write_opens)
-			r = file_read(file, offset_bytes, bytes, waiter, version_deliver, &delivery, err);
+			r = file_read(file, delivery.span.offset_bytes + start_bytes, bytes, waiter,
+				      version_deliver, &delivery, err);
 		if (r == -ESTALE && !spoilt)
 			r = 0;
 		spoilt = file->ino;

@@ -2,7 +2,8 @@
  *
  * If the source's copy is passed through to versions, the kernel reads that directly, and a writer of the
  * live file gets a copy of its own first. Otherwise the daemon serves each read, and checks afterwards that
- * no writer has come.
+ * no writer has come. The files of a packed version are served from its image, and only the image itself is
+ * passed through.
  */
 #pragma once
 
@@ -10,6 +11,8 @@
 
 struct open_versions *open_versions_new(void);
 void open_versions_free(struct open_versions *table);
+/* Call about once a second. */
+void open_versions_tick(struct engine *engine);
 
 int version_open(struct engine *engine, uint64_t ino, struct opening opening, struct waiter *waiter,
 		 struct error *err);

@@ -45,6 +45,7 @@ static const struct command {
 	{"dataset manifest", rpc_dataset_manifest, USERS_WHO_ENTER},
 	{"dataset verify", rpc_dataset_verify, USERS_WHO_ENTER},
 	{"dataset delete", rpc_dataset_delete, USERS_WHO_ENTER},
+	{"dataset pack", rpc_dataset_pack, USERS_WHO_ENTER},
 	{"dataset request", rpc_dataset_request, USERS_WHO_ENTER},
 	{"dataset stage", rpc_dataset_stage, USERS_WHO_ENTER},
 	{"dataset release", rpc_dataset_release, USERS_WHO_ENTER},

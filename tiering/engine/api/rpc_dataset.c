@@ -5,6 +5,7 @@
 #include "engine/commands/freeze.h"
 #include "engine/commands/import.h"
 #include "engine/commands/verify.h"
+#include "engine/commands/version_packing.h"
 #include "engine/commands/version_report.h"
 #include "engine/commands/version_staging.h"
 #include "engine/commands/walk.h"
@@ -12,6 +13,7 @@
 #include "engine/state/names.h"
 #include "engine/versions/catalog.h"
 #include "engine/versions/imports.h"
+#include "engine/versions/pack_mounts.h"
 #include "engine/versions/version.h"
 #include "engine/versions/version_requests.h"
 #include "engine/versions/version_view.h"
@@ -97,6 +99,18 @@ int rpc_dataset_create(struct rpc *rpc)
 				     dataset_describe(engine, &header, version, rpc->progress.user));
 }
 
+int rpc_dataset_pack(struct rpc *rpc)
+{
+	AUTO_VERSION struct version *version = NULL;
+	struct version_header header;
+	TRY(rpc_find_version(rpc, &version));
+	TRY(dataset_pack(rpc->engine, version, &rpc->progress, &rpc->err));
+	pack_mounts_update(rpc->engine);
+	TRY(version_view_header(version, &rpc->progress, &header));
+	return json_array_append_new(rpc->rows,
+				     dataset_describe(rpc->engine, &header, version, rpc->progress.user));
+}
+
 int rpc_dataset_list(struct rpc *rpc)
 {
 	g_autofree char *key = NULL;
@@ -155,6 +169,7 @@ int rpc_dataset_delete(struct rpc *rpc)
 	struct version_header header;
 	TRY(rpc_version_header(rpc, &header));
 	TRY(dataset_delete(rpc->engine, header.dataset, header.name, &rpc->progress, &rpc->err));
+	pack_mounts_update(rpc->engine);
 	return rpc_list_imports(rpc);
 }
 
@@ -180,6 +195,7 @@ int rpc_dataset_request(struct rpc *rpc)
 	int64_t until_s = for_s > 0 ? clock_wall_ns() / NS_PER_S + for_s + 1 : REQUEST_FOR_GOOD;
 	struct shard shard;
 	TRY(rpc_shard(rpc, &shard));
+	pack_mounts_expect(version, !rpc_flag(rpc, "background"));
 	TRY(version_request(engine, version, id, until_s, shard, &rpc->progress, &rpc->err));
 	char *note = rpc->progress.note.text;
 	if (for_s != wanted_s)
@@ -188,6 +204,7 @@ int rpc_dataset_request(struct rpc *rpc)
 			   *note ? "; " : "", units_duration(for_s * NS_PER_S).text);
 	if (rpc_flag(rpc, "background"))
 		version_stage_soon(engine, version);
+	pack_mounts_update(engine);
 	return 0;
 }
 
@@ -195,7 +212,11 @@ int rpc_dataset_stage(struct rpc *rpc)
 {
 	AUTO_VERSION struct version *version = NULL;
 	TRY(rpc_find_version(rpc, &version));
-	return version_stage(rpc->engine, version, &rpc->progress, &rpc->err);
+	pack_mounts_begin_staging(version);
+	int r = version_stage(rpc->engine, version, &rpc->progress, &rpc->err);
+	pack_mounts_end_staging(version);
+	pack_mounts_update(rpc->engine);
+	return r;
 }
 
 int rpc_dataset_release(struct rpc *rpc)
@@ -209,7 +230,9 @@ int rpc_dataset_release(struct rpc *rpc)
 	if (rpc->progress.user && uid != rpc->progress.user->uid)
 		return rpc_refuse(rpc, -EPERM,
 				  "that request is someone else's; only they or root may release it");
-	return version_release(rpc->engine, version, uid, id, &rpc->err);
+	TRY(version_release(rpc->engine, version, uid, id, &rpc->err));
+	pack_mounts_update(rpc->engine);
+	return 0;
 }
 
 int rpc_dataset_import(struct rpc *rpc)
@@ -219,7 +242,7 @@ int rpc_dataset_import(struct rpc *rpc)
 	TRY(rpc_directory_key(rpc, &key));
 	if (!key || key[0] || !path)
 		return rpc_refuse(rpc, -EINVAL, "a bundle is imported at the mount's root");
-	int r = dataset_import(rpc->engine, path, &rpc->progress, &rpc->err);
+	int r = dataset_import(rpc->engine, path, rpc_flag(rpc, "pack"), &rpc->progress, &rpc->err);
 	if (r == -EALREADY)
 		error_set(&rpc->progress.note, 0, "that version is here already");
 	TRY(r == -EALREADY ? 0 : r);

@@ -4,6 +4,7 @@
 #include "engine/rpc.h"
 
 int rpc_dataset_create(struct rpc *rpc);
+int rpc_dataset_pack(struct rpc *rpc);
 int rpc_dataset_list(struct rpc *rpc);
 int rpc_dataset_show(struct rpc *rpc);
 int rpc_dataset_requests(struct rpc *rpc);

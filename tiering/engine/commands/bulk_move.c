@@ -8,6 +8,7 @@
 #include "engine/placement/move.h"
 #include "engine/placement/need.h"
 #include "engine/state/names.h"
+#include "engine/versions/version_source.h"
 #include "index/contents.h"
 
 #define BUSY_RETRY_US 20000
@@ -82,7 +83,8 @@ static int step_run(struct engine *engine, void *arg, struct error *unused)
 	int r = step_proceed(step, 0) ? file_get(engine, step->ino, &file) : -ECANCELED;
 	if (r == 0)
 		r = step_move(step, file, &err);
-	if (r < 0 && names_key_of(bulk_move->engine->index, step->ino, &key) < 0)
+	if (r < 0 && names_key_of(engine->index, step->ino, &key) < 0 &&
+	    !(key = version_source_name(engine, step->ino)))
 		r = 0; /* It was removed meanwhile. */
 
 	task_group_count(&bulk_move->task_group, r == 0,

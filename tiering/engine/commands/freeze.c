@@ -12,6 +12,7 @@
 #include "engine/versions/kept.h"
 #include "engine/versions/kept_sweep.h"
 #include "engine/versions/manifest_cache.h"
+#include "engine/versions/pack_sweep.h"
 #include "engine/versions/version.h"
 #include "engine/versions/version_requests.h"
 #include "flush_as.h"
@@ -339,7 +340,7 @@ int dataset_delete(struct engine *engine, const char *dataset, const char *name,
 				"%s@%s is requested; run 'tierfs dataset release --all' first%s", dataset,
 				name, progress->user ? ", and wait for the requests of others to end" : "");
 		TRY(catalog_withdraw(engine, &g_array_index(listed, struct listed, i), err));
-		if (kept_sweep(engine, progress, err) < 0)
+		if (pack_sweep(engine, progress, err) < 0 || kept_sweep(engine, progress, err) < 0)
 			error_set(&progress->note, 0, "the next delete will free what is left, since %s",
 				  err->text[0] && !progress->user ? err->text : "this one was interrupted");
 		return 0;

@@ -2,9 +2,10 @@
 
 #include "engine/core/health.h"
 #include "engine/core/task_group.h"
-#include "engine/versions/kept.h"
+#include "engine/versions/version_bytes.h"
 #include "engine/versions/version_view.h"
 #include "store/checksum.h"
+#include "verify_pack.h"
 
 struct verification {
 	const struct version *version;
@@ -25,28 +26,13 @@ struct verdict {
 	char path[];
 };
 
-/* -ENOENT if neither its own key nor a kept object has it. */
-static int verify_locate(struct engine *engine, const char *key, const struct manifest_entry *entry,
-			 struct object *ret, char **ret_key, struct error *err)
-{
-	struct store_details details;
-	int r = g_str_has_prefix(entry->source, KEPT_IMPORTED)
-			? -ENOENT
-			: engine->store->ops->stat(engine->store, key, ret, &details, err);
-	int original = r == 0 ? kept_is_original(engine, key, entry, ret, err) : r == -ENOENT ? 0 : r;
-	TRY(original);
-	struct kept_key kept = kept_key(key, entry->source);
-	*ret_key = g_strdup(original ? key : kept.text);
-	return original ? 0 : kept_stat(engine, &kept, entry->size_bytes, ret, err);
-}
-
 /* -EBADMSG if its bytes are wrong, and -ESTALE if they have just moved. */
 static int verify_once(struct engine *engine, const char *key, const struct manifest_entry *entry,
 		       struct error *err)
 {
 	struct object object;
 	g_autofree char *found_key = NULL;
-	TRY(verify_locate(engine, key, entry, &object, &found_key, err));
+	TRY(version_bytes_locate(engine, key, entry, &object, &found_key, err));
 	if (!entry->summed)
 		return 0;
 	struct checksum sum = {0};
@@ -114,6 +100,8 @@ int dataset_verify(struct engine *engine, struct version *version,
 		   struct progress *progress, struct error *err)
 {
 	TRY(health_check_cold(engine, err));
+	if (version->pack)
+		return verify_pack(engine, version, report, progress, err);
 	struct verification verification = {version, report, task_group_begin(engine, progress)};
 	struct version_header header;
 	TRY(version_view_header(version, progress, &header));

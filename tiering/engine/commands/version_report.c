@@ -4,6 +4,7 @@
 #include "engine/namespace/listing.h"
 #include "engine/state/rights.h"
 #include "engine/versions/catalog.h"
+#include "engine/versions/pack_mounts.h"
 #include "engine/versions/version_requests.h"
 #include "engine/versions/version_source.h"
 #include "engine/versions/version_view.h"
@@ -33,6 +34,9 @@ json_t *dataset_describe(struct engine *engine, const struct version_header *hea
 				report_text(header->message), "created_s", (json_int_t)header->created_s,
 				"complete", header->complete, "copied", header->copied, "files",
 				(json_int_t)header->files, "bytes", (json_int_t)header->bytes);
+	json_object_set_new(
+		row, "packed",
+		json_boolean(header->complete && catalog_lists_pack(engine, pack_name(header).text, NULL)));
 	version_requests_describe(engine, loaded, user, row);
 	if (header->by_user)
 		json_object_set_new(row, "creator", json_integer(header->creator));
@@ -105,6 +109,17 @@ static int report_entry(void *arg, const struct manifest_entry *none, const stru
 	return 0;
 }
 
+static void report_pack(struct engine *engine, struct version *version, json_t *row)
+{
+	g_autofree char *reason = pack_mounts_explain(engine, version);
+	g_autofree char *key = pack_key(&version->pack_name);
+	json_object_update_new(row, json_pack("{ss,so*}", "served_by", reason ? "fuse" : "kernel",
+					      "served_by_reason", reason ? report_text(reason) : NULL));
+	if (version->pack)
+		json_object_update_new(row, json_pack("{ss,sI}", "pack", key, "pack_bytes",
+						      (json_int_t)version->pack->layout.image_bytes));
+}
+
 int dataset_show(struct engine *engine, struct version *version, json_t *rows, struct progress *progress,
 		 struct error *err)
 {
@@ -114,6 +129,7 @@ int dataset_show(struct engine *engine, struct version *version, json_t *rows, s
 	progress->total_files = header.files;
 	TRY(version_view_each(version, report_entry, &report, progress));
 	json_t *row = dataset_describe(engine, &header, version, progress->user);
+	report_pack(engine, version, row);
 	for (int tier = 0; tier < TIER_COUNT; tier++) {
 		g_autofree char *field = g_strconcat(tier_name(tier), "_bytes", NULL);
 		json_object_set_new(row, field, json_integer((json_int_t)report.bytes[tier]));
@@ -152,6 +168,7 @@ int dataset_send_manifest(struct version *version, json_t *rows, struct progress
 {
 	struct version_header header;
 	TRY(version_view_header(version, progress, &header));
+	header.pack_only = false; /* A bundle has the bytes. */
 	g_autoptr(GString) lines = g_string_new(NULL);
 	g_autoptr(GChecksum) digest = g_checksum_new(G_CHECKSUM_SHA256);
 	g_checksum_update(digest, (const guchar *)header.id, -1);

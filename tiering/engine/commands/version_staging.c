@@ -1,4 +1,5 @@
-/* A request keeps the first so many files of a version, or of its shards, on flash: all, if they fit. */
+/* A request keeps the first so many files of a version, or of its shards, on flash: all, if they fit.
+ * Of a packed version, it keeps the first so many bytes of the image. */
 #include "version_staging.h"
 
 #include "allowance.h"
@@ -10,7 +11,10 @@
 #include "engine/files/file_table.h"
 #include "engine/namespace/refresh.h"
 #include "engine/state/user_pins.h"
+#include "engine/versions/pack_mounts.h"
+#include "engine/versions/version_pack.h"
 #include "engine/versions/version_requests.h"
+#include "engine/versions/version_source.h"
 #include "engine/versions/version_view.h"
 #include "pins.h"
 
@@ -71,7 +75,7 @@ static int requests_unreadable(struct reserving *reserving)
 static int requests_choose(struct reserving *reserving, struct shard shard, GBytes *held)
 {
 	const struct version *version = reserving->version;
-	if (!shard.count && reserving->header.entries == version->header.entries)
+	if (version->pack || (!shard.count && reserving->header.entries == version->header.entries))
 		return 0;
 	size_t bytes = version->header.entries / 8 + 1;
 	g_autofree uint8_t *bits = g_malloc0(bytes);
@@ -102,6 +106,27 @@ static const char *requests_limit(struct engine *engine, struct hold hold, int64
 	return key;
 }
 
+/* An image that fits one tier goes there whole, as only then can it be passed through. */
+static void requests_fit_image(struct reserving *reserving, struct hold hold,
+			       const int64_t room_bytes[LOCAL_TIERS], const char *limit)
+{
+	const struct version *version = reserving->version;
+	uint64_t image_bytes = version->pack->layout.image_bytes;
+	uint64_t hot_bytes = MIN(image_bytes, (uint64_t)room_bytes[TIER_HOT]);
+	uint64_t bytes = MIN(image_bytes, hot_bytes + (uint64_t)room_bytes[TIER_WARM]);
+	if (hot_bytes < image_bytes && image_bytes <= (uint64_t)room_bytes[TIER_WARM])
+		hot_bytes = 0;
+	reserving->reservation =
+		(struct reservation){.entries = bytes == image_bytes ? version->header.entries : 0,
+				     .bytes = bytes,
+				     .hot_bytes = hold.uid == CALLER_OPERATOR ? bytes : hot_bytes};
+	if (bytes < image_bytes)
+		error_set(&reserving->progress->note, 0,
+			  "only %s of its pack's %s fit %s%s; the rest is read from cold",
+			  units_size(bytes).text, units_size(image_bytes).text,
+			  limit ? "what is left of " : "on flash", limit ? limit : "");
+}
+
 /* Finds how many entries fit, filling hot and then warm. A user's keep to the tier that they are counted on.
  */
 static int requests_fit(struct reserving *reserving, struct hold hold)
@@ -111,6 +136,10 @@ static int requests_fit(struct reserving *reserving, struct hold hold)
 	int64_t room_bytes[LOCAL_TIERS];
 	TRY(requests_room(reserving->engine, hold, room_bytes, reserving->err));
 	const char *limit = requests_limit(reserving->engine, hold, room_bytes);
+	if (version->pack) {
+		requests_fit_image(reserving, hold, room_bytes, limit);
+		return 0;
+	}
 	uint64_t files = 0, bytes = 0;
 	bool on_hot = true;
 	struct manifest_entry entry;
@@ -224,11 +253,49 @@ static bool staging_takes(void *arg, uint64_t number)
 	return staging->held_on != TIER_COLD;
 }
 
+static bool staging_image_proceed(void *arg, uint64_t bytes)
+{
+	struct progress *progress = arg;
+	progress->bytes = MIN(progress->bytes + bytes, progress->total_bytes);
+	return progress->report(progress);
+}
+
+static int staging_image(struct engine *engine, struct version *version, int64_t hot_room_bytes,
+			 struct progress *progress, struct error *err)
+{
+	struct content content;
+	struct reservation held = version_requests_of_image(engine, version);
+	version->pack_staged = true;
+	TRY(version_source_find(engine, version, NULL, SOURCE_ANY, &content, err));
+	AUTO_FILE struct file *file = NULL;
+	if (copy_is_whole(&content.copy) || !held.bytes || file_get(engine, content.ino, &file) < 0)
+		return 0;
+	bool whole = held.bytes == content.size_bytes;
+	progress->total_bytes = progress->bytes + held.bytes;
+	progress->total_files = progress->files + (whole ? version->header.files : 0);
+	struct fill fill = {held.hot_bytes && (!whole || held.bytes <= (uint64_t)hot_room_bytes) ? TIER_HOT
+												 : TIER_WARM,
+			    TIER_WARM,
+			    {.forced = true},
+			    URGENCY_BACKGROUND,
+			    staging_image_proceed,
+			    progress};
+	int r = stream_fill(file, &fill, err);
+	fill.first = TIER_HOT;
+	TRY(r == -ENOSPC && held.hot_bytes ? stream_fill(file, &fill, err) : r);
+	progress->files = progress->total_files;
+	progress->bytes = progress->total_bytes;
+	return 0;
+}
+
 static int request_stage_once(struct engine *engine, struct version *version, struct progress *progress,
 			      struct error *err)
 {
 	int64_t room_bytes[LOCAL_TIERS];
 	TRY(requests_room(engine, (struct hold){caller_uid(progress->user), 0, version}, room_bytes, err));
+	TRY(version_pack_load(engine, version, err));
+	if (version->pack)
+		return staging_image(engine, version, room_bytes[TIER_HOT], progress, err);
 	uint64_t root = version_ino(version, 0);
 	struct staging staging = {engine, version, task_group_begin(engine, progress), room_bytes[TIER_HOT]};
 	struct version_inode_choice held = {staging_takes, &staging};
@@ -277,6 +344,18 @@ void version_stage_soon(struct engine *engine, const struct version *version)
 	work_start(
 		engine,
 		&(struct work){.run = request_stage_work, .id = version->slot, .pool = engine->command_pool});
+}
+
+void version_staging_tick(struct engine *engine)
+{
+	g_autoptr(GPtrArray) versions = catalog_loaded(engine);
+	for (unsigned i = 0; i < versions->len; i++) {
+		struct version *version = versions->pdata[i];
+		if (!version->being_packed && version_is_packed(engine, version) &&
+		    !pack_mounts_awaits_staging(version) && version_requests_any(engine, version) &&
+		    !atomic_exchange(&version->pack_staged, true))
+			version_stage_soon(engine, version);
+	}
 }
 
 void version_staging_resume(struct engine *engine)

@@ -17,5 +17,8 @@ int version_stage(struct engine *engine, struct version *version, struct progres
 
 void version_stage_soon(struct engine *engine, const struct version *version);
 
+/* Call about once a second. Stages the pack of a version that was requested before it had one. */
+void version_staging_tick(struct engine *engine);
+
 /* Goes on with the requests of an earlier worker. */
 void version_staging_resume(struct engine *engine);

@@ -87,11 +87,17 @@ int task_group_add_part(struct task_group *group, task_group_fn *run, void *arg,
 	return task_group_start((struct group_task){group, run, arg, 0, bytes});
 }
 
-int task_group_end(struct task_group *group, int result, struct error *err)
+int task_group_await(struct task_group *group, unsigned running_max, struct error *err)
 {
 	LOCKED(&group->lock);
-	task_group_wait(group, 0);
-	return group->failure ? error_set(err, group->failure, "%s", group->err.text) : result;
+	task_group_wait(group, running_max);
+	return group->failure ? error_set(err, group->failure, "%s", group->err.text) : 0;
+}
+
+int task_group_end(struct task_group *group, int result, struct error *err)
+{
+	TRY(task_group_await(group, 0, err));
+	return result;
 }
 
 void task_group_cancel(struct task_group *group)

@@ -26,5 +26,7 @@ int task_group_add_part(struct task_group *group, task_group_fn *run, void *arg,
 bool task_group_count(struct task_group *group, uint64_t files, uint64_t bytes);
 /* Tells the tasks that, and waits for them. */
 void task_group_cancel(struct task_group *group);
+/* Waits until no more than that many are running. Returns the first failure so far. */
+int task_group_await(struct task_group *group, unsigned running_max, struct error *err);
 /* Waits for them all. Returns the first failure: a task's, or else `result`. */
 int task_group_end(struct task_group *group, int result, struct error *err);

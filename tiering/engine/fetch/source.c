@@ -20,6 +20,9 @@ static int source_read_cold(const struct shared_range *range, uint64_t offset_by
 {
 	const struct reading *reading = range->arg;
 	struct engine *engine = reading->engine;
+	if (g_str_has_prefix(range->key, PACK_FOLDER))
+		return version_source_read_image(engine, range->key, offset_bytes, data, bytes,
+						 reading->since_ns, err);
 	int r;
 	struct cold_wait wait = {reading->since_ns};
 	do
@@ -40,6 +43,9 @@ static int source_read_version(struct engine *engine, const struct content *cont
 				      &reading,          range->staging};
 	TRY(engine->shared ? shared_read(engine->shared, &wanted, err)
 			   : source_read_cold(&wanted, range->offset_bytes, range->data, range->bytes, err));
+	if (engine->shared && version_source_is_image(content))
+		TRY(version_source_accept_image(engine, content->cold_key, range->offset_bytes, range->data,
+						range->bytes, range->since_ns, err));
 	AUTO_FILE struct file *file = file_find(engine, content->ino);
 	if (file)
 		file->fetched = true;
@@ -60,7 +66,8 @@ int source_read(struct engine *engine, const struct source_range *range, struct 
 		if (!range->bytes)
 			return 0;
 
-		if (!content.cold_version[0] && (r = version_source_relocate(engine, &content, err))) {
+		if (!content.cold_version[0] &&
+		    (r = version_source_relocate(engine, &content, range->since_ns, err))) {
 			TRY(r);
 			continue;
 		}
@@ -69,7 +76,7 @@ int source_read(struct engine *engine, const struct source_range *range, struct 
 			return r == 0 || r == -ESTALE || r == -ECANCELED ? r : -EIO;
 
 		struct content now;
-		TRY(r = version_source_relocate(engine, &content, err));
+		TRY(r = version_source_relocate(engine, &content, range->since_ns, err));
 		if (!r)
 			external_check_when_free(engine, content.cold_key);
 		if (index_get_content(engine->index, content.id, &now) < 0 ||

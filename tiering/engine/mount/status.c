@@ -203,6 +203,7 @@ static int status_of_version_file(struct engine *engine, uint64_t ino, struct co
 	TRY(S_ISREG(entry.attributes.mode) ? 0 : -ENODATA);
 	if (version_source_find(engine, version, &entry, SOURCE_EXISTING, ret, NULL) < 0)
 		*ret = (struct content){.size_bytes = entry.size_bytes};
+	ret->size_bytes = entry.size_bytes; /* Its source may be an image. */
 	return 0;
 }
 

@@ -1,6 +1,8 @@
 #include "tick.h"
 
+#include "engine/access/version_open.h"
 #include "engine/commands/enforce.h"
+#include "engine/commands/version_staging.h"
 #include "engine/core/health.h"
 #include "engine/core/timer.h"
 #include "engine/core/work.h"
@@ -118,6 +120,8 @@ static void *tick_thread(void *arg)
 		}
 		if (check) {
 			schedule_tick(engine);
+			open_versions_tick(engine);
+			version_staging_tick(engine);
 			enforce_tick(engine);
 			refresher_tick(engine);
 		}

@@ -6,6 +6,7 @@
 #include "engine/core/result.h"
 #include "manifest/packed.h"
 #include "manifest_cache.h"
+#include "version_pack.h"
 #include "version_source.h"
 
 #include <fcntl.h>
@@ -16,6 +17,11 @@
 static GHashTable *catalog_new_view(void)
 {
 	return g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free);
+}
+
+static GHashTable *catalog_new_packs(void)
+{
+	return g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
 }
 
 int catalog_open(struct engine *engine, struct error *err)
@@ -31,6 +37,7 @@ int catalog_open(struct engine *engine, struct error *err)
 		.surveying = LOCK_OF_RANK(RANK_COMMAND),
 		.lock = LOCK_OF_RANK(RANK_LEAF),
 		.listed = catalog_new_view(),
+		.packs = catalog_new_packs(),
 		.loaded = g_ptr_array_new_with_free_func((GDestroyNotify)version_unref),
 	};
 	return manifest_cache_load_all(engine->catalog, err);
@@ -44,6 +51,7 @@ void catalog_free(struct catalog *catalog)
 			manifest_cache_save(catalog, version, NULL);
 	}
 	g_hash_table_unref(catalog->listed);
+	g_hash_table_unref(catalog->packs);
 	g_ptr_array_unref(catalog->loaded);
 	g_clear_pointer(&catalog->imports, g_ptr_array_unref);
 	g_free(catalog->path);
@@ -80,6 +88,43 @@ static int catalog_note_page(void *view, const struct store_entry *entries, size
 	return 0;
 }
 
+struct listing {
+	GHashTable *view, *packs;
+};
+
+static int catalog_list_page(void *arg, const struct store_entry *entries, size_t count)
+{
+	const struct listing *listing = arg;
+	for (const struct store_entry *entry = entries; entry < entries + count; entry++)
+		if (S_ISREG(entry->object.attributes.mode) &&
+		    g_str_has_prefix(entry->name, PACK_RECORD_PREFIX))
+			g_hash_table_replace(listing->packs,
+					     g_strdup(entry->name + strlen(PACK_RECORD_PREFIX)),
+					     g_memdup2(&entry->object, sizeof(entry->object)));
+	return catalog_note_page(listing->view, entries, count);
+}
+
+/* Needs the lock. */
+static void catalog_note_packs(struct catalog *catalog, GHashTable *packs)
+{
+	GHashTableIter each;
+	void *name;
+	for (g_hash_table_iter_init(&each, packs); g_hash_table_iter_next(&each, &name, NULL);)
+		if (!g_hash_table_contains(catalog->packs, name))
+			catalog->pack_found_ns = clock_steady_ns();
+	g_hash_table_unref(catalog->packs);
+	catalog->packs = g_hash_table_ref(packs);
+}
+
+bool catalog_lists_pack(struct engine *engine, const char *pack_name, struct object *ret)
+{
+	LOCKED(&engine->catalog->lock);
+	const struct object *record = g_hash_table_lookup(engine->catalog->packs, pack_name);
+	if (record && ret)
+		*ret = *record;
+	return record;
+}
+
 static bool view_has(struct engine *engine, GHashTable *view, const struct listed *listed)
 {
 	const struct listed *found = g_hash_table_lookup(view, listed->name);
@@ -113,10 +158,11 @@ int catalog_sync(struct engine *engine, int64_t age_ns, struct error *err)
 		return 0;
 	int64_t began_ns = clock_steady_ns();
 	g_autoptr(GHashTable) view = catalog_new_view();
-	TRY(health_note_cold(
-		engine,
-		engine->store->ops->list(engine->store, CATALOG_FOLDER, catalog_note_page, view, NULL, err),
-		err));
+	g_autoptr(GHashTable) packs = catalog_new_packs();
+	TRY(health_note_cold(engine,
+			     engine->store->ops->list(engine->store, CATALOG_FOLDER, catalog_list_page,
+						      &(struct listing){view, packs}, NULL, err),
+			     err));
 
 	GHashTableIter each;
 	void *listed;
@@ -132,6 +178,7 @@ int catalog_sync(struct engine *engine, int64_t age_ns, struct error *err)
 		view = old;
 		catalog->view_ns = began_ns;
 		catalog->changes += changed;
+		catalog_note_packs(catalog, packs);
 	}
 	catalog_prune(engine);
 	return 0;
@@ -245,6 +292,7 @@ int catalog_begin(struct engine *engine, const struct version_header *header, st
 	struct version *version = *ret = version_new();
 	if (header) {
 		version->header = *header;
+		version->pack_name = pack_name(header);
 		version->listed = catalog_name(header->dataset, strlen(header->dataset), header->name);
 	}
 	version->slot = engine_new_id(engine) % (UINT64_C(1) << CATALOG_SLOT_BITS);
@@ -286,6 +334,7 @@ static int catalog_load_once(struct engine *engine, const char *listed_name, str
 	TRY(catalog_begin(engine, NULL, &version, err));
 	version->listed = listed;
 	int r = catalog_download(engine, &listed, &version->header, version->manifest, err);
+	version->pack_name = pack_name(&version->header);
 	if (r < 0)
 		manifest_cache_remove(catalog, version->slot);
 	TRY(r < 0 ? r : catalog_shelve(engine, version, err));
@@ -320,7 +369,7 @@ int catalog_get(struct engine *engine, const char *dataset, const char *name, st
 		return error_set(err, INCOMPLETE,
 				 "%s@%s is still being made, or that was interrupted; make it again", dataset,
 				 name);
-	return r;
+	return r < 0 ? r : version_pack_load(engine, *ret, err);
 }
 
 /* Needs `syncing`. With NULL for the object, it is gone. */

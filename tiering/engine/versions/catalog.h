@@ -14,7 +14,7 @@
 #define CATALOG_FOLDER STORE_PRIVATE "catalog/"
 #define CATALOG_LOCAL "catalog" /* In the index directory. */
 #define CATALOG_VIEW_NS NS_PER_S
-#define CATALOG_SLOT_BITS 34
+#define CATALOG_SLOT_BITS 33
 
 int catalog_open(struct engine *engine, struct error *err);
 void catalog_free(struct catalog *catalog);
@@ -26,9 +26,11 @@ bool catalog_is_fresh(struct engine *engine, int64_t age_ns);
 int catalog_sync(struct engine *engine, int64_t age_ns, struct error *err);
 /* The listed versions of each tree that `key` lies in, or with NULL all, by name. The caller frees it. */
 GArray *catalog_listed(struct engine *engine, const char *key, uint64_t *ret_changes);
+/* Whether the view has the record of that pack. `ret` may be NULL. */
+bool catalog_lists_pack(struct engine *engine, const char *pack_name, struct object *ret);
 /* -ENOENT unless the view lists it. */
 int catalog_load(struct engine *engine, const char *listed_name, struct version **ret, struct error *err);
-/* The same, on a new view if the cold tier answers. An intent is INCOMPLETE. */
+/* The same, with its pack, and on a new view if the cold tier answers. An intent is INCOMPLETE. */
 int catalog_get(struct engine *engine, const char *dataset, const char *name, struct version **ret,
 		struct error *err);
 int catalog_read_version_header(struct engine *engine, const struct listed *listed,

@@ -15,9 +15,12 @@ struct catalog {
 	struct lock syncing; /* Held across listing the catalog or changing it. */
 	struct lock loading; /* Held across loading a manifest. */
 	struct lock requesting, saving, tidying, surveying;
+	atomic_bool packing; /* Held by a pack's writer. */
 
 	struct lock lock;
-	GHashTable *listed; /* By name. */
+	GHashTable *listed;                /* By name. */
+	GHashTable *packs;                 /* Their records, of struct object, by the pack's name. */
+	atomic_int_fast64_t pack_found_ns; /* When the view last gained one. */
 	GPtrArray *loaded;
 	int64_t view_ns;           /* When the listing began; 0 if there has been none. */
 	uint64_t changes;          /* Rises whenever `listed` changes. */

@@ -8,6 +8,7 @@
 #include "engine/namespace/restamp.h"
 #include "engine/state/claim.h"
 #include "version.h"
+#include "version_pack.h"
 
 #include <assert.h>
 #include <xxhash.h>
@@ -120,7 +121,8 @@ int kept_is_original(struct engine *engine, const char *key, const struct manife
 typedef int kept_entry_fn(struct engine *engine, const char *key, const struct manifest_entry *entry,
 			  const void *arg, struct error *err);
 
-/* Visits the file at `key` in each version that has one; and with NULL, each intent that may come to. */
+/* Visits the file at `key` in each version that has one and is not packed; and with NULL, each intent that
+ * may come to. */
 static int kept_search(struct engine *engine, const char *key, kept_entry_fn *visit, const void *arg,
 		       struct error *err)
 {
@@ -131,6 +133,8 @@ static int kept_search(struct engine *engine, const char *key, kept_entry_fn *vi
 		if (r == -ENOENT)
 			continue;
 		TRY(r);
+		if (version_is_packed(engine, version))
+			continue;
 		uint64_t number;
 		struct manifest_entry entry;
 		size_t bytes = strlen(version->header.dataset);

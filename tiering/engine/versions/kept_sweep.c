@@ -5,6 +5,7 @@
 #include "engine/core/result.h"
 #include "kept.h"
 #include "version.h"
+#include "version_pack.h"
 
 #define HALF_DIGITS 16
 #define BATCH 128
@@ -88,7 +89,8 @@ static int kept_sweep_mark_all(struct kept_sweep *sweep)
 			return error_set(sweep->err, INCOMPLETE, "%s@%s is incomplete",
 					 version->header.dataset, version->header.name);
 		sweep->dataset = version->header.dataset;
-		TRY(manifest_merge(NULL, version->manifest, kept_sweep_mark, sweep));
+		if (!version_is_packed(sweep->engine, version))
+			TRY(manifest_merge(NULL, version->manifest, kept_sweep_mark, sweep));
 	}
 	return 0;
 }

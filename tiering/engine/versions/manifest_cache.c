@@ -1,4 +1,5 @@
-/* A loaded version is three local files: its manifest's two, and SLOT.json, which is written last. */
+/* A loaded version is three local files: its manifest's two, and SLOT.json, which is written last.
+ * A pack's come later (pack.h). */
 #include "manifest_cache.h"
 
 #include "catalog.h"
@@ -98,6 +99,11 @@ void manifest_cache_remove(struct catalog *catalog, uint64_t slot)
 	g_autofree char *stem = manifest_cache_stem(catalog, slot);
 	unlink(path);
 	manifest_remove(stem);
+	static const char *const suffixes[] = {PACK_RECORD_SUFFIX, PACK_DRAFT_SUFFIX, PACK_METADATA_SUFFIX};
+	for (size_t i = 0; i < G_N_ELEMENTS(suffixes); i++) {
+		g_autofree char *file = g_strconcat(stem, suffixes[i], NULL);
+		unlink(file);
+	}
 }
 
 static int manifest_cache_load(struct catalog *catalog, uint64_t slot, struct error *err)
@@ -127,6 +133,8 @@ static int manifest_cache_load(struct catalog *catalog, uint64_t slot, struct er
 	version->listed.object = (struct object){{S_IFREG}, .size_bytes = (uint64_t)cold_bytes};
 	g_strlcpy(version->listed.object.version, cold_version ? cold_version : "", VERSION_BYTES);
 	version->slot = slot;
+	version->pack_name = pack_name(&version->header);
+	version->pack = pack_reopen(stem, &version->header);
 	version->used_s = version->saved_used_s = used_s;
 	holding_decode(version, record);
 	const json_t *users = json_object_get(record, "users");

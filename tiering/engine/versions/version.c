@@ -46,6 +46,8 @@ static void version_clear(void *arg)
 {
 	struct version *version = arg;
 	manifest_free(version->manifest);
+	pack_free(version->pack);
+	g_free(version->mount_refusal);
 	g_ptr_array_unref(version->holdings);
 }
 

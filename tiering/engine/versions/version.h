@@ -6,6 +6,7 @@
 
 #include "engine/caller.h"
 #include "manifest/version_header.h"
+#include "pack.h"
 
 #include <stdatomic.h>
 
@@ -35,7 +36,20 @@ struct version {
 	struct manifest *manifest; /* NULL for an intent. */
 	uint64_t slot;             /* In the numbers of its inodes. */
 	atomic_bool open_to_all;   /* Anyone is known to be able to read every entry. */
+	atomic_bool looked_up;     /* Its name has been, and no real file had it. */
+	/* version_pack.c. */
+	struct pack_name pack_name;
+	struct pack *_Atomic pack; /* NULL until it is packed, and that is loaded. */
+	atomic_bool being_packed;
+	atomic_int_fast64_t pack_failed_ns;
+	/* pack_mounts.c. */
+	atomic_bool kernel_serves, mount_offered;
+	atomic_uint awaited_stagings;
+	atomic_int_fast64_t staging_due_ns; /* Until then, one may be about to begin. */
+	/* commands/version_staging.c. A staging of the pack has begun. */
+	atomic_bool pack_staged;
 	/* Under the catalog's lock. */
+	char *mount_refusal; /* Why the kernel does not serve it, or NULL. */
 	int64_t used_s, saved_used_s;
 	GPtrArray *holdings; /* The first is the operators', and is always there. */
 };

@@ -3,6 +3,7 @@
 #include "catalog.h"
 #include "catalog_state.h"
 #include "manifest_cache.h"
+#include "version_pack.h"
 #include "version_source.h"
 
 /* So that a version's row fits one message. */
@@ -133,6 +134,31 @@ enum tier version_requests_tier(struct engine *engine, struct version *version, 
 	return tier;
 }
 
+struct reservation version_requests_of_image(struct engine *engine, struct version *version)
+{
+	struct reservation most = {0};
+	LOCKED(&engine->catalog->lock);
+	requests_count(version);
+	for (unsigned i = 0; i < version->holdings->len; i++) {
+		/* A request from before the packing counts the files alone, without the metadata. */
+		const struct reservation *held = &holding_at(version, i)->reservation;
+		bool whole = held->entries == version->header.entries && !held->shards;
+		uint64_t bytes = whole ? version->pack->layout.image_bytes : held->bytes;
+		most.bytes = MAX(most.bytes, bytes);
+		most.hot_bytes =
+			MAX(most.hot_bytes, held->hot_bytes == held->bytes ? bytes : held->hot_bytes);
+	}
+	return most;
+}
+
+static bool version_requests_hold_image(struct engine *engine, const struct content *content)
+{
+	AUTO_VERSION struct version *version = version_pack_find(engine, content->cold_key);
+	struct reservation held =
+		version ? version_requests_of_image(engine, version) : (struct reservation){0};
+	return copy_tier(&content->copy) == TIER_HOT ? held.hot_bytes : held.bytes;
+}
+
 bool version_requests_hold(struct engine *engine, const struct content *content)
 {
 	g_autofree char *key = NULL;
@@ -140,6 +166,8 @@ bool version_requests_hold(struct engine *engine, const struct content *content)
 	if (engine->catalog->requested_until_s <= clock_wall_ns() / NS_PER_S ||
 	    !version_source_origin(engine, content, &key, &cold_version))
 		return false;
+	if (version_source_is_image(content))
+		return version_requests_hold_image(engine, content);
 	g_autoptr(GPtrArray) versions = catalog_loaded(engine);
 	for (unsigned i = 0; i < versions->len; i++) {
 		struct version *version = versions->pdata[i];
@@ -147,7 +175,7 @@ bool version_requests_hold(struct engine *engine, const struct content *content)
 		uint64_t number;
 		struct manifest_entry entry;
 		if (strncmp(key, version->header.dataset, bytes) == 0 && key[bytes] == '/' &&
-		    version_requests_any(engine, version) &&
+		    !version->pack && version_requests_any(engine, version) &&
 		    manifest_find(version->manifest, key + bytes + 1, &number, &entry) == 0 &&
 		    version_requests_tier(engine, version, number) <=
 			    MIN(copy_tier(&content->copy), TIER_WARM) &&

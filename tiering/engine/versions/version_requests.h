@@ -12,6 +12,8 @@
 
 /* Whether a request keeps this content from being evicted from where it is. */
 bool version_requests_hold(struct engine *engine, const struct content *content);
+/* How much of its pack's image is kept on flash, from the start; and how much of that may be on hot. */
+struct reservation version_requests_of_image(struct engine *engine, struct version *version);
 /* The hottest tier on which a request keeps an entry, or TIER_COLD. */
 enum tier version_requests_tier(struct engine *engine, struct version *version, uint64_t number);
 bool version_requests_any(struct engine *engine, struct version *version);

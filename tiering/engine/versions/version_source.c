@@ -2,19 +2,25 @@
 #include "version_source.h"
 
 #include "base/clock.h"
+#include "catalog.h"
 #include "catalog_state.h"
 #include "engine/core/health.h"
+#include "engine/core/result.h"
 #include "engine/core/work.h"
 #include "engine/files/orphans.h"
 #include "engine/state/content.h"
 #include "engine/state/names.h"
+#include "engine/wanted_pack.h"
 #include "index/contents.h"
 #include "index/namespace.h"
 #include "index/pending.h"
 #include "kept.h"
 #include "store/checksum.h"
+#include "version_inode.h"
+#include "version_pack.h"
 
 #define TIDY_PAGE 256
+#define IMAGE_COLD_VERSION "pack"
 
 static int version_source_find_live(struct engine *engine, const char *key,
 				    const struct manifest_entry *entry, struct content *ret)
@@ -63,10 +69,61 @@ static int hidden_file_make(struct engine *engine, const char *key, const struct
 	return index_commit(index, err);
 }
 
+void version_source_describe_image(const struct version *version, struct manifest_entry *ret)
+{
+	/* It holds files that not everyone may read (I10). */
+	ret->attributes = (struct attributes){S_IFREG | 0400, geteuid(), getegid()};
+	ret->size_bytes = version->pack->layout.image_bytes;
+	ret->summed = false;
+	g_strlcpy(ret->source, IMAGE_COLD_VERSION, sizeof(ret->source));
+	g_strlcpy(ret->path, PACK_IMAGE_PREFIX, sizeof(ret->path));
+}
+
+static int version_source_find_image(struct engine *engine, const struct version *version,
+				     enum source_choice choice, struct content *ret, struct error *err)
+{
+	g_autofree char *key = pack_key(&version->pack_name);
+	struct kept_key kept = kept_key(key, IMAGE_COLD_VERSION);
+	int r = hidden_file_find(engine->index, &kept, ret);
+	if (r == 0 || choice == SOURCE_EXISTING)
+		return r;
+	struct manifest_entry image;
+	version_source_describe_image(version, &image);
+	return hidden_file_make(engine, key, &image, ret, err);
+}
+
+int version_source_offset(const struct version *version, const struct content *source, uint64_t number,
+			  uint64_t *ret_bytes)
+{
+	*ret_bytes = 0;
+	return version_source_is_image(source) && number != VERSION_IMAGE_NUMBER
+		       ? erofs_find_file(version->pack->metadata_fd, number, ret_bytes)
+		       : 0;
+}
+
+int version_source_read_image(struct engine *engine, const char *key, uint64_t offset_bytes, char *data,
+			      size_t bytes, int64_t since_ns, struct error *err)
+{
+	AUTO_VERSION struct version *version = version_pack_find(engine, key);
+	return version ? pack_read(engine, version->pack, offset_bytes, data, bytes, since_ns, err)
+		       : error_set(err, -EIO, "the version of %s has been deleted, or is not loaded", key);
+}
+
+int version_source_accept_image(struct engine *engine, const char *key, uint64_t offset_bytes, char *data,
+				size_t bytes, int64_t since_ns, struct error *err)
+{
+	AUTO_VERSION struct version *version = version_pack_find(engine, key);
+	if (version && pack_accept(version->pack, offset_bytes, data, bytes, err) == 0)
+		return 0;
+	return version_source_read_image(engine, key, offset_bytes, data, bytes, since_ns, err);
+}
+
 int version_source_find(struct engine *engine, const struct version *version,
 			const struct manifest_entry *entry, enum source_choice choice, struct content *ret,
 			struct error *err)
 {
+	if (version->pack)
+		return version_source_find_image(engine, version, choice, ret, err);
 	g_autofree char *key = g_strconcat(version->header.dataset, "/", entry->path, NULL);
 	struct kept_key kept = kept_key(key, entry->source);
 	struct content hidden;
@@ -89,6 +146,19 @@ static bool hidden_file_origin(const struct inode *inode, char **ret_key, char *
 		*ret_key = g_strdup(newline + 1);
 	}
 	return newline;
+}
+
+char *version_source_name(struct engine *engine, uint64_t ino)
+{
+	struct inode inode;
+	g_autofree char *key = NULL;
+	g_autofree char *cold_version = NULL;
+	if (index_get_inode(engine->index, ino, &inode) < 0 || !inode.names ||
+	    !hidden_file_origin(&inode, &key, &cold_version))
+		return NULL;
+	AUTO_VERSION struct version *version = version_pack_find(engine, key);
+	return version ? g_strdup_printf("the pack of %s@%s", version->header.dataset, version->header.name)
+		       : g_strconcat("a version's ", key, NULL);
 }
 
 bool version_source_origin(struct engine *engine, const struct content *content, char **ret_key,
@@ -115,7 +185,8 @@ static int hidden_file_find_original(struct engine *engine, const char *key, con
 	return r > 0 ? 0 : r < 0 ? r : -ENOENT;
 }
 
-int version_source_relocate(struct engine *engine, const struct content *content, struct error *err)
+int version_source_relocate(struct engine *engine, const struct content *content, int64_t since_ns,
+			    struct error *err)
 {
 	struct inode inode;
 	g_autofree char *key = NULL;
@@ -133,6 +204,10 @@ int version_source_relocate(struct engine *engine, const struct content *content
 	const char *found_key = r == -ENOENT ? key : kept.text;
 	if (r == -ENOENT)
 		r = hidden_file_find_original(engine, key, cold_version, &object, err);
+	/* Nothing is kept for a packed version. The reader chose this file a moment before it asked. */
+	if (r == -ENOENT && catalog_sync(engine, 0, err) == 0 &&
+	    engine->catalog->pack_found_ns > since_ns - CATALOG_VIEW_NS)
+		return OUTDATED;
 	if (r == -ENOENT)
 		return error_set(
 			err, -EIO,
@@ -161,7 +236,8 @@ static int hidden_file_tidy(struct engine *engine, const struct entry *entry, st
 	if (index_get_inode(engine->index, entry->ino, &inode) < 0 ||
 	    !hidden_file_origin(&inode, &key, &cold_version))
 		return 0;
-	int needed = kept_is_needed(engine, key, cold_version, err);
+	int needed = g_str_has_prefix(key, PACK_FOLDER) ? version_pack_is_wanted(engine, key)
+							: kept_is_needed(engine, key, cold_version, err);
 	if (needed)
 		return MIN(needed, 0);
 	{

@@ -56,7 +56,7 @@ def _sync_mount(path: bytes) -> None:
 def _order(request: dict[str, Any], paths: Sequence[Path], timeout: float | None, warns: bool = True) -> bool:
     deadline = deadline_after(timeout)
     mounts: dict[int, list[bytes]] = {}
-    for path in map(real_path, paths):
+    for path in map(_control.through_fuse, map(real_path, paths)):
         if os.path.exists(path) and os.stat(path).st_dev in mounts or _control.is_on_mount(path):
             mounts.setdefault(os.stat(path).st_dev, []).append(path)
     for inside in mounts.values():
@@ -97,7 +97,7 @@ def unpin(*paths: Path, timeout: float | None = None) -> bool:
 
 def where(path: Path) -> Where | None:
     """Where a regular file is, or None off a mount."""
-    real = real_path(path)
+    real = _control.through_fuse(real_path(path))
     if not os.path.exists(real) and not _control.is_on_mount(real):
         return None
     answer = _control.query(real, "where")

@@ -15,6 +15,7 @@ if sys.platform == "linux":
     import fcntl
 
 _NAME = b".tierfs-control"
+_ALIAS_SUFFIX = b"+fuse"
 _PIECE_BYTES = 8192
 _MESSAGE_BYTES = 65536
 _INODES_MAX = 1024
@@ -55,6 +56,18 @@ def query(path: bytes, name: str) -> Any:
             if error.errno in (errno.ENOTSUP, errno.ENODATA):
                 return None
             raise
+
+
+def through_fuse(path: bytes) -> bytes:
+    """A real path; or if it is in a pack that the kernel serves, the path to that file through FUSE."""
+    end = path.rfind(b"@")
+    while end >= 0 and sys.platform == "linux":
+        top = path[:end] + path[end:].partition(b"/")[0]
+        with contextlib.suppress(OSError):
+            if os.path.ismount(top) and query(top + _ALIAS_SUFFIX, "pass") is not None:
+                return top + _ALIAS_SUFFIX + path[len(top):]
+        end = path.rfind(b"@", 0, end)
+    return path
 
 
 def is_on_mount(path: bytes) -> bool:
