@@ -19,6 +19,7 @@ sys.path.append(str(HERE.parent / "system"))
 from cases import CASES, Bench  # noqa: E402
 from cases_cluster import CLUSTER_CASES  # noqa: E402
 from cases_frameworks import FRAMEWORK_CASES  # noqa: E402
+from cases_packs import PACK_CASES  # noqa: E402
 from cases_prefetch import PREFETCH_CASES  # noqa: E402
 from cases_s3 import S3_CASES  # noqa: E402
 from cases_versions import VERSION_CASES  # noqa: E402
@@ -26,6 +27,7 @@ from cases_writes import WRITE_CASES  # noqa: E402
 from support import run  # noqa: E402
 
 CASES |= S3_CASES | PREFETCH_CASES | FRAMEWORK_CASES | VERSION_CASES | CLUSTER_CASES | WRITE_CASES
+CASES |= PACK_CASES
 
 
 def report(figure, judge):

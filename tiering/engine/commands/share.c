@@ -4,14 +4,22 @@
 #include "engine/core/task_group.h"
 #include "engine/fetch/source.h"
 #include "engine/state/bandwidth.h"
+#include "engine/versions/version_source.h"
 #include "store/shared/trim.h"
 
 #define RANGE_BYTES (SHARED_READ_CHUNKS_MAX * CHUNK_BYTES)
 
 struct share {
 	struct task_group task_group;
+	struct shard shard;
 	uint64_t unflushed_files;
 };
+
+/* Every shard meets a pack's image, and takes its turn of the ranges. */
+static struct shard share_ranges(const struct share *share, const struct content *content)
+{
+	return version_source_is_image(content) ? share->shard : (struct shard){0};
+}
 
 static int share_count(void *arg, const struct inode *inode, const struct content *content)
 {
@@ -19,7 +27,10 @@ static int share_count(void *arg, const struct inode *inode, const struct conten
 	bool flushed = content_flushed(content);
 	share->unflushed_files += !flushed;
 	share->task_group.progress->total_files += flushed;
-	share->task_group.progress->total_bytes += flushed ? content->size_bytes : 0;
+	struct shard ranges = share_ranges(share, content);
+	for (uint64_t at = 0; flushed && at < content->size_bytes; at += RANGE_BYTES)
+		if (shard_takes_next(&ranges))
+			share->task_group.progress->total_bytes += MIN(content->size_bytes - at, RANGE_BYTES);
 	return 0;
 }
 
@@ -40,12 +51,18 @@ static int share_start(void *arg, const struct inode *inode, const struct conten
 	if (!content_flushed(content))
 		return 0;
 	struct source_range range = {content->id, content->generation, .staging = true};
+	struct shard ranges = share_ranges(share, content);
 	for (;; range.offset_bytes += RANGE_BYTES) {
 		range.bytes = MIN(content->size_bytes - range.offset_bytes, RANGE_BYTES);
-		void *task = g_memdup2(&range, sizeof(range));
-		if (range.offset_bytes + range.bytes == content->size_bytes)
-			return task_group_add(&share->task_group, share_range, task, range.bytes);
-		TRY(task_group_add_part(&share->task_group, share_range, task, range.bytes));
+		bool last = range.offset_bytes + range.bytes == content->size_bytes;
+		if (shard_takes_next(&ranges))
+			TRY((last ? task_group_add : task_group_add_part)(&share->task_group, share_range,
+									  g_memdup2(&range, sizeof(range)),
+									  range.bytes));
+		else
+			task_group_count(&share->task_group, last, 0);
+		if (last)
+			return 0;
 	}
 }
 
@@ -65,7 +82,7 @@ int share_run(struct engine *engine, const GArray *inodes, const struct move_spe
 		return progress_refuse(progress, err, -EINVAL,
 				       "this mount has no shared tier; give its config a [shared] section");
 	g_autoptr(GArray) roots = walk_roots(engine, inodes);
-	struct share share = {task_group_begin(engine, progress)};
+	struct share share = {task_group_begin(engine, progress), spec->shard};
 	TRY(share_walk(&share, roots, spec->shard, share_count, err));
 	if (progress->total_bytes > shared_kept_bytes(engine->shared))
 		return progress_refuse(

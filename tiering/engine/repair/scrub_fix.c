@@ -11,6 +11,7 @@
 #include "engine/state/change_watch.h"
 #include "engine/state/content.h"
 #include "engine/state/queue.h"
+#include "engine/versions/version_source.h"
 #include "index/contents.h"
 #include "index/namespace.h"
 #include "index/pending.h"
@@ -84,6 +85,22 @@ static int scrub_fix_write(struct file *file, const struct content *content, int
 	return r < 0 ? error_sys(err, r, "cannot rewrite it") : 0;
 }
 
+/* A pack is never written again from a copy, so its damage counts as a change from outside. */
+static int scrub_fix_read_range(struct engine *engine, const struct content *content, uint64_t offset_bytes,
+				char *data, size_t bytes, struct error *err)
+{
+	if (version_source_is_image(content)) {
+		int r = version_source_read_image(engine, content->cold_key, offset_bytes, data, bytes,
+						  clock_steady_ns(), err);
+		return r == -EIO ? -ESTALE : r;
+	}
+	int r = engine->store->ops->read(engine->store, content->cold_key, content->cold_version,
+					 offset_bytes, data, bytes, NULL, err);
+	TRY(health_note_cold(engine, r, err));
+	engine->tier[TIER_COLD].read_bytes += bytes;
+	return 0;
+}
+
 /* With a `file`, also makes its copy `fd` the same. */
 static int scrub_fix_read_cold(const struct scrub *scrub, const struct content *content, struct file *file,
 			       int fd, struct error *err)
@@ -95,10 +112,7 @@ static int scrub_fix_read_cold(const struct scrub *scrub, const struct content *
 	uint64_t at = 0;
 	do {
 		size_t bytes = MIN(content->size_bytes - at, COLD_READ_BYTES);
-		int r = engine->store->ops->read(engine->store, content->cold_key, content->cold_version, at,
-						 buffer->data, bytes, NULL, err);
-		TRY(health_note_cold(engine, r, err));
-		engine->tier[TIER_COLD].read_bytes += bytes;
+		TRY(scrub_fix_read_range(engine, content, at, buffer->data, bytes, err));
 		checksum_add(&sum, at, buffer->data, bytes);
 		for (size_t done = 0; file && done < bytes; done += CHUNK_BYTES)
 			TRY(scrub_fix_write(file, content, fd, at + done, buffer->data + done,

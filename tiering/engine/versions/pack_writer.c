@@ -8,6 +8,7 @@
 #include "engine/namespace/listing.h"
 #include "manifest_cache.h"
 #include "version_pack.h"
+#include "version_source.h"
 
 #include <assert.h>
 
@@ -224,5 +225,7 @@ int pack_writer_finish(struct pack_writer *writer, struct error *err)
 	TRY(health_note_cold(engine, writer_put(engine, key, NULL, &source, &record, err), err));
 	CRASH_POINT("pack.published");
 	TRY(version_pack_adopt(engine, writer->version, &writer->pack, err));
-	return catalog_sync(engine, 0, err);
+	TRY(catalog_sync(engine, 0, err));
+	hidden_files_tidy_soon(engine);
+	return 0;
 }

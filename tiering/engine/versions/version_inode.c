@@ -181,6 +181,7 @@ int version_inode_walk(struct engine *engine, uint64_t ino, const struct version
 	if (!version_view_admits(&view, &entry))
 		return 0;
 	TRY(version_pack_load(engine, version, err));
+	choice = version->pack ? NULL : choice;
 	if (!S_ISDIR(entry.attributes.mode))
 		return version_inode_is_chosen(choice, &entry, version_ino_number(ino))
 			       ? version_inode_visit(engine, version, &entry, visit, arg, err)

@@ -66,6 +66,6 @@ int version_inode_find_root(struct engine *engine, const struct inode *directory
 bool version_inode_root_is_known(struct engine *engine, const struct inode *directory, const char *name);
 
 /* As walk_files() does, with the sources of the files at or below `ino`: all, if `choice` is NULL. In a
- * packed version that is the image, once. */
+ * packed version that is the image, once, whatever the choice. */
 int version_inode_walk(struct engine *engine, uint64_t ino, const struct version_inode_choice *choice,
 		       walk_fn *visit, void *arg, struct progress *progress, struct error *err);

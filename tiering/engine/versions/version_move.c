@@ -9,6 +9,7 @@
 #include "kept.h"
 #include "manifest_cache.h"
 #include "store/checksum.h"
+#include "version_pack.h"
 
 struct moving {
 	struct engine *engine;
@@ -16,6 +17,7 @@ struct moving {
 	GHashTable *manifests, *kept;   /* The copy's objects, by name. */
 	/* The version in hand, and what it becomes. */
 	struct version *version, *moved;
+	const struct object *pack_record; /* NULL unless it is packed, and so needs no other object. */
 	bool changed;
 	struct error *err;
 };
@@ -118,9 +120,40 @@ static int moving_visit(void *arg, const struct manifest_entry *none, const stru
 	if (moving->check)
 		return S_ISREG(entry->attributes.mode) ? moving_check_file(moving, key, entry) : 0;
 	struct manifest_entry moved = *entry;
-	if (S_ISREG(entry->attributes.mode))
+	if (S_ISREG(entry->attributes.mode) && !moving->pack_record)
 		TRY(moving_rebind(moving, key, &moved));
 	return manifest_add(moving->moved->manifest, &moved, moving->err);
+}
+
+/* A quick check reads only the end of each part. */
+static int moving_check_part(struct moving *moving, const struct pack *pack, uint64_t part)
+{
+	struct engine *engine = moving->engine;
+	uint64_t end_bytes = part * PACK_PART_BYTES + pack_part_bytes(pack, part);
+	size_t bytes = moving->check->quick ? 1 : pack_part_bytes(pack, part);
+	AUTO_BUFFER struct buffer *buffer = budget_take(engine->budget, bytes, BUDGET_WAIT);
+	int r = pack_read_stored(engine, pack, end_bytes - bytes, buffer->data, bytes, clock_steady_ns(),
+				 moving->err);
+	if (r == 0 && !moving->check->quick)
+		r = pack_check(pack, end_bytes - bytes, buffer->data, bytes, moving->err);
+	if (r != -ENOENT && r != -EBADMSG)
+		return r;
+	struct part_key key;
+	TRY(pack_part_key(pack, part, &key, moving->err));
+	moving->check->fault(moving->check->arg, key.text,
+			     "the copy lacks this part of a pack, or has other bytes");
+	return 0;
+}
+
+static int moving_check(struct moving *moving)
+{
+	struct version *version = moving->version;
+	if (!moving->pack_record)
+		return manifest_merge(NULL, version->manifest, moving_visit, moving);
+	TRY(version_pack_load_from(moving->engine, version, moving->pack_record, moving->err));
+	for (uint64_t part = 0; part < pack_parts(version->pack); part++)
+		TRY(moving_check_part(moving, version->pack, part));
+	return 0;
 }
 
 static int moving_apply(struct moving *moving)
@@ -133,6 +166,8 @@ static int moving_apply(struct moving *moving)
 	moving->changed = false;
 	TRY(manifest_merge(NULL, moving->version->manifest, moving_visit, moving));
 	TRY(manifest_finish(moved->manifest, moving->err));
+	if (moving->pack_record)
+		TRY(version_pack_load_from(engine, moved, moving->pack_record, moving->err));
 	if (moving->changed)
 		TRY(catalog_store(engine, moved, moving->err));
 	CRASH_POINT("relocate.manifest");
@@ -148,9 +183,10 @@ static int moving_version(struct moving *moving, const char *name, const struct 
 	version->listed.object = *object;
 	moving->version = version;
 	int r = catalog_download(engine, &version->listed, &version->header, version->manifest, moving->err);
+	g_autofree char *record = g_strconcat(PACK_RECORD_PREFIX, pack_name(&version->header).text, NULL);
+	moving->pack_record = g_hash_table_lookup(moving->manifests, record);
 	if (r == 0 && version->header.complete)
-		r = moving->check ? manifest_merge(NULL, version->manifest, moving_visit, moving)
-				  : moving_apply(moving);
+		r = moving->check ? moving_check(moving) : moving_apply(moving);
 	manifest_cache_remove(engine->catalog, version->slot);
 	if (r != -EBADMSG)
 		return r;

@@ -15,19 +15,23 @@ bool version_is_packed(struct engine *engine, const struct version *version)
 	return version->manifest && catalog_lists_pack(engine, version->pack_name.text, NULL);
 }
 
-static int version_pack_install(struct engine *engine, struct version *version, struct pack **pack,
-				struct error *err)
-{
-	g_autofree char *stem = manifest_cache_stem(engine->catalog, version->slot);
-	TRY(pack_keep(*pack, stem, err));
-	version->pack = g_steal_pointer(pack);
-	hidden_files_tidy_soon(engine);
-	return 0;
-}
-
 static bool version_pack_proceed(void *engine)
 {
 	return !((struct engine *)engine)->stopping;
+}
+
+int version_pack_load_from(struct engine *engine, struct version *version, const struct object *record,
+			   struct error *err)
+{
+	AUTO_PACK struct pack *pack = NULL;
+	g_autofree char *stem = manifest_cache_stem(engine->catalog, version->slot);
+	struct erofs_writing writing = {&version->header, version->manifest, .proceed = version_pack_proceed,
+					engine};
+	TRY(pack_begin(stem, writing, &pack, err));
+	TRY(pack_download(engine, pack, record, err));
+	TRY(pack_keep(pack, stem, err));
+	version->pack = g_steal_pointer(&pack);
+	return 0;
 }
 
 static int version_pack_load_once(struct engine *engine, struct version *version, struct error *err)
@@ -39,13 +43,9 @@ static int version_pack_load_once(struct engine *engine, struct version *version
 	LOCKED(&engine->catalog->loading);
 	if (version->pack || version->being_packed)
 		return 0;
-	AUTO_PACK struct pack *pack = NULL;
-	g_autofree char *stem = manifest_cache_stem(engine->catalog, version->slot);
-	struct erofs_writing writing = {&version->header, version->manifest, .proceed = version_pack_proceed,
-					engine};
-	TRY(pack_begin(stem, writing, &pack, err));
-	TRY(pack_download(engine, pack, &record, err));
-	return version_pack_install(engine, version, &pack, err);
+	TRY(version_pack_load_from(engine, version, &record, err));
+	hidden_files_tidy_soon(engine);
+	return 0;
 }
 
 int version_pack_load(struct engine *engine, struct version *version, struct error *err)
@@ -90,8 +90,10 @@ int version_pack_claim(struct engine *engine, struct version *version)
 
 int version_pack_adopt(struct engine *engine, struct version *version, struct pack **pack, struct error *err)
 {
-	LOCKED(&engine->catalog->loading);
-	return version_pack_install(engine, version, pack, err);
+	g_autofree char *stem = manifest_cache_stem(engine->catalog, version->slot);
+	TRY(pack_keep(*pack, stem, err));
+	version->pack = g_steal_pointer(pack);
+	return 0;
 }
 
 struct version *version_pack_find(struct engine *engine, const char *key)

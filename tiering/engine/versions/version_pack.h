@@ -10,8 +10,11 @@ bool version_is_packed(struct engine *engine, const struct version *version);
 
 /* Sets version->pack if it is packed. It may wait for the cold tier. */
 int version_pack_load(struct engine *engine, struct version *version, struct error *err);
-/* The same for a FUSE thread, so it may return PARKED. If the pack cannot be loaded, the log says why, and
- * the version is read as if it had none. */
+/* Loads it from this record, whatever the view says. Nothing else may be using the version. */
+int version_pack_load_from(struct engine *engine, struct version *version, const struct object *record,
+			   struct error *err);
+/* As version_pack_load() for a FUSE thread, so it may return PARKED. If the pack cannot be loaded, the log
+ * says why, and the version is read as if it had none. */
 int version_pack_await(struct engine *engine, struct version *version, struct waiter *waiter);
 
 /* For a writer, which has the pack's local files to itself until it clears version->being_packed. -EALREADY
