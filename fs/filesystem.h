@@ -24,7 +24,8 @@ struct filesystem {
 	struct controlfile *controlfile;
 	struct waits *waits;
 	struct exporter *exporter;
-	int64_t started_ns; /* On the steady clock. */
+	atomic_uint readahead_kb; /* As this worker last set it, or 0. */
+	int64_t started_ns;       /* On the steady clock. */
 };
 
 static inline bool filesystem_is_for_root_only(const struct filesystem *fs)

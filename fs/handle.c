@@ -5,6 +5,7 @@
 #include "engine/names.h"
 #include "entry.h"
 #include "open_table.h"
+#include "readahead.h"
 #include "request.h"
 
 #include <fcntl.h>
@@ -39,6 +40,8 @@ static int handle_open(struct request *request, uint64_t ino, int flags, struct 
 			return -ENFILE;
 		}
 	}
+	if (!opened.backing_id)
+		readahead_prepare_open(request->fs);
 	*ret = kernel_opened(fh, opened.backing_id, opened.needs_flush);
 	if (opened.serves_writes)
 		ret->flags |= FOPEN_DIRECT_IO;

@@ -12,7 +12,6 @@
 #include <stdio.h>
 #include <sys/sysmacros.h>
 
-#define READAHEAD_KB "1024"
 #define RELAY_PATIENCE_MS 5000
 
 static char *mounting_options(const struct config *config, bool read_only)
@@ -68,17 +67,9 @@ int mounting_begin(struct mounting *mounting, const struct config *config, bool 
 	}
 	mounting->session = session;
 	mounting->filesystem = mounting_filesystem(mounting);
+	table->filesystem = (uint32_t)mounting->filesystem;
 	mounting->device = fcntl(fuse_session_fd(session), F_DUPFD_CLOEXEC, 0);
 	return mounting_save_init(mounting, table, err);
-}
-
-void mounting_raise_readahead(const struct mounting *mounting)
-{
-	g_autofree char *path = g_strdup_printf("/sys/class/bdi/%u:%u/read_ahead_kb",
-						major(mounting->filesystem), minor(mounting->filesystem));
-	AUTO_CLOSE int fd = open(path, O_WRONLY | O_CLOEXEC);
-	if (fd >= 0)
-		dprintf(fd, READAHEAD_KB);
 }
 
 static void mounting_run(const char *const *arguments)

@@ -16,8 +16,6 @@ struct mounting {
 /* Mounts, and saves the kernel's INIT request in `table`. */
 int mounting_begin(struct mounting *mounting, const struct config *config, bool read_only,
 		   struct open_table_memory *table, struct error *err);
-/* Call once INIT has been answered, which can only lower it. Only root may. */
-void mounting_raise_readahead(const struct mounting *mounting);
 /* Has umount(8) run our helper, if that is installed. Best effort. */
 void mounting_register(const struct mounting *mounting);
 /* Takes the mount out of the tree. Files that are open carry on while there is a worker. */

@@ -38,6 +38,8 @@ struct open_table_memory {
 	bool fell_back;     /* The program at the supervisor's path fails, so the worker runs the old one. */
 	bool cloned;        /* The worker's requests fail when it dies. */
 	bool passes_through;
+	uint32_t filesystem; /* The mount's device number, or 0. This lies where the first release had
+				padding. */
 	struct handover handover;
 	uint64_t connection; /* Tells this mount's requests from an earlier mount's. */
 	uint64_t init[32];   /* The kernel's INIT request, which it sends only once. */

@@ -8,6 +8,7 @@
 #include "fs/worker.h"
 #include "mounting.h"
 #include "open_table.h"
+#include "readahead.h"
 #include "watch.h"
 
 #include <fcntl.h>
@@ -260,7 +261,7 @@ static int supervisor_run_locked(struct supervisor *supervisor, int caller, bool
 {
 	int r = supervisor_start(supervisor, err);
 	if ((*ret_started = r == 0)) {
-		mounting_raise_readahead(&supervisor->mounting);
+		readahead_widen(supervisor->mounting.filesystem);
 		mounting_register(&supervisor->mounting);
 		log_info("mounted at %s", supervisor->mounting.mountpoint);
 		if (caller >= 0) {

@@ -37,10 +37,15 @@ static int move_run(const struct direction *direction, char **arguments)
 	g_autofree char *to = NULL;
 	g_autofree char *lifetime = NULL;
 	g_autofree char *shard = NULL;
-	gboolean dry_run = FALSE, null = FALSE;
+	gboolean dry_run = FALSE, partial = FALSE, null = FALSE;
 	const GOptionEntry for_option = {
 		"for", 0, 0, G_OPTION_ARG_FILENAME, &lifetime, "Let the pin expire after this long, like 3d",
 		"TIME"};
+	const GOptionEntry partial_option = {
+		"partial", 0,
+		0,         G_OPTION_ARG_NONE,
+		&partial,  "If the files do not fit, take as much of them as does",
+		NULL};
 	const GOptionEntry shard_option = SHARD_OPTION(&shard), no_option = {0};
 	const GOptionEntry options[] = {
 		{"to", 0, 0, G_OPTION_ARG_FILENAME, &to, help, choices},
@@ -50,6 +55,7 @@ static int move_run(const struct direction *direction, char **arguments)
 		promotes                             ? shard_option
 		: direction->command == &command_pin ? for_option
 						     : no_option,
+		direction->command == &command_demote ? no_option : partial_option,
 		{0},
 	};
 	g_auto(GStrv) paths = NULL;
@@ -59,8 +65,11 @@ static int move_run(const struct direction *direction, char **arguments)
 	if (!g_strv_contains((const char *const *)known, tier))
 		return command_misused(direction->command, "--to takes %s%s, not '%s'", furthest,
 				       promotes ? ", warm or shared" : " or warm", to);
-	g_autoptr(json_t) order =
-		json_pack("{ss,ss,sb}", "order", direction->command->name, "to", tier, "dry_run", dry_run);
+	if (partial && g_str_equal(tier, "shared"))
+		return command_misused(direction->command,
+				       "--partial is for hot and warm; leave it out with --to shared");
+	g_autoptr(json_t) order = json_pack("{ss,ss,sb,sb}", "order", direction->command->name, "to", tier,
+					    "dry_run", dry_run, "partial", partial);
 	STEP(shard_add(direction->command, shard, order));
 	if (lifetime)
 		STEP(move_add_lifetime(order, lifetime));

@@ -14,6 +14,8 @@ struct opened {
 
 /* Adds a handle, with open(2)'s flags. */
 int engine_open_file(struct call *call, uint64_t ino, int flags, struct opened *ret);
+/* Whether a large file with no whole copy has been opened so lately that the open may have yet to return. */
+bool engine_is_opening_stream(struct engine *engine);
 /* Describes one that an earlier worker added for this very call. */
 struct opened engine_reopen_file(struct engine *engine, uint64_t ino, int flags, int backing_id);
 /* Adds a handle that an earlier worker opened. */

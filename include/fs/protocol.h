@@ -17,7 +17,7 @@
  *   {"order": "promote", "inodes": [7, 9], "to": "hot"}   files or trees, by st_ino
  *                                                         "to" may be "shared"; takes "shard": 0, "shards": 8
  *   {"order": "demote", "inodes": [7], "to": "cold"}
- *   {"order": "pin", "inodes": [7], "to": "hot", "for_ns": 0}     these three take "dry_run": true
+ *   {"order": "pin", "inodes": [7], "to": "hot", "for_ns": 0}     these take "dry_run" and "partial"
  *   {"order": "unpin", "inodes": [7]}                     P has removed
  *   {"order": "explain", "inodes": [7]}
  *   {"order": "policy show"}, and "policy reload"

@@ -16,10 +16,6 @@ int index_scan_residents(struct index *index, unsigned drive, uint64_t from,
 /* The place from which that scan goes on after this content. */
 uint64_t index_resident_place(uint64_t id);
 
-/* The chunks that a partial copy holds. They go when it does. */
-void index_put_chunk(struct index *index, uint64_t content, uint64_t chunk);
-int index_scan_chunks(struct index *index, uint64_t content, index_id_fn *visit, void *arg);
-
 /* Heat records are the policy's own, by content id or by directory. */
 int index_get_heat(struct index *index, uint64_t content, GBytes **ret);
 void index_put_heat(struct index *index, uint64_t content, const void *record, size_t bytes);

@@ -59,16 +59,25 @@ enum copy_form {
 	COPY_FRAMES, /* Whole and compressed (store/frames.h). Only on warm, and never of an open content. */
 };
 
-/* A content's one local copy. */
+/* A content's one local copy. A partial one is a sparse file, its part, on each drive that has some of its
+ * chunks. */
 struct copy {
 	uint32_t form;
-	uint32_t drive;      /* Its number. */
+	uint32_t drive;      /* Its number. For a partial copy, one that has a part. */
 	uint64_t serial;     /* In its file name, so that no two copies ever share one. */
 	uint64_t stamp;      /* An id taken after its last byte was written; see meta.synced_stamp (I1). */
 	uint64_t disk_bytes; /* What it counts against the drive's capacity. */
 	uint64_t chunks;     /* How many a partial copy holds. */
 	bool sampled;        /* Plain, and found not to be worth compressing. */
 	bool for_versions;   /* Plain, and passed through only to versions. */
+	uint64_t part_bytes[DRIVES_MAX]; /* A partial copy's disk_bytes, by drive. */
+};
+
+/* A chunk of a partial copy. */
+struct chunk_record {
+	uint32_t drive;
+	uint64_t stamp; /* As a copy's (I1). 0 in format 1, which kept none of these fields. */
+	struct checksum sum;
 };
 
 struct content {
@@ -202,7 +211,49 @@ static inline bool copy_is_whole(const struct copy *copy)
 	return copy->form == COPY_PLAIN || copy->form == COPY_FRAMES;
 }
 
+static inline bool copy_is_on(const struct copy *copy, unsigned drive)
+{
+	return copy->form == COPY_PARTIAL ? copy->part_bytes[drive] > 0
+					  : copy_is_whole(copy) && copy->drive == drive;
+}
+
+static inline uint64_t copy_drive_bytes(const struct copy *copy, unsigned drive)
+{
+	return copy->form == COPY_PARTIAL ? copy->part_bytes[drive]
+	       : copy_is_on(copy, drive)  ? copy->disk_bytes
+					  : 0;
+}
+
+static inline uint64_t copy_tier_bytes(const struct copy *copy, enum tier tier)
+{
+	uint64_t bytes = 0;
+	for (unsigned drive = tier; drive < DRIVES_MAX; drive += LOCAL_TIERS)
+		bytes += copy_drive_bytes(copy, drive);
+	return bytes;
+}
+
+static inline bool copy_is_in(const struct copy *copy, enum tier tier)
+{
+	return copy_is_whole(copy) ? copy_tier(copy) == tier : copy_tier_bytes(copy, tier) > 0;
+}
+
+/* The slowest tier that a read of it may need. A partial copy can have every chunk, and on several drives. */
+static inline enum tier content_tier(const struct content *content)
+{
+	const struct copy *copy = &content->copy;
+	if (copy->form == COPY_NONE || (copy->form == COPY_PARTIAL && copy->disk_bytes < content->size_bytes))
+		return TIER_COLD;
+	return copy_is_in(copy, TIER_WARM) ? TIER_WARM : TIER_HOT;
+}
+
 static inline uint64_t content_chunks(uint64_t size_bytes)
 {
 	return (size_bytes + CHUNK_BYTES - 1) / CHUNK_BYTES;
+}
+
+/* The length of `count` chunks from `first`, which is in the file or at its end. */
+static inline uint64_t content_chunk_bytes(uint64_t size_bytes, uint64_t first, uint64_t count)
+{
+	uint64_t left_bytes = size_bytes - first * CHUNK_BYTES;
+	return count * CHUNK_BYTES < left_bytes ? count * CHUNK_BYTES : left_bytes;
 }

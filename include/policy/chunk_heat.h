@@ -36,3 +36,5 @@ double chunk_heat_read(struct chunk_heat *heat, const struct chunk_read *read);
 void chunk_heat_keep(struct chunk_heat *heat, uint64_t chunk);
 /* Its estimate as a resident. */
 double chunk_heat_next_read_ticks(const struct chunk_heat *heat, uint64_t chunk, uint64_t tick);
+/* That of the average chunk, were all of the file in use. */
+double chunk_heat_mean_ticks(const struct chunk_heat *heat, uint64_t tick);

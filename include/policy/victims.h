@@ -16,6 +16,8 @@ struct victim {
 	uint64_t id, bytes;
 	int priority;
 	double next_read_s;
+	bool is_chunk; /* Only this chunk of the file leaves. */
+	uint64_t chunk;
 };
 
 /* A few random residents that may leave. Starts as zeros. */

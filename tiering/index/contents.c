@@ -15,10 +15,9 @@ uint64_t index_resident_place(uint64_t id)
 	return id * UINT64_C(0x9e3779b97f4a7c15);
 }
 
-static struct row *row_of_resident(struct row *row, const struct content *content)
+static struct row *row_of_resident(struct row *row, unsigned drive, uint64_t id)
 {
-	return row_number(row_of_id(row, TABLE_RESIDENT, content->copy.drive),
-			  index_resident_place(content->id));
+	return row_number(row_of_id(row, TABLE_RESIDENT, drive), index_resident_place(id));
 }
 
 /* `sign` is 1 or -1. */
@@ -41,9 +40,13 @@ static void totals_count(struct totals *totals, const struct content *content, u
 	totals->unflushed_files += sign * unflushed;
 	if (content->copy.form == COPY_NONE)
 		return;
-	totals_count_on(totals, content->copy.drive, sign,
-			(struct copy_totals){1, content->copy.disk_bytes, unflushed * content->size_bytes,
-					     unflushed * content->copy.disk_bytes});
+	for (unsigned drive = 0; drive < DRIVES_MAX; drive++) {
+		uint64_t bytes = copy_drive_bytes(&content->copy, drive);
+		if (copy_is_on(&content->copy, drive))
+			totals_count_on(totals, drive, sign,
+					(struct copy_totals){1, bytes, unflushed * content->size_bytes,
+							     unflushed * bytes});
+	}
 	if (content->copy.form != COPY_FRAMES)
 		return;
 	totals->compressed_files += sign;
@@ -65,11 +68,15 @@ static void index_track_content(struct index *index, const struct content *old, 
 	bool had_copy = old && old->copy.form != COPY_NONE;
 	bool has_copy = new &&new->copy.form != COPY_NONE;
 	bool same_copy = had_copy && has_copy && old->copy.serial == new->copy.serial;
-	if (had_copy && !same_copy)
-		table_delete(index, row_of_resident(&row, old));
-	if (has_copy && !(same_copy && old->copy.stamp == new->copy.stamp))
-		table_put(index, row_of_resident(&row, new), record_resident,
-			  (uint64_t[]){new->id, new->copy.stamp});
+	for (unsigned drive = 0; (had_copy || has_copy) && drive < DRIVES_MAX; drive++) {
+		bool was_on = had_copy && copy_is_on(&old->copy, drive),
+		     is_on = has_copy && copy_is_on(&new->copy, drive);
+		if (was_on && !is_on)
+			table_delete(index, row_of_resident(&row, drive, old->id));
+		if (is_on && !(was_on && same_copy && old->copy.stamp == new->copy.stamp))
+			table_put(index, row_of_resident(&row, drive, new->id), record_resident,
+				  (uint64_t[]){new->id, new->copy.stamp});
+	}
 	if (had_copy && old->copy.form == COPY_PARTIAL && !(same_copy && new->copy.form == COPY_PARTIAL))
 		table_delete_prefix(index, row_of_id(&row, TABLE_CHUNK, old->id));
 
@@ -120,18 +127,6 @@ int index_scan_residents(struct index *index, unsigned drive, uint64_t from,
 	       visit(arg, id_and_stamp[0], id_and_stamp[1]))
 		;
 	return scan.result;
-}
-
-void index_put_chunk(struct index *index, uint64_t content, uint64_t chunk)
-{
-	struct row row;
-	table_put_bytes(index, row_number(row_of_id(&row, TABLE_CHUNK, content), chunk), "", 0);
-}
-
-int index_scan_chunks(struct index *index, uint64_t content, index_id_fn *visit, void *arg)
-{
-	struct row row;
-	return table_scan_ids(index, row_of_id(&row, TABLE_CHUNK, content), visit, arg);
 }
 
 int index_get_heat(struct index *index, uint64_t content, GBytes **ret)

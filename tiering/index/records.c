@@ -224,6 +224,31 @@ void record_directory(struct codec *codec, void *record)
 	codec_u64(codec, &directory->files);
 }
 
+static void record_parts(struct codec *codec, struct copy *copy)
+{
+	uint32_t end = copy->form == COPY_PARTIAL ? DRIVES_MAX : 0;
+	while (codec->writing && end && !copy->part_bytes[end - 1])
+		end--;
+	codec_u32(codec, &end);
+	codec->bad |= end > DRIVES_MAX;
+	if (!codec->writing)
+		memset(copy->part_bytes, 0, sizeof(copy->part_bytes));
+	for (unsigned drive = 0; drive < end && !codec->bad; drive++)
+		codec_u64(codec, &copy->part_bytes[drive]);
+	if (copy->form == COPY_PARTIAL && !end && !codec->bad) /* Format 1. */
+		copy->part_bytes[copy->drive] = copy->disk_bytes;
+}
+
+void record_chunk(struct codec *codec, void *record)
+{
+	struct chunk_record *chunk = record;
+	codec_u32(codec, &chunk->drive);
+	codec_u64(codec, &chunk->stamp);
+	codec_u64(codec, &chunk->sum.low);
+	codec_u64(codec, &chunk->sum.high);
+	codec->bad |= chunk->drive >= DRIVES_MAX;
+}
+
 void record_content(struct codec *codec, void *record)
 {
 	struct content *content = record;
@@ -252,6 +277,7 @@ void record_content(struct codec *codec, void *record)
 	codec_bool(codec, &content->appended);
 	codec_bool(codec, &content->rewritten);
 	codec->bad |= content->copy.form > COPY_FRAMES || content->copy.drive >= DRIVES_MAX;
+	record_parts(codec, &content->copy);
 }
 
 void record_resident(struct codec *codec, void *record)

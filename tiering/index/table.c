@@ -72,7 +72,7 @@ int table_fail(struct index *index, const char *cause)
 	return -EIO;
 }
 
-static int table_decode(struct index *index, const char *value, size_t bytes, codec_fn *fields, void *ret)
+int table_decode(struct index *index, const char *value, size_t bytes, codec_fn *fields, void *ret)
 {
 	if (!bytes || value[0] != RECORD_VERSION)
 		return table_fail(index, "a record is of an unknown version");

@@ -105,7 +105,8 @@ void codec_bool(struct codec *codec, bool *value);
 void codec_text(struct codec *codec, char *text, size_t capacity);
 
 codec_fn record_number, record_meta, record_totals, record_inode, record_entry, record_directory,
-	record_content, record_resident, record_cold, record_queued, record_stale, record_answered;
+	record_content, record_chunk, record_resident, record_cold, record_queued, record_stale,
+	record_answered;
 
 /* RocksDB counts every comparison for each thread, unless that thread tells it not to. */
 void table_stop_counting(void);
@@ -115,6 +116,7 @@ int table_fail(struct index *index, const char *cause);
 bool table_means_damage(const char *failure);
 void index_note_damage(struct index *index);
 
+int table_decode(struct index *index, const char *value, size_t bytes, codec_fn *fields, void *ret);
 int table_get_bytes(struct index *index, const struct row *row, GBytes **ret);
 void table_put_bytes(struct index *index, const struct row *row, const void *value, size_t bytes);
 void table_delete(struct index *index, const struct row *row);

@@ -13,12 +13,12 @@
 #define QUORUM_READS 3.5
 #define REPEAT_READS 16
 /* The variance of the roots of the counts that reads find: what chance explains, and what it cannot. */
-#define SPREAD_EVEN 0.3
-#define SPREAD_SKEWED 0.5
+#define SPREAD_EVEN 0.4
+#define SPREAD_SKEWED 0.6
 #define SPREAD_READS 128
 /* The doubt in either case. */
-#define DOUBT_EVEN 1.35
-#define DOUBT_SKEWED 0.3
+#define DOUBT_EVEN 1.6
+#define DOUBT_SKEWED 0.35
 /* Chance is ruled out at odds of one in e to this power. */
 #define SURPRISE 13
 
@@ -185,4 +185,9 @@ double chunk_heat_next_read_ticks(const struct chunk_heat *heat, uint64_t chunk,
 	double usual_ticks = pace_ticks(heat, 0) * fmax((double)heat->held_chunks / 5, 32);
 	double overdue = silence_ticks(heat, tick) / fmax(usual_ticks, 2 * heat->pause_ticks);
 	return overdue > 1 ? ticks * pow(overdue, 8) : ticks;
+}
+
+double chunk_heat_mean_ticks(const struct chunk_heat *heat, uint64_t tick)
+{
+	return (double)heat->chunks * pace_ticks(heat, tick);
 }

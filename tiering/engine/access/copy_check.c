@@ -88,7 +88,7 @@ int file_prepare_frames(struct file *file, struct error *err)
 void file_avoid_failing_copy(struct file *file)
 {
 	struct engine *engine = file->engine;
-	if (!file->serial || file->handles)
+	if (!(file->plain || file->compressed) || file->handles) /* A stream passes over a failing drive. */
 		return;
 	/* Forgetting takes a write to the index, which would stall where a read of the copy might not. */
 	bool avoid =

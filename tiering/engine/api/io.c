@@ -10,6 +10,7 @@
 #include "engine/files/durability.h"
 #include "engine/files/file.h"
 #include "engine/files/file_table.h"
+#include "engine/files/stream_table.h"
 #include "engine/files/writing.h"
 #include "engine/placement/growth.h"
 #include "engine/state/shared_scope.h"
@@ -78,6 +79,11 @@ int engine_open_file(struct call *call, uint64_t ino, int flags, struct opened *
 	if (r < 0)
 		file_close(engine, ino, true);
 	return r;
+}
+
+bool engine_is_opening_stream(struct engine *engine)
+{
+	return stream_is_opening(engine);
 }
 
 int engine_resume_file(struct engine *engine, uint64_t ino, bool write, int backing_id)

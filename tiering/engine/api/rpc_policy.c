@@ -27,7 +27,8 @@ static int rpc_move(struct rpc *rpc, enum move_kind kind, enum tier senseless)
 	json_int_t for_ns = json_integer_value(json_object_get(rpc->request, "for_ns"));
 	if (tier < 0 || tier == (int)senseless || for_ns < 0 || for_ns > INT64_MAX - clock_wall_ns())
 		return rpc_refuse(rpc, -EINVAL, "the command names no tier or time that it could have");
-	struct move_spec request = {kind, tier, for_ns, rpc_flag(rpc, "dry_run")};
+	struct move_spec request = {kind, tier, for_ns, rpc_flag(rpc, "dry_run"),
+				    .partial = kind != MOVE_DEMOTE && rpc_flag(rpc, "partial")};
 	if (kind == MOVE_PROMOTE)
 		TRY(rpc_shard(rpc, &request.shard));
 	return (shares ? share_run : move_command_run)(rpc->engine, rpc->inodes, &request, &rpc->progress,

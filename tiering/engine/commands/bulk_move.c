@@ -5,6 +5,7 @@
 #include "engine/fetch/fill.h"
 #include "engine/files/file.h"
 #include "engine/files/file_table.h"
+#include "engine/files/room.h"
 #include "engine/placement/move.h"
 #include "engine/placement/need.h"
 #include "engine/state/names.h"
@@ -31,14 +32,16 @@ struct step {
 	enum move_kind kind;
 	enum tier to;
 	uint64_t ino, size_bytes, reported_bytes;
+	bool partial; /* Only size_bytes from the file's start. */
 };
 
 bool bulk_move_needs_move(enum move_kind kind, enum tier to, const struct content *content)
 {
 	if (kind == MOVE_DEMOTE)
-		return content->copy.form != COPY_NONE && copy_tier(&content->copy) < to;
-	return !copy_is_whole(&content->copy) || copy_tier(&content->copy) > to ||
-	       (kind == MOVE_PIN && copy_tier(&content->copy) != to);
+		return copy_is_in(&content->copy, TIER_HOT) ||
+		       (to == TIER_COLD && content->copy.form != COPY_NONE);
+	return content_tier(content) > to ||
+	       (kind == MOVE_PIN && copy_is_in(&content->copy, room_other_tier(to)));
 }
 
 static bool step_proceed(void *arg, uint64_t bytes)
@@ -53,16 +56,21 @@ static int step_move(struct step *step, struct file *file, struct error *err)
 	struct bulk_move *bulk_move = step->bulk_move;
 	struct content content;
 	if (step->kind != MOVE_DEMOTE) {
-		struct fill fill = {step->to,           step->to,     bulk_move->need,
-				    URGENCY_BACKGROUND, step_proceed, step};
+		struct fill fill = {step->to,     step->to, bulk_move->need, URGENCY_BACKGROUND,
+				    step_proceed, step,     .spreads = true};
+		if (step->partial) {
+			fill.limit_bytes = step->size_bytes;
+			TRY(move_split(file, room_other_tier(step->to), err));
+			int r = stream_fill(file, &fill, err);
+			return r == -ENOSPC ? 0 : r;
+		}
 		TRY(stream_fill(file, &fill, err));
 		if (step->to == TIER_HOT)
 			return move_copy(file, TIER_WARM, TIER_HOT, &bulk_move->need, err);
 		return step->kind == MOVE_PIN ? move_copy(file, TIER_HOT, TIER_WARM, &bulk_move->need, err)
 					      : 0;
 	}
-	TRY(index_get_content(bulk_move->engine->index, file->content, &content));
-	if (step->to == TIER_WARM && content.copy.form != COPY_PARTIAL)
+	if (step->to == TIER_WARM)
 		return move_copy(file, TIER_HOT, TIER_WARM, &bulk_move->need, err);
 	for (enum tier tier = TIER_HOT; tier < step->to; tier++)
 		TRY(move_drop(file, tier, err));
@@ -133,6 +141,13 @@ int bulk_move_add(struct bulk_move *bulk_move, enum move_kind kind, enum tier to
 {
 	return bulk_move_start(bulk_move,
 			       (struct step){bulk_move, kind, to, content->ino, content->size_bytes, 0});
+}
+
+int bulk_move_add_start(struct bulk_move *bulk_move, enum move_kind kind, enum tier to,
+			const struct content *content, uint64_t bytes)
+{
+	return bulk_move_start(bulk_move,
+			       (struct step){bulk_move, kind, to, content->ino, bytes, .partial = true});
 }
 
 uint64_t bulk_move_failures(struct bulk_move *bulk_move)

@@ -26,6 +26,9 @@ bool bulk_move_needs_move(enum move_kind kind, enum tier to, const struct conten
 /* Starts a move as soon as there is a place for it. Fails only with -ECANCELED. */
 int bulk_move_add(struct bulk_move *bulk_move, enum move_kind kind, enum tier to,
 		  const struct content *content);
+/* The same for a file that does not fit: only its first `bytes`, or as many of them as find room. */
+int bulk_move_add_start(struct bulk_move *bulk_move, enum move_kind kind, enum tier to,
+			const struct content *content, uint64_t bytes);
 uint64_t bulk_move_failures(struct bulk_move *bulk_move);
 /* Waits for all, and up to `patience_ns` more for files that are in use (I9). -EBUSY if only those are left.
  */

@@ -47,6 +47,7 @@ struct census {
 	int64_t *wait_ns;
 	GArray *leaving; /* Inodes. */
 	uint64_t used_bytes[CONFIG_RULES_MAX];
+	unsigned drive; /* That is being counted. */
 };
 
 struct enforce *enforce_new(void)
@@ -94,13 +95,13 @@ static bool census_visit(void *arg, uint64_t id, uint64_t stamp)
 {
 	struct census *census = arg;
 	struct content content;
-	if (index_get_content(census->engine->index, id, &content) < 0 || content.copy.form == COPY_NONE ||
-	    copy_tier(&content.copy) != census->tier)
+	if (index_get_content(census->engine->index, id, &content) < 0 ||
+	    !copy_is_on(&content.copy, census->drive))
 		return true;
 	struct constraints constraints = constraints_of(census->engine, content.ino);
 	int rule = constraints_quota_rule(&constraints, census->tier);
 	if (rule != NO_RULE)
-		census->used_bytes[rule] += content.copy.disk_bytes;
+		census->used_bytes[rule] += copy_drive_bytes(&content.copy, census->drive);
 	if (!content_flushed(&content)) /* I2 */
 		return true;
 
@@ -119,7 +120,7 @@ static void enforce_expel(struct engine *engine, uint64_t ino, enum tier tier)
 	struct error err;
 	struct content content;
 	AUTO_FILE struct file *file = NULL;
-	if (file_get(engine, ino, &file) < 0 ||
+	if (file_get(engine, ino, &file) < 0 || file->handles ||
 	    index_get_content(engine->index, file->content, &content) < 0 || content.copy.form == COPY_NONE)
 		return;
 	struct constraints constraints = constraints_of(engine, ino);
@@ -138,9 +139,11 @@ static void enforce_tier(struct engine *engine, enum tier tier, int64_t *wait_ns
 	g_autoptr(GArray) leaving = g_array_new(FALSE, FALSE, sizeof(uint64_t));
 	struct census census = {engine, tier, wait_ns, leaving};
 	quota_begin_count(engine, tier);
-	FOR_EACH_DRIVE_OF (drive, engine, tier)
+	FOR_EACH_DRIVE_OF (drive, engine, tier) {
+		census.drive = drive->number;
 		if (index_scan_residents(engine->index, drive->number, 0, census_visit, &census) < 0)
 			return;
+	}
 	quota_end_count(engine, tier, census.used_bytes);
 	for (unsigned i = 0; i < leaving->len && !engine->stopping; i++)
 		enforce_expel(engine, g_array_index(leaving, uint64_t, i), tier);

@@ -60,7 +60,7 @@ static int explain_visit(void *arg, const struct inode *stored, const struct con
 	if (!walk_is_first_visit(it->linked, &inode))
 		return 0;
 	writing_look(it->engine, &inode, &content);
-	enum tier tier = copy_is_whole(&content.copy) ? copy_tier(&content.copy) : TIER_COLD;
+	enum tier tier = content_tier(&content);
 	it->tier[tier].files++;
 	it->tier[tier].bytes += content.size_bytes;
 	it->tier[tier].partial_bytes += tier == TIER_COLD ? content.copy.disk_bytes : 0;

@@ -36,7 +36,11 @@ struct move_command {
 	struct error hold;               /* What holds the first. */
 	/* What the files need on `to`, with those that are there: all, the pinned, and under each quota. */
 	uint64_t disk_bytes, pinned_bytes, quota_bytes[CONFIG_RULES_MAX];
-	uint64_t user_limit_bytes; /* What a user may bring there with one command. */
+	uint64_t user_limit_bytes; /* What a user, or with `partial` their one quota, may bring there. */
+	/* With `partial`: what the files that are in place take, and what is left for the others if they do
+	 * not fit. */
+	uint64_t placed_bytes, left_bytes;
+	uint64_t fit_bytes; /* How much of them fits, if not all; or 0. */
 };
 
 /* Whether a new pin takes the place of the one that holds a file. */
@@ -105,15 +109,18 @@ static int move_command_count(void *arg, const struct inode *inode, const struct
 	command->free_files++;
 	command->progress->total_files += moves;
 	command->progress->total_bytes += moves ? content->size_bytes : 0;
-	bool resident = content->copy.form != COPY_NONE && copy_tier(&content->copy) == spec->to;
+	bool resident = copy_is_in(&content->copy, spec->to);
 	if (spec->to == TIER_COLD || !(moves || resident))
 		return 0;
 
-	uint64_t bytes = bulk_move_disk_bytes(content, spec->to);
+	bool is_part =
+		spec->kind == MOVE_DEMOTE && content->copy.form == COPY_PARTIAL; /* Nothing is fetched. */
+	uint64_t bytes = is_part ? content->copy.disk_bytes : bulk_move_disk_bytes(content, spec->to);
 	int rule = constraints_quota_rule(&constraints, spec->to);
 	command->disk_bytes += bytes;
-	command->pinned_bytes += constraints.pin == spec->to ? bytes : 0;
-	if (command->disk_bytes - command->pinned_bytes > command->user_limit_bytes)
+	command->placed_bytes += moves ? 0 : bytes;
+	command->pinned_bytes += constraints.pin == spec->to ? MIN(bytes, constraints.pinned_bytes) : 0;
+	if (!spec->partial && command->disk_bytes - command->pinned_bytes > command->user_limit_bytes)
 		return progress_refuse(command->progress, command->err, -EDQUOT,
 				       "these files need more than the %s of %s that limits.user_hold gives "
 				       "one user; name fewer",
@@ -124,6 +131,21 @@ static int move_command_count(void *arg, const struct inode *inode, const struct
 								    : 0;
 }
 
+/* How many of a file's bytes the command has room for: all, or whole chunks. */
+static uint64_t move_command_take(struct move_command *command, const struct constraints *constraints,
+				  uint64_t bytes)
+{
+	const struct move_spec *spec = command->spec;
+	if (!spec->partial)
+		return bytes;
+	uint64_t left_bytes = command->fit_bytes ? command->left_bytes : UINT64_MAX;
+	if (spec->kind == MOVE_PIN) /* A user's pin may not hold it all. */
+		left_bytes = constraints->pin == spec->to ? MIN(left_bytes, constraints->pinned_bytes) : 0;
+	uint64_t taken_bytes = bytes <= left_bytes ? bytes : left_bytes / CHUNK_BYTES * CHUNK_BYTES;
+	command->left_bytes -= command->fit_bytes ? taken_bytes : 0;
+	return taken_bytes;
+}
+
 static int move_command_start(void *arg, const struct inode *inode, const struct content *content)
 {
 	struct move_command *command = arg;
@@ -132,9 +154,15 @@ static int move_command_start(void *arg, const struct inode *inode, const struct
 	    !walk_is_first_visit(command->linked, inode))
 		return 0;
 	struct constraints constraints = constraints_of(command->engine, inode->ino);
-	return move_command_obstacle(command, inode, content, &constraints)
-		       ? 0
-		       : bulk_move_add(command->bulk_move, spec->kind, spec->to, content);
+	if (move_command_obstacle(command, inode, content, &constraints))
+		return 0;
+	uint64_t bytes = bulk_move_disk_bytes(content, spec->to);
+	uint64_t taken_bytes = move_command_take(command, &constraints, bytes);
+	if (taken_bytes == bytes)
+		return bulk_move_add(command->bulk_move, spec->kind, spec->to, content);
+	return taken_bytes
+		       ? bulk_move_add_start(command->bulk_move, spec->kind, spec->to, content, taken_bytes)
+		       : 0;
 }
 
 static int move_command_walk(struct move_command *command, walk_fn *visit)
@@ -159,7 +187,9 @@ static int move_command_check_quotas(struct move_command *command)
 	for (unsigned i = 0; i < policy->config->rule_count; i++) {
 		const struct config_rule *rule = policy->config->rules[i];
 		uint64_t limit_bytes = quota_bytes(command->engine, &rule->settings, to);
-		if (command->quota_bytes[i] > limit_bytes)
+		if (command->spec->partial && command->quota_bytes[i] == command->disk_bytes)
+			command->user_limit_bytes = MIN(command->user_limit_bytes, limit_bytes);
+		else if (command->quota_bytes[i] > limit_bytes)
 			return progress_refuse(
 				command->progress, command->err, -ENOSPC,
 				"the files under rule %s need %s, and do not fit its %s_quota of "
@@ -203,7 +233,15 @@ static int move_command_check_fit(struct move_command *command)
 		limit_bytes = on_disk_bytes;
 		reason = "that its disk cannot take";
 	}
-	if (command->disk_bytes + others_bytes <= limit_bytes)
+	uint64_t fit_bytes = MIN(limit_bytes - MIN(others_bytes, limit_bytes), command->user_limit_bytes);
+	if (command->spec->partial && command->disk_bytes > fit_bytes && fit_bytes >= CHUNK_BYTES) {
+		command->fit_bytes = fit_bytes;
+		command->left_bytes = fit_bytes - MIN(command->placed_bytes, fit_bytes);
+		command->progress->total_bytes = MIN(command->progress->total_bytes, command->left_bytes);
+		return 0;
+	}
+	if (command->disk_bytes + others_bytes <= limit_bytes &&
+	    (!command->spec->partial || command->disk_bytes <= fit_bytes))
 		return 0;
 
 	g_autoptr(GString) deductions = g_string_new(NULL);
@@ -211,9 +249,10 @@ static int move_command_check_fit(struct move_command *command)
 	move_command_add_deduction(deductions, capacity_bytes - limit_bytes, reason);
 	return progress_refuse(
 		command->progress, command->err, -ENOSPC,
-		"these files need %s, and do not fit the %s tier's capacity of %s%s; name fewer",
+		"these files need %s, and do not fit the %s tier's capacity of %s%s; name fewer%s",
 		units_size(command->disk_bytes).text, tier_name(to), units_size(capacity_bytes).text,
-		deductions->str);
+		deductions->str,
+		command->spec->partial || command->spec->kind == MOVE_DEMOTE ? "" : ", or add --partial");
 }
 
 static int move_command_check(struct move_command *command)
@@ -232,7 +271,7 @@ static int move_command_check_and_pin(struct move_command *command)
 		TRY(move_command_check(command));
 		struct pinned pinned = {
 			spec->to, clock_wall_ns() + allowance_lifetime_ns(command->engine, spec->for_ns)};
-		return user_pinning_add(command->engine, command->roots, pinned, spec->dry_run,
+		return user_pinning_add(command->engine, command->roots, pinned, spec->dry_run, spec->partial,
 					command->progress, command->err);
 	}
 	LOCKED(pins_lock(command->engine));
@@ -304,6 +343,10 @@ static int move_command_attempt(struct engine *engine, const GArray *inodes, con
 		progress->files = progress->total_files;
 		progress->bytes = progress->total_bytes;
 	}
+	if (command.fit_bytes)
+		move_command_remark(&command, "only %s of their %s fit on %s",
+				    units_size(command.fit_bytes).text, units_size(command.disk_bytes).text,
+				    tier_name(spec->to));
 	if (pins && r == -EBUSY)
 		move_command_remark(&command, "files that are open or unflushed will move later");
 	else if (pins && r < 0)

@@ -10,6 +10,8 @@ struct move_spec {
 	int64_t for_ns; /* How long a pin lasts; 0 for good. */
 	bool dry_run;   /* Only checks, and reports as done what it would move. */
 	struct shard shard;
+	bool partial; /* If the files do not fit, it takes them in order as far as they do, and the start of
+			 the next. */
 };
 
 /* Refuses, before moving any, if the files cannot all fit. Those that a rule or a pin holds elsewhere are

@@ -102,7 +102,7 @@ static int pins_visit(void *arg, const struct inode *inode, const struct content
 	    constraints.pinned_by != walk->pinned_by || !inode->names ||
 	    !walk_is_first_visit(walk->linked, inode))
 		return 0;
-	return walk->visit(walk->arg, inode, content, constraints.pin);
+	return walk->visit(walk->arg, inode, content, &constraints);
 }
 
 static bool pins_rules_reach(void *arg, const struct inode *directory)
@@ -148,9 +148,11 @@ int pins_walk(struct engine *engine, bool all, pinned_fn *visit, void *arg, stru
 	return all ? pins_walk_users(walk, progress, err) : 0;
 }
 
-static int pins_count(void *bytes, const struct inode *inode, const struct content *content, enum tier pin)
+static int pins_count(void *bytes, const struct inode *inode, const struct content *content,
+		      const struct constraints *constraints)
 {
-	((uint64_t *)bytes)[pin] += bulk_move_disk_bytes(content, pin);
+	((uint64_t *)bytes)[constraints->pin] +=
+		MIN(bulk_move_disk_bytes(content, constraints->pin), constraints->pinned_bytes);
 	return 0;
 }
 

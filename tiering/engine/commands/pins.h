@@ -3,6 +3,7 @@
 
 #include "engine/core/engine.h"
 #include "engine/progress.h"
+#include "engine/state/constraints.h"
 
 struct pins *pins_new(void);
 /* Held from checking that a pin fits until it is stored. */
@@ -21,7 +22,8 @@ int pins_tidy(struct engine *engine, struct error *err);
 
 /* Calls `visit` for each file that an operator has pinned, or with `all` a rule or a user too, wherever it
  * lies now. */
-typedef int pinned_fn(void *arg, const struct inode *inode, const struct content *content, enum tier pin);
+typedef int pinned_fn(void *arg, const struct inode *inode, const struct content *content,
+		      const struct constraints *constraints);
 int pins_walk(struct engine *engine, bool all, pinned_fn *visit, void *arg, struct progress *progress,
 	      struct error *err);
 /* What those files take up once they are all in place. */

@@ -14,31 +14,43 @@ struct repin {
 	uint64_t astray_files, unfit_bytes[LOCAL_TIERS];
 };
 
-static int repin_count(void *arg, const struct inode *inode, const struct content *content, enum tier pin)
+static int repin_count(void *arg, const struct inode *inode, const struct content *content,
+		       const struct constraints *constraints)
 {
 	struct repin *repin = arg;
+	enum tier pin = constraints->pin;
 	if (bulk_move_needs_move(MOVE_PIN, pin, content))
 		repin->astray_files += content_flushed(content);
 	else
-		repin->room_bytes[pin] -= (int64_t)content->copy.disk_bytes;
+		repin->room_bytes[pin] -= (int64_t)MIN(content->copy.disk_bytes, constraints->pinned_bytes);
 	return 0;
 }
 
-static int repin_start(void *arg, const struct inode *inode, const struct content *content, enum tier pin)
+static int repin_start(void *arg, const struct inode *inode, const struct content *content,
+		       const struct constraints *constraints)
 {
 	struct repin *repin = arg;
-	uint64_t bytes = bulk_move_disk_bytes(content, pin);
+	enum tier pin = constraints->pin;
+	uint64_t bytes = bulk_move_disk_bytes(content, pin),
+		 held_bytes = MIN(bytes, constraints->pinned_bytes);
 	if (pins_are_being_moved(repin->engine))
 		return -ECANCELED;
 	if (!bulk_move_needs_move(MOVE_PIN, pin, content) || !content_flushed(content) ||
 	    bulk_move_failures(repin->bulk_move) >= FAILURES_MAX)
 		return 0;
-	if ((int64_t)bytes > repin->room_bytes[pin]) {
-		repin->unfit_bytes[pin] += bytes;
-		return 0;
+	if ((int64_t)held_bytes > repin->room_bytes[pin]) { /* Its start gets what writers do not need. */
+		int64_t left_bytes =
+			repin->room_bytes[pin] - (int64_t)room_tier_headroom_bytes(repin->engine, pin);
+		uint64_t start_bytes = (uint64_t)MAX(left_bytes, 0) / CHUNK_BYTES * CHUNK_BYTES;
+		repin->unfit_bytes[pin] += held_bytes - start_bytes;
+		held_bytes = start_bytes;
 	}
-	repin->room_bytes[pin] -= (int64_t)bytes;
-	return bulk_move_add(repin->bulk_move, MOVE_PIN, pin, content);
+	repin->room_bytes[pin] -= (int64_t)held_bytes;
+	if (held_bytes == bytes)
+		return bulk_move_add(repin->bulk_move, MOVE_PIN, pin, content);
+	return copy_tier_bytes(&content->copy, pin) < held_bytes
+		       ? bulk_move_add_start(repin->bulk_move, MOVE_PIN, pin, content, held_bytes)
+		       : 0;
 }
 
 int repin_run(struct engine *engine, struct error *err)

@@ -110,8 +110,48 @@ static int user_pinning_check(struct engine *engine, const GPtrArray *merged, co
 			       units_size(allowance.limit_bytes).text);
 }
 
+static int sized_file_compare(const void *left, const void *right)
+{
+	uint64_t a = ((const struct sized_file *)left)->ino, b = ((const struct sized_file *)right)->ino;
+	return (a > b) - (a < b);
+}
+
+/* What a pin holds stays its own, since another grows only into what is left. Needs the pins' lock. */
+static void user_pin_settle(struct engine *engine, const GPtrArray *pins, struct user_pin *pin,
+			    struct measure *measure)
+{
+	uint64_t allowed_bytes = (uint64_t)MAX(user_pin_allowance(engine, pins, pin).bytes, 0);
+	pin->outgrown = measure->bytes > allowed_bytes;
+	bool is_file = measure->files->len == 1 &&
+		       g_array_index(measure->files, struct sized_file, 0).ino == pin->ino;
+	if (pin->outgrown && is_file && allowed_bytes >= CHUNK_BYTES) /* It holds the file's start. */
+		measure->bytes = allowed_bytes / CHUNK_BYTES * CHUNK_BYTES;
+	if (pin->outgrown)
+		g_array_sort(measure->files, sized_file_compare);
+	for (unsigned i = measure->files->len; measure->bytes > allowed_bytes;) {
+		const struct sized_file *newest = &g_array_index(measure->files, struct sized_file, --i);
+		measure->bytes -= newest->bytes;
+		measure->below_ino = newest->ino;
+	}
+	pin->held_bytes = measure->bytes;
+	pin->below_ino = measure->below_ino;
+}
+
+/* Cuts new pins down to the allowance, the last first. */
+static int user_pinning_trim(struct engine *engine, const GPtrArray *before, const GPtrArray *merged,
+			     const GPtrArray *added, struct progress *progress, struct error *err)
+{
+	for (unsigned i = added->len; i--;) {
+		g_autoptr(GArray) files = g_array_new(FALSE, FALSE, sizeof(struct sized_file));
+		struct measure measure = {engine, before, added->pdata[i], .files = files};
+		TRY(measure_run(&measure, progress, err));
+		user_pin_settle(engine, merged, added->pdata[i], &measure);
+	}
+	return 0;
+}
+
 int user_pinning_add(struct engine *engine, const GArray *roots, struct pinned pinned, bool dry_run,
-		     struct progress *progress, struct error *err)
+		     bool partial, struct progress *progress, struct error *err)
 {
 	if (!roots->len || roots->len > USER_PINS_MAX)
 		return roots->len ? user_pinning_refuse_count(progress, err) : 0;
@@ -129,6 +169,8 @@ int user_pinning_add(struct engine *engine, const GArray *roots, struct pinned p
 
 	LOCKED(pins_lock(engine));
 	g_autoptr(GPtrArray) merged = user_pinning_merge(engine, added);
+	if (partial)
+		TRY(user_pinning_trim(engine, before, merged, added, progress, err));
 	TRY(user_pinning_check(engine, merged, added, progress, err));
 	return dry_run ? 0 : user_pins_store(engine, merged, err);
 }
@@ -158,30 +200,6 @@ int user_pinning_remove(struct engine *engine, GHashTable *inodes, const struct 
 	return removed;
 }
 
-static int sized_file_compare(const void *left, const void *right)
-{
-	uint64_t a = ((const struct sized_file *)left)->ino, b = ((const struct sized_file *)right)->ino;
-	return (a > b) - (a < b);
-}
-
-/* What a pin holds stays its own, since another grows only into what is left. */
-static void user_pin_settle(struct engine *engine, struct user_pin *pin, struct measure *measure)
-{
-	LOCKED(pins_lock(engine));
-	g_autoptr(GPtrArray) pins = user_pins_list(engine);
-	uint64_t allowed_bytes = (uint64_t)MAX(user_pin_allowance(engine, pins, pin).bytes, 0);
-	pin->outgrown = measure->bytes > allowed_bytes;
-	if (pin->outgrown)
-		g_array_sort(measure->files, sized_file_compare);
-	for (unsigned i = measure->files->len; measure->bytes > allowed_bytes;) {
-		const struct sized_file *newest = &g_array_index(measure->files, struct sized_file, --i);
-		measure->bytes -= newest->bytes;
-		measure->below_ino = newest->ino;
-	}
-	pin->held_bytes = measure->bytes;
-	pin->below_ino = measure->below_ino;
-}
-
 int user_pinning_review(struct engine *engine, struct error *err)
 {
 	g_autoptr(GPtrArray) pins = user_pins_list(engine);
@@ -190,8 +208,11 @@ int user_pinning_review(struct engine *engine, struct error *err)
 		g_autoptr(GArray) files = g_array_new(FALSE, FALSE, sizeof(struct sized_file));
 		struct measure measure = {engine, pins, pins->pdata[i], .files = files};
 		int r = measure_run(&measure, &(struct progress){.report = progress_unwatched}, err);
-		if (r == 0)
-			user_pin_settle(engine, pins->pdata[i], &measure);
+		if (r == 0) {
+			LOCKED(pins_lock(engine));
+			g_autoptr(GPtrArray) now = user_pins_list(engine);
+			user_pin_settle(engine, now, pins->pdata[i], &measure);
+		}
 		failure = r < 0 ? r : failure;
 	}
 	return failure;

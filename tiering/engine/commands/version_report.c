@@ -102,7 +102,12 @@ static int report_entry(void *arg, const struct manifest_entry *none, const stru
 	    content.copy.form != COPY_NONE) {
 		local_bytes = copy_is_whole(&content.copy) ? entry->size_bytes
 							   : MIN(content.copy.disk_bytes, entry->size_bytes);
-		report->bytes[copy_tier(&content.copy)] += local_bytes;
+		uint64_t warm_bytes = content.copy.form == COPY_PARTIAL
+					      ? MIN(copy_tier_bytes(&content.copy, TIER_WARM), local_bytes)
+				      : copy_tier(&content.copy) == TIER_WARM ? local_bytes
+									      : 0;
+		report->bytes[TIER_WARM] += warm_bytes;
+		report->bytes[TIER_HOT] += local_bytes - warm_bytes;
 	}
 	report->bytes[TIER_COLD] += entry->size_bytes - local_bytes;
 	report->progress->files++;

@@ -1,35 +1,20 @@
 #include "admit.h"
 
-#include "base/crash.h"
-#include "engine/core/health.h"
 #include "engine/core/result.h"
-#include "engine/files/copy.h"
-#include "engine/files/file_table.h"
 #include "engine/files/heat_table.h"
+#include "engine/files/partial.h"
 #include "engine/files/room.h"
 #include "engine/files/stream_state.h"
-#include "engine/files/sync.h"
-#include "engine/files/usage.h"
 #include "engine/placement/compress.h"
 #include "engine/placement/place.h"
 #include "extent.h"
-#include "index/contents.h"
-#include "store/checksum.h"
-
-#include <fcntl.h>
 
 #define ADMISSIONS_QUEUED_MAX 1024
-/* Less room than this is not worth a partial copy. */
-#define PART_BYTES_MIN (2 * CHUNK_BYTES)
-/* A reader's pages are cached under the mount already, and a file this large should not be in memory twice.
- */
-#define UNCACHED_BYTES_MIN (1024 * CHUNK_BYTES)
 
-/* Where a stream stands, read under the lock for use outside it. */
-struct grant {
-	struct drive *drive;
-	uint64_t serial, bytes;
-};
+static struct lock *lock_of(const struct stream *stream)
+{
+	return &stream->engine->streams->lock;
+}
 
 static void admit_set_state(struct stream *stream, enum admission admission)
 {
@@ -37,134 +22,62 @@ static void admit_set_state(struct stream *stream, enum admission admission)
 	pthread_cond_broadcast(&stream->changed);
 }
 
-void admit_discard(struct stream *stream)
+static void admit_release(struct stream *stream)
+{
+	if (stream->reserved_bytes)
+		room_release(stream->drive, stream->reserved_bytes);
+	stream->reserved_bytes = 0;
+}
+
+void admit_refuse(struct stream *stream)
+{
+	admit_release(stream);
+	admit_set_state(stream, ADMISSION_REFUSED);
+}
+
+/* What the whole file needs on a drive, beyond what it has there. */
+static uint64_t admit_missing_bytes(const struct stream *stream, const struct drive *drive)
+{
+	return local_disk_bytes(stream->size_bytes) -
+	       (drive ? stream->map->parts[drive->number].disk_bytes : 0);
+}
+
+bool admit_is_funded(const struct stream *stream)
+{
+	return stream->admission == ADMISSION_GRANTED && room_is_usable(stream->drive) &&
+	       stream->reserved_bytes + stream->spending_bytes >= admit_missing_bytes(stream, stream->drive);
+}
+
+/* Reserves for the rest of the file on `only`, or with NULL for all of it on any drive of the fill's tiers.
+ */
+static bool admit_reserve(struct stream *stream, const struct fill *fill, struct drive *only, bool displaces)
 {
 	struct engine *engine = stream->engine;
-	struct local *local = stream->drive->local;
-	struct local_name name = {stream->file->content, stream->serial};
-	lock_release(&engine->streams->lock);
-	LOCKED(&stream->file->lock);
-	lock_take(&engine->streams->lock);
-	if (stream->serial != name.serial || stream->detached)
-		return;
-
-	bool indexed = stream->indexed;
-	room_release(stream->drive, stream->reserved_bytes);
-	stream->serial = stream->held_chunks = stream->spent_bytes = stream->reserved_bytes = 0;
-	stream->indexed = false;
-	memset(stream->held, 0, content_chunks(stream->size_bytes) / 8 + 1);
-	if (stream->admission == ADMISSION_GRANTED)
-		admit_set_state(stream, ADMISSION_REFUSED);
-	lock_release(&engine->streams->lock);
-	if (indexed)
-		copy_forget(stream->file, name.serial, NULL);
-	else
-		local_remove(local, name);
-	lock_take(&engine->streams->lock);
-}
-
-/* Makes the copy if there is none, and hands the reserved room to the stream. Returns with the lock. */
-static int admit_grant(struct stream *stream, struct grant grant, struct error *err)
-{
-	struct engine *engine = stream->engine;
-	uint64_t had_serial = grant.serial;
-	int r = 0;
-	if (!grant.serial) {
-		grant.serial = engine_new_id(engine);
-		AUTO_CLOSE int fd = local_create(grant.drive->local,
-						 (struct local_name){stream->file->content, grant.serial});
-		if (fd < 0)
-			r = health_local_error(grant.drive, fd, "create a copy", err);
-		else if (stream->size_bytes > CHUNK_BYTES) /* It may stay partial; it is not the only copy. */
-			local_set_label(fd, &(struct local_label){.flushed = true});
-	}
-	lock_take(&engine->streams->lock);
-	if (r == 0 && stream->serial != had_serial)
-		r = error_set(err, -EIO, "its partial copy was lost");
-	if (r < 0) {
-		room_release(grant.drive, grant.bytes);
-		admit_set_state(stream, ADMISSION_REFUSED);
-		return r;
-	}
-	stream->drive = grant.drive;
-	stream->serial = grant.serial;
-	stream->reserved_bytes += grant.bytes;
-	admit_set_state(stream, ADMISSION_GRANTED);
-	return 0;
-}
-
-static struct grant admit_wanted(const struct stream *stream)
-{
-	return (struct grant){stream->serial ? stream->drive : NULL, stream->serial,
-			      local_disk_bytes(stream->size_bytes) - stream->spent_bytes -
-				      stream->reserved_bytes};
-}
-
-static bool admit_reserve_whole(struct engine *engine, enum tier first, enum tier last, struct need need,
-				struct grant *grant)
-{
-	need.bytes = grant->bytes;
-	grant->drive = place_reserve_any(engine, first, last, &need);
-	return grant->drive;
-}
-
-/* Reserves what it can for a file that does not fit: what colder files will give up, or else what is free. */
-static bool admit_reserve_part(struct engine *engine, enum tier first, enum tier last, struct need need,
-			       struct grant *grant)
-{
-	const struct drive *only = need.drive;
-	bool roomier_last = engine->tier[last].capacity_bytes > engine->tier[first].capacity_bytes;
-	for (unsigned i = 0; i <= last - first; i++) {
-		enum tier tier = roomier_last ? last - i : first + i;
-		struct drive_order order = room_order(engine, tier);
-		for (unsigned n = 0; n < order.count; n++) {
-			need.drive = order.drives[n];
-			if (only && need.drive != only)
-				continue;
-			uint64_t capacity_bytes = need.drive->capacity_bytes;
-			uint64_t free_bytes = (uint64_t)MAX(room_free_bytes(need.drive), 0);
-			bool oversized = !grant->serial && grant->bytes > capacity_bytes;
-			need.bytes = oversized ? capacity_bytes / 2 / CHUNK_BYTES * CHUNK_BYTES : 0;
-			if (need.bytes <= MAX(free_bytes, PART_BYTES_MIN) ||
-			    !place_reserve(engine, tier, &need)) {
-				need.bytes = MIN(free_bytes / CHUNK_BYTES * CHUNK_BYTES, grant->bytes);
-				if (need.bytes < PART_BYTES_MIN || !place_try_for(engine, tier, &need))
-					continue;
-			}
-			grant->drive = need.drive;
-			grant->bytes = need.bytes;
-			return true;
-		}
-	}
-	return false;
-}
-
-static int admit_decide(struct stream *stream, const struct fill *fill, bool part_will_do, struct error *err)
-{
-	struct engine *engine = stream->engine;
-	struct grant grant = admit_wanted(stream);
-	enum tier first = grant.serial ? grant.drive->tier : fill->first,
-		  last = grant.serial ? grant.drive->tier : fill->last;
 	struct need need = fill->need;
 	need.ino = stream->file->ino;
-	need.drive = grant.drive;
-	lock_release(&engine->streams->lock);
-	if (admit_reserve_whole(engine, first, last, need, &grant) ||
-	    (part_will_do && admit_reserve_part(engine, first, last, need, &grant)))
-		return admit_grant(stream, grant, err);
-	lock_take(&engine->streams->lock);
-	admit_set_state(stream, stream->reserved_bytes ? ADMISSION_GRANTED : ADMISSION_REFUSED);
-	return error_set(err, -ENOSPC, "flash has no room for its %s", units_size(stream->size_bytes).text);
+	need.drive = only;
+	need.bytes = admit_missing_bytes(stream, only);
+	admit_release(stream);
+	lock_release(lock_of(stream));
+	struct drive *drive = displaces ? place_reserve_any(engine, fill->first, fill->last, &need)
+					: place_try_for(engine, only ? only->tier : fill->first, &need);
+	lock_take(lock_of(stream));
+	if (!drive)
+		return false;
+	stream->drive = drive;
+	stream->reserved_bytes = need.bytes;
+	admit_set_state(stream, ADMISSION_GRANTED);
+	return true;
 }
 
 int admit_whole(struct stream *stream, const struct fill *fill, struct error *err)
 {
-	int r = admit_decide(stream, fill, false, err);
-	if (r != -ENOSPC || !stream->serial || !fill->need.forced)
-		return r;
-	admit_set_state(stream, ADMISSION_DECIDING);
-	admit_discard(stream); /* It cannot be finished where it is. */
-	return admit_decide(stream, fill, false, err);
+	struct drive *most = chunk_map_main_drive(stream->map);
+	if ((most && admit_reserve(stream, fill, most, true)) ||
+	    ((!most || fill->need.forced) && admit_reserve(stream, fill, NULL, true)))
+		return 0;
+	admit_refuse(stream);
+	return error_set(err, -ENOSPC, "flash has no room for its %s", units_size(stream->size_bytes).text);
 }
 
 /* Displacing residents can take long, so readers are served from memory meanwhile. */
@@ -173,164 +86,190 @@ static void admit_run(void *arg)
 	struct stream *stream = arg;
 	struct error err;
 	struct fill fill = {TIER_HOT, TIER_WARM, .need.next_read_s = heat_table_newcomer_s(stream->file)};
-	lock_take(&stream->engine->streams->lock);
+	lock_take(lock_of(stream));
 	if (stream->admission == ADMISSION_QUEUED && !stream->detached && !stream->engine->stopping) {
+		/* However often a file is opened, a sampler takes long to come round to all of it. */
+		if (stream->map->sampled)
+			fill.need.next_read_s =
+				MAX(fill.need.next_read_s, chunk_map_mean_next_read_s(stream->map));
 		stream->admission = ADMISSION_DECIDING;
-		admit_decide(stream, &fill, true, &err);
+		admit_whole(stream, &fill, &err);
 		admit_ready_extents(stream);
 	}
-	lock_release(&stream->engine->streams->lock);
+	lock_release(lock_of(stream));
 	stream_put(stream);
 }
 
-static void admit_ask(struct stream *stream)
+static void admit_queue(struct stream *stream)
 {
-	struct engine *engine = stream->engine;
-	struct grant grant = admit_wanted(stream);
-	struct error err;
-	stream->admission = ADMISSION_DECIDING;
-	lock_release(&engine->streams->lock);
-	struct need need = {.bytes = grant.bytes, .ino = stream->file->ino, .drive = grant.drive};
-	if ((grant.drive = place_try_for(engine, grant.drive ? grant.drive->tier : TIER_HOT, &need))) {
-		admit_grant(stream, grant, &err);
-		admit_ready_extents(stream);
-		return;
-	}
-	lock_take(&engine->streams->lock);
-	if (pool_load(engine->move_pool, URGENCY_PREFETCH) > ADMISSIONS_QUEUED_MAX) {
-		admit_set_state(stream, ADMISSION_REFUSED);
-		return;
-	}
 	admit_set_state(stream, ADMISSION_QUEUED);
 	stream->users++;
-	pool_submit(engine->move_pool, URGENCY_PREFETCH, admit_run, stream);
+	pool_submit(stream->engine->move_pool, URGENCY_PREFETCH, admit_run, stream);
+}
+
+/* Not if it is too large, nor if its chunks have been spread by their own heat. */
+static bool admit_may_be_whole(const struct stream *stream)
+{
+	const struct chunk_map *map = stream->map;
+	const struct drive *most = chunk_map_main_drive(map);
+	return stream_fits_a_drive(stream) &&
+	       !(map->sampled && most && map->parts[most->number].chunks < map->held_chunks);
+}
+
+static void admit_decide(struct stream *stream)
+{
+	stream->admission = ADMISSION_DECIDING;
+	bool may_be_whole = admit_may_be_whole(stream);
+	if (may_be_whole &&
+	    admit_reserve(stream, &(struct fill){TIER_HOT}, chunk_map_main_drive(stream->map), false))
+		return;
+	if (may_be_whole && pool_load(stream->engine->move_pool, URGENCY_PREFETCH) <= ADMISSIONS_QUEUED_MAX)
+		admit_queue(stream);
+	else
+		admit_refuse(stream);
+}
+
+static void admit_ready_run(void *arg)
+{
+	AUTO_STREAM struct stream *stream = arg;
+	LOCKED(lock_of(stream));
+	if (!stream->engine->stopping)
+		admit_ready_extents(stream);
+}
+
+void admit_ready_soon(struct stream *stream)
+{
+	stream->users++;
+	pool_submit(stream->engine->move_pool, URGENCY_PREFETCH, admit_ready_run, stream);
+}
+
+void admit_ask(struct stream *stream)
+{
+	if (stream->admission != ADMISSION_OPEN || stream->detached)
+		return;
+	admit_decide(stream);
+	/* They may have come while it was deciding. A file of one chunk has only its caller's. */
+	if (stream->map->chunks > 1 && g_hash_table_size(stream->extents) &&
+	    stream->admission != ADMISSION_QUEUED)
+		admit_ready_soon(stream);
 }
 
 void admit_reconsider(struct file *file)
 {
 	LOCKED(&file->engine->streams->lock);
 	struct stream *stream = file->stream;
-	if (!stream || stream->readahead.reads == stream->reconsidered_reads)
+	if (!stream)
 		return;
+	bool read = stream->readahead.reads != stream->reconsidered_reads;
 	stream->reconsidered_reads = stream->readahead.reads;
-	bool used_up = stream->admission == ADMISSION_GRANTED && !stream->reserved_bytes &&
-		       stream->spent_bytes < stream->size_bytes;
-	if (stream->admission != ADMISSION_REFUSED && !used_up)
-		return;
-	admit_set_state(stream, ADMISSION_QUEUED);
-	stream->users++;
-	pool_submit(file->engine->move_pool, URGENCY_PREFETCH, admit_run, stream);
-}
-
-/* Adds a written extent to the content's copy. Needs the file's lock. */
-static int admit_record(const struct extent *extent, struct grant grant, const struct checksum *part,
-			struct content *content, struct error *err)
-{
-	struct index *index = extent->stream->engine->index;
-	TRANSACTION(index);
-	if (index_get_content(index, extent->stream->file->content, content) < 0 ||
-	    content->generation != extent->stream->generation ||
-	    (content->copy.form != COPY_NONE && content->copy.serial != grant.serial))
-		return OUTDATED;
-	if (content->copy.form == COPY_NONE) {
-		content->copy = (struct copy){
-			.form = COPY_PARTIAL, .drive = grant.drive->number, .serial = grant.serial};
-		content->sum = (struct checksum){0};
+	if (read && stream->admission == ADMISSION_REFUSED && !stream->fills && admit_may_be_whole(stream))
+		admit_queue(stream);
+	if (!read && stream->admission == ADMISSION_GRANTED && stream->users == 0) {
+		admit_release(stream);
+		stream->admission = ADMISSION_OPEN;
 	}
-	checksum_merge(&content->sum, part);
-	content->copy.chunks += extent->count;
-	content->copy.disk_bytes += grant.bytes;
-	content->copy.stamp = index_new_id(index); /* I1: unsynced, until the tier is synced. */
-	content->summed = content->copy.chunks >= content_chunks(content->size_bytes);
-	if (content->summed)
-		content->copy.form = COPY_PLAIN;
-	for (uint64_t n = 0; !content->summed && n < extent->count; n++)
-		index_put_chunk(index, content->id, extent->first + n);
-	index_put_content(index, content);
-	return index_commit(index, err);
 }
 
-static bool admit_still_wanted(struct stream *stream, uint64_t serial)
+struct drive *admit_try_chunk(struct stream *stream, uint64_t chunk)
 {
-	LOCKED(&stream->engine->streams->lock);
-	return stream->serial == serial && !stream->detached;
+	struct need need = {
+		.bytes = stream_chunk_disk_bytes(stream, chunk), .ino = stream->file->ino, .for_chunk = true};
+	struct drive *drive = NULL;
+	lock_release(lock_of(stream));
+	for (enum tier tier = TIER_HOT; tier < LOCAL_TIERS && !drive; tier++)
+		drive = place_try_for(stream->engine, tier, &need);
+	lock_take(lock_of(stream));
+	stream->crowded = !drive;
+	return drive;
 }
 
-/* Without the lock. */
-static int admit_write(struct extent *extent, struct grant grant, struct error *err)
+void admit_give_room(struct stream *stream, struct extent *extent, uint64_t chunk, struct drive *drive)
+{
+	bool takes = extent && chunk < extent->first + extent->count && !extent->rooms[chunk - extent->first];
+	if (takes)
+		extent->rooms[chunk - extent->first] = drive;
+	else if (drive)
+		room_release(drive, stream_chunk_disk_bytes(stream, chunk));
+}
+
+/* Takes a chunk's room out of the whole file's, or returns NULL. */
+static struct drive *admit_spend(struct stream *stream, uint64_t chunk)
+{
+	uint64_t bytes = stream_chunk_disk_bytes(stream, chunk);
+	if (stream->admission != ADMISSION_GRANTED || stream->reserved_bytes < bytes)
+		return NULL;
+	stream->reserved_bytes -= bytes;
+	return stream->drive;
+}
+
+/* Stores claimed chunks that have room on one drive. */
+static void admit_store(struct extent *extent, uint64_t first, uint64_t count, struct drive *drive)
 {
 	struct stream *stream = extent->stream;
-	struct engine *engine = stream->engine;
-	struct file *file = stream->file;
-	uint64_t offset_bytes = extent->first * CHUNK_BYTES;
-	AUTO_CLOSE int fd = local_open_copy(grant.drive->local,
-					    (struct local_name){file->content, grant.serial}, O_WRONLY);
-	const char *data = extent->buffer->data;
-	int r = fd;
-	if (fd >= 0 && stream->size_bytes >= UNCACHED_BYTES_MIN)
-		r = transfer_write_uncached(fd, data, extent->bytes, offset_bytes);
-	else if (fd >= 0)
-		r = transfer_write(fd, data, extent->bytes, offset_bytes);
-	if (r < 0)
-		return admit_still_wanted(stream, grant.serial)
-			       ? health_local_error(grant.drive, r, "write a copy", err)
-			       : OUTDATED;
-	struct checksum part = {0};
-	checksum_add(&part, offset_bytes, data, extent->bytes);
-	drive_note_written(grant.drive, extent->bytes);
-	usage_note_promoted(file, extent->bytes);
-	CRASH_POINT("fetch.written");
+	struct error err = {""};
+	uint64_t disk_bytes = local_disk_bytes(content_chunk_bytes(stream->size_bytes, first, count));
+	lock_release(lock_of(stream));
+	int r = partial_store(stream->map, first, count,
+			      extent->buffer->data + (first - extent->first) * CHUNK_BYTES, drive, &err);
+	room_release(drive, disk_bytes);
+	if (r == 0 && drive->tier == TIER_WARM) {
+		LOCKED(&stream->file->lock);
+		compress_soon(stream->file);
+	}
+	lock_take(lock_of(stream));
 
-	LOCKED(&file->lock);
-	struct content content;
-	TRY(admit_still_wanted(stream, grant.serial) ? admit_record(extent, grant, &part, &content, err)
-						     : OUTDATED);
-	CRASH_POINT("fetch.recorded");
-	file_note_content(file, &content);
-	if (file->plain)
-		copy_label_flushed(fd, &content);
-	close(scope_take_fd(&fd)); /* Before the lock goes: it would pass for a writer. */
-	sync_note_needed(engine);
-	compress_soon(file);
+	for (uint64_t chunk = first; chunk < first + count; chunk++)
+		chunk_map_unclaim(stream->map, chunk);
+	stream->spending_bytes -= disk_bytes;
+	if (r < 0 && r != OUTDATED)
+		stream_note_failure(stream, r, &err);
+	if (r < 0 && stream->admission == ADMISSION_GRANTED && !stream->detached)
+		admit_refuse(stream);
+	pthread_cond_broadcast(&stream->changed);
+}
 
-	LOCKED(&engine->streams->lock);
-	for (uint64_t chunk = extent->first; chunk < extent->first + extent->count; chunk++)
-		stream->held[chunk / 8] |= 1 << (chunk % 8);
-	stream->held_chunks += extent->count;
-	stream->indexed = true;
-	if (file->plain)
-		stream_detach(stream);
-	return 0;
+/* Claims a chunk of the extent if it has room to be stored in, and returns where that is. */
+static struct drive *admit_claim(struct extent *extent, uint64_t chunk)
+{
+	struct stream *stream = extent->stream;
+	struct drive *drive = g_steal_pointer(&extent->rooms[chunk - extent->first]);
+	if (stream->detached || stream_holds(stream, chunk) || chunk_map_is_claimed(stream->map, chunk)) {
+		admit_give_room(stream, NULL, chunk, drive);
+		return NULL;
+	}
+	if (!drive && !(drive = admit_spend(stream, chunk)))
+		return NULL;
+	chunk_map_claim(stream->map, chunk);
+	stream->spending_bytes += stream_chunk_disk_bytes(stream, chunk);
+	return drive;
 }
 
 void admit_extent(struct extent *extent)
 {
 	struct stream *stream = extent->stream;
-	if (stream->admission == ADMISSION_OPEN && !stream->detached)
-		admit_ask(stream);
-
-	struct grant grant = {stream->drive, stream->serial, local_disk_bytes(extent->bytes)};
-	if (stream->admission != ADMISSION_GRANTED || stream->detached || !extent->listed ||
-	    extent->storing || stream_holds(stream, extent->first) || stream->reserved_bytes < grant.bytes)
-		return;
-	extent->storing = true;
-	stream->reserved_bytes -= grant.bytes;
-	stream->spent_bytes += grant.bytes;
-
-	struct error err = {""};
-	lock_release(&stream->engine->streams->lock);
-	int r = admit_write(extent, grant, &err);
-	room_release(grant.drive, grant.bytes);
-	lock_take(&stream->engine->streams->lock);
-
-	extent->storing = false;
-	if (r < 0 && stream->serial == grant.serial) {
-		stream->spent_bytes -= grant.bytes;
-		stream_note_failure(stream, r == OUTDATED ? -ESTALE : r, &err);
-		if (stream->admission == ADMISSION_GRANTED)
-			stream->admission = ADMISSION_REFUSED;
+	admit_ask(stream);
+	for (uint64_t n = 0; n < extent->count; n++) {
+		uint64_t chunk = extent->first + n;
+		bool alone = stream->map->chunks > 1 && !stream->fills && !stream->detached &&
+			     (stream->admission == ADMISSION_REFUSED ||
+			      (stream->admission == ADMISSION_GRANTED && !stream->reserved_bytes));
+		if (!alone || extent->rooms[n] || stream_holds(stream, chunk) ||
+		    chunk_map_is_claimed(stream->map, chunk))
+			continue;
+		admit_give_room(stream, extent, chunk, admit_try_chunk(stream, chunk));
+		if (!extent->rooms[n])
+			break;
 	}
-	pthread_cond_broadcast(&stream->changed);
+
+	struct drive *drives[EXTENT_CHUNKS_MAX] = {NULL};
+	for (uint64_t n = 0; n < extent->count; n++)
+		drives[n] = admit_claim(extent, extent->first + n);
+	for (uint64_t n = 0, end; n < extent->count; n = end) {
+		for (end = n + 1; end < extent->count && drives[end] == drives[n];)
+			end++;
+		if (drives[n])
+			admit_store(extent, extent->first + n, end - n, drives[n]);
+	}
 }
 
 void admit_ready_extents(struct stream *stream)
@@ -344,4 +283,21 @@ void admit_ready_extents(struct stream *stream)
 		admit_extent(extent);
 		extent_put(extent);
 	}
+}
+
+int admit_move(struct stream *stream, uint64_t chunk, struct drive *to, struct error *err)
+{
+	struct drive *from = chunk_map_drive(stream->map, chunk);
+	uint64_t bytes = stream_chunk_disk_bytes(stream, chunk), moved_bytes;
+	if (!to && !(to = admit_spend(stream, chunk)))
+		return 0;
+	stream->spending_bytes += bytes;
+	lock_release(lock_of(stream));
+	int r = from && from != to ? partial_move(stream->map, from, &(struct chunk_move){chunk, to}, 1,
+						  &moved_bytes, err)
+				   : 0;
+	room_release(to, bytes);
+	lock_take(lock_of(stream));
+	stream->spending_bytes -= bytes;
+	return r;
 }

@@ -10,14 +10,49 @@
 /* An extent that nobody has read for this long gives its memory to one that somebody wants. */
 #define UNREAD_NS (3 * NS_PER_S)
 
+static bool extent_has_room(const struct extent *extent)
+{
+	for (unsigned n = 0; n < EXTENT_CHUNKS_MAX; n++)
+		if (extent->rooms[n])
+			return true;
+	return false;
+}
+
+static bool extent_is_wanted(const struct extent *extent)
+{
+	const struct stream *stream = extent->stream;
+	if (stream->detached || (extent->staged && extent->users == 1 && !extent->tickets))
+		return false;
+	return extent->tickets || stream->opened || stream->fills || stream->stagings || stream->speculates ||
+	       extent_has_room(extent);
+}
+
+static bool extent_is_stored(const struct extent *extent)
+{
+	for (uint64_t n = 0; n < extent->count; n++)
+		if (!stream_can_read(extent->stream, extent->first + n))
+			return false;
+	return true;
+}
+
+static bool extent_is_spent(const struct extent *extent)
+{
+	const struct stream *stream = extent->stream;
+	bool read = extent->read_bytes >= extent->bytes;
+	if (extent->users > 1 || !extent->ready)
+		return false;
+	if (extent->piece)
+		return read || extent->staged;
+	if (extent_is_stored(extent) && (!extent->awaited || !stream->opened || stream->fills))
+		return true;
+	bool to_store = !extent_is_stored(extent) && stream->admission != ADMISSION_REFUSED &&
+			(stream->admission != ADMISSION_GRANTED || stream->reserved_bytes);
+	return !to_store && read && stream->size_bytes > CHUNK_BYTES;
+}
+
 void extent_put(struct extent *extent)
 {
-	struct stream *stream = extent->stream;
-	bool stored = stream_holds(stream, extent->first);
-	bool to_store = !stored && stream->admission != ADMISSION_REFUSED &&
-			(stream->admission != ADMISSION_GRANTED || stream->reserved_bytes);
-	bool read = extent->read_bytes >= extent->bytes && stream->size_bytes > CHUNK_BYTES;
-	if (!to_store && (read || (stored && (!stream->opened || stream->fills))))
+	if (extent_is_spent(extent))
 		extent_unlist(extent);
 	extent->users--;
 	extent_free_if_unused(extent);
@@ -34,8 +69,7 @@ static void extents_trim(struct engine *engine, size_t bytes)
 		uint64_t wanted_bytes = budget_used_bytes(engine->budget) + bytes;
 		if (wanted_bytes <= limit_bytes / 4 * 3)
 			return;
-		bool spare = now_ns - extent->touched_ns > UNREAD_NS ||
-			     stream_holds(extent->stream, extent->first);
+		bool spare = now_ns - extent->touched_ns > UNREAD_NS || extent_is_stored(extent);
 		if (!spare && wanted_bytes <= limit_bytes)
 			return;
 		if (!extent->users)
@@ -63,8 +97,7 @@ static void extent_run(void *arg)
 
 	lock_take(&streams->lock);
 	int r = engine->stopping ? -ECANCELED : 0;
-	if (!r &&
-	    (stream->detached || !(extent->tickets || stream->opened || stream->fills || stream->stagings)))
+	if (!r && !extent_is_wanted(extent))
 		r = OUTDATED;
 	int64_t asked_ns = extent->touched_ns, began_ns = clock_steady_ns();
 	if (!r && !extent->buffer) {
@@ -75,7 +108,7 @@ static void extent_run(void *arg)
 		lock_release(&streams->lock);
 		r = source_read(engine,
 				&(struct source_range){stream->file->content, stream->generation,
-						       extent->first * CHUNK_BYTES, extent->buffer->data,
+						       extent->offset_bytes, extent->buffer->data,
 						       extent->bytes, asked_ns},
 				&err);
 		lock_take(&streams->lock);
@@ -93,7 +126,8 @@ static void extent_run(void *arg)
 		/* A small file is stored first, so that its opener gets the copy passed through. */
 		if (stream->size_bytes > CHUNK_BYTES)
 			extent_wake(extent, 0, &err);
-		admit_extent(extent);
+		if (!extent->piece)
+			admit_extent(extent);
 		extent_wake(extent, 0, &err);
 	}
 	if (extent->urgency == URGENCY_BACKGROUND)
@@ -109,38 +143,59 @@ static void extent_run(void *arg)
 		throttle_rest(engine, clock_steady_ns() - began_ns);
 }
 
-struct extent *extent_fetch(struct stream *stream, uint64_t first, uint64_t count, enum urgency urgency,
-			    bool needed)
+static struct extent *extent_start(struct stream *stream, uint64_t offset_bytes, size_t bytes, bool piece,
+				   enum urgency urgency, bool needed)
 {
 	struct engine *engine = stream->engine;
-	uint64_t end = first + 1, limit = MIN(first + count, content_chunks(stream->size_bytes));
-	while (end < limit && !stream_holds(stream, end) && !stream_extent(stream, end))
-		end++;
-	size_t bytes = MIN(end * CHUNK_BYTES, stream->size_bytes) - first * CHUNK_BYTES;
-
 	struct buffer *buffer = NULL;
 	if (!needed) {
 		extents_trim(engine, bytes);
 		if (!(buffer = budget_take(engine->budget, bytes, BUDGET_SPARE)))
 			return NULL;
 	}
+	uint64_t first = offset_bytes / CHUNK_BYTES;
 	struct extent *extent = g_new(struct extent, 1);
 	*extent = (struct extent){
 		.stream = stream,
-		.first = first,
-		.count = end - first,
+		.offset_bytes = offset_bytes,
 		.bytes = bytes,
+		.first = first,
+		.count = MAX(content_chunks(offset_bytes + bytes) - first, 1),
 		.urgency = urgency,
 		.buffer = buffer,
-		.listed = true,
+		.piece = piece,
+		.awaited = true,
 		.users = 1,
 		.touched_ns = clock_steady_ns(),
 		.link.data = extent,
 	};
-	for (uint64_t chunk = first; chunk < end; chunk++)
-		g_hash_table_insert(stream->extents, GSIZE_TO_POINTER(chunk), extent);
+	extent_list(extent);
 	stream->users++;
 	stream->fetches++;
 	pool_submit(engine->fetch_pool, urgency, extent_run, extent);
 	return extent;
+}
+
+struct extent *extent_fetch(struct stream *stream, uint64_t first, uint64_t count, enum urgency urgency,
+			    bool needed)
+{
+	uint64_t end = first + 1, limit = MIN(first + count, stream->map->chunks);
+	while (end < limit && !stream_can_read(stream, end) && !stream_extent(stream, end))
+		end++;
+	return extent_start(stream, first * CHUNK_BYTES,
+			    content_chunk_bytes(stream->size_bytes, first, end - first), false, urgency,
+			    needed);
+}
+
+struct extent *extent_fetch_piece(struct stream *stream, uint64_t offset_bytes, size_t bytes,
+				  enum urgency urgency, bool needed)
+{
+	if (stream->engine->shared) { /* It deals in chunks, which it keeps for the other nodes. */
+		uint64_t first = offset_bytes / CHUNK_BYTES;
+		bytes = content_chunk_bytes(
+			stream->size_bytes, first,
+			MIN(content_chunks(offset_bytes + bytes) - first, EXTENT_CHUNKS_MAX));
+		offset_bytes = first * CHUNK_BYTES;
+	}
+	return extent_start(stream, offset_bytes, bytes, true, urgency, needed);
 }

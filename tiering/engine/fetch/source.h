@@ -5,7 +5,7 @@
 
 struct source_range {
 	uint64_t content, generation;
-	uint64_t offset_bytes; /* With `bytes`: whole chunks, unless the file ends; at most 8. */
+	uint64_t offset_bytes; /* With `bytes`: at most 8 chunks; with a shared tier, whole ones. */
 	char *data;
 	size_t bytes;
 	int64_t since_ns; /* An outage is waited out from then. */

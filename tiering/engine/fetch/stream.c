@@ -1,109 +1,53 @@
 #include "stream.h"
 
 #include "admit.h"
-#include "base/log.h"
 #include "engine/core/result.h"
 #include "engine/core/waiter.h"
 #include "engine/core/work.h"
-#include "engine/files/copy.h"
 #include "engine/files/file_table.h"
 #include "engine/files/heat_table.h"
+#include "engine/files/partial.h"
 #include "engine/files/readahead.h"
 #include "engine/files/stream_state.h"
+#include "engine/files/usage.h"
 #include "extent.h"
 #include "fill.h"
-#include "index/contents.h"
+#include "sampling.h"
 #include "stage.h"
-
-#include <fcntl.h>
-
-static bool stream_load_chunk(void *arg, uint64_t chunk)
-{
-	struct stream *stream = arg;
-	if (chunk < content_chunks(stream->size_bytes)) {
-		stream->held[chunk / 8] |= 1 << (chunk % 8);
-		stream->held_chunks++;
-	}
-	return true;
-}
-
-static bool stream_note_last(void *last, uint64_t chunk)
-{
-	*(uint64_t *)last = chunk;
-	return true;
-}
-
-/* If a partial copy was cut short, storing a later chunk would leave zeros in place of those lost (I5). */
-static bool stream_partial_is_short(struct engine *engine, const struct content *content)
-{
-	uint64_t last = 0;
-	struct stat copy;
-	int r = local_stat(content_local(engine, content), content_copy_name(content), &copy);
-	if (r < 0 || index_scan_chunks(engine->index, content->id, stream_note_last, &last) < 0)
-		return r == -ENOENT;
-	return (uint64_t)copy.st_size < MIN((last + 1) * CHUNK_BYTES, content->size_bytes);
-}
 
 int stream_get(struct file *file, const struct content *content, struct stream **ret, struct error *err)
 {
 	if ((*ret = stream_find(file)))
 		return 0;
-	bool partial = content->copy.form == COPY_PARTIAL;
-	if (partial && stream_partial_is_short(file->engine, content)) {
-		log_warning("the partial copy of %s is missing or short, and will be fetched again",
-			    content->cold_key);
-		TRY(copy_forget(file, content->copy.serial, err));
-		partial = false;
-	}
-
+	struct chunk_map *map;
+	TRY(chunk_map_get(file, content, &map, err));
 	struct stream *stream = g_new(struct stream, 1);
 	*stream = (struct stream){
 		.engine = file->engine,
 		.file = file_ref(file),
+		.map = map,
 		.size_bytes = content->size_bytes,
 		.generation = content->generation,
-		.drive = content_drive(file->engine, content),
 		.users = 1,
 		.changed = PTHREAD_COND_INITIALIZER,
 		.opened = file->handles,
 		.extents = g_hash_table_new(NULL, NULL),
-		.held = g_malloc0(content_chunks(content->size_bytes) / 8 + 1),
+		.pieces = g_hash_table_new(NULL, NULL),
+		.contenders = g_hash_table_new(NULL, NULL),
 	};
-	if (partial) {
-		stream->serial = content->copy.serial;
-		stream->spent_bytes = content->copy.disk_bytes;
-		stream->indexed = true;
-		if (index_scan_chunks(file->engine->index, content->id, stream_load_chunk, stream) < 0) {
-			stream->detached = true;
-			stream_put(stream);
-			return error_sys(err, -EIO, "cannot read the index");
-		}
-	}
 	LOCKED(&file->engine->streams->lock);
 	*ret = file->stream = stream;
 	return 0;
 }
 
-/* Parks on the extent that has or will have `chunk`. */
-static int stream_await(struct stream *stream, uint64_t chunk, struct waiter *waiter)
+static int stream_await(struct extent *extent, struct waiter *waiter)
 {
-	struct extent *extent = stream_extent(stream, chunk);
+	struct engine *engine = extent->stream->engine;
 	if (extent->urgency != URGENCY_DEMAND)
-		pool_hasten(stream->engine->fetch_pool, URGENCY_DEMAND, extent);
+		pool_hasten(engine->fetch_pool, URGENCY_DEMAND, extent);
 	extent->urgency = URGENCY_DEMAND;
-	stream->engine->streams->last_demand_ns = clock_steady_ns();
+	engine->streams->last_demand_ns = clock_steady_ns();
 	return waiter_park(waiter, WAIT_FETCH, &extent->tickets);
-}
-
-/* Whether `chunk` can be read now. If not, it is on its way. */
-static bool stream_want(struct stream *stream, uint64_t chunk)
-{
-	struct extent *extent = stream_extent(stream, chunk);
-	if (stream_holds(stream, chunk) || (extent && extent->ready))
-		return true;
-	if (!extent)
-		extent_fetch(stream, chunk, 1, URGENCY_DEMAND, true);
-	return false;
 }
 
 int stream_open(struct file *file, const struct content *content, struct waiter *waiter, struct error *err)
@@ -112,10 +56,16 @@ int stream_open(struct file *file, const struct content *content, struct waiter 
 	TRY(stream_get(file, content, &stream, err));
 	LOCKED(&file->engine->streams->lock);
 	admit_staged(stream);
-	if (waiter && content->size_bytes <= CHUNK_BYTES && !(waiter->waited & WAIT_FETCH) &&
-	    !stream_want(stream, 0))
-		return stream_await(stream, 0, waiter);
+	if (waiter && content->size_bytes <= CHUNK_BYTES && !(waiter->waited & WAIT_FETCH)) {
+		struct extent *extent = stream_extent(stream, 0);
+		if (!extent)
+			extent = extent_fetch(stream, 0, 1, URGENCY_DEMAND, true);
+		if (!extent->ready)
+			return stream_await(extent, waiter);
+	}
 	stream->opened = true;
+	if (stream->map->chunks > 1)
+		file->engine->streams->last_open_ns = clock_steady_ns();
 	return 0;
 }
 
@@ -137,11 +87,14 @@ void stream_close(struct file *file)
 	struct engine *engine = file->engine;
 	lock_take(&engine->streams->lock);
 	stream->opened = false;
-	/* Only a whole copy can be passed through, which is worth fetching as much again. */
-	bool complete =
-		stream->admission == ADMISSION_GRANTED && stream->spent_bytes >= stream->size_bytes / 2 &&
-		stream->spent_bytes + stream->reserved_bytes >= stream->size_bytes && stream->reserved_bytes;
+	/* Only a whole copy can be passed through, which is worth fetching as much again. A sampled file
+	 * whose hottest chunks have moved up is left as it is. */
+	const struct chunk_map *map = stream->map;
+	bool complete = admit_is_funded(stream) && stream->reserved_bytes &&
+			map->held_chunks * CHUNK_BYTES + stream->spending_bytes >= stream->size_bytes / 2 &&
+			(!map->sampled || map->parts[stream->drive->number].chunks == map->held_chunks);
 	lock_release(&engine->streams->lock);
+	partial_seal(stream->map);
 	if (complete)
 		work_start(engine, &(struct work){.run = stream_complete_work,
 						  .id = file->ino,
@@ -169,7 +122,7 @@ static void stream_fetch_ahead(struct stream *stream, struct run *run)
 	uint64_t end = content_chunks(MIN(run->next_bytes + ahead_bytes, stream->size_bytes));
 	uint64_t chunk = MAX(run->fetched_to_bytes, run->next_bytes) / CHUNK_BYTES;
 	for (; chunk < end; chunk++)
-		if (!stream_holds(stream, chunk) && !stream_extent(stream, chunk) &&
+		if (!stream_can_read(stream, chunk) && !stream_extent(stream, chunk) &&
 		    !extent_fetch(stream, chunk, count, URGENCY_PREFETCH, false))
 			break;
 	run->fetched_to_bytes = chunk * CHUNK_BYTES;
@@ -186,7 +139,8 @@ static void stream_deliver(struct extent *extent, uint64_t offset_bytes, size_t 
 	g_queue_unlink(&streams->ready, &extent->link);
 	g_queue_push_tail_link(&streams->ready, &extent->link);
 	lock_release(&streams->lock);
-	deliver(arg, extent->buffer->data + (offset_bytes - extent->first * CHUNK_BYTES), bytes);
+	usage_note_read(extent->stream->file, TIER_COLD, offset_bytes, bytes);
+	deliver(arg, extent->buffer->data + (offset_bytes - extent->offset_bytes), bytes);
 	lock_take(&streams->lock);
 	extent_put(extent);
 }
@@ -196,30 +150,112 @@ static void stream_deliver_copy(void *out, const void *data, size_t bytes)
 	memcpy(out, data, bytes);
 }
 
-/* Copies out part of one chunk. OUTDATED if it has to be fetched after all. Lets go of the lock meanwhile. */
-static int stream_copy_out(struct stream *stream, uint64_t offset_bytes, size_t bytes, char *out)
+struct read {
+	struct stream *stream;
+	uint64_t offset_bytes, end_bytes;
+	struct waiter *waiter;
+	bool sequential;
+};
+
+/* The end of what the read wants of the chunk that holds `at`. */
+static uint64_t read_next(const struct read *read, uint64_t at)
 {
-	struct lock *lock = &stream->engine->streams->lock;
-	struct extent *extent = stream_extent(stream, offset_bytes / CHUNK_BYTES);
+	return MIN(read->end_bytes, (at / CHUNK_BYTES + 1) * CHUNK_BYTES);
+}
+
+/* Starts to fetch bytes of one chunk. The whole chunk comes if it will be kept or read. May let go of the
+ * lock. */
+static void read_miss(const struct read *read, uint64_t at, size_t bytes)
+{
+	struct stream *stream = read->stream;
+	uint64_t chunk = at / CHUNK_BYTES;
+	bool wanted = read->sequential || stream->map->chunks == 1, held = stream_holds(stream, chunk);
+	struct drive *room = NULL;
+	if (!wanted)
+		admit_ask(stream);
+	bool reserved = !held && stream->admission == ADMISSION_GRANTED && stream->reserved_bytes;
+	if (!wanted && !held && !reserved &&
+	    (stream->admission == ADMISSION_REFUSED || stream->admission == ADMISSION_GRANTED))
+		room = admit_try_chunk(stream, chunk);
+
+	struct extent *extent = stream_extent(stream, chunk);
+	bool missing = !stream_can_read(stream, chunk) && !stream_covering(stream, at, bytes);
+	if (missing && (wanted || reserved || room)) {
+		/* A fill would soon fetch the neighbours too, in more requests. */
+		uint64_t first = chunk, count = reserved && stream->fills ? EXTENT_CHUNKS_MAX : 1;
+		while (first % count && !stream_holds(stream, first - 1) && !stream_extent(stream, first - 1))
+			first--;
+		extent = extent_fetch(stream, first, count - first % count, URGENCY_DEMAND, true);
+		extent->awaited = wanted;
+		if (!wanted)
+			sampling_note_kept_miss(stream);
+	} else if (missing) {
+		extent_fetch_piece(stream, at, bytes, URGENCY_DEMAND, true);
+	}
+	admit_give_room(stream, extent && !extent->ready ? extent : NULL, chunk, room);
+}
+
+/* Starts what fetches it needs, and returns the first that it has to wait for, or NULL. */
+static struct extent *read_want(const struct read *read)
+{
+	struct stream *stream = read->stream;
+	for (uint64_t at = read->offset_bytes; at < read->end_bytes; at = read_next(read, at))
+		if (!stream_can_read(stream, at / CHUNK_BYTES) &&
+		    !stream_covering(stream, at, read_next(read, at) - at))
+			read_miss(read, at, read_next(read, at) - at);
+	for (uint64_t at = read->offset_bytes; at < read->end_bytes; at = read_next(read, at)) {
+		struct extent *extent = stream_covering(stream, at, read_next(read, at) - at);
+		if (extent && !extent->ready && !stream_can_read(stream, at / CHUNK_BYTES))
+			return extent;
+	}
+	return NULL;
+}
+
+/* Copies out bytes of one chunk. OUTDATED if they have to be fetched after all. Lets go of the lock
+ * meanwhile. */
+static int read_copy_out(const struct read *read, uint64_t at, char *out, struct error *err)
+{
+	struct stream *stream = read->stream;
+	size_t bytes = read_next(read, at) - at;
+	struct extent *extent = stream_covering(stream, at, bytes);
 	if (extent && extent->ready) {
-		stream_deliver(extent, offset_bytes, bytes, stream_deliver_copy, out);
+		stream_deliver(extent, at, bytes, stream_deliver_copy, out);
 		return 0;
 	}
-	if (!stream_holds(stream, offset_bytes / CHUNK_BYTES))
+	if (!stream_can_read(stream, at / CHUNK_BYTES))
 		return OUTDATED;
+	enum tier tier = read->waiter->waited & WAIT_FETCH
+				 ? TIER_COLD
+				 : chunk_map_drive(stream->map, at / CHUNK_BYTES)->tier;
+	TRY(partial_read(stream->map, at, bytes, out, err));
+	lock_release(&stream->engine->streams->lock);
+	usage_note_read(stream->file, tier, at, bytes);
+	lock_take(&stream->engine->streams->lock);
+	return 0;
+}
 
-	struct local *local = stream->drive->local;
-	struct local_name name = {stream->file->content, stream->serial};
-	lock_release(lock);
-	AUTO_CLOSE int fd = local_open_copy(local, name, O_RDONLY);
-	int r = fd < 0 ? fd : transfer_read(fd, out, bytes, offset_bytes);
-	lock_take(lock);
-	if (r < 0 && stream->serial == name.serial && !stream->detached) {
-		log_warning("cannot read a partial copy in %s, so it will be fetched again: %s", local->path,
-			    g_strerror(-r));
-		admit_discard(stream);
-	}
-	return r < 0 ? OUTDATED : 0;
+static int read_join(const struct read *read, deliver_fn *deliver, void *arg, struct error *err)
+{
+	struct engine *engine = read->stream->engine;
+	size_t bytes = read->end_bytes - read->offset_bytes;
+	AUTO_BUFFER struct buffer *joined = budget_take(engine->budget, bytes, BUDGET_DEMAND);
+	for (uint64_t at = read->offset_bytes; at < read->end_bytes; at = read_next(read, at))
+		TRY(read_copy_out(read, at, joined->data + (at - read->offset_bytes), err));
+	lock_release(&engine->streams->lock);
+	deliver(arg, joined->data, bytes);
+	lock_take(&engine->streams->lock);
+	return 0;
+}
+
+static int read_answer(const struct read *read, deliver_fn *deliver, void *arg, struct error *err)
+{
+	struct stream *stream = read->stream;
+	uint64_t at = read->offset_bytes;
+	struct extent *extent = stream_covering(stream, at, read_next(read, at) - at);
+	if (!extent || !extent->ready || read->end_bytes > extent->offset_bytes + extent->bytes)
+		return read_join(read, deliver, arg, err);
+	stream_deliver(extent, at, read->end_bytes - at, deliver, arg);
+	return 0;
 }
 
 int stream_read(struct file *file, uint64_t offset_bytes, size_t bytes, struct waiter *waiter,
@@ -233,35 +269,22 @@ int stream_read(struct file *file, uint64_t offset_bytes, size_t bytes, struct w
 		return 0;
 	}
 	bytes = MIN(bytes, stream->size_bytes - offset_bytes);
-	uint64_t end_bytes = offset_bytes + bytes;
-	struct lock *lock = &file->engine->streams->lock;
-	LOCKED(lock);
-	if (stream->detached)
-		return OUTDATED;
-
-	uint64_t first = offset_bytes / CHUNK_BYTES, last = (end_bytes - 1) / CHUNK_BYTES,
-		 missing = UINT64_MAX;
-	for (uint64_t chunk = first; chunk <= last; chunk++)
-		if (!stream_want(stream, chunk))
-			missing = MIN(missing, chunk);
-	if (!(waiter->waited & WAIT_FETCH))
-		stream_fetch_ahead(stream, readahead_note(&stream->readahead, offset_bytes, bytes));
-	if (missing != UINT64_MAX)
-		return stream_await(stream, missing, waiter);
-
-	struct extent *extent = stream_extent(stream, first);
-	if (extent && extent->ready && last < extent->first + extent->count) {
-		stream_deliver(extent, offset_bytes, bytes, deliver, arg);
-		return 0;
+	struct read read = {stream, offset_bytes, offset_bytes + bytes, waiter};
+	LOCKED(&file->engine->streams->lock);
+	struct run *run = NULL;
+	if (!(waiter->waited & WAIT_FETCH) && !stream->detached) {
+		run = readahead_note(&stream->readahead, offset_bytes, bytes);
+		read.sequential = readahead_is_sequential(run);
+		sampling_note_read(stream, run, offset_bytes, bytes);
 	}
-
-	g_autofree char *joined = g_malloc(bytes);
-	for (uint64_t at = offset_bytes, next; at < end_bytes; at = next) {
-		next = MIN(end_bytes, (at / CHUNK_BYTES + 1) * CHUNK_BYTES);
-		TRY(stream_copy_out(stream, at, next - at, joined + (at - offset_bytes)));
+	int r = OUTDATED;
+	while (r == OUTDATED && !stream->detached) {
+		struct extent *missing = read_want(&read);
+		r = missing ? stream_await(missing, waiter) : 0;
+		if (run && read.sequential)
+			stream_fetch_ahead(stream, g_steal_pointer(&run));
+		if (!missing)
+			r = read_answer(&read, deliver, arg, err);
 	}
-	lock_release(lock);
-	deliver(arg, joined, bytes);
-	lock_take(lock);
-	return 0;
+	return r;
 }

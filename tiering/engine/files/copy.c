@@ -78,7 +78,7 @@ void copy_relabel(struct engine *engine, const struct inode *changed)
 /* Removes a copy that the index no longer names. */
 static int copy_remove(struct engine *engine, const struct content *content, struct error *err)
 {
-	if (health_drive_is_failing(content_drive(engine, content), NULL)) {
+	if (!copy_is_whole(&content->copy) || health_drive_is_failing(content_drive(engine, content), NULL)) {
 		trash_discard(engine, content);
 		return 0;
 	}
@@ -117,7 +117,11 @@ int copy_replace(struct file *file, uint64_t serial, const struct copy *new_copy
 	else if (to < from)
 		usage_note_promoted(file, old.size_bytes);
 	uint64_t kept_bytes = to == from ? new_copy->disk_bytes : 0;
-	quota_note_freed(engine, file->ino, from, old.copy.disk_bytes - MIN(kept_bytes, old.copy.disk_bytes));
+	for (enum tier tier = TIER_HOT; tier < LOCAL_TIERS; tier++) {
+		uint64_t bytes = copy_tier_bytes(&old.copy, tier);
+		if (bytes > kept_bytes)
+			quota_note_freed(engine, file->ino, tier, bytes - kept_bytes);
+	}
 	if (new_copy->form != COPY_NONE)
 		sync_note_needed(engine);
 	if (!file->handles)

@@ -1,30 +1,38 @@
 #include "copy_checksum.h"
 
-#include "index/contents.h"
+#include "index/chunks.h"
 #include "store/checksum.h"
 #include "store/frames_read.h"
 
-struct part {
+#include <fcntl.h>
+
+struct summing {
+	struct engine *engine;
+	const struct content *content;
 	const struct transfer *transfer;
 	struct buffer *buffer;
 	struct checksum *sum;
 	int result;
 };
 
-static bool copy_sum_chunk(void *arg, uint64_t chunk)
+static bool copy_sum_chunk(void *arg, uint64_t chunk, const struct chunk_record *record)
 {
-	struct part *part = arg;
-	const struct transfer *transfer = part->transfer;
-	if (chunk >= content_chunks(transfer->size_bytes))
+	struct summing *summing = arg;
+	const struct transfer *transfer = summing->transfer;
+	size_t bytes = content_chunk_bytes(transfer->size_bytes, chunk, 1);
+	off_t at = (off_t)(chunk * CHUNK_BYTES);
+	AUTO_CLOSE int fd = local_open_copy(summing->engine->drives[record->drive].local,
+					    content_copy_name(summing->content), O_RDONLY);
+	if (fd >= 0) /* It is the disk that is to be checked. */
+		posix_fadvise(fd, at, (off_t)bytes, POSIX_FADV_DONTNEED);
+	summing->result = fd < 0 ? fd : transfer_read(fd, summing->buffer->data, bytes, (uint64_t)at);
+	if (summing->result < 0)
 		return false;
-	size_t bytes = MIN(CHUNK_BYTES, transfer->size_bytes - chunk * CHUNK_BYTES);
-	part->result = transfer_read(transfer->from_fd, part->buffer->data, bytes, chunk * CHUNK_BYTES);
-	if (part->result < 0)
-		return false;
-	checksum_add(part->sum, chunk * CHUNK_BYTES, part->buffer->data, bytes);
+	posix_fadvise(fd, at, (off_t)bytes, POSIX_FADV_DONTNEED);
+	checksum_add(summing->sum, (uint64_t)at, summing->buffer->data, bytes);
 	if (transfer->proceed && !transfer->proceed(transfer->arg, bytes))
-		part->result = -ECANCELED;
-	return part->result == 0;
+		summing->result = -ECANCELED;
+	return summing->result == 0;
 }
 
 int copy_checksum(struct engine *engine, const struct content *content, int fd,
@@ -38,9 +46,9 @@ int copy_checksum(struct engine *engine, const struct content *content, int fd,
 		return transfer_run(&transfer, ret, err);
 
 	AUTO_BUFFER struct buffer *buffer = budget_take(engine->budget, CHUNK_BYTES, BUDGET_DEMAND);
-	struct part part = {&transfer, buffer, ret, 0};
+	struct summing summing = {engine, content, &transfer, buffer, ret, 0};
 	*ret = (struct checksum){0};
-	if (index_scan_chunks(engine->index, content->id, copy_sum_chunk, &part) < 0)
+	if (index_scan_chunks(engine->index, content, copy_sum_chunk, &summing) < 0)
 		return error_sys(err, -EUCLEAN, "cannot read the index");
-	return transfer_explain(&transfer, part.result, err);
+	return transfer_explain(&transfer, summing.result, err);
 }

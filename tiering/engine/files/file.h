@@ -57,6 +57,8 @@ struct file {
 	atomic_uint_fast64_t dataset, unread_bytes;
 	/* stream_table.c and fetch/, under the streams' lock. */
 	struct stream *stream;
+	/* chunk_map.c, under the streams' lock. It is set under `lock` too. */
+	struct chunk_map *_Atomic chunk_map;
 	/* heat_table.c, under its lock. */
 	uint64_t parent;
 	struct heat heat;

@@ -1,5 +1,6 @@
 #include "file_table.h"
 
+#include "chunk_map.h"
 #include "descriptor.h"
 #include "heat_table.h"
 #include "index/contents.h"
@@ -64,6 +65,7 @@ void file_note_content(struct file *file, const struct content *content)
 	file->serial = content->copy.serial;
 	file->size_bytes = content->size_bytes;
 	file->disk_bytes = content->copy.disk_bytes;
+	chunk_map_note_content(file, content);
 }
 
 static struct file *file_ref_locked(struct file *file)

@@ -98,6 +98,21 @@ void heat_table_read(struct file *file)
 		heat_table_save_soon(file->engine);
 }
 
+struct heat_time heat_table_time(struct engine *engine)
+{
+	struct heat_table *heat_table = engine->heat_table;
+	LOCKED(&heat_table->lock);
+	return (struct heat_time){heat_last_tick(heat_table->tree), heat_tick_s(heat_table->tree)};
+}
+
+struct heat_time heat_table_tick(struct engine *engine)
+{
+	struct heat_table *heat_table = engine->heat_table;
+	LOCKED(&heat_table->lock);
+	uint64_t tick = heat_tick(heat_table->tree, heat_table_now_s());
+	return (struct heat_time){tick, heat_tick_s(heat_table->tree)};
+}
+
 uint64_t heat_table_tree_files(struct engine *engine, uint64_t directory)
 {
 	LOCKED(&engine->heat_table->lock);

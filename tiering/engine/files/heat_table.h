@@ -10,6 +10,16 @@ struct heat heat_table_stored(struct engine *engine, uint64_t content);
 /* The latest, whether or not it is saved. */
 struct heat heat_table_content_heat(struct engine *engine, const struct content *content);
 void heat_table_read(struct file *file);
+
+/* The clock by which heat ages, and the length of its tick. */
+struct heat_time {
+	uint64_t tick;
+	double tick_s;
+};
+struct heat_time heat_table_time(struct engine *engine);
+/* The same, after moving it on for a read of a chunk. */
+struct heat_time heat_table_tick(struct engine *engine);
+
 /* The files in a directory and below it, as far as they are listed. */
 uint64_t heat_table_tree_files(struct engine *engine, uint64_t directory);
 void heat_table_moved(struct engine *engine, uint64_t ino, uint64_t parent);

@@ -1,13 +1,13 @@
 #include "orphans.h"
 
 #include "base/log.h"
+#include "chunk_map.h"
 #include "engine/state/cold_record.h"
 #include "engine/state/queue.h"
 #include "file.h"
 #include "file_table.h"
 #include "index/contents.h"
 #include "index/namespace.h"
-#include "stream_table.h"
 #include "trash.h"
 
 struct orphans {
@@ -81,7 +81,7 @@ static int orphans_reap_file(struct file *file, struct error *err)
 	if (!content.id)
 		return 0;
 
-	stream_abandon(file);
+	chunk_map_note_content(file, NULL);
 	file_release_copy(file);
 	file->plain = file->compressed = false;
 	file->write_opens++; /* Stops an upload. */

@@ -9,3 +9,5 @@ void streams_free(struct engine *engine);
 /* The content is being replaced or deleted. */
 void stream_abandon(struct file *file);
 bool stream_is_active(struct file *file);
+/* Whether a stream of several chunks has just been opened. */
+bool stream_is_opening(struct engine *engine);

@@ -64,19 +64,34 @@ void trash_note_restored(struct drive *drive)
 	timer_hasten(engine);
 }
 
-void trash_discard(struct engine *engine, const struct content *content)
+static void trash_add(struct discarded copy, bool needs_sync)
 {
-	if (content_flushed(content) && !content_was_written_here(content) &&
-	    !health_drive_is_failing(content_drive(engine, content), NULL)) {
-		local_remove(content_local(engine, content), content_copy_name(content));
+	struct engine *engine = copy.drive->engine;
+	if (!needs_sync && !health_drive_is_failing(copy.drive, NULL)) {
+		local_remove(copy.drive->local, copy.name);
 		return;
 	}
-	struct discarded copy = {content_drive(engine, content), content_copy_name(content),
-				 content->copy.disk_bytes};
 	room_overdraw(copy.drive, copy.disk_bytes);
 	LOCKED(&engine->trash->lock);
 	g_array_append_val(engine->trash->ready, copy);
 	timer_hasten(engine);
+}
+
+void trash_discard(struct engine *engine, const struct content *content)
+{
+	/* No partial copy was ever the only one. */
+	bool needs_sync = copy_is_whole(&content->copy) &&
+			  (!content_flushed(content) || content_was_written_here(content));
+	FOR_EACH_DRIVE (drive, engine)
+		if (copy_is_on(&content->copy, drive->number))
+			trash_add((struct discarded){drive, content_copy_name(content),
+						     copy_drive_bytes(&content->copy, drive->number)},
+				  needs_sync);
+}
+
+void trash_discard_part(struct drive *drive, struct local_name name)
+{
+	trash_add((struct discarded){drive, name}, false);
 }
 
 int trash_empty(struct engine *engine, struct error *err)

@@ -9,6 +9,8 @@ void trash_free(struct trash *trash);
 /* Removes a copy that the index no longer names; if it may have been the only one, after a sync (I8). A
  * failing drive's copies wait until it is restored. */
 void trash_discard(struct engine *engine, const struct content *content);
+/* The same for a part of a partial copy that holds no chunk. */
+void trash_discard_part(struct drive *drive, struct local_name name);
 
 void trash_note_restored(struct drive *drive);
 

@@ -6,6 +6,7 @@
 #include "engine/files/copy.h"
 #include "engine/files/file.h"
 #include "engine/files/file_table.h"
+#include "engine/files/partial.h"
 #include "engine/files/stream_table.h"
 #include "engine/files/sync.h"
 #include "engine/repair/recover.h"
@@ -79,11 +80,16 @@ int reattach_directory(struct drive *drive, struct error *err)
 	return 0;
 }
 
-static void reattach_forget(struct recheck *recheck, const struct content *content)
+static void reattach_forget(struct recheck *recheck, const struct content *content, bool gone)
 {
 	AUTO_FILE struct file *file = NULL;
 	if (file_get(recheck->engine, content->ino, &file) < 0)
 		return;
+	if (content->copy.form == COPY_PARTIAL) {
+		partial_drop(file, recheck->drive, gone ? 0 : sync_stamp(recheck->drive),
+			     &(struct error){""});
+		return;
+	}
 	LOCKED(&file->lock);
 	if (!file->handles && !stream_is_active(file)) /* I9. Its next open checks it. */
 		recheck->forgotten += copy_forget(file, content->copy.serial, NULL) == 0;
@@ -98,14 +104,14 @@ static bool reattach_check_copy(void *arg, uint64_t id, uint64_t stamp)
 	bool unsynced = !sync_covers(
 		engine, &(struct copy){.drive = recheck->drive->number, .stamp = stamp}); /* I1 */
 	if ((!unsynced && !recheck->swapped) || index_get_content(engine->index, id, &content) < 0 ||
-	    content.copy.form == COPY_NONE || content.copy.drive != recheck->drive->number)
+	    !copy_is_on(&content.copy, recheck->drive->number))
 		return !engine->stopping;
 
-	struct local *local = content_local(engine, &content);
+	struct local *local = recheck->drive->local;
 	bool gone = recheck->swapped && local_stat(local, content_copy_name(&content), &copy) == -ENOENT;
 	g_autofree char *key = NULL;
 	if (content_flushed(&content) && (unsynced || gone))
-		reattach_forget(recheck, &content);
+		reattach_forget(recheck, &content, gone);
 	else if (gone && names_key_of(engine->index, content.ino, &key) == 0)
 		log_error("the unflushed bytes of %s were lost with %s; it cannot be opened, only removed",
 			  key, local->path);

@@ -128,6 +128,7 @@ static json_t *status_of_tier(struct engine *engine, enum tier tier, const struc
 	}
 	status_set_count(object, "opens", state->opens);
 	status_set_count(object, "opened_bytes", state->opened_bytes);
+	status_set_count(object, "served_bytes", state->served_bytes);
 	status_set_count(object, "written_bytes", state->written_bytes);
 	status_set_count(object, "read_bytes", state->read_bytes);
 	struct error cause;
@@ -219,15 +220,21 @@ int status_of_file(struct engine *engine, uint64_t ino, json_t **ret)
 		writing_look(engine, &inode, &content);
 	}
 
-	bool partial = content.copy.form == COPY_PARTIAL, whole = content.copy.form != COPY_NONE && !partial;
+	bool whole = copy_is_whole(&content.copy), partial = !whole && content.copy.form != COPY_NONE;
 	*ret = json_pack("{sI,ss,sb}", "size_bytes", (json_int_t)content.size_bytes, "tier",
-			 tier_name(whole ? copy_tier(&content.copy) : TIER_COLD), "flushed",
+			 tier_name(content_tier(&content)), "flushed",
 			 ino_is_version(ino) || status_is_flushed(engine, &inode, &content));
 	status_set_count(*ret, "local_bytes",
 			 whole ? content.size_bytes : MIN(content.copy.disk_bytes, content.size_bytes));
 	if (content.copy.form == COPY_FRAMES)
 		status_set_count(*ret, "compressed_bytes", content.copy.disk_bytes);
-	if (partial)
-		json_object_set_new(*ret, "partial_tier", json_string(tier_name(copy_tier(&content.copy))));
+	if (!partial)
+		return 0;
+	uint64_t hot_bytes = copy_tier_bytes(&content.copy, TIER_HOT),
+		 warm_bytes = copy_tier_bytes(&content.copy, TIER_WARM);
+	json_object_set_new(*ret, "partial_tier",
+			    json_string(tier_name(hot_bytes >= warm_bytes ? TIER_HOT : TIER_WARM)));
+	status_set_count(*ret, "hot_bytes", hot_bytes);
+	status_set_count(*ret, "warm_bytes", warm_bytes);
 	return 0;
 }

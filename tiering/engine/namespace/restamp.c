@@ -5,6 +5,7 @@
 #include "engine/files/file_table.h"
 #include "engine/state/content.h"
 #include "engine/state/names.h"
+#include "index/chunks.h"
 #include "index/contents.h"
 #include "index/namespace.h"
 #include "index/pending.h"
@@ -60,15 +61,32 @@ int restamp_has_checksum(struct engine *engine, const char *key, const struct ob
 	return restamp_sum_is(&summing, sum);
 }
 
+/* Chunks come and go while this reads, so each is compared with its own checksum. */
+struct comparing {
+	struct summing summing;
+	struct checksum expected;
+	bool has_own_sums; /* Not in format 1, where only the copy has one. */
+};
+
+static bool restamp_compare_chunk(void *arg, uint64_t chunk, const struct chunk_record *record)
+{
+	struct comparing *comparing = arg;
+	checksum_merge(&comparing->expected, &record->sum);
+	comparing->has_own_sums &= record->stamp > 0;
+	return restamp_sum_chunk(&comparing->summing, chunk);
+}
+
 /* Whether the cold file has the bytes that the content's checksum covers. */
 static int restamp_verify(struct engine *engine, const char *key, const struct object *found,
 			  const struct content *content, struct error *err)
 {
 	if (content->copy.form != COPY_PARTIAL)
 		return restamp_has_checksum(engine, key, found, &content->sum, err);
-	struct summing summing = {engine, key, found, .err = err};
-	TRY(index_scan_chunks(engine->index, content->id, restamp_sum_chunk, &summing));
-	return restamp_sum_is(&summing, &content->sum);
+	struct comparing comparing = {{engine, key, found, .err = err}, .has_own_sums = true};
+	TRY(index_scan_chunks(engine->index, content, restamp_compare_chunk, &comparing));
+	bool any = !checksum_equal(&comparing.expected, &(struct checksum){0});
+	return restamp_sum_is(&comparing.summing,
+			      any && comparing.has_own_sums ? &comparing.expected : &content->sum);
 }
 
 static bool restamp_was_read(struct engine *engine, const struct content *content)

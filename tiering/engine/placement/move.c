@@ -2,14 +2,17 @@
 
 #include "base/crash.h"
 #include "base/log.h"
+#include "chunk_move.h"
 #include "compress.h"
 #include "engine/core/health.h"
 #include "engine/files/copy.h"
 #include "engine/files/file_table.h"
+#include "engine/files/partial.h"
 #include "engine/files/room.h"
 #include "engine/files/stream_table.h"
 #include "engine/files/throttle.h"
 #include "engine/state/bandwidth.h"
+#include "index/chunks.h"
 #include "index/contents.h"
 #include "place.h"
 #include "store/checksum.h"
@@ -34,7 +37,7 @@ struct move {
 static int move_check(struct file *file, enum tier from, struct content *ret, struct error *err)
 {
 	int r = index_get_content(file->engine->index, file->content, ret);
-	if (r < 0 || ret->copy.form == COPY_NONE || copy_tier(&ret->copy) != from)
+	if (r < 0 || !copy_is_whole(&ret->copy) || copy_tier(&ret->copy) != from)
 		return r == -EIO ? error_sys(err, r, "cannot read the index") : 0;
 	if (!content_flushed(ret))
 		return error_set(err, -EBUSY, "it is not flushed yet");
@@ -49,8 +52,12 @@ static int move_check(struct file *file, enum tier from, struct content *ret, st
 
 int move_drop(struct file *file, enum tier from, struct error *err)
 {
-	LOCKED(&file->lock);
 	struct content content;
+	if (index_get_content(file->engine->index, file->content, &content) == 0 &&
+	    content.copy.form == COPY_PARTIAL)
+		FOR_EACH_DRIVE_OF (drive, file->engine, from)
+			TRY(copy_is_on(&content.copy, drive->number) ? partial_drop(file, drive, 0, err) : 0);
+	LOCKED(&file->lock);
 	int r = move_check(file, from, &content, err);
 	return r <= 0 ? r : copy_forget(file, content.copy.serial, err);
 }
@@ -189,9 +196,13 @@ int move_copy(struct file *file, enum tier from, enum tier to, const struct need
 {
 	struct engine *engine = file->engine;
 	struct content content;
-	if (index_get_content(engine->index, file->content, &content) < 0 || content.copy.form == COPY_NONE ||
-	    copy_tier(&content.copy) != from)
+	if (index_get_content(engine->index, file->content, &content) < 0 || !copy_is_in(&content.copy, from))
 		return 0;
+	if (content.copy.form == COPY_PARTIAL) {
+		FOR_EACH_DRIVE_OF (drive, engine, from)
+			TRY(chunk_move_part(file, drive, to, to, need, err));
+		return 0;
+	}
 	if (!content_flushed(&content) || file->handles)
 		return error_set(err, -EBUSY, file->handles ? "it is open" : "it is not flushed yet");
 
@@ -202,13 +213,85 @@ int move_copy(struct file *file, enum tier from, enum tier to, const struct need
 	struct need sized = *need;
 	sized.ino = file->ino;
 	sized.bytes = move.copy.disk_bytes;
-	struct drive *drive = copy_is_whole(&content.copy) ? place_reserve(engine, to, &sized) : NULL;
+	struct drive *drive = place_reserve(engine, to, &sized);
 	if (!drive)
 		return error_set(err, -ENOSPC, "the %s tier has no room for it", tier_name(to));
 	move.copy.drive = drive->number;
 	int r = move_run(&move, err);
 	room_release(drive, sized.bytes);
 	return r;
+}
+
+/* Sets a checksum for each chunk, and checks them against the file's. */
+static int move_sum_chunks(struct move *move, int fd, struct checksum *sums, struct error *err)
+{
+	const struct content *content = move->before;
+	AUTO_BUFFER struct buffer *buffer =
+		budget_take(move->file->engine->budget, CHUNK_BYTES, BUDGET_DEMAND);
+	struct checksum sum = {0};
+	for (uint64_t chunk = 0; chunk < content_chunks(content->size_bytes); chunk++) {
+		size_t bytes = content_chunk_bytes(content->size_bytes, chunk, 1);
+		if (fd < 0 || transfer_read(fd, buffer->data, bytes, chunk * CHUNK_BYTES) < 0)
+			return error_set(err, -EBADMSG, "it cannot be read");
+		checksum_set_chunks(sums, chunk * CHUNK_BYTES, buffer->data, bytes);
+		checksum_merge(&sum, &sums[chunk]);
+		if (!move_proceed(move, bytes))
+			return -ECANCELED;
+	}
+	return content->summed && !checksum_equal(&sum, &content->sum)
+		       ? error_set(err, -EBADMSG, "it does not match its checksum")
+		       : 0;
+}
+
+static int move_record_split(const struct move *move, const struct checksum *sums, struct error *err)
+{
+	struct file *file = move->file;
+	struct index *index = file->engine->index;
+	struct content content;
+	int r = move_check(file, copy_tier(&move->before->copy), &content, err);
+	if (r <= 0 || content.copy.serial != move->before->copy.serial ||
+	    file->write_opens != move->write_opens)
+		return r < 0 ? r : error_set(err, -EBUSY, "it was changed meanwhile");
+	{
+		TRANSACTION(index);
+		TRY(index_get_content(index, file->content, &content));
+		struct copy whole = content.copy;
+		content.copy = (struct copy){COPY_PARTIAL, whole.drive, whole.serial};
+		content.sum = (struct checksum){0};
+		content.summed = false;
+		for (uint64_t chunk = 0; chunk < content_chunks(content.size_bytes); chunk++)
+			index_add_chunk(
+				index, &content, chunk,
+				&(struct chunk_record){whole.drive, MAX(whole.stamp, 1), sums[chunk]});
+		index_put_content(index, &content);
+		TRY(index_commit(index, err));
+	}
+	file_note_content(file, &content);
+	return index_sync_all(index, err); /* I8: the index must not go back to calling it the only copy. */
+}
+
+int move_split(struct file *file, enum tier from, struct error *err)
+{
+	struct content content;
+	if (index_get_content(file->engine->index, file->content, &content) < 0 ||
+	    !copy_is_whole(&content.copy) || copy_tier(&content.copy) != from)
+		return 0;
+	if (content.copy.form != COPY_PLAIN)
+		return move_drop(file, from, err);
+	struct move move = {file, &content, content.copy, .yields = true, .since_ns = clock_steady_ns()};
+	int r = move_begin(&move, err);
+	if (r <= 0)
+		return r;
+	g_autofree struct checksum *sums = g_new(struct checksum, content_chunks(content.size_bytes));
+	int fd =
+		local_open_copy(content_local(file->engine, &content), content_copy_name(&content), O_RDONLY);
+	r = move_sum_chunks(&move, fd, sums, err);
+	scope_close(&fd);
+	lock_take(&file->lock);
+	file->moving--;
+	r = r < 0 ? r : move_record_split(&move, sums, err);
+	lock_release(&file->lock);
+	return r == -EBADMSG ? move_drop(file, from, err) : r;
 }
 
 int move_in_place(struct file *file, const struct content *content, const struct copy *copy,

@@ -2,7 +2,7 @@
  *
  * A copy on hot is always plain; compress.h decides its form on warm.
  *
- * Moves and drops give -EBUSY for a copy that is open, mapped or unflushed (I2, I9), and 0 if `from` no
+ * Moves and drops give -EBUSY for a whole copy that is open, mapped or unflushed (I2, I9), and 0 if `from` no
  * longer has it.
  */
 #pragma once
@@ -13,6 +13,8 @@
 /* `need` says what the copy may displace; its size is filled in. -ENOSPC if it gets no room. */
 int move_copy(struct file *file, enum tier from, enum tier to, const struct need *need, struct error *err);
 int move_drop(struct file *file, enum tier from, struct error *err);
+/* Turns a whole copy on `from` into a partial one with every chunk, so that some of them can move. */
+int move_split(struct file *file, enum tier from, struct error *err);
 /* Rewrites the copy that `content` names, on its own drive, in the smaller form that `copy` describes. Gives
  * -ECANCELED as soon as anything else wants to move or write the file. */
 int move_in_place(struct file *file, const struct content *content, const struct copy *copy,

@@ -15,4 +15,5 @@ struct need {
 	uint64_t ino;              /* Unless 0, the file, whose rules and pin then apply (constraints.h). */
 	bool unpaced;              /* It moves out of a writer's way, so it neither yields nor is limited. */
 	struct drive *drive;       /* Unless NULL, no other of the tier's drives will do. */
+	bool for_chunk; /* It is one chunk that asks by its own heat, and may displace others of its file. */
 };

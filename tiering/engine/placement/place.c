@@ -45,10 +45,26 @@ static struct drive *place_take_free(const struct drive_order *order, const stru
 	return NULL;
 }
 
-struct drive *place_try_for(struct engine *engine, enum tier tier, const struct need *need)
+/* A pin that holds only a file's start does nothing for the whole, nor for a chunk that is merely read. */
+static struct constraints place_constraints(struct engine *engine, const struct need *need)
 {
 	struct constraints constraints = constraints_of(engine, need->ino);
-	if (!constraints_allows(&constraints, tier))
+	if (constraints.pinned_bytes < UINT64_MAX && !(need->forced && need->bytes <= CHUNK_BYTES))
+		constraints.pin = TIER_COLD;
+	return constraints;
+}
+
+/* A file that is pinned where it does not fit gets its share from commands/repin.h, which leaves room for
+ * writers. */
+static bool place_allows(const struct constraints *constraints, enum tier tier, const struct need *need)
+{
+	return constraints_allows(constraints, tier) && !(need->for_chunk && constraints->pin == tier);
+}
+
+struct drive *place_try_for(struct engine *engine, enum tier tier, const struct need *need)
+{
+	struct constraints constraints = place_constraints(engine, need);
+	if (!place_allows(&constraints, tier, need))
 		return NULL;
 	struct drive_order order = place_order(engine, tier, need);
 	struct drive *drive =
@@ -104,10 +120,11 @@ struct drive *place_reserve(struct engine *engine, enum tier tier, const struct 
 	if (!fits)
 		return NULL;
 	/* A writer cannot do without its file. The rules are enforced once that is flushed. */
-	struct constraints constraints = constraints_of(engine, need->for_write ? 0 : need->ino);
+	struct constraints constraints =
+		need->for_write ? constraints_of(engine, 0) : place_constraints(engine, need);
 	int priority = constraints_priority(&constraints, tier),
 	    rule = constraints_quota_rule(&constraints, tier);
-	if (!constraints_allows(&constraints, tier) ||
+	if (!place_allows(&constraints, tier, need) ||
 	    (rule != NO_RULE && need->bytes > quota_bytes(engine, &constraints.rule_result.settings, tier)))
 		return NULL;
 
@@ -162,18 +179,24 @@ static int place_promote(struct engine *engine, const struct work *work, struct 
 	return r == -EBUSY || r == -ENOSPC ? 0 : r;
 }
 
-void place_consider_promotion(struct file *file)
+bool place_is_unlikely(struct engine *engine, enum tier tier, double next_read_s)
 {
-	struct engine *engine = file->engine;
-	struct need need = {.next_read_s = heat_table_newcomer_s(file)};
+	struct need need = {.next_read_s = next_read_s};
 	/* Its own priority would have to be looked up, which is left to the work. */
 	int priority = live_policy_gives(engine, RULE_BIT(RULE_PRIORITY)) ? PRIORITY_PINNED : 0;
 	bool unlikely = true;
-	FOR_EACH_DRIVE_OF (drive, engine, TIER_HOT) {
+	FOR_EACH_DRIVE_OF (drive, engine, tier) {
 		struct eviction eviction = place_on_drive(drive, &need, priority);
 		unlikely &= drive->drained || evict_is_unlikely(&eviction);
 	}
-	if (unlikely || pool_load(engine->move_pool, URGENCY_BACKGROUND) > PROMOTIONS_QUEUED_MAX)
+	return unlikely;
+}
+
+void place_consider_promotion(struct file *file)
+{
+	struct engine *engine = file->engine;
+	if (place_is_unlikely(engine, TIER_HOT, heat_table_newcomer_s(file)) ||
+	    pool_load(engine->move_pool, URGENCY_BACKGROUND) > PROMOTIONS_QUEUED_MAX)
 		return;
 	work_start(engine, &(struct work){.run = place_promote,
 					  .id = file->ino,

@@ -22,5 +22,7 @@ uint64_t place_drop(struct drive *drive, uint64_t bytes);
 /* Evicts `bytes` of the files that count against a rule's quota. */
 void place_trim_quota(struct engine *engine, enum tier tier, int rule, uint64_t bytes);
 
+/* Whether such a newcomer has so little chance on the tier that it need not ask. Reads only memory. */
+bool place_is_unlikely(struct engine *engine, enum tier tier, double next_read_s);
 /* Call when a file on warm was read and closed: moves it up in the background, if it deserves that. */
 void place_consider_promotion(struct file *file);

@@ -23,13 +23,17 @@ struct flash_check {
 static const char *fsck_judge_copy(struct engine *engine, const struct content *content)
 {
 	struct stat copy;
-	if (content->copy.form == COPY_NONE)
-		return NULL;
-	int r = local_stat(content_local(engine, content), content_copy_name(content), &copy);
-	if (r < 0 || !S_ISREG(copy.st_mode))
-		return r == -ENOENT ? "is missing" : "cannot be read";
-	bool sized = content->copy.form == COPY_PLAIN && !content->open;
-	return sized && (uint64_t)copy.st_size != content->size_bytes ? "has the wrong size" : NULL;
+	FOR_EACH_DRIVE (drive, engine) {
+		if (!copy_is_on(&content->copy, drive->number))
+			continue;
+		int r = local_stat(drive->local, content_copy_name(content), &copy);
+		if (r < 0 || !S_ISREG(copy.st_mode))
+			return r == -ENOENT ? "is missing" : "cannot be read";
+		if (content->copy.form == COPY_PLAIN && !content->open &&
+		    (uint64_t)copy.st_size != content->size_bytes)
+			return "has the wrong size";
+	}
+	return NULL;
 }
 
 int fsck_copy(struct fsck *fsck, const struct inode *inode, const struct content *content)
@@ -95,8 +99,8 @@ static bool fsck_visit_copy(void *arg, struct local_name name)
 	struct engine *engine = check->fsck->engine;
 	struct content content;
 	int r = index_get_content(engine->index, name.content, &content);
-	bool named = r == 0 && content.copy.form != COPY_NONE && content.copy.serial == name.serial &&
-		     content.copy.drive == check->drive->number;
+	bool named = r == 0 && content.copy.serial == name.serial &&
+		     (content.copy.form == COPY_PARTIAL || copy_is_on(&content.copy, check->drive->number));
 	/* This worker's own may be on their way in, and what a crash left is about to be swept. */
 	bool expected = name.serial < engine->first_id ? check->sweep_pending
 						       : name.serial <= index_last_id(engine->index);

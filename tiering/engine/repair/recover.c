@@ -7,6 +7,7 @@
 #include "engine/state/content.h"
 #include "engine/state/names.h"
 #include "engine/state/queue.h"
+#include "index/chunks.h"
 #include "index/contents.h"
 #include "index/namespace.h"
 #include "index/pending.h"
@@ -93,9 +94,18 @@ static void recover_drop_copy(struct engine *engine, struct content *content)
 	index_put_content(engine->index, content);
 }
 
+/* The sweep frees their bytes. The next scan has to see this, so it is committed at once. */
+static void recover_drop_chunks(struct recovery *recovery, struct content *content)
+{
+	struct index *index = recovery->engine->index;
+	index_remove_chunks_on(index, content, recovery->drive, recovery->synced_stamp, NULL);
+	index_put_content(index, content);
+	recovery->result = index_commit(index, recovery->err);
+}
+
 static bool recover_step(struct recovery *recovery)
 {
-	if (++recovery->count % CHANGES_PER_COMMIT == 0)
+	if (++recovery->count % CHANGES_PER_COMMIT == 0 && recovery->result == 0)
 		recovery->result = index_commit(recovery->engine->index, recovery->err);
 	return recovery->result == 0;
 }
@@ -142,7 +152,9 @@ static bool recover_forget_resident(void *arg, uint64_t id, uint64_t stamp)
 	struct content content;
 	if (stamp <= recovery->synced_stamp || index_get_content(recovery->engine->index, id, &content) < 0)
 		return true;
-	if (content_flushed(&content))
+	if (content.copy.form == COPY_PARTIAL)
+		recover_drop_chunks(recovery, &content);
+	else if (content_flushed(&content))
 		recover_drop_copy(recovery->engine, &content);
 	else if (!recovery->keeps_unflushed)
 		recover_give_up(recovery->engine, &content);
@@ -245,6 +257,7 @@ static int recover_indexed(struct engine *engine, struct error *err)
 	TRY(recovery.result < 0 ? recovery.result : index_commit(engine->index, err));
 	CRASH_POINT("recover.unflushed");
 	FOR_EACH_DRIVE (drive, engine) {
+		recovery.drive = drive->number;
 		recovery.synced_stamp = sync_stamp(drive);
 		TRY(index_scan_residents(engine->index, drive->number, 0, recover_forget_resident,
 					 &recovery));

@@ -52,10 +52,10 @@ static int scrub_repair_local(const struct scrub *scrub, const struct content *c
 static int scrub_local(const struct scrub *scrub, const struct content *content, struct error *err)
 {
 	struct error cause = {""};
-	const struct drive *drive = content_drive(scrub->engine, content);
-	if (health_drive_is_failing(drive, &cause)) /* Every copy would look damaged. */
-		return error_set(err, -EIO, "%s is failing, so it cannot be scrubbed: %s",
-				 drive_title(drive).text, cause.text);
+	FOR_EACH_DRIVE (drive, scrub->engine) /* Every copy would look damaged. */
+		if (copy_is_on(&content->copy, drive->number) && health_drive_is_failing(drive, &cause))
+			return error_set(err, -EIO, "%s is failing, so it cannot be scrubbed: %s",
+					 drive_title(drive).text, cause.text);
 	int r = scrub_fix_check_local(scrub, content, &cause);
 	if (r != -EBADMSG)
 		return r < 0 ? error_set(err, r, "%s", cause.text) : 0;
@@ -126,8 +126,13 @@ int scrub_drive(const struct scrub *scrub, unsigned number, uint64_t *place, str
 		if (index_scan_residents(scrub->engine->index, number, *place, scrub_collect, page) < 0)
 			return error_sys(err, -EIO, "cannot read the index");
 		for (unsigned i = 0; i < page->len; i++) {
-			TRY(scrub_content(scrub, g_array_index(page, uint64_t, i), err));
-			*place = index_resident_place(g_array_index(page, uint64_t, i));
+			uint64_t id = g_array_index(page, uint64_t, i);
+			struct content
+				content; /* All the parts of a partial copy are checked together, once. */
+			if (index_get_content(scrub->engine->index, id, &content) < 0 ||
+			    content.copy.drive == number)
+				TRY(scrub_content(scrub, id, err));
+			*place = index_resident_place(id);
 		}
 	} while (page->len == PAGE_CONTENTS);
 	return 0;

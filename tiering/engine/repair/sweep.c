@@ -6,6 +6,7 @@
 #include "engine/files/copy_checksum.h"
 #include "engine/files/file.h"
 #include "engine/files/file_table.h"
+#include "engine/files/partial.h"
 #include "engine/files/stream_table.h"
 #include "engine/files/sync.h"
 #include "engine/namespace/listing.h"
@@ -33,6 +34,11 @@ static bool sweep_visit_copy(void *arg, struct local_name name)
 		return true;
 	int r = index_get_content(engine->index, name.content, &content);
 	bool named = r == 0 && content.copy.form != COPY_NONE && content.copy.serial == name.serial;
+	AUTO_FILE struct file *file = NULL;
+	if (named && content.copy.form == COPY_PARTIAL && file_get(engine, content.ino, &file) == 0)
+		partial_drop(file, sweep->drive, UINT64_MAX, &(struct error){""});
+	named = named &&
+		(content.copy.form == COPY_PARTIAL || copy_is_on(&content.copy, sweep->drive->number));
 	/* I8: the change that left it unnamed may be only a moment old. */
 	if (r != -EIO && !named && index_sync_all(engine->index, NULL) == 0)
 		local_remove(sweep->local, name);

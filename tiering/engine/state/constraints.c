@@ -13,6 +13,7 @@ struct constraints constraints_of(struct engine *engine, uint64_t ino)
 {
 	struct constraints constraints = {
 		.rule_result = live_policy_for_inode(engine, ino, ino ? RULE_PLACEMENT : 0),
+		.pinned_bytes = UINT64_MAX,
 		.pinned_by = CALLER_OPERATOR};
 	constraints.pin = rule_result_pin(&constraints.rule_result);
 	struct pinned pinned;
@@ -31,6 +32,8 @@ struct constraints constraints_of(struct engine *engine, uint64_t ino)
 		constraints.pinned_ino = pin->ino;
 		constraints.pinned_until_ns = pin->pinned.until_ns;
 		constraints.pinned_by = pin->user.uid;
+		if (pin->ino == ino && pin->outgrown)
+			constraints.pinned_bytes = pin->held_bytes;
 	}
 	return constraints;
 }

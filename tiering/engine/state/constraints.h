@@ -13,8 +13,10 @@
 
 struct constraints {
 	struct rule_result rule_result;
-	enum tier pin;       /* TIER_COLD if it is not pinned. */
-	uint64_t pinned_ino; /* The file or directory that was pinned by hand, if that is why. */
+	enum tier pin;         /* TIER_COLD if it is not pinned. */
+	uint64_t pinned_ino;   /* The file or directory that was pinned by hand, if that is why. */
+	uint64_t pinned_bytes; /* How much from the file's start: all, unless it is more than a user may hold.
+				*/
 	int64_t pinned_until_ns;
 	uint32_t pinned_by; /* A uid, or CALLER_OPERATOR, which stands for the rules too. */
 };

@@ -1,0 +1,166 @@
+#include "chunk_move.h"
+
+#include "engine/files/partial.h"
+#include "engine/files/room.h"
+#include "engine/files/stream_state.h"
+#include "engine/state/bandwidth.h"
+#include "place.h"
+#include "policy/heat.h"
+
+#include <math.h>
+
+/* They share one sync of the index. */
+#define BATCH_CHUNKS 64
+
+struct batch {
+	struct chunk_map *map;
+	struct drive *from;
+	unsigned count;
+	struct chunk_move moves[BATCH_CHUNKS];
+	uint64_t gone_bytes;
+};
+
+static struct lock *lock_of(const struct chunk_map *map)
+{
+	return &map->file->engine->streams->lock;
+}
+
+static uint64_t chunk_disk_bytes(const struct chunk_map *map, uint64_t chunk)
+{
+	return local_disk_bytes(content_chunk_bytes(map->size_bytes, chunk, 1));
+}
+
+static bool eviction_covers(const struct eviction *eviction, const struct drive *drive)
+{
+	return drive && (eviction->drive ? drive == eviction->drive : drive->tier == eviction->tier);
+}
+
+/* The chunks before this one have to stay. */
+static uint64_t chunk_move_first_free(const struct chunk_map *map, const struct need *need)
+{
+	bool spared = need->spare_from_stamp && map->filled_stamp >= need->spare_from_stamp;
+	return MAX(map->kept_chunks, spared ? map->filled_chunks : 0);
+}
+
+bool chunk_move_sample(struct chunk_map *map, const struct eviction *eviction, uint64_t first,
+		       GHashTable *chosen, struct victim *ret)
+{
+	LOCKED(lock_of(map));
+	uint64_t first_free = MAX(first, chunk_move_first_free(map, eviction->need)), kept[DRIVES_MAX] = {0},
+		 free[DRIVES_MAX] = {0}, total = 0;
+	FOR_EACH_DRIVE_OF (drive, eviction->engine, eviction->tier) {
+		if (!eviction_covers(eviction, drive))
+			continue;
+		kept[drive->number] = chunk_map_count_on(map, drive, first_free);
+		total += free[drive->number] = map->parts[drive->number].chunks - kept[drive->number];
+	}
+	uint64_t taken = chosen ? g_hash_table_size(chosen) : 0;
+	if (map->detached || total <= taken)
+		return false;
+
+	struct victim_sample sample = {0};
+	unsigned wanted = map->sampled ? HEAT_SAMPLE : 1;
+	/* The last few of many take long to hit upon. */
+	for (uint64_t draws = 2 * HEAT_SAMPLE * total / (total - taken); draws && sample.count < wanted;
+	     draws--) {
+		uint64_t rank = (uint64_t)(g_random_double() * (double)total);
+		unsigned number = 0;
+		for (; rank >= free[number]; number++)
+			rank -= free[number];
+		uint64_t chunk =
+			chunk_map_nth_on(map, &eviction->engine->drives[number], kept[number] + rank);
+		if (chunk_map_is_claimed(map, chunk) ||
+		    (chosen && g_hash_table_contains(chosen, GSIZE_TO_POINTER(chunk))))
+			continue;
+		victim_sample_add(&sample,
+				  &(struct victim){map->file->ino, chunk_disk_bytes(map, chunk), 0,
+						   map->sampled ? chunk_map_next_read_s(map, chunk) : NAN,
+						   .is_chunk = true, .chunk = chunk});
+	}
+	*ret = sample.first;
+	return sample.count;
+}
+
+static int batch_run(struct batch *batch, struct error *err)
+{
+	uint64_t bytes = 0;
+	int r = batch->count ? partial_move(batch->map, batch->from, batch->moves, batch->count, &bytes, err)
+			     : 0;
+	for (const struct chunk_move *move = batch->moves; move < batch->moves + batch->count; move++)
+		if (move->to)
+			room_release(move->to, chunk_disk_bytes(batch->map, move->chunk));
+	batch->gone_bytes += bytes;
+	batch->count = 0;
+	return r;
+}
+
+static struct drive *batch_reserve(const struct batch *batch, uint64_t chunk, enum tier first, enum tier last,
+				   struct need need)
+{
+	struct engine *engine = batch->map->file->engine;
+	need.ino = batch->map->file->ino;
+	need.bytes = chunk_disk_bytes(batch->map, chunk);
+	need.for_chunk = !need.forced;
+	struct drive *to = place_reserve_any(engine, first, last, &need);
+	if (to && !need.unpaced)
+		bandwidth_pace(engine, need.bytes);
+	return to;
+}
+
+uint64_t chunk_move_evict(struct file *file, const struct eviction *eviction, const struct victim *victims,
+			  unsigned count, const struct need *lower)
+{
+	struct error err;
+	AUTO_CHUNK_MAP struct chunk_map *map = NULL;
+	if (chunk_map_of_partial(file, &map, &err) < 0 || !map)
+		return 0;
+	struct batch batch = {map};
+	for (const struct victim *victim = victims; victim < victims + count && !file->engine->stopping;
+	     victim++) {
+		lock_take(lock_of(map));
+		struct drive *from = victim->chunk < map->chunks ? chunk_map_drive(map, victim->chunk) : NULL;
+		bool free = victim->chunk >= chunk_move_first_free(map, eviction->need);
+		lock_release(lock_of(map));
+		if (!free || !eviction_covers(eviction, from))
+			continue;
+		if (from != batch.from || batch.count == BATCH_CHUNKS)
+			batch_run(&batch, &err);
+		batch.from = from;
+		struct need need = lower ? *lower : (struct need){0};
+		need.next_read_s = victim->next_read_s;
+		struct drive *to =
+			lower ? batch_reserve(&batch, victim->chunk, TIER_WARM, TIER_WARM, need) : NULL;
+		batch.moves[batch.count++] = (struct chunk_move){victim->chunk, to};
+	}
+	batch_run(&batch, &err);
+	return batch.gone_bytes;
+}
+
+int chunk_move_part(struct file *file, struct drive *from, enum tier first, enum tier last,
+		    const struct need *need, struct error *err)
+{
+	AUTO_CHUNK_MAP struct chunk_map *map = NULL;
+	TRY(chunk_map_of_partial(file, &map, err));
+	struct batch batch = {map, from};
+	bool roomy = true;
+	for (uint64_t chunk = 0; map && roomy && !file->engine->stopping; chunk++) {
+		{
+			LOCKED(lock_of(map));
+			uint64_t rank = chunk_map_count_on(map, from, chunk);
+			if (map->detached || rank == map->parts[from->number].chunks)
+				break;
+			chunk = chunk_map_nth_on(map, from, rank);
+		}
+		struct drive *to = batch_reserve(&batch, chunk, first, last, *need);
+		if ((roomy = to))
+			batch.moves[batch.count++] = (struct chunk_move){chunk, to};
+		if (batch.count == BATCH_CHUNKS)
+			TRY(batch_run(&batch, err));
+	}
+	TRY(batch_run(&batch, err));
+	if (file->engine->stopping)
+		return -ECANCELED;
+	return roomy ? 0
+		     : error_set(err, -ENOSPC, "the %s tier has no room for all of its chunks",
+				 tier_name(last));
+}
