@@ -104,5 +104,12 @@ class Seaweedfs(Profile):
         return with_header(head, "Server", "SeaweedFS 30GB 4.18")
 
 
+class Unnamed(Profile):
+    """Does not say that it is MinIO."""
+
+    def reply(self, request, head):
+        return without(head, "Server")
+
+
 PROFILES = {"plain": Profile, "aws-scoped": ScopedAws, "gcs": Gcs, "r2": R2, "1000-parts": ThousandParts,
-            "2-parts": TwoParts, "seaweedfs": Seaweedfs}
+            "2-parts": TwoParts, "seaweedfs": Seaweedfs, "unnamed": Unnamed}

@@ -243,7 +243,7 @@ def test_a_retry_after_a_server_error_takes_a_new_connection(rig, proxy):
 
 
 @pytest.mark.s3_profile("plain")
-def test_attributes_leave_the_object_of_another_client_alone(rig):
+def test_attributes_are_stored_on_the_object_of_another_client_too(rig):
     rig.mount({"theirs": b"theirs"})
     before = rig.cold.version("theirs")
     save(rig, "ours")
@@ -251,8 +251,9 @@ def test_attributes_leave_the_object_of_another_client_alone(rig):
         os.chown(rig / name, 12, 34)
         (rig / name).chmod(0o640)
     rig.flush()
-    assert rig.cold.version("theirs") == before
-    assert rig.cold.metadata("ours")["tierfs"].startswith("1 100640 12 34 ")
+    assert rig.cold.version("theirs")[0] == before[0]
+    for name in "theirs", "ours":
+        assert rig.cold.metadata(name)["tierfs"].startswith("1 100640 12 34 ")
     rig.refresh()
 
     def recover_from_the_backup():

@@ -139,6 +139,22 @@ void queue_inherit(struct engine *engine, const char *key, const struct queued *
 	queue_store(engine, key, &queued);
 }
 
+void queue_parent_mtime(struct engine *engine, const char *key, const struct queued *child)
+{
+	g_autofree char *parent = key_parent(key);
+	struct cold_record seen;
+	struct inode inode;
+	/* A directory that other S3 clients made is not given a marker for this alone. A real one has just
+	 * taken the time of the upload. */
+	if (!parent[0] || index_get_cold_record(engine->index, parent, &seen) < 0 || seen.object.guessed ||
+	    seen.object.attributes.defaulted || names_resolve(engine->index, parent, &inode) < 0 ||
+	    (engine->store->remote && inode.attributes.mtime_ns == seen.object.attributes.mtime_ns))
+		return;
+	struct queued queued = queue_touch(engine, parent);
+	queued_carry(&queued, child->first_seq, queued.since_ns);
+	queue_store(engine, parent, &queued);
+}
+
 void queue_force(struct engine *engine, const char *key, bool tree)
 {
 	struct queued queued;

@@ -17,6 +17,8 @@ void queue_rename(struct engine *engine, const char *from_key, const char *to_ke
 void queue_link(struct engine *engine, const struct inode *inode, const char *new_key);
 /* Queues `key` as part of its directory's tree. */
 void queue_inherit(struct engine *engine, const char *key, const struct queued *tree);
+/* Call once `key`, which was queued as `child`, has been made or removed. Its directory's mtime follows. */
+void queue_parent_mtime(struct engine *engine, const char *key, const struct queued *child);
 /* Queues `key`, and if it is a directory with `tree`, all below it, ahead of every delay and order. */
 void queue_force(struct engine *engine, const char *key, bool tree);
 

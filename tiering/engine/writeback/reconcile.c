@@ -104,7 +104,8 @@ int reconcile_preserve_source(struct task *task, const struct cold_record *seen,
 	g_autofree char *held =
 		g_strdup_printf(HELD_PREFIX "%s-%" PRIx64, engine->node, engine_new_id(engine));
 	struct write_id write_id = cold_record_write_id(engine, held, seen->id, seen->generation);
-	struct store_change change = {held, seen->object.attributes, write_id.text};
+	struct store_former former = {task->key, &seen->object, .merge = true};
+	struct store_change change = {held, seen->object.attributes, write_id.text, .former = &former};
 	struct task holding = {.engine = engine, .key = held};
 	claim_try(engine, held);
 	{
@@ -121,6 +122,10 @@ int reconcile_preserve_source(struct task *task, const struct cold_record *seen,
 		r = engine->store->ops->copy(engine->store, &change, task->key, &seen->object, true,
 					     &copy.object, &holding.err);
 	CRASH_POINT("hold.copied");
+	if (former.changed) { /* The copy to its new name will find that again, and tell the inode. */
+		copy.object.attributes = seen->object.attributes;
+		copy.object.guessed = seen->object.guessed;
+	}
 	if (health_note_cold(engine, r, &holding.err) == 0) {
 		TRANSACTION(engine->index);
 		if (index_get_content(engine->index, seen->id, &content) == 0 &&

@@ -139,6 +139,8 @@ static int removal_record(struct task *task, int result)
 	else if (index_get_cold_record(engine->index, parent, &parent_seen) == 0 &&
 		 !parent_seen.object.version[0] && !names_any_cold_key(engine->index, parent))
 		queue_inherit(engine, parent, &task->queued); /* It has to exist on its own now. */
+	else if (result == 0)
+		queue_parent_mtime(engine, task->key, &task->queued);
 	return index_commit(engine->index, &task->err);
 }
 

@@ -1,6 +1,7 @@
 #include "upload.h"
 
 #include "append.h"
+#include "base/clock.h"
 #include "base/crash.h"
 #include "base/key.h"
 #include "engine/core/health.h"
@@ -43,8 +44,11 @@ struct upload {
 	unsigned write_opens;
 	bool has_seen, snapshot;
 	bool just_sealed;
+	bool changed_parent;
 	bool checkpointed; /* A snapshot that has a generation: see writing_checkpoint(). */
 	struct cold_record seen, result;
+	struct cold_record earlier; /* The inode's own object, if `former` has one. */
+	struct store_former former;
 	struct kept_check kept;
 	struct append append;
 };
@@ -85,6 +89,40 @@ static bool upload_attributes_match(const struct upload *upload)
 	return attributes_equal(&upload->inode.attributes, &upload->seen.object.attributes);
 }
 
+/* Has the change build on the inode's object under `key`, if that is what was seen there. */
+static bool upload_set_former(struct upload *upload, const char *key)
+{
+	struct task *task = upload->task;
+	struct index *index = task->engine->index;
+	if (!*key || index_get_cold_record(index, key, &upload->earlier) < 0 ||
+	    (upload->earlier.id != upload->result.id && !key_is_directory(key)))
+		return false;
+	/* After a try that was not recorded, what has changed there may be this node's own doing. */
+	struct queued other;
+	bool tried = g_str_equal(key, task->key) ? task->queued.tried
+						 : index_get_queued(index, key, &other) == 0 && other.tried;
+	upload->former = (struct store_former){key, &upload->earlier.object,
+					       .merge = !tried || upload->inode.attributes.defaulted};
+	return true;
+}
+
+static struct store_former *upload_find_former(struct upload *upload, const char *from)
+{
+	const char *key = upload->task->key;
+	if (S_ISLNK(upload->inode.attributes.mode))
+		return NULL;
+	if (upload_set_former(upload, from ?: key) ||
+	    (!from && upload_set_former(upload, upload->content.cold_key)))
+		return &upload->former;
+	if (!key_is_directory(key))
+		return NULL;
+	/* If another node has made the directory first, it is theirs, as it would be on one disk. */
+	upload->earlier.object.attributes = upload->inode.attributes;
+	upload->former =
+		(struct store_former){key, &upload->earlier.object, .merge = !upload->task->queued.tried};
+	return &upload->former;
+}
+
 /* Sends bytes from `source`, or has the store copy them from the key `from`. */
 static int upload_send(struct upload *upload, const struct store_source *source, const char *from)
 {
@@ -112,6 +150,8 @@ static int upload_send(struct upload *upload, const struct store_source *source,
 	}
 	if (from)
 		TRY(cold_record_expect_link(engine, from, &task->err));
+	upload->changed_parent = !upload->has_seen || !key_is_directory(task->key);
+	change.former = upload_find_former(upload, from);
 	TRY(reconcile_commit_to(&task, 1, &task->err));
 	CRASH_POINT("upload.ready");
 	if (!from)
@@ -137,14 +177,21 @@ static int upload_send(struct upload *upload, const struct store_source *source,
 static int upload_directory(struct upload *upload)
 {
 	upload->result.id = upload->inode.ino;
+	struct engine *engine = upload->task->engine;
+	const struct object *seen = &upload->seen.object;
 	/* A directory that exists only through what is in it would vanish with the last of that. */
-	if (upload->has_seen && upload_attributes_match(upload) &&
-	    (upload->seen.object.version[0] ||
-	     names_any_cold_key(upload->task->engine->index, upload->task->key))) {
-		upload->result = upload->seen;
-		return 0;
+	bool stands = upload->has_seen &&
+		      (seen->version[0] || names_any_cold_key(engine->index, upload->task->key));
+	/* The mtime of a real one moves with each upload into it. */
+	if (!stands || !upload_attributes_match(upload) || !engine->store->remote) {
+		int r = upload_send(upload, &(struct store_source){.fd = -1}, NULL);
+		/* Credentials may reach what is in a directory, and not the directory itself. */
+		if (r != -EACCES || !stands ||
+		    !attributes_grant_alike(&upload->inode.attributes, &seen->attributes))
+			return r;
 	}
-	return upload_send(upload, &(struct store_source){.fd = -1}, NULL);
+	upload->result = upload->seen;
+	return 0;
 }
 
 static int upload_symlink(struct upload *upload)
@@ -298,6 +345,25 @@ static void upload_label(struct file *file)
 		compress_soon(file);
 }
 
+/* The store has kept what others had changed (I10), so the inode follows. */
+static void upload_take_over_attributes(struct upload *upload)
+{
+	struct engine *engine = upload->task->engine;
+	struct inode inode;
+	if (!upload->former.changed || index_get_inode(engine->index, upload->inode.ino, &inode) < 0)
+		return;
+	struct attributes before = inode.attributes;
+	store_merge(&inode.attributes, &upload->earlier.object.attributes, &upload->former.now);
+	if (attributes_equal(&inode.attributes, &before))
+		return;
+	inode.ctime_ns = clock_wall_ns();
+	if (!attributes_grant_alike(&inode.attributes, &before))
+		inode.corrected_ns = inode.ctime_ns;
+	index_put_inode(engine->index, &inode);
+	index_put_stale(engine->index, inode.ino, "");
+	engine->hooks.stale(engine->hooks.arg);
+}
+
 static int upload_record(struct upload *upload)
 {
 	struct engine *engine = upload->task->engine;
@@ -305,12 +371,15 @@ static int upload_record(struct upload *upload)
 	{
 		TRANSACTION(engine->index);
 		cold_record_store(engine, upload->task->key, &upload->result);
+		upload_take_over_attributes(upload);
 		/* A tree that moved meanwhile queued the keys that were seen in it, and this was not yet one.
 		 */
 		struct inode now;
 		if (names_resolve(engine->index, upload->task->key, &now) < 0 || now.ino != upload->inode.ino)
 			queue_key(engine, upload->task->key);
 		reconcile_dequeue(upload->task, upload->snapshot);
+		if (upload->changed_parent)
+			queue_parent_mtime(engine, upload->task->key, &upload->task->queued);
 		TRY(index_commit(engine->index, &upload->task->err));
 		queue_note_flushed(engine);
 	}

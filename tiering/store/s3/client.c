@@ -166,6 +166,8 @@ static int client_exchange(struct s3_client *client, struct s3_call *call, struc
 		client->date_s = date_s;
 	if (g_str_has_prefix(http_header(&call->reply, "server") ?: "", "SeaweedFS"))
 		client->is_seaweedfs = true;
+	if (g_str_has_prefix(http_header(&call->reply, "server") ?: "", "MinIO"))
+		client->is_minio = true;
 	if (http_header(&call->reply, S3_SSE))
 		client->encryption_seen = true;
 	if (r == -EHOSTUNREACH && call->reply.into_bytes)

@@ -26,7 +26,7 @@ struct s3_client {
 	struct s3_credentials *credentials; /* NULL if anonymous. */
 	struct throttle throttle;
 	atomic_bool bucket_seen;
-	atomic_bool is_r2, is_seaweedfs;
+	atomic_bool is_minio, is_r2, is_seaweedfs;
 	atomic_bool encryption_seen;  /* A reply has been about an encrypted object. */
 	atomic_int_fast64_t date_s;   /* The server's clock, as the latest reply gave it. */
 	pthread_mutex_t lock;         /* For the region. */

@@ -129,6 +129,8 @@ int s3_accepts(struct store *store, const char *key)
 	if (!g_utf8_validate(key, -1, NULL) || strcmp(key, ".tierfs") == 0 ||
 	    keys_would_be_rewritten(s3, key))
 		return -EINVAL;
+	if (g_str_has_suffix(key, S3_FOLDER_SUFFIX)) /* While it was empty, it would be a directory. */
+		return -EINVAL;
 	size_t bytes = strlen(s3->client.settings.prefix);
 	AUTO(walk_end) struct walk walk = walk_begin(s3, key);
 	while (walk_next(&walk)) {

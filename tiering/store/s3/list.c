@@ -1,20 +1,37 @@
 /* From pages of S3 keys to a directory's entries.
  *
- * The file `a` yields its name to the directory `a/`, which sorts later and may be on a later page. So a file
- * is held back until the listing has passed that place.
+ * Several keys can claim the name `a`: a, a.rclonelink, a/ and a_$folder$, in that order and perhaps on
+ * different pages. So a name is held back until the listing has passed the last of those places.
  */
 #include "list.h"
 
 #include "alias.h"
 #include "keys.h"
+#include "links.h"
+#include "markers.h"
 #include "object.h"
-#include "page.h"
 #include "parallel.h"
+#include "suspects.h"
 
 #include <string.h>
 #include <sys/stat.h>
 
-#define SYMLINK_THREADS 16
+#define SUSPECT_THREADS 16
+/* So many empty objects are asked whether they are directories, unless one of them is. */
+#define EMPTY_SAMPLES 4
+
+/* An object that is listed as a file. */
+struct file {
+	struct s3_item item; /* With no part if there is none. */
+	struct object object;
+	char *target;
+};
+
+struct name {
+	GString *part;
+	bool directory, marked;
+	struct file plain, link;
+};
 
 struct listing {
 	struct s3 *s3;
@@ -22,19 +39,16 @@ struct listing {
 	const char *parent; /* As alias.h has it. */
 	bool root;
 	struct object *marker;
-	GHashTable *directories; /* The names given so far. */
-	GPtrArray *held;         /* Files, as items. */
-	GString *last_file;      /* NULL before the first. */
-	GString *reached;        /* The greatest key so far, without the prefix. */
+	GPtrArray *held;     /* Names, in the order of their first keys. */
+	GHashTable *by_part; /* The same. */
+	GString *last_file;  /* NULL before the first. */
+	GString *reached;    /* The greatest key so far, without the prefix. */
+	unsigned empty_samples;
+	bool has_bare_markers;
 	/* The page being built. */
+	GPtrArray *ready;    /* Names. */
+	GPtrArray *suspects; /* Their files. */
 	GArray *entries;
-	GArray *suspects;
-};
-
-/* A file that has the size of a symlink. */
-struct suspect {
-	unsigned entry;
-	GString *key;
 };
 
 static int list_compare(const GString *a, const GString *b)
@@ -50,14 +64,25 @@ static GString *list_join(const GString *start, const char *end, size_t end_byte
 
 static void list_clear_entry(void *data)
 {
-	struct store_entry *entry = data;
-	g_free((char *)entry->name);
-	g_free((char *)entry->target);
+	g_free((char *)((struct store_entry *)data)->name);
 }
 
-static void list_clear_suspect(void *data)
+static void list_clear_file(struct file *file)
 {
-	g_string_free(((struct suspect *)data)->key, TRUE);
+	if (file->item.part)
+		g_string_free(file->item.part, TRUE);
+	g_free(file->target);
+}
+
+static void list_free_name(void *data)
+{
+	struct name *name = data;
+	if (!name)
+		return;
+	g_string_free(name->part, TRUE);
+	list_clear_file(&name->plain);
+	list_clear_file(&name->link);
+	g_free(name);
 }
 
 static bool list_is_private(const struct listing *listing, const GString *part)
@@ -65,55 +90,54 @@ static bool list_is_private(const struct listing *listing, const GString *part)
 	return listing->root && part->len == strlen(part->str) && strcmp(part->str, ".tierfs") == 0;
 }
 
-static void list_add_directory(struct listing *listing, const GString *part)
+static bool list_is_ordinary(const struct listing *listing, const GString *part)
 {
-	g_autofree char *name = alias_is_needed(listing->parent, part)
-					? alias_make(listing->parent, part, true)
-					: g_strdup(part->str);
-	if (list_is_private(listing, part) || !g_hash_table_add(listing->directories, g_strdup(name)))
+	return !alias_is_needed(listing->parent, part) && !list_is_private(listing, part);
+}
+
+/* Finds or adds the name that is `part` without its last `suffix_bytes`. */
+static struct name *list_hold(struct listing *listing, const GString *part, size_t suffix_bytes)
+{
+	g_autoptr(GString) stem = g_string_new_len(part->str, (gssize)(part->len - suffix_bytes));
+	struct name *name = g_hash_table_lookup(listing->by_part, stem);
+	if (name)
+		return name;
+	name = g_new0(struct name, 1);
+	name->part = g_steal_pointer(&stem);
+	g_ptr_array_add(listing->held, name);
+	g_hash_table_insert(listing->by_part, name->part, name);
+	return name;
+}
+
+/* Whether `part` is an ordinary name and then this suffix. */
+static bool list_has_suffix(const struct listing *listing, const GString *part, const char *suffix)
+{
+	if (strlen(part->str) != part->len || !g_str_has_suffix(part->str, suffix))
+		return false;
+	g_autoptr(GString) stem = g_string_new_len(part->str, (gssize)(part->len - strlen(suffix)));
+	return list_is_ordinary(listing, stem);
+}
+
+static void list_absorb_object(struct listing *listing, const struct s3_item *item)
+{
+	if (!item->size_bytes && list_has_suffix(listing, item->part, S3_FOLDER_SUFFIX)) {
+		struct name *name = list_hold(listing, item->part, strlen(S3_FOLDER_SUFFIX));
+		name->directory = name->marked = true;
 		return;
-	struct store_entry entry = {.name = g_steal_pointer(&name)};
-	s3_guess(listing->s3, true, listing->s3->opened_ns, &entry.object);
-	g_array_append_val(listing->entries, entry);
-}
-
-static void list_add_file(struct listing *listing, const struct s3_item *item)
-{
-	const GString *part = item->part;
-	bool aliased = alias_is_needed(listing->parent, part) || list_is_private(listing, part) ||
-		       g_hash_table_contains(listing->directories, part->str);
-	struct store_entry entry = {.name = aliased ? alias_make(listing->parent, part, false)
-						    : g_strdup(part->str)};
-	s3_guess(listing->s3, false, item->mtime_ns, &entry.object);
-	entry.object.size_bytes = item->size_bytes;
-	g_strlcpy(entry.object.version, item->version, VERSION_BYTES);
-	if (item->size_bytes == S3_SYMLINK_BYTES) {
-		struct suspect suspect = {listing->entries->len,
-					  list_join(listing->key, part->str, part->len)};
-		g_array_append_val(listing->suspects, suspect);
 	}
-	g_array_append_val(listing->entries, entry);
+	bool link = s3_link_is_likely(item->part, item->size_bytes) &&
+		    list_has_suffix(listing, item->part, S3_LINK_SUFFIX);
+	struct name *name = list_hold(listing, item->part, link ? strlen(S3_LINK_SUFFIX) : 0);
+	struct file *file = link ? &name->link : &name->plain;
+	file->item = *item;
+	file->item.part = list_join(item->part, "", 0);
+	s3_guess(listing->s3, false, item->mtime_ns, &file->object);
+	file->object.size_bytes = item->size_bytes;
+	g_strlcpy(file->object.version, item->version, VERSION_BYTES);
+	if (link)
+		s3_links_note_seen(listing->s3);
 }
 
-static int list_examine(void *arg, size_t nth, struct error *err)
-{
-	struct listing *listing = arg;
-	const struct suspect *suspect = &g_array_index(listing->suspects, struct suspect, nth);
-	struct store_entry *entry = &g_array_index(listing->entries, struct store_entry, suspect->entry);
-	struct object object;
-	struct store_details details;
-	int r = s3_read_symlink(listing->s3, suspect->key, &object, &details, err);
-	/* It stays a file, and whoever reads it hears why that fails. */
-	if (r == -ENOENT || r == -ENODATA || r == -EACCES)
-		return 0;
-	if (r == 0)
-		entry->object = object;
-	if (r == 0 && S_ISLNK(object.attributes.mode))
-		entry->target = g_strdup(details.target);
-	return r;
-}
-
-/* Gives the page's directories their entries, and moves its files to `held`. */
 static int list_absorb(struct listing *listing, struct s3_page *page, struct error *err)
 {
 	for (unsigned i = 0; i < page->items->len; i++) {
@@ -123,51 +147,123 @@ static int list_absorb(struct listing *listing, struct s3_page *page, struct err
 			g_string_append_len(g_string_truncate(listing->reached, 0), place->str,
 					    (gssize)place->len);
 		if (item->directory) {
-			list_add_directory(listing, item->part);
-			continue;
-		}
-		if (!item->part->len && !item->size_bytes) {
+			list_hold(listing, item->part, 0)->directory = true;
+		} else if (s3_marker_is_inside(item)) {
+			if (!*listing->marker->version)
+				listing->marker->attributes.mtime_ns = item->mtime_ns;
 			g_strlcpy(listing->marker->version, "dir", VERSION_BYTES);
-			listing->marker->attributes.mtime_ns = item->mtime_ns;
-			continue;
-		}
-		if (listing->last_file && list_compare(place, listing->last_file) <= 0)
+		} else if (listing->last_file && list_compare(place, listing->last_file) <= 0) {
 			return s3_fail(&listing->s3->client, listing->key, err, -EIO,
 				       "the server lists keys out of order; use a general purpose bucket");
-		if (listing->last_file)
-			g_string_free(listing->last_file, TRUE);
-		listing->last_file = g_steal_pointer(&place);
-
-		struct s3_item *file = g_memdup2(item, sizeof(*item));
-		file->part = list_join(item->part, "", 0);
-		g_ptr_array_add(listing->held, file);
+		} else {
+			if (listing->last_file)
+				g_string_free(listing->last_file, TRUE);
+			listing->last_file = g_steal_pointer(&place);
+			list_absorb_object(listing, item);
+		}
 	}
 	return 0;
 }
 
 static void list_release(struct listing *listing, bool all)
 {
-	g_autoptr(GPtrArray) files = listing->held;
-	listing->held = g_ptr_array_new_with_free_func(s3_item_free);
-	for (unsigned i = 0; i < files->len; i++) {
-		const struct s3_item *file = files->pdata[i];
-		g_autoptr(GString) rival = list_join(file->part, "/", 1);
-		if (all || list_compare(rival, listing->reached) <= 0)
-			list_add_file(listing, file);
-		else
-			g_ptr_array_add(listing->held, g_steal_pointer(&files->pdata[i]));
+	g_autoptr(GPtrArray) names = listing->held;
+	listing->held = g_ptr_array_new_with_free_func(list_free_name);
+	for (unsigned i = 0; i < names->len; i++) {
+		struct name *name = g_steal_pointer(&names->pdata[i]);
+		g_autoptr(GString) last = list_join(name->part, S3_FOLDER_SUFFIX, strlen(S3_FOLDER_SUFFIX));
+		bool passed = all || list_compare(last, listing->reached) <= 0;
+		g_ptr_array_add(passed ? listing->ready : listing->held, name);
+		if (passed)
+			g_hash_table_remove(listing->by_part, name->part);
 	}
+}
+
+/* Empty files are common, so asking each is out of the question. They tend to have an extension. */
+static bool list_may_be_bare_marker(struct listing *listing, const struct name *name)
+{
+	if (name->plain.item.size_bytes || !name->plain.object.guessed ||
+	    !list_is_ordinary(listing, name->part))
+		return false;
+	if (name->directory || listing->has_bare_markers)
+		return true;
+	g_autoptr(GString) key = list_join(listing->key, name->part->str, name->part->len);
+	return (!strchr(name->part->str, '.') && *name->part->str != '_' &&
+		listing->empty_samples++ < EMPTY_SAMPLES) ||
+	       s3_suspects_include(listing->s3, key);
+}
+
+static int list_examine_one(void *arg, size_t nth, struct error *err)
+{
+	struct listing *listing = arg;
+	struct file *file = listing->suspects->pdata[nth];
+	g_autoptr(GString) key = list_join(listing->key, file->item.part->str, file->item.part->len);
+	return s3_suspects_examine(listing->s3, key, &file->item, &file->object, &file->target, err);
+}
+
+static int list_examine(struct listing *listing, struct error *err)
+{
+	g_ptr_array_set_size(listing->suspects, 0);
+	for (unsigned i = 0; i < listing->ready->len; i++) {
+		struct name *name = listing->ready->pdata[i];
+		if (!name->plain.item.part && !name->directory && name->link.object.guessed)
+			g_ptr_array_add(listing->suspects, &name->link);
+		if ((name->plain.item.size_bytes == S3_SYMLINK_BYTES && name->plain.object.guessed) ||
+		    list_may_be_bare_marker(listing, name))
+			g_ptr_array_add(listing->suspects, &name->plain);
+	}
+	TRY(s3_parallel_for(listing->suspects->len, SUSPECT_THREADS, list_examine_one, listing, err));
+	for (unsigned i = 0; i < listing->suspects->len && !listing->has_bare_markers; i++) {
+		if (S_ISDIR(((struct file *)listing->suspects->pdata[i])->object.attributes.mode)) {
+			listing->has_bare_markers = true;
+			return list_examine(listing, err);
+		}
+	}
+	return 0;
+}
+
+static void list_add_file(struct listing *listing, const GString *part, const struct file *file,
+			  bool displaced)
+{
+	struct store_entry entry = {displaced || !list_is_ordinary(listing, part)
+					    ? alias_make(listing->parent, part, false)
+					    : g_strdup(part->str),
+				    file->target, file->object};
+	g_array_append_val(listing->entries, entry);
+}
+
+static void list_add_name(struct listing *listing, const struct name *name)
+{
+	const GString *part = name->part;
+	bool bare = S_ISDIR(name->plain.object.attributes.mode);
+	if ((name->directory || bare) && !list_is_private(listing, part)) {
+		struct store_entry entry = {alias_is_needed(listing->parent, part)
+						    ? alias_make(listing->parent, part, true)
+						    : g_strdup(part->str),
+					    .object = name->plain.object};
+		/* What is below it may begin with a marker that outranks this one. */
+		if (name->directory)
+			s3_guess(listing->s3, true, listing->s3->opened_ns, &entry.object);
+		if (name->marked || bare)
+			g_strlcpy(entry.object.version, "dir", VERSION_BYTES);
+		g_array_append_val(listing->entries, entry);
+	}
+	if (name->plain.item.part && !bare)
+		list_add_file(listing, part, &name->plain, name->directory);
+	if (name->link.item.part)
+		list_add_file(listing, name->link.target ? part : name->link.item.part, &name->link, false);
 }
 
 static void list_end(struct listing *listing)
 {
-	g_hash_table_unref(listing->directories);
+	g_hash_table_unref(listing->by_part);
 	g_ptr_array_unref(listing->held);
 	if (listing->last_file)
 		g_string_free(listing->last_file, TRUE);
 	g_string_free(listing->reached, TRUE);
+	g_ptr_array_unref(listing->ready);
+	g_ptr_array_unref(listing->suspects);
 	g_array_unref(listing->entries);
-	g_array_unref(listing->suspects);
 }
 
 int s3_list(struct store *store, const char *directory_key, store_page_fn *give, void *arg,
@@ -189,26 +285,28 @@ int s3_list(struct store *store, const char *directory_key, store_page_fn *give,
 		.parent = parent,
 		.root = !*directory_key,
 		.marker = marker,
-		.directories = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
-		.held = g_ptr_array_new_with_free_func(s3_item_free),
+		.held = g_ptr_array_new_with_free_func(list_free_name),
+		.by_part = g_hash_table_new((GHashFunc)g_string_hash, (GEqualFunc)g_string_equal),
 		.reached = g_string_new(NULL),
+		.ready = g_ptr_array_new_with_free_func(list_free_name),
+		.suspects = g_ptr_array_new(),
 		.entries = g_array_new(FALSE, FALSE, sizeof(struct store_entry)),
-		.suspects = g_array_new(FALSE, FALSE, sizeof(struct suspect)),
 	};
 	g_array_set_clear_func(listing.entries, list_clear_entry);
-	g_array_set_clear_func(listing.suspects, list_clear_suspect);
 
 	AUTO(s3_page_clear) struct s3_page page = {0};
 	do {
 		TRY(s3_page_next(s3, key, 0, &page, err));
 		TRY(list_absorb(&listing, &page, err));
 		list_release(&listing, !page.token);
-		TRY(s3_parallel_for(listing.suspects->len, SYMLINK_THREADS, list_examine, &listing, err));
+		TRY(list_examine(&listing, err));
+		for (unsigned i = 0; i < listing.ready->len; i++)
+			list_add_name(&listing, listing.ready->pdata[i]);
 		if (listing.entries->len)
 			TRY(give(arg, &g_array_index(listing.entries, struct store_entry, 0),
 				 listing.entries->len));
 		g_array_set_size(listing.entries, 0);
-		g_array_set_size(listing.suspects, 0);
+		g_ptr_array_set_size(listing.ready, 0);
 	} while (page.token);
 	return 0;
 }

@@ -46,7 +46,7 @@ static bool metadata_kind_fits(const struct object *object, uint32_t mode)
 	if (S_ISLNK(mode))
 		return object->size_bytes == S3_SYMLINK_BYTES ||
 		       (object->size_bytes && object->size_bytes < PATH_MAX);
-	return S_ISREG(mode);
+	return S_ISREG(mode) || (S_ISDIR(mode) && !object->size_bytes);
 }
 
 /* Returns 1 if the header is there and makes sense. */
@@ -136,6 +136,12 @@ int s3_metadata_read(const struct http_reply *reply, struct object *object, stru
 	if (!object->attributes.defaulted && !acl_parse(http_header(reply, HEADER_ACL), &object->attributes))
 		acl_shut_out_others(&object->attributes);
 	return 0;
+}
+
+bool s3_metadata_is_from_other_node(const struct s3 *s3, const struct http_reply *reply)
+{
+	const char *node = strrchr(http_header(reply, S3_METADATA) ?: "", '+');
+	return node && !g_str_equal(node + 1, s3->node);
 }
 
 bool s3_metadata_is_ours(const char *name)

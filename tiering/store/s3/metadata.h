@@ -19,6 +19,7 @@ struct s3_writer {
 /* `object` comes with its size and the defaults. Metadata that makes no sense is ignored. -EPROTONOSUPPORT if
  * a newer tierfs wrote it. */
 int s3_metadata_read(const struct http_reply *reply, struct object *object, struct s3_writer *ret_writer);
+bool s3_metadata_is_from_other_node(const struct s3 *s3, const struct http_reply *reply);
 /* Whether s3_metadata_add() has the say over this header. */
 bool s3_metadata_is_ours(const char *name);
 /* Call it once the call has all its other metadata. -EFBIG if that leaves no room. */

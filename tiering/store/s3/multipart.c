@@ -257,3 +257,11 @@ int s3_multipart(const struct s3_upload *upload, struct s3_call *start, uint64_t
 		TRY(s3_expect(s3, upload->from_key, upload->from, NULL, NULL, err));
 	return s3_fail(&s3->client, upload->key, err, -EHOSTUNREACH, "the server dropped the upload");
 }
+
+int s3_send(const struct s3_upload *upload, struct s3_call *call, char ret_version[VERSION_BYTES],
+	    struct error *err)
+{
+	if (upload->size_bytes <= S3_PART_BYTES_MIN)
+		return s3_send_range(upload, call, 0, upload->size_bytes, ret_version, err);
+	return s3_multipart(upload, call, S3_PART_BYTES_MIN, ret_version, err);
+}

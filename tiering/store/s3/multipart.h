@@ -26,6 +26,9 @@ int s3_send_range(const struct s3_upload *upload, struct s3_call *call, uint64_t
 bool s3_may_copy_parts(const struct s3 *s3, const GString *from_key);
 /* The size of every part but the last, given a limit on their number. */
 uint64_t s3_part_bytes(uint64_t size_bytes, uint64_t part_bytes_min, unsigned parts_max);
+/* Whole or in parts, as its size asks. `call` has the object's headers. */
+int s3_send(const struct s3_upload *upload, struct s3_call *call, char ret_version[VERSION_BYTES],
+	    struct error *err);
 /* `start` has the object's headers. */
 int s3_multipart(const struct s3_upload *upload, struct s3_call *start, uint64_t part_bytes_min,
 		 char ret_version[VERSION_BYTES], struct error *err);

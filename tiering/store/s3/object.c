@@ -22,25 +22,33 @@ static bool object_number(const char *text, unsigned base, uint64_t max, uint64_
 	return text && g_ascii_string_to_unsigned(text, base, 0, max, ret, NULL);
 }
 
+/* Of an empty object. Its mode may yet say so too. */
+static bool object_is_marker(const GString *key, const struct http_reply *reply)
+{
+	const char *type = http_header(reply, "content-type") ?: "";
+	return key->str[key->len - 1] == '/' || g_str_has_suffix(key->str, S3_FOLDER_SUFFIX) ||
+	       g_str_has_prefix(type, S3_DIRECTORY_TYPE) || g_str_has_prefix(type, "httpd/unix-directory");
+}
+
 static int object_describe(struct s3 *s3, const struct s3_call *call, uint64_t size_bytes, struct object *ret,
 			   struct store_details *ret_details, struct error *err)
 {
 	const GString *key = call->key;
-	bool marker = key->str[key->len - 1] == '/' && !size_bytes;
+	bool marker = !size_bytes && object_is_marker(key, &call->reply);
 	int64_t mtime_s = http_parse_date(http_header(&call->reply, "last-modified"));
 	s3_guess(s3, marker, clock_from_timespec((struct timespec){.tv_sec = MAX(mtime_s, 0)}), ret);
 	ret->guessed = false;
 	ret->size_bytes = size_bytes;
 	/* It may yet be stored again within the second of its Last-Modified. */
 	ret->as_of_ns = MIN(http_parse_date(http_header(&call->reply, "date")), mtime_s + 1) * NS_PER_S - 1;
-	if (marker)
-		g_strlcpy(ret->version, "dir", VERSION_BYTES);
-	else if (!s3_version_from_etag(http_header(&call->reply, "etag"), ret->version))
-		return s3_fail(&s3->client, key, err, -EIO, "the server gave no usable ETag");
 	struct s3_writer writer;
 	int r = s3_metadata_read(&call->reply, ret, &writer);
 	if (r < 0)
 		return s3_fail(&s3->client, key, err, r, "a newer tierfs wrote it; upgrade this one");
+	if (S_ISDIR(ret->attributes.mode))
+		g_strlcpy(ret->version, "dir", VERSION_BYTES);
+	else if (!s3_version_from_etag(http_header(&call->reply, "etag"), ret->version))
+		return s3_fail(&s3->client, key, err, -EIO, "the server gave no usable ETag");
 	if (ret_details) {
 		g_strlcpy(ret_details->write_id, writer.write_id, sizeof(ret_details->write_id));
 		ret_details->target[0] = '\0';
@@ -156,19 +164,23 @@ int s3_read_any(struct store *store, const char *key, void *buf, size_t bytes, s
 		       MIN(bytes, ret->size_bytes) - got_bytes, NULL, err);
 }
 
+int s3_read_small(struct s3 *s3, const GString *key, char *buf, size_t bytes, struct object *ret,
+		  struct store_details *ret_details, struct error *err)
+{
+	size_t got_bytes = bytes;
+	TRY(object_get(s3, key, buf, &got_bytes, ret, ret_details, err));
+	int r = s3_fill(s3, key, ret->version, got_bytes, buf + got_bytes,
+			MIN(bytes, ret->size_bytes) - got_bytes, NULL, err);
+	return r == -ESTALE ? -EHOSTUNREACH : r;
+}
+
 int s3_read_symlink(struct s3 *s3, const GString *key, struct object *ret, struct store_details *ret_details,
 		    struct error *err)
 {
 	char body[S3_SYMLINK_BYTES + 1] = "";
-	size_t got_bytes = S3_SYMLINK_BYTES;
-	TRY(object_get(s3, key, body, &got_bytes, ret, ret_details, err));
+	TRY(s3_read_small(s3, key, body, S3_SYMLINK_BYTES, ret, ret_details, err));
 	if (!S_ISLNK(ret->attributes.mode))
 		return 0;
-
-	int r = s3_fill(s3, key, ret->version, got_bytes, body + got_bytes, ret->size_bytes - got_bytes, NULL,
-			err);
-	if (r < 0)
-		return r == -ESTALE ? -EHOSTUNREACH : r;
 	size_t target_bytes = strnlen(body, ret->size_bytes);
 	if (target_bytes == 0 || target_bytes >= sizeof(ret_details->target)) {
 		ret->attributes.mode = S_IFREG | s3->client.settings.cold->file_mode;
@@ -176,39 +188,6 @@ int s3_read_symlink(struct s3 *s3, const GString *key, struct object *ret, struc
 	}
 	ret->size_bytes = g_strlcpy(ret_details->target, body, sizeof(ret_details->target));
 	return 0;
-}
-
-static int object_stat_directory(struct s3 *s3, const GString *key, bool root, struct object *ret,
-				 struct store_details *ret_details, struct error *err)
-{
-	bool marked, occupied;
-	TRY(s3_peek(s3, key, &marked, &occupied, err));
-	int r = marked ? s3_head(s3, key, ret, ret_details, NULL, err) : -ENOENT;
-	if (r != -ENOENT && (r < 0 || S_ISDIR(ret->attributes.mode)))
-		return r;
-	if (!occupied && !root)
-		return s3_fail(&s3->client, key, err, -ENOENT, "it does not exist");
-	s3_guess(s3, true, s3->opened_ns, ret);
-	ret->guessed = false;
-	return 0;
-}
-
-int s3_stat(struct store *store, const char *key, struct object *ret, struct store_details *ret_details,
-	    struct error *err)
-{
-	struct s3 *s3 = s3_of(store);
-	struct store_details unwanted;
-	struct store_details *details = ret_details ? ret_details : &unwanted;
-	details->write_id[0] = details->target[0] = '\0';
-	g_autoptr(GString) whole = NULL;
-	TRY(s3_resolve(s3, key, &whole, err));
-	if (key_is_directory(key))
-		return object_stat_directory(s3, whole, !*key, ret, details, err);
-
-	TRY(s3_head(s3, whole, ret, details, NULL, err));
-	if (S_ISDIR(ret->attributes.mode))
-		return s3_fail(&s3->client, whole, err, -ENOENT, "it is not a file");
-	return S_ISLNK(ret->attributes.mode) ? s3_read_symlink(s3, whole, ret, details, err) : 0;
 }
 
 int s3_expect(struct s3 *s3, const GString *key, const struct object *expected, struct object *ret,
@@ -225,4 +204,10 @@ int s3_expect(struct s3 *s3, const GString *key, const struct object *expected, 
 	if (ret)
 		*ret = now;
 	return 0;
+}
+
+int s3_delete(struct s3 *s3, const GString *key, struct error *err)
+{
+	AUTO_CALL struct s3_call call = {.method = "DELETE", .key = key, .brief = true};
+	return s3_call_run(&s3->client, &call, err);
 }

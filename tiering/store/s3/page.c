@@ -120,22 +120,6 @@ int s3_check(struct store *store, struct error *err)
 	return s3_page_next(s3, prefix, 1, &page, err);
 }
 
-int s3_peek(struct s3 *s3, const GString *key, bool *ret_marked, bool *ret_occupied, struct error *err)
-{
-	*ret_marked = *ret_occupied = false;
-	/* Only objects count: MinIO can go on showing a prefix whose keys are gone. */
-	AUTO(s3_page_clear) struct s3_page page = {.deep = true};
-	do {
-		TRY(s3_page_next(s3, key, 2, &page, err));
-		for (unsigned i = 0; i < page.items->len; i++) {
-			const struct s3_item *item = page.items->pdata[i];
-			bool marker = !item->directory && !item->part->len && !item->size_bytes;
-			*(marker ? ret_marked : ret_occupied) = true;
-		}
-	} while (page.token && !*ret_occupied);
-	return 0;
-}
-
 bool s3_version_from_etag(const char *etag, char ret[VERSION_BYTES])
 {
 	if (!etag || !http_is_plain(etag))

@@ -27,7 +27,5 @@ int s3_page_next(struct s3 *s3, const GString *prefix, unsigned items_max, struc
 		 struct error *err);
 void s3_page_clear(struct s3_page *page);
 int s3_check(struct store *store, struct error *err);
-/* Whether a directory has a marker, and whether it has anything else. */
-int s3_peek(struct s3 *s3, const GString *key, bool *ret_marked, bool *ret_occupied, struct error *err);
 /* False if `etag` is NULL or unfit to be a version. */
 bool s3_version_from_etag(const char *etag, char ret[VERSION_BYTES]);

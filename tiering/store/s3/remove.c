@@ -3,6 +3,8 @@
 
 #include "conditions.h"
 #include "keys.h"
+#include "links.h"
+#include "markers.h"
 #include "object.h"
 #include "page.h"
 #include "parallel.h"
@@ -20,14 +22,9 @@ struct batch {
 	size_t count;
 	struct store_removal *removals[BATCH_MAX];
 	GString *keys[BATCH_MAX];
+	struct object expected[BATCH_MAX]; /* Under those keys. */
 	struct error causes[BATCH_MAX];
 };
-
-static int remove_one(struct s3 *s3, const GString *key, struct error *err)
-{
-	AUTO_CALL struct s3_call call = {.method = "DELETE", .key = key, .brief = true};
-	return s3_call_run(&s3->client, &call, err);
-}
 
 /* XML cannot carry control characters, and some servers trim the text of an element. */
 static bool remove_fits_xml(const GString *key)
@@ -46,15 +43,18 @@ static int remove_check(struct batch *batch, size_t nth, struct error *err)
 	const struct store_removal *removal = batch->removals[nth];
 	struct object now;
 	TRY(s3_resolve(batch->s3, removal->key, &batch->keys[nth], err));
+	struct object *expected = &batch->expected[nth];
+	*expected = removal->expected;
+	s3_link_locate(batch->keys[nth], expected);
 	AUTO_CALL struct s3_call call = {.method = "DELETE", .key = batch->keys[nth]};
-	if (s3_conditions_add(batch->s3, &call, FEATURE_DELETE_IF_MATCH, removal->expected.version))
+	if (s3_conditions_add(batch->s3, &call, FEATURE_DELETE_IF_MATCH, expected->version))
 		return s3_call_run(&batch->s3->client, &call, err);
 	TRY(s3_head(batch->s3, batch->keys[nth], &now, NULL, NULL, err));
-	if (strcmp(now.version, removal->expected.version) != 0)
+	if (strcmp(now.version, expected->version) != 0)
 		return -ESTALE;
 	if (batch->count > 1 && !removal->contended && remove_fits_xml(batch->keys[nth]))
 		return UNDECIDED;
-	return remove_one(batch->s3, batch->keys[nth], err);
+	return s3_delete(batch->s3, batch->keys[nth], err);
 }
 
 static int remove_check_task(void *arg, size_t nth, struct error *err)
@@ -102,9 +102,9 @@ static int remove_rest_task(void *arg, size_t nth, struct error *err)
 		return 0;
 	int r = s3_expect(batch->s3, batch->keys[nth], NULL, NULL, NULL, &batch->causes[nth]);
 	if (r == -ESTALE)
-		r = s3_expect(batch->s3, batch->keys[nth], &removal->expected, NULL, NULL,
+		r = s3_expect(batch->s3, batch->keys[nth], &batch->expected[nth], NULL, NULL,
 			      &batch->causes[nth])
-			    ?: remove_one(batch->s3, batch->keys[nth], &batch->causes[nth]);
+			    ?: s3_delete(batch->s3, batch->keys[nth], &batch->causes[nth]);
 	removal->result = r;
 	return r == -EHOSTUNREACH || r == -ECANCELED ? error_set(err, r, "%s", batch->causes[nth].text) : 0;
 }
@@ -132,14 +132,8 @@ static int remove_files(struct batch *batch, struct error *err)
 static int remove_directory(struct s3 *s3, const char *directory_key, struct error *err)
 {
 	g_autoptr(GString) key = NULL;
-	bool marked, occupied;
 	TRY(s3_resolve(s3, directory_key, &key, err));
-	TRY(s3_peek(s3, key, &marked, &occupied, err));
-	if (occupied)
-		return -ENOTEMPTY;
-	/* SeaweedFS goes on listing an emptied folder, and keeps its name from a file, until it is deleted.
-	 */
-	return marked || s3->client.is_seaweedfs ? remove_one(s3, key, err) : 0;
+	return s3_markers_remove(s3, key, err);
 }
 
 static int remove_deepest_first(const void *left, const void *right)

@@ -2,12 +2,15 @@
 
 #include "base/clock.h"
 #include "keys.h"
+#include "links.h"
 #include "list.h"
 #include "multipart.h"
 #include "object.h"
 #include "page.h"
 #include "probe.h"
 #include "remove.h"
+#include "stat.h"
+#include "suspects.h"
 #include "upload_journal.h"
 #include "write.h"
 
@@ -45,6 +48,7 @@ static void s3_close(struct store *store)
 	struct s3 *s3 = s3_of(store);
 	s3_client_close(&s3->client);
 	g_hash_table_unref(s3->long_parts);
+	g_hash_table_unref(s3->verdicts);
 	g_free(s3->state_path);
 	g_free(s3->opening);
 	g_free(s3->node);
@@ -91,6 +95,8 @@ int s3_store_open(const struct store_setup *setup, struct store **ret, struct er
 	};
 	pthread_mutex_init(&s3->lock, NULL);
 	pthread_mutex_init(&s3->probing, NULL);
+	s3_suspects_open(s3);
+	s3_links_open(s3);
 	int r = s3_client_open(&s3->client, &s3->store, cold, err);
 	if (r < 0) {
 		s3_close(&s3->store);

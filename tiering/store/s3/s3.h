@@ -11,6 +11,8 @@
 
 /* A symlink is padded to this unusual size, so that a listing shows which few objects might be one. */
 #define S3_SYMLINK_BYTES 4391
+#define S3_FOLDER_SUFFIX "_$folder$"
+#define S3_DIRECTORY_TYPE "application/x-directory"
 
 struct s3 {
 	struct store store;
@@ -23,11 +25,13 @@ struct s3 {
 	struct s3_features features;
 	pthread_mutex_t probing; /* For the next two. */
 	int64_t probe_due_ns, probe_rest_ns;
-	atomic_bool warned_of_archive;
+	atomic_bool warned_of_archive, warned_of_tags;
+	atomic_bool links_seen;
 	atomic_bool uploads_to_tidy; /* An abort failed. */
 	pthread_mutex_t lock;        /* For the rest. */
 	char *probe_failure;
 	GHashTable *long_parts; /* A cache, from a long alias to its part. */
+	GHashTable *verdicts;   /* Another, which is suspects.c's. */
 };
 
 static inline struct s3 *s3_of(struct store *store)
