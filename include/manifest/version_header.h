@@ -4,7 +4,7 @@
 
 #include "base/json.h"
 #include "manifest/manifest.h"
-#include "store/packing.h"
+#include "store/compressor.h"
 
 /* Only a version with ACLs, or whose bytes were only ever in a pack, has format 2. So the others stay
  * readable by a release that knows neither. */

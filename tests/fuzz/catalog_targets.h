@@ -1,11 +1,11 @@
-/* Manifests and bundles. The input is their text, which is packed here, so that damage gets past zstd and
+/* Manifests and bundles. The input is their text, which is compressed here, so that damage gets past zstd and
  * tar. */
 #pragma once
 
 #include "manifest/bundle.h"
 #include "manifest/bundle_read.h"
+#include "manifest/compressed.h"
 #include "manifest/line.h"
-#include "manifest/packed.h"
 
 #include <archive.h>
 #include <archive_entry.h>
@@ -34,14 +34,15 @@ static inline int target_read_bytes(void *bytes, uint64_t offset_bytes, void *bu
 
 static inline bool target_manifest(const GString *input)
 {
-	g_autofree char *packed = g_malloc(ZSTD_compressBound(input->len));
-	size_t bytes = ZSTD_compress(packed, ZSTD_compressBound(input->len), input->str, input->len, 1);
+	g_autofree char *compressed = g_malloc(ZSTD_compressBound(input->len));
+	size_t bytes = ZSTD_compress(compressed, ZSTD_compressBound(input->len), input->str, input->len, 1);
 	struct version_header header;
 	struct error err;
-	packed_read(target_read_bytes, input->str, input->len, &header, NULL, &err);
+	compressed_read(target_read_bytes, input->str, input->len, &header, NULL, &err);
 	AUTO_MANIFEST struct manifest *manifest = NULL;
 	g_assert_true(manifest_create(g_get_tmp_dir(), true, &manifest, &err) == 0);
-	if (packed_read(target_read_bytes, packed, bytes, &header, manifest, &err) < 0 || !header.complete)
+	if (compressed_read(target_read_bytes, compressed, bytes, &header, manifest, &err) < 0 ||
+	    !header.complete)
 		return false;
 
 	/* Each entry stays in the tree, is found by its path, and lies in a directory. */

@@ -224,19 +224,55 @@ int manifest_find(const struct manifest *manifest, const char *path, uint64_t *r
 	return strcmp(ret->path, path) == 0 ? 0 : -ENOENT;
 }
 
+/* Reads the entries in order, many at a time. */
+struct cursor {
+	const struct manifest *manifest; /* May be NULL. */
+	uint64_t number, read_bytes;
+	char *buffer;
+	size_t start, end; /* What of that is still to be parsed. */
+};
+
+static void cursor_clear(struct cursor (*cursors)[2])
+{
+	g_free((*cursors)[0].buffer);
+	g_free((*cursors)[1].buffer);
+}
+
+/* Returns 1, or 0 at the end. */
+static int cursor_next(struct cursor *cursor, struct manifest_entry *ret)
+{
+	const struct manifest *manifest = cursor->manifest;
+	if (!manifest || cursor->number == manifest->entries)
+		return 0;
+	cursor->buffer = cursor->buffer ? cursor->buffer : g_malloc(BUFFER_BYTES);
+	size_t left = cursor->end - cursor->start;
+	if (left < MANIFEST_LINE_BYTES && cursor->read_bytes < manifest->lines_bytes) {
+		size_t bytes = MIN(BUFFER_BYTES - left, manifest->lines_bytes - cursor->read_bytes);
+		memmove(cursor->buffer, cursor->buffer + cursor->start, left);
+		if (transfer_read(manifest->lines_fd, cursor->buffer + left, bytes, cursor->read_bytes) < 0)
+			return -EIO;
+		cursor->read_bytes += bytes;
+		cursor->start = 0;
+		cursor->end = left += bytes;
+	}
+	char *line = cursor->buffer + cursor->start, *newline = memchr(line, '\n', left);
+	if (!newline)
+		return -EIO;
+	*newline = '\0';
+	cursor->start += (size_t)(newline - line) + 1;
+	cursor->number++;
+	return manifest_parse(line, ret) ? 1 : -EIO;
+}
+
 int manifest_merge(const struct manifest *old, const struct manifest *now, manifest_pair_fn *visit, void *arg)
 {
-	const struct manifest *sides[] = {old, now};
+	AUTO(cursor_clear) struct cursor cursors[2] = {{old}, {now}};
 	struct manifest_entry entries[2];
-	uint64_t next[2] = {0};
-	bool has[2] = {false};
+	int has[2] = {0};
 	for (;;) {
-		for (int side = 0; side < 2; side++) {
-			if (has[side] || !sides[side] || next[side] == sides[side]->entries)
-				continue;
-			TRY(manifest_get(sides[side], next[side]++, &entries[side]));
-			has[side] = true;
-		}
+		for (int side = 0; side < 2; side++)
+			if (!has[side])
+				TRY(has[side] = cursor_next(&cursors[side], &entries[side]));
 		if (!has[0] && !has[1])
 			return 0;
 		int order = !has[0]   ? 1

@@ -1,1 +1,1 @@
-sources += files('bundle_read.c', 'bundle_write.c', 'digest.c', 'erofs.c', 'line.c', 'manifest.c', 'packed.c', 'version_header.c')
+sources += files('bundle_read.c', 'bundle_write.c', 'compressed.c', 'digest.c', 'erofs.c', 'line.c', 'manifest.c', 'version_header.c')

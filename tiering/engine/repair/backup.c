@@ -162,8 +162,8 @@ static int backup_fill(const struct drive *drive, int fd, struct progress *progr
 {
 	struct engine *engine = drive->engine;
 	const struct config *config = engine->config;
-	g_autoptr(packer_t) packer = packer_new(fd);
-	struct backup_writer *writer = &(struct backup_writer){packer};
+	g_autoptr(compressor_t) compressor = compressor_new(fd);
+	struct backup_writer *writer = &(struct backup_writer){compressor};
 	g_autofree struct backup *backup = g_new0(struct backup, 1);
 	struct object root = {
 		.attributes = {S_IFDIR | config->cold.directory_mode, config->cold.uid, config->cold.gid, 0}};

@@ -62,15 +62,15 @@ void backup_write(struct backup_writer *writer, json_t *line)
 {
 	g_autofree char *text = json_dumps(line, JSON_COMPACT);
 	json_decref(line);
-	packer_put(writer->packer, text, text ? strlen(text) : 0);
-	packer_put(writer->packer, "\n", 1);
+	compressor_put(writer->compressor, text, text ? strlen(text) : 0);
+	compressor_put(writer->compressor, "\n", 1);
 	writer->lines++;
 }
 
 int backup_writer_end(struct backup_writer *writer)
 {
 	backup_write(writer, json_pack("{sI}", "end", (json_int_t)writer->lines));
-	int64_t bytes = packer_end(writer->packer);
+	int64_t bytes = compressor_end(writer->compressor);
 	return (int)MIN(bytes, 0);
 }
 
@@ -137,10 +137,10 @@ static int backup_fetch(void *arg, uint64_t offset_bytes, void *buffer, size_t b
 
 static int backup_decompress(struct backup_reader *reader)
 {
-	struct packed_source packed = {reader->object.size_bytes, backup_fetch, reader, backup_take_text,
-				       reader};
+	struct compressed_source compressed = {reader->object.size_bytes, backup_fetch, reader,
+					       backup_take_text, reader};
 	struct error cause;
-	int r = unpack_run(&packed, &cause);
+	int r = decompress_run(&compressed, &cause);
 	if (r == -EILSEQ)
 		return backup_damaged(reader, cause.text);
 	return r || reader->ended ? MIN(r, 0) : backup_damaged(reader, "it ends early");

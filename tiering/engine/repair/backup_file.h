@@ -2,7 +2,7 @@
 #pragma once
 
 #include "engine/core/engine.h"
-#include "store/packing.h"
+#include "store/compressor.h"
 
 #define BACKUP_FORMAT 1
 
@@ -11,7 +11,7 @@
 #define BACKUP_NAME "index.jsonl.zst"
 
 struct backup_writer {
-	packer_t *packer;
+	compressor_t *compressor;
 	uint64_t lines;
 };
 

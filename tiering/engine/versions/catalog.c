@@ -4,7 +4,7 @@
 #include "catalog_state.h"
 #include "engine/core/health.h"
 #include "engine/core/result.h"
-#include "manifest/packed.h"
+#include "manifest/compressed.h"
 #include "manifest_cache.h"
 #include "version_pack.h"
 #include "version_source.h"
@@ -264,8 +264,8 @@ int catalog_download(struct engine *engine, const struct listed *listed, struct 
 		     struct manifest *manifest, struct error *err)
 {
 	struct error cause = {""};
-	int r = packed_read(catalog_read, &(struct download){engine, listed}, listed->object.size_bytes, ret,
-			    manifest, &cause);
+	int r = compressed_read(catalog_read, &(struct download){engine, listed}, listed->object.size_bytes,
+				ret, manifest, &cause);
 	if (r == 0 &&
 	    !g_str_equal(catalog_name(ret->dataset, strlen(ret->dataset), ret->name).name, listed->name))
 		r = error_set(&cause, -EBADMSG, "it is the manifest of %s@%s", ret->dataset, ret->name);
@@ -388,14 +388,14 @@ static void catalog_note(struct engine *engine, const char *listed_name, const s
 }
 
 /* Returns a descriptor for what is to be stored. */
-static int catalog_pack(struct engine *engine, struct version *version, uint64_t *ret_bytes,
-			struct error *err)
+static int catalog_compress(struct engine *engine, struct version *version, uint64_t *ret_bytes,
+			    struct error *err)
 {
 	const struct version_header *header = &version->header;
 	AUTO_CLOSE int fd = open(catalog_path(engine), O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
 	if (fd < 0)
 		return error_sys(err, -errno, "cannot make a temporary file in %s", catalog_path(engine));
-	TRY(packed_write(fd, header, header->complete ? version->manifest : NULL, ret_bytes, err));
+	TRY(compressed_write(fd, header, header->complete ? version->manifest : NULL, ret_bytes, err));
 	return scope_take_fd(&fd);
 }
 
@@ -424,7 +424,7 @@ static int catalog_send(struct engine *engine, struct version *version, const st
 static int catalog_put(struct engine *engine, struct version *version, struct error *err)
 {
 	struct store_source source = {0};
-	AUTO_CLOSE int fd = source.fd = catalog_pack(engine, version, &source.size_bytes, err);
+	AUTO_CLOSE int fd = source.fd = catalog_compress(engine, version, &source.size_bytes, err);
 	TRY(fd);
 	LOCKED(&engine->catalog->syncing);
 	LOCKED(&engine->catalog->loading);
@@ -436,7 +436,7 @@ static int catalog_put(struct engine *engine, struct version *version, struct er
 int catalog_store(struct engine *engine, struct version *version, struct error *err)
 {
 	struct store_source source = {0};
-	AUTO_CLOSE int fd = source.fd = catalog_pack(engine, version, &source.size_bytes, err);
+	AUTO_CLOSE int fd = source.fd = catalog_compress(engine, version, &source.size_bytes, err);
 	return fd < 0 ? fd : catalog_send(engine, version, &source, err);
 }
 

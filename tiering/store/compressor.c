@@ -1,4 +1,4 @@
-#include "store/packing.h"
+#include "store/compressor.h"
 
 #include "base/scope.h"
 #include "store/transfer.h"
@@ -11,55 +11,55 @@
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(ZSTD_DCtx, ZSTD_freeDCtx)
 
-struct packer {
+struct compressor {
 	int fd, result;
 	uint64_t written_bytes;
 	ZSTD_CCtx *context;
 	char buffer[CHUNK_BYTES];
 };
 
-packer_t *packer_new(int fd)
+compressor_t *compressor_new(int fd)
 {
-	packer_t *packer = g_new0(packer_t, 1);
-	packer->fd = fd;
-	packer->context = ZSTD_createCCtx();
-	ZSTD_CCtx_setParameter(packer->context, ZSTD_c_checksumFlag, 1);
-	return packer;
+	compressor_t *compressor = g_new0(compressor_t, 1);
+	compressor->fd = fd;
+	compressor->context = ZSTD_createCCtx();
+	ZSTD_CCtx_setParameter(compressor->context, ZSTD_c_checksumFlag, 1);
+	return compressor;
 }
 
-void packer_free(packer_t *packer)
+void compressor_free(compressor_t *compressor)
 {
-	ZSTD_freeCCtx(packer->context);
-	g_free(packer);
+	ZSTD_freeCCtx(compressor->context);
+	g_free(compressor);
 }
 
-static void packer_compress(packer_t *packer, ZSTD_inBuffer in, ZSTD_EndDirective then)
+static void compressor_compress(compressor_t *compressor, ZSTD_inBuffer in, ZSTD_EndDirective then)
 {
-	for (bool more = true; more && packer->result == 0;) {
-		ZSTD_outBuffer out = {packer->buffer, sizeof(packer->buffer), 0};
-		size_t left = ZSTD_compressStream2(packer->context, &out, &in, then);
-		packer->result = ZSTD_isError(left) ? -ENOMEM
-						    : transfer_write(packer->fd, out.dst, out.pos,
-								     packer->written_bytes);
-		packer->written_bytes += out.pos;
+	for (bool more = true; more && compressor->result == 0;) {
+		ZSTD_outBuffer out = {compressor->buffer, sizeof(compressor->buffer), 0};
+		size_t left = ZSTD_compressStream2(compressor->context, &out, &in, then);
+		compressor->result = ZSTD_isError(left) ? -ENOMEM
+							: transfer_write(compressor->fd, out.dst, out.pos,
+									 compressor->written_bytes);
+		compressor->written_bytes += out.pos;
 		more = then == ZSTD_e_end ? left : in.pos < in.size;
 	}
 }
 
-void packer_put(packer_t *packer, const char *text, size_t bytes)
+void compressor_put(compressor_t *compressor, const char *text, size_t bytes)
 {
 	if (!text)
-		packer->result = -ENOMEM;
-	packer_compress(packer, (ZSTD_inBuffer){text, bytes, 0}, ZSTD_e_continue);
+		compressor->result = -ENOMEM;
+	compressor_compress(compressor, (ZSTD_inBuffer){text, bytes, 0}, ZSTD_e_continue);
 }
 
-int64_t packer_end(packer_t *packer)
+int64_t compressor_end(compressor_t *compressor)
 {
-	packer_compress(packer, (ZSTD_inBuffer){"", 0, 0}, ZSTD_e_end);
-	return packer->result < 0 ? packer->result : (int64_t)packer->written_bytes;
+	compressor_compress(compressor, (ZSTD_inBuffer){"", 0, 0}, ZSTD_e_end);
+	return compressor->result < 0 ? compressor->result : (int64_t)compressor->written_bytes;
 }
 
-int unpack_run(const struct packed_source *source, struct error *err)
+int decompress_run(const struct compressed_source *source, struct error *err)
 {
 	g_autoptr(ZSTD_DCtx) context = ZSTD_createDCtx();
 	g_autofree char *piece = g_malloc(MIN(source->size_bytes, PIECE_BYTES) + 1);
