@@ -224,6 +224,20 @@ def test_a_requested_pack_stays_on_flash_and_outlasts_a_restart(rig):
 
 
 @pytest.mark.once
+def test_the_start_of_a_pack_is_held_if_only_that_fits(rig):
+    tree = {f"{number:02}": pattern(number, MIB - 5) for number in range(24)}
+    packed(rig, tree, hot=8 * MIB, warm=8 * MIB)
+    assert "only 14.0 MiB of its pack" in rig.tierfs("dataset", "request", rig / "d@v1").stderr
+    assert rig.tier("hot")["used_bytes"] <= 7 * MIB, "an eighth stays free for writers"
+    for _ in range(3):
+        assert_tree(read_tree(rig / "d@v1+fuse"), tree)
+    users.crowd_out(rig)
+    tiers = list(rig.tiers("d@v1").values())
+    assert "cold" not in tiers[:13] and tiers[15:].count("cold") >= 7
+    assert 13 * MIB < show(rig)["hot_bytes"] + show(rig)["warm_bytes"] <= 16 * MIB
+
+
+@pytest.mark.once
 def test_a_bundle_is_imported_as_a_pack_and_later_ones_build_on_it(rig):
     rig.mount(under("d", FILES))
     freeze(rig)

@@ -4,6 +4,7 @@
 #include "engine/files/file_table.h"
 #include "engine/files/heat_table.h"
 #include "engine/files/orphans.h"
+#include "engine/files/usage.h"
 #include "engine/files/version_passthrough.h"
 #include "engine/versions/catalog.h"
 #include "engine/versions/version.h"
@@ -163,6 +164,19 @@ static bool open_version_confirm(struct engine *engine, struct open_version *ope
 	return true;
 }
 
+/* Counts as the open of a small file would. The image has one read for all the opens while it lingers. */
+static void open_version_count_packed(struct engine *engine, const struct open_version *opened,
+				      struct content *image)
+{
+	AUTO_FILE struct file *file = file_find(engine, opened->source);
+	if (file->handles == 1)
+		heat_table_read(file);
+	if (open_version_is_image(opened))
+		return;
+	version_pack_narrow(engine, image, opened->span.offset_bytes, opened->span.bytes);
+	usage_note_open(file, content_tier(image), opened->span.bytes, clock_steady_ns());
+}
+
 static int open_version_hold(struct engine *engine, struct open_version *opened, enum source_choice choice,
 			     bool counts, struct waiter *waiter, struct error *err)
 {
@@ -183,6 +197,8 @@ static int open_version_hold(struct engine *engine, struct open_version *opened,
 			  waiter, err);
 	if (r >= 0) {
 		opened->source = content.ino;
+		if (counts && opened->span.in_image)
+			open_version_count_packed(engine, opened, &content);
 		if (open_version_confirm(engine, opened, content.generation))
 			return 0;
 		open_version_let_go(engine, opened);

@@ -10,6 +10,8 @@
 #include "engine/versions/version_view.h"
 #include "manifest/line.h"
 
+#include <math.h>
+
 /* In Base64, it still fits one message. */
 #define PIECE_BYTES 32768
 
@@ -114,6 +116,23 @@ static int report_entry(void *arg, const struct manifest_entry *none, const stru
 	return 0;
 }
 
+/* Each tier has the same share of the files as of the image. */
+static void report_image(struct report *report, uint64_t files_bytes)
+{
+	struct content image;
+	report->bytes[TIER_COLD] = files_bytes;
+	if (version_source_find(report->engine, report->version, NULL, SOURCE_EXISTING, &image, NULL) < 0)
+		return;
+	for (int tier = 0; tier < LOCAL_TIERS; tier++) {
+		double share = copy_is_whole(&image.copy) ? copy_is_in(&image.copy, tier)
+							  : (double)copy_tier_bytes(&image.copy, tier) /
+								    (double)image.size_bytes;
+		report->bytes[tier] =
+			MIN((uint64_t)ceil(share * (double)files_bytes), report->bytes[TIER_COLD]);
+		report->bytes[TIER_COLD] -= report->bytes[tier];
+	}
+}
+
 static void report_pack(struct engine *engine, struct version *version, json_t *row)
 {
 	g_autofree char *reason = pack_mounts_explain(engine, version);
@@ -132,7 +151,10 @@ int dataset_show(struct engine *engine, struct version *version, json_t *rows, s
 	struct version_header header;
 	TRY(version_view_header(version, progress, &header));
 	progress->total_files = header.files;
-	TRY(version_view_each(version, report_entry, &report, progress));
+	if (version->pack)
+		report_image(&report, header.bytes);
+	else
+		TRY(version_view_each(version, report_entry, &report, progress));
 	json_t *row = dataset_describe(engine, &header, version, progress->user);
 	report_pack(engine, version, row);
 	for (int tier = 0; tier < TIER_COUNT; tier++) {

@@ -112,14 +112,19 @@ static void requests_fit_image(struct reserving *reserving, struct hold hold,
 {
 	const struct version *version = reserving->version;
 	uint64_t image_bytes = version->pack->layout.image_bytes;
-	uint64_t hot_bytes = MIN(image_bytes, (uint64_t)room_bytes[TIER_HOT]);
-	uint64_t bytes = MIN(image_bytes, hot_bytes + (uint64_t)room_bytes[TIER_WARM]);
-	if (hot_bytes < image_bytes && image_bytes <= (uint64_t)room_bytes[TIER_WARM])
+	uint64_t hot_room_bytes = (uint64_t)room_bytes[TIER_HOT],
+		 warm_room_bytes = (uint64_t)room_bytes[TIER_WARM];
+	uint64_t bytes = image_bytes, hot_bytes = image_bytes;
+	if (image_bytes > MAX(hot_room_bytes, warm_room_bytes)) {
+		hot_bytes = hot_room_bytes / CHUNK_BYTES * CHUNK_BYTES;
+		bytes = MIN(image_bytes, hot_bytes + warm_room_bytes / CHUNK_BYTES * CHUNK_BYTES);
+	} else if (image_bytes > hot_room_bytes && hold.uid != CALLER_OPERATOR) {
 		hot_bytes = 0;
+	}
 	reserving->reservation =
 		(struct reservation){.entries = bytes == image_bytes ? version->header.entries : 0,
 				     .bytes = bytes,
-				     .hot_bytes = hold.uid == CALLER_OPERATOR ? bytes : hot_bytes};
+				     .hot_bytes = hot_bytes};
 	if (bytes < image_bytes)
 		error_set(&reserving->progress->note, 0,
 			  "only %s of its pack's %s fit %s%s; the rest is read from cold",
@@ -260,8 +265,8 @@ static bool staging_image_proceed(void *arg, uint64_t bytes)
 	return progress->report(progress);
 }
 
-static int staging_image(struct engine *engine, struct version *version, int64_t hot_room_bytes,
-			 struct progress *progress, struct error *err)
+static int staging_image(struct engine *engine, struct version *version,
+			 const int64_t room_bytes[LOCAL_TIERS], struct progress *progress, struct error *err)
 {
 	struct content content;
 	struct reservation held = version_requests_of_image(engine, version);
@@ -273,16 +278,19 @@ static int staging_image(struct engine *engine, struct version *version, int64_t
 	bool whole = held.bytes == content.size_bytes;
 	progress->total_bytes = progress->bytes + held.bytes;
 	progress->total_files = progress->files + (whole ? version->header.files : 0);
-	struct fill fill = {held.hot_bytes && (!whole || held.bytes <= (uint64_t)hot_room_bytes) ? TIER_HOT
-												 : TIER_WARM,
-			    TIER_WARM,
-			    {.forced = true},
-			    URGENCY_BACKGROUND,
-			    staging_image_proceed,
-			    progress};
-	int r = stream_fill(file, &fill, err);
-	fill.first = TIER_HOT;
-	TRY(r == -ENOSPC && held.hot_bytes ? stream_fill(file, &fill, err) : r);
+	uint64_t hot_bytes = held.hot_bytes; /* An operator's request may hold all of it on either tier. */
+	if (hot_bytes > (uint64_t)room_bytes[TIER_HOT])
+		hot_bytes = held.bytes <= (uint64_t)room_bytes[TIER_WARM]
+				    ? 0
+				    : (uint64_t)room_bytes[TIER_HOT] / CHUNK_BYTES * CHUNK_BYTES;
+	struct fill fill = {
+		TIER_HOT, TIER_WARM,       {.forced = true},        URGENCY_BACKGROUND, staging_image_proceed,
+		progress, .spreads = true, .limit_bytes = hot_bytes};
+	TRY(hot_bytes ? stream_fill(file, &fill, err) : 0);
+	fill.first = TIER_WARM;
+	fill.settled_bytes = hot_bytes;
+	fill.limit_bytes = held.bytes;
+	TRY(held.bytes > hot_bytes ? stream_fill(file, &fill, err) : 0);
 	progress->files = progress->total_files;
 	progress->bytes = progress->total_bytes;
 	return 0;
@@ -295,7 +303,7 @@ static int request_stage_once(struct engine *engine, struct version *version, st
 	TRY(requests_room(engine, (struct hold){caller_uid(progress->user), 0, version}, room_bytes, err));
 	TRY(version_pack_load(engine, version, err));
 	if (version->pack)
-		return staging_image(engine, version, room_bytes[TIER_HOT], progress, err);
+		return staging_image(engine, version, room_bytes, progress, err);
 	uint64_t root = version_ino(version, 0);
 	struct staging staging = {engine, version, task_group_begin(engine, progress), room_bytes[TIER_HOT]};
 	struct version_inode_choice held = {staging_takes, &staging};

@@ -19,8 +19,9 @@ struct fill {
 	/* May be NULL. Called now and then with the bytes that have arrived since. False gives up. */
 	bool (*proceed)(void *arg, uint64_t bytes);
 	void *arg;
-	bool spreads;         /* If no one drive can take the file, its chunks may go to several. */
-	uint64_t limit_bytes; /* Unless 0, only so much from its start is wanted. That may always spread. */
+	bool spreads;           /* If no one drive can take the file, its chunks may go to several. */
+	uint64_t limit_bytes;   /* Unless 0, only so much from its start is wanted. That may always spread. */
+	uint64_t settled_bytes; /* Chunks before this may stay on any tier. Unless 0, the file spreads. */
 };
 
 /* Asks for room again, if the file got none and is still being read. If it is not, gives up what it has not

@@ -96,7 +96,9 @@ static int filling_issue(struct filling *filling, struct error *err)
 	struct stream *stream = filling->stream;
 	for (int64_t until_ns = clock_steady_ns() + REPORT_NS; filling->cursor < filling->end;
 	     filling->cursor++) {
-		if (filling_accepts(filling, chunk_map_drive(stream->map, filling->cursor)))
+		const struct drive *drive = chunk_map_drive(stream->map, filling->cursor);
+		if (filling_accepts(filling, drive) ||
+		    (drive && filling->cursor < filling->fill->settled_bytes / CHUNK_BYTES))
 			continue;
 		filling->complete = false;
 		if (clock_steady_ns() > until_ns || stream->detached ||
@@ -184,7 +186,9 @@ static int filling_step(struct filling *filling, struct error *err)
 static int fill_run(struct stream *stream, const struct fill *fill, uint64_t end, struct error *err)
 {
 	struct lock *lock = &stream->engine->streams->lock;
-	struct filling filling = {stream, fill, end, .whole = end == stream->map->chunks, .complete = true};
+	struct filling filling = {stream, fill, end,
+				  .whole = end == stream->map->chunks && !fill->settled_bytes,
+				  .complete = true};
 	stream->failure = 0;
 	for (uint64_t reported_bytes = 0; !stream->detached;) {
 		int done = filling_step(&filling, err);

@@ -19,6 +19,7 @@
 #include "engine/versions/imports.h"
 #include "engine/versions/version.h"
 #include "engine/versions/version_inode.h"
+#include "engine/versions/version_pack.h"
 #include "engine/versions/version_source.h"
 #include "index/contents.h"
 #include "index/namespace.h"
@@ -204,7 +205,10 @@ static int status_of_version_file(struct engine *engine, uint64_t ino, struct co
 	TRY(S_ISREG(entry.attributes.mode) ? 0 : -ENODATA);
 	if (version_source_find(engine, version, &entry, SOURCE_EXISTING, ret, NULL) < 0)
 		*ret = (struct content){.size_bytes = entry.size_bytes};
-	ret->size_bytes = entry.size_bytes; /* Its source may be an image. */
+	uint64_t offset_bytes;
+	TRY(version_source_offset(version, ret, version_ino_number(ino), &offset_bytes));
+	if (version_source_is_image(ret))
+		version_pack_narrow(engine, ret, offset_bytes, entry.size_bytes);
 	return 0;
 }
 

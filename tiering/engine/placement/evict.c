@@ -69,7 +69,10 @@ static void search_weigh(struct search *search, uint64_t id)
 	struct constraints constraints = constraints_of(engine, content.ino);
 	/* So much from its start has to stay. */
 	uint64_t held_bytes = constraints.pin == eviction->tier ? constraints.pinned_bytes : 0;
-	if ((held_bytes && held_bytes >= content.size_bytes) || version_requests_hold(engine, &content) ||
+	uint64_t requested_bytes = version_requests_held_bytes(engine, &content, eviction->tier);
+	held_bytes = MAX(held_bytes, requested_bytes);
+	if ((held_bytes && held_bytes >= content.size_bytes) ||
+	    (requested_bytes && copy_is_whole(&content.copy)) ||
 	    (eviction->quota_rule != NO_RULE &&
 	     eviction->quota_rule != constraints_quota_rule(&constraints, eviction->tier)))
 		return;

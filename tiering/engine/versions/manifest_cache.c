@@ -23,7 +23,7 @@ static json_t *holding_encode(const struct holding *holding)
 	json_t *record =
 		json_pack("{so,sI,sI}", "requests", json_deep_copy(holding->requests), "held_entries",
 			  (json_int_t)held->entries, "held_bytes", (json_int_t)held->bytes);
-	if (holding->uid != CALLER_OPERATOR)
+	if (holding->uid != CALLER_OPERATOR || held->hot_bytes != held->bytes)
 		json_object_update_new(record, json_pack("{sI,sI,sI}", "uid", (json_int_t)holding->uid,
 							 "hot_entries", (json_int_t)held->hot_entries,
 							 "hot_bytes", (json_int_t)held->hot_bytes));

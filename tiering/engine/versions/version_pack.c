@@ -4,6 +4,7 @@
 #include "catalog.h"
 #include "catalog_state.h"
 #include "engine/core/work.h"
+#include "index/chunks.h"
 #include "manifest_cache.h"
 #include "version_source.h"
 
@@ -115,4 +116,26 @@ bool version_pack_is_wanted(struct engine *engine, const char *key)
 	AUTO_VERSION struct version *version = version_pack_find(engine, key);
 	g_autofree char *name = g_path_get_basename(key);
 	return version || catalog_lists_pack(engine, name, NULL);
+}
+
+void version_pack_narrow(struct engine *engine, struct content *image, uint64_t offset_bytes, uint64_t bytes)
+{
+	struct copy copy = {COPY_PLAIN, image->copy.drive, .disk_bytes = bytes};
+	if (image->copy.form == COPY_PARTIAL && bytes) {
+		copy.disk_bytes = 0;
+		for (uint64_t at = offset_bytes, next; at < offset_bytes + bytes; at = next) {
+			struct chunk_record chunk;
+			next = MIN(offset_bytes + bytes, (at / CHUNK_BYTES + 1) * CHUNK_BYTES);
+			if (index_get_chunk(engine->index, image, at / CHUNK_BYTES, &chunk) < 0)
+				continue;
+			copy.drive = chunk.drive;
+			copy.part_bytes[chunk.drive] += next - at;
+			copy.disk_bytes += next - at;
+		}
+		copy.form = !copy.disk_bytes                      ? COPY_NONE
+			    : copy.part_bytes[copy.drive] < bytes ? COPY_PARTIAL
+								  : COPY_PLAIN;
+	}
+	image->copy = image->copy.form == COPY_NONE ? image->copy : copy;
+	image->size_bytes = bytes;
 }

@@ -27,3 +27,7 @@ int version_pack_adopt(struct engine *engine, struct version *version, struct pa
 bool version_pack_is_wanted(struct engine *engine, const char *key);
 /* The version whose loaded pack has that key, with a reference; or NULL. */
 struct version *version_pack_find(struct engine *engine, const char *key);
+
+/* Makes the record of an image describe only that range of it, as if it were a file. It is only for reports.
+ */
+void version_pack_narrow(struct engine *engine, struct content *image, uint64_t offset_bytes, uint64_t bytes);

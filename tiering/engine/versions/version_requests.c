@@ -151,12 +151,14 @@ struct reservation version_requests_of_image(struct engine *engine, struct versi
 	return most;
 }
 
-static bool version_requests_hold_image(struct engine *engine, const struct content *content)
+uint64_t version_requests_held_bytes(struct engine *engine, const struct content *content, enum tier tier)
 {
+	if (!version_source_is_image(content))
+		return version_requests_hold(engine, content) ? UINT64_MAX : 0;
 	AUTO_VERSION struct version *version = version_pack_find(engine, content->cold_key);
 	struct reservation held =
 		version ? version_requests_of_image(engine, version) : (struct reservation){0};
-	return copy_tier(&content->copy) == TIER_HOT ? held.hot_bytes : held.bytes;
+	return tier == TIER_HOT ? held.hot_bytes : held.bytes;
 }
 
 bool version_requests_hold(struct engine *engine, const struct content *content)
@@ -167,7 +169,7 @@ bool version_requests_hold(struct engine *engine, const struct content *content)
 	    !version_source_origin(engine, content, &key, &cold_version))
 		return false;
 	if (version_source_is_image(content))
-		return version_requests_hold_image(engine, content);
+		return version_requests_held_bytes(engine, content, copy_tier(&content->copy));
 	g_autoptr(GPtrArray) versions = catalog_loaded(engine);
 	for (unsigned i = 0; i < versions->len; i++) {
 		struct version *version = versions->pdata[i];

@@ -12,6 +12,8 @@
 
 /* Whether a request keeps this content from being evicted from where it is. */
 bool version_requests_hold(struct engine *engine, const struct content *content);
+/* How much of it, from its start, they keep on that tier. Only of an image can that be a part. */
+uint64_t version_requests_held_bytes(struct engine *engine, const struct content *content, enum tier tier);
 /* How much of its pack's image is kept on flash, from the start; and how much of that may be on hot. */
 struct reservation version_requests_of_image(struct engine *engine, struct version *version);
 /* The hottest tier on which a request keeps an entry, or TIER_COLD. */
