@@ -36,6 +36,8 @@ static int planfile_control(struct request *request)
 	const char *paths = (const char *)(control + 1);
 	if (control->cmd == PROTOCOL_PLAN_CANCEL) {
 		plan_cancel(request->call.engine, control->fh);
+	} else if (control->cmd == PROTOCOL_PLAN_LEAD && control->in_size == sizeof(uint64_t)) {
+		plan_note_lead(request->call.engine, control->fh, *(const uint64_t *)(control + 1));
 	} else if (control->cmd == PROTOCOL_PLAN_ADD && control->in_size == PROTOCOL_PLAN_PIECE_BYTES) {
 		size_t bytes = control->in_size;
 		if (paths[bytes - 1])

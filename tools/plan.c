@@ -8,6 +8,7 @@
 #include "engine/plan.h"
 #include "fs/protocol.h"
 #include "policy.h"
+#include "policy/plan_entry.h"
 
 #include <fcntl.h>
 #include <sys/ioctl.h>
@@ -86,29 +87,49 @@ static char *planning_translate(struct planning *planning, const char *path)
 	return route ? g_strconcat(route, strrchr(path, '/') + 1, NULL) : NULL;
 }
 
-static char *planning_absolute(struct planning *planning, const char *path)
+/* The path in an entry. `ret_range` gets any range after it, and is otherwise left alone. */
+static char *planning_path(const char *entry, struct file_range *ret_range)
 {
-	struct stat st;
-	if (path[0] == '/')
-		return g_strdup(path);
-	if (!planning->start)
-		planning->start = stat(path, &st) == 0 && st.st_dev == planning->device ? "/proc/self/cwd"
-											: planning->base;
-	return g_strconcat(planning->start, "/", path, NULL);
+	struct file_range range;
+	size_t path_bytes = plan_entry_parse_range(entry, &range);
+	if (!path_bytes || access(entry, F_OK) == 0)
+		return g_strdup(entry);
+	*ret_range = range;
+	return g_strndup(entry, path_bytes);
 }
 
-/* Why a reader could not open it, or NULL. */
-static const char *planning_check(const char *path)
+static char *planning_absolute(struct planning *planning, const char *entry)
+{
+	if (entry[0] == '/')
+		return g_strdup(entry);
+	if (!planning->start) {
+		struct stat st;
+		g_autofree char *path = planning_path(entry, &(struct file_range){0});
+		planning->start = stat(path, &st) == 0 && st.st_dev == planning->device ? "/proc/self/cwd"
+											: planning->base;
+	}
+	return g_strconcat(planning->start, "/", entry, NULL);
+}
+
+/* Why a reader could not read it, or NULL. */
+static const char *planning_check(const char *entry)
 {
 	struct stat st;
+	struct file_range range = {.bytes = UINT64_MAX};
+	g_autofree char *path = planning_path(entry, &range);
 	if (stat(path, &st) < 0 || access(path, R_OK) < 0)
 		return g_strerror(errno);
-	return S_ISREG(st.st_mode) ? NULL : "not a regular file";
+	if (!S_ISREG(st.st_mode))
+		return "not a regular file";
+	bool empty =
+		range.bytes != UINT64_MAX && (!range.bytes || range.offset_bytes >= (uint64_t)st.st_size);
+	return empty ? "the file has no bytes in that range" : NULL;
 }
 
 static int planning_refuse_list(const struct planning *planning)
 {
-	return command_fail("the list names no file that you can read in %s; give one path a line",
+	return command_fail("the list names no file that you can read in %s; give one path a line, or a "
+			    "path, an offset and a length in bytes",
 			    planning->operand);
 }
 
@@ -189,6 +210,7 @@ const struct command command_plan = {
 	.summary = "Say which files a job will read, in order, so that they are ready in time",
 	.details = "The paths come on standard input, one a line. Relative ones start in MOUNTPOINT,\n"
 		   "which may be any directory in the mount, or in the working directory if the\n"
-		   "first of them is found from there. The command does not wait for the reads.",
+		   "first of them is found from there. For part of a file, follow its path with an\n"
+		   "offset and a length in bytes. The command does not wait for the reads.",
 	.run = plan_run,
 };

@@ -15,7 +15,7 @@
 /* Each has its own copy of every file's state. */
 #define THREADS_MAX 8
 
-/* Of the size of all the files in the trace. */
+/* Of the size of all that the trace uses. */
 static const unsigned curve_percents[] = {1, 2, 5, 10, 20, 30, 40, 50, 60, 70, 80, 90, 100};
 
 struct choices {
@@ -40,7 +40,7 @@ static int price_parse(const char *option, const char *text, double *ret)
 	return 0;
 }
 
-static int skip_parse(const char *text, uint64_t reads, uint64_t *ret)
+static int skip_parse(const char *text, struct simulated *findings)
 {
 	if (!text)
 		return 0;
@@ -48,16 +48,19 @@ static int skip_parse(const char *text, uint64_t reads, uint64_t *ret)
 	double number = g_ascii_strtod(text, &end);
 	bool share = g_str_equal(end, "%");
 	if (!g_ascii_isdigit(*text) || (!share && (*end || number != floor(number))))
-		return command_misused(&policy_simulate,
-				       "--skip takes a number of reads or a share such as 25%%, not '%s'",
-				       text);
-	number = share ? floor(number * (double)reads / 100) : number;
-	if (number >= (double)reads)
-		return command_fail("--skip %s leaves none of the trace's %" G_GUINT64_FORMAT
-				    " reads; skip fewer",
-				    text, reads);
-	*ret = (uint64_t)number;
-	return 0;
+		return command_misused(
+			&policy_simulate,
+			"--skip takes a number of opens or a share of the reads such as 25%%, not '%s'",
+			text);
+	const struct replay *replay = findings->replay;
+	uint64_t reads = replay_count_reads(replay);
+	findings->skip = share ? (uint64_t)(MIN(number, 100) * (double)reads / 100)
+			       : replay_reads_in_opens(replay, (uint64_t)MIN(number, 0x1p62));
+	if (findings->skip < reads)
+		return 0;
+	return command_fail("--skip %s leaves none of the trace's %" G_GUINT64_FORMAT " %s", text,
+			    share ? reads : replay->reads,
+			    share ? "reads; skip fewer" : "opens; skip fewer, or a share such as 25%");
 }
 
 static int trace_load(const char *path, struct trace **ret)
@@ -208,7 +211,7 @@ static int simulate_run(char **arguments)
 		{"config", 0, 0, G_OPTION_ARG_FILENAME, &chosen.config,
 		 "Take the rules, and any capacities, from this file", "FILE"},
 		{"skip", 0, 0, G_OPTION_ARG_FILENAME, &chosen.skip,
-		 "Let the first reads only warm flash up: 10000, or 25%", "READS"},
+		 "Only warm flash up with the first 10000 opens, or 25% of reads", "READS"},
 		{"get-price", 0, 0, G_OPTION_ARG_FILENAME, &chosen.get_price,
 		 "Of 1000 GETs (default: 0.0004)", "PRICE"},
 		{"put-price", 0, 0, G_OPTION_ARG_FILENAME, &chosen.put_price, "Of 1000 PUTs (default: 0.005)",
@@ -234,11 +237,10 @@ static int simulate_run(char **arguments)
 	AUTO_CONFIG struct config *config = config_new();
 	STEP(policy_build(config, trace, chosen.config, operands + 1, findings.points[0].capacity_bytes));
 	g_autoptr(replay_t) replay = replay_new(trace, config);
-	if (!replay->reads)
+	if (!replay_count_reads(replay))
 		return command_fail("%s has no reads; record it while a job is running", operands[0]);
-	STEP(skip_parse(chosen.skip, replay->reads, &findings.skip));
-
 	findings.replay = replay;
+	STEP(skip_parse(chosen.skip, &findings));
 	findings.rules = config->rule_count;
 	if (!chosen.no_curve)
 		findings_add_curve(&findings);

@@ -30,7 +30,7 @@ struct figure {
 	double value;
 };
 
-#define FIGURES 11
+#define FIGURES 14
 struct figures {
 	struct figure all[FIGURES];
 };
@@ -47,14 +47,20 @@ static struct figures figures_of(const struct simulated *findings, const struct 
 	double cost = prices_cost(&findings->prices, counts->gets, counts->puts, counts->fetched_bytes);
 	bool tiered = method == REPLAY_TIERFS;
 	uint64_t reads = counts->reads[TIER_HOT] + counts->reads[TIER_WARM] + counts->reads[TIER_COLD];
+	uint64_t hit_bytes = counts->read_bytes[TIER_HOT] + counts->read_bytes[TIER_WARM],
+		 read_bytes = hit_bytes + counts->read_bytes[TIER_COLD];
 	return (struct figures){{
-		{"hit_ratio", "Hit ratio", UNIT_RATIO, simulated_hit_ratio(counts)},
+		{"hit_ratio", "Hit ratio of opens", UNIT_RATIO, reads ? simulated_hit_ratio(counts) : -1},
 		{"hot_hit_ratio", "  on hot", UNIT_RATIO,
 		 tiered ? ratio(counts->reads[TIER_HOT], reads) : -1},
 		{"warm_hit_ratio", "  on warm", UNIT_RATIO,
 		 tiered ? ratio(counts->reads[TIER_WARM], reads) : -1},
-		{"reread_hit_ratio", "Hit ratio of rereads", UNIT_RATIO,
-		 ratio(counts->reread_hits, counts->rereads)},
+		{"reread_hit_ratio", "  of rereads", UNIT_RATIO, ratio(counts->reread_hits, counts->rereads)},
+		{"byte_hit_ratio", "Hit ratio of bytes", UNIT_RATIO, ratio(hit_bytes, read_bytes)},
+		{"hot_byte_hit_ratio", "  on hot", UNIT_RATIO,
+		 tiered ? ratio(counts->read_bytes[TIER_HOT], read_bytes) : -1},
+		{"reread_byte_hit_ratio", "  of rereads", UNIT_RATIO,
+		 ratio(counts->reread_hit_bytes, counts->reread_bytes)},
 		{"written_bytes", "Written to flash", UNIT_BYTES,
 		 (double)(counts->written_bytes[TIER_HOT] + counts->written_bytes[TIER_WARM])},
 		{"moved_bytes", "  between hot and warm", UNIT_BYTES,
@@ -100,13 +106,16 @@ static void print_heading(const struct simulated *findings)
 {
 	const struct replay *replay = findings->replay;
 	const uint64_t *capacity_bytes = findings->points[0].capacity_bytes;
-	printf("Trace   %" PRIu64 " read%s and %" PRIu64
-	       " write%s of %u file%s (%s) in %s; the mount hit %s\n",
+	printf("Trace   %" PRIu64 " open%s and %" PRIu64 " write%s of %u file%s in %s, which use %s\n",
 	       replay->reads, command_plural((long long)replay->reads), replay->writes,
-	       command_plural((long long)replay->writes), replay->files->len,
-	       command_plural(replay->files->len), units_size(replay->disk_bytes).text,
+	       command_plural((long long)replay->writes), replay->trace->files->len,
+	       command_plural(replay->trace->files->len),
 	       units_duration((int64_t)(MIN(trace_seconds(replay->trace), 9e9) * NS_PER_S)).text,
-	       figure_text(UNIT_RATIO, ratio(replay->recorded_hits, replay->reads)).text);
+	       units_size(replay->disk_bytes).text);
+	printf("Mount   hit %s of the opens, and %s of the %s read\n",
+	       figure_text(UNIT_RATIO, ratio(replay->recorded_hits, replay->reads)).text,
+	       figure_text(UNIT_RATIO, ratio(replay->recorded_hit_bytes, replay->read_bytes)).text,
+	       units_size(replay->read_bytes).text);
 	printf("Policy  hot %s, warm %s, %u rule%s. Flash starts empty",
 	       units_size(capacity_bytes[TIER_HOT]).text,
 	       capacity_bytes[TIER_WARM] ? units_size(capacity_bytes[TIER_WARM]).text : "none",
@@ -119,13 +128,14 @@ static void print_heading(const struct simulated *findings)
 
 static void print_curve(const struct simulated *findings)
 {
-	printf("\n" CURVE_ROW, "FLASH", BAR_COLUMNS + 2, "HIT RATIO OF REREADS", "TIERFS", "LRU", "OPTIMUM");
+	printf("\n" CURVE_ROW, "FLASH", BAR_COLUMNS + 2, "HIT RATIO OF BYTES READ AGAIN", "TIERFS", "LRU",
+	       "OPTIMUM");
 	for (const struct point *point = findings->points + 1;
 	     point < findings->points + findings->point_count; point++) {
 		double hits[REPLAY_METHODS];
 		for (int method = 0; method < REPLAY_METHODS; method++)
-			hits[method] =
-				ratio(point->counts[method].reread_hits, point->counts[method].rereads);
+			hits[method] = ratio(point->counts[method].reread_hit_bytes,
+					     point->counts[method].reread_bytes);
 		char bar[BAR_COLUMNS + 3] = "|";
 		for (int column = 0; column < BAR_COLUMNS; column++)
 			bar[1 + column] = (column + 0.5) / BAR_COLUMNS < hits[REPLAY_TIERFS] ? '#' : ' ';
@@ -151,11 +161,12 @@ void simulated_print(const struct simulated *findings)
 		printf(ROW, figure.label, texts[REPLAY_TIERFS].text, texts[REPLAY_LRU].text,
 		       texts[REPLAY_OPTIMAL].text);
 	}
-	if (!findings->points[0].counts[REPLAY_TIERFS].rereads)
-		puts("\nNo file was read twice, so more flash would not help. Trace two epochs or more.");
+	if (!findings->points[0].counts[REPLAY_TIERFS].reread_bytes)
+		puts("\nNothing was read twice, so more flash would not help. Trace two epochs or more.");
 	else if (findings->point_count > 1)
 		print_curve(findings);
-	puts("\nEach open counts as reading the whole file. Prefetch and compression are not simulated.");
+	puts("\nAn open that was passed through counts as reading the whole file.\nPrefetch and compression "
+	     "are not simulated.");
 }
 
 static json_t *figure_json(const struct figure *figure)
@@ -164,6 +175,11 @@ static json_t *figure_json(const struct figure *figure)
 		return json_null();
 	bool whole = figure->unit == UNIT_BYTES || figure->unit == UNIT_COUNT;
 	return whole ? json_integer((json_int_t)MIN(figure->value, 0x1p62)) : json_real(figure->value);
+}
+
+static json_t *ratio_json(uint64_t part, uint64_t whole)
+{
+	return figure_json(&(struct figure){.unit = UNIT_RATIO, .value = ratio(part, whole)});
 }
 
 static json_t *point_json(const struct simulated *findings, const struct point *point)
@@ -185,12 +201,15 @@ void simulated_print_json(const struct simulated *findings)
 	const struct replay *replay = findings->replay;
 	g_autoptr(json_t) object = point_json(findings, &findings->points[0]);
 	json_object_set_new(object, "trace",
-			    json_pack("{sI,sI,sI,sI,sI,sf,sf}", "reads", (json_int_t)replay->reads, "writes",
-				      (json_int_t)replay->writes, "files", (json_int_t)replay->files->len,
-				      "bytes", (json_int_t)replay->disk_bytes, "lost",
-				      (json_int_t)replay->trace->lost, "seconds",
-				      trace_seconds(replay->trace), "hit_ratio",
-				      ratio(replay->recorded_hits, replay->reads)));
+			    json_pack("{sI,sI,sI,sI,sI,sf,so,sI,sI,so}", "reads", (json_int_t)replay->reads,
+				      "writes", (json_int_t)replay->writes, "files",
+				      (json_int_t)replay->trace->files->len, "bytes",
+				      (json_int_t)replay->disk_bytes, "lost", (json_int_t)replay->trace->lost,
+				      "seconds", trace_seconds(replay->trace), "hit_ratio",
+				      ratio_json(replay->recorded_hits, replay->reads), "ranges",
+				      (json_int_t)replay->ranges, "read_bytes",
+				      (json_int_t)(replay->read_bytes & INT64_MAX), "byte_hit_ratio",
+				      ratio_json(replay->recorded_hit_bytes, replay->read_bytes)));
 	json_t *curve = json_array();
 	for (unsigned i = 1; i < findings->point_count; i++)
 		json_array_append_new(curve, point_json(findings, &findings->points[i]));

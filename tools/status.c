@@ -65,14 +65,16 @@ static void print_ahead(const json_t *status)
 	const json_t *prefetch = json_object_get(status, "prefetch"),
 		     *plans = json_object_get(status, "plans");
 	long long files = client_number(prefetch, "files"), active = client_number(plans, "active"),
-		  opens = client_number(plans, "opens"), skipped = client_number(plans, "skipped_paths");
+		  opens = client_number(plans, "opens"), reads = client_number(plans, "range_reads"),
+		  skipped = client_number(plans, "skipped_paths");
 	if (files)
 		printf(LABEL "%s in %lld file%s, %lld of them read since\n", "Prefetched",
 		       size_of(prefetch, "bytes").text, files, command_plural(files),
 		       client_number(prefetch, "hits"));
-	if (active || opens || skipped)
-		printf(LABEL "%lld active, %lld open%s followed one, %lld path%s skipped\n", "Plans", active,
-		       opens, command_plural(opens), skipped, command_plural(skipped));
+	if (active || opens || reads || skipped)
+		printf(LABEL "%lld active, %lld %s%s followed one, %lld path%s skipped\n", "Plans", active,
+		       opens + reads, reads ? "read" : "open", command_plural(opens + reads), skipped,
+		       command_plural(skipped));
 }
 
 static void print_write_back(const json_t *status)

@@ -1,4 +1,4 @@
-/* plan: jobs say which files they will read, and a thread for each plan stages them a little ahead.
+/* plan: jobs say which files or ranges they will read, and a thread for each plan stages them a little ahead.
  *
  * A plan is advice: no read waits for it, and it gives nothing a place on flash. A path that is missing, or
  * that its author may not read, is passed over, and the author is not told which.
@@ -28,6 +28,10 @@ int plan_open(struct engine *engine, uint64_t request, uint64_t directory, const
 /* -EFBIG past the limit, and -EPIPE once the plan has been cancelled. */
 int plan_append(struct engine *engine, uint64_t id, uint64_t request, const char *data, size_t bytes,
 		struct error *err);
+
+/* The readers have begun on all but the last `lead_bytes` of the entries, even if the daemon has not seen it.
+ */
+void plan_note_lead(struct engine *engine, uint64_t id, uint64_t lead_bytes);
 
 /* No more paths will come. The plan lasts until they have been read. */
 void plan_close(struct engine *engine, uint64_t id);

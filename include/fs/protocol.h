@@ -69,7 +69,9 @@
 /* Every directory has this unlisted file, and anyone who can reach it may open it. Each open begins a plan,
  * whose paths are written to it, or else added by ioctl, which a read-only mount allows too. */
 #define PROTOCOL_PLAN_NAME ".tierfs-plan"
-/* Paths, each ending in a NUL, and then NULs to fill the piece. */
+/* Entries (a path, or see policy/plan_entry.h), each ending in a NUL, and then NULs to fill the piece. */
 #define PROTOCOL_PLAN_PIECE_BYTES 8192
 #define PROTOCOL_PLAN_ADD _IOW('t', 0xf0, char[PROTOCOL_PLAN_PIECE_BYTES])
 #define PROTOCOL_PLAN_CANCEL _IO('t', 0xf1)
+/* How many bytes at the end of the entries, with their NULs, no reader has begun on yet. */
+#define PROTOCOL_PLAN_LEAD _IOW('t', 0xf3, uint64_t)

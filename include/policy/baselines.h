@@ -4,6 +4,6 @@
 #include "policy/simulate.h"
 
 /* Replays `accesses` with hot and warm as one tier, reported as hot, and counts all but the first `skip`.
- * Rules do not affect where it puts files. */
+ * Rules do not affect where it puts files. LRU keeps every chunk that it misses. */
 struct simulated_counts baseline_replay(enum baseline baseline, const struct simulated_mount *mount,
-					const uint32_t *accesses, size_t count, size_t skip);
+					const struct simulated_access *accesses, size_t count, size_t skip);

@@ -1,7 +1,8 @@
 /* trace: the accesses to a mount, as `tierfs trace` stores them. Pure: it works on bytes in memory.
  *
  * A trace is TRACE_MAGIC, a version byte, and records: a kind byte, varints, and perhaps a counted text. A
- * directory or a file is described before anything refers to it, so an access takes about six bytes.
+ * directory or a file is described before anything refers to it, so an open takes about six bytes, and a
+ * range about twice that.
  */
 #pragma once
 
@@ -10,11 +11,12 @@
 #include <glib.h>
 
 #define TRACE_MAGIC "tierfs trace\n"
-#define TRACE_VERSION 1
+#define TRACE_VERSION 2
 
 /* With what each record's numbers mean. */
 enum trace_kind {
-	/* Accesses: inode, microseconds since the last. A read's kind is the tier that served it. */
+	/* Accesses: inode, microseconds since the last. These three are opens that stand for a read of the
+	 * whole file, by the tier that served it. */
 	TRACE_READ_HOT = TIER_HOT,
 	TRACE_READ_WARM = TIER_WARM,
 	TRACE_READ_COLD = TIER_COLD,
@@ -26,8 +28,14 @@ enum trace_kind {
 	TRACE_DIRECTORY, /* Inode, parent (0 for the root), files in it, files at any depth; its name. */
 	TRACE_FILE,      /* Inode, directory, size, mtime in seconds since 1970; its name. */
 	TRACE_LOST,      /* How many accesses the recorder was too slow for. */
+	/* From version 2, for files of more than one chunk: accesses with the tier as a third number. */
+	TRACE_OPEN,  /* An open whose reads follow as ranges, unless the page cache answers them. */
+	TRACE_RANGE, /* Then its offset and length. */
 	TRACE_KINDS,
 };
+
+/* No request from the kernel is nearly this long. */
+#define TRACE_RANGE_BYTES_MAX (16 << 20)
 
 #define TRACE_NUMBERS_MAX 5
 
@@ -53,6 +61,7 @@ struct trace_directory {
 struct trace_file {
 	uint32_t directory;
 	uint64_t size_bytes; /* The largest that it had. */
+	bool ranged;         /* Some of its reads are known by their ranges. */
 	uint64_t mtime_s;
 	const char *name;
 };
@@ -60,7 +69,10 @@ struct trace_file {
 struct trace_access {
 	uint32_t file;
 	enum trace_kind kind;
-	double time_s; /* Since 1970. */
+	double time_s;  /* Since 1970. */
+	enum tier tier; /* That served an open or a range. */
+	uint32_t bytes;
+	uint64_t offset_bytes;
 };
 
 struct trace {

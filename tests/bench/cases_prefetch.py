@@ -1,17 +1,22 @@
-"""Prefetch and plans, with 20 ms of latency, 4 readers and 110 kB files."""
+"""Prefetch and plans, with 20 ms of latency, 4 readers, and 110 kB files or one large file."""
 
+import mmap
+import multiprocessing
+import os
 import random
 import time
 
 from cases import Figure, drop_caches
 from cases_s3 import seconds_for, slow_bucket
 from rig import BINARY
-from support import MIB, pattern, run, wait_for
+from support import KIB, MIB, opened, pattern, run, wait_for
 
 SIZE = 110_000
 SIZE_ON_DISK = 27 * 4096
 READERS = 4
 SAMPLES = 20
+RECORD = 8 * KIB
+BATCH = 32
 
 
 def paths_in(root, names):
@@ -120,4 +125,58 @@ def plan_later_epochs(bench):
     yield Figure("files written to flash", writes, "")
 
 
-PREFETCH_CASES = {case.__name__.replace("_", "-"): case for case in (prefetch_first_epoch, plan_later_epochs)}
+def samples_per_s(rig, offsets, mapped, planned):
+    """The readers take batches in turn, as a loader's workers do. The time to hand over the plan counts."""
+    def read(reader):
+        with opened(rig / "tokens") as fd, mmap.mmap(fd, 0, prot=mmap.PROT_READ) as mapping:
+            for start in range(reader * BATCH, len(offsets), READERS * BATCH):
+                for offset in offsets[start:start + BATCH]:
+                    record = mapping[offset:offset + RECORD] if mapped else os.pread(fd, RECORD, offset)
+                    assert len(record) == RECORD
+                turns.wait()
+
+    drop_caches()
+    turns = multiprocessing.Barrier(READERS)
+    readers = [multiprocessing.Process(target=read, args=[reader]) for reader in range(READERS)]
+    started = time.monotonic()
+    if planned:
+        run(BINARY, "plan", rig.mnt, input="".join(f"tokens {offset} {RECORD}\n" for offset in offsets))
+    for reader in readers:
+        reader.start()
+    for reader in readers:
+        reader.join()
+        assert reader.exitcode == 0
+    return len(offsets) / (time.monotonic() - started)
+
+
+def plan_records(bench):
+    """Random 8 KiB records of a 400 MiB file in S3, with flash for a quarter of it"""
+    size = max(bench.scaled(400), 16) * MIB
+    chance = random.Random(0)
+
+    def draw(rounds):
+        count = max(bench.scaled(rounds), 1) * READERS * BATCH
+        return [chance.randrange(size // RECORD) * RECORD for _ in range(count)]
+
+    with slow_bucket() as bucket, bucket.rig() as rig:
+        bucket.cold.put({"tokens": pattern("tokens", MIB) * (size // MIB)})
+        mount(bucket, rig, hot=size // 4)
+        samples_per_s(rig, draw(2), mapped=False, planned=False)  # Fills flash.
+        for way in "pread", "mmap":
+            speeds, gets, fetched = {False: [], True: []}, [], []
+            for _ in range(bench.repeats):
+                speeds[False].append(samples_per_s(rig, draw(4), way == "mmap", planned=False))
+                settled_gets(bucket, rig)
+                before, offsets = rig.tier("cold")["read_bytes"], draw(64)
+                speeds[True].append(samples_per_s(rig, offsets, way == "mmap", planned=True))
+                gets.append(settled_gets(bucket, rig) / len(offsets))
+                fetched.append((rig.tier("cold")["read_bytes"] - before) / KIB / len(offsets))
+            yield Figure(f"{way}, no plan", speeds[False], "/s")
+            yield Figure(f"{way}, plan", speeds[True], "/s")
+            yield Figure(f"{way}, plan / no plan", ratios(speeds[True], speeds[False]), "x", at_least=10)
+            yield Figure(f"{way}, GETs a record", gets, "")
+            yield Figure(f"{way}, fetched a record", fetched, "KiB")
+
+
+PREFETCH_CASES = {case.__name__.replace("_", "-"): case
+                  for case in (prefetch_first_epoch, plan_later_epochs, plan_records)}

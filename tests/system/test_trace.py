@@ -1,12 +1,13 @@
 """tierfs trace, and tierfs policy simulate on what it records."""
 
+import os
 import random
 import signal
 import subprocess
 
 import pytest
 
-from support import KIB, MIB, NOBODY, as_user, dataset, wait_for
+from support import KIB, MIB, NOBODY, as_user, dataset, opened, pattern, wait_for
 
 pytestmark = pytest.mark.once
 
@@ -55,6 +56,48 @@ def test_a_simulation_agrees_with_the_mount_and_answers_what_if(rig):
     assert later_hits("--config", config, "rule.r.match=teams/a/c0/*") == 0.875
     text = rig.tierfs("policy", "simulate", trace).stdout
     assert "GET requests" in text and f"|{'#' * 20}{' ' * 20}|   50.0%" in text
+
+
+def sample(rig, seed, count, weights):
+    """Reads records of the large file, from chunks drawn with these weights."""
+    chance = random.Random(seed)
+    with opened(rig / "tokens") as fd:
+        os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_RANDOM)
+        for chunk in chance.choices(range(len(weights)), weights, k=count):
+            offset = chunk * MIB + chance.randrange(1, 128) * FILE_BYTES
+            assert len(os.pread(fd, FILE_BYTES, offset)) == FILE_BYTES
+            os.posix_fadvise(fd, offset, FILE_BYTES, os.POSIX_FADV_DONTNEED)
+
+
+@pytest.mark.parametrize("skew", [0, 0.9], ids=["uniform", "Zipf"])
+def test_a_trace_on_ample_flash_foretells_what_less_gives_a_file_that_is_read_at_random(rig, skew):
+    def fetched_and_not_kept():
+        return rig.tier("cold")["read_bytes"] - rig.flash("written_bytes")
+
+    trace, chunks, count = rig.root / "job.trace", 64, 3000
+    weights = random.Random(0).sample([(rank + 1) ** -skew for rank in range(chunks)], chunks)
+    rig.mount({"tokens": pattern("tokens", chunks * MIB)}, hot=128 * MIB, warm=None)
+    rig.promote("tokens")
+    with rig.tracing(trace):
+        for seed in range(2):
+            sample(rig, seed, count, weights)
+    found = rig.simulate(trace, "--skip", "50%", "hot.capacity=16M")
+    assert [found["trace"][field] for field in ("reads", "ranges", "byte_hit_ratio")] == [2, 2 * count, 1]
+    assert trace.stat().st_size < 16 * 2 * count
+    assert found["curve"][-1]["tierfs"]["reread_byte_hit_ratio"] == 1
+    assert "100.0% of the 46.9 MiB read" in rig.tierfs("policy", "simulate", "--no-curve", trace).stdout
+
+    rig.umount()
+    rig.wipe("hot")
+    rig.mount(hot=16 * MIB)
+    sample(rig, 0, count, weights)
+    before = fetched_and_not_kept()
+    with rig.tracing(trace):
+        sample(rig, 1, count, weights)
+    real = rig.simulate(trace, "--no-curve")["trace"]["byte_hit_ratio"]
+    assert found["tierfs"]["byte_hit_ratio"] == pytest.approx(real, abs=0.05)
+    assert found["tierfs"]["fetched_bytes"] - found["tierfs"]["written_bytes"] == pytest.approx(
+        fetched_and_not_kept() - before, rel=0.25)
 
 
 def test_a_trace_carries_the_mounts_rules_and_its_writes(rig):

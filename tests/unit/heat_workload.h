@@ -47,7 +47,7 @@ struct world {
 	GRand *random;
 	GArray *folders; /* by directory id */
 	GArray *files;
-	GArray *reads; /* of uint32_t: all that was played */
+	GArray *reads; /* of struct simulated_access: all that was played */
 	uint64_t home;
 	struct simulated_mount mount;
 	struct simulation *simulation;
@@ -89,7 +89,7 @@ static inline struct world *world_new(const struct setting *setting)
 	world->random = g_rand_new_with_seed(seed ? g_str_hash(seed) : 1);
 	world->folders = g_array_new(false, true, sizeof(struct folder));
 	world->files = g_array_new(false, false, sizeof(struct simulated_file));
-	world->reads = g_array_new(false, false, sizeof(uint32_t));
+	world->reads = g_array_new(false, false, sizeof(struct simulated_access));
 	world->now_s = 1.8e9;
 	g_array_set_size(world->folders, ROOT);
 	world->home = world_mkdir(world, 0);
@@ -191,8 +191,9 @@ static inline void world_read(struct world *world, uint32_t file)
 
 	world_look_up(world, file);
 	for (int open = 0; open <= world->setting.opens; open++) {
-		simulation_read(world->simulation, file, world->now_s);
-		g_array_append_val(world->reads, file);
+		struct simulated_access read = {file, SIMULATED_READ, world->now_s};
+		simulation_access(world->simulation, &read);
+		g_array_append_val(world->reads, read);
 	}
 }
 

@@ -198,7 +198,7 @@ static void baselines_match_a_worked_example(void **state)
 {
 	const struct simulated_file files[] = {{1, 10}, {1, 10}, {1, 10}, {1, 21}};
 	const struct simulated_mount mount = {files, 4, {10, 10}};
-	const uint32_t reads[] = {0, 1, 2, 0, 1, 3, 1, 2};
+	const struct simulated_access reads[] = {{0}, {1}, {2}, {0}, {1}, {3}, {1}, {2}};
 	struct simulated_counts lru = baseline_replay(BASELINE_LRU, &mount, reads, 8, 0);
 	assert_int_equal(lru.reads[TIER_HOT], 1);
 	assert_int_equal(lru.written_bytes[TIER_HOT], 60);
@@ -214,7 +214,8 @@ static void a_file_that_cannot_collect_its_room_evicts_nothing(void **state)
 	struct simulation *simulation = simulation_new(&(struct simulated_mount){files, 4, {20, 0}}, 1);
 	assert_true(simulation_promote(simulation, 0, TIER_HOT));
 	for (uint32_t read = 0; read < 60; read++)
-		simulation_read(simulation, 1 + read % 3, 10.0 * read);
+		simulation_access(simulation,
+				  &(struct simulated_access){1 + read % 3, .time_s = 10.0 * read});
 	assert_int_equal(simulation_where(simulation, 0), TIER_HOT);
 	assert_int_equal(simulation_where(simulation, 1), TIER_HOT);
 	assert_int_equal(simulation_take_counts(simulation).written_bytes[TIER_HOT], 20);

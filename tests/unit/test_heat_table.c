@@ -107,8 +107,9 @@ static struct row ROWS[] = {
 
 static double measure(const struct world *world, enum baseline baseline)
 {
-	struct simulated_counts counts = baseline_replay(
-		baseline, &world->mount, (uint32_t *)world->reads->data, world->reads->len, world->uncounted);
+	struct simulated_counts counts =
+		baseline_replay(baseline, &world->mount, (const void *)world->reads->data, world->reads->len,
+				world->uncounted);
 	return simulated_hit_ratio(&counts);
 }
 

@@ -23,7 +23,7 @@ static void put(GByteArray *bytes, struct trace_record record)
 static GByteArray *trace_begin(void)
 {
 	GByteArray *bytes = g_byte_array_new();
-	g_byte_array_append(bytes, (const uint8_t *)TRACE_MAGIC "\1", strlen(TRACE_MAGIC) + 1);
+	g_byte_array_append(bytes, (const uint8_t *)TRACE_MAGIC "\2", strlen(TRACE_MAGIC) + 1);
 	put(bytes, (struct trace_record){TRACE_MOUNT, {START_S * 1000000, BLOCK}});
 	put(bytes, (struct trace_record){TRACE_DIRECTORY, {1}, ""});
 	put(bytes, (struct trace_record){TRACE_DIRECTORY, {9, 1}, "sets"});
@@ -123,6 +123,78 @@ static void every_method_counts_writes_and_large_requests(void **state)
 	}
 }
 
+#define RECORD 8192
+#define CHUNKS 200
+#define CHUNK_BLOCKS (CHUNK_BYTES / BLOCK)
+#define SAMPLES 20000
+
+/* A file is opened once. Its first `scanned` chunks are read in order, and then records at random from the
+ * last `sampled`. */
+static GByteArray *trace_of_records(uint64_t scanned, int sampled)
+{
+	GByteArray *bytes = trace_begin();
+	g_autoptr(GRand) random = g_rand_new_with_seed(1);
+	put(bytes, (struct trace_record){TRACE_FILE, {IN_A, A, CHUNKS * CHUNK_BYTES, START_S}, "tokens"});
+	put(bytes, (struct trace_record){TRACE_OPEN, {IN_A, 0, TIER_COLD}});
+	for (uint64_t at = 0; at < scanned * CHUNK_BYTES; at += CHUNK_BYTES / 4)
+		put(bytes, (struct trace_record){TRACE_RANGE, {IN_A, 100, TIER_COLD, at, CHUNK_BYTES / 4}});
+	for (int n = 0; sampled && n < SAMPLES; n++) {
+		uint64_t back =
+			(uint64_t)g_rand_int_range(random, 0, sampled * (int)(CHUNK_BYTES / RECORD)) + 1;
+		put(bytes, (struct trace_record){
+				   TRACE_RANGE,
+				   {IN_A, 1000, TIER_COLD, CHUNKS * CHUNK_BYTES - back * RECORD, RECORD}});
+	}
+	return bytes;
+}
+
+static double byte_hit_ratio(struct simulated_counts counts)
+{
+	uint64_t hit_bytes = counts.read_bytes[TIER_HOT] + counts.read_bytes[TIER_WARM];
+	return (double)hit_bytes / (double)(hit_bytes + counts.read_bytes[TIER_COLD]);
+}
+
+static void uniform_sampling_hits_the_share_that_flash_holds(void **state)
+{
+	g_autoptr(GByteArray) bytes = trace_of_records(0, CHUNKS);
+	for (uint64_t quarters = 1; quarters <= 4; quarters++) {
+		const uint64_t eighths = quarters * CHUNKS / 8 * CHUNK_BLOCKS, blocks[] = {eighths, eighths};
+		struct simulated_counts counts = run(bytes, "", REPLAY_TIERFS, blocks, SAMPLES / 2);
+		assert_float_equal(byte_hit_ratio(counts), (double)quarters / 4, 0.02);
+		assert_in_range(counts.fetched_bytes, counts.read_bytes[TIER_COLD],
+				counts.read_bytes[TIER_COLD] + 4 * CHUNK_BYTES);
+		struct simulated_counts lru = run(bytes, "", REPLAY_LRU, blocks, SAMPLES / 2);
+		assert_float_equal(byte_hit_ratio(lru), (double)quarters / 4, 0.02);
+		assert_int_equal(lru.written_bytes[TIER_HOT], lru.gets * CHUNK_BYTES);
+		assert_true(byte_hit_ratio(run(bytes, "", REPLAY_OPTIMAL, blocks, SAMPLES / 2)) >=
+			    byte_hit_ratio(counts));
+	}
+}
+
+static void a_hot_region_displaces_what_was_scanned_unless_a_rule_forbids_it(void **state)
+{
+	g_autoptr(GByteArray) bytes = trace_of_records(60, 12);
+	const uint64_t blocks[] = {50 * CHUNK_BLOCKS, 0};
+	assert_true(byte_hit_ratio(run(bytes, "", REPLAY_TIERFS, blocks, SAMPLES / 4)) > 0.99);
+	assert_true(byte_hit_ratio(run(bytes, "r.match=**/tokens r.never=hot", REPLAY_TIERFS, blocks, 0)) ==
+		    0);
+}
+
+static void a_load_by_ranges_costs_what_an_open_of_the_whole_file_does(void **state)
+{
+	g_autoptr(GByteArray) bytes = trace_of_records(CHUNKS, 0);
+	put(bytes, (struct trace_record){TRACE_READ_HOT, {IN_A}});
+	for (int method = 0; method < REPLAY_METHODS; method++) {
+		struct simulated_counts counts =
+			run(bytes, "", method, (uint64_t[]){CHUNKS * CHUNK_BLOCKS, 0}, 0);
+		assert_int_equal(counts.gets, CHUNKS / 8);
+		assert_int_equal(counts.fetched_bytes, CHUNKS * CHUNK_BYTES);
+		assert_int_equal(counts.written_bytes[TIER_HOT], CHUNKS * CHUNK_BYTES);
+		assert_int_equal(counts.reread_hit_bytes, CHUNKS * CHUNK_BYTES);
+		assert_true(counts.reads[TIER_COLD] == 1 && counts.reads[TIER_HOT] == 1);
+	}
+}
+
 static void a_trace_cut_anywhere_gives_what_came_before(void **state)
 {
 	g_autoptr(GByteArray) bytes = trace_of_rounds(1);
@@ -151,6 +223,9 @@ static void a_changed_byte_is_refused_or_replayed_in_full(void **state)
 {
 	g_autoptr(GByteArray) bytes = trace_of_rounds(2);
 	g_autoptr(GRand) random = g_rand_new_with_seed(1);
+	put(bytes, (struct trace_record){TRACE_FILE, {IN_A, A, 3 * CHUNK_BYTES, START_S}, "large"});
+	for (uint64_t n = 0; n < 100; n++)
+		put(bytes, (struct trace_record){TRACE_RANGE, {IN_A, 1, TIER_HOT, n * n * 333, n * BLOCK}});
 	AUTO_CONFIG struct config *config = config_new();
 	assert_int_equal(config_set(config, "rule.r.hot_quota", "50%", NULL), 0);
 	int refused = 0;
@@ -176,6 +251,9 @@ int main(void)
 		cmocka_unit_test(rules_change_where_the_last_round_is_served),
 		cmocka_unit_test(pinned_files_are_fetched_before_their_first_read),
 		cmocka_unit_test(every_method_counts_writes_and_large_requests),
+		cmocka_unit_test(uniform_sampling_hits_the_share_that_flash_holds),
+		cmocka_unit_test(a_hot_region_displaces_what_was_scanned_unless_a_rule_forbids_it),
+		cmocka_unit_test(a_load_by_ranges_costs_what_an_open_of_the_whole_file_does),
 		cmocka_unit_test(a_trace_cut_anywhere_gives_what_came_before),
 		cmocka_unit_test(a_newer_or_damaged_trace_is_refused),
 		cmocka_unit_test(a_changed_byte_is_refused_or_replayed_in_full),

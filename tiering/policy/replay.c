@@ -1,6 +1,7 @@
 #include "policy/replay.h"
 
 #include "policy/baselines.h"
+#include "replay_chunks.h"
 
 /* Flash is taken in blocks of this size. */
 #define BLOCK_BYTES 4096
@@ -26,8 +27,8 @@ static uint32_t replay_intern(struct replay *replay, GHashTable *places,
 	return replay->rule_results->len - 1;
 }
 
-static void replay_add_file(struct replay *replay, const struct trace_access *first,
-			    const struct rules *rules, GHashTable *places)
+static void replay_describe_file(struct replay *replay, const struct trace_access *first,
+				 const struct rules *rules, GHashTable *places)
 {
 	const struct trace_file *traced =
 		&g_array_index(replay->trace->files, struct trace_file, first->file);
@@ -44,13 +45,56 @@ static void replay_add_file(struct replay *replay, const struct trace_access *fi
 		.size_bytes = traced->size_bytes,
 		.slack_bytes = (uint32_t)(-traced->size_bytes % BLOCK_BYTES),
 		.rule_result = replay_intern(replay, places, &rule_result),
+		.form = traced->ranged ? SIMULATED_CHUNKED : SIMULATED_WHOLE,
 	};
-	replay->disk_bytes += simulated_disk_bytes(file);
-	if (rule_result_pin(&rule_result) == TIER_COLD)
+}
+
+static void replay_add_access(struct replay *replay, struct replay_chunks *chunks,
+			      const struct trace_access *access)
+{
+	const struct trace_file *file = &g_array_index(replay->trace->files, struct trace_file, access->file);
+	bool whole = access->kind <= TRACE_READ_COLD, opens = whole || access->kind == TRACE_OPEN;
+	uint64_t bytes = whole ? file->size_bytes : access->bytes;
+	replay->reads += opens;
+	replay->writes += access->kind == TRACE_WRITE;
+	replay->ranges += access->kind == TRACE_RANGE;
+	replay->read_bytes += bytes;
+	replay->recorded_hits += opens && access->tier != TIER_COLD;
+	replay->recorded_hit_bytes += access->tier != TIER_COLD ? bytes : 0;
+	if (access->kind == TRACE_RANGE) {
+		replay_chunks_add_range(chunks, access);
 		return;
-	replay->pinned_bytes[rule_result_pin(&rule_result)] += simulated_disk_bytes(file);
-	if (first->kind != TRACE_WRITE)
-		g_array_append_val(replay->pinned, first->file);
+	}
+	struct simulated_access added = {access->file,
+					 opens                         ? SIMULATED_READ
+					 : access->kind == TRACE_WRITE ? SIMULATED_WRITE
+								       : SIMULATED_HOLD,
+					 access->time_s};
+	g_array_append_val(replay->accesses, added);
+	if (file->ranged && (whole || access->kind == TRACE_WRITE))
+		replay_chunks_add_whole(chunks, access);
+}
+
+static void replay_measure(struct replay *replay)
+{
+	g_autofree bool *seen = g_new0(bool, replay->files->len);
+	for (unsigned i = 0; i < replay->accesses->len; i++) {
+		const struct simulated_access *access =
+			&g_array_index(replay->accesses, struct simulated_access, i);
+		const struct simulated_file *file =
+			&g_array_index(replay->files, struct simulated_file, access->file);
+		if (seen[access->file])
+			continue;
+		seen[access->file] = true;
+		replay->disk_bytes += simulated_disk_bytes(file);
+		enum tier pin = rule_result_pin(
+			&g_array_index(replay->rule_results, struct rule_result, file->rule_result));
+		if (pin == TIER_COLD)
+			continue;
+		replay->pinned_bytes[pin] += simulated_disk_bytes(file);
+		if (access->kind != SIMULATED_WRITE)
+			g_array_append_val(replay->pinned, access->file);
+	}
 }
 
 struct replay *replay_new(const struct trace *trace, const struct config *config)
@@ -63,26 +107,23 @@ struct replay *replay_new(const struct trace *trace, const struct config *config
 				100,
 		.files = g_array_new(false, true, sizeof(struct simulated_file)),
 		.rule_results = g_array_new(false, false, sizeof(struct rule_result)),
-		.accesses = g_array_new(false, false, sizeof(uint32_t)),
+		.accesses = g_array_new(false, false, sizeof(struct simulated_access)),
 		.pinned = g_array_new(false, false, sizeof(uint32_t)),
 	};
 	g_array_set_size(replay->files, trace->files->len);
 	g_autoptr(GHashTable) places =
 		g_hash_table_new_full(g_bytes_hash, g_bytes_equal, (GDestroyNotify)g_bytes_unref, NULL);
 	struct rules *rules = rules_new(config);
+	struct replay_chunks *chunks = replay_chunks_new(replay);
 	for (unsigned i = 0; i < trace->accesses->len; i++) {
 		const struct trace_access *access = &g_array_index(trace->accesses, struct trace_access, i);
 		if (!g_array_index(replay->files, struct simulated_file, access->file).directory)
-			replay_add_file(replay, access, rules, places);
-		if (access->kind == TRACE_HELD)
-			continue;
-		uint32_t number = access->file | (access->kind == TRACE_WRITE ? BASELINE_WRITE : 0);
-		g_array_append_val(replay->accesses, number);
-		replay->writes += access->kind == TRACE_WRITE;
-		replay->reads += access->kind != TRACE_WRITE;
-		replay->recorded_hits += access->kind == TRACE_READ_HOT || access->kind == TRACE_READ_WARM;
+			replay_describe_file(replay, access, rules, places);
+		replay_add_access(replay, chunks, access);
 	}
+	replay_chunks_free(chunks);
 	rules_free(rules);
+	replay_measure(replay);
 	return replay;
 }
 
@@ -93,6 +134,26 @@ void replay_free(struct replay *replay)
 	g_array_unref(replay->accesses);
 	g_array_unref(replay->pinned);
 	g_free(replay);
+}
+
+uint64_t replay_reads_in_opens(const struct replay *replay, uint64_t opens)
+{
+	uint64_t reads = 0;
+	for (unsigned i = 0; i < replay->accesses->len; i++) {
+		const struct simulated_access *access =
+			&g_array_index(replay->accesses, struct simulated_access, i);
+		if (access->kind != SIMULATED_READ)
+			continue;
+		if (access->file < replay->trace->files->len && !opens--)
+			break;
+		reads++;
+	}
+	return reads;
+}
+
+uint64_t replay_count_reads(const struct replay *replay)
+{
+	return replay_reads_in_opens(replay, UINT64_MAX);
 }
 
 /* A trace names only the directories that were used. Under each, one more stands for all the others. */
@@ -115,7 +176,7 @@ static void replay_plant(const struct trace *trace, struct heat_tree *tree)
 }
 
 static struct simulated_counts replay_simulate(const struct replay *replay,
-					       const struct simulated_mount *mount, uint64_t skip)
+					       const struct simulated_mount *mount, size_t skipped)
 {
 	struct simulation *simulation = simulation_new(mount, SEED);
 	replay_plant(replay->trace, simulation_tree(simulation));
@@ -124,19 +185,10 @@ static struct simulated_counts replay_simulate(const struct replay *replay,
 		simulation_promote(simulation, file,
 				   rule_result_pin(&mount->rule_results[mount->files[file].rule_result]));
 	}
-	uint64_t reads = 0;
-	for (unsigned i = 0; i < replay->trace->accesses->len; i++) {
-		const struct trace_access *access =
-			&g_array_index(replay->trace->accesses, struct trace_access, i);
-		if (access->kind == TRACE_HELD) {
-			simulation_hold(simulation, access->file, access->time_s);
-		} else if (access->kind == TRACE_WRITE) {
-			simulation_write(simulation, access->file, access->time_s);
-		} else {
-			simulation_read(simulation, access->file, access->time_s);
-			if (++reads == skip)
-				simulation_take_counts(simulation);
-		}
+	for (size_t i = 0; i < replay->accesses->len; i++) {
+		simulation_access(simulation, &g_array_index(replay->accesses, struct simulated_access, i));
+		if (i + 1 == skipped)
+			simulation_take_counts(simulation);
 	}
 	struct simulated_counts counts = simulation_take_counts(simulation);
 	simulation_free(simulation);
@@ -154,13 +206,13 @@ struct simulated_counts replay_run(const struct replay *replay, enum replay_meth
 	};
 	for (int tier = 0; tier < LOCAL_TIERS; tier++)
 		mount.capacity_bytes[tier] = (uint64_t)((double)capacity_bytes[tier] * replay->filled_share);
-	if (method == REPLAY_TIERFS)
-		return replay_simulate(replay, &mount, skip);
 
-	const uint32_t *accesses = (const void *)replay->accesses->data;
+	const struct simulated_access *accesses = (const void *)replay->accesses->data;
 	size_t skipped = 0;
 	for (uint64_t reads = 0; reads < skip && skipped < replay->accesses->len; skipped++)
-		reads += !(accesses[skipped] & BASELINE_WRITE);
+		reads += accesses[skipped].kind == SIMULATED_READ;
+	if (method == REPLAY_TIERFS)
+		return replay_simulate(replay, &mount, skipped);
 	return baseline_replay(method == REPLAY_LRU ? BASELINE_LRU : BASELINE_OPTIMAL, &mount, accesses,
 			       replay->accesses->len, skipped);
 }

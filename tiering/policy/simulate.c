@@ -1,10 +1,12 @@
 #include "policy/simulate.h"
 
+#include "policy/chunk_heat.h"
 #include "policy/counts.h"
 #include "policy/record.h"
 #include "policy/victims.h"
 
 #include <glib.h>
+#include <math.h>
 
 /* A resident takes room in its tier, and in its rule's quota there if it has one. */
 enum limit {
@@ -18,7 +20,15 @@ struct room {
 	uint64_t capacity_bytes, used_bytes;
 };
 
+/* What a file that is kept in chunks has. */
+struct chunks {
+	struct chunk_heat *heat; /* NULL until it is first sampled. */
+	bool sampled;            /* Otherwise its chunks are as hot as the file. */
+	uint64_t held[LOCAL_TIERS];
+};
+
 struct file_state {
+	struct chunks *chunks; /* NULL unless it is SIMULATED_CHUNKED. */
 	struct heat heat;
 	enum tier tier;
 	uint32_t slot[LIMITS]; /* among the residents of each */
@@ -66,8 +76,9 @@ struct simulation *simulation_new(const struct simulated_mount *mount, uint32_t 
 	}
 	simulation->files = g_new0(struct file_state, mount->file_count);
 	for (uint32_t file = 0; file < mount->file_count; file++)
-		simulation->files[file] =
-			(struct file_state){.tier = TIER_COLD, .idle_link.data = GUINT_TO_POINTER(file)};
+		simulation->files[file] = (struct file_state){
+			mount->files[file].form == SIMULATED_CHUNKED ? g_new0(struct chunks, 1) : NULL,
+			.tier = TIER_COLD, .idle_link.data = GUINT_TO_POINTER(file)};
 	for (int tier = 0; tier < LOCAL_TIERS; tier++) {
 		simulation->tiers[tier].residents = g_array_new(false, false, sizeof(uint32_t));
 		for (int rule = 0; rule < CONFIG_RULES_MAX; rule++)
@@ -95,6 +106,11 @@ void simulation_free(struct simulation *simulation)
 		for (int rule = 0; rule < CONFIG_RULES_MAX; rule++)
 			g_array_unref(simulation->quotas[tier][rule].residents);
 	}
+	for (uint32_t file = 0; file < simulation->mount.file_count; file++) {
+		g_autofree struct chunks *chunks = simulation->files[file].chunks;
+		if (chunks)
+			chunk_heat_free(chunks->heat);
+	}
 	g_free(simulation->idle);
 	g_free(simulation->files);
 	g_free(simulation);
@@ -107,7 +123,13 @@ struct heat_tree *simulation_tree(struct simulation *simulation)
 
 enum tier simulation_where(const struct simulation *simulation, uint32_t file)
 {
-	return simulation->files[file].tier;
+	const struct chunks *chunks = simulation->files[file].chunks;
+	if (!chunks)
+		return simulation->files[file].tier;
+	if (chunks->held[TIER_HOT] + chunks->held[TIER_WARM] <
+	    simulated_chunks(&simulation->mount.files[file]))
+		return TIER_COLD;
+	return chunks->held[TIER_WARM] ? TIER_WARM : TIER_HOT;
 }
 
 struct simulated_counts simulation_take_counts(struct simulation *simulation)
@@ -127,10 +149,28 @@ static const struct rule_result *rule_result_of(const struct simulation *simulat
 	return &simulation->mount.rule_results[simulation->mount.files[file].rule_result];
 }
 
+/* Those of a chunk's file; NULL for anything but a chunk. */
+static struct chunks *chunks_around(const struct simulation *simulation, uint32_t file)
+{
+	const struct simulated_file *chunk = &simulation->mount.files[file];
+	return chunk->form == SIMULATED_CHUNK ? simulation->files[chunk->whole].chunks : NULL;
+}
+
 static double next_read_s(const struct simulation *simulation, uint32_t file)
 {
-	return heat_next_read_s(simulation->tree, simulation->mount.files[file].directory,
-				&simulation->files[file].heat, simulation->now_s);
+	const struct simulated_file *known = &simulation->mount.files[file];
+	const struct chunks *chunks = chunks_around(simulation, file);
+	if (chunks && chunks->sampled)
+		return chunk_heat_next_read_ticks(chunks->heat, known->chunk,
+						  heat_last_tick(simulation->tree)) *
+		       heat_tick_s(simulation->tree);
+	return heat_next_read_s(simulation->tree, known->directory,
+				&simulation->files[chunks ? known->whole : file].heat, simulation->now_s);
+}
+
+static struct newcomer newcomer_of(const struct simulation *simulation, uint32_t file)
+{
+	return (struct newcomer){.next_read_s = next_read_s(simulation, file)};
 }
 
 /* NULL if that limit does not apply to the file. */
@@ -157,6 +197,9 @@ static GQueue *idle_queue(struct simulation *simulation, uint32_t file)
 static void occupy(struct simulation *simulation, uint32_t file, bool take)
 {
 	struct file_state *state = &simulation->files[file];
+	struct chunks *chunks = chunks_around(simulation, file);
+	if (chunks)
+		chunks->held[state->tier] += take ? 1 : UINT64_MAX;
 	for (int limit = 0; limit < LIMITS; limit++) {
 		struct room *room = room_of(simulation, file, state->tier, limit);
 		if (room)
@@ -264,14 +307,15 @@ static bool make_room(struct simulation *simulation, struct room *room, uint32_t
 }
 
 /* Moves `file` to `tier` and adds those it displaced to `victims`, which starts empty; or changes nothing. */
-static bool admit(struct simulation *simulation, uint32_t file, enum tier tier, bool forced, GArray *victims)
+static bool admit(struct simulation *simulation, uint32_t file, enum tier tier, struct newcomer newcomer,
+		  GArray *victims)
 {
 	const struct rule_result *rule_result = rule_result_of(simulation, file);
 	if (!simulation->mount.capacity_bytes[tier] || !rule_result_allows(rule_result, tier) ||
 	    (tier == TIER_HOT && rule_result_pin(rule_result) == TIER_WARM))
 		return false;
-	struct newcomer newcomer = {rule_result->settings.priority, next_read_s(simulation, file),
-				    forced || rule_result_pin(rule_result) == tier};
+	newcomer.priority = rule_result->settings.priority;
+	newcomer.forced |= rule_result_pin(rule_result) == tier;
 
 	bool fits = true;
 	for (int limit = 0; limit < LIMITS && fits; limit++) {
@@ -292,61 +336,117 @@ static bool admit(struct simulation *simulation, uint32_t file, enum tier tier, 
 	return fits;
 }
 
-static bool try_warm(struct simulation *simulation, uint32_t file, bool forced)
+static bool try_warm(struct simulation *simulation, uint32_t file, struct newcomer newcomer)
 {
 	g_autoptr(GArray) victims = g_array_new(false, false, sizeof(uint32_t));
-	return admit(simulation, file, TIER_WARM, forced, victims);
+	return admit(simulation, file, TIER_WARM, newcomer, victims);
 }
 
 /* Gives the file the best tier that it can get. */
-static void place(struct simulation *simulation, uint32_t file, bool forced)
+static void place(struct simulation *simulation, uint32_t file, struct newcomer newcomer)
 {
 	enum tier was = simulation->files[file].tier;
 	if (was == TIER_HOT)
 		return;
 	g_autoptr(GArray) victims = g_array_new(false, false, sizeof(uint32_t));
-	bool on_hot = admit(simulation, file, TIER_HOT, forced, victims);
+	bool on_hot = admit(simulation, file, TIER_HOT, newcomer, victims);
 	if (on_hot && was == TIER_WARM)
 		simulation->counts.moved_bytes += simulation->mount.files[file].size_bytes;
 	if (!on_hot && was == TIER_COLD)
-		try_warm(simulation, file, forced);
+		try_warm(simulation, file, newcomer);
 	for (unsigned i = 0; i < victims->len; i++) {
 		uint32_t victim = g_array_index(victims, uint32_t, i);
-		if (try_warm(simulation, victim, false))
+		if (try_warm(simulation, victim, newcomer_of(simulation, victim)))
 			simulation->counts.moved_bytes += simulation->mount.files[victim].size_bytes;
 	}
 }
 
-void simulation_hold(struct simulation *simulation, uint32_t file, double now_s)
+static void hold(struct simulation *simulation, uint32_t file)
 {
-	struct file_state *state = &simulation->files[file];
-	advance(simulation, now_s);
-	heat_read(simulation->tree, simulation->mount.files[file].directory, &state->heat, now_s);
+	heat_read(simulation->tree, simulation->mount.files[file].directory, &simulation->files[file].heat,
+		  simulation->now_s);
 	touch(simulation, file);
-	state->used = true;
 }
 
-void simulation_read(struct simulation *simulation, uint32_t file, double now_s)
+static void read_file(struct simulation *simulation, uint32_t file)
 {
-	struct file_state *state = &simulation->files[file];
-	advance(simulation, now_s);
-	simulated_count_read(&simulation->counts, &simulation->mount.files[file], state->tier, state->used);
-	simulation_hold(simulation, file, now_s);
-	place(simulation, file, false);
+	const struct file_state *state = &simulation->files[file];
+	simulated_count_read(&simulation->counts, &simulation->mount.files[file],
+			     simulation_where(simulation, file), state->used);
+	hold(simulation, file);
+	if (!state->chunks)
+		place(simulation, file, newcomer_of(simulation, file));
 }
 
-void simulation_write(struct simulation *simulation, uint32_t file, double now_s)
+/* Notes a read of the chunk in its heat, unless it is part of a load of a file that can be whole. */
+static struct newcomer weigh_chunk(struct simulation *simulation, const struct simulated_access *read)
 {
-	advance(simulation, now_s);
+	const struct simulated_file *chunk = &simulation->mount.files[read->file],
+				    *whole = &simulation->mount.files[chunk->whole];
+	const uint64_t *capacity_bytes = simulation->mount.capacity_bytes;
+	struct chunks *chunks = chunks_around(simulation, read->file);
+	if (read->way == SIMULATED_LOAD &&
+	    whole->size_bytes <= MAX(capacity_bytes[TIER_HOT], capacity_bytes[TIER_WARM])) {
+		chunks->sampled &= chunk->chunk < simulated_chunks(whole) / 2;
+		return newcomer_of(simulation, chunk->whole);
+	}
+	if (!chunks->heat)
+		chunks->heat =
+			chunk_heat_new(simulated_chunks(whole),
+				       (capacity_bytes[TIER_HOT] + capacity_bytes[TIER_WARM]) / CHUNK_BYTES);
+	chunks->sampled = true;
+	struct chunk_read noted = {chunk->chunk, heat_tick(simulation->tree, simulation->now_s),
+				   simulation->files[read->file].tier != TIER_COLD,
+				   chunks->held[TIER_HOT] + chunks->held[TIER_WARM]};
+	return (struct newcomer){.next_read_s = chunk_heat_read(chunks->heat, &noted) *
+						heat_tick_s(simulation->tree)};
+}
+
+static void read_chunk(struct simulation *simulation, const struct simulated_access *read)
+{
+	const struct simulated_file *chunk = &simulation->mount.files[read->file];
+	const struct file_state *state = &simulation->files[read->file];
+	const struct chunks *chunks = chunks_around(simulation, read->file);
+	enum tier was = state->tier;
+	struct newcomer newcomer = weigh_chunk(simulation, read);
+	touch(simulation, read->file);
+	/* Free room comes first, even on warm. */
+	if (was == TIER_COLD)
+		place(simulation, read->file, (struct newcomer){.next_read_s = INFINITY});
+	if (state->tier == was && isfinite(newcomer.next_read_s))
+		place(simulation, read->file, newcomer);
+	bool kept = was == TIER_COLD && state->tier != TIER_COLD;
+	if (kept && chunks->heat)
+		chunk_heat_keep(chunks->heat, chunk->chunk);
+	simulated_count_chunk_read(&simulation->counts, chunk, read, was, state->used, kept);
+}
+
+static void write_file(struct simulation *simulation, uint32_t file)
+{
 	simulated_count_upload(&simulation->counts, &simulation->mount, &simulation->mount.files[file]);
-	simulation->files[file].used = true;
 	drop(simulation, file);
-	place(simulation, file, true);
+	if (!simulation->files[file].chunks)
+		place(simulation, file, (struct newcomer){.forced = true});
+}
+
+void simulation_access(struct simulation *simulation, const struct simulated_access *access)
+{
+	advance(simulation, access->time_s);
+	if (access->kind == SIMULATED_HOLD)
+		hold(simulation, access->file);
+	else if (access->kind == SIMULATED_WRITE)
+		write_file(simulation, access->file);
+	else if (chunks_around(simulation, access->file))
+		read_chunk(simulation, access);
+	else
+		read_file(simulation, access->file);
+	simulation->files[access->file].used = true;
 }
 
 bool simulation_promote(struct simulation *simulation, uint32_t file, enum tier tier)
 {
 	if (tier == TIER_COLD || simulation->files[file].tier != TIER_COLD ||
+	    simulation->files[file].chunks ||
 	    simulation->tiers[tier].used_bytes + disk_bytes(simulation, file) >
 		    simulation->tiers[tier].capacity_bytes)
 		return false;

@@ -19,6 +19,7 @@ static const struct {
 	[TRACE_WRITE] = {2},      [TRACE_MOUNT] = {5},
 	[TRACE_RULE] = {0, true}, [TRACE_FILE] = {4, true},
 	[TRACE_LOST] = {1},       [TRACE_DIRECTORY] = {4, true},
+	[TRACE_OPEN] = {3},       [TRACE_RANGE] = {5},
 };
 
 struct parser {
@@ -158,7 +159,18 @@ static int take_access(struct parser *parser, const struct trace_record *record)
 	if (parser->trace->accesses->len == ACCESSES_MAX)
 		return -EFBIG;
 	parser->time_s += (double)record->numbers[1] / 1e6;
-	struct trace_access access = {(uint32_t)file, record->kind, parser->time_s};
+	bool ranged = record->kind == TRACE_OPEN || record->kind == TRACE_RANGE;
+	uint64_t tier = ranged ? record->numbers[2] : MIN((uint64_t)record->kind, TIER_COLD);
+	if (tier > TIER_COLD || record->numbers[3] > TOTAL_BYTES_MAX ||
+	    record->numbers[4] > TRACE_RANGE_BYTES_MAX)
+		return -EBADMSG;
+	g_array_index(parser->trace->files, struct trace_file, file).ranged |= ranged;
+	struct trace_access access = {(uint32_t)file,
+				      record->kind,
+				      parser->time_s,
+				      (enum tier)tier,
+				      (uint32_t)record->numbers[4],
+				      record->numbers[3]};
 	g_array_append_val(parser->trace->accesses, access);
 	return 0;
 }

@@ -41,6 +41,8 @@ static int file_open_locked(struct file *file, struct opening opening, struct wa
 		TRY(writable_open(file, opening.truncate, waiter, err));
 		return file_choose_mode(file, opening, err);
 	}
+	if (!file->handles && !file->open && tracer_wants_reads(file->engine, file->size_bytes))
+		file_release_copy(file);
 	if (file->compressed && !file->handles)
 		TRY(file_prepare_frames(file, err));
 	if (file->plain || file->compressed || file->backing_id)
@@ -82,7 +84,10 @@ int file_open(struct engine *engine, uint64_t ino, struct opening opening, struc
 	TRY(backing_id);
 	if (opening.counts) {
 		usage_note_open(file, tier, size_bytes, now_ns);
-		tracer_note(engine, (enum trace_kind)tier, ino);
+		/* A version passes a plain copy through by itself. */
+		bool served = !backing_id && (!opening.for_version || tier == TIER_COLD ||
+					      tracer_wants_reads(engine, size_bytes));
+		tracer_note_open(engine, ino, size_bytes, tier, served);
 		if (!plans_note_open(engine->plans, ino) && tier == TIER_COLD && !opening.write)
 			file->missed = true;
 	}

@@ -5,6 +5,7 @@
 #include "engine/fetch/stream.h"
 #include "engine/files/descriptor.h"
 #include "engine/files/usage.h"
+#include "engine/prefetch/plan.h"
 #include "store/frames_read.h"
 
 /* Returns how many bytes the file has there; OUTDATED if it has no plain copy, or has just lost it. */
@@ -68,11 +69,9 @@ static int file_ensure_stream(struct file *file, struct error *err)
 	return stream_open(file, &content, NULL, err);
 }
 
-int file_read(struct file *file, uint64_t offset_bytes, size_t bytes, struct waiter *waiter,
-	      deliver_fn *deliver, void *arg, struct error *err)
+static int file_serve(struct file *file, uint64_t offset_bytes, size_t bytes, struct waiter *waiter,
+		      deliver_fn *deliver, void *arg, struct error *err)
 {
-	if (file->missed && !waiter->waited)
-		file->served_bytes += bytes;
 	for (;;) {
 		int r = stream_read(file, offset_bytes, bytes, waiter, deliver, arg, err);
 		if (r != OUTDATED)
@@ -92,4 +91,16 @@ int file_read(struct file *file, uint64_t offset_bytes, size_t bytes, struct wai
 			return (int)got;
 		TRY(file_ensure_stream(file, err));
 	}
+}
+
+int file_read(struct file *file, uint64_t offset_bytes, size_t bytes, struct waiter *waiter,
+	      deliver_fn *deliver, void *arg, struct error *err)
+{
+	if (file->missed && !waiter->waited)
+		file->served_bytes += bytes;
+	TRY(file_serve(file, offset_bytes, bytes, waiter, deliver, arg, err));
+	/* Only now, as the plan lets go of what it had staged for this read. */
+	plans_note_read(file->engine->plans, &(struct file_range){file->ino, offset_bytes, bytes},
+			waiter->waited & WAIT_FETCH);
+	return 0;
 }

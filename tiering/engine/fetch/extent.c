@@ -180,7 +180,7 @@ struct extent *extent_fetch(struct stream *stream, uint64_t first, uint64_t coun
 			    bool needed)
 {
 	uint64_t end = first + 1, limit = MIN(first + count, stream->map->chunks);
-	while (end < limit && !stream_can_read(stream, end) && !stream_extent(stream, end))
+	while (end < limit && stream_lacks(stream, end))
 		end++;
 	return extent_start(stream, first * CHUNK_BYTES,
 			    content_chunk_bytes(stream->size_bytes, first, end - first), false, urgency,

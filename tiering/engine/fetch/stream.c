@@ -7,11 +7,11 @@
 #include "engine/files/file_table.h"
 #include "engine/files/heat_table.h"
 #include "engine/files/partial.h"
-#include "engine/files/readahead.h"
 #include "engine/files/stream_state.h"
 #include "engine/files/usage.h"
 #include "extent.h"
 #include "fill.h"
+#include "policy/readahead.h"
 #include "sampling.h"
 #include "stage.h"
 
@@ -122,7 +122,7 @@ static void stream_fetch_ahead(struct stream *stream, struct run *run)
 	uint64_t end = content_chunks(MIN(run->next_bytes + ahead_bytes, stream->size_bytes));
 	uint64_t chunk = MAX(run->fetched_to_bytes, run->next_bytes) / CHUNK_BYTES;
 	for (; chunk < end; chunk++)
-		if (!stream_can_read(stream, chunk) && !stream_extent(stream, chunk) &&
+		if (stream_lacks(stream, chunk) &&
 		    !extent_fetch(stream, chunk, count, URGENCY_PREFETCH, false))
 			break;
 	run->fetched_to_bytes = chunk * CHUNK_BYTES;

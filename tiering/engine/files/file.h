@@ -19,7 +19,8 @@ struct file {
 	bool for_versions, plain, compressed, sampled;
 	atomic_bool open;    /* With writers and without this, their opens were lazy (access/writable.h). */
 	struct drive *drive; /* Never NULL; meaningless without a copy. */
-	uint64_t serial, size_bytes, disk_bytes;
+	uint64_t serial, disk_bytes;
+	atomic_uint_fast64_t size_bytes;
 	/* file_table.c, under the table's lock. */
 	atomic_bool gone;
 	unsigned references;

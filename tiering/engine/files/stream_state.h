@@ -9,7 +9,7 @@
 #include "base/pool.h"
 #include "chunk_map.h"
 #include "engine/call.h"
-#include "readahead.h"
+#include "policy/readahead.h"
 
 struct streams {
 	struct lock lock;
@@ -84,6 +84,8 @@ static inline bool stream_holds(const struct stream *stream, uint64_t chunk)
 /* Whether it is held on a drive that may be read: one that is failing may have lost writes, or never answer.
  */
 bool stream_can_read(const struct stream *stream, uint64_t chunk);
+/* Whether it is neither that, nor all in memory or on its way there. */
+bool stream_lacks(const struct stream *stream, uint64_t chunk);
 
 /* Whether the file is small enough to have a whole copy. */
 bool stream_fits_a_drive(const struct stream *stream);

@@ -87,6 +87,13 @@ struct extent *stream_covering(const struct stream *stream, uint64_t offset_byte
 	return found;
 }
 
+bool stream_lacks(const struct stream *stream, uint64_t chunk)
+{
+	return !stream_can_read(stream, chunk) &&
+	       !stream_covering(stream, chunk * CHUNK_BYTES,
+				content_chunk_bytes(stream->size_bytes, chunk, 1));
+}
+
 void extent_drop(struct extent *extent)
 {
 	extent_unlist(extent);

@@ -5,17 +5,21 @@
 #include "heat_table.h"
 #include "index/contents.h"
 #include "index/namespace.h"
+#include "policy/plan_entry.h"
 
 #define RECORDERS_MAX 8
 #define WAITING_MAX 262144
 #define DRAIN_US 20000
 #define RECORD_BYTES_MAX (KEY_BYTES + 64)
 #define PAGE_INODES 512
+/* A file up to this size is nearly always read whole, so its open says enough. */
+#define PASSED_THROUGH_BYTES_MAX (16 * CHUNK_BYTES)
 
 struct event {
-	uint64_t ino;
-	int64_t steady_us;
+	struct file_range range; /* For most kinds, only the inode. */
 	enum trace_kind kind;
+	enum tier tier;
+	int64_t steady_us;
 };
 
 struct recorder {
@@ -24,6 +28,7 @@ struct recorder {
 	uint64_t lost;
 
 	struct engine *engine;
+	bool ranges;
 	void (*emit)(struct progress *progress, const void *data, size_t bytes);
 	struct progress *progress;
 	GByteArray *out;
@@ -44,13 +49,12 @@ struct tracers *tracers_new(void)
 	return tracers;
 }
 
-void tracer_note(struct engine *engine, enum trace_kind kind, uint64_t ino)
+static void tracers_note(struct tracers *tracers, struct event event)
 {
-	struct tracers *tracers = engine->tracers;
 	if (!tracers->count)
 		return;
 	LOCKED(&tracers->lock);
-	struct event event = {ino, clock_steady_ns() / 1000, kind};
+	event.steady_us = clock_steady_ns() / 1000;
 	for (unsigned i = 0; i < tracers->count; i++) {
 		struct recorder *recorder = tracers->recorders[i];
 		if (recorder->waiting->len < WAITING_MAX)
@@ -58,6 +62,31 @@ void tracer_note(struct engine *engine, enum trace_kind kind, uint64_t ino)
 		else
 			recorder->lost++;
 	}
+}
+
+void tracer_note(struct engine *engine, enum trace_kind kind, uint64_t ino)
+{
+	tracers_note(engine->tracers, (struct event){{ino}, kind});
+}
+
+void tracer_note_open(struct engine *engine, uint64_t ino, uint64_t size_bytes, enum tier tier, bool served)
+{
+	tracers_note(engine->tracers,
+		     (struct event){{ino},
+				    served && size_bytes > CHUNK_BYTES ? TRACE_OPEN : (enum trace_kind)tier,
+				    tier});
+}
+
+void tracer_note_read(struct file *file, uint64_t offset_bytes, uint64_t bytes, enum tier tier)
+{
+	if (file->size_bytes > CHUNK_BYTES && bytes)
+		tracers_note(file->engine->tracers,
+			     (struct event){{file->ino, offset_bytes, bytes}, TRACE_RANGE, tier});
+}
+
+bool tracer_wants_reads(struct engine *engine, uint64_t size_bytes)
+{
+	return engine->tracers->count && size_bytes > PASSED_THROUGH_BYTES_MAX;
 }
 
 static void recorder_flush(struct recorder *recorder)
@@ -155,6 +184,22 @@ static void recorder_describe_mount(struct recorder *recorder)
 						""});
 }
 
+static void recorder_put_event(struct recorder *recorder, const struct event *event)
+{
+	const struct file_range *range = &event->range;
+	if (event->kind == TRACE_RANGE && !recorder->ranges)
+		return;
+	if (event->kind == TRACE_WRITE || !recorder_has_described(recorder, range->ino))
+		recorder_describe_file(recorder, range->ino);
+	recorder_put(recorder,
+		     (struct trace_record){event->kind == TRACE_OPEN && !recorder->ranges
+						   ? (enum trace_kind)event->tier
+						   : event->kind,
+					   {range->ino, (uint64_t)(event->steady_us - recorder->steady_us),
+					    event->tier, range->offset_bytes, range->bytes}});
+	recorder->steady_us = event->steady_us;
+}
+
 static void recorder_drain(struct recorder *recorder)
 {
 	lock_take(&recorder->engine->tracers->lock);
@@ -164,15 +209,8 @@ static void recorder_drain(struct recorder *recorder)
 	recorder->lost = 0;
 	lock_release(&recorder->engine->tracers->lock);
 
-	for (unsigned i = 0; i < events->len; i++) {
-		const struct event *event = &g_array_index(events, struct event, i);
-		if (event->kind == TRACE_WRITE || !recorder_has_described(recorder, event->ino))
-			recorder_describe_file(recorder, event->ino);
-		recorder_put(recorder, (struct trace_record){event->kind,
-							     {event->ino, (uint64_t)(event->steady_us -
-										     recorder->steady_us)}});
-		recorder->steady_us = event->steady_us;
-	}
+	for (unsigned i = 0; i < events->len; i++)
+		recorder_put_event(recorder, &g_array_index(events, struct event, i));
 	if (lost)
 		recorder_put(recorder, (struct trace_record){TRACE_LOST, {lost}});
 	recorder->progress->files += events->len;
@@ -202,13 +240,18 @@ static void recorder_leave(struct recorder *recorder)
 	g_array_unref(recorder->waiting);
 }
 
-int tracer_run(struct engine *engine, void (*emit)(struct progress *progress, const void *data, size_t bytes),
+int tracer_run(struct engine *engine, bool ranges,
+	       void (*emit)(struct progress *progress, const void *data, size_t bytes),
 	       struct progress *progress, struct error *err)
 {
 	g_autoptr(GByteArray) out = g_byte_array_new();
 	g_autoptr(GHashTable) described = g_hash_table_new_full(NULL, NULL, NULL, g_free);
-	struct recorder recorder = {
-		.engine = engine, .emit = emit, .progress = progress, .out = out, .described = described};
+	struct recorder recorder = {.engine = engine,
+				    .ranges = ranges,
+				    .emit = emit,
+				    .progress = progress,
+				    .out = out,
+				    .described = described};
 	if (!recorder_join(&recorder))
 		return error_set(err, -EBUSY, "%d traces of this mount are running already; end one first",
 				 RECORDERS_MAX);

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "engine/state/names.h"
+#include "tracer.h"
 
 #define DATASETS_MAX 32
 #define NAME_BYTES_MAX 96
@@ -135,6 +136,7 @@ void usage_note_open(struct file *file, enum tier served_from, uint64_t size_byt
 void usage_note_read(struct file *file, enum tier from, uint64_t offset_bytes, uint64_t bytes)
 {
 	tally_add(&file->engine->tier[from].served_bytes, bytes);
+	tracer_note_read(file, offset_bytes, bytes, from);
 }
 
 static void usage_add_figure(json_t *row, const char *field, const tally_t *tally)

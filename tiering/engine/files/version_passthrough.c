@@ -2,6 +2,7 @@
 
 #include "file_table.h"
 #include "index/contents.h"
+#include "tracer.h"
 
 #include <fcntl.h>
 
@@ -28,7 +29,8 @@ int version_passthrough_turn(struct file *file, bool to_versions, struct error *
 int version_passthrough_attach(struct file *file)
 {
 	struct engine *engine = file->engine;
-	if (!file->plain || !file->for_versions || !file_local(file)->has_leases)
+	if (!file->plain || !file->for_versions || !file_local(file)->has_leases ||
+	    tracer_wants_reads(engine, file->size_bytes))
 		return 0;
 	AUTO_CLOSE int fd = local_open_copy(file_local(file), file_copy_name(file), O_RDONLY);
 	return fd < 0 ? 0 : engine->hooks.attach(engine->hooks.arg, fd);

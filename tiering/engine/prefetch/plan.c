@@ -1,4 +1,4 @@
-/* The list of plans: what their authors do to them, and which one an open belongs to. */
+/* The list of plans: what their authors do to them, and which one an open or a read belongs to. */
 #include "plan.h"
 #include "engine/plan.h"
 
@@ -156,14 +156,25 @@ void plan_cancel(struct engine *engine, uint64_t id)
 		planner_cancel(plan);
 }
 
-/* Jobs may share files, so an open moves only the plan that it fits best. */
-static struct plan *plans_match(struct plans *plans, uint64_t ino, uint32_t *ret_distance)
+void plan_note_lead(struct engine *engine, uint64_t id, uint64_t lead_bytes)
+{
+	LOCKED(&engine->plans->lock);
+	struct plan *plan = plans_find(engine->plans, id);
+	if (!plan)
+		return;
+	plan->passed_mark = plan->spool.head.bytes - MIN(lead_bytes, plan->spool.head.bytes);
+	planner_stir(plan);
+}
+
+/* Jobs may share files, so an access moves only the plan that it fits best. An open has no bytes. */
+static struct plan *plans_match(struct plans *plans, const struct file_range *access, uint32_t *ret_distance)
 {
 	struct plan *best = NULL;
 	*ret_distance = PLAN_WINDOW_ABSENT;
 	for (GList *link = plans->all.head; link; link = link->next) {
 		struct plan *plan = link->data;
-		uint32_t distance = plan_window_distance(plan->plan_window, ino);
+		uint32_t distance = access->bytes ? plan_window_range_distance(plan->plan_window, access)
+						  : plan_window_distance(plan->plan_window, access->ino);
 		if (distance < *ret_distance ||
 		    (best && distance == *ret_distance && plan->active_ns > best->active_ns)) {
 			best = plan;
@@ -179,7 +190,7 @@ bool plans_note_open(struct plans *plans, uint64_t ino)
 		return false;
 	LOCKED(&plans->lock);
 	uint32_t distance;
-	struct plan *plan = plans_match(plans, ino, &distance);
+	struct plan *plan = plans_match(plans, &(struct file_range){ino}, &distance);
 	bool expected = distance <= OVERTAKE_FILES;
 	/* Loaders open a sample to sniff it and again to decode it, which is not its turn in the next epoch.
 	 */
@@ -196,10 +207,42 @@ bool plans_note_open(struct plans *plans, uint64_t ino)
 	return expected;
 }
 
+static void plans_note_miss(struct plans *plans, const struct file_range *read)
+{
+	for (GList *link = plans->all.head; link; link = link->next) {
+		struct plan *plan = link->data;
+		if (!plan->ranged || plan->misses.count == PLAN_SEEK_MISSES)
+			continue;
+		plan->misses.reads[plan->misses.count++] = *read;
+		if (plan->misses.count == PLAN_SEEK_MISSES)
+			planner_stir(plan);
+	}
+}
+
+void plans_note_read(struct plans *plans, const struct file_range *read, bool missed)
+{
+	if (!plans->ranged || !read->bytes)
+		return;
+	LOCKED(&plans->lock);
+	uint32_t distance;
+	struct plan *plan = plans_match(plans, read, &distance);
+	if (distance < PLAN_WINDOW_FAR) {
+		plans->range_reads++;
+		plan->active_ns = clock_steady_ns();
+		if (distance <= OVERTAKE_FILES)
+			plan->misses.count = 0;
+	} else if (missed) {
+		plans_note_miss(plans, read);
+	}
+	if (plan && (plan_window_read_range(plan->plan_window, read) || plan->dozing))
+		planner_stir(plan);
+}
+
 json_t *plans_describe(struct plans *plans)
 {
 	LOCKED(&plans->lock);
-	return json_pack("{si,sI,sI,sI}", "active", (int)plans->count, "staged_files",
+	return json_pack("{si,sI,sI,sI,sI,sI}", "active", (int)plans->count, "staged_files",
 			 (json_int_t)plans->staged_files, "opens", (json_int_t)plans->opens, "skipped_paths",
-			 (json_int_t)plans->skipped_paths);
+			 (json_int_t)plans->skipped_paths, "staged_ranges", (json_int_t)plans->staged_ranges,
+			 "range_reads", (json_int_t)plans->range_reads);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/core/engine.h"
+#include "policy/plan_entry.h"
 
 struct plans *plans_new(struct engine *engine);
 void plans_free(struct plans *plans);
@@ -12,4 +13,6 @@ void plans_stop(struct plans *plans);
 
 /* Call when a file has been opened for reading. Returns whether a plan expected that. */
 bool plans_note_open(struct plans *plans, uint64_t ino);
+/* Call when the daemon has answered a read. `missed` says that it had to wait for the cold tier. */
+void plans_note_read(struct plans *plans, const struct file_range *read, bool missed);
 json_t *plans_describe(struct plans *plans);

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "engine/core/engine.h"
+#include "plan_seek.h"
 #include "spool.h"
 
 #define PLANS_RECENT_OPENS 16
@@ -16,12 +17,13 @@ struct plans {
 	const char *mountpoint;
 	struct lock lock;
 	pthread_cond_t ended;
-	GQueue all;        /* Oldest first. */
-	atomic_uint count; /* Of those, so that an open takes no lock while there is none. */
-	unsigned threads;  /* Those of cancelled plans too. */
-	unsigned awake;    /* How many shared the room when that was last counted. */
+	GQueue all;         /* Oldest first. */
+	atomic_uint count;  /* Of those, so that an open takes no lock while there is none. */
+	atomic_uint ranged; /* How many of them have had a range, for the same reason with reads. */
+	unsigned threads;   /* Those of cancelled plans too. */
+	unsigned awake;     /* How many shared the room when that was last counted. */
 	uint64_t recent[PLANS_RECENT_OPENS];
-	uint64_t opens, staged_files, skipped_paths;
+	uint64_t opens, staged_files, skipped_paths, range_reads, staged_ranges;
 };
 
 struct plan {
@@ -32,5 +34,12 @@ struct plan {
 	bool stirred;      /* `wanted` was signalled since its thread's turn began. */
 	bool cancelled, dozing;
 	struct plan_window *plan_window;
+	bool ranged;
+	uint64_t passed_mark;      /* Its author's word on how far the readers have got. */
+	struct plan_misses misses; /* Since the last read that it expected. */
+	/* Its thread's. */
+	struct file_range rest; /* Of a long range, what is not in the window yet. */
+	uint64_t rest_mark;     /* Where that entry begins. */
+	int64_t next_seek_ns;
 	struct spool spool;
 };

@@ -7,6 +7,7 @@
 #include "engine/versions/version.h"
 #include "engine/versions/version_inode.h"
 #include "engine/versions/version_source.h"
+#include "index/contents.h"
 #include "index/namespace.h"
 
 #define SYMLINKS_MAX 40
@@ -93,8 +94,8 @@ static int resolve_begin(struct engine *engine, const char *mountpoint, uint64_t
 	return index_get_inode(engine->index, ROOT_INO, ret);
 }
 
-int resolve_as(struct engine *engine, const struct caller *who, const char *mountpoint, uint64_t directory,
-	       const char *path, struct inode *ret)
+static int resolve_as(struct engine *engine, const struct caller *who, const char *mountpoint,
+		      uint64_t directory, const char *path, struct inode *ret)
 {
 	g_autoptr(GString) rest = g_string_new(path);
 	TRY(resolve_begin(engine, mountpoint, directory, rest, ret));
@@ -117,4 +118,25 @@ int resolve_as(struct engine *engine, const struct caller *who, const char *moun
 	if (!rights_allow(who, &ret->attributes, S_IROTH))
 		return -EACCES;
 	return ino_is_version(ret->ino) ? resolve_source(engine, ret) : 0;
+}
+
+int resolve_entry_as(struct engine *engine, const struct caller *who, const char *mountpoint,
+		     uint64_t directory, const char *entry, struct plan_target *ret)
+{
+	struct inode inode;
+	struct file_range range;
+	size_t path_bytes = plan_entry_parse_range(entry, &range);
+	int r = resolve_as(engine, who, mountpoint, directory, entry, &inode);
+	bool ranged = r == -ENOENT && path_bytes;
+	if (ranged) {
+		g_autofree char *path = g_strndup(entry, path_bytes);
+		r = resolve_as(engine, who, mountpoint, directory, path, &inode);
+	}
+	TRY(r);
+	struct content content;
+	TRY(index_get_content(engine->index, inode.content, &content));
+	uint64_t start_bytes = ranged ? MIN(range.offset_bytes, content.size_bytes) : 0,
+		 end_bytes = ranged ? MIN(file_range_end(&range), content.size_bytes) : content.size_bytes;
+	*ret = (struct plan_target){{inode.ino, start_bytes, end_bytes - start_bytes}, ranged};
+	return ranged && !ret->range.bytes ? -ENODATA : 0;
 }

@@ -162,3 +162,17 @@ const char *spool_take(struct spool *spool, const struct spool_head *head)
 	}
 	return NULL;
 }
+
+void spool_skip_to(struct spool *spool, uint64_t mark)
+{
+	spool->taken_mark = mark;
+	spool->begin = spool->end = 0;
+}
+
+struct spool *spool_fork(const struct spool *spool)
+{
+	struct spool *fork = g_new0(struct spool, 1);
+	fork->fd = spool->fd;
+	fork->taken_mark = spool->taken_mark;
+	return fork;
+}

@@ -52,3 +52,7 @@ int spool_save(struct spool *spool);
 /* The next path, which lasts until the next call, or NULL. `head` is a copy, taken under the appenders' lock.
  * A path that cannot be one is given as "". */
 const char *spool_take(struct spool *spool, const struct spool_head *head);
+/* Has the taker go on from this later mark. */
+void spool_skip_to(struct spool *spool, uint64_t mark);
+/* For the taker: a copy to take from, which leaves the spool where it is. It is only to be freed. */
+struct spool *spool_fork(const struct spool *spool);

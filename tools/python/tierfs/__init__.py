@@ -10,8 +10,8 @@ from ._commands import Where, flush, pin, promote, unpin, where
 from ._control import Error
 from ._hold import hold
 from ._loader import plan_loader
-from ._plan import Plan, plan
+from ._plan import Plan, Range, plan
 from ._sampler import PlannedSampler
 
-__all__ = ["Error", "Plan", "PlannedSampler", "Where", "flush", "hold", "pin", "plan", "plan_loader",
-           "promote", "unpin", "where"]
+__all__ = ["Error", "Plan", "PlannedSampler", "Range", "Where", "flush", "hold", "pin", "plan",
+           "plan_loader", "promote", "unpin", "where"]

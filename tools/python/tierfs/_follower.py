@@ -12,7 +12,7 @@ from collections.abc import Callable, Generator, Iterator, Mapping, Sequence, Si
 from typing import Any, NamedTuple, Union
 
 from . import _forecast
-from ._plan import Path, Plan
+from ._plan import Entry, Plan, Range, path_of
 
 Paths = Union[Sequence[Any], Mapping[Any, Any], Callable[[Any], Any]]
 
@@ -24,7 +24,7 @@ _UNFORESEEN = ("tierfs cannot foresee this sampler's order, so reading goes on w
 class Draw(NamedTuple):
     """A sample or a batch."""
 
-    paths: list[Path]
+    paths: list[Entry]
     samples: int
 
 
@@ -33,8 +33,9 @@ def check_ahead(ahead: int) -> None:
         raise ValueError(f"ahead must be at least 1, not {ahead}")
 
 
-def _paths_in(value: object) -> list[Path]:
-    if isinstance(value, (str, bytes, os.PathLike)):
+def _paths_in(value: object) -> list[Entry]:
+    """A plain tuple is never a range: it may hold a path and two labels."""
+    if isinstance(value, (str, bytes, os.PathLike, Range)):
         return [value]
     return [path for part in value for path in _paths_in(part)] if isinstance(value, (tuple, list)) else []
 
@@ -77,6 +78,7 @@ class _Pass:
         self.foreseen = 0  # Samples that were drawn as forecast.
         self._plan, self._ahead = plan, ahead
         self._expected: collections.deque[Draw] = collections.deque()
+        self._places: collections.deque[int] = collections.deque()  # Where each begins in the plan.
         self._lead = 0  # Samples in `_expected`.
         self._coming = _coming(items, paths, batched, self._expected)
         weakref.finalize(self, self._coming.close)
@@ -85,20 +87,23 @@ class _Pass:
 
     def _top_up(self) -> None:
         for draw in self._coming:
+            self._places.append(self._plan.tell())
             for path in draw.paths:
                 self._plan.add(path)
             self._expected.append(draw)
             self._lead += draw.samples
             if self._lead >= self._ahead:
                 break
-        self._plan.flush()
-        if not self._expected:
+        if self._places:
+            self._plan.reached(self._places[0])
+        else:
             self._plan.close()  # A loader's workers may still be reading the last batches.
 
     def advance(self, draw: Draw) -> bool:
         """False if this is not what was forecast."""
         if not self._expected or self._expected.popleft() != draw:
             return False
+        self._places.popleft()
         self.foreseen += draw.samples
         self._lead -= draw.samples
         if 4 * self._lead <= 3 * self._ahead:
@@ -140,7 +145,7 @@ class Follower:
     def _begin(self, item: object, draw: Draw) -> None:
         if not draw.paths:
             raise TypeError(f"`paths` gives no path for {item!r}; pass a list or a function that does")
-        plan = Plan(draw.paths[0])
+        plan = Plan(path_of(draw.paths[0]))
         if not plan:
             self._stopped = True
             return

@@ -79,8 +79,9 @@ def plan_loader(loader: Loader, paths: Paths, *, ahead: int = AHEAD) -> Loader:
     """Tells tierfs which files this rank's `loader` will read, `ahead` samples early. Returns `loader`.
 
     `paths[index]`, or `paths(index)`, is a sample's path, or a tuple or list that holds its paths among other
-    things: `ImageFolder.samples` will do. The call holds for every loader over the same dataset object, so it
-    may come before or after a framework prepares the loader. The samples and their order stay as they were.
+    things: `ImageFolder.samples` will do. For part of a file, give a Range in place of its path. The call
+    holds for every loader over the same dataset object, so it may come before or after a framework prepares
+    the loader. The samples and their order stay as they were.
     """
     check_ahead(ahead)
     dataset = getattr(loader, "dataset", None)

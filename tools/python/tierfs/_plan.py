@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import functools
+import operator
 import os
+import struct
 import sys
 import warnings
 from collections.abc import Iterable
-from typing import Union
+from typing import NamedTuple, Union
 
 if sys.platform == "linux":
     import fcntl
@@ -18,9 +20,32 @@ _NAME = b".tierfs-plan"
 _PIECE_BYTES = 8192
 _PATH_BYTES_MAX = 4095
 _FOLDERS_MAX = 65536
-# _IOW('t', 0xf0, char[8192]) and _IO('t', 0xf1), as x86, ARM and RISC-V number them.
+# _IOW('t', 0xf0, char[8192]), _IO('t', 0xf1) and _IOW('t', 0xf3, uint64_t), as on x86, ARM and RISC-V.
 _ADD = 1 << 30 | _PIECE_BYTES << 16 | ord("t") << 8 | 0xF0
 _CANCEL = ord("t") << 8 | 0xF1
+_LEAD = 1 << 30 | 8 << 16 | ord("t") << 8 | 0xF3
+
+
+class Range(NamedTuple):
+    """Part of a file, in bytes."""
+
+    path: Path
+    offset: int
+    length: int
+
+
+Entry = Union[Path, tuple[Path, int, int]]
+
+
+def path_of(entry: Entry) -> Path:
+    return entry[0] if isinstance(entry, tuple) else entry
+
+
+def _range_text(offset: int, length: int) -> bytes:
+    offset, length = operator.index(offset), operator.index(length)
+    if offset < 0 or length < 0:
+        raise ValueError(f"a range's offset and length cannot be negative: {offset}, {length}")
+    return b"\t%d\t%d" % (offset, length)
 
 
 def _real_path(path: bytes) -> bytes:
@@ -42,7 +67,7 @@ def _mount_of(path: Path) -> bytes | None:
 
 
 class Plan:
-    """Files in the order that they will be read, on the mount that holds the file `near`.
+    """Files or ranges in the order that they will be read, on the mount that holds the file `near`.
 
     A plan is advice, so a failure is only a warning, after which it does nothing. It is true while it works.
     As a context manager, it is closed at the end of the block, or cancelled by an exception.
@@ -52,6 +77,8 @@ class Plan:
         self._fd: int | None = None
         self._pid = os.getpid()
         self._piece = bytearray()
+        self._added_bytes = 0
+        self._has_ranges = False
         self._real_folder = functools.lru_cache(_FOLDERS_MAX)(_real_path)
         top = _mount_of(near)
         if top is None:
@@ -65,8 +92,16 @@ class Plan:
     def __bool__(self) -> bool:
         return self._fd is not None
 
-    def add(self, path: Path) -> None:
-        """Paths are sent a few hundred at a time. Those outside the mount are left out."""
+    def add(self, path: Entry, offset: int | None = None, length: int | None = None) -> None:
+        """Takes a path, or a path, an offset and a length, which may be one tuple.
+
+        Entries are sent a few hundred at a time. Those outside the mount are left out.
+        """
+        if isinstance(path, tuple):
+            path, offset, length = path
+        if (offset is None) != (length is None):
+            raise TypeError("a range needs both an offset and a length")
+        suffix = b"" if offset is None or length is None else _range_text(offset, length)
         if not self:
             return
         given = os.fsencode(path)
@@ -75,19 +110,31 @@ class Plan:
         folder, name = os.path.split(given)
         real = os.path.join(self._real_folder(folder), name)
         if not real.startswith(self._prefix):  # It may be a symlink into the mount.
-            real = _real_path(real)
-        inside = real[len(self._prefix):]
+            real = self._real_folder(real)
+        inside = real[len(self._prefix):] + suffix
         if not real.startswith(self._prefix) or len(inside) > _PATH_BYTES_MAX:
             return
         if len(self._piece) + len(inside) >= _PIECE_BYTES:
             self.flush()
         self._piece += inside + b"\0"
+        self._added_bytes += len(inside) + 1
+        self._has_ranges |= bool(suffix)
 
     def flush(self) -> None:
         """Sends the paths added so far."""
         piece, self._piece = self._piece, bytearray()
         if piece:
             self._control(_ADD, piece.ljust(_PIECE_BYTES, b"\0"))
+
+    def tell(self) -> int:
+        """The place just after the last entry, for reached()."""
+        return self._added_bytes
+
+    def reached(self, place: int) -> None:
+        """The readers have got this far. The mount cannot see that of ranges that are in the page cache."""
+        self.flush()
+        if self._has_ranges:
+            self._control(_LEAD, bytearray(struct.pack("=Q", self._added_bytes - place)))
 
     def close(self) -> None:
         """No more paths will come. The mount follows the plan to its end."""
@@ -128,13 +175,13 @@ class Plan:
                       f"without one: {error.strerror}", RuntimeWarning)
 
 
-def plan(paths: Iterable[Path]) -> bool:
+def plan(paths: Iterable[Entry]) -> bool:
     """Plans a whole list at once, on the mount that holds its first file. False if there is no such mount."""
     rest = iter(paths)
     first = next(rest, None)
     if first is None:
         return False
-    with Plan(first) as made:
+    with Plan(path_of(first)) as made:
         made.add(first)
         for path in rest if made else ():
             made.add(path)

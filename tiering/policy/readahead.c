@@ -1,4 +1,4 @@
-#include "readahead.h"
+#include "policy/readahead.h"
 
 #include <glib.h>
 
