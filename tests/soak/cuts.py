@@ -30,12 +30,12 @@ DB = pattern("db", CHUNK + 1)
 OLD = {
     "kept": records("kept", 2 * CHUNK + 1), "ckpt": b"old checkpoint", "a/f": b"f", "log": LOG,
     "draft": b"old draft", "left": b"left", "right": b"right", "stale": b"stale",
-    "db": DB, "unchanged": DB,
+    "db": DB, "unchanged": DB, "cut": DB,
 }
 NEW = pattern("new", CHUNK + 1)
 FINAL = {
     "kept": OLD["kept"], "ckpt": NEW, "b/f": b"f", "log": LOG + b"two\n", "draft": NEW,
-    "left": b"right", "right": b"left", "db": DB[:5] + b"page" + DB[9:], "unchanged": DB,
+    "left": b"right", "right": b"left", "db": DB[:5] + b"page" + DB[9:], "unchanged": DB, "cut": DB[:9],
 }
 # Each `echo` records a promise that the mount has made by then.
 STEPS = """
@@ -44,6 +44,7 @@ STEPS = """
     printf 'two\\n' >> mnt/log; sync mnt/log; echo log
     exec 3<> mnt/db 4<> mnt/unchanged; dd bs=5 count=1 <&3 > seen; dd bs=5 count=1 <&4 > seen
     printf page >&3; sync mnt/db; echo db; exec 3>&-
+    truncate --size 9 mnt/cut; sync mnt/cut; echo cut
     cp new mnt/scratch; rm mnt/scratch mnt/stale
     mv mnt/a mnt/b; mv mnt/left mnt/spare; mv mnt/right mnt/left; mv mnt/spare mnt/right; sync mnt; echo moved
     order flush mnt/left; cp new mnt/draft
@@ -124,13 +125,13 @@ class Sweep:
         cold = rig.cold.tree()
         if "flushed" in promises:
             assert_tree(cold, FINAL)
-        for name in "kept", "ckpt", "log", "draft", "db", "unchanged":
+        for name in "kept", "ckpt", "log", "draft", "db", "unchanged", "cut":
             assert cold[name] in (OLD[name], FINAL[name]), f"the cold {name} is torn"
         assert b"f" in (cold.get("a/f"), cold.get("b/f"))
 
         rig.mount(**self.settings)
         tree = read_tree(rig.mnt)
-        for name in "kept", "ckpt", "log", "db", "unchanged":
+        for name in "kept", "ckpt", "log", "db", "unchanged", "cut":
             if name in promises or tree[name] != OLD[name]:
                 assert_same(tree[name], FINAL[name], name)
         if "flushed" in promises:

@@ -11,7 +11,8 @@ import pytest
 from disks import FlashDisk
 from rig import NEVER
 from support import (
-    CHUNK, KIB, MIB, assert_same, at_once, fails_with, opened, pattern, read_range, records, run, wait_for,
+    CHUNK, KIB, MIB, assert_same, assert_tree, at_once, fails_with, opened, pattern, read_range, records, run,
+    wait_for,
 )
 
 DATA = pattern("data", 6 * CHUNK + 1)
@@ -104,12 +105,28 @@ def test_changes_that_need_no_old_bytes_or_leave_them_as_they_were(rig):
     assert rig.tier("cold")["written_bytes"] == sent
 
 
+@pytest.mark.also_with_defaults
+def test_cutting_a_file_short_fetches_only_what_stays(rig):
+    data = DATA * 3
+    rig.mount({"by path": data, "by handle": data})
+    os.truncate(rig / "by path", 100)
+    assert fetched(rig) <= CHUNK
+    with opened(rig / "by handle", os.O_RDWR) as fd:
+        assert os.pread(fd, 10, 10 * CHUNK) == data[10 * CHUNK:][:10]
+        os.ftruncate(fd, 9 * CHUNK + 1)
+        assert os.fstat(fd).st_size == 9 * CHUNK + 1 and not os.pread(fd, 10, 10 * CHUNK)
+    assert fetched(rig) <= 12 * CHUNK
+    rig.flush()
+    assert_tree(rig.cold.tree(), {"by path": data[:100], "by handle": data[:9 * CHUNK + 1]})
+
+
 def test_a_file_is_renamed_or_removed_before_its_first_change(rig):
     rig.mount({"old": DATA, "removed": DATA})
     with opened(rig / "old", os.O_RDWR) as moved, opened(rig / "removed", os.O_RDWR) as removed:
         (rig / "old").rename(rig / "new")
         (rig / "removed").unlink()
-        wait_for(lambda: rig.cold.tree().keys() == {"new"}, "write-back, which need not wait for the close")
+        wait_for(lambda: rig.cold.read("old") is rig.cold.read("removed") is None,
+                 "write-back, which need not wait for the close")
         for fd in moved, removed:
             os.write(fd, b"new")
             assert_same(os.pread(fd, 7 * CHUNK, 0), patched(DATA, 0, b"new"))

@@ -82,13 +82,16 @@ int writable_open(struct file *file, bool truncate, struct waiter *waiter, struc
 	if (!file->open)
 		TRY(headroom_choose_drive(engine, waiter, &drive));
 	if (writable_has_copy(file))
-		return writing_begin(file, truncate, NULL, err);
+		return writing_begin(file, truncate, err);
 	if (!truncate && file->size_bytes)
 		return writable_await_copy(file, writable_fetch_work, waiter);
 	struct rule_result rule_result =
 		live_policy_for_inode(engine, file->ino, RULE_BIT(RULE_PIN) | RULE_BIT(RULE_NEVER));
 	drive = headroom_follow_rules(drive, &rule_result);
-	int r = writing_begin(file, truncate, drive, err);
+	struct content fresh;
+	int r = writing_create_for(file, drive, &fresh, err);
+	if (r == 0)
+		r = writing_replace(file, truncate, &fresh, err);
 	if (r < 0)
 		return headroom_choose_again(drive, r, waiter);
 	return file->handles ? 0 : file_prepare_copy(file, false, err);
@@ -101,5 +104,5 @@ int writable_begin(struct file *file, bool mapped, struct waiter *waiter, struct
 		return writable_await_copy(file, mapped ? writable_fetch_mapped_work : writable_fetch_work,
 					   waiter);
 	timer_hasten(file->engine);
-	return writing_begin(file, false, NULL, err);
+	return writing_begin(file, false, err);
 }

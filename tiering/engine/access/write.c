@@ -5,6 +5,7 @@
 #include "engine/files/descriptor.h"
 #include "engine/files/writing.h"
 #include "engine/placement/growth.h"
+#include "shorten.h"
 #include "writable.h"
 
 #include <fcntl.h>
@@ -88,6 +89,7 @@ int file_truncate(struct file *file, off_t size_bytes, struct waiter *waiter, st
 		/* As LMDB does at every open. No byte changes, so none is fetched. */
 		if (!file->open && file->size_bytes == (uint64_t)size_bytes)
 			return writing_set_mtime(file, clock_wall_ns(), err);
+		TRY(shorten_await(file, (uint64_t)size_bytes, waiter));
 	}
 	struct growth_change change = {file, .waiter = waiter};
 	TRY(file_begin_change(&change, 0, err));

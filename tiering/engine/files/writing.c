@@ -155,24 +155,40 @@ static int writing_mark(struct file *file, bool truncate, int64_t copy_mtime_ns,
 	return writing_store(file, &inode, &content, err);
 }
 
-static int writing_replace(struct file *file, bool truncate, struct drive *drive, const char *key,
-			   const struct attributes *attributes, struct error *err)
+/* Gives the file's inode, and its key or else "". */
+static int writing_load_named(struct file *file, struct inode *inode, struct content *content, char **ret_key,
+			      struct error *err)
 {
-	struct engine *engine = file->engine;
-	struct content fresh = {0}, old;
-	TRY(writing_create(drive, file->content, key, attributes, &fresh, err));
-	int r = writing_mark(file, truncate, fresh.copy_mtime_ns, &fresh, &old, err);
+	TRY(writing_load(file, inode, content, err));
+	if (names_key(file->engine->index, inode, ret_key) < 0)
+		*ret_key = g_strdup("");
+	return 0;
+}
+
+int writing_create_for(struct file *file, struct drive *drive, struct content *ret, struct error *err)
+{
+	struct inode inode;
+	g_autofree char *key = NULL;
+	TRY(writing_load_named(file, &inode, ret, &key, err));
+	return writing_create(drive, file->content, key, &inode.attributes, ret, err);
+}
+
+int writing_replace(struct file *file, bool truncate, const struct content *fresh, struct error *err)
+{
+	struct content old;
+	file->write_opens++;
+	int r = writing_mark(file, truncate, fresh->copy_mtime_ns, fresh, &old, err);
 	if (r < 0) {
-		local_remove(drive->local, content_copy_name(&fresh));
+		local_remove(content_local(file->engine, fresh), content_copy_name(fresh));
 		return r;
 	}
 	stream_abandon(file);
 	if (old.copy.form != COPY_NONE)
-		trash_discard(engine, &old);
+		trash_discard(file->engine, &old);
 	return 0;
 }
 
-int writing_begin(struct file *file, bool truncate, struct drive *fresh, struct error *err)
+int writing_begin(struct file *file, bool truncate, struct error *err)
 {
 	struct engine *engine = file->engine;
 	file->write_opens++;
@@ -182,10 +198,7 @@ int writing_begin(struct file *file, bool truncate, struct drive *fresh, struct 
 	struct inode inode;
 	struct content old;
 	g_autofree char *key = NULL;
-	TRY(writing_load(file, &inode, &old, err));
-	names_key(engine->index, &inode, &key);
-	if (fresh)
-		return writing_replace(file, truncate, fresh, key ? key : "", &inode.attributes, err);
+	TRY(writing_load_named(file, &inode, &old, &key, err));
 
 	/* With the file's own mtime on the copy, any other mtime there will mean a write. */
 	AUTO_CLOSE int fd = writing_open_copy(file, O_WRONLY);
@@ -195,7 +208,7 @@ int writing_begin(struct file *file, bool truncate, struct drive *fresh, struct 
 	TRY(writing_mark(file, truncate, mtime_ns, NULL, &old, err));
 	if (!old.open || old.fsynced)
 		TRY(index_sync_all(engine->index, err));
-	copy_label_unflushed(fd, key ? key : "", &inode.attributes);
+	copy_label_unflushed(fd, key, &inode.attributes);
 	CRASH_POINT("write.marked");
 
 	if (truncate && ftruncate(fd, 0) < 0)

@@ -11,9 +11,13 @@
  */
 int writing_create(struct drive *drive, uint64_t id, const char *key, const struct attributes *attributes,
 		   struct content *ret, struct error *err);
-/* Marks the content open, durably (I3). Unless `fresh` is NULL, a new empty copy there replaces its
- * bytes. Needs the file's lock. */
-int writing_begin(struct file *file, bool truncate, struct drive *fresh, struct error *err);
+/* The same for a file that exists, whose content stays as it is for now. */
+int writing_create_for(struct file *file, struct drive *drive, struct content *ret, struct error *err);
+/* Marks the content open, durably (I3). Needs the file's lock, and a plain copy. */
+int writing_begin(struct file *file, bool truncate, struct error *err);
+/* Or marks it open with that new copy in place of its bytes. A failure removes the copy. Needs the file's
+ * lock. */
+int writing_replace(struct file *file, bool truncate, const struct content *fresh, struct error *err);
 
 /* Records whether the writer that has just opened it has O_APPEND. */
 int writing_note_writer(struct file *file, bool appends, struct error *err);
