@@ -24,6 +24,7 @@ struct filesystem {
 	struct controlfile *controlfile;
 	struct waits *waits;
 	struct exporter *exporter;
+	struct image_keeper *image_keeper;
 	atomic_uint readahead_kb; /* As this worker last set it, or 0. */
 	int64_t started_ns;       /* On the steady clock. */
 };

@@ -13,6 +13,7 @@
 #include <sys/sysmacros.h>
 
 #define RELAY_PATIENCE_MS 5000
+#define UNMOUNT_PATIENCE_MS 5000
 
 static char *mounting_options(const struct config *config, bool read_only)
 {
@@ -104,14 +105,25 @@ static void mounting_disown(struct mounting *mounting)
 	close(ends[1]);
 }
 
+static void *mounting_unmount(void *arg)
+{
+	struct mounting *mounting = arg;
+	fuse_session_unmount(mounting->session);
+	mounting->unmounted = true;
+	return NULL;
+}
+
+/* Unmounting also ends the images inside, and waits for their reads. Only a worker, or the end of the
+ * connection, answers those, and the supervisor must be free to see to either. */
 void mounting_detach(struct mounting *mounting)
 {
-	if (!mounting->session)
+	if (!mounting->session || mounting->unmounting)
 		return;
 	if (mounting_filesystem(mounting) != mounting->filesystem)
 		mounting_disown(mounting);
-	fuse_session_unmount(mounting->session);
-	g_clear_pointer(&mounting->session, fuse_session_destroy);
+	mounting->unmounting = g_thread_new("unmount", mounting_unmount, mounting);
+	for (unsigned waited_ms = 0; !mounting->unmounted && waited_ms < UNMOUNT_PATIENCE_MS; waited_ms++)
+		g_usleep(1000);
 }
 
 /* A notification may be waiting for a request. It keeps the device open, and so the request waiting. */
@@ -152,4 +164,6 @@ void mounting_end(struct mounting *mounting, bool abandoned)
 	}
 	scope_close(&mounting->device);
 	mounting->device = -1;
+	g_clear_pointer(&mounting->unmounting, g_thread_join);
+	g_clear_pointer(&mounting->session, fuse_session_destroy);
 }

@@ -3,6 +3,7 @@
 
 #include "open_table.h"
 
+#include <glib.h>
 #include <sys/types.h>
 
 struct mounting {
@@ -11,6 +12,8 @@ struct mounting {
 	int device;
 	dev_t filesystem;
 	bool resends;
+	GThread *unmounting; /* From mounting_detach() on. */
+	atomic_bool unmounted;
 };
 
 /* Mounts, and saves the kernel's INIT request in `table`. */

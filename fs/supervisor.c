@@ -20,7 +20,6 @@
 #include <sys/wait.h>
 #include <systemd/sd-daemon.h>
 
-#define OWN_PROGRAM "/proc/self/exe"
 /* This many workers in a row that fail before they have settled are a crash loop. */
 #define FAILURES_MAX 8
 #define SETTLED_HEARTBEATS 50

@@ -12,6 +12,7 @@
 #include "exporter.h"
 #include "filesystem.h"
 #include "fs/sandbox.h"
+#include "image_keeper.h"
 #include "loop.h"
 #include "notifier.h"
 #include "open_table.h"
@@ -84,6 +85,7 @@ static int worker_open(struct filesystem *fs, struct config *config, char **sett
 	fs->waits = waits_new();
 	fs->stop = stop_new(fs);
 	notifier_open(fs);
+	image_keeper_open(fs);
 	TRY(exporter_open(fs, err));
 	const struct engine_hooks hooks = {
 		.attach = session_attach,
@@ -91,6 +93,7 @@ static int worker_open(struct filesystem *fs, struct config *config, char **sett
 		.stale = notifier_wake,
 		.remembers = worker_remembers,
 		.abandon = worker_abandon,
+		.packs_changed = image_keeper_update,
 		.arg = fs,
 		.handover = &fs->memory->handover,
 		.further_handover = &fs->memory->further_handover,
@@ -156,10 +159,12 @@ static bool worker_serve(struct filesystem *fs, bool *ret_unflushed)
 	engine_start(fs->engine, fs->mountpoint, fs->memory->restarts);
 	loop_start(fs);
 	notifier_start(fs);
+	image_keeper_start(fs);
 	control_start(fs);
 	exporter_start(fs);
 
 	worker_await_stop(fs);
+	image_keeper_stop(fs);
 	/* Jobs that are being stopped along with us may use this time to finish. */
 	if (fs->memory->ending && kernel_is_connected(fs->device))
 		stop_flush_closed(fs->stop);
@@ -193,6 +198,7 @@ static void worker_close(struct filesystem *fs, bool unmounted)
 	g_clear_pointer(&fs->waits, waits_free);
 	resend_close(fs);
 	notifier_close(fs);
+	image_keeper_close(fs);
 	session_close(fs);
 	g_clear_pointer(&fs->table, open_table_close);
 }

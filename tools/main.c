@@ -7,6 +7,7 @@
 #include "doctor/doctor.h"
 #include "explain.h"
 #include "flush.h"
+#include "fs/image.h"
 #include "fs/supervisor.h"
 #include "fs/worker.h"
 #include "fsck.h"
@@ -54,6 +55,8 @@ static int dispatch(char **arguments)
 	const char *word = arguments[0];
 	if (g_str_equal(word, "worker"))
 		return worker_main(arguments + 1);
+	if (g_str_equal(word, "image"))
+		return image_main(arguments + 1);
 	if (g_str_equal(word, "--version")) {
 		puts("tierfs " TIERFS_VERSION);
 		return 0;

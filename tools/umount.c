@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "base/units.h"
+#include "fs/image.h"
 #include "fs/protocol.h"
 #include "fs/supervisor.h"
 #include "policy.h"
@@ -19,6 +20,8 @@
 #include <sys/socket.h>
 
 #define PATIENCE_ROUNDS 5
+/* A loop device lets go of its image a moment after the unmount, or later if udev is looking at it. */
+#define LOOP_RELEASE_NS (2 * NS_PER_S)
 
 /* realpath() would ask the mount, which may be dead. */
 static int mount_find(const char *given, struct mount_entry *ret)
@@ -68,6 +71,29 @@ static int unmount(const char *path, int flags)
 		return unmount_by_helper(path, flags & MNT_DETACH);
 	return errno == EBUSY ? fail_as_busy(path)
 			      : command_fail("cannot unmount %s: %s", path, g_strerror(errno));
+}
+
+/* The images of packed versions come first, as each keeps the mount busy. If it stays, the daemon mounts them
+ * again. */
+static int unmount_with_images(const struct mount_entry *mount)
+{
+	int64_t until_ns = 0;
+	do {
+		g_autoptr(GArray) images = image_list(mount->path, mount->supervisor);
+		for (guint i = 0; images && i < images->len; i++) {
+			const char *path = g_array_index(images, struct image_mount, i).path;
+			if (image_unmount(path, 0) == -EBUSY)
+				return fail_as_busy(path);
+			if (!until_ns)
+				until_ns = clock_steady_ns() + LOOP_RELEASE_NS;
+		}
+		if (!until_ns)
+			break;
+		if (umount2(mount->path, UMOUNT_NOFOLLOW) == 0)
+			return 0;
+		g_usleep(10000);
+	} while (clock_steady_ns() < until_ns);
+	return unmount(mount->path, 0);
 }
 
 /* Says so if `process` still sees the filesystem somewhere. */
@@ -177,7 +203,7 @@ static int unmount_and_wait(const struct mount_entry *mount, bool flush)
 	AUTO_CLOSE int pidfd = mounts_open_supervisor(mount, !dead);
 	AUTO_CLOSE int orders = dead ? -1 : announce_stop(mount->path, flush);
 	/* Files that are open on a dead mount are no reason to keep it. */
-	STEP(unmount(mount->path, dead ? MNT_DETACH : 0));
+	STEP(dead ? unmount(mount->path, MNT_DETACH) : unmount_with_images(mount));
 	int result = !dead && is_kept_alive(mount, "self") ? -EBUSY
 		     : orders >= 0                         ? follow_stop(mount, orders)
 							   : 0;

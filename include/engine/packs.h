@@ -1,6 +1,7 @@
-/* packs: the packed versions that the kernel should serve. Nothing here waits for a disk. */
+/* packs: the packed versions that the kernel should serve. */
 #pragma once
 
+#include "base/error.h"
 #include "engine/wanted_pack.h"
 
 #include <glib.h>
@@ -14,3 +15,5 @@ struct engine;
 GArray *engine_packs_wanted(struct engine *engine);
 /* NULL says that the kernel serves it, and anything else why it does not. */
 void engine_pack_note_mount(struct engine *engine, uint64_t slot, const char *why_not);
+/* Has the kernel look up a wanted_pack's path again. That also unmounts whatever is there. */
+int engine_pack_forget_name(struct engine *engine, const char *path, struct error *err);

@@ -1,0 +1,195 @@
+"""While a packed version is requested the kernel serves it, and nothing of that is ever left behind."""
+
+import contextlib
+import errno
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+import users
+from packs import need_erofs, show
+from rig import mounts_under, paused, send_signal
+from support import (
+    MIB, as_user, assert_same, assert_tree, fails_with, opened, pattern, read_tree, run, wait_for,
+)
+from test_versions import FILES, freeze, under
+from users import ALICE, BOB
+
+once = pytest.mark.once
+
+
+def images(rig):
+    return list(mounts_under(rig.mnt))
+
+
+def loop_devices(rig):
+    """Those whose image is on this rig's mount."""
+    found = []
+    for path in Path("/sys/block").glob("loop*/loop/backing_file"):
+        with contextlib.suppress(OSError):
+            if path.read_text().startswith(f"{rig.mnt}/"):
+                found.append(path)
+    return found
+
+
+def wait_ended(devices):
+    """By name, as an image's path is lost along with the mount, and each device may be given out again."""
+    def holds_an_image(path):
+        with contextlib.suppress(OSError):
+            return path.read_text().startswith("/.tierfs-image-")
+    wait_for(lambda: not any(map(holds_an_image, devices)), "the loop devices to end")
+
+
+def requested(rig, tree=FILES, name="d", **settings):
+    need_erofs()
+    rig.mount(under(name, tree), **settings)
+    freeze(rig, name, "v1", "--pack")
+    version = rig / f"{name}@v1"
+    rig.tierfs("dataset", "request", version)
+    assert images(rig) == [str(version)], show(rig, version)
+    return version
+
+
+@pytest.mark.short_kernel_run
+@pytest.mark.also_with_defaults
+def test_the_kernel_serves_a_requested_pack_without_the_daemon(rig):
+    version = requested(rig, FILES, "sets/d")
+    assert show(rig, version)["served_by"] == "kernel"
+    wanted = os.ST_RDONLY | os.ST_NOSUID | os.ST_NODEV
+    assert os.statvfs(version).f_flag & wanted == wanted
+    assert_tree(read_tree(version), FILES)
+    with paused(rig.peek()["pid"]):
+        assert run("cat", version / "sub/b", timeout=20).stdout == "b"
+
+    rig.tierfs("dataset", "release", version)
+    assert not images(rig) and "not requested" in show(rig, version)["served_by_reason"]
+    wait_for(lambda: not loop_devices(rig), "the loop device to end")
+    assert_tree(read_tree(version), FILES)
+
+
+def test_open_files_outlast_kills_restarts_refreshes_and_release(rig):
+    version = requested(rig)
+    device = os.stat(version).st_dev
+    with opened(version / "big") as held:
+        def check():
+            os.posix_fadvise(held, 0, 0, os.POSIX_FADV_DONTNEED)
+            assert_same(os.pread(held, 4 * MIB, 0), FILES["big"])
+
+        rig.kill_worker()
+        check()
+        rig.tierfs("restart", rig.mnt)
+        rig.expected_restarts += 1
+        rig.cold.put({"d/big": b"other", "new": b"new"})
+        rig.refresh()
+        check()
+        wait_for(lambda: show(rig)["served_by"] == "kernel", "the new worker to see the mount")
+        assert images(rig) == [str(version)] and os.stat(version).st_dev == device
+
+        rig.tierfs("dataset", "release", version)
+        assert not images(rig)
+        check()
+        assert "busy" in rig.tierfs("umount", rig.mnt, expect=1).stderr
+    wait_for(lambda: not loop_devices(rig), "the loop device to end")
+
+
+@once
+def test_a_pack_is_mounted_again_and_only_on_its_version(rig):
+    version = requested(rig, FILES, "sets/d")
+    run("umount", version)
+    assert_tree(read_tree(version), FILES)
+    wait_for(lambda: images(rig), "the image to be mounted again")
+    rig.remount()
+    wait_for(lambda: images(rig) == [str(version)], "the request to hold after a remount")
+
+    (rig / "sets").rename(rig / "moved")
+    wait_for(lambda: not images(rig) and not (rig / "moved/d@v1").exists(), "the version to keep its path")
+    (rig / "sets").mkdir()
+    rig.tierfs("dataset", "request", version)
+    assert images(rig) == [str(version)]
+    assert_tree(read_tree(version), FILES)
+    for request in show(rig, version)["requests"]:
+        rig.tierfs("dataset", "release", "--id", request["id"], version)
+    rig.tierfs("dataset", "delete", version)
+    assert not images(rig) and not version.exists()
+
+
+@once
+@pytest.mark.parametrize("how", ["command", "lazy", "recursive", "sigterm", "killed"])
+def test_no_kind_of_unmount_leaves_anything_behind(rig, how):
+    version = requested(rig)
+    devices = loop_devices(rig)
+    assert len(devices) == 1
+    if how == "command":
+        with opened(version / "a"):
+            assert f"{version} is busy" in rig.tierfs("umount", rig.mnt, expect=1).stderr
+        rig.tierfs("umount", rig.mnt)
+    elif how == "sigterm":
+        supervisor = int(mounts_under(rig.root)[str(rig.mnt)].removeprefix("tierfs:"))
+        with opened(version / "big") as held:
+            send_signal([supervisor], signal.SIGTERM)
+            wait_for(lambda: not rig.processes(), "the daemon to exit")
+            with contextlib.suppress(OSError):
+                assert_same(os.pread(held, 4 * MIB, 0), FILES["big"])
+    elif how == "killed":
+        rig.kill(unmount=False)
+        rig.tierfs("umount", rig.mnt)
+    else:
+        run("umount", f"--{how}", rig.mnt)
+    wait_for(lambda: not rig.processes(), "the daemon to exit")
+    assert not mounts_under(rig.root)
+    wait_ended(devices)
+
+
+@once
+def test_users_have_packs_mounted_and_modes_and_acls_hold_there(rig):
+    need_erofs()
+    users.mount(rig, {})
+    users.give(rig / "d", ALICE)
+    users.python(ALICE, rig, "for name in 'open', 'own', 'shared': open(f'd/{name}', 'w').write(name)")
+    for name in "own", "shared":
+        (rig / "d" / name).chmod(0o600)
+    run("setfacl", "-m", f"u:{BOB}:r", rig / "d/shared")
+    version = rig / "d@v1"
+    users.by(ALICE, rig, "dataset", "create", "--pack", rig / "d", "v1")
+    job = f"stat -f -c %t {version}; cd {version}; cat open shared own"
+    ran = users.by(BOB, rig, "dataset", "run", version, "--", "sh", "-c", job, expect=1)
+    assert ran.stdout.endswith("e0f5e1e2\nopenshared") and "own: Permission denied" in ran.stderr
+    assert not images(rig)
+    users.by(BOB, rig, "dataset", "request", version)
+    assert "Permission denied" in run("cat", version / "shared", expect=1, **as_user(users.CAROL)).stderr
+
+
+@once
+def test_fuse_serves_a_pack_that_cannot_be_mounted_and_says_why(rig):
+    rig.mount(under("d", FILES), options=["allow_root"])
+    freeze(rig, "d", "v1", "--pack")
+    rig.tierfs("dataset", "request", rig / "d@v1")
+    assert not images(rig) and "allow_root" in show(rig)["served_by_reason"]
+    assert_tree(read_tree(rig / "d@v1"), FILES)
+
+
+@once
+def test_a_container_reads_a_pack_whether_or_not_it_sees_the_mount(rig):
+    version = requested(rig)
+    (rig.root / "inside").mkdir()
+    for bind, kind in ("--rbind", "e0f5e1e2"), ("--bind", "65735546"):
+        script = f"mount {bind} {rig.mnt} inside && cd inside/{version.name} && stat -f -c %t . && cat sub/b"
+        assert run("unshare", "--mount", "sh", "-c", script, cwd=rig.root).stdout == f"{kind}\nb"
+    assert images(rig) == [str(version)]
+
+
+@pytest.mark.s3_only
+def test_an_outage_gives_errors_for_what_is_not_on_flash_and_then_passes(rig, proxy):
+    tree = {f"{number:02}": pattern(number, MIB) for number in range(24)}
+    rig.cold.settings["outage"] = "1s"
+    version = requested(rig, tree, hot=8 * MIB, warm=None)
+    proxy.set(outage=True)
+    assert_same((version / "00").read_bytes(), tree["00"])
+    with fails_with(errno.EIO):
+        (version / "23").read_bytes()
+    proxy.set(outage=False)
+    wait_for(lambda: rig.tier("cold")["healthy"], "the outage to end")
+    assert_tree(read_tree(version), tree)
+    assert images(rig) == [str(version)]
