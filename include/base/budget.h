@@ -26,6 +26,8 @@ enum budget_need {
 };
 
 struct budget *budget_new(uint64_t limit_bytes);
+/* Takes one more budget_free(). */
+struct budget *budget_ref(struct budget *budget);
 void budget_free(struct budget *budget);
 uint64_t budget_limit_bytes(const struct budget *budget);
 uint64_t budget_used_bytes(struct budget *budget);

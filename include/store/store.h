@@ -173,10 +173,12 @@ struct store_ops {
 
 struct store {
 	const struct store_ops *ops;
-	const char *name;              /* For messages: the directory, or the s3:// address. */
-	bool read_only;                /* Known at open to refuse every change. */
-	bool remote;                   /* Opening it proves nothing, and a mount need not wait for it. */
-	bool lacks_acls;               /* A file that is given one is stored for its owner alone. */
+	const char *name; /* For messages: the directory, or the s3:// address. */
+	bool read_only;   /* Known at open to refuse every change. */
+	bool remote;      /* Opening it proves nothing, and a mount need not wait for it. */
+	bool lacks_acls;  /* A file that is given one is stored for its owner alone. */
+	bool lacks_symlinks;
+	bool squashed;                 /* It may deny root, or one user, what it allows another. */
 	unsigned parallelism;          /* How many calls at once it serves best. */
 	size_t key_bytes_safe;         /* A key of valid components no longer than this is always accepted. */
 	uint64_t object_bytes_max;     /* A larger file is sure to give -EFBIG. 0 if no limit is known. */
@@ -196,10 +198,14 @@ struct store_setup {
 	/* May be NULL. If an earlier worker filled it in, a directory that is away opens as unreachable. */
 	struct cold_handover *handover;
 	struct store_origin origin; /* As the store had it when it was last open. */
+	int64_t stall_ns;           /* A directory whose server is silent for longer is unreachable. */
 };
 
 /* A remote store is not contacted. */
 int store_open(const struct store_setup *setup, struct store **ret, struct error *err);
+
+/* Whether the server of a directory has stopped answering. `ret_cause` may be NULL. Does no I/O. */
+bool store_is_stalled(struct store *store, struct error *ret_cause);
 
 int directory_store_open(const struct store_setup *setup, struct store **ret, struct error *err);
 int s3_store_open(const struct store_setup *setup, struct store **ret, struct error *err);

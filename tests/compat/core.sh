@@ -15,6 +15,16 @@ system_tests() {
 		env -C tests/system /usr/bin/python3 -B -m pytest -q -n "$(nproc)" -p no:cacheprovider "${@:2}"
 }
 
+# Sets TIERFS_BINARY to an optimised build with crash points, unless it names one already.
+build_here() {
+	install_packages "${BUILD_PACKAGES[@]}" "${CORE_PACKAGES[@]}"
+	if [ -z "${TIERFS_BINARY:-}" ]; then
+		configure build-optimised -Ddebug=false -Dcrash_points=true -Dman=disabled
+		ninja -C build-optimised tierfs
+	fi
+	TIERFS_BINARY=$(realpath "${TIERFS_BINARY:-build-optimised/tierfs}")
+}
+
 # build_in_root RELEASE: leaves build-debianRELEASE/tierfs.
 build_in_root() {
 	root_prepare "$1" "${BUILD_PACKAGES[@]}" "${CORE_PACKAGES[@]}"

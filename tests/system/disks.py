@@ -26,13 +26,15 @@ ROOMY = 40 << 30
 class Disk:
     """A filesystem of its own in a rig's folder, at `path`. Only an ext4 can fail."""
 
-    def __init__(self, rig, name, size=64 * MIB, inodes=None, kind="ext4"):
+    def __init__(self, rig, name, size=64 * MIB, inodes=None, kind="ext4", flags=()):
         self.rig, self.kind = rig, kind
         self.image, self.path = rig.root / f"{name}.img", rig.root / name
         self.path.mkdir(exist_ok=True)
         self.image.touch()
         os.truncate(self.image, size)
-        flags = ["-b", "4096", "-m", "0", *(["-N", inodes] if inodes else [])] if kind == "ext4" else []
+        flags = list(flags)
+        if kind == "ext4":
+            flags += ["-b", "4096", "-m", "0", *(["-N", inodes] if inodes else [])]
         if size == ROOMY:
             flags += ["-N", inodes or 16384, "-J", "size=4", "-O", "^resize_inode,sparse_super2"]
         run(f"mkfs.{kind}", *([] if kind == "exfat" else ["-q"]), *flags, self.image)

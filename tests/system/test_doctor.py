@@ -152,6 +152,24 @@ def test_credentials_access_and_the_clock(rig, proxy):
     assert of_config(rig).at("problem") == {"credentials"}
 
 
+@pytest.mark.s3_only
+@pytest.mark.parametrize("level, words", [
+    pytest.param("ok", "supports: put_if_free, put_if_match", marks=pytest.mark.s3_profile("r2")),
+    pytest.param("warning", "lacks: put_if_free", marks=pytest.mark.s3_profile("gcs")),
+    pytest.param("warning", "probe did not finish", marks=pytest.mark.s3_profile("aws-scoped")),
+], ids=["r2", "gcs", "aws-scoped"])
+def test_what_the_server_supports(rig, level, words):
+    assert words in of_config(rig).said("server", level)
+
+
+@pytest.mark.once
+def test_a_tier_without_extended_attributes(rig):
+    rig.warm.mkdir()
+    run("mount", "-t", "ramfs", "none", rig.warm)
+    said = of_config(rig).said("labels", "warning")
+    assert "warm: " in said and "hot: " not in said
+
+
 @pytest.mark.once
 def test_the_shared_tier(rig):
     shared = rig.root / "shared"

@@ -19,8 +19,10 @@ static inline void rig_reopen_as(const char *node)
 	if (store)
 		store->ops->close(store);
 	store = NULL;
-	assert_int_equal(
-		store_open(&(struct store_setup){&config->cold, budget, node, "state"}, &store, &err), 0);
+	assert_int_equal(store_open(&(struct store_setup){&config->cold, budget, node, "state",
+							  .stall_ns = config->stall_ns},
+				    &store, &err),
+			 0);
 }
 
 static inline int rig_begin(void **state)

@@ -32,17 +32,26 @@ static void buffer_free(void *data)
 
 struct budget *budget_new(uint64_t limit_bytes)
 {
-	struct budget *budget = g_new0(struct budget, 1);
+	struct budget *budget = g_atomic_rc_box_new0(struct budget);
 	pthread_mutex_init(&budget->lock, NULL);
 	pthread_cond_init(&budget->given, NULL);
 	budget->limit_bytes = limit_bytes;
 	return budget;
 }
 
+struct budget *budget_ref(struct budget *budget)
+{
+	return g_atomic_rc_box_acquire(budget);
+}
+
+static void budget_clear(void *budget)
+{
+	g_queue_clear_full(&((struct budget *)budget)->kept, buffer_free);
+}
+
 void budget_free(struct budget *budget)
 {
-	g_queue_clear_full(&budget->kept, buffer_free);
-	g_free(budget);
+	g_atomic_rc_box_release_full(budget, budget_clear);
 }
 
 uint64_t budget_limit_bytes(const struct budget *budget)

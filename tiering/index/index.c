@@ -67,7 +67,8 @@ void index_watch_room(struct index *index, void (*full)(void *arg), void *arg)
 
 static int index_write_failure(struct index *index, const char *failure, struct error *err)
 {
-	bool full = strstr(failure, "No space");     /* RocksDB gives the cause only as text. */
+	/* RocksDB gives the cause only as text. */
+	bool full = strstr(failure, "No space") || strstr(failure, "Disk quota exceeded");
 	if (g_str_has_prefix(failure, "Corruption")) /* A compaction met it. */
 		index_note_damage(index);
 	if (full && index->full)

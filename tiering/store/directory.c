@@ -3,21 +3,19 @@
 
 #include "base/log.h"
 #include "directory_append.h"
-#include "directory_attributes.h"
+#include "directory_filesystem.h"
 #include "directory_publish.h"
 #include "directory_read.h"
 #include "directory_rename.h"
 #include "directory_stage.h"
 #include "directory_version.h"
 #include "directory_write.h"
+#include "timeout.h"
 
-#include <linux/magic.h>
 #include <linux/openat2.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/statvfs.h>
-#include <sys/syscall.h>
-#include <sys/vfs.h>
 
 #define PARALLELISM 8
 
@@ -26,7 +24,7 @@ bool directory_key_is_directory(const char *key)
 	return !*key || g_str_has_suffix(key, "/");
 }
 
-static int directory_accepts(struct store *store, const char *key)
+int directory_check_key(const char *key)
 {
 	if (strlen(key) >= KEY_BYTES)
 		return -ENAMETOOLONG;
@@ -41,9 +39,15 @@ static int directory_accepts(struct store *store, const char *key)
 	return 0;
 }
 
+static int directory_accepts(struct store *store, const char *key)
+{
+	TRY(directory_check_key(key));
+	return filesystem_accepts(directory_of(store), key) ? 0 : -EINVAL;
+}
+
 static bool directory_has_entries(int fd)
 {
-	g_autoptr(DIR) entries = fdopendir(openat(fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+	g_autoptr(DIR) entries = fdopendir(identity_open(fd, "", O_RDONLY | O_DIRECTORY, 0));
 	for (const struct dirent *entry; entries && (entry = readdir(entries));)
 		if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
 			return true;
@@ -58,7 +62,7 @@ static int directory_return(struct directory *directory, struct error *err)
 		return 0;
 	struct stat root;
 	struct cold_handover *had = directory->handover;
-	AUTO_CLOSE int fd = open(directory->store.name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	AUTO_CLOSE int fd = identity_open(AT_FDCWD, directory->store.name, O_RDONLY | O_DIRECTORY, 0);
 	if (fd < 0 || fstat(fd, &root) < 0 ||
 	    ((root.st_dev != had->device || root.st_ino != had->ino) && !directory_has_entries(fd)))
 		return error_set(err, -EHOSTUNREACH,
@@ -66,6 +70,7 @@ static int directory_return(struct directory *directory, struct error *err)
 				 directory->store.name);
 	had->device = root.st_dev;
 	had->ino = root.st_ino;
+	filesystem_learn(directory, fd);
 	directory_version_begin(directory, fd);
 	dup3(fd, directory->root_fd, O_CLOEXEC);
 	directory->away = false;
@@ -79,7 +84,7 @@ int directory_begin(struct directory *directory, const char *key, struct error *
 		return error_set(err, -ECANCELED, "the cold tier is being closed");
 	if (directory->away)
 		TRY(directory_return(directory, err));
-	int r = directory_accepts(&directory->store, key);
+	int r = directory_check_key(key);
 	return r < 0 ? error_sys(err, r, "%s cannot hold the name %s", directory->store.name, key) : 0;
 }
 
@@ -97,6 +102,8 @@ int directory_fail(struct directory *directory, int code, const char *verb, cons
 		return -EHOSTUNREACH;
 	case ENOENT:
 		return -EIO;
+	case EPERM: /* Nobody that we can be may do it. */
+		return directory->networked ? -EACCES : code;
 	default:
 		return code;
 	}
@@ -110,12 +117,8 @@ int directory_stale(struct directory *directory, const char *key, struct error *
 
 static int open_beneath(int fd, const char *path, int flags)
 {
-	struct open_how how = {.flags = flags | O_CLOEXEC, .resolve = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS};
-	int opened =
-		(int)TEMP_FAILURE_RETRY(syscall(__NR_openat2, fd, *path ? path : ".", &how, sizeof(how)));
-	if (opened >= 0)
-		return opened;
-	return errno == ELOOP || errno == ENOTDIR ? -ENOENT : -errno;
+	int opened = identity_open(fd, path, flags, RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS);
+	return opened == -ELOOP || opened == -ENOTDIR ? -ENOENT : opened;
 }
 
 static int open_in_pieces(int root_fd, char *path, int flags)
@@ -148,17 +151,24 @@ int directory_open_key(struct directory *directory, const char *key, size_t byte
 	return scope_take_fd(&fd);
 }
 
+int directory_make(struct directory *directory, int fd, const char *name, mode_t mode)
+{
+	int r = CREATING(directory, fd, mkdirat(fd, name, mode));
+	/* NFS asks whether it is allowed before whether it is there. */
+	return r == -EACCES && directory_look(directory, fd, name, &(struct object){0}) == 0 ? -EEXIST : r;
+}
+
 int directory_open_private(struct directory *directory, const char *key, size_t bytes)
 {
 	int fd = directory_open_key(directory, key, bytes, O_RDONLY | O_DIRECTORY);
 	if (fd != -ENOENT)
 		return fd;
+	ACTING_FOR(&((struct attributes){.uid = geteuid(), .gid = getegid()}), true);
 	AUTO_CLOSE int parent_fd = directory_open_key(directory, "", 0, O_RDONLY | O_DIRECTORY);
 	for (size_t at = 0; at < bytes && parent_fd >= 0;) {
 		g_autofree char *name = g_strndup(key + at, strcspn(key + at, "/"));
 		/* Files that pass through tmp have left the directories that kept others out. */
-		int r = CHANGING(directory, parent_fd,
-				 mkdirat(parent_fd, name, g_str_equal(name, "tmp") ? 0700 : 0755));
+		int r = directory_make(directory, parent_fd, name, g_str_equal(name, "tmp") ? 0700 : 0755);
 		if (r < 0 && r != -EEXIST)
 			return r;
 		if (fsync(parent_fd) < 0)
@@ -187,7 +197,8 @@ int directory_loan_begin(struct directory *directory, int fd)
 {
 	struct stat st;
 	pthread_mutex_lock(&directory->mode_lock);
-	if (fstat(fd, &st) == 0 && st.st_uid == geteuid() && fchmod(fd, st.st_mode | S_IWUSR | S_IXUSR) == 0)
+	if (fstat(fd, &st) == 0 && ~st.st_mode & (S_IWUSR | S_IXUSR) &&
+	    AS_OWNER(fd, fchmod(fd, st.st_mode | S_IWUSR | S_IXUSR)) == 0)
 		return (int)(st.st_mode & ALLPERMS);
 	pthread_mutex_unlock(&directory->mode_lock);
 	return -1;
@@ -195,7 +206,7 @@ int directory_loan_begin(struct directory *directory, int fd)
 
 void directory_loan_end(struct directory *directory, int fd, int mode)
 {
-	if (fchmod(fd, mode) < 0)
+	if (AS_OWNER(fd, fchmod(fd, mode)) < 0)
 		log_warning("cannot give a directory in %s its mode %o back: %s", directory->store.name, mode,
 			    g_strerror(errno));
 	pthread_mutex_unlock(&directory->mode_lock);
@@ -205,9 +216,10 @@ static int directory_check(struct store *store, struct error *err)
 {
 	struct stat held, named;
 	TRY(directory_return(directory_of(store), err));
-	if (fstat(directory_of(store)->root_fd, &held) < 0 || stat(store->name, &named) < 0) {
-		error_sys(err, -errno, "cannot reach the cold directory %s (is its disk mounted?)",
-			  store->name);
+	AUTO_CLOSE int fd = identity_open(AT_FDCWD, store->name, O_PATH, 0);
+	if (fd < 0 || fstat(directory_of(store)->root_fd, &held) < 0 || fstat(fd, &named) < 0) {
+		error_sys(err, fd < 0 ? fd : -errno,
+			  "cannot reach the cold directory %s (is its disk mounted?)", store->name);
 		return -EHOSTUNREACH;
 	}
 	if (held.st_dev != named.st_dev || held.st_ino != named.st_ino)
@@ -234,6 +246,8 @@ static void directory_close(struct store *store)
 {
 	struct directory *directory = directory_of(store);
 	close(directory->root_fd);
+	budget_free(directory->budget);
+	g_free((char *)store->name);
 	g_free(directory->state_path);
 	g_free(directory->node_prefix);
 	g_free(directory->session_prefix);
@@ -256,34 +270,32 @@ static const struct store_ops directory_ops = {
 	.close = directory_close,
 };
 
+/* A squashed root can still write where users can. That cannot be told of a directory that is root's own. */
+static bool directory_is_read_only(int fd, const struct stat *root)
+{
+	int r = AS_OWNER(fd, faccessat(fd, ".", W_OK, AT_EACCESS));
+	return r < 0 && (r != -EACCES || geteuid() != 0 || root->st_uid != 0);
+}
+
 static int directory_open_root(const struct config_cold *cold, struct cold_handover *ret, struct error *err)
 {
 	struct stat root;
-	AUTO_CLOSE int fd = open(cold->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	if (fd == -1 && errno == ENOENT)
+	AUTO_CLOSE int fd = identity_open(AT_FDCWD, cold->path, O_RDONLY | O_DIRECTORY, 0);
+	if (fd == -ENOENT)
 		return error_set(err, -ENOENT,
 				 "the cold directory %s does not exist; mount its disk, or create it",
 				 cold->path);
+	if (fd == -ENOSYS)
+		return error_sys(err, fd,
+				 "cannot open the cold directory %s with openat2 (Linux 5.6 or newer)",
+				 cold->path);
 	if (fd < 0 || fstat(fd, &root) < 0)
-		return error_sys(err, -errno, "cannot open the cold directory %s", cold->path);
+		return error_sys(err, fd < 0 ? fd : -errno, "cannot open the cold directory %s", cold->path);
 	AUTO_CLOSE int probe_fd = open_beneath(fd, "", O_PATH);
 	if (probe_fd < 0)
-		return error_sys(err, probe_fd,
-				 "cannot enter the cold directory %s with openat2 (Linux 5.6 or newer)",
-				 cold->path);
-	*ret = (struct cold_handover){root.st_dev, root.st_ino, faccessat(fd, ".", W_OK, AT_EACCESS) < 0};
+		return error_sys(err, probe_fd, "cannot enter the cold directory %s", cold->path);
+	*ret = (struct cold_handover){root.st_dev, root.st_ino, directory_is_read_only(fd, &root)};
 	return scope_take_fd(&fd);
-}
-
-/* Only where the filesystem's type tells. pathconf() guesses for the rest. */
-static uint64_t directory_file_bytes_max(int fd)
-{
-	struct statfs fs;
-	if (fstatfs(fd, &fs) < 0)
-		return 0;
-	return fs.f_type == EXT4_SUPER_MAGIC    ? (uint64_t)fs.f_bsize * UINT32_MAX
-	       : fs.f_type == MSDOS_SUPER_MAGIC ? UINT32_MAX
-						: 0;
 }
 
 int directory_store_open(const struct store_setup *setup, struct store **ret, struct error *err)
@@ -295,23 +307,24 @@ int directory_store_open(const struct store_setup *setup, struct store **ret, st
 	TRY(directory->root_fd = directory->away ? open("/dev/null", O_RDONLY | O_CLOEXEC)
 						 : directory_open_root(cold, directory->handover, err));
 	directory->store.origin = setup->origin;
-	if (!directory->away)
+	if (!directory->away) {
+		filesystem_learn(directory, directory->root_fd);
 		directory_version_begin(directory, directory->root_fd);
+	}
 	directory->store.ops = &directory_ops;
-	directory->store.name = cold->path;
+	directory->store.name = g_strdup(cold->path);
 	directory->store.directory_fd = directory->root_fd;
 	directory->store.read_only = directory->handover->read_only;
 	directory->store.parallelism = cold->connections ? cold->connections : PARALLELISM;
 	directory->store.key_bytes_safe = KEY_BYTES - 1;
-	directory->store.object_bytes_max = directory_file_bytes_max(directory->root_fd);
-	directory->store.lacks_acls = !directory->away && directory_lacks_acls(directory->root_fd);
-	directory->budget = setup->budget;
+	directory->budget = budget_ref(setup->budget); /* A call may be abandoned. */
 	directory->state_path = g_strdup(setup->state_path);
 	directory->node_prefix = g_strdup_printf(STAGE_PREFIX "%s-", setup->node);
 	directory->session_prefix =
 		g_strdup_printf("%s%08x%08x-", directory->node_prefix, g_random_int(), g_random_int());
 	pthread_mutex_init(&directory->mode_lock, NULL);
 	pthread_mutex_init(&directory->return_lock, NULL);
+	timeout_install(directory, setup);
 	*ret = &((struct directory *)g_steal_pointer(&directory))->store;
 	return 0;
 }

@@ -10,6 +10,7 @@
 #pragma once
 
 #include "base/scope.h"
+#include "identity.h"
 #include "store/store.h"
 
 #include <fcntl.h>
@@ -24,7 +25,10 @@ struct directory {
 	int root_fd;
 	struct cold_handover *handover, own_handover;
 	atomic_bool away; /* root_fd only holds the place, until a check finds the directory back. */
-	bool ignores_inodes, ignores_ctime; /* The filesystem does not keep them. */
+	/* See directory_filesystem.c. */
+	atomic_bool networked;
+	bool ignores_inodes, is_fat;
+	struct timeout *timeout;
 	struct budget *budget;
 	char *state_path;
 	char *node_prefix;    /* Starts every stage name of this node, */
@@ -63,27 +67,33 @@ int directory_fail(struct directory *directory, int code, const char *verb, cons
 int directory_stale(struct directory *directory, const char *key, struct error *err);
 /* Opens the first `bytes` of a key. -ENOENT also if a file or symlink is in the way. */
 int directory_open_key(struct directory *directory, const char *key, size_t bytes, int flags);
+/* Makes a directory in `fd`. */
+int directory_make(struct directory *directory, int fd, const char *name, mode_t mode);
 /* Opens a directory under STORE_PRIVATE, making it and its parents if need be. */
 int directory_open_private(struct directory *directory, const char *key, size_t bytes);
 int place_open(struct directory *directory, const char *key, int flags, struct place *ret);
+/* Whether any directory store could have the key. */
+int directory_check_key(const char *key);
 bool directory_key_is_directory(const char *key);
 
-/* Without root, a read-only directory of ours is made writable for the length of one call. */
+/* Without root's rights, a read-only directory is made writable to its owner for the length of one call. */
 int directory_loan_begin(struct directory *directory, int fd);
 void directory_loan_end(struct directory *directory, int fd, int mode);
-/* Makes a system call that changes the directory `fd`, and gives its result or a negative errno. */
-#define CHANGING(directory, fd, call) \
+#define WITH_LOAN(order, directory, fd, call) \
 	({ \
-		int result_ = (call); \
-		result_ = result_ < 0 ? -errno : result_; \
+		int result_ = AS_ONE_OF(order, fd, call); \
 		int mode_ = result_ == -EACCES ? directory_loan_begin(directory, fd) : -1; \
 		if (mode_ >= 0) { \
-			result_ = (call); \
-			result_ = result_ < 0 ? -errno : result_; \
+			result_ = AS_ONE_OF(order, fd, call); \
 			directory_loan_end(directory, fd, mode_); \
 		} \
 		result_; \
 	})
+/* Makes a system call that changes the directory `fd`, and gives its result or a negative errno. */
+#define CHANGING(directory, fd, call) WITH_LOAN(IDENTITIES_CHANGE, directory, fd, call)
+/* The same for one that makes a file, which on a server may have to keep the owner that it is made with. */
+#define CREATING(directory, fd, call) \
+	WITH_LOAN((directory)->networked ? IDENTITIES_CREATE : IDENTITIES_CHANGE, directory, fd, call)
 
 /* directory_stage.c */
 
@@ -94,7 +104,3 @@ struct stage {
 	char name[NAME_MAX + 1];
 	char *note_path; /* Only for a stage beside its place: the note that leads `tidy` there. */
 };
-
-/* directory_publish.c */
-
-/* directory_fill.c */

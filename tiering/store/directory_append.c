@@ -73,7 +73,10 @@ static int journal_read_header(int fd, struct header *ret)
 /* Durably, or a power cut could bring it back to undo an append that has been reported. */
 static int journal_remove(int folder_fd, const char *name)
 {
-	return (unlinkat(folder_fd, name, 0) < 0 && errno != ENOENT) || fsync(folder_fd) < 0 ? -errno : 0;
+	return (AS_OWNER(folder_fd, unlinkat(folder_fd, name, 0)) < 0 && errno != ENOENT) ||
+			       fsync(folder_fd) < 0
+		       ? -errno
+		       : 0;
 }
 
 /* 1 if the file's bytes up to `end_bytes` are those of the journal, as far back as that goes. A power cut may
@@ -140,7 +143,9 @@ static int append_settle(struct directory *directory, const char *key, struct er
 	g_autofree char *name = journal_name(directory, key);
 	AUTO_CLOSE int folder_fd =
 		directory_open_key(directory, STAGE_KEY, strlen(STAGE_KEY), O_RDONLY | O_DIRECTORY);
-	AUTO_CLOSE int fd = folder_fd < 0 ? -1 : openat(folder_fd, name, O_RDWR | O_NOFOLLOW | O_CLOEXEC);
+	AUTO_CLOSE int fd =
+		folder_fd < 0 ? -1
+			      : AS_OWNER(folder_fd, openat(folder_fd, name, O_RDWR | O_NOFOLLOW | O_CLOEXEC));
 	int r = folder_fd < 0 ? folder_fd : fd < 0 ? -errno : 0;
 	if (r < 0) /* Nothing of ours is in a tmp that another user made. */
 		return r == -ENOENT || r == -EACCES ? 0 : directory_fail(directory, r, "examine", key, err);
@@ -222,7 +227,8 @@ static int append_prepare(struct stage *stage, const char *name, int journal_fd,
 	TRY(directory_still(directory, fd, change->key, old->version, err));
 	if (fstat(fd, &st) < 0 || !append_may_change(&st))
 		return -EOPNOTSUPP;
-	if (renameat(stage->fd, stage->name, stage->fd, name) < 0 || fsync(stage->fd) < 0)
+	if (AS_OWNER(stage->fd, renameat(stage->fd, stage->name, stage->fd, name)) < 0 ||
+	    fsync(stage->fd) < 0)
 		return directory_fail(directory, -errno, "write", change->key, err);
 	return 0;
 }
@@ -259,34 +265,33 @@ static int append_publish(struct directory *directory, const struct place *place
 	return place_expect(directory, place, ret, err);
 }
 
-int directory_append(struct stage *stage, const struct place *place, const struct store_change *change,
-		     const struct store_source *source, struct object *ret, struct error *err)
+int directory_append(struct directory *directory, const struct place *place,
+		     const struct store_change *change, const struct store_source *source, struct object *ret,
+		     struct error *err)
 {
-	struct directory *directory = stage->directory;
-	AUTO_CLOSE int fd = stage->note_path ? -1 : append_open(directory, change, source);
-	if (fd < 0)
+	AUTO(stage_end) struct stage stage = {0};
+	AUTO_CLOSE int fd = append_open(directory, change, source);
+	if (fd < 0 || !stage_begin_private(directory, place, &stage))
 		return -EOPNOTSUPP;
 	g_autofree char *name = journal_name(directory, change->key);
 	AUTO_CLOSE int journal_fd =
-		openat(stage->fd, stage->name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+		AS_OWNER(stage.fd, openat(stage.fd, stage.name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
 	if (journal_fd < 0)
 		return -EOPNOTSUPP;
 	/* A clone can be published in one step, which is better. */
 	int r = append_clone(fd, journal_fd) || flock(journal_fd, LOCK_EX) < 0
 			? -EOPNOTSUPP
-			: append_prepare(stage, name, journal_fd, change, source, fd, err);
-	if (r == -EOPNOTSUPP)
-		unlinkat(stage->fd, stage->name, 0);
+			: append_prepare(&stage, name, journal_fd, change, source, fd, err);
 	TRY(r);
 
 	struct object made;
 	r = append_publish(directory, place, journal_fd, change, source, fd, &made, err);
 	if (r < 0) {
 		if (append_undo(directory, change->key, journal_fd, &(struct error){""}) == 0)
-			journal_remove(stage->fd, name);
+			journal_remove(stage.fd, name);
 		return r == -EOPNOTSUPP ? -EIO : r;
 	}
-	if ((r = journal_remove(stage->fd, name)) < 0)
+	if ((r = journal_remove(stage.fd, name)) < 0)
 		return directory_fail(directory, r, "append to", change->key, err);
 	source->prefix->reused_bytes = chunk_start_bytes(source->prefix->object->size_bytes);
 	*ret = made;

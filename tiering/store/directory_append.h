@@ -15,9 +15,10 @@
 /* Makes an empty file a clone of the prefix, if there is one. Returns where to go on from. */
 uint64_t directory_clone_prefix(struct directory *directory, struct store_prefix *prefix, int fd);
 
-/* Appends in place. -EOPNOTSUPP: nothing was changed, and the stage is free for a whole file. */
-int directory_append(struct stage *stage, const struct place *place, const struct store_change *change,
-		     const struct store_source *source, struct object *ret, struct error *err);
+/* Appends in place. -EOPNOTSUPP: nothing was changed. */
+int directory_append(struct directory *directory, const struct place *place,
+		     const struct store_change *change, const struct store_source *source, struct object *ret,
+		     struct error *err);
 
 /* The store's stat. It first undoes an append of this node's that was cut short. */
 int directory_stat_settled(struct store *store, const char *key, struct object *ret,

@@ -12,8 +12,8 @@ static int attributes_read_acl(int fd, const char *name, enum acl_kind kind, str
 {
 	char value[ACL_XATTR_BYTES_MAX];
 	g_autofree char *path = *name ? g_strdup_printf("/proc/self/fd/%d/%s", fd, name) : NULL;
-	ssize_t bytes = path ? lgetxattr(path, acl_xattr_name(kind), value, sizeof(value))
-			     : fgetxattr(fd, acl_xattr_name(kind), value, sizeof(value));
+	ssize_t bytes = AS_OWNER(fd, path ? lgetxattr(path, acl_xattr_name(kind), value, sizeof(value))
+					  : fgetxattr(fd, acl_xattr_name(kind), value, sizeof(value)));
 	if (bytes < 0 && (errno == ENODATA || errno == ENOTSUP))
 		return 0;
 	/* It may be too long, or have gone. That must not make a file that is there seem absent (I5). */
@@ -43,7 +43,8 @@ int directory_set_owner(struct directory *directory, int fd, const char *name,
 {
 	static atomic_bool warned;
 	const int flags = AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW;
-	if (fchownat(fd, name, attributes->uid, attributes->gid, flags) == 0)
+	if (AS_ONE_OF(IDENTITIES_CHANGE, fd, fchownat(fd, name, attributes->uid, attributes->gid, flags)) ==
+	    0)
 		return 0;
 	if (errno != EPERM && errno != EINVAL && errno != ENOTSUP)
 		return -errno;
@@ -51,7 +52,7 @@ int directory_set_owner(struct directory *directory, int fd, const char *name,
 		log_warning("%s does not let root set owners; files there keep the owner it gives them",
 			    directory->store.name);
 	/* The group alone may be allowed. */
-	return fchownat(fd, name, -1, attributes->gid, flags) < 0 && errno == EIO ? -EIO : 0;
+	return AS_OWNER(fd, fchownat(fd, name, -1, attributes->gid, flags)) == -EIO ? -EIO : 0;
 }
 
 /* An ACL that is not to change is left alone, as it may be one that is too long to be described. */
@@ -64,10 +65,10 @@ static int attributes_set_acls(int fd, const struct attributes *present, struct 
 			continue;
 		/* For a moment, the group would have what the mask allowed. */
 		if (!bytes && kind == ACL_KIND_ACCESS &&
-		    fchmod(fd, present->mode & ALLPERMS & ~(S_IRWXG & ~wanted->mode)) < 0)
+		    AS_OWNER(fd, fchmod(fd, present->mode & ALLPERMS & ~(S_IRWXG & ~wanted->mode))) < 0)
 			return -errno;
 		const char *name = acl_xattr_name(kind);
-		if ((bytes ? fsetxattr(fd, name, new, bytes, 0) : fremovexattr(fd, name)) == 0)
+		if (AS_OWNER(fd, bytes ? fsetxattr(fd, name, new, bytes, 0) : fremovexattr(fd, name)) == 0)
 			continue;
 		if (errno != ENOTSUP && errno != ENODATA)
 			return -errno;
@@ -86,7 +87,7 @@ static int attributes_set_access(int fd, const struct attributes *present, struc
 	if (present->mode == wanted.mode && acl_equal(present, &wanted))
 		return 0;
 	TRY(attributes_set_acls(fd, present, &wanted));
-	return fchmod(fd, wanted.mode & ALLPERMS) < 0 ? -errno : 0;
+	return AS_OWNER(fd, fchmod(fd, wanted.mode & ALLPERMS));
 }
 
 int directory_set_attributes(struct directory *directory, int fd, const struct store_change *change,
@@ -101,8 +102,9 @@ int directory_set_attributes(struct directory *directory, int fd, const struct s
 		TRY(directory_describe(directory, fd, "", ret));
 	}
 	/* Someone else's directory can be filled, but its mode and time are not ours to set. */
-	bool optional = S_ISDIR(ret->attributes.mode) && ret->attributes.uid != geteuid();
-	if (ret->attributes.mtime_ns != wanted->mtime_ns && futimens(fd, times) < 0 &&
+	bool optional =
+		S_ISDIR(ret->attributes.mode) && (ret->attributes.uid != geteuid() || directory->networked);
+	if (ret->attributes.mtime_ns != wanted->mtime_ns && AS_OWNER(fd, futimens(fd, times)) < 0 &&
 	    !(optional && errno == EPERM))
 		return -errno;
 
@@ -134,13 +136,13 @@ static bool attributes_is_carried(const char *name, size_t bytes, bool same_byte
 int directory_carry_xattrs(int from_fd, int to_fd, bool same_bytes)
 {
 	g_autofree char *names = g_malloc(XATTR_LIST_MAX), *value = g_malloc(XATTR_SIZE_MAX);
-	ssize_t names_bytes = flistxattr(from_fd, names, XATTR_LIST_MAX);
+	ssize_t names_bytes = AS_OWNER(from_fd, flistxattr(from_fd, names, XATTR_LIST_MAX));
 	if (names_bytes < 0)
 		return errno == ENOTSUP ? 0 : -errno;
 	for (const char *name = names; name < names + names_bytes; name += strlen(name) + 1) {
-		ssize_t bytes = fgetxattr(from_fd, name, value, XATTR_SIZE_MAX);
+		ssize_t bytes = AS_OWNER(from_fd, fgetxattr(from_fd, name, value, XATTR_SIZE_MAX));
 		if (bytes >= 0 && (!attributes_is_carried(name, bytes, same_bytes) ||
-				   fsetxattr(to_fd, name, value, bytes, 0) == 0))
+				   AS_OWNER(to_fd, fsetxattr(to_fd, name, value, bytes, 0)) == 0))
 			continue;
 		if (errno != ENODATA && errno != ENOTSUP && errno != EPERM && errno != EACCES &&
 		    errno != EINVAL)

@@ -2,6 +2,7 @@
 
 #include "directory.h"
 
+#include "store/blocks.h"
 #include "store/checksum.h"
 #include "store/transfer.h"
 
@@ -76,7 +77,11 @@ int directory_fill(struct directory *directory, const struct store_change *chang
 		budget_take(directory->budget, MIN(size_bytes, CHUNK_BYTES), BUDGET_WAIT);
 	struct fill fill = {directory, change, from_fd, to_fd, within, buffer};
 	const off_t size = (off_t)size_bytes;
-	for (off_t at = 0; at < size;) {
+	struct stat st;
+	bool sparse = blocks_have_holes(from_fd, &st);
+	if (!sparse)
+		TRY(fill_extent(&fill, 0, size, err));
+	for (off_t at = 0; sparse && at < size;) {
 		off_t start = lseek(from_fd, at, SEEK_DATA);
 		if (start < 0)
 			start = errno == ENXIO ? size : at;
@@ -88,7 +93,6 @@ int directory_fill(struct directory *directory, const struct store_change *chang
 		TRY(fill_extent(&fill, start, at, err));
 	}
 	/* An early end looks like a last hole. */
-	struct stat st;
 	if (fstat(from_fd, &st) < 0 || ftruncate(to_fd, size) < 0)
 		return fill_fail(&fill, -errno, err);
 	return st.st_size < size ? fill_fail(&fill, -ENODATA, err) : 0;

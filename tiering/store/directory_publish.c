@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/crash.h"
 #include "directory_attributes.h"
+#include "directory_filesystem.h"
 #include "directory_stage.h"
 #include "directory_version.h"
 
@@ -20,7 +21,8 @@
 static int place_lock(struct directory *directory, const struct place *place)
 {
 	AUTO_CLOSE int private_fd = directory_open_private(directory, STORE_PRIVATE, strlen(STORE_PRIVATE));
-	int fd = openat(private_fd, LOCKS_NAME, O_RDWR | O_CREAT | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0600);
+	int fd = AS_OWNER(private_fd, openat(private_fd, LOCKS_NAME,
+					     O_RDWR | O_CREAT | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0600));
 	struct flock range = {.l_type = F_WRLCK, .l_start = g_str_hash(place->key) / 2, .l_len = 1};
 	int64_t until_ns = clock_steady_ns() + LOCK_PATIENCE_NS;
 	while (fcntl(fd, F_OFD_SETLK, &range) < 0 && errno == EAGAIN && clock_steady_ns() < until_ns)
@@ -206,6 +208,9 @@ static int remove_one(struct directory *directory, const struct store_removal *r
 		      struct error *err)
 {
 	TRY(directory_begin(directory, removal->key, err));
+	if (filesystem_has_other_case(directory, removal->key))
+		return 0;
+	ACTING_FOR(&removal->expected.attributes, false);
 	int r = place_open(directory, removal->key, O_RDONLY, place);
 	if (r < 0)
 		return r == -ENOENT ? 0 : directory_fail(directory, r, "remove", removal->key, err);

@@ -3,6 +3,7 @@
 #include "directory.h"
 
 #include "directory_attributes.h"
+#include "directory_filesystem.h"
 #include "directory_stage.h"
 #include "directory_version.h"
 #include "store/transfer.h"
@@ -95,7 +96,7 @@ static int entry_look(struct directory *directory, int fd, const char *name, str
 		*target = '\0';
 		if (!S_ISLNK(ret->attributes.mode))
 			return *ret->version ? 0 : -ENOENT;
-		ssize_t length = readlinkat(fd, name, target, PATH_MAX - 1);
+		ssize_t length = AS_OWNER(fd, readlinkat(fd, name, target, PATH_MAX - 1));
 		if (length < 0 && errno != EINVAL)
 			return -errno;
 		struct object after;
@@ -122,6 +123,7 @@ static bool listing_repeats(struct listing *listing, const char *name)
 static bool listing_hides(const struct listing *listing, const char *name)
 {
 	return *name == '.' && (g_str_equal(name, ".") || g_str_equal(name, "..") || stage_is_name(name) ||
+				filesystem_hides(listing->directory, name) ||
 				(!*listing->key && g_str_equal(name, ".tierfs")));
 }
 
@@ -231,7 +233,7 @@ void directory_set_write_id(struct directory *directory, int fd, const char *key
 	g_autofree char *xattr = st.st_nlink > 2 ? write_id_xattr_of(key) : g_strdup(WRITE_ID_XATTR);
 	g_autofree char *stamp = write_id_stamp(key, &object);
 	g_autofree char *value = g_strconcat(stamp, write_id, NULL);
-	fsetxattr(fd, xattr, value, strlen(value), 0);
+	AS_OWNER(fd, fsetxattr(fd, xattr, value, strlen(value), 0));
 }
 
 static void write_id_get(struct directory *directory, const char *key, const struct object *object,
@@ -243,7 +245,8 @@ static void write_id_get(struct directory *directory, const char *key, const str
 	g_autofree char *own_xattr = write_id_xattr_of(key);
 	for (int own = 0; own < 2 && fd >= 0; own++) {
 		char value[VERSION_BYTES + WRITE_ID_BYTES + 32] = "";
-		if (fgetxattr(fd, own ? own_xattr : WRITE_ID_XATTR, value, sizeof(value) - 1) > 0 &&
+		if (AS_OWNER(fd, fgetxattr(fd, own ? own_xattr : WRITE_ID_XATTR, value, sizeof(value) - 1)) >
+			    0 &&
 		    g_str_has_prefix(value, stamp))
 			g_strlcpy(ret, value + strlen(stamp), WRITE_ID_BYTES);
 	}
@@ -256,7 +259,8 @@ int directory_stat(struct store *store, const char *key, struct object *ret,
 	TRY(directory_begin(directory, key, err));
 	AUTO(place_close) struct place place = {.parent_fd = -1};
 	char target[PATH_MAX];
-	int r = place_open(directory, key, O_PATH, &place);
+	int r = filesystem_has_other_case(directory, key) ? -ENOENT
+							  : place_open(directory, key, O_PATH, &place);
 	if (r == 0)
 		r = entry_look(directory, place.parent_fd, place.name, ret, target);
 	if (r == -ENOENT || (r == 0 && S_ISDIR(ret->attributes.mode) != directory_key_is_directory(key)))

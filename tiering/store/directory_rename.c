@@ -1,6 +1,8 @@
 #include "directory_rename.h"
 
 #include "base/crash.h"
+#include "directory_filesystem.h"
+#include "directory_version.h"
 
 #include <stdio.h>
 
@@ -13,10 +15,13 @@ static int rename_move(struct directory *directory, const struct place *from, co
 
 static int rename_if_free(struct directory *directory, const struct place *from, const struct place *to)
 {
-	struct stat st;
-	if (fstatat(from->parent_fd, from->name, &st, AT_SYMLINK_NOFOLLOW) < 0 || !S_ISDIR(st.st_mode) ||
-	    fstatat(to->parent_fd, to->name, &st, AT_SYMLINK_NOFOLLOW) == 0)
+	struct object moving;
+	if (directory_look(directory, from->parent_fd, from->name, &moving) < 0 ||
+	    !S_ISDIR(moving.attributes.mode) ||
+	    directory_look(directory, to->parent_fd, to->name, &(struct object){0}) == 0 ||
+	    filesystem_has_other_case(directory, from->key) || filesystem_has_other_case(directory, to->key))
 		return -EOPNOTSUPP;
+	ACTING_FOR(&moving.attributes, false);
 	int r = rename_move(directory, from, to, RENAME_NOREPLACE);
 	/* NFS has no rename flags. But a directory can only ever replace an empty one (I7). */
 	if (r == -EINVAL)

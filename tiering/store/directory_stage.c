@@ -1,7 +1,8 @@
 /* Stage names: where changes are prepared, and how what a crash left there is cleared.
  *
  * A stage is in .tierfs/tmp/. Where no rename leads from there to the place (a sub-mount, say), it is beside
- * the place, and a note in the state directory says where that is.
+ * the place, and a note in the state directory says where that is. So it is on a server, where a file gets
+ * its ACL, its striping and its project from the directory that it is made in, and its owner has to make it.
  */
 #include "directory_stage.h"
 
@@ -48,18 +49,32 @@ static int stage_begin_beside(struct stage *stage, const struct place *place)
 	return stage->fd < 0 ? -errno : 0;
 }
 
-int stage_begin(struct directory *directory, const struct place *place, struct stage *ret)
+static void stage_name(struct directory *directory, struct stage *ret)
 {
 	*ret = (struct stage){.directory = directory, .fd = -1};
 	snprintf(ret->name, sizeof(ret->name), "%s%llx", directory->session_prefix,
 		 (unsigned long long)++directory->stages);
+}
+
+bool stage_begin_private(struct directory *directory, const struct place *place, struct stage *ret)
+{
 	if (directory->stage_beside || !same_mount(directory->root_fd, place->parent_fd))
-		return stage_begin_beside(ret, place);
+		return false;
 	AUTO_CLOSE int fd = directory_open_private(directory, STAGE_KEY, strlen(STAGE_KEY));
 	if (fd < 0 || !same_mount(fd, place->parent_fd))
-		return stage_begin_beside(ret, place);
+		return false;
+	stage_name(directory, ret);
 	ret->fd = scope_take_fd(&fd);
-	return 0;
+	return true;
+}
+
+int stage_begin(struct directory *directory, const struct place *place, struct stage *ret)
+{
+	if ((!directory->networked || g_str_has_prefix(place->key, STORE_PRIVATE)) &&
+	    stage_begin_private(directory, place, ret))
+		return 0;
+	stage_name(directory, ret);
+	return stage_begin_beside(ret, place);
 }
 
 int stage_guarded_name(const struct stage *stage, const char *ours, const char *theirs,
@@ -94,6 +109,7 @@ static int stage_clear(struct directory *directory, int fd, const char *name, bo
 	int r = directory_look(directory, fd, name, &held);
 	if (r < 0)
 		return r == -ENOENT ? 0 : r;
+	ACTING_FOR(&held.attributes, false);
 	g_autofree char *listed = g_strdup_printf("+%.*s+", directory_stem_bytes(held.version), held.version);
 	if (strchr(name, '+') && (!*held.version || !strstr(name, listed)))
 		return stage_rescue(directory, fd, name, beside);

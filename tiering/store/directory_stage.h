@@ -8,6 +8,8 @@
 /* Whether a key's first component is the stage name of any node. Those are never listed or accepted. */
 bool stage_is_name(const char *key);
 int stage_begin(struct directory *directory, const struct place *place, struct stage *ret);
+/* The same, but only in STAGE_KEY. False if no rename leads from there to the place. */
+bool stage_begin_private(struct directory *directory, const struct place *place, struct stage *ret);
 
 /* Gives the name under which only these two versions may be deleted. */
 int stage_guarded_name(const struct stage *stage, const char *ours, const char *theirs,

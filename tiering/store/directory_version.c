@@ -4,7 +4,6 @@
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <sys/vfs.h>
 #include <xxhash.h>
 
 #define LOOK_MASK (STATX_BASIC_STATS | STATX_BTIME)
@@ -25,18 +24,6 @@ struct parsed {
 	uint64_t changed_us, born_ms, root, attributes; /* A time is 0 if it is not known. */
 };
 
-/* Filesystems that may number a file anew whenever it is loaded. */
-static const struct {
-	uint32_t type;
-	bool keeps_ctime;
-} renumbering[] = {
-	{0x65735546, true},  /* FUSE */
-	{0xff534d42, true},  /* CIFS */
-	{0xfe534d42, true},  /* SMB2 */
-	{0x2011bab0, false}, /* exFAT */
-	{0x4d44, false},     /* FAT */
-};
-
 static uint64_t fit(uint64_t value, int digits)
 {
 	return value & ((UINT64_C(1) << 4 * digits) - 1);
@@ -54,16 +41,8 @@ static uint64_t born_us(const struct statx *file)
 
 void directory_version_begin(struct directory *directory, int root_fd)
 {
-	struct statfs fs = {0};
 	struct statx root = {0};
-	fstatfs(root_fd, &fs);
 	statx(root_fd, "", AT_EMPTY_PATH, LOOK_MASK, &root);
-	for (size_t i = 0; i < G_N_ELEMENTS(renumbering); i++) {
-		if (renumbering[i].type == (uint32_t)fs.f_type) {
-			directory->ignores_inodes = true;
-			directory->ignores_ctime = !renumbering[i].keeps_ctime;
-		}
-	}
 	const uint64_t identity[] = {GUINT64_TO_LE(directory->ignores_inodes ? 0 : root.stx_ino),
 				     GUINT64_TO_LE(born_us(&root))};
 	uint64_t hash = XXH3_64bits(identity, sizeof(identity));
@@ -80,18 +59,18 @@ static void version_make(const struct directory *directory, const struct statx *
 		   "%llx-%llx-%llx.%x" VERSION_STAMP_MARK "%0*" PRIx64 "%0*" PRIx64 "%0*" PRIx64 "%0*" PRIx64,
 		   directory->ignores_inodes ? 0 : file->stx_ino, file->stx_size, file->stx_mtime.tv_sec,
 		   file->stx_mtime.tv_nsec, CHANGED_DIGITS,
-		   directory->ignores_ctime ? 0 : fit(timestamp_us(file->stx_ctime), CHANGED_DIGITS),
-		   BORN_DIGITS, fit(born_us(file) / 1000, BORN_DIGITS), ROOT_DIGITS,
+		   directory->is_fat ? 0 : fit(timestamp_us(file->stx_ctime), CHANGED_DIGITS), BORN_DIGITS,
+		   fit(born_us(file) / 1000, BORN_DIGITS), ROOT_DIGITS,
 		   fit(directory->store.origin.root, ROOT_DIGITS), ATTRIBUTES_DIGITS,
 		   fit(hash, ATTRIBUTES_DIGITS));
 }
 
 int directory_look(struct directory *directory, int fd, const char *name, struct object *ret)
 {
-	struct statx file;
+	struct statx file = {0};
 	*ret = (struct object){0};
-	if (statx(fd, name, AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT | AT_EMPTY_PATH, LOOK_MASK, &file) < 0)
-		return -errno;
+	TRY(AS_OWNER(fd, statx(fd, name, AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT | AT_EMPTY_PATH, LOOK_MASK,
+			       &file)));
 	struct timespec mtime = {file.stx_mtime.tv_sec, file.stx_mtime.tv_nsec};
 	ret->attributes =
 		(struct attributes){file.stx_mode, file.stx_uid, file.stx_gid, clock_from_timespec(mtime)};

@@ -12,7 +12,7 @@
 
 #define VERSION_STAMP_MARK "@"
 
-/* Learns what the filesystem's stat can be trusted for, and whether the root is the one known. */
+/* Learns whether the root is the one known. */
 void directory_version_begin(struct directory *directory, int root_fd);
 
 /* Looks at `name`, or at `fd` itself if that is "". A special file has an empty version. */

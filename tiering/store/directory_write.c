@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "directory_append.h"
 #include "directory_attributes.h"
+#include "directory_filesystem.h"
 #include "directory_fill.h"
 #include "directory_publish.h"
 #include "directory_read.h"
@@ -12,6 +13,7 @@
 #include "directory_version.h"
 #include "store/transfer.h"
 
+#include <linux/openat2.h>
 #include <string.h>
 
 /* No user gives a directory this mode, so other nodes can tell that its own is yet to come. */
@@ -20,6 +22,11 @@
 static int change_open_place(struct directory *directory, const char *key, struct place *place,
 			     struct error *err)
 {
+	if (filesystem_has_other_case(directory, key))
+		return error_set(
+			err, -EACCES,
+			"%s cannot hold %s beside a name that differs only in letter case; rename it",
+			directory->store.name, key);
 	int r = place_open(directory, key, O_RDONLY, place);
 	if (r == -ENOENT && g_str_has_prefix(key, STORE_PRIVATE))
 		r = place->parent_fd = directory_open_private(directory, key, place->parent_bytes);
@@ -51,17 +58,16 @@ static int change_open_former(struct directory *directory, struct store_change *
 static int make_directory(struct directory *directory, struct store_change *change, const struct place *place,
 			  struct object *ret)
 {
-	int r = CHANGING(directory, place->parent_fd,
-			 mkdirat(place->parent_fd, place->name, MODE_UNFINISHED));
+	int r = directory_make(directory, place->parent_fd, place->name, MODE_UNFINISHED);
 	if (r < 0 && r != -EEXIST)
 		return r;
-	const int flags = O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC;
-	AUTO_CLOSE int fd = openat(place->parent_fd, place->name, flags);
-	if (fd < 0 && errno == EACCES &&
-	    fchmodat(place->parent_fd, place->name, 0700, AT_SYMLINK_NOFOLLOW) == 0)
-		fd = openat(place->parent_fd, place->name, flags);
-	if (fd < 0)
-		return -errno;
+	const int flags = O_RDONLY | O_DIRECTORY;
+	AUTO_CLOSE int fd = identity_open(place->parent_fd, place->name, flags, RESOLVE_NO_SYMLINKS);
+	if (fd == -EACCES &&
+	    AS_ONE_OF(IDENTITIES_CHANGE, place->parent_fd,
+		      fchmodat(place->parent_fd, place->name, 0700, AT_SYMLINK_NOFOLLOW)) == 0)
+		fd = identity_open(place->parent_fd, place->name, flags, RESOLVE_NO_SYMLINKS);
+	TRY(fd);
 	{
 		LOCKED(&directory->mode_lock);
 		if (r == -EEXIST)
@@ -85,9 +91,13 @@ static int stage_symlink(struct stage *stage, const struct attributes *attribute
 			 struct object *ret)
 {
 	const struct timespec times[] = {{.tv_nsec = UTIME_OMIT}, clock_to_timespec(attributes->mtime_ns)};
-	TRY(CHANGING(stage->directory, stage->fd, symlinkat(target, stage->fd, stage->name)));
-	TRY(directory_set_owner(stage->directory, stage->fd, stage->name, attributes));
-	if (utimensat(stage->fd, stage->name, times, AT_SYMLINK_NOFOLLOW) < 0 || fsync(stage->fd) < 0)
+	TRY(CREATING(stage->directory, stage->fd, symlinkat(target, stage->fd, stage->name)));
+	TRY(directory_look(stage->directory, stage->fd, stage->name, ret));
+	if (ret->attributes.uid != attributes->uid || ret->attributes.gid != attributes->gid)
+		TRY(directory_set_owner(stage->directory, stage->fd, stage->name, attributes));
+	if (AS_ONE_OF(IDENTITIES_CHANGE, stage->fd,
+		      utimensat(stage->fd, stage->name, times, AT_SYMLINK_NOFOLLOW)) < 0 ||
+	    fsync(stage->fd) < 0)
 		return -errno;
 	return directory_look(stage->directory, stage->fd, stage->name, ret);
 }
@@ -99,7 +109,7 @@ static int stage_file(struct stage *stage, const struct store_change *change,
 	bool within = former_fd >= 0 && former_fd == source->fd;
 	struct directory *directory = stage->directory;
 	AUTO_CLOSE int fd =
-		CHANGING(directory, stage->fd,
+		CREATING(directory, stage->fd,
 			 openat(stage->fd, stage->name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
 	if (fd < 0)
 		return directory_fail(directory, fd, "create", change->key, err);
@@ -117,7 +127,12 @@ static int stage_file(struct stage *stage, const struct store_change *change,
 	TRY(directory_finish_file(directory, fd, change, ret, err));
 	if (source->size_bytes >= CHUNK_BYTES)
 		posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
-	return 0;
+	if (!directory->networked)
+		return 0;
+	/* Some servers give a file a new mtime as it is synced or closed. */
+	r = close(scope_take_fd(&fd)) < 0 ? -errno
+					  : directory_describe(directory, stage->fd, stage->name, ret);
+	return r < 0 ? directory_fail(directory, r, "write", change->key, err) : 0;
 }
 
 /* Refuses a conflict before any bytes are moved for it. */
@@ -135,6 +150,7 @@ int directory_put(struct store *store, const struct store_change *asked, const s
 	struct directory *directory = directory_of(store);
 	struct store_change merged = *asked, *change = &merged;
 	TRY(directory_begin(directory, change->key, err));
+	ACTING_FOR(&change->attributes, g_str_has_prefix(change->key, STORE_PRIVATE));
 	AUTO(place_close) struct place place = {.parent_fd = -1};
 	TRY(change_open_place(directory, change->key, &place, err));
 	if (directory_key_is_directory(change->key))
@@ -149,7 +165,7 @@ int directory_put(struct store *store, const struct store_change *asked, const s
 			return directory_fail(directory, r, "create", change->key, err);
 	} else {
 		AUTO_CLOSE int former_fd = change_open_former(directory, change);
-		int r = directory_append(&stage, &place, change, source, ret, err);
+		int r = directory_append(directory, &place, change, source, ret, err);
 		if (r != -EOPNOTSUPP)
 			return r;
 		TRY(stage_file(&stage, change, source, former_fd, &made, err));
@@ -164,10 +180,21 @@ int directory_put(struct store *store, const struct store_change *asked, const s
 static bool may_share(const struct stat *st, const struct attributes *present,
 		      const struct attributes *wanted)
 {
-	if (present->mtime_ns != wanted->mtime_ns)
+	if (!filesystem_has_mtime(st, wanted->mtime_ns))
 		return false;
 	return (st->st_nlink == 1 && (geteuid() == 0 || geteuid() == st->st_uid)) ||
 	       attributes_grant_alike(present, wanted);
+}
+
+/* Whether the file is as near to what is wanted as its filesystem will ever have it. */
+static bool is_near_enough(const struct directory *directory, const struct stat *st,
+			   const struct attributes *present, struct attributes wanted)
+{
+	if (directory->store.squashed && wanted.uid == 0 && present->uid == SQUASHED_ID) {
+		wanted.uid = present->uid;
+		wanted.gid = present->gid;
+	}
+	return filesystem_has_mtime(st, wanted.mtime_ns) && attributes_grant_alike(present, &wanted);
 }
 
 /* Links the open file itself, whatever its name holds by now. */
@@ -184,7 +211,8 @@ int directory_copy(struct store *store, const struct store_change *asked, const 
 	struct directory *directory = directory_of(store);
 	struct store_change merged = *asked, *change = &merged;
 	TRY(directory_begin(directory, change->key, err));
-	if (store->ops->accepts(store, from_key) < 0)
+	ACTING_FOR(&change->attributes, g_str_has_prefix(change->key, STORE_PRIVATE));
+	if (directory_check_key(from_key) < 0)
 		return error_set(err, -EINVAL, "%s cannot hold the name %s", store->name, from_key);
 	struct stat st = {0};
 	AUTO_CLOSE int from_fd = directory_open_version(directory, from_key, from->version, &st, err);
@@ -198,6 +226,11 @@ int directory_copy(struct store *store, const struct store_change *asked, const 
 	bool same_key = g_str_equal(from_key, change->key);
 	if (same_key)
 		change->expected = from;
+	if (same_key && st.st_nlink > 1 &&
+	    is_near_enough(directory, &st, &now.attributes, change->attributes)) {
+		*ret = now;
+		return 0;
+	}
 	if (same_key && st.st_nlink == 1 && (geteuid() == 0 || geteuid() == st.st_uid)) {
 		TRY(directory_proceed(directory, change, 0, err));
 		/* Setting the mtime would hide an outside edit. */
@@ -210,7 +243,11 @@ int directory_copy(struct store *store, const struct store_change *asked, const 
 	TRY(change_open_place(directory, change->key, &place, err));
 	AUTO(stage_end) struct stage stage = {0};
 	TRY(change_stage(directory, change, &place, &stage, err));
-	if (moving && !same_key && may_share(&st, &now.attributes, &change->attributes) &&
+	/* A file that was set aside on a server may have lost its owner, which only a new file can have back.
+	 */
+	bool disowned = directory->networked && g_str_has_prefix(from_key, STORE_PRIVATE) &&
+			st.st_uid != change->attributes.uid;
+	if (moving && !same_key && !disowned && may_share(&st, &now.attributes, &change->attributes) &&
 	    stage_link(&stage, from_fd)) {
 		TRY(directory_proceed(directory, change, 0, err));
 		TRY(directory_still(directory, from_fd, from_key, from->version, err));

@@ -1,6 +1,7 @@
 #include "store/local.h"
 
 #include "base/scope.h"
+#include "store/blocks.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -99,7 +100,10 @@ int local_create(struct local *local, struct local_name name)
 
 int local_stat(struct local *local, struct local_name name, struct stat *ret)
 {
-	return fstatat(local->fd, local_path(name).text, ret, AT_SYMLINK_NOFOLLOW) < 0 ? -errno : 0;
+	if (fstatat(local->fd, local_path(name).text, ret, AT_SYMLINK_NOFOLLOW) < 0)
+		return -errno;
+	blocks_correct(local->fd, ret);
+	return 0;
 }
 
 void local_remove(struct local *local, struct local_name name)

@@ -2,6 +2,7 @@
 
 #include "base/scope.h"
 #include "directory_version.h"
+#include "timeout.h"
 
 static int store_open_kind(const struct store_setup *setup, struct store **ret, struct error *err)
 {
@@ -21,6 +22,11 @@ int store_open(const struct store_setup *setup, struct store **ret, struct error
 	TRY(store_open_kind(setup, ret, err));
 	meter_install(*ret);
 	return 0;
+}
+
+bool store_is_stalled(struct store *store, struct error *ret_cause)
+{
+	return !store->remote && timeout_check_stalled(store, ret_cause) < 0;
 }
 
 void store_merge(struct attributes *ours, const struct attributes *seen, const struct attributes *now)

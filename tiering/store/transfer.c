@@ -2,6 +2,7 @@
 
 #include "base/scope.h"
 #include "checksum_hole.h"
+#include "store/blocks.h"
 #include "store/checksum.h"
 
 #include <string.h>
@@ -69,8 +70,8 @@ static uint64_t transfer_hole_chunks(int fd, uint64_t at, uint64_t size_bytes)
 static bool transfer_has_holes(const struct transfer *transfer)
 {
 	struct stat st;
-	return transfer->size_bytes > CHUNK_BYTES && fstat(transfer->from_fd, &st) == 0 &&
-	       (uint64_t)st.st_size >= transfer->size_bytes && st.st_blocks < st.st_size / 512;
+	return transfer->size_bytes > CHUNK_BYTES && blocks_have_holes(transfer->from_fd, &st) &&
+	       (uint64_t)st.st_size >= transfer->size_bytes;
 }
 
 /* The kernel's readahead and write-back keep both disks busy meanwhile. */

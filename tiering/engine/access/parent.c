@@ -29,6 +29,8 @@ int parent_new_key(struct call *call, const struct inode *parent, const char *na
 	g_autofree char *as_directory = key_child("", name, true);
 	if (parent->ino == ROOT_INO && g_str_equal(as_directory, STORE_PRIVATE))
 		return -EPERM;
+	if (S_ISLNK(mode) && store->lacks_symlinks)
+		return -EPERM;
 	TRY(parent_key(call, parent, name, mode, ret));
 	if (strlen(name) > NAME_MAX || strlen(*ret) >= KEY_BYTES)
 		return -ENAMETOOLONG;

@@ -142,7 +142,8 @@ bool health_drive_is_failing(const struct drive *drive, struct error *ret_cause)
 bool health_is_failing(struct engine *engine, enum tier tier, struct error *ret_cause)
 {
 	if (tier == TIER_COLD)
-		return health_has_failed(engine, &engine->health->cold, ret_cause);
+		return health_has_failed(engine, &engine->health->cold, ret_cause) ||
+		       store_is_stalled(engine->store, ret_cause);
 	FOR_EACH_DRIVE_OF (drive, engine, tier)
 		if (health_drive_is_failing(drive, ret_cause))
 			return true;

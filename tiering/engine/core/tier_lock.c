@@ -144,7 +144,7 @@ static int tier_lock_check(struct tier_lock *lock, const struct config *config, 
 			   size_t count, struct error *err)
 {
 	TRY(tier_lock_check_apart(sites, count, err));
-	if (!config_cold_is_s3(config) && access(config->cold.path, F_OK) < 0)
+	if (!config_cold_is_s3(config) && access(config->cold.path, F_OK) < 0 && errno != EACCES)
 		return error_set(err, -errno, "the cold directory %s is missing (%s); is its disk mounted?",
 				 config->cold.path, g_strerror(errno));
 

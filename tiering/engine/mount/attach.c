@@ -285,7 +285,8 @@ static int attach_open_store(struct engine *engine, const struct meta *meta, str
 						engine->node,
 						engine->store_path,
 						&engine->handover->cold,
-						{meta->cold_root, meta->cold_since_ns}},
+						{meta->cold_root, meta->cold_since_ns},
+						engine->config->stall_ns},
 			  &engine->store, err);
 }
 
@@ -433,7 +434,8 @@ static int attach_resume(struct attaching *attaching, struct error *err)
 
 int attach_tiers(struct engine *engine, struct meta *ret_meta, bool ret_lost[DRIVES_MAX], struct error *err)
 {
-	g_autofree char *cold = marker_cold_name(engine->config);
+	/* After a restart it is not needed, and its server may be down. */
+	g_autofree char *cold = engine->handover->resumed ? g_strdup("") : marker_cold_name(engine->config);
 	g_autofree char *database = g_build_filename(engine->config->index_path, "db", NULL);
 	g_autofree struct attaching *attaching = g_new0(struct attaching, 1);
 	*attaching = (struct attaching){

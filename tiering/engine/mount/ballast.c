@@ -1,6 +1,7 @@
 #include "ballast.h"
 
 #include "base/log.h"
+#include "store/blocks.h"
 
 #include <fcntl.h>
 
@@ -71,6 +72,13 @@ void ballast_release(const struct config *config)
 		    units_size(bytes).text);
 }
 
+/* By trial, since the disk's figures do not show every quota. */
+static bool ballast_finds_room(const struct ballast *ballast)
+{
+	AUTO_CLOSE int fd = openat(ballast->directory_fd, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600);
+	return fd >= 0 && blocks_reserve(fd, 0, ballast->share_bytes) == 0;
+}
+
 static void ballast_note_full(void *arg)
 {
 	struct engine *engine = arg;
@@ -83,6 +91,9 @@ static void ballast_note_full(void *arg)
 	if (ballast.fd >= 0 && has_blocks && has_inodes && pays &&
 	    (ballast.bytes || ballast_has_inode(&ballast, 0)))
 		engine->hooks.abandon(engine->hooks.arg, "the index has run out of room");
+	/* After a quota, RocksDB takes no write until it is opened again. */
+	if (ballast.fd >= 0 && !pays && ballast_finds_room(&ballast))
+		engine->hooks.abandon(engine->hooks.arg, "the index has room again");
 }
 
 void ballast_guard(struct engine *engine)
@@ -113,6 +124,6 @@ uint64_t ballast_restore(const struct config *config)
 	if (ballast.disk.free_bytes < missing_bytes + MIN(ballast.share_bytes, ballast.wanted_bytes / SHARES))
 		return missing_bytes;
 	/* A filesystem that cannot reserve blocks gets no ballast. */
-	return fallocate(ballast.fd, 0, 0, (off_t)ballast.wanted_bytes) < 0 && errno == ENOSPC ? missing_bytes
-											       : 0;
+	int r = blocks_reserve(ballast.fd, ballast.bytes, ballast.wanted_bytes);
+	return r == -ENOSPC || r == -EDQUOT ? missing_bytes : 0;
 }

@@ -9,6 +9,7 @@
 
 #include <fcntl.h>
 #include <sys/statvfs.h>
+#include <sys/xattr.h>
 
 #define READS 63
 #define READ_BYTES ((size_t)16 << 10)
@@ -76,6 +77,15 @@ static void disk_check_space(json_t *rows, const struct disk *disk, uint64_t cap
 	else
 		doctor_add(rows, "space", DOCTOR_OK, NULL, "%s: its capacity is %s, and its disk has %s free",
 			   disk->name, units_size(capacity_bytes).text, units_size(free_bytes).text);
+}
+
+static void disk_check_labels(json_t *rows, const struct disk *disk)
+{
+	if (getxattr(disk->path, "user.tfs", NULL, 0) < 0 && errno == ENOTSUP)
+		doctor_add(rows, "labels", DOCTOR_WARNING, "put the tier on ext4, XFS, btrfs or ZFS",
+			   "%s: %s has no extended attributes, so its files cannot be recovered without the "
+			   "index",
+			   tier_name(disk->tier), disk->path);
 }
 
 static int disk_compare_times(const void *a, const void *b)
@@ -186,10 +196,12 @@ void doctor_disks(json_t *rows, const struct config *config, struct engine *engi
 						.drive = engine ? drive_at(engine, tier, i) : NULL},
 				  local->drives == 1);
 	}
-	for (const struct disk *disk = disks->of; disk < disks->of + disks->count; disk++)
+	for (const struct disk *disk = disks->of; disk < disks->of + disks->count; disk++) {
 		disk_check_space(rows, disk, disk_capacity_bytes(config, disks, disk));
+		disk_check_labels(rows, disk);
+	}
 	if (!config_cold_is_s3(config) && !config->read_only &&
-	    !(engine && health_is_failing(engine, TIER_COLD, NULL)))
+	    (!engine || health_check_cold(engine, &(struct error){""}) == 0))
 		disks_add(disks, (struct disk){TIER_COLD, 0, config->cold.path}, true);
 	disks_check_speed(rows, disks);
 }

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/doctor_rows.h"
+#include "base/json.h"
 #include "store/shared.h"
 
 #include <sys/timex.h>
@@ -47,6 +48,17 @@ static int doctor_end_listing(void *listed, const struct store_entry *entries, s
 	return -ECANCELED;
 }
 
+/* A squashed root writes there as the owner of the folder, or as one of its group. */
+static bool doctor_may_write_private(struct store *store)
+{
+	struct object folder;
+	if (!store->squashed || (store->ops->stat(store, STORE_PRIVATE, &folder, NULL, NULL) < 0 &&
+				 store->ops->stat(store, "", &folder, NULL, NULL) < 0))
+		return true;
+	const struct attributes *seen = &folder.attributes;
+	return seen->uid != 0 || (seen->gid != 0 && seen->mode & S_IWGRP) || seen->mode & S_IWOTH;
+}
+
 /* Nothing is put in a directory: a private folder there would hide that its disk is not mounted. */
 static void doctor_directory(json_t *rows, const char *role, struct store *store, bool writes)
 {
@@ -59,6 +71,12 @@ static void doctor_directory(json_t *rows, const char *role, struct store *store
 		doctor_add(rows, role, DOCTOR_WARNING,
 			   "let the user who mounts write to it, unless it is meant to be read-only",
 			   "%s can be listed, but not written to", store->name);
+	else if (writes && !doctor_may_write_private(store))
+		doctor_add(rows, role, DOCTOR_WARNING,
+			   "on the server, make a directory .tierfs in it that a user other than root owns",
+			   "the server of %s squashes root, so index backups, dataset versions and some "
+			   "renames cannot be stored",
+			   store->name);
 	else if (writes && store->ops->space(store, &total_bytes, &free_bytes) == 0 &&
 		 free_bytes < total_bytes / 100)
 		doctor_add(rows, role, DOCTOR_WARNING, "free some space there, or writes to it will fail",
@@ -68,10 +86,48 @@ static void doctor_directory(json_t *rows, const char *role, struct store *store
 			   writes ? ", and is writable" : "");
 }
 
-static void doctor_store(json_t *rows, const char *role, struct store *store, bool writes)
+static void doctor_bucket(json_t *rows, const char *role, struct store *store)
 {
 	struct error err, cause;
 	const char *step;
+	if (doctor_round_trip(store, &step, &cause) == 0) {
+		doctor_add(rows, role, DOCTOR_OK, NULL, "%s allows list, write, read and delete",
+			   store->name);
+		return;
+	}
+	error_set(&err, 0, "can list, but not %s: %s", step, cause.text);
+	doctor_add_store_error(rows, role, role, "check the bucket's policy", &err);
+}
+
+/* What the probe has learnt, which any write sets off. */
+static void doctor_server(json_t *rows, struct store *store)
+{
+	g_autoptr(json_t) server = store->ops->describe(store);
+	g_autoptr(GString) supported = g_string_new(NULL), lacked = g_string_new(NULL);
+	json_t *features = json_object_get(server, "features"), *answer;
+	const char *name, *failure = json_string_value(json_object_get(server, "probe_error"));
+	json_object_foreach (features, name, answer) {
+		GString *names = json_is_true(answer) ? supported : lacked;
+		g_string_append_printf(names, "%s%s", names->len ? ", " : "", name);
+	}
+	g_autofree char *answers = g_strdup_printf("%s supports: %s; it lacks: %s", store->name,
+						   supported->len ? supported->str : "nothing known",
+						   lacked->len ? lacked->str : "nothing known");
+	if (failure)
+		doctor_add(rows, "server", DOCTOR_WARNING,
+			   "let the credentials write and delete under .tierfs/",
+			   "%s. Its probe did not finish: %s", answers, failure);
+	else if (json_is_false(json_object_get(features, "put_if_free")) ||
+		 json_is_false(json_object_get(features, "put_if_match")))
+		doctor_add(rows, "server", DOCTOR_WARNING, "let only one node at a time write each file",
+			   "%s. So two nodes that write a file at once may overwrite each other", answers);
+	else
+		doctor_add(rows, "server", DOCTOR_OK, NULL, "%s", answers);
+}
+
+static void doctor_store(json_t *rows, const char *role, struct store *store, bool writes)
+{
+	struct error err;
 	int keys = store->ops->find_keys ? store->ops->find_keys(store, &err) : 0;
 	if (keys < 0) {
 		doctor_add_store_error(rows, "credentials", role,
@@ -89,12 +145,9 @@ static void doctor_store(json_t *rows, const char *role, struct store *store, bo
 		doctor_directory(rows, role, store, writes);
 	} else if (!writes || store->read_only) {
 		doctor_add(rows, role, DOCTOR_OK, NULL, "%s can be listed", store->name);
-	} else if (doctor_round_trip(store, &step, &cause) < 0) {
-		error_set(&err, 0, "can list, but not %s: %s", step, cause.text);
-		doctor_add_store_error(rows, role, role, "check the bucket's policy", &err);
 	} else {
-		doctor_add(rows, role, DOCTOR_OK, NULL, "%s allows list, write, read and delete",
-			   store->name);
+		doctor_bucket(rows, role, store);
+		doctor_server(rows, store);
 	}
 }
 
@@ -155,7 +208,7 @@ void doctor_stores(json_t *rows, const struct config *config, struct engine *eng
 {
 	g_autofree char *node = g_strdup_printf("%08x%08x", g_random_int(), g_random_int());
 	struct store_setup setup = {&config->shared.place, budget_new(config->memory_bytes), node,
-				    config->index_path};
+				    config->index_path, .stall_ns = config->stall_ns};
 	if (setup.place->path && !doctor_shared_is_failing(engine))
 		doctor_close(doctor_place(rows, "shared", &setup, true));
 	setup.place = &config->cold;

@@ -89,6 +89,8 @@ static void refusals_set(struct refusals *refusals, const char *directory_key, e
 
 void refusals_note(struct engine *engine, const char *key, enum refusal refusal, int code)
 {
+	if (code == -EACCES && engine->store->squashed) /* That says nothing of the next user. */
+		return;
 	struct refusals *refusals = engine->refusals;
 	g_autofree char *parent = key_parent(key);
 	LOCKED(&refusals->lock);

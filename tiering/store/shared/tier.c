@@ -142,7 +142,8 @@ struct shared *shared_new(const struct config *config, struct budget *budget, co
 	};
 	while (g_str_has_suffix(shared->cold_name, "/"))
 		shared->cold_name[strlen(shared->cold_name) - 1] = '\0';
-	shared->setup = (struct store_setup){&config->shared.place, budget, node, shared->state_path};
+	shared->setup = (struct store_setup){&config->shared.place, budget, node, shared->state_path,
+					     .stall_ns = config->stall_ns};
 	trim_init(shared);
 	return shared;
 }
