@@ -15,7 +15,10 @@ static void print_line(const char *path, const json_t *answer)
 {
 	printf("%-4s  %9s  %s", client_text(answer, "tier"),
 	       units_size(client_number(answer, "size_bytes")).text, path);
-	if (*client_text(answer, "partial_tier"))
+	if (client_number(answer, "hot_bytes") && client_number(answer, "warm_bytes"))
+		printf("  (%s on hot, %s on warm)", units_size(client_number(answer, "hot_bytes")).text,
+		       units_size(client_number(answer, "warm_bytes")).text);
+	else if (*client_text(answer, "partial_tier"))
 		printf("  (%s on %s)", units_size(client_number(answer, "local_bytes")).text,
 		       client_text(answer, "partial_tier"));
 	if (client_number(answer, "compressed_bytes"))

@@ -1,4 +1,5 @@
-/* reader THREADS: reads each file named on standard input once, and prints the bytes read and the seconds. */
+/* reader THREADS: reads each file named on standard input once, and prints the bytes read and the seconds.
+ * reader THREADS FILE BYTES: the same for so many bytes of one file, at each offset on standard input. */
 #include <err.h>
 #include <fcntl.h>
 #include <pthread.h>
@@ -16,6 +17,8 @@ static char **paths;
 static size_t path_count;
 static atomic_size_t next_path;
 static atomic_size_t total_bytes;
+static const char *sampled_path;
+static size_t record_bytes;
 
 static void reader_load_paths(void)
 {
@@ -54,6 +57,23 @@ static void *reader_run(void *unused)
 	return NULL;
 }
 
+static void *reader_sample(void *unused)
+{
+	char *buffer = malloc(record_bytes);
+	int fd = open(sampled_path, O_RDONLY | O_CLOEXEC);
+	if (!buffer || fd < 0)
+		err(1, "cannot open %s", sampled_path);
+	for (size_t n = next_path++; n < path_count; n = next_path++) {
+		ssize_t got = pread(fd, buffer, record_bytes, strtoll(paths[n], NULL, 10));
+		if (got < 0)
+			err(1, "cannot read %s", sampled_path);
+		total_bytes += got;
+	}
+	close(fd);
+	free(buffer);
+	return NULL;
+}
+
 static double reader_now_s(void)
 {
 	struct timespec now;
@@ -63,15 +83,19 @@ static double reader_now_s(void)
 
 int main(int argc, char **argv)
 {
-	long count = argc == 2 ? strtol(argv[1], NULL, 10) : 0;
+	long count = argc == 2 || argc == 4 ? strtol(argv[1], NULL, 10) : 0;
 	if (count < 1 || count > THREADS_MAX)
-		errx(2, "usage: reader THREADS < PATHS");
+		errx(2, "usage: reader THREADS < PATHS, or reader THREADS FILE BYTES < OFFSETS");
+	if (argc == 4) {
+		sampled_path = argv[2];
+		record_bytes = strtoul(argv[3], NULL, 10);
+	}
 	reader_load_paths();
 
 	pthread_t threads[THREADS_MAX];
 	double started_s = reader_now_s();
 	for (long i = 0; i < count; i++)
-		if (pthread_create(&threads[i], NULL, reader_run, NULL))
+		if (pthread_create(&threads[i], NULL, sampled_path ? reader_sample : reader_run, NULL))
 			errx(1, "cannot start a thread");
 	for (long i = 0; i < count; i++)
 		pthread_join(threads[i], NULL);

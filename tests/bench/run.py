@@ -17,6 +17,7 @@ HERE = Path(__file__).resolve().parent
 sys.path.append(str(HERE.parent / "system"))
 
 from cases import CASES, Bench  # noqa: E402
+from cases_chunks import CHUNK_CASES  # noqa: E402
 from cases_cluster import CLUSTER_CASES  # noqa: E402
 from cases_frameworks import FRAMEWORK_CASES  # noqa: E402
 from cases_packs import PACK_CASES  # noqa: E402
@@ -27,7 +28,7 @@ from cases_writes import WRITE_CASES  # noqa: E402
 from support import run  # noqa: E402
 
 CASES |= S3_CASES | PREFETCH_CASES | FRAMEWORK_CASES | VERSION_CASES | CLUSTER_CASES | WRITE_CASES
-CASES |= PACK_CASES
+CASES |= PACK_CASES | CHUNK_CASES
 
 
 def report(figure, judge):

@@ -17,7 +17,7 @@ from support import CHUNK, assert_same, assert_tree, pattern, read_tree, records
 
 # The points that the job must pass. It stops at any others that it meets, too.
 NAMES = set("""
-    directory.appended directory.extended directory.journaled
+    chunks.dropped chunks.punched chunks.synced directory.appended directory.extended directory.journaled
     directory.displaced directory.exchanged directory.staged fetch.recorded fetch.written fsync.data
     fsync.index hold.copied move.copied move.relocated recover.done recover.unflushed remove.ready remove.sent
     rename.expanded request.committed sync.tiers trash.synced upload.ready upload.recorded upload.sent
@@ -27,19 +27,24 @@ ONLY_DIRECTORY = ("directory.", "tree.")
 
 LOG = b"one\n" * (2 * CHUNK + 1)  # Long enough to be appended to in the cold tier.
 DB = pattern("db", CHUNK + 1)
+TOKENS = pattern("tokens", 3 * CHUNK)  # Its quota has room for two chunks.
 OLD = {
     "kept": records("kept", 2 * CHUNK + 1), "ckpt": b"old checkpoint", "a/f": b"f", "log": LOG,
     "draft": b"old draft", "left": b"left", "right": b"right", "stale": b"stale",
     "db": DB, "unchanged": DB, "cut": DB,
+    "tokens": TOKENS,
 }
 NEW = pattern("new", CHUNK + 1)
 FINAL = {
     "kept": OLD["kept"], "ckpt": NEW, "b/f": b"f", "log": LOG + b"two\n", "draft": NEW,
     "left": b"right", "right": b"left", "db": DB[:5] + b"page" + DB[9:], "unchanged": DB, "cut": DB[:9],
+    "tokens": TOKENS,
 }
 # Each `echo` records a promise that the mount has made by then.
 STEPS = """
     order promote --to warm mnt/kept; order promote mnt/kept; order demote --to warm mnt/kept
+    order promote --partial mnt/tokens; order demote --to warm mnt/tokens
+    order promote --partial mnt/tokens; order demote mnt/tokens; order promote --partial mnt/tokens
     cp new mnt/ckpt.tmp; sync mnt/ckpt.tmp; mv mnt/ckpt.tmp mnt/ckpt; sync mnt; echo ckpt
     printf 'two\\n' >> mnt/log; sync mnt/log; echo log
     exec 3<> mnt/db 4<> mnt/unchanged; dd bs=5 count=1 <&3 > seen; dd bs=5 count=1 <&4 > seen
@@ -51,7 +56,8 @@ STEPS = """
     order flush mnt; echo flushed; exec 4>&-
     order demote mnt/kept mnt/log
     "$0" umount mnt"""
-SETTINGS = {"memory": "64MiB", "writeback_delay": NEVER, "sections": {"warm": {"compress": "auto"}}}
+SETTINGS = {"memory": "64MiB", "writeback_delay": NEVER, "sections": {
+    "warm": {"compress": "auto"}, "rule tokens": {"match": "tokens", "hot_quota": "2M"}}}
 
 
 def need_crash_points():
@@ -131,6 +137,7 @@ class Sweep:
 
         rig.mount(**self.settings)
         tree = read_tree(rig.mnt)
+        assert_same(tree["tokens"], TOKENS, "tokens")
         for name in "kept", "ckpt", "log", "db", "unchanged", "cut":
             if name in promises or tree[name] != OLD[name]:
                 assert_same(tree[name], FINAL[name], name)

@@ -78,6 +78,24 @@ class Run:
             assert_same(os.pread(ours, 8 * CHUNK, 0), os.pread(theirs, 8 * CHUNK, 0), name)
             self.unsynced.add(os.fstat(theirs).st_ino)
 
+    def scatter(self):
+        """A large file's chunks come to lie on both tiers, and leave again, while it is open."""
+        name = self.chooser.existing(lambda path: path.is_file() and path.lstat().st_size > 2 * CHUNK)
+        if (self.reference / name).is_symlink() or not (self.reference / name).is_file():
+            return
+        self.history.append(f"flush and demote /{name}, and open it")
+        self.rig.flush(name)
+        self.rig.demote(name, expect=None)
+        with opened(self.rig / name) as ours, opened(self.reference / name) as theirs:
+            for _ in range(6):
+                offset, to = self.chance.randrange(3 * CHUNK), self.chance.choice(["warm", "warm", "cold"])
+                self.history.append(f"read that handle at {offset}, and demote /{name} to {to}")
+                os.posix_fadvise(ours, 0, 0, os.POSIX_FADV_DONTNEED)
+                assert_same(os.pread(ours, 9000, offset), os.pread(theirs, 9000, offset), name)
+                self.operate()
+                if self.chance.random() < 0.5:
+                    self.rig.demote(name, to=to, expect=None)
+
     def order(self, command, **options):
         name = self.chooser.existing(lambda path: not path.is_symlink())
         if not (self.reference / name).exists() or self.chance.random() < 0.2:
@@ -148,7 +166,7 @@ class Run:
     def go(self, steps):
         weights = {self.operate: 940, self.promote: 12, self.demote: 14, self.refresh: 10, self.flush_part: 8,
                    self.flush: 5, self.remount: 3, self.crash: 4, self.compare: 4, self.freeze: 4,
-                   self.write_late: 5}
+                   self.write_late: 5, self.scatter: 4}
         for _ in range(steps):
             self.chance.choices(list(weights), list(weights.values()))[0]()
         self.compare()

@@ -2,6 +2,7 @@
 
 import errno
 import fcntl
+import os
 import subprocess
 import sys
 
@@ -149,3 +150,19 @@ input()""", stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, **as_user(
     rig.flush()
     hog.communicate("\n")
     assert waiting.wait() == 0 and on_hot(rig, "") == ["f"]
+
+
+@once
+def test_a_user_may_hold_the_start_of_a_file_that_is_over_the_limit(rig):
+    mount(rig, {"tokens": bytes(5 * MIB)})
+    assert "limits.user_hold" in by(ALICE, rig, "pin", rig / "tokens", expect=1).stderr
+    assert "only 2.0 MiB" in by(ALICE, rig, "promote", "--partial", rig / "tokens").stderr
+    by(ALICE, rig, "pin", "--partial", rig / "tokens")
+    assert rig.where("tokens")["local_bytes"] == 2 * MIB
+    assert f"held by uid {ALICE}: 2.0 MiB on hot" in rig.tierfs("policy", "show", rig.mnt).stdout
+    with opened(rig / "tokens") as fd:
+        os.pread(fd, 1, 3 * MIB)
+        wait_for(lambda: rig.where("tokens")["local_bytes"] == 3 * MIB, "another chunk to be stored")
+    rig.remount()
+    crowd_out(rig)
+    assert rig.where("tokens")["local_bytes"] == 2 * MIB

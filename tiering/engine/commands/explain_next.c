@@ -63,8 +63,9 @@ static void explain_next_entry(struct explain_next *explain_next, enum tier belo
 		uint64_t bytes = local_disk_bytes(explain_next->content->size_bytes);
 		if (!explain_next_may_enter(explain_next, tier))
 			continue;
-		if (bytes > explain_next->engine->tier[tier].capacity_bytes) {
-			obstacle = "it is larger than the tier, so a read can keep only a part of it";
+		if (bytes > room_tier_largest_bytes(explain_next->engine, tier)) {
+			obstacle = "it is larger than any drive, so only a part of it can be on one: its "
+				   "chunks get free room, and then come and go by their own heat";
 		} else if (explain_next_quota_is_full(explain_next, tier)) {
 			obstacle = "its quota is full, so it rises only in place of a colder file under the "
 				   "same quota";
@@ -92,7 +93,6 @@ static void explain_next_entry(struct explain_next *explain_next, enum tier belo
 static void explain_next_pinned(struct explain_next *explain_next)
 {
 	const struct constraints *constraints = &explain_next->constraints;
-	const struct copy *copy = &explain_next->content->copy;
 	struct error trouble;
 	g_autofree char *key = NULL;
 	SAY(explain_next, "pinned to %s ", tier_name(constraints->pin));
@@ -111,7 +111,9 @@ static void explain_next_pinned(struct explain_next *explain_next)
 		    units_duration(constraints->pinned_until_ns - clock_wall_ns()).text);
 	else if (constraints->pinned_until_ns)
 		SAY(explain_next, " or the pin expires");
-	if (!copy_is_whole(copy) || copy_tier(copy) != constraints->pin)
+	if (constraints->pinned_bytes < explain_next->content->size_bytes)
+		SAY(explain_next, "; the pin holds only its start, as a user may hold no more");
+	else if (content_tier(explain_next->content) != constraints->pin)
 		SAY(explain_next, "; %s",
 		    !explain_next->user && enforce_pin_trouble(explain_next->engine, &trouble)
 			    ? trouble.text
@@ -161,6 +163,9 @@ char *explain_next_describe(struct engine *engine, const struct caller *user, co
 			    : "not yet in the cold tier, so it stays until write-back or 'tierfs flush'");
 	else if (explain_next.constraints.pin != TIER_COLD)
 		explain_next_pinned(&explain_next);
+	else if (content->copy.form == COPY_PARTIAL)
+		SAY(&explain_next,
+		    "kept in chunks, which come and go by their own heat even while it is open");
 	else if (!copy_is_whole(&content->copy))
 		explain_next_entry(&explain_next, TIER_COLD);
 	else if (version_requests_hold(engine, content))

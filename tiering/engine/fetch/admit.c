@@ -11,11 +11,6 @@
 
 #define ADMISSIONS_QUEUED_MAX 1024
 
-static struct lock *lock_of(const struct stream *stream)
-{
-	return &stream->engine->streams->lock;
-}
-
 static void admit_set_state(struct stream *stream, enum admission admission)
 {
 	stream->admission = admission;
@@ -58,10 +53,10 @@ static bool admit_reserve(struct stream *stream, const struct fill *fill, struct
 	need.drive = only;
 	need.bytes = admit_missing_bytes(stream, only);
 	admit_release(stream);
-	lock_release(lock_of(stream));
+	lock_release(chunk_map_lock(stream->map));
 	struct drive *drive = displaces ? place_reserve_any(engine, fill->first, fill->last, &need)
 					: place_try_for(engine, only ? only->tier : fill->first, &need);
-	lock_take(lock_of(stream));
+	lock_take(chunk_map_lock(stream->map));
 	if (!drive)
 		return false;
 	stream->drive = drive;
@@ -86,7 +81,7 @@ static void admit_run(void *arg)
 	struct stream *stream = arg;
 	struct error err;
 	struct fill fill = {TIER_HOT, TIER_WARM, .need.next_read_s = heat_table_newcomer_s(stream->file)};
-	lock_take(lock_of(stream));
+	lock_take(chunk_map_lock(stream->map));
 	if (stream->admission == ADMISSION_QUEUED && !stream->detached && !stream->engine->stopping) {
 		/* However often a file is opened, a sampler takes long to come round to all of it. */
 		if (stream->map->sampled)
@@ -96,7 +91,7 @@ static void admit_run(void *arg)
 		admit_whole(stream, &fill, &err);
 		admit_ready_extents(stream);
 	}
-	lock_release(lock_of(stream));
+	lock_release(chunk_map_lock(stream->map));
 	stream_put(stream);
 }
 
@@ -132,7 +127,7 @@ static void admit_decide(struct stream *stream)
 static void admit_ready_run(void *arg)
 {
 	AUTO_STREAM struct stream *stream = arg;
-	LOCKED(lock_of(stream));
+	LOCKED(chunk_map_lock(stream->map));
 	if (!stream->engine->stopping)
 		admit_ready_extents(stream);
 }
@@ -172,13 +167,14 @@ void admit_reconsider(struct file *file)
 
 struct drive *admit_try_chunk(struct stream *stream, uint64_t chunk)
 {
-	struct need need = {
-		.bytes = stream_chunk_disk_bytes(stream, chunk), .ino = stream->file->ino, .for_chunk = true};
+	struct need need = {.bytes = chunk_map_disk_bytes(stream->map, chunk),
+			    .ino = stream->file->ino,
+			    .for_chunk = true};
 	struct drive *drive = NULL;
-	lock_release(lock_of(stream));
+	lock_release(chunk_map_lock(stream->map));
 	for (enum tier tier = TIER_HOT; tier < LOCAL_TIERS && !drive; tier++)
 		drive = place_try_for(stream->engine, tier, &need);
-	lock_take(lock_of(stream));
+	lock_take(chunk_map_lock(stream->map));
 	stream->crowded = !drive;
 	return drive;
 }
@@ -189,13 +185,13 @@ void admit_give_room(struct stream *stream, struct extent *extent, uint64_t chun
 	if (takes)
 		extent->rooms[chunk - extent->first] = drive;
 	else if (drive)
-		room_release(drive, stream_chunk_disk_bytes(stream, chunk));
+		room_release(drive, chunk_map_disk_bytes(stream->map, chunk));
 }
 
 /* Takes a chunk's room out of the whole file's, or returns NULL. */
 static struct drive *admit_spend(struct stream *stream, uint64_t chunk)
 {
-	uint64_t bytes = stream_chunk_disk_bytes(stream, chunk);
+	uint64_t bytes = chunk_map_disk_bytes(stream->map, chunk);
 	if (stream->admission != ADMISSION_GRANTED || stream->reserved_bytes < bytes)
 		return NULL;
 	stream->reserved_bytes -= bytes;
@@ -208,7 +204,7 @@ static void admit_store(struct extent *extent, uint64_t first, uint64_t count, s
 	struct stream *stream = extent->stream;
 	struct error err = {""};
 	uint64_t disk_bytes = local_disk_bytes(content_chunk_bytes(stream->size_bytes, first, count));
-	lock_release(lock_of(stream));
+	lock_release(chunk_map_lock(stream->map));
 	int r = partial_store(stream->map, first, count,
 			      extent->buffer->data + (first - extent->first) * CHUNK_BYTES, drive, &err);
 	room_release(drive, disk_bytes);
@@ -216,7 +212,7 @@ static void admit_store(struct extent *extent, uint64_t first, uint64_t count, s
 		LOCKED(&stream->file->lock);
 		compress_soon(stream->file);
 	}
-	lock_take(lock_of(stream));
+	lock_take(chunk_map_lock(stream->map));
 
 	for (uint64_t chunk = first; chunk < first + count; chunk++)
 		chunk_map_unclaim(stream->map, chunk);
@@ -240,7 +236,7 @@ static struct drive *admit_claim(struct extent *extent, uint64_t chunk)
 	if (!drive && !(drive = admit_spend(stream, chunk)))
 		return NULL;
 	chunk_map_claim(stream->map, chunk);
-	stream->spending_bytes += stream_chunk_disk_bytes(stream, chunk);
+	stream->spending_bytes += chunk_map_disk_bytes(stream->map, chunk);
 	return drive;
 }
 
@@ -288,16 +284,16 @@ void admit_ready_extents(struct stream *stream)
 int admit_move(struct stream *stream, uint64_t chunk, struct drive *to, struct error *err)
 {
 	struct drive *from = chunk_map_drive(stream->map, chunk);
-	uint64_t bytes = stream_chunk_disk_bytes(stream, chunk), moved_bytes;
+	uint64_t bytes = chunk_map_disk_bytes(stream->map, chunk), moved_bytes;
 	if (!to && !(to = admit_spend(stream, chunk)))
 		return 0;
 	stream->spending_bytes += bytes;
-	lock_release(lock_of(stream));
+	lock_release(chunk_map_lock(stream->map));
 	int r = from && from != to ? partial_move(stream->map, from, &(struct chunk_move){chunk, to}, 1,
 						  &moved_bytes, err)
 				   : 0;
 	room_release(to, bytes);
-	lock_take(lock_of(stream));
+	lock_take(chunk_map_lock(stream->map));
 	stream->spending_bytes -= bytes;
 	return r;
 }

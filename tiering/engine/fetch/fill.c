@@ -37,7 +37,7 @@ static int filling_reserve(struct filling *filling, uint64_t chunk, struct drive
 	if (filling->whole)
 		return 0;
 	need.ino = stream->file->ino;
-	need.bytes = stream_chunk_disk_bytes(stream, chunk);
+	need.bytes = chunk_map_disk_bytes(stream->map, chunk);
 	lock_release(&stream->engine->streams->lock);
 	*ret = place_reserve_any(stream->engine, filling->fill->first, filling->fill->last, &need);
 	lock_take(&stream->engine->streams->lock);

@@ -25,11 +25,6 @@ struct contender {
 	struct extent *extent; /* Unless NULL, it has or will have the chunk, and is kept for it. */
 };
 
-static struct lock *lock_of(const struct stream *stream)
-{
-	return &stream->engine->streams->lock;
-}
-
 /* Brings a chunk that has room, or may use the whole file's. False if memory is short. */
 static bool sampling_fetch(struct stream *stream, uint64_t chunk, struct drive *room)
 {
@@ -51,7 +46,7 @@ static void contender_ask(const struct contender *contender)
 	struct stream *stream = contender->stream;
 	struct engine *engine = stream->engine;
 	uint64_t chunk = contender->chunk;
-	struct need need = {.bytes = stream_chunk_disk_bytes(stream, chunk),
+	struct need need = {.bytes = chunk_map_disk_bytes(stream->map, chunk),
 			    .next_read_s = contender->next_read_s,
 			    .ino = stream->file->ino,
 			    .for_chunk = true};
@@ -69,12 +64,12 @@ static void contender_ask(const struct contender *contender)
 	}
 	/* Free room comes first, even on warm: the chunk can move up from there. */
 	struct drive *room = held ? NULL : admit_try_chunk(stream, chunk);
-	lock_release(lock_of(stream));
+	lock_release(chunk_map_lock(stream->map));
 	if (!room && isfinite(need.next_read_s))
 		room = place_reserve_any(engine, TIER_HOT, held ? TIER_HOT : TIER_WARM, &need);
 	if (room && held)
 		bandwidth_pace(engine, need.bytes);
-	lock_take(lock_of(stream));
+	lock_take(chunk_map_lock(stream->map));
 	if (room && held)
 		admit_move(stream, chunk, room, &(struct error){""});
 	else if (room)
@@ -85,7 +80,7 @@ static void contender_run(void *arg)
 {
 	g_autofree struct contender *contender = arg;
 	AUTO_STREAM struct stream *stream = contender->stream;
-	LOCKED(lock_of(stream));
+	LOCKED(chunk_map_lock(stream->map));
 	if (!stream->detached && !stream->engine->stopping)
 		contender_ask(contender);
 	if (contender->extent)
@@ -147,12 +142,12 @@ static bool sampling_may_fill(struct stream *stream)
 	int64_t missing_bytes =
 		(int64_t)((map->chunks - map->held_chunks - coming) * CHUNK_BYTES) - (int64_t)CHUNK_BYTES;
 	bool funded = admit_is_funded(stream);
-	lock_release(lock_of(stream));
+	lock_release(chunk_map_lock(stream->map));
 	bool may =
 		(funded || missing_bytes <= room_tier_free_bytes(engine, TIER_HOT) +
 						    room_tier_free_bytes(engine, TIER_WARM)) &&
 		live_policy_for_inode(engine, stream->file->ino, RULE_BIT(RULE_PREFETCH)).settings.prefetch;
-	lock_take(lock_of(stream));
+	lock_take(chunk_map_lock(stream->map));
 	return may;
 }
 
@@ -188,7 +183,7 @@ static void sampling_fill_run(void *arg)
 	AUTO_STREAM struct stream *stream = arg;
 	struct engine *engine = stream->engine;
 	struct chunk_map *map = stream->map;
-	LOCKED(lock_of(stream));
+	LOCKED(chunk_map_lock(stream->map));
 	bool may = !engine->stopping && sampling_may_fill(stream);
 	if (!may) /* Credit is not saved up. */
 		map->sampled_misses = map->speculated_chunks = 0;
@@ -198,7 +193,7 @@ static void sampling_fill_run(void *arg)
 		    health_is_failing(engine, TIER_COLD, NULL))
 			break;
 		if (stream->fetches > engine->store->parallelism / 2) {
-			clock_wait(&stream->changed, &lock_of(stream)->mutex, FILL_POLL_NS);
+			clock_wait(&stream->changed, &chunk_map_lock(stream->map)->mutex, FILL_POLL_NS);
 			continue;
 		}
 		step = stream_holds(stream, chunk) || stream_extent(stream, chunk)

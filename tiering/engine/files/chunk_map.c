@@ -22,6 +22,11 @@ static struct streams *streams_of(const struct chunk_map *map)
 	return map->file->engine->streams;
 }
 
+struct lock *chunk_map_lock(const struct chunk_map *map)
+{
+	return &streams_of(map)->lock;
+}
+
 static uint64_t chunk_map_blocks(const struct chunk_map *map)
 {
 	return map->chunks / BLOCK_CHUNKS + 1;

@@ -53,12 +53,20 @@ static inline void chunk_map_put_scoped(struct chunk_map *const *map)
 }
 #define AUTO_CHUNK_MAP AUTO(chunk_map_put_scoped)
 
+struct lock *chunk_map_lock(const struct chunk_map *map);
+
 /* These take the lock themselves. */
 /* Follows a change to the content; NULL if it has been deleted. Needs the file's lock. */
 void chunk_map_note_content(struct file *file, const struct content *content);
 void chunk_maps_free(struct engine *engine);
 /* The content of a random file whose chunks are being sampled, or 0. */
 uint64_t chunk_map_any_sampled(struct engine *engine);
+
+/* The room that a chunk takes on a drive. */
+static inline uint64_t chunk_map_disk_bytes(const struct chunk_map *map, uint64_t chunk)
+{
+	return local_disk_bytes(content_chunk_bytes(map->size_bytes, chunk, 1));
+}
 
 /* NULL if it is not on flash. */
 struct drive *chunk_map_drive(const struct chunk_map *map, uint64_t chunk);

@@ -1,6 +1,6 @@
 /* stream_state: the insides of streams, which fetch/ works on and files/ has to be able to end.
  *
- * Private to  files/stream_table.c files/chunk_map.c files/partial.c placement/chunk_move.c fetch/
+ * Private to  files/stream_table.c files/chunk_map.c fetch/
  * Locking     One lock guards every stream, extent and chunk map. Functions here need it unless they say
  * otherwise.
  */
@@ -89,12 +89,6 @@ bool stream_lacks(const struct stream *stream, uint64_t chunk);
 
 /* Whether the file is small enough to have a whole copy. */
 bool stream_fits_a_drive(const struct stream *stream);
-
-/* The room that a chunk takes on a drive. */
-static inline uint64_t stream_chunk_disk_bytes(const struct stream *stream, uint64_t chunk)
-{
-	return local_disk_bytes(content_chunk_bytes(stream->size_bytes, chunk, 1));
-}
 
 static inline struct extent *stream_extent(const struct stream *stream, uint64_t chunk)
 {

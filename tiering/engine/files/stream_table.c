@@ -14,7 +14,7 @@ void extent_free_if_unused(struct extent *extent)
 	for (uint64_t n = 0; !extent->piece && n < extent->count; n++)
 		if (extent->rooms[n])
 			room_release(extent->rooms[n],
-				     stream_chunk_disk_bytes(extent->stream, extent->first + n));
+				     chunk_map_disk_bytes(extent->stream->map, extent->first + n));
 	budget_give(extent->buffer);
 	g_free(extent);
 }

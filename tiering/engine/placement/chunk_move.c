@@ -2,7 +2,6 @@
 
 #include "engine/files/partial.h"
 #include "engine/files/room.h"
-#include "engine/files/stream_state.h"
 #include "engine/state/bandwidth.h"
 #include "place.h"
 #include "policy/heat.h"
@@ -20,16 +19,6 @@ struct batch {
 	uint64_t gone_bytes;
 };
 
-static struct lock *lock_of(const struct chunk_map *map)
-{
-	return &map->file->engine->streams->lock;
-}
-
-static uint64_t chunk_disk_bytes(const struct chunk_map *map, uint64_t chunk)
-{
-	return local_disk_bytes(content_chunk_bytes(map->size_bytes, chunk, 1));
-}
-
 static bool eviction_covers(const struct eviction *eviction, const struct drive *drive)
 {
 	return drive && (eviction->drive ? drive == eviction->drive : drive->tier == eviction->tier);
@@ -45,7 +34,7 @@ static uint64_t chunk_move_first_free(const struct chunk_map *map, const struct 
 bool chunk_move_sample(struct chunk_map *map, const struct eviction *eviction, uint64_t first,
 		       GHashTable *chosen, struct victim *ret)
 {
-	LOCKED(lock_of(map));
+	LOCKED(chunk_map_lock(map));
 	uint64_t first_free = MAX(first, chunk_move_first_free(map, eviction->need)), kept[DRIVES_MAX] = {0},
 		 free[DRIVES_MAX] = {0}, total = 0;
 	FOR_EACH_DRIVE_OF (drive, eviction->engine, eviction->tier) {
@@ -73,7 +62,7 @@ bool chunk_move_sample(struct chunk_map *map, const struct eviction *eviction, u
 		    (chosen && g_hash_table_contains(chosen, GSIZE_TO_POINTER(chunk))))
 			continue;
 		victim_sample_add(&sample,
-				  &(struct victim){map->file->ino, chunk_disk_bytes(map, chunk), 0,
+				  &(struct victim){map->file->ino, chunk_map_disk_bytes(map, chunk), 0,
 						   map->sampled ? chunk_map_next_read_s(map, chunk) : NAN,
 						   .is_chunk = true, .chunk = chunk});
 	}
@@ -88,7 +77,7 @@ static int batch_run(struct batch *batch, struct error *err)
 			     : 0;
 	for (const struct chunk_move *move = batch->moves; move < batch->moves + batch->count; move++)
 		if (move->to)
-			room_release(move->to, chunk_disk_bytes(batch->map, move->chunk));
+			room_release(move->to, chunk_map_disk_bytes(batch->map, move->chunk));
 	batch->gone_bytes += bytes;
 	batch->count = 0;
 	return r;
@@ -99,7 +88,7 @@ static struct drive *batch_reserve(const struct batch *batch, uint64_t chunk, en
 {
 	struct engine *engine = batch->map->file->engine;
 	need.ino = batch->map->file->ino;
-	need.bytes = chunk_disk_bytes(batch->map, chunk);
+	need.bytes = chunk_map_disk_bytes(batch->map, chunk);
 	need.for_chunk = !need.forced;
 	struct drive *to = place_reserve_any(engine, first, last, &need);
 	if (to && !need.unpaced)
@@ -117,10 +106,10 @@ uint64_t chunk_move_evict(struct file *file, const struct eviction *eviction, co
 	struct batch batch = {map};
 	for (const struct victim *victim = victims; victim < victims + count && !file->engine->stopping;
 	     victim++) {
-		lock_take(lock_of(map));
+		lock_take(chunk_map_lock(map));
 		struct drive *from = victim->chunk < map->chunks ? chunk_map_drive(map, victim->chunk) : NULL;
 		bool free = victim->chunk >= chunk_move_first_free(map, eviction->need);
-		lock_release(lock_of(map));
+		lock_release(chunk_map_lock(map));
 		if (!free || !eviction_covers(eviction, from))
 			continue;
 		if (from != batch.from || batch.count == BATCH_CHUNKS)
@@ -145,7 +134,7 @@ int chunk_move_part(struct file *file, struct drive *from, enum tier first, enum
 	bool roomy = true;
 	for (uint64_t chunk = 0; map && roomy && !file->engine->stopping; chunk++) {
 		{
-			LOCKED(lock_of(map));
+			LOCKED(chunk_map_lock(map));
 			uint64_t rank = chunk_map_count_on(map, from, chunk);
 			if (map->detached || rank == map->parts[from->number].chunks)
 				break;
