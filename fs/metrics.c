@@ -10,6 +10,7 @@
 enum scope {
 	OF_MOUNT,
 	OF_TIER,
+	OF_DRIVE,
 	OF_DATASET,
 	OF_JOB,
 };
@@ -20,6 +21,7 @@ static const struct {
 	const char *labels[7];
 } scopes[] = {
 	[OF_TIER] = {"tiers", {"tier", "name"}},
+	[OF_DRIVE] = {"drives", {"drive", "path"}}, /* Of each tier. */
 	[OF_DATASET] = {"datasets", {"dataset", "name"}},
 	[OF_JOB] = {"jobs",
 		    {"task", "name", "command", "command", "uid", "uid"}}, /* `job` is Prometheus's. */
@@ -67,20 +69,22 @@ static const struct metric metrics[] = {
 	{OF_TIER, "tier_capacity_bytes", "capacity_bytes", "The tier's limit, or 0"},
 	{OF_TIER, "tier_used_bytes", "used_bytes", "Data on the tier"},
 	{OF_TIER, "tier_files", "files", "Files on the tier"},
-	{OF_TIER, "tier_healthy", "healthy", "Whether the tier works"},
+	{OF_TIER, "tier_healthy", "healthy", "Whether the tier works, with all of its drives"},
 	{OF_TIER, "tier_full", "full", "Whether the tier's disk has no room for new files"},
 	{OF_TIER, "tier_errors_total", "errors", "Operations on the tier that failed"},
 	{OF_TIER, "tier_opens_total", "opens", "Opens for reading that the tier served"},
 	{OF_TIER, "tier_opened_bytes_total", "opened_bytes",
 	 "Sizes of those files, which estimates what jobs read"},
+	{OF_TIER, "tier_served_bytes_total", "served_bytes",
+	 "Data that jobs read from the tier; a passthrough open counts as the whole file"},
 	{OF_TIER, "tier_read_bytes_total", "read_bytes",
 	 "File data that the daemon read, without passthrough"},
 	{OF_TIER, "tier_written_bytes_total", "written_bytes", "File data that the daemon moved to the tier"},
 	{OF_TIER, "device_busy_seconds_total", "device.busy_s",
-	 "Time that the tier's device had work, from anyone"},
-	{OF_TIER, "device_read_bytes_total", "device.read_bytes", "Read from the tier's device, by anyone"},
+	 "Mean time that the tier's devices had work, from anyone"},
+	{OF_TIER, "device_read_bytes_total", "device.read_bytes", "Read from the tier's devices, by anyone"},
 	{OF_TIER, "device_written_bytes_total", "device.written_bytes",
-	 "Written to the tier's device, by anyone"},
+	 "Written to the tier's devices, by anyone"},
 	{OF_TIER, "store_requests_total", "requests", "Requests to the store, retries included"},
 	{OF_TIER, "store_received_bytes_total", "received_bytes", "Objects' bytes read from the store"},
 	{OF_TIER, "store_sent_bytes_total", "sent_bytes", "Objects' bytes put in the store"},
@@ -92,9 +96,20 @@ static const struct metric metrics[] = {
 	{OF_TIER, "s3_clock_ahead_seconds", "clock_ahead_s",
 	 "How far this machine's clock is ahead of the server's"},
 
+	{OF_DRIVE, "drive_capacity_bytes", "capacity_bytes", "The drive's limit; 0 if it is drained or away"},
+	{OF_DRIVE, "drive_used_bytes", "used_bytes", "Data on the drive"},
+	{OF_DRIVE, "drive_healthy", "healthy", "Whether the drive works"},
+	{OF_DRIVE, "drive_full", "full", "Whether the drive's disk has no room for new files"},
+	{OF_DRIVE, "drive_errors_total", "errors", "Operations on the drive that failed"},
+	{OF_DRIVE, "drive_busy_seconds_total", "device.busy_s",
+	 "Time that the drive's device had work, from anyone"},
+
 	{OF_DATASET, "dataset_opens_total", "opens", "Opens for reading"},
 	{OF_DATASET, "dataset_cold_opens_total", "cold_opens", "Opens that flash could not serve"},
 	{OF_DATASET, "dataset_opened_bytes_total", "opened_bytes", "Sizes of the files opened"},
+	{OF_DATASET, "dataset_served_bytes_total", "served_bytes", "Data that jobs read"},
+	{OF_DATASET, "dataset_cold_served_bytes_total", "cold_served_bytes",
+	 "Of that, what had to be fetched"},
 	{OF_JOB, "job_cold_wait_seconds_total", "waited_s", "Time with a request waiting for the cold tier"},
 };
 
@@ -175,6 +190,26 @@ static void metrics_add_series(GString *out, const struct metric *metric, const 
 	}
 }
 
+static void metrics_add_each(GString *out, const struct metric *metric, const char *labels,
+			     const json_t *holder)
+{
+	const json_t *array = json_object_get(holder, scopes[metric->scope].array);
+	for (size_t i = 0; i < json_array_size(array); i++)
+		metrics_add_series(out, metric, labels, json_array_get(array, i));
+}
+
+static void metrics_add_drives(GString *out, const struct metric *metric, const char *mount,
+			       const json_t *status)
+{
+	size_t i;
+	const json_t *tier;
+	json_array_foreach (json_object_get(status, "tiers"), i, tier) {
+		g_autoptr(GString) labels = g_string_new(mount);
+		metrics_add_label(labels, "tier", json_object_get(tier, "name"));
+		metrics_add_each(out, metric, labels->str, tier);
+	}
+}
+
 static void metrics_add_heading(GString *out, const char *name, const char *help, bool histogram)
 {
 	const char *type = histogram ? "histogram" : g_str_has_suffix(name, "_total") ? "counter" : "gauge";
@@ -194,12 +229,12 @@ char *metrics_render(const json_t *status)
 
 	for (const struct metric *metric = metrics; metric < metrics + G_N_ELEMENTS(metrics); metric++) {
 		g_string_truncate(series, 0);
-		const json_t *array =
-			metric->scope ? json_object_get(status, scopes[metric->scope].array) : NULL;
 		if (metric->scope == OF_MOUNT)
 			metrics_add_series(series, metric, mount->str, status);
-		for (size_t i = 0; i < json_array_size(array); i++)
-			metrics_add_series(series, metric, mount->str, json_array_get(array, i));
+		else if (metric->scope == OF_DRIVE)
+			metrics_add_drives(series, metric, mount->str, status);
+		else
+			metrics_add_each(series, metric, mount->str, status);
 		if (metric->scope == OF_TIER)
 			metrics_add_series(series, metric, mount->str, json_object_get(status, "shared"));
 		if (series->len)

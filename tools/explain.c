@@ -38,6 +38,14 @@ static void explain_where(const json_t *row, bool tree)
 			       units_size(client_number(part, "partial_bytes")).text);
 		putchar('\n');
 	}
+	const json_t *tiers = json_object_get(row, "tiers");
+	long long hot_bytes = client_number(json_object_get(tiers, "hot"), "chunk_bytes"),
+		  warm_bytes = client_number(json_object_get(tiers, "warm"), "chunk_bytes");
+	if (!hot_bytes && !warm_bytes)
+		return;
+	explain_label(&(const char *){"Chunks"});
+	printf("%s on the hot tier, and %s on the warm tier\n", units_size(hot_bytes).text,
+	       units_size(warm_bytes).text);
 }
 
 static struct units_text explain_time(const json_t *row, const char *field)
@@ -57,6 +65,17 @@ static void explain_heat(const json_t *row, bool tree)
 		       explain_time(row, "next_read_s").text);
 	else
 		printf("no read%s is expected\n", tree ? " of a typical file" : "");
+}
+
+static void explain_hits(const json_t *row)
+{
+	long long bytes = client_number(row, "served_bytes");
+	if (!bytes)
+		return;
+	explain_label(&(const char *){"Hits"});
+	printf("flash served %.1f%% of the %s read lately\n",
+	       100 * (double)(bytes - client_number(row, "cold_served_bytes")) / (double)bytes,
+	       units_size(bytes).text);
 }
 
 static void explain_sentences(const char *label, const json_t *sentences, bool tree)
@@ -79,6 +98,7 @@ static void explain_print(const char *path, const json_t *row)
 	}
 	explain_where(row, tree);
 	explain_heat(row, tree);
+	explain_hits(row);
 	explain_sentences("Rules", json_object_get(row, "rules"), tree);
 	explain_sentences("Next", json_object_get(row, "outlook"), tree);
 }

@@ -5,6 +5,7 @@
 #include "bench/bench.h"
 #include "dataset/dataset.h"
 #include "doctor/doctor.h"
+#include "drain.h"
 #include "explain.h"
 #include "flush.h"
 #include "fs/image.h"
@@ -33,7 +34,7 @@ static const struct command *const commands[] = {
 	&command_where,   &command_plan,    &command_promote,  &command_demote, &command_pin,
 	&command_unpin,   &command_explain, &command_policy,   &command_trace,  &command_flush,
 	&command_refresh, &command_restart, &command_dataset,  &command_bench,  &command_scrub,
-	&command_fsck,    &command_recover, &command_relocate, &command_backup,
+	&command_fsck,    &command_recover, &command_relocate, &command_backup, &command_drain,
 };
 
 static void print_help(FILE *out)

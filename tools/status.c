@@ -10,7 +10,7 @@
 #include <stdio.h>
 
 #define LABEL "%-11s"
-#define TIER_ROW "%-4s %10s %10s %10s %11s %10s %10s\n"
+#define TIER_ROW "%-4s %10s %10s %10s %11s %10s %10s %10s\n"
 
 static struct units_text size_of(const json_t *object, const char *field)
 {
@@ -53,11 +53,15 @@ static void print_contents(const json_t *status)
 		       unlisted == 1 ? "y is" : "ies are",
 		       client_flag(status, "scanning") ? " (scanning)" : "");
 	const json_t *ratio = json_object_get(status, "hit_ratio");
+	const json_t *byte_ratio = json_object_get(status, "byte_hit_ratio");
+	printf(LABEL, "Hit ratio");
+	if (json_is_number(byte_ratio))
+		printf("%.1f%% of bytes%s", 100 * json_number_value(byte_ratio),
+		       json_is_number(ratio) ? " and " : "");
 	if (json_is_number(ratio))
-		printf(LABEL "%.1f%% of opens were served from flash\n", "Hit ratio",
-		       100 * json_number_value(ratio));
-	else
-		printf(LABEL "no opens yet\n", "Hit ratio");
+		printf("%.1f%% of opens", 100 * json_number_value(ratio));
+	puts(json_is_number(ratio) || json_is_number(byte_ratio) ? " were served from flash"
+								 : "no opens yet");
 }
 
 static void print_ahead(const json_t *status)
@@ -187,36 +191,68 @@ static void print_server(const json_t *tier)
 		       client_number(server, "request_limit"));
 }
 
+static void print_state(const char *tier, const json_t *object)
+{
+	printf("%-4s  %-7s  %s", tier,
+	       !client_flag(object, "healthy")  ? "FAILING"
+	       : client_flag(object, "drained") ? "drained"
+	       : client_flag(object, "full")    ? "FULL"
+						: "healthy",
+	       client_text(object, "path"));
+}
+
+static void print_error(const json_t *object)
+{
+	if (*client_text(object, "error"))
+		printf("      %s\n", client_text(object, "error"));
+}
+
+/* Returns whether the tier is more than one drive in use, and has had its lines. */
+static bool print_drives(const json_t *tier)
+{
+	size_t i;
+	const json_t *drive, *drives = json_object_get(tier, "drives");
+	if (json_array_size(drives) < 2 && !client_flag(json_array_get(drives, 0), "drained"))
+		return false;
+	json_array_foreach (drives, i, drive) {
+		long long files = client_number(drive, "files");
+		print_state(client_text(tier, "name"), drive);
+		printf(" (%s of %s, %lld file%s%s)\n", size_of(drive, "used_bytes").text,
+		       size_of(drive, "capacity_bytes").text, files, command_plural(files),
+		       client_flag(drive, "holds_index") ? "; the index's disk" : "");
+		print_error(drive);
+	}
+	return true;
+}
+
 static void print_tiers(const json_t *tiers)
 {
 	size_t i;
 	const json_t *tier;
-	printf("\n" TIER_ROW, "TIER", "USED", "CAPACITY", "FILES", "OPENS", "READ", "WRITTEN");
+	printf("\n" TIER_ROW, "TIER", "USED", "CAPACITY", "FILES", "OPENS", "SERVED", "READ", "WRITTEN");
 	json_array_foreach (tiers, i, tier) {
 		printf(TIER_ROW, client_text(tier, "name"), size_of(tier, "used_bytes").text,
 		       client_number(tier, "capacity_bytes") ? size_of(tier, "capacity_bytes").text : "-",
 		       count_of(tier, "files").text, count_of(tier, "opens").text,
-		       size_of(tier, "read_bytes").text, size_of(tier, "written_bytes").text);
+		       size_of(tier, "served_bytes").text, size_of(tier, "read_bytes").text,
+		       size_of(tier, "written_bytes").text);
 	}
 	putchar('\n');
 	json_array_foreach (tiers, i, tier) {
-		printf("%-4s  %-7s  %s", client_text(tier, "name"),
-		       !client_flag(tier, "healthy") ? "FAILING"
-		       : client_flag(tier, "full")   ? "FULL"
-						     : "healthy",
-		       client_text(tier, "path"));
-		long long requests = client_number(tier, "requests");
-		if (requests)
-			printf(" (%lld request%s)", requests, command_plural(requests));
-		putchar('\n');
+		if (!print_drives(tier)) {
+			print_state(client_text(tier, "name"), tier);
+			long long requests = client_number(tier, "requests");
+			if (requests)
+				printf(" (%lld request%s)", requests, command_plural(requests));
+			putchar('\n');
+			print_error(tier);
+		}
 		long long compressed = client_number(tier, "compressed_files");
 		if (compressed)
 			printf("      compression saves %s of the %s in %lld file%s\n",
 			       size_of(tier, "saved_bytes").text,
 			       size_of(tier, "compressed_plain_bytes").text, compressed,
 			       command_plural(compressed));
-		if (*client_text(tier, "error"))
-			printf("      %s\n", client_text(tier, "error"));
 		print_server(tier);
 	}
 }

@@ -38,11 +38,11 @@ groups:
           summary: "{{ $labels.mountpoint }} has had unflushed data for over an hour; run 'tierfs flush' on it"
 
       - alert: TierfsDiskFull
-        expr: tierfs_tier_full == 1
+        expr: tierfs_drive_full == 1
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "The {{ $labels.tier }} disk of {{ $labels.mountpoint }} is full; free space or lower its capacity"
+          summary: "The disk of {{ $labels.drive }}, under {{ $labels.mountpoint }}, is full; free space or lower its capacity"
 
       - alert: TierfsJobsWaiting
         expr: rate(tierfs_cold_wait_seconds_total[5m]) > 0.5

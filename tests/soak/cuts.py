@@ -56,6 +56,10 @@ STEPS = """
     order flush mnt; echo flushed; exec 4>&-
     order demote mnt/kept mnt/log
     "$0" umount mnt"""
+# Between them, these move every file that is on flash by then, flushed or not.
+DRAINS = """order drain hot/h mnt; order drain second/hot mnt; order drain --undo hot/h mnt
+    order drain third/hot mnt; order drain --undo second/hot mnt; order drain second/warm mnt"""
+LAYOUTS = [["index", "hot", "warm", "cold"], ["hot", "cold"], ["hot", "second", "third", "cold"]]
 SETTINGS = {"memory": "64MiB", "writeback_delay": NEVER, "sections": {
     "warm": {"compress": "auto"}, "rule tokens": {"match": "tokens", "hot_quota": "2M"}}}
 
@@ -72,7 +76,8 @@ def stop(child):
 
 
 class Sweep:
-    """`parts` get a disk each, and the rest share the hot tier's. With no disks, a crash is SIGKILL."""
+    """`parts` get a disk each, and the rest share the hot tier's. With no disks, a crash is SIGKILL.
+    The parts "second" and "third" each give both tiers another drive."""
 
     def __init__(self, rig, parts):
         self.rig, self.crashes = rig, 0
@@ -83,13 +88,20 @@ class Sweep:
             rig.warm = rig.root / ("warm" if "warm" in parts else "hot") / "w"
             rig.hot = rig.root / "hot/h"
             rig.index = rig.root / "index" if "index" in parts else None
+        self.steps = STEPS
+        if more := [part for part in parts if part in ("second", "third")]:
+            rig.drives = {tier: [getattr(rig, tier), *(rig.root / part / tier for part in more)]
+                          for tier in ("hot", "warm")}
+            self.steps = STEPS.replace("echo log", f"echo log; {DRAINS}")
+            self.names.add("spill.copied")
         self.log, self.promises, self.passed = (rig.root / name for name in ["log", "promises", "passed"])
         self.settings = SETTINGS | {"log": self.log}
         write_tree(rig.root, {"new": NEW})
 
     def _reset(self):
         rig = self.rig
-        for folder in filter(None, [None if self.on_s3 else rig.cold.path, rig.hot, rig.warm, rig.index]):
+        drives = [*rig.directories("hot"), *rig.directories("warm")]
+        for folder in filter(None, [None if self.on_s3 else rig.cold.path, *drives, rig.index]):
             for path in list(folder.glob("*")):
                 (shutil.rmtree if path.is_dir() else os.unlink)(path)
         if self.on_s3:
@@ -157,7 +169,7 @@ class Sweep:
     def _round(self, switch, recoveries=lambda point: 0):
         """Returns the points that it crashed at: the job's, then those of recoveries that crash in turn."""
         self._reset()
-        points = [self._crash(switch, STEPS)]
+        points = [self._crash(switch, self.steps)]
         promises = self.promises.read_text().split()
         points += [self._crash(f"TIERFS_CRASH_AT={nth + 1}", "") for nth in range(recoveries(points[0]))]
         try:
@@ -184,7 +196,7 @@ class Sweep:
         self._reset()
         self.passed.mkdir()
         (self.passed / "recover.done").touch()  # Not while mounting.
-        steps = f"rm {self.passed}/*; {STEPS}".replace('"$0" umount mnt', "")
+        steps = f"rm {self.passed}/*; {self.steps}".replace('"$0" umount mnt', "")
         order = 'order() { until "$0" "$@"; do :; done >&2; }'
         job = self._start(f"TIERFS_CRASH_ONCE={self.passed}", steps, order)
         for kills in itertools.count():
@@ -202,7 +214,7 @@ class Sweep:
 
 
 def run(make_rig, least):
-    """Sweeps every step with SIGKILL and with two layouts of disks, until there have been enough cuts."""
+    """Sweeps every step with SIGKILL and with three layouts of disks, until there have been enough cuts."""
     def sweep(parts):
         with make_rig() as rig:
             made = Sweep(rig, parts)
@@ -213,5 +225,5 @@ def run(make_rig, least):
     with ThreadPoolExecutor() as pool:
         kills, cuts = pool.submit(sweep, []), 0
         while cuts < least:
-            cuts += sum(pool.map(sweep, [["index", "hot", "warm", "cold"], ["hot", "cold"]]))
+            cuts += sum(pool.map(sweep, LAYOUTS))
         return {"power_cuts": cuts, "sigkills": kills.result()}

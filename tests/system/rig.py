@@ -75,6 +75,7 @@ class Rig:
         self.root.chmod(0o755)
         self.mnt, self.hot, self.warm = self.root / "mnt", self.root / "hot", self.root / "warm"
         self.index = None
+        self.drives = {}  # The directories of each tier that has several.
         self.mnt.mkdir()
         self.cold = make_cold(self.root / "cold")
         self.passthrough, self.timeout = passthrough, timeout
@@ -135,17 +136,19 @@ class Rig:
         return child
 
     def mount_arguments(self, hot=64 * MIB, warm=64 * MIB, options=(), flags=(), sections=(), **mount_keys):
-        """`hot` and `warm` are capacities, and warm may be None. `sections` are more of the config file, as
-        {name: {key: value}}. Other keywords go under [mount]."""
+        """`hot` and `warm` are each drive's capacity, and warm may be None. `sections` are more of the config
+        file, as {name: {key: value}}. Other keywords go under [mount]."""
         sections = {"mount": self.mount_defaults | mount_keys, "cold": self.cold.settings, **dict(sections)}
         config = self.root / "tierfs.ini"
         config.write_text("".join(
             f"[{section}]\n" + "".join(f"{key} = {value}\n" for key, value in keys.items())
             for section, keys in sections.items()
         ))
-        arguments = ["mount", "--config", config, "--hot", f"{self.hot}:{hot}", "--cold", self.cold.address]
-        if warm:
-            arguments += ["--warm", f"{self.warm}:{warm}"]
+        arguments = ["mount", "--config", config]
+        for tier, size in ("hot", hot), ("warm", warm):
+            for path in self.directories(tier) if size else []:
+                arguments += [f"--{tier}", f"{path}:{size}"]
+        arguments += ["--cold", self.cold.address]
         if self.index:
             arguments += ["--index", self.index]
         if options := [*options, *([] if self.passthrough else ["no_passthrough"])]:
@@ -276,15 +279,29 @@ class Rig:
         wait_for(lambda: not is_running(worker), "the worker to die")
         self.wait_status(restarts=self.expected_restarts)
 
+    def spread(self, count=3):
+        """Gives hot and warm that many drives each."""
+        for tier in "hot", "warm":
+            self.drives[tier] = [getattr(self, tier), *(self.root / f"{tier}{n}" for n in range(1, count))]
+
+    def directories(self, tier):
+        return self.drives.get(tier, [getattr(self, tier)])
+
+    def drive(self, path):
+        """Its row in status."""
+        rows = (row for tier in self.peek()["tiers"] for row in tier.get("drives", []))
+        return next(row for row in rows if row["path"] == str(path))
+
     def copies(self, tier):
-        return [path for path in (getattr(self, tier) / "copies").rglob("*") if path.is_file()]
+        found = (path for top in self.directories(tier) for path in (top / "copies").rglob("*"))
+        return [path for path in found if path.is_file()]
 
     def wipe(self, *tiers):
         """Empties tiers, as a cloud does to local disks at every stop."""
         self._earlier_logs = self.log()
-        for tier in tiers:
-            shutil.rmtree(getattr(self, tier))
-            getattr(self, tier).mkdir()
+        for path in (path for tier in tiers for path in self.directories(tier)):
+            shutil.rmtree(path)
+            path.mkdir()
 
     def log(self):
         with contextlib.suppress(OSError):

@@ -91,6 +91,14 @@ def test_a_power_cut_at_each_crash_point(rig):
 
 
 @pytest.mark.once
+@pytest.mark.timeout(300)
+def test_a_power_cut_at_each_crash_point_with_three_drives(rig):
+    need_crash_points()
+    sweep = cuts.Sweep(rig, ["hot", "second", "third"])
+    assert sweep.at_each_name() >= sweep.names
+
+
+@pytest.mark.once
 @pytest.mark.also_with_defaults
 def test_a_power_cut_just_after_an_unsynced_file_replaced_the_cold_one(rig):
     need_crash_points()

@@ -123,7 +123,7 @@ ALERTS = {
     "TierfsIndexDamaged": ("index_damaged", "0x60", "1x60"),
     "TierfsWriteBackFailing": ("failing_changes", "0x57 1x2", "1x60"),
     "TierfsWriteBackBehind": ("unflushed_age_seconds", "30x60", "1000+60x60"),
-    "TierfsDiskFull": ("tier_full", "0x60", "1x60"),
+    "TierfsDiskFull": ("drive_full", "0x60", "1x60"),
     "TierfsJobsWaiting": ("cold_wait_seconds_total", "0+6x60", "0+50x60"),
     "TierfsErrors": ("tier_errors_total", "0+1x60", "0+60x60"),
     "TierfsCopiesDamaged": ("scrub_damaged_total", "1x60", "0x30 1x29"),

@@ -4,6 +4,7 @@ TIERFS_MODEL_SEEDS=7,8 (or `random`) and TIERFS_MODEL_STEPS=50000 make other and
 """
 
 import contextlib
+import json
 import os
 import random
 
@@ -104,6 +105,9 @@ class Run:
         getattr(self.rig, command)(name, **options)
 
     def promote(self):
+        rows = map(json.loads, self.rig.tierfs("where", "-r", "--json", self.rig.mnt).stdout.splitlines())
+        if any(row["tier"] == "warm" and not row["flushed"] for row in rows):
+            self.flush()  # A file that was changed on warm cannot rise until then.
         self.order("promote", to=self.chance.choice(["hot", "warm"]))
 
     def demote(self):
@@ -124,6 +128,18 @@ class Run:
         settings = self.settings()
         self.history.append(f"remount with {settings}")
         self.rig.remount(**settings)
+
+    def drain(self):
+        """Of a tier's three drives, one is left to rest until the next time, and the order changes."""
+        tier = self.chance.choice(["hot", "warm"])
+        drives = self.rig.drives[tier]
+        for path in drives:
+            self.rig.tierfs("drain", "--undo", path, self.rig.mnt)
+        self.chance.shuffle(drives)
+        self.history.append(f"tierfs drain {drives[0].name}")
+        self.rig.wait_closed()
+        self.rig.tierfs("drain", drives[0], self.rig.mnt)
+        assert not self.rig.drive(drives[0])["files"]
 
     def crash(self):
         self.history.append("fsync what changed, SIGKILL, mount")
@@ -167,6 +183,7 @@ class Run:
         weights = {self.operate: 940, self.promote: 12, self.demote: 14, self.refresh: 10, self.flush_part: 8,
                    self.flush: 5, self.remount: 3, self.crash: 4, self.compare: 4, self.freeze: 4,
                    self.write_late: 5, self.scatter: 4}
+        weights |= {self.drain: 8} if self.rig.drives else {}
         for _ in range(steps):
             self.chance.choices(list(weights), list(weights.values()))[0]()
         self.compare()
@@ -207,6 +224,14 @@ def test_so_does_a_node_of_a_cluster(rig, seed):
         "rule all": {"match": "**", "refresh": "1s"},
         "limits": {"refresh_rate": 200},
     })
+
+
+@pytest.mark.once
+@pytest.mark.timeout(120 + STEPS // 10)
+@pytest.mark.parametrize("seed", SEEDS)
+def test_so_do_tiers_of_three_drives(rig, seed):
+    rig.spread()
+    match_a_directory(rig, seed, {"warm": {"compress": "auto"}})
 
 
 def match_a_directory(rig, seed, sections=()):

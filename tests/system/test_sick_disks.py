@@ -1,14 +1,17 @@
 """A hot or warm disk fails, stalls, fills or is wiped under a live mount."""
 
+import contextlib
 import errno
 import os
 
 import pytest
 
-from disks import Disk, FlashDisk
+from disks import Disk, FlashDisk, cut_power, reboot
 from rig import NEVER
+from sampler import sampling
 from support import (
-    KIB, MIB, assert_same, assert_tree, dataset, fails_with, opened, read_tree, run, wait_for, write_synced,
+    KIB, MIB, assert_same, assert_tree, dataset, fails_with, opened, pattern, read_tree, run, wait_for,
+    write_synced,
 )
 
 pytestmark = pytest.mark.once
@@ -209,3 +212,151 @@ def test_with_no_room_only_writers_fail(rig, fill):
     wait_for(lambda: (rig.hot / "index/ballast").stat().st_size == 16 * MIB, "the ballast to be made good")
     wait_health(rig, "hot", full=False)
     (rig / "new").write_bytes(b"new")
+
+
+MANY = dataset("many", 30, 20 * KIB)
+
+
+def mount_on_three_disks(rig, **settings):
+    """Returns the disks, and the files that the second has. The index is on the first."""
+    disks = [Disk(rig, f"disk{n}", 128 * MIB) for n in range(3)]
+    rig.drives["hot"] = [disk.path / "hot" for disk in disks]
+    rig.hot = rig.drives["hot"][0]
+    rig.mount(MANY, **{"stall_timeout": "1s", "warm": None, "prefetch": False, "memory": "64MiB"} | settings)
+    rig.promote()
+    count = rig.drive(rig.drives["hot"][1])["files"]
+    assert 5 <= count <= 15
+    return disks, count
+
+
+def wait_drive(rig, number, **wanted):
+    path = rig.drives["hot"][number]
+    wait_for(lambda: wanted.items() <= rig.drive(path).items(), f"{path} to show {wanted}")
+
+
+def count_fetches(rig):
+    before = rig.tier("cold")["opens"]
+    assert_tree(read_tree(rig / "many"), {name[5:]: data for name, data in MANY.items()})
+    rig.wait_closed()
+    return rig.tier("cold")["opens"] - before
+
+
+@pytest.mark.parametrize("trouble", ["dies", "stalls", "is wiped"])
+def test_one_drive_of_three_costs_only_its_own_copies(rig, trouble):
+    disks, count = mount_on_three_disks(rig)
+    with contextlib.ExitStack() as sick:
+        if trouble == "stalls":
+            sick.enter_context(disks[1].stalled())
+        elif trouble == "dies":
+            disks[1].fail()
+            disks[1].detach()
+            sick.callback(disks[1].attach)
+            rig.kill_worker()
+        else:
+            run("rm", "-r", rig.drives["hot"][1])
+            wait_drive(rig, 1, files=0)
+        if trouble != "is wiped":
+            wait_drive(rig, 1, healthy=False)
+            assert f"FAILING  {rig.drives['hot'][1]} " in rig.tierfs("status", rig.mnt).stdout
+            assert f"failing: {rig.drives['hot'][1]}" in rig.tierfs("doctor", rig.mnt, expect=1).stdout
+        assert count_fetches(rig) == count
+        for n in range(6):
+            write_synced(rig / f"new{n}", b"new")
+        rig.flush()
+        assert set(rig.tiers().values()) == {"hot"}
+    wait_drive(rig, 1, healthy=True)
+    rig.wait_closed()
+    rig.demote()
+    rig.promote()
+    assert rig.drive(rig.drives["hot"][1])["files"]
+    wait_for(lambda: len(rig.copies("hot")) == len(MANY) + 6, "copies that nothing names to go")
+    assert rig.tierfs("fsck", "--json", rig.mnt).stdout == ""
+
+
+@pytest.mark.parametrize("drained", [False, True], ids=["left", "drained"])
+def test_a_dead_drive_costs_an_open_file_only_the_chunks_on_it(rig, drained):
+    data = pattern("big", 24 * MIB)
+    rig.cold.put({"big": data})
+    disks, count = mount_on_three_disks(rig, hot=16 * MIB)
+    lost_bytes = rig.drive(rig.drives["hot"][1])["used_bytes"] - (count - 1) * 20 * KIB
+    with sampling(rig, "big", data) as sampler:
+        disks[1].fail()
+        wait_drive(rig, 1, healthy=False)
+        if drained:
+            rig.tierfs("drain", rig.drives["hot"][1], rig.mnt)
+            wait_drive(rig, 1, files=0)
+        assert MIB <= sampler.scan(0, 24).fetched == lost_bytes < 16 * MIB
+
+
+def test_a_full_drive_of_three_gets_no_new_files(rig):
+    disks, count = mount_on_three_disks(rig)
+    disks[1].fill()
+    wait_drive(rig, 1, full=True)
+    assert not rig.tier("hot")["full"]
+    for n in range(9):
+        write_synced(rig / f"new{n}", bytes(MIB))
+    assert rig.drive(rig.drives["hot"][1])["files"] <= count
+
+
+def test_a_mount_starts_without_one_drive_and_takes_it_back_with_its_copies(rig):
+    disks, count = mount_on_three_disks(rig)
+    rig.umount()
+    disks[1].detach()
+    for _ in range(2):  # The second mount must still know that the directory is not the disk.
+        rig.mount()
+        assert not rig.drive(rig.drives["hot"][1])["healthy"] and not os.listdir(disks[1].path)
+        write_synced(rig / "new", b"new")
+        rig.flush()
+        rig.umount()
+    rig.mount()
+    disks[1].attach()
+    wait_drive(rig, 1, healthy=True, files=count, capacity_bytes=64 * MIB)
+    assert count_fetches(rig) == 0
+
+
+def test_unflushed_files_on_an_absent_drive_stop_the_mount_until_given_up(rig):
+    disks, _ = mount_on_three_disks(rig, writeback_delay=NEVER)
+    names = [f"new{n}" for n in range(9)]
+    for name in names:
+        write_synced(rig / name, name.encode())
+    rig.umount()
+    lost = {path.read_text() for path in disks[1].path.glob("hot/copies/*/*") if path.stat().st_size == 4}
+    disks[1].detach()
+    message = rig.refused_mount()
+    assert lost and {name for name in names if name in message} == lost and str(disks[1].path) in message
+    everything = rig.drives["hot"]
+    rig.drives["hot"] = everything[::2]
+    assert f"held {len(lost)} unflushed files" in rig.refused_mount()
+    rig.drives["hot"] = everything
+    rig.mount(flags=["--discard-unflushed"])
+    assert set(os.listdir(rig.mnt)) == set(names) - lost | {"many"} and not os.listdir(disks[1].path)
+
+
+def test_a_dead_drive_does_not_keep_the_others_copies_from_being_synced(rig):
+    disks, count = mount_on_three_disks(rig)
+    disks[1].fail()
+    wait_drive(rig, 1, healthy=False)
+    assert count_fetches(rig) == count
+    rig.promote()
+    rig.umount()
+    disks[1].detach()
+    reboot(rig, disks[::2])
+    rig.mount()
+    assert count_fetches(rig) == 0
+
+
+def test_a_file_that_only_an_absent_drive_knew_of_is_found_when_that_returns(rig):
+    disks, _ = mount_on_three_disks(rig, writeback_delay=NEVER)
+    rig.tierfs("drain", rig.drives["hot"][0], rig.mnt)
+    rig.tierfs("drain", rig.drives["hot"][2], rig.mnt)
+    rig.remount()
+    (rig / "new").write_bytes(b"synced unseen")
+    disks[1].sync()
+    cut_power(rig, disks)
+    disks[1].detach()
+    reboot(rig, disks[::2])
+    rig.mount()
+    assert not (rig / "lost+found").exists()
+    disks[1].attach()
+    wait_drive(rig, 1, healthy=True)
+    assert [path.read_bytes() for path in (rig / "lost+found").iterdir()] == [b"synced unseen"]

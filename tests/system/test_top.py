@@ -16,6 +16,7 @@ from pathlib import Path
 
 import pytest
 
+from sampler import sampling
 from support import KIB, MIB, NOBODY, Repeating, as_user, dataset, pattern, run, wait_for
 
 ODD = os.fsdecode(b'q"\\\n\x1b[31m\xff')
@@ -51,8 +52,12 @@ def test_opens_and_migration_are_counted_by_dataset(rig):
     assert rig.peek()["migration"]["reread_bytes"] == 48 * KIB
     found = datasets(rig)
     assert found.pop("/")["opens"] == 1
+    served = {name: (row.pop("served_bytes"), row.pop("cold_served_bytes")) for name, row in found.items()}
     assert found == {"/again": {"opens": 18, "cold_opens": 6, "opened_bytes": 144 * KIB},
                      "/once": {"opens": 2, "cold_opens": 2, "opened_bytes": 16 * KIB}}
+    # Without passthrough, the page cache answers the later reads.
+    assert served == {"/again": ((144 if rig.peek()["passthrough"] else 48) * KIB, 48 * KIB),
+                      "/once": (16 * KIB, 16 * KIB)}
     assert (rig.flash("opened_bytes"), rig.tier("cold")["opened_bytes"]) == (96 * KIB, 64 * KIB)
     assert rig.tier("cold")["read_latency"]["count"] == 8
 
@@ -65,6 +70,44 @@ def test_opens_and_migration_are_counted_by_dataset(rig):
                                        "reread_bytes": 48 * KIB}
     assert (view["efficiency"], view["hit_ratio"], view["promoted_bytes_per_s"]) == (0.6, None, 0)
     assert [row["name"] for row in view["datasets"]] == ["/again", "/once", "/"]
+
+
+@pytest.mark.no_prefetch
+def test_a_file_that_is_half_on_flash_shows_its_hit_ratio_by_bytes(rig):
+    rig.mount({"tokens/big": pattern("big", 32 * MIB)}, hot=10 * MIB, warm=6 * MIB)
+    rig.tierfs("promote", "--partial", rig / "tokens/big")
+    rig.tierfs("promote", "--partial", "--to", "warm", rig / "tokens/big")
+    where = rig.where("tokens/big")
+    share = where["local_bytes"] / (32 * MIB)
+    assert 0.25 < share < 0.75
+    with sampling(rig, "tokens/big") as sampler:
+        sampler.read([chunk * MIB + 8 * KIB for chunk in reversed(range(32))])
+        status, text = rig.status(), rig.tierfs("status", rig.mnt).stdout
+        assert (status["hit_ratio"], status["byte_hit_ratio"]) == (0, share)
+        assert f"{share:.1%} of bytes and 0.0% of opens" in text
+        assert json.loads(top(rig, "--json"))["total_byte_hit_ratio"] == share
+        found = datasets(rig)["/tokens"]
+        assert (found["served_bytes"], found["cold_served_bytes"]) == (256 * KIB, (1 - share) * 256 * KIB)
+        assert f"flash served {share:.1%} of the 256" in rig.tierfs("explain", rig / "tokens").stdout
+        tiers = json.loads(rig.tierfs("explain", "--json", rig / "tokens/big").stdout)["tiers"]
+        for tier in "hot", "warm":
+            assert tiers[tier]["chunk_bytes"] == rig.tier(tier)["used_bytes"] > 0
+        with Repeating(lambda: sampler.read([8 * KIB])):
+            view = json.loads(top(rig, "--json"))
+        assert view["hit_ratio"] is None
+        assert view["byte_hit_ratio"] == view["datasets"][0]["byte_hit_ratio"] == 1
+
+
+@pytest.mark.no_prefetch
+def test_the_bytes_of_a_version_count_once(rig):
+    rig.mount(dataset("d", 4, 8 * KIB))
+    rig.tierfs("dataset", "create", rig / "d", "v1")
+    rig.demote()
+    read_all(rig, ["d@v1/c0/00000"])
+    assert (rig.flash("served_bytes"), rig.tier("cold")["served_bytes"]) == (0, 8 * KIB)
+    rig.promote("d@v1")
+    read_all(rig, ["d@v1/c1/00001"])
+    assert (rig.flash("served_bytes"), rig.tier("cold")["served_bytes"]) == (8 * KIB, 8 * KIB)
 
 
 @pytest.mark.once

@@ -18,12 +18,35 @@ static void examine_add_cause(json_t *rows, const char *cause)
 		json_object_set_new(row, "text", json_sprintf("%s: %s", client_text(row, "text"), cause));
 }
 
+/* Returns whether the tier has several. */
+static bool examine_drives(json_t *rows, const json_t *tier)
+{
+	size_t i;
+	const json_t *drive, *drives = json_object_get(tier, "drives");
+	json_array_foreach (drives, i, drive) {
+		if (client_flag(drive, "drained")) {
+			doctor_add(rows, "health", DOCTOR_WARNING,
+				   "leave it out of the next mount, or run 'tierfs drain --undo'",
+				   "a %s drive is drained", client_text(tier, "name"));
+			examine_add_cause(rows, client_text(drive, "path"));
+		} else if (!client_flag(drive, "healthy") && json_array_size(drives) > 1) {
+			doctor_add(rows, "health", DOCTOR_PROBLEM,
+				   "bring its disk back, and tierfs takes it up again by itself; or run "
+				   "'tierfs drain'",
+				   "a %s drive is failing", client_text(tier, "name"));
+			examine_add_cause(rows, client_text(drive, "path"));
+			examine_add_cause(rows, client_text(drive, "error"));
+		}
+	}
+	return json_array_size(drives) > 1;
+}
+
 static void examine_health(json_t *rows, const json_t *status)
 {
 	size_t i, before = json_array_size(rows);
 	const json_t *tier;
 	json_array_foreach (json_object_get(status, "tiers"), i, tier) {
-		if (client_flag(tier, "healthy"))
+		if (examine_drives(rows, tier) || client_flag(tier, "healthy"))
 			continue;
 		doctor_add(rows, "health", DOCTOR_PROBLEM,
 			   "bring its disk or server back, and tierfs takes it up again by itself",

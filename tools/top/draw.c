@@ -10,7 +10,7 @@
 
 #define LABEL "%-11s"
 #define TIER_ROW "%-6s %9s %7s %8s %10s %10s %10s %5s %7s\n"
-#define DATASET_ROW " %8s %10s %7s %10s\n"
+#define DATASET_ROW " %8s %10s %9s %10s %7s\n"
 #define JOB_ROW " %10s %9s %10s\n"
 #define ELLIPSIS "..."
 /* Two lists' gaps and headings, and the notes. */
@@ -78,6 +78,22 @@ static void draw_name(GString *out, const char *text, int columns)
 	g_string_append_printf(out, "%s%*s", text, columns - width, "");
 }
 
+static void draw_hit_ratios(GString *out, const json_t *view)
+{
+	g_string_append_printf(out, LABEL, "Hit ratio");
+	if (json_is_number(json_object_get(view, "byte_hit_ratio")))
+		g_string_append_printf(out, "~%s of bytes, ", share_of(view, "byte_hit_ratio", 1).text);
+	if (json_is_number(json_object_get(view, "hit_ratio")))
+		g_string_append_printf(out, "%s of opens", share_of(view, "hit_ratio", 1).text);
+	else
+		g_string_append(out, "no opens");
+	if (json_is_number(json_object_get(view, "total_byte_hit_ratio")) ||
+	    json_is_number(json_object_get(view, "total_hit_ratio")))
+		g_string_append_printf(out, " (%s and %s since the start)",
+				       share_of(view, "total_byte_hit_ratio", 0).text,
+				       share_of(view, "total_hit_ratio", 0).text);
+}
+
 static void draw_summary(GString *out, const json_t *view)
 {
 	const json_t *wait = json_object_get(view, "cold_wait");
@@ -89,13 +105,7 @@ static void draw_summary(GString *out, const json_t *view)
 	g_string_append_printf(out, LABEL "%s of the time, a request waited for the cold tier (%s in all)\n",
 			       "Waiting", share_of(wait, "wait_share", 0).text,
 			       time_of(wait, "waited_s").text);
-	g_string_append_printf(out, LABEL "%s", "Hit ratio",
-			       json_is_null(json_object_get(view, "hit_ratio"))
-				       ? "no opens"
-				       : cell("%s of opens", share_of(view, "hit_ratio", 1).text).text);
-	if (json_is_number(json_object_get(view, "total_hit_ratio")))
-		g_string_append_printf(out, " (%s since the start)",
-				       share_of(view, "total_hit_ratio", 1).text);
+	draw_hit_ratios(out, view);
 	g_string_append_printf(out, "\n" LABEL "%s/s up, %s/s down", "Migration",
 			       size_of(view, "promoted_bytes_per_s").text,
 			       size_of(view, "demoted_bytes_per_s").text);
@@ -152,13 +162,13 @@ static void draw_tiers(GString *out, const json_t *tiers)
 		if (json_object_get(tier, "requests_per_s"))
 			draw_store(out, tier);
 	}
-	g_string_append_printf(out, "\n" TIER_ROW, "TIER", "USED", "FILL", "OPENS/s", "~OPENED/s", "READ/s",
+	g_string_append_printf(out, "\n" TIER_ROW, "TIER", "USED", "FILL", "OPENS/s", "~SERVED/s", "READ/s",
 			       "WRITTEN/s", "BUSY", "ERRORS");
 	json_array_foreach (tiers, i, tier) {
 		g_string_append_printf(
 			out, TIER_ROW, client_text(tier, "name"), size_of(tier, "used_bytes").text,
 			fill_of(tier).text, count_of(tier, "opens_per_s").text,
-			size_of(tier, "opened_bytes_per_s").text, size_of(tier, "read_bytes_per_s").text,
+			size_of(tier, "served_bytes_per_s").text, size_of(tier, "read_bytes_per_s").text,
 			size_of(tier, "written_bytes_per_s").text, share_of(tier, "device_busy", 0).text,
 			count_of(tier, "errors").text);
 	}
@@ -166,18 +176,18 @@ static void draw_tiers(GString *out, const json_t *tiers)
 
 static void draw_datasets(GString *out, const json_t *datasets, size_t rows)
 {
-	g_string_append_printf(out, "\n%-41s" DATASET_ROW, "DATASET", "OPENS/s", "~OPENED/s", "HITS",
-			       "OPENS");
+	g_string_append_printf(out, "\n%-31s" DATASET_ROW, "DATASET", "OPENS/s", "~SERVED/s", "OPEN HITS",
+			       "~BYTE HITS", "OPENS");
 	if (!json_array_size(datasets))
 		g_string_append(out,
 				datasets ? "(none read yet)\n" : "(only for root and the mount's owner)\n");
 	for (size_t i = 0; i < MIN(rows, json_array_size(datasets)); i++) {
 		const json_t *dataset = json_array_get(datasets, i);
-		draw_name(out, client_text(dataset, "name"), 41);
-		g_string_append_printf(out, DATASET_ROW, count_of(dataset, "opens_per_s").text,
-				       size_of(dataset, "opened_bytes_per_s").text,
-				       share_of(dataset, "hit_ratio", 1).text,
-				       count_of(dataset, "opens").text);
+		draw_name(out, client_text(dataset, "name"), 31);
+		g_string_append_printf(
+			out, DATASET_ROW, count_of(dataset, "opens_per_s").text,
+			size_of(dataset, "served_bytes_per_s").text, share_of(dataset, "hit_ratio", 1).text,
+			share_of(dataset, "byte_hit_ratio", 1).text, count_of(dataset, "opens").text);
 	}
 }
 
@@ -209,7 +219,7 @@ char *top_draw(const json_t *view, unsigned lines)
 	draw_datasets(out, json_object_get(view, "datasets"), rows - job_rows);
 	draw_jobs(out, jobs, job_rows);
 	g_string_append(out,
-			"\n~ is estimated. OPENED adds up the sizes of opened files. READ and WRITTEN are\n"
-			"counted, but leave out passthrough. BUSY is the whole device.");
+			"\n~ is estimated. SERVED is what jobs read, and takes a passthrough file as read\n"
+			"whole. READ and WRITTEN are the daemon's own. BUSY is the whole device.");
 	return g_string_free(out, FALSE);
 }

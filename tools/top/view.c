@@ -88,8 +88,9 @@ static json_t *view_tier(struct span tier)
 	view_copy(view, tier.now,
 		  FIELDS("name", "used_bytes", "capacity_bytes", "healthy", "full", "errors",
 			 "estimated_cost"));
-	view_add_rates(view, tier,
-		       FIELDS("opens", "opened_bytes", "read_bytes", "written_bytes", "requests"));
+	view_add_rates(
+		view, tier,
+		FIELDS("opens", "opened_bytes", "served_bytes", "read_bytes", "written_bytes", "requests"));
 	struct span device = span_enter(tier, "device"), latency = span_enter(tier, "read_latency");
 	if (device.before && device.now) /* The kernel's count began at boot. */
 		json_object_set_new(view, "device_busy",
@@ -118,10 +119,12 @@ static void view_add_shared(json_t *tiers, struct span shared)
 static json_t *view_dataset(struct span dataset)
 {
 	json_t *view = json_object();
-	double opens = span_rise(dataset, "opens");
-	view_copy(view, dataset.now, FIELDS("name", "opens", "opened_bytes"));
-	view_add_rates(view, dataset, FIELDS("opens", "opened_bytes"));
+	double opens = span_rise(dataset, "opens"), served_bytes = span_rise(dataset, "served_bytes");
+	view_copy(view, dataset.now, FIELDS("name", "opens", "opened_bytes", "served_bytes"));
+	view_add_rates(view, dataset, FIELDS("opens", "opened_bytes", "served_bytes"));
 	json_object_set_new(view, "hit_ratio", view_share(opens - span_rise(dataset, "cold_opens"), opens));
+	json_object_set_new(view, "byte_hit_ratio",
+			    view_share(served_bytes - span_rise(dataset, "cold_served_bytes"), served_bytes));
 	return view;
 }
 
@@ -160,15 +163,15 @@ static void view_add_list(json_t *view, struct span status, const char *field,
 	json_object_set_new(view, field, array);
 }
 
-static json_t *view_hit_ratio(struct span tiers)
+static json_t *view_hit_ratio(struct span tiers, const char *field)
 {
-	double hits = 0, opens = 0;
+	double hits = 0, all = 0;
 	for (size_t i = 0; i < json_array_size(tiers.now); i++) {
 		struct span tier = span_row(tiers, i);
-		opens += span_rise(tier, "opens");
-		hits += json_object_get(tier.now, "requests") ? 0 : span_rise(tier, "opens");
+		all += span_rise(tier, field);
+		hits += json_object_get(tier.now, "requests") ? 0 : span_rise(tier, field);
 	}
-	return view_share(hits, opens);
+	return view_share(hits, all);
 }
 
 json_t *top_view(const json_t *before, const json_t *now)
@@ -179,9 +182,13 @@ json_t *top_view(const json_t *before, const json_t *now)
 	struct span status = {before, now, top_number(now, "uptime_s") - top_number(before, "uptime_s")};
 	struct span migration = span_enter(status, "migration");
 	json_t *view = json_pack("{sf,so,sO?,so}", "interval_s", status.seconds, "hit_ratio",
-				 view_hit_ratio(span_enter(status, "tiers")), "total_hit_ratio",
+				 view_hit_ratio(span_enter(status, "tiers"), "opens"), "total_hit_ratio",
 				 json_object_get(now, "hit_ratio"), "cold_wait",
 				 view_waits(span_enter(status, "cold_wait")));
+	json_object_update_new(view,
+			       json_pack("{so,sO?}", "byte_hit_ratio",
+					 view_hit_ratio(span_enter(status, "tiers"), "served_bytes"),
+					 "total_byte_hit_ratio", json_object_get(now, "byte_hit_ratio")));
 	view_copy(view, now,
 		  FIELDS("mountpoint", "uptime_s", "passthrough", "unflushed_bytes", "unflushed_files",
 			 "unflushed_age_s", "queued_changes", "failing_count"));
@@ -192,7 +199,8 @@ json_t *top_view(const json_t *before, const json_t *now)
 	view_add_list(view, status, "tiers", view_tier, (const char *const[]){NULL});
 	view_add_shared(json_object_get(view, "tiers"), span_enter(status, "shared"));
 	view_add_list(view, status, "datasets", view_dataset,
-		      FIELDS("opened_bytes_per_s", "opens_per_s", "opened_bytes"));
+		      FIELDS("served_bytes_per_s", "opened_bytes_per_s", "opens_per_s", "served_bytes",
+			     "opened_bytes"));
 	view_add_list(view, status, "jobs", view_waits, FIELDS("wait_share", "waited_s"));
 	return view;
 }

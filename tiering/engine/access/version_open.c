@@ -218,6 +218,11 @@ static int open_version_open(struct engine *engine, struct open_version *opened,
 	if (!opened->handles)
 		TRY(open_version_hold(engine, opened, SOURCE_ANY, counts, waiter, err));
 	opened->handles++;
+	if (counts && opened->backing_id && !open_version_is_image(opened)) {
+		AUTO_FILE struct file *source = file_find(engine, opened->source);
+		if (source)
+			usage_note_passed(source, opened->span.bytes);
+	}
 	return opened->backing_id;
 }
 

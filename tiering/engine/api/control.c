@@ -37,6 +37,7 @@ static const struct command {
 	{"scrub", rpc_scrub},
 	{"fsck", rpc_fsck},
 	{"backup", rpc_backup},
+	{"drain", rpc_drain},
 	{"doctor", rpc_doctor},
 	{"dataset create", rpc_dataset_create, USERS_WHO_ENTER},
 	{"dataset list", rpc_dataset_list, USERS_WHO_READ},

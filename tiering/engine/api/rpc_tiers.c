@@ -1,6 +1,8 @@
 #include "rpc_tiers.h"
 
+#include "base/text.h"
 #include "engine/commands/flush_as.h"
+#include "engine/commands/vacate.h"
 #include "engine/description.h"
 #include "engine/files/tracer.h"
 #include "engine/namespace/refresh.h"
@@ -156,6 +158,20 @@ int rpc_fsck(struct rpc *rpc)
 int rpc_backup(struct rpc *rpc)
 {
 	return schedule_back_up(rpc->engine, &rpc->progress, &rpc->err);
+}
+
+int rpc_drain(struct rpc *rpc)
+{
+	const char *wanted = json_string_value(json_object_get(rpc->request, "drive"));
+	FOR_EACH_DRIVE (drive, rpc->engine) {
+		g_autofree char *text = text_escape(drive->path);
+		if (g_strcmp0(text, wanted) == 0)
+			return rpc_flag(rpc, "undo") ? vacate_undo(drive, &rpc->err)
+						     : vacate_drive(drive, &rpc->progress, &rpc->err);
+	}
+	return error_set(&rpc->err, -ENOENT,
+			 "%s is not one of this mount's drives; name one as 'tierfs status' does",
+			 wanted ? wanted : "that");
 }
 
 int rpc_doctor(struct rpc *rpc)

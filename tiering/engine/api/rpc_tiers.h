@@ -9,4 +9,5 @@ int rpc_trace(struct rpc *rpc);
 int rpc_scrub(struct rpc *rpc);
 int rpc_fsck(struct rpc *rpc);
 int rpc_backup(struct rpc *rpc);
+int rpc_drain(struct rpc *rpc);
 int rpc_doctor(struct rpc *rpc);

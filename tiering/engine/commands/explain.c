@@ -2,6 +2,7 @@
 
 #include "base/config_live.h"
 #include "base/text.h"
+#include "engine/files/file_table.h"
 #include "engine/files/heat_table.h"
 #include "engine/files/writing.h"
 #include "engine/state/live_policy.h"
@@ -25,9 +26,10 @@ struct explanation {
 	const struct caller *user;
 	GHashTable *linked;
 
+	uint64_t hit_bytes, miss_bytes;
 	uint64_t files, unruled_files, rule_files[CONFIG_RULES_MAX];
 	struct {
-		uint64_t files, bytes, partial_bytes;
+		uint64_t files, bytes, partial_bytes, chunk_bytes;
 	} tier[TIER_COUNT];
 	struct rule_result rule_result; /* The last file's. */
 	double last_read_s, next_read_s[HEAT_SAMPLES];
@@ -64,7 +66,12 @@ static int explain_visit(void *arg, const struct inode *stored, const struct con
 	it->tier[tier].files++;
 	it->tier[tier].bytes += content.size_bytes;
 	it->tier[tier].partial_bytes += tier == TIER_COLD ? content.copy.disk_bytes : 0;
+	for (int local = 0; content.copy.form == COPY_PARTIAL && local < LOCAL_TIERS; local++)
+		it->tier[local].chunk_bytes += copy_tier_bytes(&content.copy, local);
 	explain_count_rules(it, &inode, &content);
+	AUTO_FILE struct file *file = file_find(it->engine, content.ino);
+	it->hit_bytes += file ? file->hit_bytes : 0;
+	it->miss_bytes += file ? file->miss_bytes : 0;
 
 	double next_read_s = heat_table_content_next_read_s(it->engine, &content);
 	uint64_t slot = it->files < HEAT_SAMPLES ? it->files
@@ -148,9 +155,10 @@ static json_t *explain_row(struct explanation *it)
 	json_t *by_tier = json_object(), *explain_next = json_array(), *files;
 	for (int tier = 0; tier < TIER_COUNT; tier++)
 		json_object_set_new(by_tier, tier_name(tier),
-				    json_pack("{sI,sI,sI}", "files", (json_int_t)it->tier[tier].files,
+				    json_pack("{sI,sI,sI,sI}", "files", (json_int_t)it->tier[tier].files,
 					      "bytes", (json_int_t)it->tier[tier].bytes, "partial_bytes",
-					      (json_int_t)it->tier[tier].partial_bytes));
+					      (json_int_t)it->tier[tier].partial_bytes, "chunk_bytes",
+					      (json_int_t)it->tier[tier].chunk_bytes));
 	const char *text;
 	json_object_foreach (it->next_moves, text, files) {
 		if (!explain_add(explain_next, NULL, text, (uint64_t)json_integer_value(files)))
@@ -161,9 +169,11 @@ static json_t *explain_row(struct explanation *it)
 	qsort(it->next_read_s, samples, sizeof(double), explain_compare);
 	double next_read_s = samples ? it->next_read_s[samples / 2] : INFINITY;
 	double idle_s = MAX((double)clock_wall_ns() / NS_PER_S - it->last_read_s, 0);
-	return json_pack("{sb,sI,so,so,so,so,so}", "tree", it->tree, "files", (json_int_t)it->files, "tiers",
-			 by_tier, "last_read_s", it->last_read_s > 0 ? json_real(idle_s) : json_null(),
-			 "next_read_s", isfinite(next_read_s) ? json_real(next_read_s) : json_null(), "rules",
+	return json_pack("{sb,sI,sI,sI,so,so,so,so,so}", "tree", it->tree, "served_bytes",
+			 (json_int_t)(it->hit_bytes + it->miss_bytes), "cold_served_bytes",
+			 (json_int_t)it->miss_bytes, "files", (json_int_t)it->files, "tiers", by_tier,
+			 "last_read_s", it->last_read_s > 0 ? json_real(idle_s) : json_null(), "next_read_s",
+			 isfinite(next_read_s) ? json_real(next_read_s) : json_null(), "rules",
 			 explain_rules(it), "outlook", explain_next);
 }
 

@@ -15,7 +15,7 @@
 #define MARKS (UINT64_C(1) << 26)
 
 struct dataset {
-	tally_t opens, cold_opens, opened_bytes;
+	tally_t opens, cold_opens, opened_bytes, served_bytes, cold_served_bytes;
 	atomic_int_fast64_t named_ns;
 	char name[NAME_BYTES_MAX]; /* Under the lock. */
 };
@@ -75,12 +75,20 @@ void usage_note_reuse(struct file *file)
 		  unread_bytes ? MIN(unread_bytes, held_bytes) : held_bytes);
 }
 
-/* The directory's slot; or else one that is free or idle; or -1. */
-static int usage_find_slot(struct usage *usage, uint64_t directory, int64_t now_ns)
+static int usage_slot_of(struct usage *usage, uint64_t directory)
 {
 	for (int slot = 0; slot < DATASETS_MAX; slot++)
 		if (atomic_load_explicit(&usage->directories[slot], memory_order_relaxed) == directory)
 			return slot;
+	return -1;
+}
+
+/* The directory's slot; or else one that is free or idle; or -1. */
+static int usage_find_slot(struct usage *usage, uint64_t directory, int64_t now_ns)
+{
+	int own = usage_slot_of(usage, directory);
+	if (own >= 0)
+		return own;
 	int oldest = 0;
 	for (int slot = 0; slot < DATASETS_MAX; slot++)
 		if (usage->datasets[slot].named_ns < usage->datasets[oldest].named_ns)
@@ -100,8 +108,10 @@ static struct dataset *usage_name_dataset(struct engine *engine, uint64_t direct
 	if (slot < 0)
 		return &usage->others;
 	struct dataset *dataset = &usage->datasets[slot];
-	if (atomic_exchange(&usage->directories[slot], directory) != directory)
+	if (atomic_exchange(&usage->directories[slot], directory) != directory) {
 		dataset->opens = dataset->cold_opens = dataset->opened_bytes = 0;
+		dataset->served_bytes = dataset->cold_served_bytes = 0;
+	}
 	dataset->named_ns = now_ns;
 	if (named) /* A directory's key ends with a slash, unless it is the root's. */
 		g_snprintf(dataset->name, sizeof(dataset->name), "/%.*s", (int)strlen(key) - !!*key, key);
@@ -122,6 +132,49 @@ static struct dataset *usage_find_dataset(struct engine *engine, uint64_t direct
 	return usage_name_dataset(engine, directory, now_ns);
 }
 
+static void usage_count_served(struct file *file, struct dataset *dataset, enum tier from, uint64_t bytes)
+{
+	tally_add(&file->engine->tier[from].served_bytes, bytes);
+	tally_add(&dataset->served_bytes, bytes);
+	if (from == TIER_COLD)
+		tally_add(&dataset->cold_served_bytes, bytes);
+	*(from == TIER_COLD ? &file->miss_bytes : &file->hit_bytes) += bytes;
+}
+
+static void usage_note_served(struct file *file, enum tier from, uint64_t bytes)
+{
+	struct usage *usage = file->engine->usage;
+	uint64_t directory = file->dataset;
+	int slot = directory ? usage_slot_of(usage, directory) : -1;
+	struct dataset *dataset = slot < 0 ? &usage->others : &usage->datasets[slot];
+
+	uint_fast64_t ahead_bytes = from == TIER_COLD ? 0 : file->fetched_ahead_bytes;
+	while (ahead_bytes && !atomic_compare_exchange_weak(&file->fetched_ahead_bytes, &ahead_bytes,
+							    ahead_bytes - MIN(ahead_bytes, bytes)))
+		;
+	uint64_t fetched_bytes = MIN(ahead_bytes, bytes);
+	if (fetched_bytes)
+		usage_count_served(file, dataset, TIER_COLD, fetched_bytes);
+	usage_count_served(file, dataset, from, bytes - fetched_bytes);
+}
+
+void usage_note_read(struct file *file, enum tier from, uint64_t offset_bytes, uint64_t bytes)
+{
+	usage_note_served(file, from, bytes);
+	tracer_note_read(file, offset_bytes, bytes, from);
+}
+
+void usage_note_fetched_ahead(struct file *file, uint64_t bytes)
+{
+	file->fetched_ahead_bytes = bytes;
+}
+
+void usage_note_passed(struct file *file, uint64_t bytes)
+{
+	LOCKED(&file->lock);
+	usage_note_served(file, file->drive->tier, bytes);
+}
+
 void usage_note_open(struct file *file, enum tier served_from, uint64_t size_bytes, int64_t now_ns)
 {
 	struct dataset *dataset = usage_find_dataset(file->engine, file->dataset, now_ns);
@@ -133,12 +186,6 @@ void usage_note_open(struct file *file, enum tier served_from, uint64_t size_byt
 		tally_add(&dataset->cold_opens, 1);
 }
 
-void usage_note_read(struct file *file, enum tier from, uint64_t offset_bytes, uint64_t bytes)
-{
-	tally_add(&file->engine->tier[from].served_bytes, bytes);
-	tracer_note_read(file, offset_bytes, bytes, from);
-}
-
 static void usage_add_figure(json_t *row, const char *field, const tally_t *tally)
 {
 	uint64_t sum = (uint64_t)json_integer_value(json_object_get(row, field)) + (uint64_t)tally_get(tally);
@@ -148,7 +195,7 @@ static void usage_add_figure(json_t *row, const char *field, const tally_t *tall
 /* Slots that have one name share a row: a directory may be removed and made again. */
 static void usage_add_row(json_t *by_name, json_t *rows, const char *name, const struct dataset *dataset)
 {
-	if (!tally_get(&dataset->opens))
+	if (!tally_get(&dataset->opens) && !tally_get(&dataset->served_bytes))
 		return;
 	g_autofree char *text = text_escape(name);
 	json_t *row = json_object_get(by_name, text);
@@ -160,6 +207,8 @@ static void usage_add_row(json_t *by_name, json_t *rows, const char *name, const
 	usage_add_figure(row, "opens", &dataset->opens);
 	usage_add_figure(row, "cold_opens", &dataset->cold_opens);
 	usage_add_figure(row, "opened_bytes", &dataset->opened_bytes);
+	usage_add_figure(row, "served_bytes", &dataset->served_bytes);
+	usage_add_figure(row, "cold_served_bytes", &dataset->cold_served_bytes);
 }
 
 void usage_describe(struct engine *engine, json_t *status, bool names)
@@ -180,4 +229,9 @@ void usage_describe(struct engine *engine, json_t *status, bool names)
 	usage_add_row(by_name, rows, OTHERS, &usage->others);
 	json_decref(by_name);
 	json_object_set_new(status, "datasets", rows);
+}
+
+void usage_note_held(struct file *file)
+{
+	usage_find_dataset(file->engine, file->dataset, clock_steady_ns());
 }

@@ -1,4 +1,4 @@
-/* usage: which datasets are being read, and whether what moves up to flash is read there.
+/* usage: which datasets are being read, from which tiers, and whether what moves up to flash is read there.
  *
  * Locking  Any thread may call. An open takes no lock, except once in ten seconds for each dataset; so do not
  *          call usage_note_open() inside a transaction.
@@ -13,6 +13,14 @@ void usage_free(struct usage *usage);
 /* One open for reading. The caller holds the file's lock for the first, and not for the second. */
 void usage_note_reuse(struct file *file);
 void usage_note_open(struct file *file, enum tier served_from, uint64_t size_bytes, int64_t now_ns);
+
+/* An open has waited for these bytes, and its reader will find them on flash. */
+void usage_note_fetched_ahead(struct file *file, uint64_t bytes);
+/* A handle is passed through. Its reads cannot be seen, so all of its bytes count as served. Takes the file's
+ * lock. */
+void usage_note_passed(struct file *file, uint64_t bytes);
+/* Keeps the dataset of a file that stays open among those that are followed. Without the lock. */
+void usage_note_held(struct file *file);
 /* The daemon has served these bytes to a reader, `from` TIER_COLD if they had to be fetched. Takes no lock.
  */
 void usage_note_read(struct file *file, enum tier from, uint64_t offset_bytes, uint64_t bytes);

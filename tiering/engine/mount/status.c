@@ -37,6 +37,13 @@ static void status_set_text(json_t *object, const char *name, const char *bytes)
 	json_object_set_new(object, name, json_string(text));
 }
 
+static void status_set_ratio(json_t *object, const char *name, uint64_t hits, uint64_t misses)
+{
+	json_object_set_new(object, name,
+			    hits || misses ? json_real((double)hits / ((double)hits + (double)misses))
+					   : json_null());
+}
+
 static void status_set_health(json_t *object, bool failing, const struct error *cause, bool names)
 {
 	json_object_set_new(object, "healthy", json_boolean(!failing));
@@ -74,7 +81,7 @@ static json_t *status_of_drive(const struct drive *drive, const struct totals *t
 	return object;
 }
 
-/* A tier has the path and the device of its first drive. It has stalled if any has, and is full if all that
+/* A tier has the path of its first drive. It has stalled if any has, and is full if all that
  * take copies are. */
 static void status_add_drives(struct engine *engine, enum tier tier, const struct totals *totals, bool names,
 			      json_t *object)
@@ -92,7 +99,7 @@ static void status_add_drives(struct engine *engine, enum tier tier, const struc
 		roomy |= !is_full && room_takes_copies(drive);
 		json_array_append_new(drives, row);
 	}
-	json_t *device = json_object_get(json_array_get(drives, 0), "device");
+	g_autoptr(json_t) device = device_combine(drives);
 	json_object_update_new(object, json_pack("{sb,sb,sO*,so}", "stalled", stalled, "full", full && !roomy,
 						 "device", device, "drives", drives));
 	status_set_text(object, "path", engine->config->local[tier].paths[0]);
@@ -149,10 +156,11 @@ json_t *status_of_mount(struct engine *engine, bool names)
 	status_set_count(status, "bytes", totals.bytes);
 	status_set_count(status, "unlisted_directories", totals.unlisted);
 
-	uint64_t hits = engine->tier[TIER_HOT].opens + engine->tier[TIER_WARM].opens;
-	uint64_t opens = hits + engine->tier[TIER_COLD].opens;
-	json_object_set_new(status, "hit_ratio",
-			    opens ? json_real((double)hits / (double)opens) : json_null());
+	const struct tier_state *hot = &engine->tier[TIER_HOT], *warm = &engine->tier[TIER_WARM],
+				*cold = &engine->tier[TIER_COLD];
+	status_set_ratio(status, "hit_ratio", hot->opens + warm->opens, cold->opens);
+	status_set_ratio(status, "byte_hit_ratio", hot->served_bytes + warm->served_bytes,
+			 cold->served_bytes);
 
 	status_set_count(status, "unflushed_bytes",
 			 totals.tier[TIER_HOT].unflushed_bytes + totals.tier[TIER_WARM].unflushed_bytes);

@@ -14,6 +14,7 @@
 #include "engine/files/sync.h"
 #include "engine/files/tracer.h"
 #include "engine/files/trash.h"
+#include "engine/files/usage.h"
 #include "engine/files/writing.h"
 #include "engine/namespace/refresher.h"
 #include "engine/placement/headroom.h"
@@ -24,6 +25,7 @@
 #define WATCH_NS (50 * NS_PER_MS)
 #define IDLE_NS NS_PER_S
 #define SYNC_NS (5 * NS_PER_S)
+#define FOLLOW_NS (5 * NS_PER_S)
 #define HEAT_NS (30 * NS_PER_S)
 /* Less growth than this is not worth a write to the index. */
 #define GROWTH_BYTES_MIN (256 << 10)
@@ -83,6 +85,13 @@ static void tick_read_open_files(struct engine *engine)
 	}
 }
 
+static void tick_follow_open_files(struct engine *engine)
+{
+	g_autoptr(GPtrArray) files = file_table_in_use(engine, false);
+	for (unsigned i = 0; i < files->len; i++)
+		usage_note_held(files->pdata[i]);
+}
+
 static int tick_check_cold_work(struct engine *engine, const struct work *work, struct error *err)
 {
 	health_check_cold(engine, &(struct error){""});
@@ -100,7 +109,8 @@ static bool tick_is_due(int64_t *last_ns, int64_t period_ns)
 static void *tick_thread(void *arg)
 {
 	struct engine *engine = arg;
-	int64_t checked_ns = 0, held_ns = 0, synced_ns = clock_steady_ns(), heated_ns = synced_ns;
+	int64_t checked_ns = 0, held_ns = 0, followed_ns = 0, synced_ns = clock_steady_ns(),
+		heated_ns = synced_ns;
 
 	while (!engine->stopping) {
 		bool hastened = timer_take_hastened(engine);
@@ -131,6 +141,8 @@ static void *tick_thread(void *arg)
 			sync_soon(engine);
 		if (check && tick_is_due(&held_ns, MIN(engine->config->held_after_ns / 2, HEAT_NS)))
 			tick_read_open_files(engine);
+		if (check && tick_is_due(&followed_ns, FOLLOW_NS))
+			tick_follow_open_files(engine);
 		if (tick_is_due(&heated_ns, HEAT_NS)) {
 			heat_table_save_soon(engine);
 			bandwidth_save_egress(engine, NULL);

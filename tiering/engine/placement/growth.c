@@ -28,7 +28,7 @@ struct shortage {
 	struct file *file;
 	uint64_t more_bytes, bytes; /* What the change needs, and what the file has. */
 	struct drive *drive;
-	bool refused;
+	bool refused, draining;
 	bool hopeless; /* No disk could hold it, even with nothing else of ours on it. */
 };
 
@@ -52,7 +52,7 @@ static int64_t growth_reach_bytes(const struct drive *drive)
 
 static bool growth_may_spill(const struct drive *from, const struct drive *to)
 {
-	return room_takes_copies(to) && to != from && !room_shares_disk(from, to);
+	return room_takes_copies(to) && to != from && (from->drained || !room_shares_disk(from, to));
 }
 
 /* The same, of the disks that a file on this drive could go to. */
@@ -119,10 +119,30 @@ static int growth_spill(const struct shortage *shortage, struct error *err)
 		return -ENOSPC;
 	room_overdraw(to, bytes); /* Keeps readers' copies out. */
 	engine->growth->claimed_bytes[to->number] += bytes;
-	int r = growth_free(to, 0) ? spill_run(shortage->file, to, err) : -ENOSPC;
+	int r = growth_free(to, 0) ? spill_run(shortage->file, to, !shortage->draining, err) : -ENOSPC;
 	engine->growth->claimed_bytes[to->number] -= bytes;
 	room_release(to, bytes);
 	return r;
+}
+
+int growth_carry_off(struct file *file, const struct drive *from, struct error *err)
+{
+	LOCKED(&file->engine->growth->lock);
+	struct shortage shortage = {file, .draining = true};
+	{
+		LOCKED(&file->lock);
+		if (!file->plain || file->drive != from)
+			return 0;
+		TRY(writing_record_stat(file, false, err));
+		if (!file->handles)
+			file_release_copy(file);
+		if (file->backing_id)
+			return error_set(err, -EBUSY, "it is open");
+		shortage.bytes = file->disk_bytes;
+		shortage.drive = file->drive;
+	}
+	int r = growth_spill(&shortage, err);
+	return r == -ENOSPC ? error_set(err, r, "it is unflushed, and no other drive has room for it") : r;
 }
 
 /* Returns 0 if the change is worth another try, and -ENOSPC if only write-back can help now. */

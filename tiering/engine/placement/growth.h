@@ -17,6 +17,10 @@ bool growth_is_ample(struct file *file);
 /* PARKED while the file is changing drives. Needs the file's lock. */
 int growth_await_spill(struct file *file, struct waiter *waiter);
 
+/* Takes an unflushed plain copy off a drained drive. -EBUSY if it is passed through or mapped. For the move
+ * pool. */
+int growth_carry_off(struct file *file, const struct drive *from, struct error *err);
+
 /* One write, truncate or fallocate. */
 struct growth_change {
 	struct file *file;

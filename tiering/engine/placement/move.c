@@ -206,12 +206,12 @@ int move_copy(struct file *file, enum tier from, enum tier to, const struct need
 	if (!content_flushed(&content) || file->handles)
 		return error_set(err, -EBUSY, file->handles ? "it is open" : "it is not flushed yet");
 
-	bool demotion = to == TIER_WARM && need->forced && !need->for_write;
+	bool demotion = to > from && need->forced && !need->for_write;
 	struct move move = {file, &content,
 			    demotion ? compress_judge(engine, &content) : move_plain_copy(&content),
 			    .yields = !need->for_write && !need->unpaced};
 	struct need sized = *need;
-	sized.ino = file->ino;
+	sized.ino = to == from ? 0 : file->ino; /* Its quota counts it there already. */
 	sized.bytes = move.copy.disk_bytes;
 	struct drive *drive = place_reserve(engine, to, &sized);
 	if (!drive)

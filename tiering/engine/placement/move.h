@@ -10,7 +10,8 @@
 #include "engine/files/file.h"
 #include "need.h"
 
-/* `need` says what the copy may displace; its size is filled in. -ENOSPC if it gets no room. */
+/* `need` says what the copy may displace; its size is filled in. -ENOSPC if it gets no room. With `to` the
+ * same as `from`, it is for a copy on a drained drive. */
 int move_copy(struct file *file, enum tier from, enum tier to, const struct need *need, struct error *err);
 int move_drop(struct file *file, enum tier from, struct error *err);
 /* Turns a whole copy on `from` into a partial one with every chunk, so that some of them can move. */

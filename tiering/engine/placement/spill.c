@@ -17,11 +17,14 @@ struct spill {
 	struct local *from;
 	struct local_name from_name;
 	struct copy copy;
+	bool for_writers; /* It ends when they do. */
+	unsigned write_opens;
 };
 
-static bool spill_is_possible(const struct file *file)
+static bool spill_is_possible(const struct spill *spill)
 {
-	return file->writers && file->open && file->plain && !file->backing_id;
+	const struct file *file = spill->file;
+	return file->plain && !file->backing_id && (!spill->for_writers || (file->writers && file->open));
 }
 
 /* Returns once nothing can change the copy's bytes. */
@@ -30,7 +33,7 @@ static int spill_begin(struct spill *spill, struct error *err)
 	struct file *file = spill->file;
 	for (unsigned looks = 0; !file->engine->stopping; g_usleep(POLL_US)) {
 		LOCKED(&file->lock);
-		if (!spill_is_possible(file) || looks == LOOKS_MAX)
+		if (!spill_is_possible(spill) || looks == LOOKS_MAX)
 			break;
 		file->spilling = true;
 		if (file->changes)
@@ -38,6 +41,7 @@ static int spill_begin(struct spill *spill, struct error *err)
 		/* A mapping may have outlived a handle that was passed through. */
 		file_drop_descriptor(file, false);
 		file_drop_descriptor(file, true);
+		spill->write_opens = file->write_opens;
 		spill->from = file_local(file);
 		spill->from_name = file_copy_name(file);
 		if (!local_in_use(spill->from, spill->from_name, false))
@@ -50,8 +54,8 @@ static int spill_begin(struct spill *spill, struct error *err)
 
 static bool spill_proceed(void *arg, uint64_t chunk_bytes)
 {
-	struct file *file = arg;
-	return file->writers && !file->engine->stopping;
+	const struct spill *spill = arg;
+	return (spill->file->writers || !spill->for_writers) && !spill->file->engine->stopping;
 }
 
 static int spill_bytes(struct spill *spill, int from_fd, int to_fd, struct error *err)
@@ -62,7 +66,7 @@ static int spill_bytes(struct spill *spill, int from_fd, int to_fd, struct error
 	if (fstat(from_fd, &from) < 0)
 		return error_sys(err, -errno, "cannot read a copy in %s", spill->from->path);
 	struct transfer transfer = {from_fd,        to_fd,         (uint64_t)from.st_size,
-				    engine->budget, spill_proceed, spill->file};
+				    engine->budget, spill_proceed, spill};
 	int r = transfer_run(&transfer, NULL, err);
 	if (r < 0)
 		return transfer.write_failed ? health_local_error(to, r, "write a copy", err) : r;
@@ -81,8 +85,9 @@ static int spill_switch(struct spill *spill, int from_fd, int to_fd, struct erro
 {
 	struct file *file = spill->file;
 	LOCKED(&file->lock);
-	if (!spill_is_possible(file) || file->serial != spill->from_name.serial)
-		return error_set(err, -EBUSY, "it was closed meanwhile");
+	if (!spill_is_possible(spill) || file->serial != spill->from_name.serial ||
+	    file->write_opens != spill->write_opens)
+		return error_set(err, -EBUSY, "it was opened or closed meanwhile");
 	TRY(writing_record_stat(file, false, err));
 	struct stat from, to;
 	struct local_label label;
@@ -124,9 +129,10 @@ static int spill_carry(struct spill *spill, struct error *err)
 	return r;
 }
 
-int spill_run(struct file *file, struct drive *to, struct error *err)
+int spill_run(struct file *file, struct drive *to, bool for_writers, struct error *err)
 {
-	struct spill spill = {file, .copy = {COPY_PLAIN, to->number, engine_new_id(file->engine)}};
+	struct spill spill = {file, .copy = {COPY_PLAIN, to->number, engine_new_id(file->engine)},
+			      .for_writers = for_writers};
 	int r = spill_begin(&spill, err);
 	if (r == 0)
 		r = spill_carry(&spill, err);

@@ -52,4 +52,11 @@ void lost_and_found_add(struct engine *engine, struct inode *inode, const char *
 	index_add_inode(index, inode);
 	names_put_modified(index, parent);
 	queue_inode(engine, inode);
+
+	/* It may be a live mount's. */
+	if (!exists)
+		index_put_stale(index, ROOT_INO, LOST_AND_FOUND);
+	index_put_stale(index, ROOT_INO, "");
+	index_put_stale(index, parent->ino, "");
+	engine->hooks.stale(engine->hooks.arg);
 }

@@ -1,0 +1,6 @@
+/* drain: `tierfs drain`. */
+#pragma once
+
+#include "command.h"
+
+extern const struct command command_drain;
