@@ -51,12 +51,21 @@ static int planning_send(struct planning *planning)
 									   : 0;
 }
 
+/* A pack that the kernel serves is a part of the mount, on another device. */
+static bool planning_includes(const struct planning *planning, const char *path)
+{
+	struct stat st;
+	if (stat(path, &st) == 0 && st.st_dev == planning->device)
+		return true;
+	g_autofree char *alias = client_find_alias(path);
+	return alias && stat(alias, &st) == 0 && st.st_dev == planning->device;
+}
+
 /* The way from the base to `folder`, ending in a slash unless it is empty. NULL if it leaves the mount. */
 static char *planning_route(const struct planning *planning, const char *folder)
 {
 	char real[PATH_MAX];
-	struct stat st;
-	if (!realpath(folder, real) || stat(real, &st) < 0 || st.st_dev != planning->device)
+	if (!realpath(folder, real) || !planning_includes(planning, real))
 		return NULL;
 	g_auto(GStrv) from = g_strsplit(planning->base, "/", -1), to = g_strsplit(real, "/", -1);
 	size_t shared = 0;
@@ -103,10 +112,8 @@ static char *planning_absolute(struct planning *planning, const char *entry)
 	if (entry[0] == '/')
 		return g_strdup(entry);
 	if (!planning->start) {
-		struct stat st;
 		g_autofree char *path = planning_path(entry, &(struct file_range){0});
-		planning->start = stat(path, &st) == 0 && st.st_dev == planning->device ? "/proc/self/cwd"
-											: planning->base;
+		planning->start = planning_includes(planning, path) ? "/proc/self/cwd" : planning->base;
 	}
 	return g_strconcat(planning->start, "/", entry, NULL);
 }
@@ -183,13 +190,16 @@ static int plan_run(char **arguments)
 	struct planning planning = {operands[0], .folders = folders};
 	g_autoptr(json_t) status = NULL;
 	struct stat st;
-	if (!realpath(operands[0], planning.base) || stat(planning.base, &st) < 0)
+	if (!realpath(operands[0], planning.base))
 		return client_fail(operands[0], -errno);
-	int r = client_ask(planning.base, PROTOCOL_STATUS, &status);
+	g_autofree char *folder = client_resolve(planning.base);
+	if (stat(folder, &st) < 0)
+		return client_fail(operands[0], -errno);
+	int r = client_ask(folder, PROTOCOL_STATUS, &status);
 	if (r < 0)
 		return client_fail(operands[0], r);
 	planning.device = st.st_dev;
-	g_autofree char *path = g_build_filename(planning.base, PROTOCOL_PLAN_NAME, NULL);
+	g_autofree char *path = g_build_filename(folder, PROTOCOL_PLAN_NAME, NULL);
 	AUTO_CLOSE int fd = planning.fd = open(path, O_RDONLY | O_CLOEXEC);
 	if (fd < 0)
 		return planning_fail(&planning, errno);

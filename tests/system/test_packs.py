@@ -10,7 +10,7 @@ import pytest
 
 import users
 from cold import DirectoryCold
-from packs import PART, join_parts, mounted_by_hand, show, stored, survey, write_random_tree
+from packs import PART, join_parts, mounted_by_hand, need_erofs, show, stored, survey, write_random_tree
 from rig import Rig
 from s3_proxy import error_reply
 from support import (
@@ -235,6 +235,42 @@ def test_the_start_of_a_pack_is_held_if_only_that_fits(rig):
     tiers = list(rig.tiers("d@v1").values())
     assert "cold" not in tiers[:13] and tiers[15:].count("cold") >= 7
     assert 13 * MIB < show(rig)["hot_bytes"] + show(rig)["warm_bytes"] <= 16 * MIB
+
+
+PLANNING = """
+paths = [os.path.abspath(name) for name in {}]
+assert tierfs.where(paths[0]).size_bytes == 100 << 10
+with tierfs.Plan(paths[0]) as plan:
+    assert plan
+    for path in paths:
+        plan.add(path)
+"""
+
+
+@pytest.mark.s3_only
+@pytest.mark.parametrize("requested", [False, True], ids=["fuse", "kernel"])
+def test_a_plan_fetches_packed_files_ahead(rig, requested):
+    files = dataset("c", 120, 100 * KIB)
+    users.mount(rig, under("d", files), hot=4 * MIB, prefetch=True)
+    freeze(rig, "d", "v1", "--pack")
+    if requested:
+        need_erofs()
+        rig.tierfs("dataset", "request", rig / "d@v1")
+        assert show(rig)["served_by"] == "kernel"
+        for command in ["status"], ["top", "--once", "--interval", "100ms"], ["where", "-r"], ["explain"]:
+            users.by(ALICE, rig, *command, rig / "d@v1/c")
+    order = random.Random(0).sample([name for name in files if "/c0/" not in name], 60)
+    for way, names in enumerate([order[:20], order[20:40], order[40:]]):
+        before = rig.peek()["plans"]
+        if way == 2:
+            users.python(ALICE, rig, PLANNING.format([f"d@v1/{name}" for name in names]))
+        else:
+            rig.tierfs("plan", rig / "d@v1/c" if way else rig.mnt, input="\n".join(names), cwd=rig / "d@v1")
+        wait_for(lambda: rig.peek()["plans"]["staged_ranges"] > before["staged_ranges"], "the plan")
+        for name in names:
+            assert_same((rig / "d@v1" / name).read_bytes(), files[name])
+        assert rig.peek()["plans"]["range_reads"] >= before["range_reads"] + len(names)
+        wait_for(lambda: not rig.peek()["plans"]["active"], "the plan to end")
 
 
 @pytest.mark.once

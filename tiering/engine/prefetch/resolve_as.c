@@ -6,6 +6,7 @@
 #include "engine/state/rights.h"
 #include "engine/versions/version.h"
 #include "engine/versions/version_inode.h"
+#include "engine/versions/version_pack.h"
 #include "engine/versions/version_source.h"
 #include "index/contents.h"
 #include "index/namespace.h"
@@ -40,15 +41,27 @@ static int resolve_version(struct engine *engine, const char *name, struct inode
 	return r < 0 ? r == -EINVAL ? -ENOENT : r : resolve_get(engine, ino, at);
 }
 
-/* Turns a version's file into the file that has its bytes. */
-static int resolve_source(struct engine *engine, struct inode *at)
+/* Gives where all of a file's bytes are. A packed file is a range of its image, which is read and not opened.
+ */
+static int resolve_source(struct engine *engine, const struct inode *inode, struct plan_target *ret)
 {
+	struct content content;
+	if (!ino_is_version(inode->ino)) {
+		TRY(index_get_content(engine->index, inode->content, &content));
+		*ret = (struct plan_target){{inode->ino, 0, content.size_bytes}};
+		return 0;
+	}
 	AUTO_VERSION struct version *version = NULL;
 	struct manifest_entry entry;
-	struct content content;
-	TRY(version_inode_get(engine, at->ino, &version, &entry));
-	TRY(version_source_find(engine, version, &entry, SOURCE_ANY, &content, &(struct error){""}));
-	return index_get_inode(engine->index, content.ino, at);
+	struct error err;
+	TRY(version_inode_get(engine, inode->ino, &version, &entry));
+	TRY(version_pack_load(engine, version, &err));
+	TRY(version_source_find(engine, version, &entry, SOURCE_ANY, &content, &err));
+	*ret = (struct plan_target){{content.ino, 0, entry.size_bytes}, version_source_is_image(&content)};
+	if (ret->ranged) /* The kernel reads whole blocks. */
+		ret->range.bytes = erofs_padded_bytes(entry.size_bytes);
+	return version_source_offset(version, &content, version_ino_number(inode->ino),
+				     &ret->range.offset_bytes);
 }
 
 /* Moves `at` from a directory to what `name` is there. */
@@ -115,9 +128,7 @@ static int resolve_as(struct engine *engine, const struct caller *who, const cha
 	}
 	if (!S_ISREG(ret->attributes.mode))
 		return -EISDIR;
-	if (!rights_allow(who, &ret->attributes, S_IROTH))
-		return -EACCES;
-	return ino_is_version(ret->ino) ? resolve_source(engine, ret) : 0;
+	return rights_allow(who, &ret->attributes, S_IROTH) ? 0 : -EACCES;
 }
 
 int resolve_entry_as(struct engine *engine, const struct caller *who, const char *mountpoint,
@@ -133,10 +144,12 @@ int resolve_entry_as(struct engine *engine, const struct caller *who, const char
 		r = resolve_as(engine, who, mountpoint, directory, path, &inode);
 	}
 	TRY(r);
-	struct content content;
-	TRY(index_get_content(engine->index, inode.content, &content));
-	uint64_t start_bytes = ranged ? MIN(range.offset_bytes, content.size_bytes) : 0,
-		 end_bytes = ranged ? MIN(file_range_end(&range), content.size_bytes) : content.size_bytes;
-	*ret = (struct plan_target){{inode.ino, start_bytes, end_bytes - start_bytes}, ranged};
-	return ranged && !ret->range.bytes ? -ENODATA : 0;
+	TRY(resolve_source(engine, &inode, ret));
+	if (ranged) {
+		uint64_t start_bytes = MIN(range.offset_bytes, ret->range.bytes);
+		ret->range.bytes = MIN(file_range_end(&range), ret->range.bytes) - start_bytes;
+		ret->range.offset_bytes += start_bytes;
+		ret->ranged = true;
+	}
+	return ret->ranged && !ret->range.bytes ? -ENODATA : 0;
 }

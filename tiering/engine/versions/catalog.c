@@ -104,16 +104,24 @@ static int catalog_list_page(void *arg, const struct store_entry *entries, size_
 	return catalog_note_page(listing->view, entries, count);
 }
 
-/* Needs the lock. */
-static void catalog_note_packs(struct catalog *catalog, GHashTable *packs)
+static bool packs_include(GHashTable *packs, GHashTable *others)
 {
 	GHashTableIter each;
 	void *name;
-	for (g_hash_table_iter_init(&each, packs); g_hash_table_iter_next(&each, &name, NULL);)
-		if (!g_hash_table_contains(catalog->packs, name))
-			catalog->pack_found_ns = clock_steady_ns();
-	g_hash_table_unref(catalog->packs);
+	for (g_hash_table_iter_init(&each, others); g_hash_table_iter_next(&each, &name, NULL);)
+		if (!g_hash_table_contains(packs, name))
+			return false;
+	return true;
+}
+
+/* Needs the lock. Returns whether any has gone. */
+static bool catalog_note_packs(struct catalog *catalog, GHashTable *packs)
+{
+	g_autoptr(GHashTable) before = catalog->packs;
 	catalog->packs = g_hash_table_ref(packs);
+	if (!packs_include(before, packs))
+		catalog->pack_found_ns = clock_steady_ns();
+	return !packs_include(packs, before);
 }
 
 bool catalog_lists_pack(struct engine *engine, const char *pack_name, struct object *ret)
@@ -171,6 +179,7 @@ int catalog_sync(struct engine *engine, int64_t age_ns, struct error *err)
 		changed |= !view_has(engine, view, listed);
 	if (changed && !engine->store->remote) /* A disk that has gone lists as empty. */
 		TRY(health_check_cold(engine, err));
+	bool lost_pack;
 	{
 		LOCKED(&catalog->lock);
 		GHashTable *old = catalog->listed;
@@ -178,8 +187,10 @@ int catalog_sync(struct engine *engine, int64_t age_ns, struct error *err)
 		view = old;
 		catalog->view_ns = began_ns;
 		catalog->changes += changed;
-		catalog_note_packs(catalog, packs);
+		lost_pack = catalog_note_packs(catalog, packs);
 	}
+	if (lost_pack)
+		hidden_files_tidy_soon(engine);
 	catalog_prune(engine);
 	return 0;
 }

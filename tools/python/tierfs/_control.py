@@ -74,7 +74,7 @@ def is_on_mount(path: bytes) -> bool:
     """Whether a real path is in a tierfs mount, or would be if it could be reached."""
     while True:
         try:
-            return query(path, "status") is not None
+            return query(through_fuse(path), "status") is not None
         except (FileNotFoundError, NotADirectoryError, PermissionError):
             if path == os.path.dirname(path):
                 return False

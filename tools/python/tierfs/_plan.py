@@ -11,6 +11,8 @@ import warnings
 from collections.abc import Iterable
 from typing import NamedTuple, Union
 
+from . import _control
+
 if sys.platform == "linux":
     import fcntl
 
@@ -57,7 +59,7 @@ def _mount_of(path: Path) -> bytes | None:
     if sys.platform != "linux":
         return None
     try:
-        top = os.path.dirname(_real_path(os.fsencode(path)))
+        top = os.path.dirname(_control.through_fuse(_real_path(os.fsencode(path))))
         os.getxattr(top, "system.tierfs.status")
         while top != b"/" and os.stat(os.path.dirname(top)).st_dev == os.stat(top).st_dev:
             top = os.path.dirname(top)
