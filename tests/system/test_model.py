@@ -186,6 +186,9 @@ class Run:
         weights |= {self.drain: 8} if self.rig.drives else {}
         for _ in range(steps):
             self.chance.choices(list(weights), list(weights.values()))[0]()
+        while not self.versions:  # A short run may have drawn none.
+            self.operate()
+            self.freeze()
         self.compare()
         self.flush()
         assert self.rig.status()["conflicts"] == 0
