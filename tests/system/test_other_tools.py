@@ -110,6 +110,19 @@ def test_an_empty_object_beside_its_directory(rig, proxy):
 
 
 @pytest.mark.s3_only
+def test_removing_a_directory_spares_data_under_its_own_key(rig, proxy):
+    """MinIO cannot hold that either."""
+    rig.mount({"d": DIRECTORY})
+    rig.wait_scanned()
+    body = (f"<ListBucketResult><IsTruncated>false</IsTruncated><Contents><Key>{rig.cold.PREFIX}d/</Key>"
+            "<Size>5</Size><ETag>e</ETag></Contents></ListBucketResult>")
+    proxy.inject(whole_reply(200, body), match="prefix=[^ ]*%2Fd ")
+    (rig / "d").rmdir()
+    rig.flush()
+    assert proxy.counters()["faults"] and "d/" in rig.cold.keys()
+
+
+@pytest.mark.s3_only
 def test_empty_files_cost_no_request_each(rig, proxy):
     rig.mount({f"d/{n}{suffix}": b"" for n in range(100) for suffix in ("", ".txt")})
     rig.wait_scanned()

@@ -9,7 +9,7 @@ TRAINING_PACKAGES=(python3 python3-torch python3-torchvision python3-pil dataset
 CHECK_PACKAGES=(erofs-utils clang-format clang-tidy shellcheck flake8 mypy libcmocka-dev python3-pytest python3-pytest-xdist
 	python3-pytest-timeout python3-boto3 python3-lmdb python3-h5py python3-numpy fio git rsync sqlite3
 	rocksdb-tools e2fsprogs xfsprogs btrfs-progs openssl zstd util-linux-extra zsh prometheus strace iproute2
-	bindfs)
+	bindfs acl rclone s3fs media-types)
 # The upgrade tests build the released commit, which needs these too.
 RELEASE_PACKAGES=(libinih-dev liburing-dev)
 

@@ -11,7 +11,9 @@ bool s3_link_is_likely(const GString *name, uint64_t size_bytes)
 {
 	size_t suffix_bytes = strlen(S3_LINK_SUFFIX);
 	return size_bytes && size_bytes < PATH_MAX && name->len > suffix_bytes &&
-	       g_str_has_suffix(name->str, S3_LINK_SUFFIX) && name->str[name->len - suffix_bytes - 1] != '/';
+	       g_str_has_suffix(name->str, S3_LINK_SUFFIX) &&
+	       name->str[name->len - suffix_bytes - 1] != '/' &&
+	       !g_str_has_suffix(name->str, S3_LINK_SUFFIX S3_LINK_SUFFIX);
 }
 
 int s3_link_read(struct s3 *s3, const GString *key, struct object *ret, struct store_details *ret_details,

@@ -30,6 +30,7 @@ struct file {
 struct name {
 	GString *part;
 	bool directory, marked;
+	bool link_displaced; /* A directory has the name of the link's object. */
 	struct file plain, link;
 };
 
@@ -118,11 +119,19 @@ static bool list_has_suffix(const struct listing *listing, const GString *part, 
 	return list_is_ordinary(listing, stem);
 }
 
+static struct name *list_hold_directory(struct listing *listing, const GString *part, size_t suffix_bytes)
+{
+	struct name *name = list_hold(listing, part, suffix_bytes);
+	name->directory = true;
+	if (list_has_suffix(listing, name->part, S3_LINK_SUFFIX))
+		list_hold(listing, name->part, strlen(S3_LINK_SUFFIX))->link_displaced = true;
+	return name;
+}
+
 static void list_absorb_object(struct listing *listing, const struct s3_item *item)
 {
 	if (!item->size_bytes && list_has_suffix(listing, item->part, S3_FOLDER_SUFFIX)) {
-		struct name *name = list_hold(listing, item->part, strlen(S3_FOLDER_SUFFIX));
-		name->directory = name->marked = true;
+		list_hold_directory(listing, item->part, strlen(S3_FOLDER_SUFFIX))->marked = true;
 		return;
 	}
 	bool link = s3_link_is_likely(item->part, item->size_bytes) &&
@@ -147,7 +156,7 @@ static int list_absorb(struct listing *listing, struct s3_page *page, struct err
 			g_string_append_len(g_string_truncate(listing->reached, 0), place->str,
 					    (gssize)place->len);
 		if (item->directory) {
-			list_hold(listing, item->part, 0)->directory = true;
+			list_hold_directory(listing, item->part, 0);
 		} else if (s3_marker_is_inside(item)) {
 			if (!*listing->marker->version)
 				listing->marker->attributes.mtime_ns = item->mtime_ns;
@@ -251,7 +260,8 @@ static void list_add_name(struct listing *listing, const struct name *name)
 	if (name->plain.item.part && !bare)
 		list_add_file(listing, part, &name->plain, name->directory);
 	if (name->link.item.part)
-		list_add_file(listing, name->link.target ? part : name->link.item.part, &name->link, false);
+		list_add_file(listing, name->link.target ? part : name->link.item.part, &name->link,
+			      name->link_displaced && !name->link.target);
 }
 
 static void list_end(struct listing *listing)

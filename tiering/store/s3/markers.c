@@ -179,6 +179,7 @@ static int marker_put(struct s3 *s3, struct store_change change, const GString *
 
 	AUTO_CALL struct s3_call call = {.method = "PUT", .key = key, .brief = true};
 	TRY(s3_former_add_headers(s3, &call, &change, &former, err));
+	TRY(s3_former_add_tags(s3, &call, &former, err));
 	s3_call_body(&call, "", 0);
 	char version[VERSION_BYTES];
 	if (conditional && r == -ENOENT)

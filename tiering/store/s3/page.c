@@ -62,6 +62,8 @@ static bool page_add(struct s3_page *page, const struct xml *element, const GStr
 	g_string_truncate(part, part->len - item->directory);
 	if (!page->deep && memchr(part->str, '/', part->len))
 		return false;
+	if (item->directory && object) /* Such a key can hold data. */
+		item->size_bytes = g_ascii_strtoull(xml_text(element, "Size") ?: "", NULL, 10);
 	return item->directory || (object && page_read_object(element, item));
 }
 
