@@ -8,6 +8,7 @@
 #include <linux/fuse.h>
 #include <sys/socket.h>
 
+#define EXPIRE_ONLY 1
 #define PAUSE_NS (200 * NS_PER_MS)
 
 struct notifier {
@@ -23,7 +24,10 @@ static bool notifier_send(void *arg, struct stale_entry stale)
 {
 	const struct filesystem *fs = arg;
 	size_t name_bytes = strlen(stale.name);
-	struct fuse_notify_inval_entry_out entry = {.parent = stale.ino, .namelen = name_bytes};
+	/* Dropping a directory's name would break getcwd() inside it. Before Linux 6.2, the flag is ignored.
+	 */
+	struct fuse_notify_inval_entry_out entry = {stale.ino, name_bytes,
+						    stale.is_directory ? EXPIRE_ONLY : 0};
 	struct fuse_notify_inval_inode_out inode = {.ino = stale.ino};
 	struct fuse_out_header header = {.error = name_bytes ? FUSE_NOTIFY_INVAL_ENTRY
 							     : FUSE_NOTIFY_INVAL_INODE};

@@ -2,7 +2,6 @@
 
 #include "engine/names.h"
 #include "entry.h"
-#include "filesystem.h"
 #include "request.h"
 
 struct page {
@@ -14,17 +13,8 @@ struct page {
 
 void op_opendir(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
 {
-	/* ENOSYS has the kernel open directories by itself from now on, and keep their listings. But this
-	 * request is where libfuse enforces allow_root, and where a shared directory is listed again. */
-	struct request *request = request_of(req);
-	const struct filesystem *fs = request->fs;
-	if (kernel_offers(fs->memory->init) & FUSE_NO_OPENDIR_SUPPORT && !filesystem_is_for_root_only(fs) &&
-	    !engine_needs_opendir(fs->engine)) {
-		fuse_reply_err(req, ENOSYS);
-		return;
-	}
 	enum validity validity;
-	int r = engine_open_directory(&request->call, ino, &validity);
+	int r = engine_open_directory(call_of(req), ino, &validity);
 	if (r) {
 		request_end(req, r);
 		return;

@@ -1,10 +1,13 @@
 
 #include "mount.h"
 
+#include "base/clock.h"
 #include "base/config.h"
 #include "base/config_file.h"
 #include "base/config_rules.h"
+#include "client.h"
 #include "engine/tier_lock.h"
+#include "fs/protocol.h"
 #include "fs/supervisor.h"
 #include "policy.h"
 
@@ -206,6 +209,27 @@ void mount_line_clear(struct mount_line *line)
 	config_free(line->config);
 }
 
+/* A bucket has no way to say that a prefix does not exist. A slow one is left to the log. */
+static void mount_doubt_prefix(const struct config *config, const char *mountpoint)
+{
+	for (int64_t until_ns = clock_steady_ns() + NS_PER_S; clock_steady_ns() < until_ns; g_usleep(5000)) {
+		g_autoptr(json_t) status = NULL;
+		if (client_ask(mountpoint, PROTOCOL_STATUS, &status) < 0 || client_number(status, "files") ||
+		    client_number(status, "directories") > 1)
+			return;
+		if (json_is_true(json_object_get(status, "scanning")))
+			continue;
+		g_autoptr(GDir) root = client_number(status, "unlisted_directories")
+					       ? NULL
+					       : g_dir_open(mountpoint, 0, NULL);
+		if (root && !g_dir_read_name(root))
+			command_say("%s has no objects, so the mount is empty; if it should have some, check "
+				    "the prefix",
+				    config->cold.path);
+		return;
+	}
+}
+
 static int mount_run(char **arguments)
 {
 	AUTO(mount_line_clear) struct mount_line line = {0};
@@ -216,6 +240,8 @@ static int mount_run(char **arguments)
 	if (config_doubt_patterns(line.config, mountpoint, &err))
 		command_say("%s", err.text);
 	int r = supervisor_mount(line.config, mountpoint, line.foreground, &err);
+	if (r == 0 && !line.foreground && config_place_is_s3(&line.config->cold))
+		mount_doubt_prefix(line.config, mountpoint);
 	int status = r < 0 ? command_fail("%s", err.text) : 0;
 	return r == SUPERVISOR_UNFLUSHED ? EXIT_UNFLUSHED : status;
 }

@@ -166,7 +166,7 @@ struct config {
 	uint64_t scrub_rate_bytes;  /* scrub_rate = 16MiB, each second */
 	int64_t held_after_ns;      /* held_after = 10m: a file open for this long counts as being read */
 	int64_t stall_ns;           /* stall_timeout = 10s: a disk that takes longer to answer has stalled */
-	int64_t refresh_ns;         /* refresh = never: how often outside changes are looked for */
+	int64_t refresh_ns;         /* refresh = auto, which is 0: how often outside changes are looked for */
 	bool local_only;
 	bool read_only;         /* -o ro */
 	bool passthrough;       /* true; -o no_passthrough */

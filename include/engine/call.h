@@ -29,6 +29,8 @@ enum wait_reason {
 	WAIT_CHECK_SOURCE = 1 << 8,
 	WAIT_PUBLISH = 1 << 9,
 	WAIT_PUBLISH_SOURCE = 1 << 10,
+	WAIT_VIEW = 1 << 14,   /* For a check of what the index says (I11). */
+	WAIT_KERNEL = 1 << 15, /* For the kernel to be told what that found. */
 };
 
 struct ticket {

@@ -8,12 +8,14 @@
 enum validity {
 	VALID_NOW,         /* Ask again each time. */
 	VALID_BRIEFLY,     /* It may change unseen. */
+	VALID_FOR,         /* For `valid_ns`. */
 	VALID_UNTIL_STALE, /* The engine tells of every change that the caller did not make itself. */
 };
 
 struct description {
 	struct stat stat; /* st_ino is 0 for a name that does not exist. */
 	enum validity attributes, name;
+	int64_t valid_ns;
 };
 
 /* A listing begins with "." and "..", whose cookies are 1 and 2. */

@@ -15,6 +15,7 @@ struct engine;
 struct stale_entry {
 	uint64_t ino;
 	const char *name;
+	bool is_directory; /* The name is now a directory's, which a job may have entered already. */
 };
 
 int engine_add_stale(struct engine *engine, const struct stale_entry *entries, size_t count,

@@ -22,8 +22,6 @@ void engine_forget(struct engine *engine, uint64_t ino);
 /* Used is what the namespace holds, and free is what the cold tier could still take. */
 void engine_measure(struct engine *engine, struct statvfs *ret);
 
-/* Whether any directory has to be opened before it is listed. */
-bool engine_needs_opendir(struct engine *engine);
 int engine_open_directory(struct call *call, uint64_t ino, enum validity *ret_listing);
 /* Fills `page` with the entries after the cookie `after`. A stream needs no other state. */
 int engine_list(struct call *call, uint64_t ino, uint64_t after, struct listing_page *page);

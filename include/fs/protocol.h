@@ -23,6 +23,7 @@
  *   {"order": "policy show"}, and "policy reload"
  *   {"order": "policy set", "words": ["hot.capacity=1T"]}, and "policy reset"; the words are URI-escaped
  *   {"order": "refresh", "inodes": [1]}                   P also has added, changed and removed
+ *     With "shallow": true, nothing below a directory is listed
  *   {"order": "flush", "inodes": [1]}
  *   {"order": "trace"}                                    also sends {"trace": BASE64}, records of
  *                                                         policy/trace.h, until the client stops sending

@@ -47,7 +47,7 @@ def test_files_that_are_moved_into_the_cold_directory_survive(rig, how):
 @pytest.mark.parametrize("new_inode", [False, True])
 def test_equal_size_and_mtime_hide_nothing(rig, new_inode):
     names = ["cached", "unread", "removed", "overwritten", "ours", "renamed"]
-    rig.mount({f"d/{name}": b"old" for name in names}, writeback_delay=NEVER)
+    rig.mount({f"d/{name}": b"old" for name in names}, writeback_delay=NEVER, refresh="never")
     (rig / "d/ours").write_bytes(b"our")
     rig.promote("d/cached")
     rig.promote("d/renamed")

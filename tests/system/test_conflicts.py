@@ -33,8 +33,8 @@ def test_a_file_written_on_both_sides(rig, before, refresh):
 def test_a_rename_onto_a_name_taken_outside(rig):
     rig.mount({"a": b"ours"}, writeback_delay=NEVER)
     rig.wait_scanned()
-    rig.cold.put({"b": b"theirs"})
     (rig / "a").rename(rig / "b")
+    rig.cold.put({"b": b"theirs"})
     assert_both_kept(rig, "b")
 
 

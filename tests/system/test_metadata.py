@@ -114,7 +114,7 @@ def test_df_promises_no_more_than_the_cold_disk_has(rig):
 
 
 def test_scanned_metadata_needs_no_cold_request(rig):
-    rig.mount(dataset("d", 40, KIB))
+    rig.mount(dataset("d", 40, KIB), refresh="never")
     rig.wait_scanned()
     for _ in range(2):
         before = rig.tier("cold")["requests"]

@@ -138,7 +138,7 @@ def test_a_pattern_for_some_files(make_nodes):
 
 @pytest.mark.s3_only
 def test_other_paths_ask_nothing_of_the_bucket(rig, proxy):
-    mount_all([rig], {"data/a/f": b"f", "runs/r": b"r"}, backup_interval=0)
+    mount_all([rig], {"data/a/f": b"f", "runs/r": b"r"}, backup_interval=0, refresh="never")
     read_tree(rig / "data")
     proxy.counters(reset=True)
     assert_tree(read_tree(rig / "data"), {"a/f": b"f"})
@@ -210,7 +210,7 @@ def test_an_interval_picks_up_outside_changes(rig):
 
 @pytest.mark.once
 @pytest.mark.parametrize("mount_keys, rule", [
-    ({}, {"match": "inbox/**", "refresh": "1s"}),
+    ({"refresh": "never"}, {"match": "inbox/**", "refresh": "1s"}),
     ({"refresh": "1s"}, {"match": "/archive", "refresh": "never"}),
 ])
 def test_a_rule_has_its_own_interval(rig, mount_keys, rule):

@@ -80,7 +80,7 @@ def test_a_plan_stays_a_bounded_way_ahead_and_fetches_each_missing_file_once(rig
 @once
 def test_staged_files_need_no_cold_tier_and_get_a_place_only_when_read(rig):
     tree = dataset("d", 20, SIZE) | {"d/large": pattern("large", 3 * MIB + 5), "d/empty": b""}
-    rig.mount(tree)
+    rig.mount(tree, refresh="never")
     plan(rig, tree)
     wait_fetched(rig, sum(map(len, tree.values())))
     assert rig.flash("used_bytes") == 0

@@ -49,6 +49,7 @@ struct config_key {
 	const char *const *choices;
 	enum config_type type;
 	uint32_t gives;        /* A rule's setting: its RULE_BIT. */
+	const char *unset;     /* The word, if any, for a duration that is left as 0. */
 	const char *unbounded; /* The word, if any, for a size or duration without limit. */
 	bool live;             /* It may change while mounted; see live_policy.h. */
 	bool s3_only;

@@ -269,6 +269,10 @@ int config_value_store(void *owner, const struct config_key *key, const char *va
 	if (!*value)
 		return error_set(err, -EINVAL, "the value is empty; give one, or leave the setting out");
 	void *field = (char *)owner + key->offset;
+	if (key->unset && !g_ascii_strcasecmp(value, key->unset)) {
+		*(int64_t *)field = 0;
+		return 0;
+	}
 	if (key->unbounded && !g_ascii_strcasecmp(value, key->unbounded)) {
 		*(uint64_t *)field = key->type == CONFIG_DURATION ? CONFIG_NEVER_NS : UINT64_MAX;
 		return 0;

@@ -3,6 +3,7 @@
 #include "commit.h"
 #include "engine/files/writing.h"
 #include "engine/state/content.h"
+#include "engine/state/freshness.h"
 #include "engine/versions/version.h"
 #include "engine/versions/version_inode.h"
 #include "index/contents.h"
@@ -66,6 +67,9 @@ static int describe_live(struct call *call, uint64_t ino, struct description *re
 		st->st_size = LOCAL_BLOCK_BYTES;
 		/* 1 tells find(1) that the number of subdirectories is unknown. */
 		st->st_nlink = !inode.names ? 0 : inode.unlisted ? 1 : 2 + inode.subdirectories;
+		int64_t lease_ns = freshness_lease_ns(call->engine->freshness, ino, clock_steady_ns());
+		ret->attributes = VALID_FOR;
+		ret->valid_ns = inode.unlisted ? MIN(lease_ns, NS_PER_S) : lease_ns;
 	}
 	return 0;
 }

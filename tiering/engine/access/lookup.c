@@ -6,6 +6,7 @@
 #include "engine/versions/version_inode.h"
 #include "index/namespace.h"
 #include "sharing.h"
+#include "view.h"
 
 static int lookup_absent(enum validity validity, struct description *ret)
 {
@@ -27,6 +28,7 @@ int lookup_live(struct call *call, uint64_t parent, const char *name, struct des
 	struct engine *engine = call->engine;
 	struct entry entry;
 	struct inode directory;
+	TRY(view_lookup(call, parent, name));
 	int r = index_get_entry(engine->index, parent, name, &entry);
 	if (r == -ENOENT) { /* Only a miss that comes after seeing the directory listed is final. */
 		TRY(call_load_inode(call, parent, &directory));
@@ -43,7 +45,9 @@ int lookup_live(struct call *call, uint64_t parent, const char *name, struct des
 	r = version_inode_find_root(engine, &directory, name, &call->waiter, &root);
 	if (r != -ENOENT && r != -EINVAL)
 		return r < 0 ? r : describe_inode(call, root, ret);
-	/* Any node may make a version, or a shared path. */
-	bool lasts = !directory.unlisted && r == -EINVAL && !sharing_concerns_name(call, parent, name);
-	return lookup_absent(lasts ? VALID_UNTIL_STALE : VALID_NOW, ret);
+	/* Any node may make a shared path, or a version. */
+	if (directory.unlisted || sharing_concerns_name(call, parent, name))
+		return lookup_absent(VALID_NOW, ret);
+	TRY(view_absent(call, parent, name, ret));
+	return r == -EINVAL ? 0 : lookup_absent(VALID_NOW, ret);
 }

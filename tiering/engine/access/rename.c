@@ -8,6 +8,7 @@
 #include "engine/files/durability.h"
 #include "engine/files/heat_table.h"
 #include "engine/namespace/listing.h"
+#include "engine/state/freshness.h"
 #include "engine/state/moved_trees.h"
 #include "engine/state/names.h"
 #include "engine/state/queue.h"
@@ -168,6 +169,8 @@ int rename_run(struct call *call, const struct renaming *renaming)
 		TRY(rename_load(call, to));
 		TRY(rename_commit(call, from, to, renaming->flags));
 	}
+	if (S_ISDIR(from->entry.type) || (to->taken && S_ISDIR(to->entry.type)))
+		freshness_doubt_facts(call->engine->freshness);
 	heat_table_moved(call->engine, from->inode.ino, from->inode.parent);
 	copy_relabel(call->engine, &from->inode);
 	if (to->taken)

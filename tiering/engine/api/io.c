@@ -6,6 +6,7 @@
 #include "engine/access/refused.h"
 #include "engine/access/sharing.h"
 #include "engine/access/version_open.h"
+#include "engine/access/view.h"
 #include "engine/access/write.h"
 #include "engine/files/durability.h"
 #include "engine/files/file.h"
@@ -69,6 +70,8 @@ int engine_open_file(struct call *call, uint64_t ino, int flags, struct opened *
 	opening.counts = (flags & O_ACCMODE) != O_WRONLY && !opening.truncate && !call->changed_ino;
 	if ((opening.write || opening.truncate) && engine->read_only)
 		return -EROFS;
+	if (!call->changed_ino && !ino_is_version(ino))
+		TRY(view_open(call, ino, opening.write || opening.truncate));
 	if ((opening.write || opening.truncate) && !call->changed_ino && !ino_is_version(ino))
 		TRY(refused_write(call, ino));
 	int backing_id = (ino_is_version(ino) ? version_open : file_open)(engine, ino, opening, &call->waiter,

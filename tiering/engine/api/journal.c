@@ -2,7 +2,10 @@
 
 #include "base/log.h"
 #include "engine/core/engine.h"
+#include "index/namespace.h"
 #include "index/pending.h"
+
+#include <sys/stat.h>
 
 #define BATCH 256
 
@@ -40,9 +43,15 @@ void engine_drain_stale(struct engine *engine, bool (*send)(void *arg, struct st
 		batch->count = 0;
 		if (index_scan_stale(index, after, journal_collect, batch) < 0 || !batch->count)
 			return;
-		for (unsigned i = 0; i < batch->count; i++)
-			if (!send(arg, (struct stale_entry){batch->records[i].ino, batch->records[i].name}))
+		for (const struct stale *stale = batch->records; stale < batch->records + batch->count;
+		     stale++) {
+			struct entry now;
+			bool is_directory = stale->name[0] &&
+					    index_get_entry(index, stale->ino, stale->name, &now) == 0 &&
+					    S_ISDIR(now.type);
+			if (!send(arg, (struct stale_entry){stale->ino, stale->name, is_directory}))
 				return;
+		}
 
 		struct error err;
 		TRANSACTION(index);

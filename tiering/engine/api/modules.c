@@ -18,6 +18,8 @@
 #include "engine/files/usage.h"
 #include "engine/mount/probe.h"
 #include "engine/mount/tick.h"
+#include "engine/namespace/list_ahead.h"
+#include "engine/namespace/recheck.h"
 #include "engine/namespace/refresher.h"
 #include "engine/namespace/scan.h"
 #include "engine/placement/growth.h"
@@ -28,8 +30,10 @@
 #include "engine/repair/schedule.h"
 #include "engine/state/bandwidth.h"
 #include "engine/state/change_watch.h"
+#include "engine/state/check_budget.h"
 #include "engine/state/claim.h"
 #include "engine/state/conflicts.h"
+#include "engine/state/freshness.h"
 #include "engine/state/live_policy.h"
 #include "engine/state/moved_trees.h"
 #include "engine/state/queue_status.h"
@@ -58,6 +62,10 @@ void modules_new(struct engine *engine)
 	engine->tracers = tracers_new();
 	engine->trash = trash_new();
 	engine->usage = usage_new();
+	engine->freshness = freshness_new();
+	engine->check_budget = check_budget_new();
+	engine->rechecks = rechecks_new();
+	engine->list_ahead = list_ahead_new();
 	engine->refresher = refresher_new();
 	engine->scanner = scanner_new();
 	engine->backoffs = backoffs_new();
@@ -83,6 +91,10 @@ void modules_free(struct engine *engine)
 	open_versions_free(engine->open_versions);
 	prefetch_free(engine->prefetch);
 	plans_free(engine->plans);
+	list_ahead_free(engine->list_ahead);
+	rechecks_free(engine->rechecks);
+	g_free(engine->check_budget);
+	freshness_free(engine->freshness);
 	usage_free(engine->usage);
 	trash_free(engine->trash);
 	orphans_free(engine->orphans);

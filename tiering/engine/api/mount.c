@@ -172,6 +172,7 @@ void engine_start(struct engine *engine, const char *mountpoint, bool restarted)
 	orphans_load(engine);
 	tick_start(engine);
 	writeback_start(engine);
+	refresher_start(engine, restarted);
 	scan_start(engine);
 	imports_scan(engine);
 	sweep_start(engine);
@@ -199,7 +200,7 @@ void engine_stop(struct engine *engine, bool unmounting)
 	writeback_stop(engine);
 	prefetch_stop(engine->prefetch);
 	plans_stop(engine->plans);
-	refresher_stop(engine->refresher);
+	refresher_stop(engine);
 	pool_drain(engine->consistency_pool);
 	pool_drain(engine->command_pool);
 	for (int pass = 0; pass < 2; pass++) { /* Each may hand another a last task. */

@@ -1,5 +1,6 @@
 #include "engine/names.h"
 
+#include "base/clock.h"
 #include "engine/access/commit.h"
 #include "engine/access/create.h"
 #include "engine/access/describe.h"
@@ -9,10 +10,10 @@
 #include "engine/access/rename.h"
 #include "engine/access/setattr.h"
 #include "engine/access/sharing.h"
+#include "engine/access/view.h"
 #include "engine/access/xattr.h"
 #include "engine/files/file_table.h"
 #include "engine/files/orphans.h"
-#include "engine/state/shared_scope.h"
 #include "engine/versions/version.h"
 #include "engine/versions/version_inode.h"
 
@@ -31,7 +32,13 @@ int engine_lookup(struct call *call, uint64_t parent, const char *name, struct d
 
 int engine_describe(struct call *call, uint64_t ino, struct description *ret)
 {
-	return describe_inode(call, ino, ret);
+	TRY(describe_inode(call, ino, ret));
+	if (ino_is_version(ino) || !S_ISDIR(ret->stat.st_mode))
+		return 0;
+	TRY(view_renew(call, ino));
+	TRY(describe_inode(call, ino, ret));
+	ret->valid_ns = ret->valid_ns ?: NS_PER_S; /* Asking again at once would get no better answer. */
+	return 0;
 }
 
 int engine_read_link(struct call *call, uint64_t ino, char ret[KEY_BYTES])
@@ -77,21 +84,23 @@ void engine_measure(struct engine *engine, struct statvfs *ret)
 	};
 }
 
-bool engine_needs_opendir(struct engine *engine)
-{
-	return consistency_in_use(engine);
-}
-
 int engine_open_directory(struct call *call, uint64_t ino, enum validity *ret_listing)
 {
-	TRY(sharing_relist(call, ino, NULL, false, WAIT_CHECK));
-	*ret_listing = sharing_concerns(call, ino) ? VALID_NOW : VALID_UNTIL_STALE;
+	bool changed = false;
+	if (!ino_is_version(ino)) {
+		TRY(sharing_relist(call, ino, NULL, false, WAIT_CHECK));
+		TRY(view_open_directory(call, ino, &changed));
+	}
+	*ret_listing = changed || sharing_concerns(call, ino) ? VALID_NOW : VALID_UNTIL_STALE;
 	return 0;
 }
 
 int engine_list(struct call *call, uint64_t ino, uint64_t after, struct listing_page *page)
 {
-	return (ino_is_version(ino) ? readdir_version : readdir_live)(call, ino, after, page);
+	if (ino_is_version(ino))
+		return readdir_version(call, ino, after, page);
+	TRY(view_list(call, ino, after));
+	return readdir_live(call, ino, after, page);
 }
 
 int engine_sync_names(struct call *call)
@@ -101,8 +110,14 @@ int engine_sync_names(struct call *call)
 
 int engine_create(struct call *call, const struct creation *creation, bool opens, struct description *ret)
 {
-	if (!call->changed_ino)
+	if (!call->changed_ino) {
+		TRY(creation->name && !S_ISDIR(creation->mode)
+			    ? view_create(call, creation->parent, creation->name)
+			    : 0);
 		TRY(create_run(call, creation));
+		if (creation->name)
+			view_note_name(call, creation->parent);
+	}
 	if (!creation->name)
 		return describe_inode(call, call->changed_ino, ret);
 	if (!opens)
@@ -137,7 +152,9 @@ int engine_rename(struct call *call, const struct renaming *renaming)
 		TRY(sharing_relist(call, renaming->from_parent, renaming->from_name, true,
 				   WAIT_CHECK_SOURCE));
 		TRY(sharing_relist(call, renaming->to_parent, renaming->to_name, true, WAIT_CHECK));
+		TRY(view_rename(call, renaming));
 		TRY(rename_run(call, renaming));
+		view_note_name(call, renaming->to_parent);
 	}
 	return sharing_publish_rename(call, renaming);
 }

@@ -1,11 +1,13 @@
 #include "rpc_tiers.h"
 
+#include "base/key.h"
 #include "base/text.h"
 #include "engine/commands/flush_as.h"
 #include "engine/commands/vacate.h"
 #include "engine/description.h"
 #include "engine/files/tracer.h"
 #include "engine/namespace/refresh.h"
+#include "engine/namespace/scan.h"
 #include "engine/repair/doctor_disks.h"
 #include "engine/repair/doctor_stores.h"
 #include "engine/repair/findings.h"
@@ -56,8 +58,21 @@ static int rpc_refresh_key(struct engine *engine, const char *key, struct progre
 	return refresh_run(engine, key, progress, err);
 }
 
+static int rpc_refresh_directory(struct engine *engine, const char *key, struct progress *progress,
+				 struct error *err)
+{
+	GQueue below = G_QUEUE_INIT;
+	int r = key_is_directory(key) ? refresh_directory(engine, key, &below, progress, err) : 0;
+	g_queue_clear_full(&below, g_free);
+	scan_start(engine);
+	return r;
+}
+
 int rpc_refresh(struct rpc *rpc)
 {
+	rpc->awaits_kernel = true;
+	if (rpc_flag(rpc, "shallow"))
+		return rpc_each_key(rpc, rpc_refresh_directory, NULL);
 	TRY(rpc_each_key(rpc, rpc_refresh_key, NULL));
 	bool trees = false;
 	for (unsigned i = 0; i < rpc->inodes->len && !trees; i++) {
@@ -68,7 +83,6 @@ int rpc_refresh(struct rpc *rpc)
 	}
 	if (trees) /* Keys for the data need not reach the catalog. */
 		imports_survey(rpc->engine, &(struct error){""});
-	rpc->awaits_kernel = true;
 	return 0;
 }
 

@@ -8,6 +8,7 @@
 #include "engine/core/work.h"
 #include "engine/files/room.h"
 #include "engine/state/bandwidth.h"
+#include "engine/state/freshness.h"
 #include "engine/state/live_policy.h"
 #include "engine/state/queue_status.h"
 #include "engine/state/quota.h"
@@ -55,6 +56,7 @@ static void tuning_apply(struct engine *engine, struct config *config)
 	drives_set_capacities(engine, config);
 	room_set_watermarks(engine, config);
 	live_policy_replace(engine, config);
+	freshness_doubt_facts(engine->freshness);
 	enforce_soon(engine);
 	queue_wake(engine, 0);
 }

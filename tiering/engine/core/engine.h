@@ -70,7 +70,9 @@ struct engine {
 	struct bandwidth *bandwidth;
 	struct change_watches *change_watches;
 	struct claims *claims;
+	struct check_budget *check_budget;
 	struct conflicts *conflicts;
+	struct freshness *freshness;
 	struct live_policy *live_policy;
 	struct moved_trees *moved_trees;
 	struct pin_table *pin_table;
@@ -89,6 +91,8 @@ struct engine {
 	struct tracers *tracers;
 	struct trash *trash;
 	struct usage *usage;
+	struct rechecks *rechecks;
+	struct list_ahead *list_ahead;
 	struct refresher *refresher;
 	struct scanner *scanner;
 	struct catalog *catalog;

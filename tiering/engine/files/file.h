@@ -40,6 +40,8 @@ struct file {
 	atomic_uint_fast64_t written_to_bytes;
 	/* access/sharing.c. When a close() that waited for the cold tier last returned. */
 	atomic_int_fast64_t closing_ns;
+	/* namespace/external.c. When an outside change took its last name, or 0. */
+	atomic_int_fast64_t replaced_ns;
 	/* writeback/append.c. Its last upload sent much that the cold tier had already. */
 	atomic_bool resent;
 	/* placement/, under `lock`. */
@@ -64,7 +66,7 @@ struct file {
 	/* chunk_map.c, under the streams' lock. It is set under `lock` too. */
 	struct chunk_map *_Atomic chunk_map;
 	/* heat_table.c, under its lock. */
-	uint64_t parent;
+	atomic_uint_fast64_t parent; /* Anyone may read this one. */
 	struct heat heat;
 	double newcomer_ticks; /* The estimate straight after its last read. */
 	bool heat_unsaved;

@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "chunk_map.h"
 #include "engine/state/cold_record.h"
+#include "engine/state/freshness.h"
 #include "engine/state/queue.h"
 #include "file.h"
 #include "file_table.h"
@@ -65,6 +66,8 @@ static int orphans_delete(struct engine *engine, uint64_t ino, struct content *c
 			index_delete_content(engine->index, content);
 		}
 		index_delete_inode(engine->index, &inode);
+		if (S_ISDIR(inode.attributes.mode))
+			freshness_forget(engine->freshness, ino);
 	}
 	TRY(index_commit(engine->index, err));
 	orphans_remove(engine, ino);

@@ -171,7 +171,7 @@ json_t *status_of_mount(struct engine *engine, bool names)
 	conflicts_describe(engine, status, names);
 	schedule_describe(engine, status);
 	usage_describe(engine, status, names);
-	refresher_describe(engine->refresher, status);
+	refresher_describe(engine, status);
 	if (engine->shared)
 		json_object_set_new(status, "shared", shared_describe(engine->shared));
 	status_set_count(status, "egress_today_bytes", bandwidth_egress_bytes(engine));

@@ -16,7 +16,6 @@
 #include "engine/files/trash.h"
 #include "engine/files/usage.h"
 #include "engine/files/writing.h"
-#include "engine/namespace/refresher.h"
 #include "engine/placement/headroom.h"
 #include "engine/repair/schedule.h"
 #include "engine/state/bandwidth.h"
@@ -133,7 +132,6 @@ static void *tick_thread(void *arg)
 			open_versions_tick(engine);
 			version_staging_tick(engine);
 			enforce_tick(engine);
-			refresher_tick(engine);
 		}
 		if (check && engine->shared)
 			shared_tick(engine->shared);

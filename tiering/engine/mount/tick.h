@@ -1,4 +1,4 @@
-/* tick: the thread that watches growing files, and starts whatever is due: syncs, backups, refreshes, rules.
+/* tick: the thread that watches growing files, and starts whatever is due: syncs, backups, rules.
  */
 #pragma once
 

@@ -3,11 +3,14 @@
 #include "base/clock.h"
 #include "base/key.h"
 #include "base/log.h"
+#include "engine/files/file_table.h"
 #include "engine/files/orphans.h"
 #include "engine/state/change_watch.h"
+#include "engine/state/check_budget.h"
 #include "engine/state/cold_record.h"
 #include "engine/state/conflicts.h"
 #include "engine/state/content.h"
+#include "engine/state/freshness.h"
 #include "engine/state/names.h"
 #include "engine/state/queue.h"
 #include "engine/state/shared_scope.h"
@@ -185,6 +188,15 @@ static enum outcome external_apply_attributes(struct engine *engine, const char 
 	return OUTCOME_CHANGED;
 }
 
+/* The kernel is not told of a new name needlessly: an old one would drop a directory that a job has just
+ * entered, and so break its getcwd(). */
+static bool external_may_be_kept_absent(struct engine *engine, uint64_t directory, const char *key,
+					const char *name)
+{
+	return freshness_is_in_kernel(engine->freshness, directory) && !consistency_of_name(engine, key) &&
+	       !check_budget_is_looked_up(engine->check_budget, (struct check_subject){directory, name});
+}
+
 /* Gives a new object its name. Returns whether it could. */
 static bool external_place(struct engine *engine, const char *key, const struct store_entry *found,
 			   GArray *orphans)
@@ -208,10 +220,8 @@ static bool external_place(struct engine *engine, const char *key, const struct 
 							    GENERATION_IMPORTED}); /* Made on both sides. */
 		return true;
 	}
-	/* The kernel keeps no absent name on a shared path, and dropping a directory that a job has just
-	 * entered would break its getcwd(). */
 	struct entry entry;
-	if (!consistency_of_name(engine, key) ||
+	if (external_may_be_kept_absent(engine, directory.ino, key, found->name) ||
 	    index_get_entry(index, directory.ino, found->name, &entry) == 0)
 		external_mark_stale(engine, directory.ino, found->name);
 	external_rename_ours(engine, &directory, parent_key, found->name);
@@ -240,6 +250,21 @@ enum outcome external_apply(struct engine *engine, const char *key, const struct
 	return !was_seen ? placed ? OUTCOME_ADDED : OUTCOME_NONE : placed ? OUTCOME_CHANGED : OUTCOME_REMOVED;
 }
 
+bool external_differs(struct engine *engine, const char *key, const struct object *found)
+{
+	struct cold_record seen;
+	if (index_get_cold_record(engine->index, key, &seen) < 0 ||
+	    (!key_is_directory(key) &&
+	     store_compare(engine->store, seen.object.version, found->version) != LIKENESS_SAME))
+		return true;
+	if (!found->guessed)
+		return !attributes_equal(&seen.object.attributes, &found->attributes);
+	/* A change of attributes alone keeps the version, but moves the store's own mtime. */
+	return key_is_directory(key) ||
+	       (seen.object.guessed ? found->attributes.mtime_ns != seen.object.attributes.mtime_ns
+				    : found->attributes.mtime_ns > seen.object.as_of_ns);
+}
+
 void external_restore(struct engine *engine, const char *key, const struct object *object)
 {
 	g_autofree char *name = key_name(key);
@@ -250,6 +275,9 @@ void external_restore(struct engine *engine, const char *key, const struct objec
 void external_reap(struct engine *engine, GArray *orphans)
 {
 	for (unsigned i = 0; i < orphans->len; i++) {
+		AUTO_FILE struct file *file = file_find(engine, g_array_index(orphans, uint64_t, i));
+		if (file)
+			file->replaced_ns = clock_steady_ns();
 		orphans_add(engine, g_array_index(orphans, uint64_t, i));
 		orphans_reap(engine, g_array_index(orphans, uint64_t, i));
 	}

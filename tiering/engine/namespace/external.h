@@ -14,6 +14,9 @@ enum outcome {
 /* Takes in that a directory is gone, with all that was seen in it. Adds to *removed. */
 int external_remove_tree(struct engine *engine, const char *key, uint64_t *removed, struct error *err);
 
+/* False if external_apply() would be sure to do nothing with it. */
+bool external_differs(struct engine *engine, const char *key, const struct object *found);
+
 /* The rest need a transaction. */
 
 /* Adds an object to `directory`, which the caller puts. */

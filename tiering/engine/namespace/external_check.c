@@ -1,13 +1,16 @@
 #include "external_check.h"
 
 #include "base/key.h"
+#include "duplicate.h"
 #include "engine/core/health.h"
 #include "engine/state/claim.h"
 #include "engine/state/cold_record.h"
 #include "engine/state/content.h"
+#include "engine/state/freshness.h"
 #include "engine/state/names.h"
 #include "engine/state/queue_status.h"
 #include "external.h"
+#include "follow.h"
 #include "index/contents.h"
 #include "index/pending.h"
 #include "restamp.h"
@@ -71,6 +74,26 @@ static int check_apply(struct engine *engine, const char *key, const struct stor
 	return changed;
 }
 
+/* Returns 1 if the object has the bytes that are queued here, and is now recorded as having them. */
+static int check_adopt(struct engine *engine, const char *key, const struct store_entry *found,
+		       const struct store_details *details, GArray *orphans, struct error *err)
+{
+	struct cold_record same = {found->object};
+	struct inode inode;
+	int r = check_is_ours(engine, key, details, &same) ? 0
+							   : duplicate_find(engine, key, found, &same, err);
+	if (r <= 0)
+		return r;
+	TRANSACTION(engine->index);
+	if (names_resolve(engine->index, key, &inode) < 0 || (inode.content ?: inode.ino) != same.id)
+		return 0;
+	external_apply(engine, key, NULL, orphans);
+	cold_record_store(engine, key, &same);
+	TRY(index_commit(engine->index, err));
+	queue_note_flushed(engine);
+	return 1;
+}
+
 int external_check(struct engine *engine, const char *key, struct error *err)
 {
 	g_autofree char *name = key_name(key);
@@ -89,10 +112,15 @@ int external_check(struct engine *engine, const char *key, struct error *err)
 		TRY(external_remove_tree(engine, key, &removed, err));
 		return 1;
 	}
-	int restamped = r == 0 ? restamp_if_same(engine, key, &found.object, err) : 0;
+	bool exists = r == 0;
+	if (exists && follow_if_grown(engine, key, &found.object))
+		return 1;
+	int restamped = exists ? restamp_if_same(engine, key, &found.object, err) : 0;
 	TRY(restamped);
 	g_autoptr(GArray) orphans = g_array_new(FALSE, FALSE, sizeof(uint64_t));
-	TRY(r = check_apply(engine, key, r == 0 ? &found : NULL, &details, orphans, err));
+	TRY(r = exists ? check_adopt(engine, key, &found, &details, orphans, err) : 0);
+	if (!r)
+		TRY(r = check_apply(engine, key, exists ? &found : NULL, &details, orphans, err));
 	external_reap(engine, orphans);
 	return r || restamped;
 }
@@ -114,7 +142,20 @@ bool external_check_if_free(struct engine *engine, const char *key)
 	return r > 0;
 }
 
+void external_check_suspect_neighbours(struct engine *engine, const char *key)
+{
+	struct inode directory;
+	g_autofree char *parent = key_parent(key);
+	if (names_resolve(engine->index, parent, &directory) < 0)
+		return;
+	freshness_note_changed(engine->freshness, directory.ino, clock_steady_ns());
+	freshness_suspect(engine->freshness, directory.ino);
+}
+
 bool external_check_when_free(struct engine *engine, const char *key)
 {
-	return external_check_in_turn(engine, key, &(struct error){""}) > 0;
+	bool changed = external_check_in_turn(engine, key, &(struct error){""}) > 0;
+	if (changed)
+		external_check_suspect_neighbours(engine, key);
+	return changed;
 }

@@ -10,6 +10,9 @@ int external_check(struct engine *engine, const char *key, struct error *err);
 /* The same, but it waits for the claim, and lets go of it. */
 int external_check_in_turn(struct engine *engine, const char *key, struct error *err);
 
+/* A check has found `key` changed, so its directory is listed before its next use. */
+void external_check_suspect_neighbours(struct engine *engine, const char *key);
+
 /* These take the claim themselves, and return whether anything changed. */
 bool external_check_if_free(struct engine *engine, const char *key);
 

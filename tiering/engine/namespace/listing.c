@@ -5,6 +5,7 @@
 #include "engine/core/health.h"
 #include "engine/core/waiter.h"
 #include "engine/core/work.h"
+#include "engine/state/freshness.h"
 #include "external.h"
 #include "index/namespace.h"
 
@@ -51,6 +52,13 @@ static int listing_add_page(void *arg, const struct store_entry *entries, size_t
 	return index_commit(index, listing->err);
 }
 
+/* Call before asking the cold tier. */
+static void listing_note_start(struct engine *engine, const struct inode *directory)
+{
+	if (!directory->entries) /* Otherwise those are as old as they were. */
+		freshness_note_listed(engine->freshness, directory->ino, 0, clock_steady_ns());
+}
+
 static int listing_work(struct engine *engine, const struct work *work, struct error *err)
 {
 	struct inode directory;
@@ -58,6 +66,7 @@ static int listing_work(struct engine *engine, const struct work *work, struct e
 	if (r < 0 || !directory.unlisted)
 		return r == -EIO ? error_sys(err, r, "cannot read the index") : 0;
 	struct first_listing listing = {engine, work->id, directory.text, err};
+	listing_note_start(engine, &directory);
 	TRY(listing_read(engine, directory.text, work->since_ns, listing_add_page, &listing, err));
 
 	TRANSACTION(engine->index);
@@ -65,6 +74,11 @@ static int listing_work(struct engine *engine, const struct work *work, struct e
 		directory.unlisted = false;
 		directory.text[0] = '\0';
 		index_put_inode(engine->index, &directory);
+		freshness_note_listed(engine->freshness, directory.ino, directory.entries, INT64_MIN);
+		if (directory.ino == ROOT_INO && !directory.entries && engine->store->remote)
+			log_warning("%s has no objects, so the mount is empty; if it should have some, check "
+				    "the prefix",
+				    engine->store->name);
 	}
 	return index_commit(engine->index, err);
 }
@@ -89,6 +103,7 @@ static int listing_probe_work(struct engine *engine, const struct work *work, st
 	if (index_get_inode(engine->index, work->id, &directory) < 0 || !directory.unlisted)
 		return 0;
 
+	listing_note_start(engine, &directory);
 	struct store_details details;
 	struct store_entry found = {work->name, details.target};
 	int r = -ENOENT;

@@ -5,10 +5,13 @@
 #include "engine/core/health.h"
 #include "engine/state/change_watch.h"
 #include "engine/state/claim.h"
+#include "engine/state/freshness.h"
 #include "engine/state/names.h"
 #include "engine/state/rights.h"
 #include "external.h"
 #include "external_check.h"
+#include "follow.h"
+#include "index/namespace.h"
 #include "index/pending.h"
 #include "listing.h"
 #include "restamp.h"
@@ -21,6 +24,7 @@
 /* One directory's listing. */
 struct refresh {
 	struct engine *engine;
+	uint64_t ino;
 	const char *key;
 	GHashTable *changed; /* Keys in it that have changed, or below which something has, since it began. */
 	GArray *found; /* Hashes of the keys listed, which is all that a huge directory costs in memory. */
@@ -59,11 +63,14 @@ static void refresh_apply(struct refresh *refresh, const char *key, const struct
 		return;
 	enum outcome outcome = external_apply(refresh->engine, key, found, refresh->orphans);
 	g_hash_table_remove(refresh->changed, key);
+	if (outcome != OUTCOME_NONE)
+		freshness_note_changed(refresh->engine->freshness, refresh->ino, clock_steady_ns());
 	refresh->progress->added += outcome == OUTCOME_ADDED;
 	refresh->progress->changed += outcome == OUTCOME_CHANGED;
 	refresh->progress->removed += outcome == OUTCOME_REMOVED;
 }
 
+/* Keeps the inode of a file that is the same after all, or has only grown. */
 static int refresh_restamp(struct refresh *refresh, const struct store_entry *found)
 {
 	struct queued queued;
@@ -71,28 +78,47 @@ static int refresh_restamp(struct refresh *refresh, const struct store_entry *fo
 	if (S_ISDIR(found->object.attributes.mode) || strlen(key) >= KEY_BYTES ||
 	    index_get_queued(refresh->engine->index, key, &queued) != -ENOENT)
 		return 0;
+	if (follow_if_grown(refresh->engine, key, &found->object)) {
+		freshness_note_changed(refresh->engine->freshness, refresh->ino, clock_steady_ns());
+		refresh->progress->changed++;
+		return 0;
+	}
 	return restamp_if_same(refresh->engine, key, &found->object, refresh->err);
 }
 
+static int refresh_take_in(struct refresh *refresh, const GPtrArray *news)
+{
+	struct engine *engine = refresh->engine;
+	for (unsigned i = 0; i < news->len; i++)
+		TRY(refresh_restamp(refresh, news->pdata[i]));
+	{
+		TRANSACTION(engine->index);
+		for (unsigned i = 0; i < news->len; i++) {
+			const struct store_entry *found = news->pdata[i];
+			g_autofree char *key =
+				key_child(refresh->key, found->name, S_ISDIR(found->object.attributes.mode));
+			refresh_apply(refresh, key, found);
+		}
+		TRY(index_commit(engine->index, refresh->err));
+	}
+	external_reap(engine, refresh->orphans);
+	return 0;
+}
+
+/* Most entries are as they were, and are passed over without holding up any change to the index. */
 static int refresh_page(void *arg, const struct store_entry *entries, size_t count)
 {
 	struct refresh *refresh = arg;
-	struct index *index = refresh->engine->index;
-	for (size_t i = 0; i < count && !refresh->engine->store->remote; i++)
-		TRY(refresh_restamp(refresh, &entries[i]));
-	{
-		TRANSACTION(index);
-		for (const struct store_entry *found = entries; found < entries + count; found++) {
-			g_autofree char *key =
-				key_child(refresh->key, found->name, S_ISDIR(found->object.attributes.mode));
-			uint64_t hash = XXH3_64bits(key, strlen(key));
-			g_array_append_val(refresh->found, hash);
-			if (strlen(key) < KEY_BYTES - 1)
-				refresh_apply(refresh, key, found);
-		}
-		TRY(index_commit(index, refresh->err));
+	g_autoptr(GPtrArray) news = g_ptr_array_new();
+	for (const struct store_entry *found = entries; found < entries + count; found++) {
+		g_autofree char *key =
+			key_child(refresh->key, found->name, S_ISDIR(found->object.attributes.mode));
+		uint64_t hash = XXH3_64bits(key, strlen(key));
+		g_array_append_val(refresh->found, hash);
+		if (strlen(key) < KEY_BYTES - 1 && external_differs(refresh->engine, key, &found->object))
+			g_ptr_array_add(news, (void *)found);
 	}
-	external_reap(refresh->engine, refresh->orphans);
+	TRY(news->len ? refresh_take_in(refresh, news) : 0);
 	refresh->progress->total_files = refresh->progress->files += count;
 	return refresh->engine->stopping || !refresh->progress->report(refresh->progress) ? -ECANCELED : 0;
 }
@@ -129,6 +155,7 @@ static int refresh_remove(struct refresh *refresh, const char *key)
 	refresh->again |= refresh_found(refresh, twin);
 	uint64_t removed = 0;
 	int r = external_remove_tree(engine, key, &removed, refresh->err);
+	freshness_note_changed(engine->freshness, refresh->ino, clock_steady_ns());
 	refresh->progress->removed +=
 		refresh->progress->user ? MIN(removed, 1) : removed; /* Some may be private. */
 	return r;
@@ -160,32 +187,76 @@ static void refresh_watch(struct engine *engine, struct change_watch *watch, boo
 	(add ? change_watch_add : change_watch_remove)(engine, watch);
 }
 
-int refresh_directory(struct engine *engine, const char *key, GQueue *pending, struct progress *progress,
-		      struct error *err)
+/* Returns 1 if it has to be listed once more. */
+static int refresh_once(struct engine *engine, uint64_t ino, const char *key, GQueue *pending,
+			struct progress *progress, struct error *err)
 {
-	struct inode directory;
-	struct cold_record seen;
-	/* One that has yet to be listed, or to be put, has nothing to compare. */
-	if (names_resolve(engine->index, key, &directory) < 0 ||
-	    (key[0] && index_get_cold_record(engine->index, key, &seen) < 0))
-		return 0;
-	if ((directory.unlisted && !directory.entries) ||
-	    !rights_may_read(progress->user, &directory.attributes))
-		return 0;
-	TRY(listing_ensure_above(engine, key, err));
-
 	g_autoptr(GHashTable) changed = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 	g_autoptr(GArray) found = g_array_new(FALSE, FALSE, sizeof(uint64_t));
 	g_autoptr(GArray) orphans = g_array_new(FALSE, FALSE, sizeof(uint64_t));
-	struct refresh refresh = {engine, key, changed, found, orphans, false, progress, err};
+	struct refresh refresh = {engine, ino, key, changed, found, orphans, false, progress, err};
 	struct change_watch watch = {CHANGE_COLD, key, refresh_note_change, &refresh};
 	refresh_watch(engine, &watch, true);
 	int r = listing_read(engine, key, clock_steady_ns(), refresh_page, &refresh, err);
 	if (r == 0)
 		r = refresh_sweep(&refresh, pending);
 	refresh_watch(engine, &watch, false);
-	if (refresh.again)
-		g_queue_push_tail(pending, g_strdup(key));
+	return r < 0 ? r : refresh.again;
+}
+
+bool refresh_is_possible(struct engine *engine, const struct inode *directory)
+{
+	struct cold_record seen;
+	g_autofree char *key = NULL;
+	return (!directory->unlisted || directory->entries) &&
+	       names_key(engine->index, directory, &key) == 0 &&
+	       (!key[0] || index_get_cold_record(engine->index, key, &seen) == 0);
+}
+
+int refresh_directory(struct engine *engine, const char *key, GQueue *pending, struct progress *progress,
+		      struct error *err)
+{
+	struct inode directory;
+	int64_t began_ns = clock_steady_ns();
+	if (names_resolve(engine->index, key, &directory) < 0 ||
+	    !rights_may_read(progress->user, &directory.attributes))
+		return 0;
+	if (refresh_is_possible(engine, &directory)) {
+		TRY(listing_ensure_above(engine, key, err));
+		int r = refresh_once(engine, directory.ino, key, pending, progress, err);
+		if (r > 0) {
+			GQueue again = G_QUEUE_INIT;
+			r = refresh_once(engine, directory.ino, key, &again, progress, err);
+			g_queue_clear_full(&again, g_free);
+		}
+		TRY(r);
+	}
+	if (index_get_inode(engine->index, directory.ino, &directory) == 0)
+		freshness_note_listed(engine->freshness, directory.ino, directory.entries, began_ns);
+	return 0;
+}
+
+int refresh_key(struct engine *engine, const char *key, struct error *err)
+{
+	struct queued queued;
+	struct inode directory;
+	g_autofree char *parent = key_parent(key);
+	/* While this node has a change of its own there, that stands. Write-back finds any conflict. */
+	if (strlen(key) >= KEY_BYTES || g_str_has_prefix(key, STORE_PRIVATE) ||
+	    engine->store->ops->accepts(engine->store, key) < 0 ||
+	    index_get_queued(engine->index, key, &queued) != -ENOENT ||
+	    names_resolve(engine->index, parent, &directory) < 0)
+		return 0;
+	/* The object may belong to a directory that was renamed away before it had been listed. */
+	uint64_t unlisted;
+	struct cold_record seen;
+	if (parent[0] &&
+	    ((index_get_unlisted(engine->index, parent, &unlisted) == 0 && unlisted != directory.ino) ||
+	     index_get_cold_record(engine->index, parent, &seen) < 0))
+		return 0;
+	int r = external_check_in_turn(engine, key, err);
+	if (r > 0)
+		external_check_suspect_neighbours(engine, key);
 	return r;
 }
 

@@ -11,3 +11,8 @@ int refresh_run(struct engine *engine, const char *key, struct progress *progres
  * directories to do next, which the caller frees. */
 int refresh_directory(struct engine *engine, const char *key, GQueue *pending, struct progress *progress,
 		      struct error *err);
+/* One that has yet to be listed, or to be put, has nothing to compare. */
+bool refresh_is_possible(struct engine *engine, const struct inode *directory);
+
+/* Picks up an outside change to one key, unless this node has one of its own. Returns 1 if there was one. */
+int refresh_key(struct engine *engine, const char *key, struct error *err);

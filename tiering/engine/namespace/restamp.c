@@ -51,13 +51,22 @@ static int restamp_sum_is(const struct summing *summing, const struct checksum *
 	return checksum_equal(&summing->sum, sum);
 }
 
-int restamp_has_checksum(struct engine *engine, const char *key, const struct object *object,
-			 const struct checksum *sum, struct error *err)
+int restamp_checksum(struct engine *engine, const char *key, const struct object *object,
+		     struct checksum *ret, struct error *err)
 {
 	struct summing summing = {engine, key, object, .err = err};
 	for (uint64_t chunk = 0; chunk < content_chunks(object->size_bytes); chunk++)
 		if (!restamp_sum_chunk(&summing, chunk))
 			break;
+	*ret = summing.sum;
+	return summing.result;
+}
+
+int restamp_has_checksum(struct engine *engine, const char *key, const struct object *object,
+			 const struct checksum *sum, struct error *err)
+{
+	struct summing summing;
+	summing.result = restamp_checksum(engine, key, object, &summing.sum, err);
 	return restamp_sum_is(&summing, sum);
 }
 

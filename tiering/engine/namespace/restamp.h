@@ -14,6 +14,10 @@ int restamp_if_same(struct engine *engine, const char *key, const struct object 
  * so have a new ctime. */
 void restamp_after_unlink(struct engine *engine, const char *key);
 
+/* -ESTALE if the key no longer holds that object. */
+int restamp_checksum(struct engine *engine, const char *key, const struct object *object,
+		     struct checksum *ret, struct error *err);
+
 /* Whether the object's bytes have this checksum: 1, 0 or a failure. */
 int restamp_has_checksum(struct engine *engine, const char *key, const struct object *object,
 			 const struct checksum *sum, struct error *err);

@@ -181,6 +181,15 @@ void content_forget_checksum(struct content *content)
 	content->summed = false;
 }
 
+void content_note_grown(struct content *content, const struct object *object, const struct checksum *sum)
+{
+	assert(content_state(content) == CONTENT_CLEAN && object->size_bytes > content->size_bytes);
+	content->size_bytes = object->size_bytes;
+	content->sum = *sum;
+	content->summed = true;
+	g_strlcpy(content->cold_version, object->version, sizeof(content->cold_version));
+}
+
 void content_note_cold_moved(struct content *content, const char *key)
 {
 	assert(content->cold_key[0] && key[0]);

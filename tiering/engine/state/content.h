@@ -19,6 +19,7 @@
  *   seal              WRITING       DIRTY    Stays; or CLEAN and one down, if nothing was changed
  *   note_stored       any           same     DIRTY becomes CLEAN if this generation was stored
  *   forget_checksum   CLEAN         CLEAN    Only with no copy
+ *   note_grown        CLEAN         CLEAN    Stays, as no byte has changed
  *   note_cold_moved   any           same
  *   note_rewritten    any           same
  *   lose_cold         any           same     CLEAN becomes DIRTY
@@ -80,6 +81,8 @@ bool content_needs_checksum(const struct content *content);
 void content_note_stored(struct content *content, const char *key, const char *version, uint64_t generation);
 /* The cold object may have other bytes than those that were once read. */
 void content_forget_checksum(struct content *content);
+/* Its cold key now holds `object`, which begins with its bytes and has this checksum. */
+void content_note_grown(struct content *content, const struct object *object, const struct checksum *sum);
 /* Its cold object has been renamed, and is otherwise as it was. */
 void content_note_cold_moved(struct content *content, const char *key);
 /* It does not begin with its cold object, so an upload cannot build on that. */

@@ -1,0 +1,356 @@
+"""With default settings, a mount shows what others have done to the cold tier, and that costs little (I11).
+
+The promises are about time, so these tests do let time pass. Where a bound is a minute, a shorter `refresh`
+stands in for it, and tests/bench/cases_view.py has the real one.
+"""
+
+import errno
+import os
+import time
+from pathlib import Path
+
+import pytest
+
+from rig import NEVER
+from support import (
+    CHUNK, DIRECTORY, assert_same, assert_tree, at_once, dataset, fails_with, opened, pattern, read_tree, run,
+    wait_for, write_tree,
+)
+
+BY_NAME_S = 2
+PAUSE_S = 3.1  # After this long without an open, the next is a new job's.
+
+
+def mount_all(nodes, tree, **settings):
+    nodes[0].cold.put(tree)
+    at_once(lambda node: node.mount(backup_interval=0, **settings), nodes)
+    for node in nodes:
+        node.wait_scanned()
+    return nodes
+
+
+def requests_of(rig, work):
+    before = rig.tier("cold")["requests"]
+    work()
+    return rig.tier("cold")["requests"] - before
+
+
+def save(path, data):
+    path.with_suffix(".tmp").write_bytes(data)
+    path.with_suffix(".tmp").rename(path)
+
+
+def test_new_names_are_found_within_two_seconds(rig):
+    mount_all([rig], {"set/old": b"old"})
+    new = {"set/new": b"new", "other/train/a/f": b"f"}
+    assert not any((rig / name).exists() for name in new)
+    rig.cold.put(new)
+    time.sleep(BY_NAME_S)
+    assert {name: (rig / name).read_bytes() for name in new} == new
+    assert_tree(read_tree(rig.mnt), new | {"set/old": b"old"})
+
+
+@pytest.mark.once
+def test_a_large_directory_is_asked_for_one_name(rig):
+    mount_all([rig], {f"d/{n}": b"" for n in range(4100)} | {"d/f": b"old"})
+    assert (rig / "d/f").read_bytes() == b"old"
+    rig.umount()
+    rig.cold.put({"d/f": b"new", "d/sub/g": b"g", "d/unasked": b""})
+    rig.cold.remove("d/7")
+    rig.mount()
+    assert (rig / "d/f").read_bytes() == b"new" and (rig / "d/sub/g").read_bytes() == b"g"
+    assert rig.peek()["files"] == 4102, "it was listed"
+    assert not (rig / "d/7").exists()
+    assert len(os.listdir(rig / "d")) == 4102
+
+
+@pytest.mark.parametrize("away", ["unmounted", "idle", "restarted"])
+def test_the_first_open_gives_the_new_bytes(rig, away):
+    old = {"a/b/same": b"same", "a/b/f": b"old", "a/large": pattern("old", 2 * CHUNK), "a/gone": b"x"}
+    mount_all([rig], old)
+    rig.promote()
+    read_tree(rig.mnt)
+    if away == "unmounted":
+        rig.umount()
+    new = {"a/b/f": b"newer", "a/large": pattern("new", 2 * CHUNK)}
+    rig.cold.put(new)
+    rig.cold.remove("a/gone")
+    {"unmounted": rig.mount, "idle": lambda: time.sleep(PAUSE_S), "restarted": rig.kill_worker}[away]()
+    assert (rig / "a/b/same").read_bytes() == b"same" and rig.where("a/b/same")["tier"] == "hot"
+    for name, data in new.items():
+        assert_same((rig / name).read_bytes(), data)
+    with fails_with(errno.ENOENT):
+        (rig / "a/gone").read_bytes()
+
+
+@pytest.mark.once
+def test_a_file_that_another_job_holds_is_replaced_too(rig):
+    mount_all([rig], {"f": b"old"})
+    with opened(rig / "f") as fd:
+        rig.cold.put({"f": b"new"})
+        time.sleep(PAUSE_S)
+        assert (rig / "f").read_bytes() == b"new"
+        assert os.pread(fd, 10, 0) == b"old"
+
+
+@pytest.mark.once
+def test_stat_alone_is_current_after_an_idle_interval(rig):
+    """Every name and attribute is in the kernel, and the job's paths are relative."""
+    mount_all([rig], {"d/f": b"old", "d/gone": b""})
+    read_tree(rig.mnt)
+    rig.tierfs("policy", "set", rig.mnt, "mount.refresh=2s", "limits.refresh_rate=1")
+    rig.remount()
+    with opened(rig / "d") as d:
+        assert [os.stat(name, dir_fd=d).st_size for name in ("f", "gone")] == [3, 0]
+        rig.cold.put({"d/f": b"longer"})
+        rig.cold.remove("d/gone")
+        time.sleep(2)
+        assert os.stat("f", dir_fd=d).st_size == 6 and not os.access("gone", os.F_OK, dir_fd=d)
+
+
+@pytest.mark.s3_only
+def test_shards_from_two_nodes_load_six_seconds_later(rig, make_nodes):
+    """As torch.distributed.checkpoint saves, twice to one place."""
+    rig.mount_defaults.clear()
+    nodes = mount_all(make_nodes(2), {"runs": DIRECTORY})
+    for step in range(2):
+        saved = {f"__{rank}_0.distcp": pattern((step, rank), CHUNK) for rank in range(2)}
+
+        def save_shard(rank):
+            (nodes[rank] / "runs/ckpt").mkdir(exist_ok=True)
+            (nodes[rank] / "runs/ckpt/.metadata").exists()
+            (nodes[rank] / f"runs/ckpt/__{rank}_0.distcp").write_bytes(saved[f"__{rank}_0.distcp"])
+
+        at_once(save_shard, range(2))
+        saved[".metadata"] = b"step %d" % step
+        save(nodes[0] / "runs/ckpt/.metadata", saved[".metadata"])
+        time.sleep(6)
+        for node in nodes:
+            assert_tree({name: (node / "runs/ckpt" / name).read_bytes() for name in reversed(saved)}, saved)
+    assert [node.peek()["conflicts"] for node in nodes] == [0, 0]
+
+
+@pytest.mark.parametrize("write", [save, Path.write_bytes], ids=["rename", "in-place"])
+def test_the_later_save_has_the_name(make_nodes, write):
+    nodes = mount_all(make_nodes(2), {"run": DIRECTORY}, writeback_delay=NEVER)
+    assert not any((node / "run/last.pt").exists() for node in nodes)
+    for turn in range(12):
+        write(nodes[turn % 2] / "run/last.pt", b"turn %d" % turn)
+        nodes[turn % 2].flush()
+        assert_tree(nodes[0].cold.tree(), {"run/last.pt": b"turn %d" % turn})
+
+
+def test_appends_in_turn_lose_nothing(make_nodes):
+    nodes = mount_all(make_nodes(2), {}, writeback_delay=NEVER)
+    for turn in range(6):
+        with open(nodes[turn % 2] / "log", "ab") as file:
+            file.write(b"%d" % turn)
+        nodes[turn % 2].flush()
+    assert_tree(nodes[0].cold.tree(), {"log": b"012345"})
+
+
+def test_equal_bytes_never_conflict(make_nodes):
+    large = pattern("large", 9 * CHUNK)
+    nodes = mount_all(make_nodes(2), {"changed": b"old", "unread": b"moved"}, writeback_delay=NEVER)
+    same = {"config": b"same", "_SUCCESS": b"", "changed": b"new", "large": large}
+    for n, node in enumerate(nodes):
+        write_tree(node.mnt, same | {"differs": b"node %d" % n})
+        (node / "link").symlink_to("config")
+    (nodes[0] / "moved").write_bytes(b"moved")
+    (nodes[1] / "unread").rename(nodes[1] / "moved")
+    for node in nodes:
+        node.flush()
+    cold = nodes[0].cold.tree()
+    [lost] = [name for name in cold if ".conflict-" in name]
+    assert (cold.pop("differs"), cold.pop(lost), cold.pop("link").target) == (b"node 0", b"node 1", "config")
+    assert_tree(cold, same | {"moved": b"moved"})
+    for node in nodes:
+        node.refresh()
+        node.demote()
+        assert_tree(read_tree(node.mnt), node.cold.tree())
+
+
+@pytest.mark.once
+def test_equal_bytes_do_not_conflict_on_a_shared_path(make_nodes):
+    rule = {"rule all": {"match": "**", "consistency": "shared"}}
+    nodes = mount_all(make_nodes(2), {}, sections=rule)
+    with open(nodes[0] / "config", "wb") as one, open(nodes[1] / "config", "wb") as other:
+        one.write(b"same")
+        other.write(b"same")
+    for node in nodes:
+        node.flush()
+    assert_tree(nodes[0].cold.tree(), {"config": b"same"})
+
+
+@pytest.mark.parametrize("size", [0, 5, 3 * CHUNK + 5])
+def test_an_open_handle_follows_a_log(make_nodes, size):
+    """As TensorBoard does: it opens the file once, and reads on from where it was."""
+    first = pattern("first", size)
+    writer, reader = mount_all(make_nodes(2), {"run/events": first}, refresh="1s")
+    whole = first
+    with open(reader / "run/events", "rb", buffering=0) as file:
+        assert_same(file.read(), first)
+        if first:
+            reader.wait_tier("run/events", "hot")
+        for more in b"second", pattern("third", CHUNK + 1), b"fourth":
+            with open(writer / "run/events", "ab") as log:
+                log.write(more)
+            whole += more
+            wait_for(lambda: os.fstat(file.fileno()).st_size == len(whole), "the log to grow")
+            assert_same(file.read(), more)
+        assert os.fstat(file.fileno()).st_ino == (reader / "run/events").stat().st_ino
+
+        writer.flush()
+        writer.cold.put({"run/events": b"x" + whole})
+        wait_for(lambda: (reader / "run/events").stat().st_size > len(whole), "the other file")
+        assert_same(os.pread(file.fileno(), len(whole) + 1, 0), whole)
+    assert_same((reader / "run/events").read_bytes(), b"x" + whole)
+
+
+def test_a_followed_log_leaves_a_sound_copy(rig):
+    mount_all([rig], {"log": b"one"})
+    with opened(rig / "log") as fd:
+        rig.wait_tier("log", "hot")
+        rig.cold.put({"log": b"one" + pattern("two", 2 * CHUNK)})
+        assert "1 changed" in rig.refresh().stderr
+        assert_same(os.pread(fd, 3 * CHUNK, 0), rig.cold.read("log"))
+    rig.remount()
+    assert rig.where("log")["tier"] == "hot" and rig.flash("used_bytes") > 2 * CHUNK
+    rig.tierfs("scrub", rig.mnt)
+    rig.tierfs("fsck", rig.mnt)
+
+
+def test_a_renamed_directory_takes_other_nodes_files_along(make_nodes):
+    one, other = mount_all(make_nodes(2), {"saving/a/changed": b"old", "saving/removed": b""})
+    read_tree(one.mnt)
+    theirs = {"shard": b"shard", "a/changed": b"new", "b/c/new": b"new"}
+    write_tree(other / "saving", theirs)
+    (other / "saving/removed").unlink()
+    other.flush()
+    (one / "saving").rename(one / "done")
+    assert_tree(read_tree(one / "done"), theirs)
+    one.flush()
+    assert_tree(one.cold.tree(), {f"done/{name}": data for name, data in theirs.items()})
+
+
+@pytest.mark.once
+def test_a_job_can_enter_a_directory_that_it_waited_for(rig):
+    mount_all([rig], {"d": DIRECTORY})
+    script = 'until cd "$0" 2>&-; do sleep .05; done; sleep .2; env pwd -P'
+    waiting = rig.spawn("sh", "-ec", script, rig / "d/new")
+    rig.cold.put({"d/new/f": b""})
+    assert waiting.wait(30) == 0
+
+
+@pytest.mark.s3_only
+def test_probes_and_creates_cost_no_request_each(rig):
+    files = dataset("set", 600, 1, classes=30)
+    mount_all([rig], files | {"runs/old": b""}, writeback_delay=NEVER)
+    rig.promote()
+
+    def epoch():
+        for name in files:
+            assert not (rig / f"{name}.json").exists()
+            (rig / name).read_bytes()
+
+    def create():
+        for n in range(300):
+            save(rig / f"runs/{n}.pt", b"")
+
+    for work, allowed in (epoch, 30), (create, 30), (epoch, 5):
+        began = time.monotonic()
+        assert requests_of(rig, work) <= allowed + 2 * (time.monotonic() - began)
+
+    # Neither has used up what another job needs.
+    assert not (rig / "runs/done").exists()
+    rig.cold.put({"runs/done": b""})
+    wait_until = time.monotonic() + BY_NAME_S
+    while time.monotonic() < wait_until:
+        epoch()
+    assert (rig / "runs/done").exists()
+
+
+@pytest.mark.once
+def test_a_name_that_a_loader_probed_for_is_still_found(rig):
+    mount_all([rig], {"set/f": b""})
+    assert not any((rig / f"set/{n}.json").exists() for n in range(100))
+    rig.cold.put({"set/0.json": b"", "set/99.json": b""})
+    time.sleep(BY_NAME_S)
+    assert (rig / "set/99.json").exists() and (rig / "set/0.json").exists()
+
+
+@pytest.mark.s3_only
+def test_an_idle_mount_and_a_version_ask_nothing(rig):
+    mount_all([rig], {"set/a/f": b"f"})
+    rig.tierfs("dataset", "create", rig / "set", "v1")
+    read_tree(rig / "set@v1")
+    assert not any((rig / f"set/a/{n}.json").exists() for n in range(100))
+    time.sleep(BY_NAME_S + 0.5)
+
+    def read_version():
+        until = time.monotonic() + 2.5
+        while time.monotonic() < until:
+            assert (rig / "set@v1/a/f").read_bytes() == b"f" and not (rig / "set@v1/a/absent").exists()
+
+    assert requests_of(rig, lambda: time.sleep(2.5)) == 0
+    assert requests_of(rig, read_version) == 0
+
+
+@pytest.mark.s3_only
+def test_a_job_that_starts_has_its_tree_listed_in_parallel(rig, proxy):
+    files = dataset("set", 200, 1, classes=200)
+    mount_all([rig], files | dataset("other", 50, 1, classes=50))
+    rig.promote("set")
+    rig.umount()
+    changed = {name: b"new" for name in list(files)[::20]}
+    rig.mount(changed)
+    proxy.set(latency_s=0.1)
+    proxy.counters(reset=True)
+    assert {name: (rig / name).read_bytes() for name in files} == files | changed
+    assert proxy.counters()["most_at_once"] >= 8 and proxy.counters()["LIST"] <= 215
+    assert rig.peek()["cold_wait"]["waits"] < 100
+    status = rig.status()
+    assert status["view_age_s"] < status["view_bound_s"] and status["view_bound_s"] > 200
+
+
+@pytest.mark.s3_only
+@pytest.mark.parametrize("fault", ["refused", "silent"])
+def test_an_outage_holds_up_no_known_name(rig, proxy, fault):
+    files = dataset("set", 40, 1, classes=40)
+    mount_all([rig], files, writeback_delay=NEVER)
+    rig.promote()
+    rig.remount()
+    rig.wait_scanned()
+    proxy.set(outage=True) if fault == "refused" else proxy.inject("delay", delay_s=8)
+    began = time.monotonic()
+    assert_tree(read_tree(rig.mnt), files)
+    assert not (rig / "set/absent").exists()
+    save(rig / "set/new", b"new")
+    (rig / "set/c0").rename(rig / "set/moved")
+    assert time.monotonic() - began < 5 and rig.peek()["cold_wait"]["waits"] <= 1
+
+    rig.cold.put({"set/c1/00001": b"changed"})
+    proxy.heal()
+    wait_for(lambda: (rig / "set/c1/00001").read_bytes() == b"changed", "the view to catch up")
+
+
+@pytest.mark.once
+def test_refresh_takes_a_path_that_is_not_known(rig):
+    mount_all([rig], {"a/f": b"", "b/f": b""}, refresh="never")
+    assert not (rig / "a/new").exists()
+    rig.cold.put({"a/new/deep/f": b"f", "b/new": b""})
+    assert not (rig / "a/new").exists()
+    rig.refresh("a/new/deep")
+    assert (rig / "a/new/deep/f").read_bytes() == b"f" and not (rig / "b/new").exists()
+    assert "No such file" in rig.refresh("a/typo/f", expect=1).stderr
+
+
+@pytest.mark.s3_only
+def test_a_prefix_with_nothing_in_it_gets_a_message(rig):
+    rig.cold.put({"f": b""})
+    right = rig.cold.address
+    for rig.cold.address, warned in (right + "x", True), (right, False):
+        message = run(rig.binary, *rig.mount_arguments(), env=rig.environment).stderr
+        assert (f"{rig.cold.address}" in message and "check the prefix" in message) == warned
+        rig.umount()
+        rig.wipe("hot", "warm")

@@ -1,0 +1,185 @@
+#include "follow.h"
+
+#include "engine/core/health.h"
+#include "engine/files/copy.h"
+#include "engine/files/file_table.h"
+#include "engine/files/stream_table.h"
+#include "engine/files/sync.h"
+#include "engine/state/change_watch.h"
+#include "engine/state/content.h"
+#include "index/contents.h"
+#include "index/namespace.h"
+#include "index/pending.h"
+#include "store/checksum.h"
+
+#include <fcntl.h>
+
+#define TAIL_BYTES_MAX (UINT64_C(128) << 20)
+/* The first read is one chunk, which is enough to tell most replaced files. */
+#define READ_BYTES (8 * CHUNK_BYTES)
+
+struct following {
+	struct engine *engine;
+	const char *key;
+	const struct object *found;
+	struct file *file;
+	struct cold_record seen;
+	struct content content;
+	int fd; /* Of a plain copy, or -1. */
+	char *tail;
+	struct object read; /* As the store described it, which may be more than a listing did. */
+	struct checksum sum;
+};
+
+static void following_end(struct following *following)
+{
+	if (following->fd >= 0)
+		close(following->fd);
+	file_unref(following->file);
+	g_free(following->tail);
+}
+
+/* Loads what the index has under the key. False unless that is a file with one name, and no change of ours.
+ */
+static bool follow_load(struct engine *engine, const char *key, struct cold_record *seen,
+			struct content *content, struct inode *inode)
+{
+	struct queued queued;
+	return index_get_cold_record(engine->index, key, seen) == 0 &&
+	       S_ISREG(seen->object.attributes.mode) &&
+	       index_get_queued(engine->index, key, &queued) == -ENOENT &&
+	       index_get_content(engine->index, seen->id, content) == 0 &&
+	       content_state(content) == CONTENT_CLEAN && content->generation == seen->generation &&
+	       g_str_equal(content->cold_key, key) && !content->copy.for_versions &&
+	       index_get_inode(engine->index, content->ino, inode) == 0 && inode->names == 1;
+}
+
+/* Whether the cold file begins with the content's bytes. */
+static bool follow_read(struct following *following)
+{
+	struct engine *engine = following->engine;
+	const uint64_t old_bytes = following->content.size_bytes, new_bytes = following->found->size_bytes;
+	g_autofree char *data = g_malloc(MIN(READ_BYTES, new_bytes));
+	g_autofree char *local = following->fd < 0 ? NULL : g_malloc(MIN(READ_BYTES, new_bytes));
+	struct checksum old_sum = {0};
+	struct error err = {""};
+	following->tail = g_malloc(new_bytes - old_bytes);
+	for (uint64_t at = 0, bytes; at < new_bytes; at += bytes) {
+		bytes = MIN(at ? READ_BYTES : CHUNK_BYTES, new_bytes - at);
+		uint64_t known_bytes = MIN(bytes, old_bytes - MIN(at, old_bytes));
+		int r = engine->store->ops->read(engine->store, following->key, following->found->version, at,
+						 data, bytes, &following->read, &err);
+		if (health_note_cold(engine, r, &err) < 0)
+			return false;
+		engine->tier[TIER_COLD].read_bytes += bytes;
+		if (local && (transfer_read(following->fd, local, known_bytes, at) < 0 ||
+			      memcmp(local, data, known_bytes) != 0))
+			return false;
+		checksum_add(&following->sum, at, data, bytes);
+		if (known_bytes)
+			checksum_add(&old_sum, at, data, known_bytes);
+		if (known_bytes < bytes)
+			memcpy(following->tail + at + known_bytes - old_bytes, data + known_bytes,
+			       bytes - known_bytes);
+	}
+	return local || !old_bytes || checksum_equal(&old_sum, &following->content.sum);
+}
+
+/* Whether all is still as it was loaded. With another mode or owner, it becomes a new inode (I10). */
+static bool follow_reload(struct following *following, struct inode *inode)
+{
+	struct cold_record seen;
+	struct content content;
+	if (!follow_load(following->engine, following->key, &seen, &content, inode) ||
+	    seen.id != following->seen.id ||
+	    !g_str_equal(seen.object.version, following->seen.object.version) ||
+	    content.copy.form != following->content.copy.form ||
+	    content.copy.serial != following->content.copy.serial)
+		return false;
+	following->content = content;
+	struct attributes now = following->read.attributes;
+	now.mtime_ns = inode->attributes.mtime_ns;
+	now.defaulted = inode->attributes.defaulted;
+	return attributes_equal(&now, &inode->attributes);
+}
+
+/* Needs the file's lock. */
+static bool follow_record(struct following *following)
+{
+	struct engine *engine = following->engine;
+	struct content *content = &following->content;
+	struct inode inode;
+	TRANSACTION(engine->index);
+	if (!follow_reload(following, &inode))
+		return false;
+	content_note_grown(content, following->found, &following->sum);
+	if (following->fd >= 0) {
+		content->copy.disk_bytes = local_disk_bytes(content->size_bytes);
+		content->copy.stamp = index_new_id(engine->index); /* I1 */
+	}
+	index_put_content(engine->index, content);
+	inode.attributes.mtime_ns = following->read.attributes.mtime_ns;
+	inode.ctime_ns = clock_wall_ns();
+	index_put_inode(engine->index, &inode);
+	index_put_cold_record(engine->index, following->key,
+			      &(struct cold_record){following->read, content->id, content->generation});
+	change_watch_note(engine, CHANGE_COLD, following->key);
+	index_put_stale(engine->index, inode.ino, "");
+	engine->hooks.stale(engine->hooks.arg);
+	return index_commit(engine->index, &(struct error){""}) == 0;
+}
+
+static bool follow_apply(struct following *following)
+{
+	struct file *file = following->file;
+	struct content *content = &following->content;
+	struct inode inode;
+	struct error err;
+	LOCKED(&file->lock);
+	if (file->moving || file->writers || !follow_reload(following, &inode))
+		return false;
+	file->write_opens++;
+	if (following->fd < 0 && content->copy.form != COPY_NONE) {
+		if (copy_forget(file, content->copy.serial, &err) < 0)
+			return false;
+		content->copy = (struct copy){COPY_NONE};
+	}
+	stream_abandon(file);
+	/* After a crash here, the copy is longer than the index says, and the next open drops it. */
+	bool written = following->fd < 0 || transfer_write(following->fd, following->tail,
+							   following->found->size_bytes - content->size_bytes,
+							   content->size_bytes) == 0;
+	if (!written || !follow_record(following)) {
+		if (following->fd >= 0)
+			copy_forget(file, content->copy.serial, &err);
+		return false;
+	}
+	file_note_content(file, content);
+	copy_relabel_flushed(file);
+	sync_note_needed(following->engine);
+	return true;
+}
+
+bool follow_if_grown(struct engine *engine, const char *key, const struct object *found)
+{
+	AUTO(following_end) struct following following = {engine, key, found, .fd = -1};
+	const struct content *content = &following.content;
+	struct inode inode;
+	if (!S_ISREG(found->attributes.mode) || !file_table_any_open(engine) ||
+	    !follow_load(engine, key, &following.seen, &following.content, &inode) ||
+	    found->size_bytes <= content->size_bytes ||
+	    found->size_bytes - content->size_bytes > TAIL_BYTES_MAX)
+		return false;
+	following.file = file_find(engine, content->ino);
+	if (!following.file || !following.file->handles)
+		return false;
+	if (content->copy.form == COPY_PLAIN) {
+		following.fd =
+			local_open_copy(content_local(engine, content), content_copy_name(content), O_RDWR);
+		if (following.fd < 0)
+			return false;
+	} else if (content->size_bytes && (!content->summed || content->copy.form == COPY_PARTIAL)) {
+		return false; /* Nothing tells what has been read of it. */
+	}
+	return follow_read(&following) && follow_apply(&following);
+}

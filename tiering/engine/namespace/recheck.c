@@ -1,0 +1,403 @@
+#include "recheck.h"
+
+#include "base/key.h"
+#include "base/log.h"
+#include "engine/core/health.h"
+#include "engine/core/waiter.h"
+#include "engine/core/work.h"
+#include "engine/state/freshness.h"
+#include "engine/state/names.h"
+#include "index/namespace.h"
+#include "index/pending.h"
+#include "refresh.h"
+#include "scan.h"
+
+#define SILENCE_NS NS_PER_S
+/* While other checks are answered, one that is not is slow, or is queued behind them. */
+#define OWN_SILENCE_NS (10 * NS_PER_S)
+#define HASTY_NS (2 * NS_PER_S)
+#define WATCH_NS (10 * NS_PER_MS)
+#define RETRY_NS (10 * NS_PER_S)
+/* A slow listing pauses while jobs are still, and gives up after this long. */
+#define GIVE_UP_AFTER_NS FRESHNESS_INTERVAL_NS
+#define TURN_POLL_NS (50 * NS_PER_MS)
+/* The call that waits for the kernel may hold a lock that the kernel needs for that. */
+#define KERNEL_NS (500 * NS_PER_MS)
+#define KERNEL_POLL_NS NS_PER_MS
+
+enum check_kind {
+	KIND_DIRECTORY,
+	KIND_NAME,
+	KIND_FILE,
+	KIND_TREE,
+};
+
+struct check {
+	struct engine *engine;
+	enum check_kind kind;
+	uint64_t ino;
+	char *name;
+	/* The rest are under the lock. */
+	struct ticket *tickets, *hasty_tickets;
+	int64_t asked_ns, heard_ns; /* When it was first waited for, and last made progress. */
+	int64_t pace_ns;            /* 0: at full speed. */
+	unsigned tasks;
+};
+
+/* One directory of a check. */
+struct check_task {
+	struct progress progress;
+	struct check *check;
+	char *key;
+	uint64_t paid_entries;
+};
+
+struct rechecks {
+	struct lock lock;
+	pthread_cond_t changed;
+	GHashTable *checks;
+	GHashTable *awaited;
+	int64_t heard_ns, next_turn_ns;
+	atomic_bool silent;
+};
+
+static guint check_hash(const void *key)
+{
+	const struct check *check = key;
+	return g_int64_hash(&check->ino) ^ g_str_hash(check->name);
+}
+
+static gboolean check_equal(const void *a, const void *b)
+{
+	const struct check *one = a, *other = b;
+	return one == other || (one->kind != KIND_TREE && one->kind == other->kind &&
+				one->ino == other->ino && g_str_equal(one->name, other->name));
+}
+
+struct rechecks *rechecks_new(void)
+{
+	struct rechecks *rechecks = g_new0(struct rechecks, 1);
+	rechecks->lock = LOCK_OF_RANK(RANK_MODULE);
+	pthread_cond_init(&rechecks->changed, NULL);
+	rechecks->checks = g_hash_table_new(check_hash, check_equal);
+	rechecks->awaited = g_hash_table_new(NULL, NULL);
+	return rechecks;
+}
+
+void rechecks_free(struct rechecks *rechecks)
+{
+	g_hash_table_unref(rechecks->checks);
+	g_hash_table_unref(rechecks->awaited);
+	g_free(rechecks);
+}
+
+bool recheck_is_offline(struct engine *engine)
+{
+	return engine->rechecks->silent || engine->stopping || health_is_failing(engine, TIER_COLD, NULL);
+}
+
+static void tickets_move(struct ticket **from, struct ticket **to)
+{
+	while (*from) {
+		struct ticket *ticket = *from;
+		*from = ticket->next;
+		ticket->next = *to;
+		*to = ticket;
+	}
+}
+
+/* Needs the lock. */
+static void check_note_heard(struct check *check)
+{
+	struct rechecks *rechecks = check->engine->rechecks;
+	check->heard_ns = rechecks->heard_ns = clock_steady_ns();
+	rechecks->silent = false;
+}
+
+static void check_end_task(struct check *check)
+{
+	struct rechecks *rechecks = check->engine->rechecks;
+	{
+		LOCKED(&rechecks->lock);
+		check_note_heard(check);
+		if (--check->tasks)
+			return;
+		g_hash_table_remove(rechecks->checks, check);
+		g_hash_table_remove(rechecks->awaited, check);
+	}
+	tickets_move(&check->hasty_tickets, &check->tickets);
+	tickets_wake(check->tickets, 0, NULL);
+	g_free(check->name);
+	g_free(check);
+}
+
+/* Returns once it may send a request. False if it should give up. */
+static bool check_await_turn(struct check *check)
+{
+	struct engine *engine = check->engine;
+	struct rechecks *rechecks = engine->rechecks;
+	LOCKED(&rechecks->lock);
+	while (check->pace_ns && !engine->stopping) {
+		int64_t now_ns = clock_steady_ns();
+		if (!freshness_is_active(engine->freshness, GIVE_UP_AFTER_NS, now_ns))
+			return false;
+		/* It lets a listing that is due go first. */
+		if (now_ns >= rechecks->next_turn_ns + check->pace_ns / 4 &&
+		    freshness_is_active(engine->freshness, FRESHNESS_ACTIVE_NS, now_ns)) {
+			rechecks->next_turn_ns = now_ns + check->pace_ns;
+			break;
+		}
+		clock_wait(&rechecks->changed, &rechecks->lock.mutex, TURN_POLL_NS);
+	}
+	return !engine->stopping;
+}
+
+static bool check_note_progress(struct progress *progress)
+{
+	struct check_task *task = (struct check_task *)progress;
+	{
+		LOCKED(&task->check->engine->rechecks->lock);
+		check_note_heard(task->check);
+	}
+	if (progress->files < task->paid_entries + FRESHNESS_PAGE_ENTRIES - 1)
+		return true;
+	task->paid_entries = progress->files;
+	return check_await_turn(task->check);
+}
+
+static void check_run_tree_task(void *arg);
+
+/* Takes `key`. */
+static void check_add_tree_task(struct check *check, char *key)
+{
+	struct check_task *task = g_new(struct check_task, 1);
+	*task = (struct check_task){{.report = check_note_progress}, check, key};
+	pool_submit(check->engine->consistency_pool, URGENCY_PREFETCH, check_run_tree_task, task);
+}
+
+static int check_list(struct check_task *task, struct error *err)
+{
+	struct check *check = task->check;
+	GQueue below = G_QUEUE_INIT;
+	int r = refresh_directory(check->engine, task->key, &below, &task->progress, err);
+	if (task->progress.added)
+		scan_start(check->engine);
+	if (check->kind == KIND_TREE) {
+		LOCKED(&check->engine->rechecks->lock);
+		check->tasks += below.length;
+		while (below.length)
+			check_add_tree_task(check, g_queue_pop_head(&below));
+	}
+	g_queue_clear_full(&below, g_free);
+	return r;
+}
+
+static void check_run_tree_task(void *arg)
+{
+	g_autofree struct check_task *task = arg;
+	if (!recheck_is_offline(task->check->engine))
+		check_list(task, &(struct error){""});
+	g_free(task->key);
+	check_end_task(task->check);
+}
+
+static int check_ask_name(struct check *check, const char *directory_key, struct error *err)
+{
+	struct engine *engine = check->engine;
+	struct inode inode;
+	g_autofree char *file = key_child(directory_key, check->name, false);
+	g_autofree char *directory = key_twin(file);
+	bool was_directory = names_resolve(engine->index, directory, &inode) == 0;
+	const char *first = was_directory ? directory : file;
+	int r = refresh_key(engine, first, err);
+	if (r >= 0 && check->kind == KIND_NAME && names_resolve(engine->index, first, &inode) == -ENOENT)
+		r = refresh_key(engine, was_directory ? file : directory, err);
+	if (r > 0)
+		scan_start(engine);
+	return r;
+}
+
+static void check_run(void *arg)
+{
+	struct check *check = arg;
+	struct engine *engine = check->engine;
+	struct error err = {""};
+	g_autofree char *key = NULL;
+	int r = engine->stopping ? -ECANCELED : names_key_of(engine->index, check->ino, &key);
+	if (r == 0 && (check->kind == KIND_NAME || check->kind == KIND_FILE))
+		r = check_ask_name(check, key, &err);
+	else if (r == 0)
+		r = check_list(&(struct check_task){{.report = check_note_progress}, check, key}, &err);
+	if (r < 0 && r != -ECANCELED && !recheck_is_offline(engine) && check->kind == KIND_DIRECTORY) {
+		freshness_excuse(engine->freshness, check->ino, clock_steady_ns() + RETRY_NS);
+		if (err.text[0])
+			log_warning("cannot look for outside changes: %s", err.text);
+	}
+	check_end_task(check);
+}
+
+/* Finds the check, or else adds it and sets *ret_new. Needs the lock. */
+static struct check *check_join(struct engine *engine, enum check_kind kind, uint64_t ino, const char *name,
+				bool *ret_new)
+{
+	struct check wanted = {engine, kind, ino, (char *)name, .tasks = 1};
+	struct check *check = g_hash_table_lookup(engine->rechecks->checks, &wanted);
+	if ((*ret_new = !check)) {
+		check = g_memdup2(&wanted, sizeof(wanted));
+		check->name = g_strdup(name);
+		g_hash_table_add(engine->rechecks->checks, check);
+	}
+	return check;
+}
+
+static int check_await(struct engine *engine, enum check_kind kind, uint64_t ino, const char *name,
+		       bool hasty, struct waiter *waiter)
+{
+	struct rechecks *rechecks = engine->rechecks;
+	struct inode directory;
+	if (recheck_is_offline(engine) || index_get_inode(engine->index, ino, &directory) < 0)
+		return 0;
+	if (!refresh_is_possible(engine, &directory)) {
+		freshness_note_listed(engine->freshness, ino, directory.entries, clock_steady_ns());
+		return 0;
+	}
+	if (waiter_blocks(waiter))
+		pool_check_wait(engine->consistency_pool);
+	LOCKED(&rechecks->lock);
+	bool is_new;
+	struct check *check = check_join(engine, kind, ino, name, &is_new);
+	int64_t now_ns = clock_steady_ns();
+	if (is_new)
+		pool_submit(engine->consistency_pool, URGENCY_DEMAND, check_run, check);
+	else if (check->pace_ns)
+		pool_hasten(engine->consistency_pool, URGENCY_DEMAND, check);
+	if (!check->asked_ns)
+		check->asked_ns = check->heard_ns = now_ns;
+	check->pace_ns = 0;
+	if ((hasty && now_ns - check->asked_ns > HASTY_NS) || now_ns - check->heard_ns > OWN_SILENCE_NS)
+		return 0;
+	if (g_hash_table_add(rechecks->awaited, check))
+		pthread_cond_broadcast(&rechecks->changed);
+	return waiter_park(waiter, WAIT_VIEW, hasty ? &check->hasty_tickets : &check->tickets);
+}
+
+int recheck_directory(struct engine *engine, uint64_t ino, bool hasty, struct waiter *waiter)
+{
+	return check_await(engine, KIND_DIRECTORY, ino, "", hasty, waiter);
+}
+
+int recheck_name(struct engine *engine, uint64_t ino, const char *name, bool file_only, struct waiter *waiter)
+{
+	return check_await(engine, file_only ? KIND_FILE : KIND_NAME, ino, name, false, waiter);
+}
+
+int recheck_tree(struct engine *engine, uint64_t ino, bool hasty, struct waiter *waiter)
+{
+	return check_await(engine, KIND_TREE, ino, "", hasty, waiter);
+}
+
+static bool recheck_note_stale(void *any, uint64_t id, const struct stale *stale)
+{
+	*(bool *)any = true;
+	return false;
+}
+
+static bool recheck_kernel_is_behind(struct engine *engine)
+{
+	bool any = false;
+	index_scan_stale(engine->index, 0, recheck_note_stale, &any);
+	return any;
+}
+
+static int recheck_kernel_work(struct engine *engine, const struct work *work, struct error *err)
+{
+	while (clock_steady_ns() - work->since_ns < KERNEL_NS && recheck_kernel_is_behind(engine) &&
+	       health_rest(engine, KERNEL_POLL_NS))
+		;
+	return 0;
+}
+
+int recheck_await_kernel(struct engine *engine, int64_t changed_ns, struct waiter *waiter)
+{
+	if (waiter->waited & WAIT_KERNEL || clock_steady_ns() - changed_ns > KERNEL_NS ||
+	    !recheck_kernel_is_behind(engine))
+		return 0;
+	return work_await(
+		engine,
+		&(struct work){recheck_kernel_work, (uint64_t)changed_ns, .pool = engine->consistency_pool},
+		waiter, WAIT_KERNEL);
+}
+
+void recheck_directory_here(struct engine *engine, uint64_t ino)
+{
+	bool is_new;
+	lock_take(&engine->rechecks->lock);
+	struct check *check = check_join(engine, KIND_DIRECTORY, ino, "", &is_new);
+	check->pace_ns = 0;
+	lock_release(&engine->rechecks->lock);
+	if (is_new)
+		check_run(check);
+}
+
+void recheck_directory_slowly(struct engine *engine, uint64_t ino, int64_t pace_ns)
+{
+	bool is_new;
+	LOCKED(&engine->rechecks->lock);
+	struct check *check = check_join(engine, KIND_DIRECTORY, ino, "", &is_new);
+	if (!is_new)
+		return;
+	check->pace_ns = pace_ns;
+	engine->rechecks->next_turn_ns = clock_steady_ns() + pace_ns;
+	pool_submit(engine->consistency_pool, URGENCY_PREFETCH, check_run, check);
+}
+
+bool recheck_has_turn(struct engine *engine)
+{
+	if (recheck_is_offline(engine))
+		return false;
+	LOCKED(&engine->rechecks->lock);
+	return clock_steady_ns() >= engine->rechecks->next_turn_ns;
+}
+
+/* Takes the tickets that have waited too long. Needs the lock. */
+static struct ticket *recheck_take_overdue(struct engine *engine)
+{
+	struct rechecks *rechecks = engine->rechecks;
+	struct ticket *overdue = NULL;
+	int64_t now_ns = clock_steady_ns();
+	GHashTableIter each;
+	g_hash_table_iter_init(&each, rechecks->awaited);
+	for (void *key; g_hash_table_iter_next(&each, &key, NULL);) {
+		struct check *check = key;
+		if (now_ns - MAX(check->heard_ns, rechecks->heard_ns) > SILENCE_NS)
+			rechecks->silent = true;
+		if (recheck_is_offline(engine) || now_ns - check->heard_ns > OWN_SILENCE_NS)
+			tickets_move(&check->tickets, &overdue);
+		if (recheck_is_offline(engine) || now_ns - check->asked_ns > HASTY_NS)
+			tickets_move(&check->hasty_tickets, &overdue);
+		if (!check->tickets && !check->hasty_tickets)
+			g_hash_table_iter_remove(&each);
+	}
+	return overdue;
+}
+
+void recheck_watch(struct engine *engine, int64_t span_ns)
+{
+	struct rechecks *rechecks = engine->rechecks;
+	int64_t until_ns = clock_steady_ns() + span_ns;
+	LOCKED(&rechecks->lock);
+	while (!engine->stopping && (span_ns = until_ns - clock_steady_ns()) > 0) {
+		clock_wait(&rechecks->changed, &rechecks->lock.mutex,
+			   g_hash_table_size(rechecks->awaited) ? MIN(span_ns, WATCH_NS) : span_ns);
+		struct ticket *overdue = recheck_take_overdue(engine);
+		lock_release(&rechecks->lock);
+		tickets_wake(overdue, 0, NULL);
+		lock_take(&rechecks->lock);
+	}
+}
+
+void recheck_stop(struct engine *engine)
+{
+	LOCKED(&engine->rechecks->lock);
+	pthread_cond_broadcast(&engine->rechecks->changed);
+}
