@@ -267,6 +267,22 @@ def test_promote_takes_as_much_as_fits_when_asked(rig, warm):
     rig.tierfs("scrub", rig.mnt)
 
 
+def test_a_tree_is_taken_in_order_as_far_as_it_fits(rig):
+    mount(rig, tree={f"shards/{n}": DATA[:6 * CHUNK] for n in range(5)})
+    assert "3 files (16.0 MiB)" in rig.tierfs("promote", "--partial", "--dry-run", rig / "shards").stdout
+    rig.tierfs("promote", "--partial", rig / "shards")
+    assert sorted(rig.where(f"shards/{n}")["local_bytes"] // CHUNK for n in range(5)) == [0, 0, 4, 6, 6]
+
+
+def test_a_whole_file_can_displace_every_chunk_of_an_open_one(rig):
+    mount(rig, hot=48, tree={"f": DATA, "model": DATA[:48 * CHUNK]})
+    with sampling(rig, "f", DATA) as reader:
+        fill(rig, reader, 48)
+        rig.promote("model")
+        assert (rig.where("model")["tier"], rig.where("f")["local_bytes"]) == ("hot", 0)
+        reader.read(uniform(1, 10, 0, CHUNKS))
+
+
 def test_promote_spreads_a_file_that_fits_no_one_drive(rig):
     mount(rig, hot=24, flags=[word for name in "bc" for word in ("--hot", f"{rig.root / name}:{24 * MIB}")])
     rig.promote("f")

@@ -139,13 +139,14 @@ static uint64_t move_command_take(struct move_command *command, const struct con
 	if (!spec->partial)
 		return bytes;
 	uint64_t left_bytes = command->fit_bytes ? command->left_bytes : UINT64_MAX;
-	if (spec->kind == MOVE_PIN) /* A user's pin may not hold it all. */
+	if (spec->kind == MOVE_PIN && command->bulk_move) /* A user's pin may not hold it all. */
 		left_bytes = constraints->pin == spec->to ? MIN(left_bytes, constraints->pinned_bytes) : 0;
 	uint64_t taken_bytes = bytes <= left_bytes ? bytes : left_bytes / CHUNK_BYTES * CHUNK_BYTES;
 	command->left_bytes -= command->fit_bytes ? taken_bytes : 0;
 	return taken_bytes;
 }
 
+/* Before there is a bulk move, it only counts. */
 static int move_command_start(void *arg, const struct inode *inode, const struct content *content)
 {
 	struct move_command *command = arg;
@@ -158,6 +159,11 @@ static int move_command_start(void *arg, const struct inode *inode, const struct
 		return 0;
 	uint64_t bytes = bulk_move_disk_bytes(content, spec->to);
 	uint64_t taken_bytes = move_command_take(command, &constraints, bytes);
+	if (!command->bulk_move) {
+		command->progress->total_files += taken_bytes || !bytes;
+		command->progress->total_bytes += MIN(taken_bytes, content->size_bytes);
+		return 0;
+	}
 	if (taken_bytes == bytes)
 		return bulk_move_add(command->bulk_move, spec->kind, spec->to, content);
 	return taken_bytes
@@ -237,7 +243,6 @@ static int move_command_check_fit(struct move_command *command)
 	if (command->spec->partial && command->disk_bytes > fit_bytes && fit_bytes >= CHUNK_BYTES) {
 		command->fit_bytes = fit_bytes;
 		command->left_bytes = fit_bytes - MIN(command->placed_bytes, fit_bytes);
-		command->progress->total_bytes = MIN(command->progress->total_bytes, command->left_bytes);
 		return 0;
 	}
 	if (command->disk_bytes + others_bytes <= limit_bytes &&
@@ -261,7 +266,14 @@ static int move_command_check(struct move_command *command)
 	if (command->held_files && !command->free_files)
 		return progress_refuse(command->progress, command->err, -EPERM, "nothing was moved; %s",
 				       command->hold.text);
-	return move_command_check_fit(command);
+	TRY(move_command_check_fit(command));
+	if (!command->fit_bytes)
+		return 0;
+	uint64_t left_bytes = command->left_bytes;
+	command->progress->total_files = command->progress->total_bytes = 0;
+	TRY(move_command_walk(command, move_command_start));
+	command->left_bytes = left_bytes;
+	return 0;
 }
 
 static int move_command_check_and_pin(struct move_command *command)

@@ -31,41 +31,57 @@ static uint64_t chunk_move_first_free(const struct chunk_map *map, const struct 
 	return MAX(map->kept_chunks, spared ? map->filled_chunks : 0);
 }
 
+/* The chunks that an eviction may take, numbered from 0 through the drives. */
+struct candidates {
+	const struct chunk_map *map;
+	const struct chosen_chunks *chosen;
+	uint64_t total;
+	uint64_t kept_on[DRIVES_MAX], free_on[DRIVES_MAX];
+};
+
+/* Adds one to the sample, unless it is already on its way somewhere. */
+static void candidates_weigh(const struct candidates *candidates, uint64_t rank, struct victim_sample *sample)
+{
+	const struct chunk_map *map = candidates->map;
+	unsigned number = 0;
+	for (; rank >= candidates->free_on[number]; number++)
+		rank -= candidates->free_on[number];
+	uint64_t chunk =
+		chunk_map_nth_on(map, &map->file->engine->drives[number], candidates->kept_on[number] + rank);
+	if (chunk_map_is_claimed(map, chunk) ||
+	    (candidates->chosen &&
+	     g_hash_table_contains(candidates->chosen->numbers, GSIZE_TO_POINTER(chunk))))
+		return;
+	victim_sample_add(sample, &(struct victim){map->file->ino, chunk_map_disk_bytes(map, chunk), 0,
+						   map->sampled ? chunk_map_next_read_s(map, chunk) : NAN,
+						   .is_chunk = true, .chunk = chunk});
+}
+
 bool chunk_move_sample(struct chunk_map *map, const struct eviction *eviction, uint64_t first,
-		       GHashTable *chosen, struct victim *ret)
+		       struct chosen_chunks *chosen, struct victim *ret)
 {
 	LOCKED(chunk_map_lock(map));
-	uint64_t first_free = MAX(first, chunk_move_first_free(map, eviction->need)), kept[DRIVES_MAX] = {0},
-		 free[DRIVES_MAX] = {0}, total = 0;
+	struct candidates candidates = {map, chosen};
+	first = MAX(first, chunk_move_first_free(map, eviction->need));
 	FOR_EACH_DRIVE_OF (drive, eviction->engine, eviction->tier) {
+		unsigned number = drive->number;
 		if (!eviction_covers(eviction, drive))
 			continue;
-		kept[drive->number] = chunk_map_count_on(map, drive, first_free);
-		total += free[drive->number] = map->parts[drive->number].chunks - kept[drive->number];
+		candidates.kept_on[number] = chunk_map_count_on(map, drive, first);
+		candidates.free_on[number] = map->parts[number].chunks - candidates.kept_on[number];
+		candidates.total += candidates.free_on[number];
 	}
-	uint64_t taken = chosen ? g_hash_table_size(chosen) : 0;
-	if (map->detached || total <= taken)
+	if (map->detached || candidates.total <= (chosen ? g_hash_table_size(chosen->numbers) : 0))
 		return false;
 
 	struct victim_sample sample = {0};
-	unsigned wanted = map->sampled ? HEAT_SAMPLE : 1;
-	/* The last few of many take long to hit upon. */
-	for (uint64_t draws = 2 * HEAT_SAMPLE * total / (total - taken); draws && sample.count < wanted;
-	     draws--) {
-		uint64_t rank = (uint64_t)(g_random_double() * (double)total);
-		unsigned number = 0;
-		for (; rank >= free[number]; number++)
-			rank -= free[number];
-		uint64_t chunk =
-			chunk_map_nth_on(map, &eviction->engine->drives[number], kept[number] + rank);
-		if (chunk_map_is_claimed(map, chunk) ||
-		    (chosen && g_hash_table_contains(chosen, GSIZE_TO_POINTER(chunk))))
-			continue;
-		victim_sample_add(&sample,
-				  &(struct victim){map->file->ino, chunk_map_disk_bytes(map, chunk), 0,
-						   map->sampled ? chunk_map_next_read_s(map, chunk) : NAN,
-						   .is_chunk = true, .chunk = chunk});
-	}
+	for (unsigned draws = 0; draws < 2 * HEAT_SAMPLE && sample.count < (map->sampled ? HEAT_SAMPLE : 1);
+	     draws++)
+		candidates_weigh(&candidates, (uint64_t)(g_random_double() * (double)candidates.total),
+				 &sample);
+	/* The last few of many would take long to hit upon. */
+	for (uint64_t looks = 0; chosen && !sample.count && looks < candidates.total; looks++)
+		candidates_weigh(&candidates, chosen->cursor++ % candidates.total, &sample);
 	*ret = sample.first;
 	return sample.count;
 }

@@ -5,11 +5,17 @@
 #include "engine/files/chunk_map.h"
 #include "evict.h"
 
-/* Finds the coldest of a few random chunks from `first` on that the eviction may take, passing over the
- * numbers in `chosen`, which may be NULL. Its estimate is NAN if the file's own stands for its chunks. False
- * if there is none. */
+/* Those of one file that an eviction has chosen so far. */
+struct chosen_chunks {
+	GHashTable *numbers;
+	uint64_t cursor; /* Starts as 0. */
+};
+
+/* Finds the coldest of a few random chunks, from `first` on, that the eviction may take and has not chosen.
+ * `chosen` may be NULL. The estimate is NAN if the file's own stands for its chunks. False if there is none.
+ */
 bool chunk_move_sample(struct chunk_map *map, const struct eviction *eviction, uint64_t first,
-		       GHashTable *chosen, struct victim *ret);
+		       struct chosen_chunks *chosen, struct victim *ret);
 /* Evicts such chunks of one file, to warm where `lower` is not NULL and gets them room. Returns the bytes
  * that have left. */
 uint64_t chunk_move_evict(struct file *file, const struct eviction *eviction, const struct victim *victims,

@@ -18,7 +18,7 @@
 
 struct search {
 	const struct eviction *eviction;
-	GHashTable *chosen; /* The victims' inodes, each with the set of its chosen chunks. May be NULL. */
+	GHashTable *chosen; /* The victims' inodes, each with its struct chosen_chunks. May be NULL. */
 	GArray *victims;
 	unsigned looks;
 	struct victim_sample *sample;
@@ -140,14 +140,21 @@ bool evict_is_unlikely(const struct eviction *eviction)
 	return true;
 }
 
+static void chosen_chunks_free(void *chunks)
+{
+	g_hash_table_unref(((struct chosen_chunks *)chunks)->numbers);
+	g_free(chunks);
+}
+
 static void search_choose(struct search *search, const struct victim *victim)
 {
-	GHashTable *chunks = g_hash_table_lookup(search->chosen, GSIZE_TO_POINTER(victim->id));
-	if (!chunks)
-		g_hash_table_insert(search->chosen, GSIZE_TO_POINTER(victim->id),
-				    chunks = g_hash_table_new(NULL, NULL));
+	struct chosen_chunks *chunks = g_hash_table_lookup(search->chosen, GSIZE_TO_POINTER(victim->id));
+	if (!chunks) {
+		chunks = g_memdup2(&(struct chosen_chunks){g_hash_table_new(NULL, NULL)}, sizeof(*chunks));
+		g_hash_table_insert(search->chosen, GSIZE_TO_POINTER(victim->id), chunks);
+	}
 	if (victim->is_chunk)
-		g_hash_table_add(chunks, GSIZE_TO_POINTER(victim->chunk));
+		g_hash_table_add(chunks->numbers, GSIZE_TO_POINTER(victim->chunk));
 	g_array_append_vals(search->victims, victim, 1);
 }
 
@@ -224,8 +231,7 @@ bool evict_bytes(const struct eviction *eviction, uint64_t bytes)
 {
 	if (evict_is_unlikely(eviction))
 		return false;
-	g_autoptr(GHashTable) chosen =
-		g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_hash_table_unref);
+	g_autoptr(GHashTable) chosen = g_hash_table_new_full(NULL, NULL, NULL, chosen_chunks_free);
 	g_autoptr(GArray) victims = g_array_new(FALSE, FALSE, sizeof(struct victim));
 	struct search search = {eviction, chosen, victims};
 	const struct newcomer newcomer = {eviction->priority, eviction->need->next_read_s,
@@ -248,10 +254,8 @@ bool evict_bytes(const struct eviction *eviction, uint64_t bytes)
 				return false;
 			uint64_t gone_bytes = victims_evict(eviction, &all[first], end - first);
 			bytes -= MIN(bytes, gone_bytes);
-			/* Chunks that have left no longer count among the file's. */
-			if (gone_bytes)
-				g_hash_table_remove_all(
-					g_hash_table_lookup(chosen, GSIZE_TO_POINTER(all[first].id)));
+			if (gone_bytes && all[first].is_chunk) /* They no longer count among the file's. */
+				g_hash_table_remove(chosen, GSIZE_TO_POINTER(all[first].id));
 		}
 	}
 	return true;
