@@ -25,7 +25,7 @@ def wait_local(rig, chunks, name="f"):
 
 
 def fill(rig, reader, chunks=FLASH):
-    reader.scan(0, chunks)
+    reader.read([chunk * CHUNK + RECORD for chunk in range(chunks)])
     wait_local(rig, chunks)
 
 
@@ -54,6 +54,15 @@ def test_a_hot_region_gets_in(rig):
     rig.wait_closed()
     rig.tierfs("scrub", rig.mnt)
     rig.tierfs("fsck", rig.mnt)
+
+
+def test_so_does_one_that_a_scan_has_left_in_memory(rig):
+    mount(rig)
+    with sampling(rig, "f", DATA) as reader:
+        reader.scan(0, FLASH + 4)
+        wait_for(lambda: rig.tier("cold")["read_bytes"] == len(DATA), "the window to reach the end")
+        passes = [reader.read(uniform(seed, 2 * RECORDS_PER_CHUNK, 50, 4)) for seed in range(3)]
+    assert passes[2].from_flash >= 0.95
 
 
 def test_uniform_sampling_keeps_a_fixed_share_and_writes_nothing(rig):

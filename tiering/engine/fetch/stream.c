@@ -211,14 +211,25 @@ static struct extent *read_want(const struct read *read)
 	return NULL;
 }
 
+/* The extent in memory that is to answer from `at`, or NULL. What a window has left there does not stand in
+ * for flash. */
+static struct extent *read_extent(const struct read *read, uint64_t at)
+{
+	struct extent *extent = stream_covering(read->stream, at, read_next(read, at) - at);
+	if (!extent || !extent->ready)
+		return NULL;
+	bool its_own = read->sequential || read->waiter->waited & WAIT_FETCH;
+	return its_own || !stream_can_read(read->stream, at / CHUNK_BYTES) ? extent : NULL;
+}
+
 /* Copies out bytes of one chunk. OUTDATED if they have to be fetched after all. Lets go of the lock
  * meanwhile. */
 static int read_copy_out(const struct read *read, uint64_t at, char *out, struct error *err)
 {
 	struct stream *stream = read->stream;
 	size_t bytes = read_next(read, at) - at;
-	struct extent *extent = stream_covering(stream, at, bytes);
-	if (extent && extent->ready) {
+	struct extent *extent = read_extent(read, at);
+	if (extent) {
 		stream_deliver(extent, at, bytes, stream_deliver_copy, out);
 		return 0;
 	}
@@ -249,10 +260,9 @@ static int read_join(const struct read *read, deliver_fn *deliver, void *arg, st
 
 static int read_answer(const struct read *read, deliver_fn *deliver, void *arg, struct error *err)
 {
-	struct stream *stream = read->stream;
 	uint64_t at = read->offset_bytes;
-	struct extent *extent = stream_covering(stream, at, read_next(read, at) - at);
-	if (!extent || !extent->ready || read->end_bytes > extent->offset_bytes + extent->bytes)
+	struct extent *extent = read_extent(read, at);
+	if (!extent || read->end_bytes > extent->offset_bytes + extent->bytes)
 		return read_join(read, deliver, arg, err);
 	stream_deliver(extent, at, read->end_bytes - at, deliver, arg);
 	return 0;

@@ -103,7 +103,8 @@ static struct drive *batch_reserve(const struct batch *batch, uint64_t chunk, en
 				   struct need need)
 {
 	struct engine *engine = batch->map->file->engine;
-	need.ino = batch->map->file->ino;
+	/* Its rules and quota have let it into its own tier already. */
+	need.ino = first == last && first == batch->from->tier ? 0 : batch->map->file->ino;
 	need.bytes = chunk_map_disk_bytes(batch->map, chunk);
 	need.for_chunk = !need.forced;
 	struct drive *to = place_reserve_any(engine, first, last, &need);
