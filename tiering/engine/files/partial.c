@@ -262,7 +262,7 @@ int partial_move(struct chunk_map *map, struct drive *from, const struct chunk_m
 	return r < 0 ? r : punch < 0 ? punch : drop == OUTDATED ? 0 : drop;
 }
 
-int partial_drop(struct file *file, struct drive *drive, uint64_t stamp, struct error *err)
+static int partial_tidy(struct file *file, struct drive *drive, uint64_t stamp, struct error *err)
 {
 	AUTO_CHUNK_MAP struct chunk_map *map = NULL;
 	TRY(chunk_map_of_partial(file, &map, err));
@@ -282,4 +282,11 @@ int partial_drop(struct file *file, struct drive *drive, uint64_t stamp, struct 
 	int r = part_punch(&use, (uint64_t *)strays->data, strays->len, err);
 	part_unclaim(&use, strays);
 	return r == -EOPNOTSUPP ? 0 : r;
+}
+
+int partial_drop(struct file *file, struct drive *drive, uint64_t stamp, struct error *err)
+{
+	TRY(partial_tidy(file, drive, stamp, err));
+	/* A part that has lost every chunk is simply removed, unless a new one has come meanwhile. */
+	return stamp ? 0 : partial_tidy(file, drive, UINT64_MAX, err);
 }
