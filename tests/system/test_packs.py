@@ -3,6 +3,7 @@
 import errno
 import os
 import random
+import re
 import shutil
 import stat
 
@@ -271,6 +272,22 @@ def test_a_plan_fetches_packed_files_ahead(rig, requested):
             assert_same((rig / "d@v1" / name).read_bytes(), files[name])
         assert rig.peek()["plans"]["range_reads"] >= before["range_reads"] + len(names)
         wait_for(lambda: not rig.peek()["plans"]["active"], "the plan to end")
+
+
+@pytest.mark.once
+def test_top_and_doctor_name_the_command_for_small_files_that_do_not_change(rig):
+    files = dataset("d", 8, KIB)
+    users.mount(rig, files, sections={"rule uncached": {"match": "d/**", "never": "hot, warm"}})
+    assert "pack_advice" not in rig.peek()
+    for name in list(files) * 200:
+        (rig / name).read_bytes()
+    assert rig.peek()["pack_advice"].items() >= {"cause": "requests", "dataset": "/d"}.items()
+    for command in ["top", "--once", "--interval", "100ms"], ["doctor"]:
+        for uid in 0, ALICE:
+            said = users.by(uid, rig, *command, rig.mnt, expect=None).stdout
+            assert "tierfs dataset create --pack" in said and bool(re.search(r" /d\b", said)) == (uid == 0)
+    (rig / "d/new").touch()
+    assert "pack_advice" not in rig.peek()
 
 
 @pytest.mark.once

@@ -114,6 +114,22 @@ static void examine_write_back(json_t *rows, const json_t *status)
 		   units_duration(MIN(age_s, INT32_MAX) * NS_PER_S).text);
 }
 
+static void examine_small_files(json_t *rows, const json_t *status)
+{
+	const json_t *advice = json_object_get(status, "pack_advice");
+	if (!advice)
+		return;
+	doctor_add(
+		rows, "small files", DOCTOR_WARNING,
+		"run 'tierfs dataset create --pack TREE NAME', and start the job on TREE@NAME with 'tierfs "
+		"dataset run'",
+		"a job is held back by %s, in a tree that does not change",
+		g_str_equal(client_text(advice, "cause"), "opens")
+			? "the cost of opens"
+			: "a request to the cold tier for each file");
+	examine_add_cause(rows, client_text(advice, "dataset"));
+}
+
 static bool examine_may_order(const char *path)
 {
 	char socket_path[PATH_MAX] = "";
@@ -151,6 +167,7 @@ int doctor_examine_mount(json_t *rows, const char *given)
 	doctor_add_passthrough(rows, json_string_value(json_object_get(status, "passthrough_off_reason")));
 	examine_health(rows, status);
 	examine_write_back(rows, status);
+	examine_small_files(rows, status);
 
 	bool stalled = examine_has_stalled(status); /* The socket may be on that disk. */
 	if (stalled || !examine_may_order(path)) {

@@ -94,6 +94,17 @@ static void draw_hit_ratios(GString *out, const json_t *view)
 				       share_of(view, "total_hit_ratio", 0).text);
 }
 
+static void draw_pack_advice(GString *out, const json_t *advice)
+{
+	if (!advice)
+		return;
+	g_string_append_printf(out, LABEL "%s of small files hold a job back, in ", "Hint",
+			       client_text(advice, "cause"));
+	draw_name(out, *client_text(advice, "dataset") ? client_text(advice, "dataset") : "one tree", 20);
+	g_string_append_printf(
+		out, "\n" LABEL "it does not change, so try 'tierfs dataset create --pack TREE NAME'\n", "");
+}
+
 static void draw_summary(GString *out, const json_t *view)
 {
 	const json_t *wait = json_object_get(view, "cold_wait");
@@ -123,6 +134,7 @@ static void draw_summary(GString *out, const json_t *view)
 	if (client_number(view, "failing_count"))
 		g_string_append_printf(out, ", %s FAILING", count_of(view, "failing_count").text);
 	g_string_append_c(out, '\n');
+	draw_pack_advice(out, json_object_get(view, "pack_advice"));
 }
 
 static void draw_store(GString *out, const json_t *tier)

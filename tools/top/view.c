@@ -2,6 +2,9 @@
 
 #include "top.h"
 
+/* After that, the job has probably ended. */
+#define ADVICE_SHOWN_S 60
+
 /* One object of the status at two times. `before` may be NULL, which reads as zeros. */
 struct span {
 	const json_t *before, *now;
@@ -192,6 +195,9 @@ json_t *top_view(const json_t *before, const json_t *now)
 	view_copy(view, now,
 		  FIELDS("mountpoint", "uptime_s", "passthrough", "unflushed_bytes", "unflushed_files",
 			 "unflushed_age_s", "queued_changes", "failing_count"));
+	const json_t *advice = json_object_get(now, "pack_advice");
+	if (advice && client_number(advice, "age_s") < ADVICE_SHOWN_S)
+		view_copy(view, now, FIELDS("pack_advice"));
 	view_add_rates(view, migration, FIELDS("promoted_bytes", "demoted_bytes"));
 	json_object_set_new(view, "efficiency",
 			    view_share(top_number(migration.now, "reread_bytes"),

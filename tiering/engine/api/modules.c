@@ -61,7 +61,7 @@ void modules_new(struct engine *engine)
 	engine->throttle = throttle_new();
 	engine->tracers = tracers_new();
 	engine->trash = trash_new();
-	engine->usage = usage_new();
+	engine->usage = usage_new(engine);
 	engine->freshness = freshness_new();
 	engine->check_budget = check_budget_new();
 	engine->rechecks = rechecks_new();
@@ -95,7 +95,7 @@ void modules_free(struct engine *engine)
 	rechecks_free(engine->rechecks);
 	g_free(engine->check_budget);
 	freshness_free(engine->freshness);
-	usage_free(engine->usage);
+	usage_free(engine);
 	trash_free(engine->trash);
 	orphans_free(engine->orphans);
 	live_policy_free(engine->live_policy);

@@ -38,13 +38,16 @@ int dataset_pack(struct engine *engine, struct version *version, struct progress
 	progress->total_bytes = header->bytes;
 	int r = packing_run(engine, version, progress, err);
 	progress->refused |= r == -ENOENT; /* It names a file of their own version. */
-	TRY(r == -EALREADY ? 0 : r);
 
 	/* What is not freed now is left for the next delete. */
 	struct progress_part sweeping = progress_part_of(progress, NULL);
 	AUTO_VERSION struct version *still = catalog_find_slot(engine, version->slot);
-	(still ? kept_sweep : pack_sweep)(engine, &sweeping.progress, &(struct error){""});
-	return still ? 0
-		     : progress_refuse(progress, err, -ENOENT, "%s@%s has just been deleted", header->dataset,
+	if (!still) {
+		pack_sweep(engine, &sweeping.progress, &(struct error){""});
+		return progress_refuse(progress, err, -ENOENT, "%s@%s has just been deleted", header->dataset,
 				       header->name);
+	}
+	TRY(r == -EALREADY ? 0 : r);
+	kept_sweep(engine, &sweeping.progress, &(struct error){""});
+	return 0;
 }

@@ -2,7 +2,9 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "engine/state/change_watch.h"
 #include "engine/state/names.h"
+#include "pack_advice.h"
 #include "tracer.h"
 
 #define DATASETS_MAX 32
@@ -16,6 +18,7 @@
 
 struct dataset {
 	tally_t opens, cold_opens, opened_bytes, served_bytes, cold_served_bytes;
+	struct pack_advice pack_advice;
 	atomic_int_fast64_t named_ns;
 	char name[NAME_BYTES_MAX]; /* Under the lock. */
 };
@@ -24,20 +27,37 @@ struct usage {
 	struct lock lock;
 	atomic_uint_fast64_t directories[DATASETS_MAX]; /* 0 for a free slot. Changed under the lock. */
 	struct dataset datasets[DATASETS_MAX], others;
+	struct change_watch watch;
 	tally_t promoted_bytes, demoted_bytes, reread_bytes;
 	atomic_uchar *marks; /* Promoted, and not opened since. They outlast a file's stay in memory. */
 };
 
-struct usage *usage_new(void)
+static void usage_note_change(void *arg, const char *key)
+{
+	struct usage *usage = arg;
+	LOCKED(&usage->lock);
+	for (struct dataset *dataset = usage->datasets; dataset < usage->datasets + DATASETS_MAX; dataset++) {
+		size_t bytes = dataset->pack_advice.rounds ? strlen(dataset->name + 1) : 0;
+		if (bytes && !strncmp(key, dataset->name + 1, bytes) &&
+		    (key[bytes] == '/' || bytes == NAME_BYTES_MAX - 2))
+			pack_advice_reset(&dataset->pack_advice);
+	}
+}
+
+struct usage *usage_new(struct engine *engine)
 {
 	struct usage *usage = g_new0(struct usage, 1);
 	usage->lock = LOCK_OF_RANK(RANK_LEAF);
 	usage->marks = g_malloc0(MARKS / CHAR_BIT);
+	usage->watch = (struct change_watch){CHANGE_QUEUED, "", usage_note_change, usage};
+	change_watch_add(engine, &usage->watch); /* No other thread runs yet. */
 	return usage;
 }
 
-void usage_free(struct usage *usage)
+void usage_free(struct engine *engine)
 {
+	struct usage *usage = engine->usage;
+	change_watch_remove(engine, &usage->watch);
 	g_free(usage->marks);
 	g_free(usage);
 }
@@ -111,6 +131,7 @@ static struct dataset *usage_name_dataset(struct engine *engine, uint64_t direct
 	if (atomic_exchange(&usage->directories[slot], directory) != directory) {
 		dataset->opens = dataset->cold_opens = dataset->opened_bytes = 0;
 		dataset->served_bytes = dataset->cold_served_bytes = 0;
+		pack_advice_reset(&dataset->pack_advice);
 	}
 	dataset->named_ns = now_ns;
 	if (named) /* A directory's key ends with a slash, unless it is the root's. */
@@ -184,6 +205,7 @@ void usage_note_open(struct file *file, enum tier served_from, uint64_t size_byt
 	tally_add(&dataset->opened_bytes, size_bytes);
 	if (served_from == TIER_COLD)
 		tally_add(&dataset->cold_opens, 1);
+	pack_advice_note_open(&dataset->pack_advice, served_from == TIER_COLD, size_bytes, now_ns);
 }
 
 static void usage_add_figure(json_t *row, const char *field, const tally_t *tally)
@@ -211,6 +233,25 @@ static void usage_add_row(json_t *by_name, json_t *rows, const char *name, const
 	usage_add_figure(row, "cold_served_bytes", &dataset->cold_served_bytes);
 }
 
+/* Of the dataset that was judged last. The mount's root cannot have versions. */
+static void usage_add_pack_advice(struct usage *usage, json_t *status, bool names)
+{
+	int64_t latest_ns = 0;
+	LOCKED(&usage->lock);
+	for (const struct dataset *dataset = usage->datasets; dataset < usage->datasets + DATASETS_MAX;
+	     dataset++) {
+		if (dataset->name[0] != '/' || !dataset->name[1] ||
+		    dataset->pack_advice.judged_ns <= latest_ns)
+			continue;
+		g_autofree char *name = names ? text_escape(dataset->name) : NULL;
+		json_t *advice = pack_advice_describe(&dataset->pack_advice, name, clock_steady_ns());
+		if (!advice)
+			continue;
+		json_object_set_new(status, "pack_advice", advice);
+		latest_ns = dataset->pack_advice.judged_ns;
+	}
+}
+
 void usage_describe(struct engine *engine, json_t *status, bool names)
 {
 	struct usage *usage = engine->usage;
@@ -220,6 +261,7 @@ void usage_describe(struct engine *engine, json_t *status, bool names)
 			    json_pack("{sI,sI,sI}", "promoted_bytes", promoted_bytes, "demoted_bytes",
 				      tally_get(&usage->demoted_bytes), "reread_bytes",
 				      MIN(reread_bytes, promoted_bytes)));
+	usage_add_pack_advice(usage, status, names);
 	if (!names)
 		return;
 	json_t *by_name = json_object(), *rows = json_array();

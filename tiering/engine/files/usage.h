@@ -7,8 +7,8 @@
 
 #include "file.h"
 
-struct usage *usage_new(void);
-void usage_free(struct usage *usage);
+struct usage *usage_new(struct engine *engine);
+void usage_free(struct engine *engine);
 
 /* One open for reading. The caller holds the file's lock for the first, and not for the second. */
 void usage_note_reuse(struct file *file);
@@ -28,5 +28,5 @@ void usage_note_read(struct file *file, enum tier from, uint64_t offset_bytes, u
 void usage_note_promoted(struct file *file, uint64_t bytes);
 void usage_note_demoted(struct engine *engine, uint64_t bytes);
 
-/* Adds `migration` to `tierfs status`, and with `names` also `datasets`. */
+/* Adds `migration` and any `pack_advice` to `tierfs status`, and with `names` also `datasets`. */
 void usage_describe(struct engine *engine, json_t *status, bool names);
