@@ -103,6 +103,11 @@ int session_attach(void *arg, int fd)
 	return 0;
 }
 
+bool session_passes_through(void *arg)
+{
+	return !((struct filesystem *)arg)->passthrough_off;
+}
+
 void session_detach(void *arg, int backing_id)
 {
 	struct filesystem *fs = arg;

@@ -12,4 +12,5 @@ void session_close(struct filesystem *fs);
 
 /* The engine's hooks, with the filesystem as `arg`. */
 int session_attach(void *arg, int fd);
+bool session_passes_through(void *arg);
 void session_detach(void *arg, int backing_id);

@@ -90,6 +90,7 @@ static int worker_open(struct filesystem *fs, struct config *config, char **sett
 	const struct engine_hooks hooks = {
 		.attach = session_attach,
 		.detach = session_detach,
+		.passes_through = session_passes_through,
 		.stale = notifier_wake,
 		.remembers = worker_remembers,
 		.abandon = worker_abandon,

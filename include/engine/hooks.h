@@ -7,6 +7,8 @@ struct engine_hooks {
 	/* Hands a copy to the kernel. Returns an id above 0, or 0 if the daemon must serve the file. */
 	int (*attach)(void *arg, int fd);
 	void (*detach)(void *arg, int backing_id);
+	/* Whether attach() can give an id. NULL if it never can. */
+	bool (*passes_through)(void *arg);
 	/* The index has new stale records. May be called before they are committed. */
 	void (*stale)(void *arg);
 	/* The last two may be NULL. Whether a job may still hold an inode that has no handles. */

@@ -1,5 +1,6 @@
 """A case takes a Bench and yields Figures. Its docstring is its title."""
 
+import mmap
 import os
 import random
 import time
@@ -52,6 +53,13 @@ class Bench:
 def drop_caches(inodes=False):
     os.sync()
     Path("/proc/sys/vm/drop_caches").write_text("3" if inodes else "1")
+
+
+def touch_memory(size=2048 * MIB):
+    """A guest's host may take back free pages within seconds, and their first user then pays for that."""
+    with mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE) as memory:
+        memory.madvise(mmap.MADV_HUGEPAGE)
+        memory[::mmap.PAGESIZE] = bytes(size // mmap.PAGESIZE)
 
 
 def epochs(bench):

@@ -4,7 +4,7 @@ import os
 import time
 from pathlib import Path
 
-from cases import Figure
+from cases import Figure, touch_memory
 from rig import NEVER
 from scratch import scratch_rig
 from support import MIB, opened
@@ -21,6 +21,7 @@ def cpu_seconds(pid):
 def save(path, pieces, worker):
     """Returns the seconds that passed, and those of CPU."""
     os.sync()
+    touch_memory()
     started, cpu_started = time.monotonic(), cpu_seconds(worker)
     with opened(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC) as fd:
         for _ in range(pieces):
@@ -50,7 +51,7 @@ def checkpoint(bench):
                     path.unlink()
         for row, taken in samples.items():
             ratios = [native[0] / ours[0] for native, ours in zip(taken["native"], taken["tierfs"])]
-            yield Figure(row, ratios, "x", at_least=0.9 if passthrough else None)
+            yield Figure(row, ratios, "x", at_least=0.9 if passthrough else 0.75)
             speeds = [gibibytes * 1024 / seconds for seconds, _ in taken["native"]]
             yield Figure("  native's speed", speeds, "MiB/s")
             for name, each in taken.items():

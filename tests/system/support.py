@@ -143,6 +143,11 @@ def read_range(path, offset, size):
         return os.pread(fd, size, offset)
 
 
+def cached_bytes(paths):
+    """How much of the files is in the page cache."""
+    return sum(map(int, run("fincore", "-nb", "-o", "RES", *paths).stdout.split()))
+
+
 def read_mapped(path):
     with opened(path) as fd, mmap.mmap(fd, 0, prot=mmap.PROT_READ) as mapping:
         return mapping[:]

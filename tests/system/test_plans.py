@@ -12,8 +12,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from support import (KIB, MIB, NOBODY, REPOSITORY, Link, as_user, assert_same, dataset, fails_with, opened,
-                     pattern, run, wait_for)
+from support import (KIB, MIB, NOBODY, REPOSITORY, Link, as_user, assert_same, cached_bytes, dataset,
+                     fails_with, opened, pattern, run, wait_for)
 
 PACKAGE = REPOSITORY / "tools/python"
 sys.path.append(str(PACKAGE))
@@ -92,9 +92,6 @@ def test_staged_files_need_no_cold_tier_and_get_a_place_only_when_read(rig):
 
 @once
 def test_local_files_are_read_into_the_page_cache(rig):
-    def cached_bytes():
-        return sum(map(int, run("fincore", "-nb", "-o", "RES", *rig.copies("hot")).stdout.split()))
-
     if run("findmnt", "-n", "-o", "FSTYPE", "--target", rig.root).stdout.split()[-1] == "tmpfs":
         pytest.skip("tmpfs cannot drop a file from the page cache")
     tree = dataset("d", 4, 10 * MIB)
@@ -104,9 +101,9 @@ def test_local_files_are_read_into_the_page_cache(rig):
         with opened(copy) as fd:
             os.fsync(fd)
             os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_DONTNEED)
-    assert cached_bytes() == 0
+    assert cached_bytes(rig.copies("hot")) == 0
     plan(rig, sorted(tree)[:2])
-    wait_for(lambda: cached_bytes() == 20 * MIB, "two files to be cached")
+    wait_for(lambda: cached_bytes(rig.copies("hot")) == 20 * MIB, "two files to be cached")
 
 
 @once

@@ -10,6 +10,8 @@
 #define MAPPED_BYTES_MIN (256 << 10)
 /* A fresh mapping costs a fault per page, as much as the copy into it; so a few are kept for reuse. */
 #define KEPT_MAX 8
+/* A buffer of whole pages is aligned, for direct I/O. */
+#define PAGE_BYTES 4096
 
 struct budget {
 	pthread_mutex_t lock;
@@ -108,7 +110,10 @@ struct buffer *budget_take(struct budget *budget, size_t bytes, enum budget_need
 	buffer = g_new(struct buffer, 1);
 	*buffer = (struct buffer){.budget = budget, .bytes = bytes};
 	if (bytes < MAPPED_BYTES_MIN) {
-		buffer->data = g_malloc(MAX(bytes, 1));
+		buffer->data = bytes && bytes % PAGE_BYTES == 0 ? aligned_alloc(PAGE_BYTES, bytes)
+								: malloc(MAX(bytes, 1));
+		if (!buffer->data)
+			g_error("cannot allocate %zu bytes; lower the memory setting", bytes);
 		return buffer;
 	}
 	buffer->data = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);

@@ -4,6 +4,7 @@
 #include "copy_check.h"
 #include "engine/core/timer.h"
 #include "engine/fetch/stream.h"
+#include "engine/files/data_path.h"
 #include "engine/files/file.h"
 #include "engine/files/file_table.h"
 #include "engine/files/heat_table.h"
@@ -34,7 +35,10 @@ static int file_open_locked(struct file *file, struct opening opening, struct wa
 			    struct error *err)
 {
 	file_avoid_failing_copy(file);
-	if (file->plain && !file->handles)
+	bool only_reads = !opening.write && !opening.truncate && !opening.for_version && !file->for_versions;
+	if (file->plain && !file->handles && only_reads && !file->open && data_path_is_served(file))
+		file_release_copy(file); /* The kernel may have every page. If not, a read checks the copy. */
+	else if (file->plain && !file->handles)
 		TRY(file_prepare_copy(file, opening.for_version, err));
 	if (opening.truncate || (opening.write && !writable_can_wait(file))) {
 		TRY(growth_await_spill(file, waiter));
@@ -93,8 +97,11 @@ int file_open(struct engine *engine, uint64_t ino, struct opening opening, struc
 		tracer_note_open(engine, ino, size_bytes, tier, served);
 		if (backing_id)
 			usage_note_passed(file, size_bytes);
-		if (!plans_note_open(engine->plans, ino) && tier == TIER_COLD && !opening.write)
+		bool planned = plans_note_open(engine->plans, ino);
+		if (!planned && tier == TIER_COLD && !opening.write)
 			file->missed = true;
+		if (tier != TIER_COLD)
+			data_path_note_open(file, backing_id, planned);
 	}
 	if (opening.write)
 		timer_hasten(engine);

@@ -4,6 +4,7 @@
 #include "engine/core/result.h"
 #include "engine/fetch/stream.h"
 #include "engine/files/descriptor.h"
+#include "engine/files/page_cache.h"
 #include "engine/files/usage.h"
 #include "engine/prefetch/plan.h"
 #include "store/frames_read.h"
@@ -18,7 +19,8 @@ static ssize_t file_read_copy(struct file *file, uint64_t offset_bytes, size_t b
 	size_t done = 0;
 	ssize_t r;
 	for (r = copy.fd < 0 ? copy.fd : 1; r > 0 && done < bytes; done += (size_t)MAX(r, 0))
-		if ((r = pread(copy.fd, out + done, bytes - done, (off_t)(offset_bytes + done))) < 0)
+		if ((r = page_cache_read(file, copy.drive, copy.serial, copy.fd, out + done, bytes - done,
+					 offset_bytes + done)) < 0)
 			r = -errno;
 	drive_note_read(copy.drive, done);
 	usage_note_read(file, copy.drive->tier, offset_bytes, done);
@@ -49,6 +51,7 @@ static ssize_t file_read_frames(struct file *file, uint64_t offset_bytes, size_t
 
 	int r = fd < 0 ? fd : frames_read(frames, fd, out, bytes, offset_bytes);
 	if (r == 0) {
+		page_cache_note(file);
 		drive_note_read(drive, bytes);
 		usage_note_read(file, drive->tier, offset_bytes, bytes);
 		return (ssize_t)bytes;
@@ -74,6 +77,8 @@ static int file_serve(struct file *file, uint64_t offset_bytes, size_t bytes, st
 {
 	for (;;) {
 		int r = stream_read(file, offset_bytes, bytes, waiter, deliver, arg, err);
+		if (r == 0)
+			page_cache_note(file);
 		if (r != OUTDATED)
 			return r;
 

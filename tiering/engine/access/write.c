@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "engine/core/health.h"
 #include "engine/files/descriptor.h"
+#include "engine/files/page_cache.h"
 #include "engine/files/writing.h"
 #include "engine/placement/growth.h"
 #include "shorten.h"
@@ -77,6 +78,7 @@ int file_write(struct file *file, uint64_t offset_bytes, const char *data, size_
 	bool sequential = atomic_exchange(&file->written_to_bytes, offset_bytes + bytes) == offset_bytes;
 	if (acknowledge) /* First, so that the writer's next piece need not wait for this one's. */
 		acknowledge(arg, bytes);
+	page_cache_note(file);
 	if (sequential)
 		file_write_behind(file, offset_bytes, bytes);
 	return 0;

@@ -7,9 +7,11 @@
 #include "engine/core/health.h"
 #include "engine/core/timer.h"
 #include "engine/core/work.h"
+#include "engine/files/data_path.h"
 #include "engine/files/file_table.h"
 #include "engine/files/heat_table.h"
 #include "engine/files/orphans.h"
+#include "engine/files/page_cache.h"
 #include "engine/files/room.h"
 #include "engine/files/stream_table.h"
 #include "engine/files/throttle.h"
@@ -54,8 +56,10 @@ void modules_new(struct engine *engine)
 	engine->moved_trees = moved_trees_new();
 	engine->quotas = quotas_new();
 	engine->refusals = refusals_new();
+	engine->data_path = data_path_new();
 	engine->file_table = file_table_new();
 	engine->orphans = orphans_new();
+	engine->page_cache = page_cache_new();
 	engine->room = room_new();
 	engine->streams = streams_new();
 	engine->throttle = throttle_new();
@@ -97,6 +101,8 @@ void modules_free(struct engine *engine)
 	freshness_free(engine->freshness);
 	usage_free(engine);
 	trash_free(engine->trash);
+	page_cache_free(engine->page_cache);
+	g_free(engine->data_path);
 	orphans_free(engine->orphans);
 	live_policy_free(engine->live_policy);
 	refusals_free(engine->refusals);

@@ -23,7 +23,8 @@ static void offline_stale(void *arg)
 }
 
 /* There is no kernel to hand files to, or to tell of changes. */
-static const struct engine_hooks offline_hooks = {offline_attach, offline_detach, offline_stale, NULL};
+static const struct engine_hooks offline_hooks = {
+	.attach = offline_attach, .detach = offline_detach, .stale = offline_stale};
 
 int engine_rebuild(struct config *config, const char *node, bool force, struct progress *progress,
 		   struct error *err)

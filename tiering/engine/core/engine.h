@@ -80,9 +80,11 @@ struct engine {
 	struct queue *queue;
 	struct quotas *quotas;
 	struct refusals *refusals;
+	struct data_path *data_path;
 	struct file_table *file_table;
 	struct heat_table *heat_table;
 	struct orphans *orphans;
+	struct page_cache *page_cache;
 	struct room *room;
 	struct streams *streams;
 	struct sync *sync;

@@ -8,6 +8,7 @@
 #include "file_table.h"
 #include "index/chunks.h"
 #include "index/contents.h"
+#include "page_cache.h"
 #include "part.h"
 #include "store/checksum.h"
 #include "sync.h"
@@ -161,7 +162,11 @@ int partial_read(struct chunk_map *map, uint64_t offset_bytes, size_t bytes, cha
 		return OUTDATED;
 	lock_release(chunk_map_lock(map));
 	int fd = local_open_copy(drive->local, name, O_RDONLY);
-	int r = fd < 0 ? fd : transfer_read(fd, out, bytes, offset_bytes);
+	ssize_t got =
+		fd < 0 ? fd : page_cache_read(map->file, drive, name.serial, fd, out, bytes, offset_bytes);
+	int r = fd < 0    ? fd
+		: got < 0 ? -errno
+			  : transfer_read(fd, out + got, bytes - got, offset_bytes + got);
 	scope_close(&fd);
 	lock_take(chunk_map_lock(map));
 	if (map->removals != removals || map->detached) /* I5 */

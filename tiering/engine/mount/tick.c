@@ -10,6 +10,7 @@
 #include "engine/files/file.h"
 #include "engine/files/file_table.h"
 #include "engine/files/heat_table.h"
+#include "engine/files/page_cache.h"
 #include "engine/files/room.h"
 #include "engine/files/sync.h"
 #include "engine/files/tracer.h"
@@ -108,8 +109,8 @@ static bool tick_is_due(int64_t *last_ns, int64_t period_ns)
 static void *tick_thread(void *arg)
 {
 	struct engine *engine = arg;
-	int64_t checked_ns = 0, held_ns = 0, followed_ns = 0, synced_ns = clock_steady_ns(),
-		heated_ns = synced_ns;
+	int64_t checked_ns = 0, held_ns = 0, followed_ns = 0, dropped_ns = 0;
+	int64_t synced_ns = clock_steady_ns(), heated_ns = synced_ns;
 
 	while (!engine->stopping) {
 		bool hastened = timer_take_hastened(engine);
@@ -137,6 +138,8 @@ static void *tick_thread(void *arg)
 			shared_tick(engine->shared);
 		if (sync_is_needed(engine) && tick_is_due(&synced_ns, SYNC_NS))
 			sync_soon(engine);
+		if (tick_is_due(&dropped_ns, SYNC_NS))
+			page_cache_drop_soon(engine);
 		if (check && tick_is_due(&held_ns, MIN(engine->config->held_after_ns / 2, HEAT_NS)))
 			tick_read_open_files(engine);
 		if (check && tick_is_due(&followed_ns, FOLLOW_NS))

@@ -1,0 +1,21 @@
+/* page_cache: keeps what the daemon serves from being cached twice.
+ *
+ * The kernel caches served bytes under the mount's inode, so a copy's own pages only waste memory, and
+ * filling them costs more than the read. They are used where a fetch, a write or a plan has left them, and
+ * then dropped.
+ */
+#pragma once
+
+#include "file.h"
+
+struct page_cache *page_cache_new(void);
+void page_cache_free(struct page_cache *page_cache);
+
+/* Reads as pread() does from `fd`, the file's copy of this serial on `drive`. */
+ssize_t page_cache_read(struct file *file, struct drive *drive, uint64_t serial, int fd, void *out,
+			size_t bytes, uint64_t offset_bytes);
+
+/* Served bytes of the file may be in its copy's pages too. */
+void page_cache_note(struct file *file);
+/* Drops the pages of the files that were noted before the last call. */
+void page_cache_drop_soon(struct engine *engine);
