@@ -302,11 +302,11 @@ def test_on_seaweedfs_a_backslash_reaches_no_other_key(rig, proxy, cold_s3_serve
     assert_tree(rig.cold.tree(), {"a/b": b"b"})
 
 
-def test_on_seaweedfs_no_part_of_an_encrypted_object_is_copied(rig, proxy, cold_s3_server):
+@pytest.mark.parametrize("profile", ["seaweedfs", "unnamed"])
+def test_what_may_be_seaweedfs_copies_no_part_of_an_encrypted_object(rig, proxy, cold_s3_server, profile):
     if cold_s3_server.kind == "ceph":
         pytest.skip("this Ceph has no KMS")
-    if cold_s3_server.kind != "seaweedfs":
-        proxy.set(profile="seaweedfs")
+    proxy.set(profile=profile)
     data = pattern("f", 9 * MIB)
     put_with(rig, "a", data, ServerSideEncryption="AES256")
     rig.mount(sections=ALL_SHARED)

@@ -38,6 +38,14 @@ bool s3_may_copy_parts(const struct s3 *s3, const GString *from_key)
 	       (s3->client.settings.aws || !strpbrk(from_key->str, "%?"));
 }
 
+/* SeaweedFS copies a part's ciphertext as if it were the data, and a proxy can hide its name. A HEAD of the
+ * source has come first. */
+static bool multipart_risks_ciphertext(struct s3_client *client)
+{
+	return (client->encryption_seen || s3_client_encrypts(client)) && !client->settings.aws &&
+	       !client->is_minio && !client->is_r2;
+}
+
 uint64_t s3_part_bytes(uint64_t size_bytes, uint64_t part_bytes_min, unsigned parts_max)
 {
 	return MAX(part_bytes_min, ((size_bytes - 1) / parts_max / MIB + 1) * MIB);
@@ -68,12 +76,9 @@ int s3_send_range(const struct s3_upload *upload, struct s3_call *call, uint64_t
 {
 	struct s3 *s3 = upload->s3;
 	bool part = call->query, copied = multipart_server_copies(upload, offset_bytes + bytes);
-	/* SeaweedFS copies a part's ciphertext as if it were the data. A HEAD of the source has come first.
-	 */
-	if (part && copied && s3->client.is_seaweedfs &&
-	    (s3->client.encryption_seen || s3_client_encrypts(&s3->client)))
+	if (part && copied && multipart_risks_ciphertext(&s3->client))
 		return s3_fail(&s3->client, call->key, err, -EOPNOTSUPP,
-			       "SeaweedFS cannot copy encrypted parts");
+			       "the server is not known to copy encrypted parts");
 	/* The callback may sleep to limit the rate, so it comes before the buffer is taken. */
 	if (bytes && !copied)
 		TRY(s3_proceed(s3, upload->change, bytes, err));
