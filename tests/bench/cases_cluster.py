@@ -5,7 +5,7 @@ import os
 import random
 
 from cases import Figure
-from cases_s3 import Bucket, read_through, slow_bucket
+from cases_s3 import Bucket, proxied_bucket, read_through
 from s3_proxy import s3_proxy
 from support import KIB, MIB, at_once, dataset, pattern
 
@@ -27,7 +27,7 @@ def cluster(bench):
     """Four nodes over one bucket, with a second bucket as the shared tier"""
     files = dataset("images", bench.scaled(2000), 110 * KIB, classes=10)
     size, large = 110 * KIB * len(files), pattern("large", MIB) * 256
-    with slow_bucket() as cold, contextlib.ExitStack() as stack:
+    with proxied_bucket() as cold, contextlib.ExitStack() as stack:
         shared = Bucket(cold.server, stack.enter_context(s3_proxy(cold.server.endpoint)))
         cold.cold.put(files | {"large": large})
         sections = {

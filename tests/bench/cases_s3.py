@@ -1,4 +1,4 @@
-"""The S3 cases: a real server on loopback, behind a proxy that gives it the latency and speed of AWS."""
+"""The S3 cases: a server on loopback, with the latency and speed of AWS."""
 
 import collections
 import contextlib
@@ -11,6 +11,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from cases import Figure, peak_memory
+from cheap_s3 import cheap_s3
 from cold import S3Cold
 from scratch import DAY_S
 from rig import Rig
@@ -25,7 +26,7 @@ RCLONE_STREAMS = (8, 16, 32)
 
 
 class Bucket:
-    """Filled directly, and read through the proxy."""
+    """Filled through `server`, and read through `proxy`, which is slow and counts."""
 
     def __init__(self, server, proxy):
         self.server, self.proxy, self.cold = server, proxy, S3Cold(server)
@@ -36,22 +37,24 @@ class Bucket:
             "RCLONE_S3_ENDPOINT": proxy.endpoint,
             "AWSACCESSKEYID": server.access_key, "AWSSECRETACCESSKEY": server.secret_key}
 
-    def put_large(self, name, size, scratch):
-        block = pattern(name, MIB)
-        with open(scratch / "large", "wb") as file:
-            file.writelines(itertools.repeat(block, size // MIB))
-        self.cold.client.upload_file(file.name, self.cold.bucket, self.cold.PREFIX + name)
-        os.unlink(file.name)
+    def key(self, name):
+        return f"/{self.cold.bucket}/{self.cold.PREFIX}{name}"
+
+    def put_large(self, name, size, _scratch=None):
+        self.server.put(self.key(name), itertools.repeat(pattern(name, MIB), size // MIB))
 
     def put_many(self, names, data):
-        """MinIO keeps a small object in one file that lacks its name, and a link is quicker than a PUT."""
-        if self.server.kind != "minio":
-            return self.cold.put(dict.fromkeys(names, data))
-        self.cold.put({names[0]: data})
-        top = self.server.directory / "data" / self.cold.bucket / self.cold.PREFIX
+        self.server.put(self.key(names[0]), data)
         for name in names[1:]:
-            os.makedirs(f"{top}/{name}")
-            os.link(f"{top}/{names[0]}/xl.meta", f"{top}/{name}/xl.meta")
+            self.server.put(self.key(name), b"", {"x-amz-copy-source": self.key(names[0])})
+
+    def put_folder(self, local):
+        """With a marker for each directory, which s3fs needs."""
+        self.server.put(self.key(""), b"")
+        for path in local.rglob("*"):
+            name = path.relative_to(local)
+            self.server.put(*((self.key(f"{name}/"), b"") if path.is_dir()
+                              else (self.key(name), path.read_bytes())))
 
     @contextlib.contextmanager
     def rig(self):
@@ -81,7 +84,14 @@ class Bucket:
 @contextlib.contextmanager
 def slow_bucket(parent="/dev/shm"):
     """In memory by default, since a real bucket does not share the node's disk."""
-    with s3_server(parent) as server, s3_proxy(server.endpoint, **LINK) as proxy:
+    with cheap_s3(parent, **LINK) as server:
+        yield Bucket(server, server.link)
+
+
+@contextlib.contextmanager
+def proxied_bucket():
+    """The tests' server and proxy, which can inject faults but take much of the CPU."""
+    with s3_server("/dev/shm") as server, s3_proxy(server.endpoint, **LINK) as proxy:
         yield Bucket(server, proxy)
 
 
@@ -204,7 +214,7 @@ def s3_faults(bench):
     old, new = collections.ChainMap(*shares[:32]), collections.ChainMap(*shares[32:])
     bad_reads, bad_writes, faults = [], [], []
     for seed in range(bench.repeats):
-        with slow_bucket() as bucket, bucket.rig() as rig, ThreadPoolExecutor(len(shares)) as pool:
+        with proxied_bucket() as bucket, bucket.rig() as rig, ThreadPoolExecutor(len(shares)) as pool:
             def read(name):
                 return (rig / name).read_bytes() == pattern(name, old[name])
 

@@ -49,11 +49,7 @@ def prepare(bench, bucket, *loads, tree=None):
     write_tree(local, tree or {})
     for flags in loads:
         run(BINARY, "bench", "--prepare", *flags, local)
-    direct = bucket.environment | {"RCLONE_S3_ENDPOINT": bucket.server.endpoint}
-    run("rclone", "copy", "--transfers=8", "--ignore-checksum", "--s3-no-head", local, bucket.remote,
-        env=direct)
-    folders = [f"{path.relative_to(local)}/" for path in local.rglob("*") if path.is_dir()]
-    bucket.cold.put(dict.fromkeys(["", *folders], b""))  # s3fs needs markers.
+    bucket.put_folder(local)
     return local
 
 
