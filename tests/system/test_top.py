@@ -55,9 +55,7 @@ def test_opens_and_migration_are_counted_by_dataset(rig):
     served = {name: (row.pop("served_bytes"), row.pop("cold_served_bytes")) for name, row in found.items()}
     assert found == {"/again": {"opens": 18, "cold_opens": 6, "opened_bytes": 144 * KIB},
                      "/once": {"opens": 2, "cold_opens": 2, "opened_bytes": 16 * KIB}}
-    # Without passthrough, the page cache answers the later reads.
-    assert served == {"/again": ((144 if rig.peek()["passthrough"] else 48) * KIB, 48 * KIB),
-                      "/once": (16 * KIB, 16 * KIB)}
+    assert served == {"/again": (144 * KIB, 48 * KIB), "/once": (16 * KIB, 16 * KIB)}
     assert (rig.flash("opened_bytes"), rig.tier("cold")["opened_bytes"]) == (96 * KIB, 64 * KIB)
     assert rig.tier("cold")["read_latency"]["count"] == 8
 
@@ -99,15 +97,27 @@ def test_a_file_that_is_half_on_flash_shows_its_hit_ratio_by_bytes(rig):
 
 
 @pytest.mark.no_prefetch
-def test_the_bytes_of_a_version_count_once(rig):
-    rig.mount(dataset("d", 4, 8 * KIB))
+def test_a_file_that_reaches_flash_between_its_open_and_its_read_is_a_miss(rig):
+    rig.mount({"a": pattern("a", 64 * KIB)}, hot=8 * KIB)
+    with open(rig / "a", "rb") as file:
+        wait_for(lambda: rig.tier("warm")["files"], "the copy")
+        file.read()
+    assert (rig.flash("served_bytes"), rig.tier("cold")["served_bytes"]) == (0, 64 * KIB)
+
+
+@pytest.mark.no_prefetch
+@pytest.mark.parametrize("size", [8 * KIB, 2 * MIB])
+def test_the_bytes_of_a_file_and_of_its_version_count_once(rig, size):
+    rig.mount(dataset("d", 4, size))
     rig.tierfs("dataset", "create", rig / "d", "v1")
     rig.demote()
     read_all(rig, ["d@v1/c0/00000"])
-    assert (rig.flash("served_bytes"), rig.tier("cold")["served_bytes"]) == (0, 8 * KIB)
+    ahead = rig.flash("served_bytes")  # A chunk that is read ahead may be on flash before it is wanted.
+    assert ahead + rig.tier("cold")["served_bytes"] == size and ahead <= size // 2
+    rig.wait_closed()
     rig.promote("d@v1")
-    read_all(rig, ["d@v1/c1/00001"])
-    assert (rig.flash("served_bytes"), rig.tier("cold")["served_bytes"]) == (8 * KIB, 8 * KIB)
+    read_all(rig, ["d@v1/c1/00001", "d/c2/00002"])
+    assert (rig.flash("served_bytes") - ahead, rig.tier("cold")["served_bytes"] + ahead) == (2 * size, size)
 
 
 @pytest.mark.once

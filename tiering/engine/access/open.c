@@ -67,9 +67,6 @@ static int file_add_opening(struct file *file, struct opening opening, struct wa
 	*ret_size_bytes = file->size_bytes;
 	if (opening.counts && !(waiter->waited & WAIT_FETCH))
 		usage_note_reuse(file);
-	if (opening.counts)
-		usage_note_fetched_ahead(file,
-					 !local && (file->plain || file->compressed) ? file->size_bytes : 0);
 	return file->backing_id;
 }
 
@@ -95,6 +92,7 @@ int file_open(struct engine *engine, uint64_t ino, struct opening opening, struc
 		bool served = !backing_id && (!opening.for_version || tier == TIER_COLD ||
 					      tracer_wants_reads(engine, size_bytes));
 		tracer_note_open(engine, ino, size_bytes, tier, served);
+		usage_note_size(file, tier, size_bytes);
 		if (backing_id)
 			usage_note_passed(file, size_bytes);
 		bool planned = plans_note_open(engine->plans, ino);

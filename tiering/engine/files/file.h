@@ -58,9 +58,10 @@ struct file {
 	atomic_uint_fast64_t served_bytes;
 	/* usage.c. The directory that it counts under, or 0; and what was promoted since its last open. */
 	atomic_uint_fast64_t dataset, unread_bytes;
-	/* usage.c. What readers got from flash and from the cold tier; and what an open has fetched for them
-	 * to read. */
-	atomic_uint_fast64_t hit_bytes, miss_bytes, fetched_ahead_bytes;
+	/* usage.c. What readers got from flash and from the cold tier; and whether its opens count for its
+	 * reads. */
+	atomic_uint_fast64_t hit_bytes, miss_bytes;
+	atomic_bool counted_at_open;
 	/* stream_table.c and fetch/, under the streams' lock. */
 	struct stream *stream;
 	/* chunk_map.c, under the streams' lock. It is set under `lock` too. */

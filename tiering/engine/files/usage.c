@@ -153,8 +153,12 @@ static struct dataset *usage_find_dataset(struct engine *engine, uint64_t direct
 	return usage_name_dataset(engine, directory, now_ns);
 }
 
-static void usage_count_served(struct file *file, struct dataset *dataset, enum tier from, uint64_t bytes)
+static void usage_count_served(struct file *file, enum tier from, uint64_t bytes)
 {
+	struct usage *usage = file->engine->usage;
+	uint64_t directory = file->dataset;
+	int slot = directory ? usage_slot_of(usage, directory) : -1;
+	struct dataset *dataset = slot < 0 ? &usage->others : &usage->datasets[slot];
 	tally_add(&file->engine->tier[from].served_bytes, bytes);
 	tally_add(&dataset->served_bytes, bytes);
 	if (from == TIER_COLD)
@@ -162,38 +166,26 @@ static void usage_count_served(struct file *file, struct dataset *dataset, enum 
 	*(from == TIER_COLD ? &file->miss_bytes : &file->hit_bytes) += bytes;
 }
 
-static void usage_note_served(struct file *file, enum tier from, uint64_t bytes)
-{
-	struct usage *usage = file->engine->usage;
-	uint64_t directory = file->dataset;
-	int slot = directory ? usage_slot_of(usage, directory) : -1;
-	struct dataset *dataset = slot < 0 ? &usage->others : &usage->datasets[slot];
-
-	uint_fast64_t ahead_bytes = from == TIER_COLD ? 0 : file->fetched_ahead_bytes;
-	while (ahead_bytes && !atomic_compare_exchange_weak(&file->fetched_ahead_bytes, &ahead_bytes,
-							    ahead_bytes - MIN(ahead_bytes, bytes)))
-		;
-	uint64_t fetched_bytes = MIN(ahead_bytes, bytes);
-	if (fetched_bytes)
-		usage_count_served(file, dataset, TIER_COLD, fetched_bytes);
-	usage_count_served(file, dataset, from, bytes - fetched_bytes);
-}
-
 void usage_note_read(struct file *file, enum tier from, uint64_t offset_bytes, uint64_t bytes)
 {
-	usage_note_served(file, from, bytes);
+	if (!file->counted_at_open)
+		usage_count_served(file, from, bytes);
 	tracer_note_read(file, offset_bytes, bytes, from);
 }
 
-void usage_note_fetched_ahead(struct file *file, uint64_t bytes)
+void usage_note_size(struct file *file, enum tier served_from, uint64_t size_bytes)
 {
-	file->fetched_ahead_bytes = bytes;
+	file->counted_at_open = size_bytes <= CHUNK_BYTES;
+	if (size_bytes <= CHUNK_BYTES)
+		usage_count_served(file, served_from, size_bytes);
 }
 
 void usage_note_passed(struct file *file, uint64_t bytes)
 {
+	if (file->counted_at_open)
+		return;
 	LOCKED(&file->lock);
-	usage_note_served(file, file->drive->tier, bytes);
+	usage_count_served(file, file->drive->tier, bytes);
 }
 
 void usage_note_open(struct file *file, enum tier served_from, uint64_t size_bytes, int64_t now_ns)

@@ -14,8 +14,9 @@ void usage_free(struct engine *engine);
 void usage_note_reuse(struct file *file);
 void usage_note_open(struct file *file, enum tier served_from, uint64_t size_bytes, int64_t now_ns);
 
-/* An open has waited for these bytes, and its reader will find them on flash. */
-void usage_note_fetched_ahead(struct file *file, uint64_t bytes);
+/* Follows that. A file of one chunk counts as served there and then: it is fetched whole, and the page cache
+ * hides most of its reads. */
+void usage_note_size(struct file *file, enum tier served_from, uint64_t size_bytes);
 /* A handle is passed through. Its reads cannot be seen, so all of its bytes count as served. Takes the file's
  * lock. */
 void usage_note_passed(struct file *file, uint64_t bytes);
