@@ -48,7 +48,8 @@ struct inode {
 	uint64_t entries, files, subdirectories;
 	bool unlisted;
 	struct sampling sampling;
-	/* A symlink's target; or the cold key of an unlisted directory, which a rename does not change. */
+	/* A symlink's target; or the cold key of an unlisted directory, which a rename does not change; or of
+	 * a regular file with no names, the last one if an outside change took it. */
 	char text[KEY_BYTES];
 };
 

@@ -1,5 +1,6 @@
 """An open for writing fetches nothing. The first change fetches the file, and only a changed file is sent."""
 
+import contextlib
 import errno
 import mmap
 import os
@@ -186,6 +187,64 @@ def test_a_file_that_was_replaced_outside_is_not_written_over(rig):
             os.write(fd, b"new")
     rig.flush()
     assert rig.cold.tree() == {"f": DATA[::-1]}
+
+
+OUTSIDE = {"replaced": DATA[::-1], "removed": None}
+
+
+def change_outside(rig, names):
+    """Each name ends with what happens to it."""
+    rig.cold.put({name: OUTSIDE["replaced"] for name in names if name.endswith("replaced")})
+    for name in names:
+        if name.endswith("removed"):
+            rig.cold.remove(name)
+
+
+@pytest.mark.parametrize("restart", [False, True], ids=["one worker", "a new worker"])
+def test_a_first_change_is_refused_once_the_file_has_lost_its_name_outside(rig, restart):
+    changes = {name: change for name, (_, change, _) in CHANGES.items() if name != "store"}
+    changes |= {"empty": lambda fd: os.ftruncate(fd, 0), "store": lambda fd: (store(fd), os.fsync(fd))}
+    names = [f"{change} {had} {fate}" for change in changes for had in ("cold", "whole") for fate in OUTSIDE]
+    rig.mount(dict.fromkeys(names, DATA[:2 * CHUNK]))
+    fds = {name: os.open(rig / name, os.O_RDWR) for name in names}
+    mappings = [mmap.mmap(fd, 0) for name, fd in fds.items() if name.startswith("store")]
+    for mapping in mappings:
+        assert mapping[CHUNK] == DATA[CHUNK]
+    rig.tierfs("promote", *(rig / name for name in names if "whole" in name))
+    change_outside(rig, names)
+    rig.refresh()
+    if restart:
+        rig.kill_worker()
+    accepted = []
+    for name, fd in fds.items():
+        with contextlib.suppress(OSError):
+            changes[name.split()[0]](fd)
+            accepted.append(name)
+        os.close(fd)
+    for mapping in mappings:
+        mapping.close()
+    assert not accepted
+    assert "changes to a mapping of store" in rig.flush(expect=1).stderr
+    rig.flush()
+    assert_tree(rig.cold.tree(), {name: OUTSIDE["replaced"] for name in names if name.endswith("replaced")})
+
+
+@pytest.mark.parametrize("noticed_by", ["refresh", "flush"])
+def test_a_change_outside_between_two_writes_loses_neither(rig, noticed_by):
+    rig.mount(dict.fromkeys(OUTSIDE, DATA), writeback_delay=NEVER)
+    with opened(rig / "replaced", os.O_RDWR) as first, opened(rig / "removed", os.O_RDWR) as second:
+        for fd in first, second:
+            os.write(fd, b"one")
+        change_outside(rig, OUTSIDE)
+        getattr(rig, noticed_by)(expect=None)
+        for fd in first, second:
+            os.write(fd, b"two")
+    rig.wait_closed()
+    rig.flush(expect=None)
+    rig.flush()
+    tree, ours = rig.cold.tree(), patched(DATA, 0, b"onetwo")
+    (conflict,) = (name for name in tree if ".conflict-" in name)
+    assert_tree(tree, {"replaced": OUTSIDE["replaced"], conflict: ours, "removed": ours})
 
 
 @pytest.mark.once

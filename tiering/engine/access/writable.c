@@ -7,12 +7,14 @@
 #include "engine/core/work.h"
 #include "engine/fetch/fill.h"
 #include "engine/files/file_table.h"
+#include "engine/files/orphans.h"
 #include "engine/files/writing.h"
 #include "engine/placement/headroom.h"
 #include "engine/placement/move.h"
 #include "engine/state/live_policy.h"
 #include "engine/state/names.h"
 #include "engine/state/refusals.h"
+#include "index/namespace.h"
 #include "index/pending.h"
 
 #define OUTAGE_POLL_NS (500 * NS_PER_MS)
@@ -41,8 +43,11 @@ static int writable_fetch_work(struct engine *engine, const struct work *work, s
  * and has to drop them (I5). */
 static void writable_report_loss(struct engine *engine, uint64_t ino, int code, struct error *err)
 {
+	struct inode inode;
 	g_autofree char *key = NULL;
-	if (names_key_of(engine->index, ino, &key) == 0) {
+	if (index_get_inode(engine->index, ino, &inode) == 0 && names_key(engine->index, &inode, &key) < 0)
+		key = g_strdup(orphans_lost_key(&inode));
+	if (key) {
 		error_set(err, code, "changes to a mapping of %s were undone: %s", key,
 			  err->text[0] ? err->text : g_strerror(-code));
 		refusals_note_undone(engine, key, key, err->text);
@@ -104,5 +109,8 @@ int writable_begin(struct file *file, bool mapped, struct waiter *waiter, struct
 		return writable_await_copy(file, mapped ? writable_fetch_mapped_work : writable_fetch_work,
 					   waiter);
 	timer_hasten(file->engine);
-	return writing_begin(file, false, err);
+	int r = writing_begin(file, false, err);
+	if (r < 0 && mapped)
+		writable_report_loss(file->engine, file->ino, r, err);
+	return r;
 }

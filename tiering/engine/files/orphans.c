@@ -124,6 +124,11 @@ void orphans_load(struct engine *engine)
 	index_scan_orphans(engine->index, orphans_inherit, engine);
 }
 
+const char *orphans_lost_key(const struct inode *inode)
+{
+	return !inode->names && inode->text[0] ? inode->text : NULL;
+}
+
 bool orphans_include(struct file *file)
 {
 	return orphans_has(file->engine, file->ino) || file->gone;

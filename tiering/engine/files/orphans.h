@@ -18,6 +18,10 @@ bool orphans_any(struct engine *engine);
 /* Does both for those that an earlier worker left. */
 void orphans_load(struct engine *engine);
 
+struct inode;
+/* Of a regular file whose last name was taken by an outside change, that name's key. Otherwise NULL. */
+const char *orphans_lost_key(const struct inode *inode);
+
 struct file;
 /* Whether the file has lost its last name, so that writing it back is of no use. */
 bool orphans_include(struct file *file);

@@ -132,6 +132,11 @@ static int writing_mark(struct file *file, bool truncate, int64_t copy_mtime_ns,
 	TRANSACTION(engine->index);
 	struct inode inode;
 	TRY(writing_load(file, &inode, old, err));
+	/* Nobody here removed it, so its writer would take the change for saved (I12). */
+	if (!old->open && orphans_lost_key(&inode))
+		return error_set(err, -ESTALE,
+				 "%s was replaced or removed outside while it was open; open it again",
+				 orphans_lost_key(&inode));
 	struct content content = *old;
 	if (!content.open) {
 		bool recent = llabs(clock_wall_ns() / 2 - copy_mtime_ns / 2) < MTIME_GRAIN_NS / 2;

@@ -60,6 +60,9 @@ static void external_unlink(struct engine *engine, uint64_t parent, const char *
 	if (index_get_inode(engine->index, parent, &directory) < 0 ||
 	    names_child(engine->index, parent, name, &entry, &inode) < 0)
 		return;
+	g_autofree char *key = NULL;
+	if (S_ISREG(inode.attributes.mode) && inode.names == 1 && names_key(engine->index, &inode, &key) == 0)
+		g_strlcpy(inode.text, key, sizeof(inode.text));
 	names_remove(engine->index, &directory, &entry, &inode);
 	index_put_inode(engine->index, &inode);
 	names_put_modified(engine->index, &directory);
