@@ -239,6 +239,8 @@ static int mount_run(char **arguments)
 	struct error err;
 	if (config_doubt_patterns(line.config, mountpoint, &err))
 		command_say("%s", err.text);
+	if (tier_lock_misses_drives(line.config, &err))
+		command_say("%s", err.text);
 	int r = supervisor_mount(line.config, mountpoint, line.foreground, &err);
 	if (r == 0 && !line.foreground && config_place_is_s3(&line.config->cold))
 		mount_doubt_prefix(line.config, mountpoint);

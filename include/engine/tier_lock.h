@@ -17,6 +17,9 @@ struct tier_lock {
  * where it is or was, or NULL if the default will do. The caller frees it. */
 char *tier_lock_find_index(const struct config *config);
 
+/* Whether a mount would start without some of its drives. If so, `ret` names them. */
+bool tier_lock_misses_drives(const struct config *config, struct error *ret);
+
 /* Checks the paths against each other, creates what is missing and locks it, but for drives that are away.
  * Calls no RocksDB, so the caller may fork. `mountpoint` may be NULL. */
 int tier_lock_take(struct tier_lock *lock, const struct config *config, const char *mountpoint,

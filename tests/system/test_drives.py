@@ -52,6 +52,11 @@ def test_capacities_add_and_reads_and_writes_spread(rig):
     for now, was, share in zip(counts(rig), before, (4, 4, 8)):
         assert abs(now - was - share) <= 2
 
+    rig.drives["hot"].append(rig.root / "fourth")
+    rig.umount()
+    assert "hot.capacity" in rig.tierfs(*rig.mount_arguments(hot=MIB, warm=None)).stderr
+    assert rig.tier("hot")["capacity_bytes"] == 4 * MIB
+
 
 def test_a_full_tier_evicts_on_every_drive(rig):
     rig.spread()
@@ -161,6 +166,10 @@ def test_a_drain_says_what_stays_and_can_be_undone(rig):
     with opened(rig / next(name for name, tier in rig.tiers().items() if tier == "hot")):
         assert "1 file is still on" in drain(rig, first, expect=1)
     assert counts(rig) == [1, 16]
+    rig.drives["hot"] = [first]
+    rig.remount()
+    (rig / "new").write_bytes(b"new")
+    assert counts(rig) == [2]
 
 
 def test_a_file_that_is_being_written_is_drained_under_its_writer(rig):

@@ -302,6 +302,8 @@ def test_a_mount_starts_without_one_drive_and_takes_it_back_with_its_copies(rig)
     disks, count = mount_on_three_disks(rig)
     rig.umount()
     disks[1].detach()
+    findings = rig.tierfs("doctor", *rig.mount_arguments(warm=None)[1:]).stdout
+    assert f"until it is back: {disks[1].path}" in findings
     for _ in range(2):  # The second mount must still know that the directory is not the disk.
         rig.mount()
         assert not rig.drive(rig.drives["hot"][1])["healthy"] and not os.listdir(disks[1].path)

@@ -351,3 +351,27 @@ def test_both_programs_lock_a_name_in_a_cold_directory_at_the_same_byte(rig, pro
         assert flush.returncode == 1 or time.monotonic() - started >= patience_s
     rig.flush()
     assert rig.cold.read("f") == b"new"
+
+
+@pytest.mark.once
+def test_the_releases_tier_gains_drives_and_the_release_then_refuses_it(old):
+    tree = dataset("d", 12, 20 * KIB)
+    old.mount(tree, writeback_delay=NEVER, prefetch=False)
+    old.promote("d/c0")
+    write_synced(old / "new", b"unflushed")
+    old.umount()
+    release.install(old, BINARY)
+    old.drives["hot"] = [old.root / "added", old.hot]
+    old.mount()
+    assert [drive["files"] for drive in old.tier("hot")["drives"]] == [0, 4]
+    old.promote("d")
+    old.umount()
+
+    release.install(old, release.PROGRAM)
+    assert "upgrade tierfs" in old.refused_mount()
+    old.drives["hot"].reverse()  # It takes only the last.
+    assert "another mount" in old.refused_mount()
+    release.install(old, BINARY)
+    old.mount()
+    assert set(old.tiers().values()) == {"hot"}
+    assert_tree(read_tree(old.mnt), tree | {"new": b"unflushed"})

@@ -70,6 +70,7 @@ static void refusals_name_line_and_cause(void **state)
 		{"[cold]\npath = /a\nPATH = /b\n", "t.ini:3: cold.path was already set on line 2"},
 		{"[hot]\npath = /a\ncapacity = 1G\ncapacity = 2G\n", "t.ini:4: hot.capacity was already set"},
 		{"[hot]\npath = /a\npath =\n", "t.ini:3: hot.path: the value is empty"},
+		{"[hot]\npath = /a:1T, /b:2T\n", "t.ini:2: hot.path ends in ':2T'"},
 		{"[hot]\ncapacity = 1,5T\n", "write it like 1.5T"},
 		{"[hot]\ncapacity = 1G,\n", "t.ini:2: hot.capacity"},
 		{"[hot]\npath = /0 /1 /2 /3 /4 /5 /6 /7 /8 /9 /a /b /c /d /e /f /g\n", "at most 16 drives"},

@@ -67,9 +67,17 @@ static int drives_take(struct reading *reading, const struct config_key *key, co
 		quoted || !*value ? g_strdupv((char *[]){(char *)value, NULL})
 				  : g_regex_split_simple("[ \t]*[, \t][ \t]*(?=/)", value, G_REGEX_RAW, 0);
 	const struct config_key *next = config_key_find(key->section, CONFIG_NEXT_PATH, NULL);
-	for (char **path = paths; *path; path++, again = true)
+	for (char **path = paths; *path; path++, again = true) {
+		const char *colon = strrchr(*path, ':');
+		if (again && !quoted && colon &&
+		    units_parse_amount(colon + 1, &(struct amount){0}, NULL) == 0)
+			return error_set(&reading->cause, -EINVAL,
+					 "%s.path ends in '%s'; list the drives' sizes as capacity, or if "
+					 "that is its name, put it in quotes",
+					 key->section, colon);
 		TRY(config_assign(reading->config, NULL, again ? next : key, *path, reading->base, origin,
 				  &reading->cause));
+	}
 	return 0;
 }
 

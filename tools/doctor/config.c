@@ -77,6 +77,9 @@ void doctor_examine_config(json_t *rows, const struct config *config, const char
 	else if (r < 0)
 		doctor_add_error(rows, "directories",
 				 "name directories that the user who mounts can write to", &err);
+	else if (tier_lock_misses_drives(config, &err))
+		doctor_add(rows, "directories", DOCTOR_WARNING, "bring the disk back, or leave the drive out",
+			   "%s", err.text);
 	else
 		doctor_add(rows, "directories", DOCTOR_OK, NULL,
 			   "apart, and each is new, empty or this mount's");

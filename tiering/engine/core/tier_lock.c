@@ -205,6 +205,23 @@ char *tier_lock_find_index(const struct config *config)
 	return found;
 }
 
+bool tier_lock_misses_drives(const struct config *config, struct error *ret)
+{
+	struct absences absences;
+	g_autoptr(GString) paths = g_string_new(NULL);
+	if (absence_survey(config, &absences, ret) < 0)
+		return false;
+	for (int tier = 0; tier < LOCAL_TIERS; tier++)
+		for (unsigned i = 0; i < config->local[tier].drives; i++)
+			if (absences.away[tier][i])
+				g_string_append_printf(paths, "%s%s", paths->len ? ", " : "",
+						       config->local[tier].paths[i]);
+	error_set(ret, 0,
+		  "a drive whose disk is not mounted, or cannot be read, is left unused until it is back: %s",
+		  paths->str);
+	return paths->len;
+}
+
 int tier_lock_take(struct tier_lock *lock, const struct config *config, const char *mountpoint,
 		   struct error *err)
 {

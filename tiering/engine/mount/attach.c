@@ -432,6 +432,16 @@ static int attach_resume(struct attaching *attaching, struct error *err)
 	return 0;
 }
 
+/* A mount needs a hot drive, so if it is given only drained ones, they are wanted again. */
+static void attach_keep_hot_open(struct engine *engine, struct meta *meta)
+{
+	FOR_EACH_DRIVE_OF (drive, engine, TIER_HOT)
+		if (!drive->drained)
+			return;
+	FOR_EACH_DRIVE_OF (drive, engine, TIER_HOT)
+		drive->drained = meta->drives[drive->number].drained = false;
+}
+
 int attach_tiers(struct engine *engine, struct meta *ret_meta, bool ret_lost[DRIVES_MAX], struct error *err)
 {
 	/* After a restart it is not needed, and its server may be down. */
@@ -476,5 +486,6 @@ int attach_tiers(struct engine *engine, struct meta *ret_meta, bool ret_lost[DRI
 		record->path_hash = numbering_path_hash(drive->path);
 		drive->drained = record->drained;
 	}
+	attach_keep_hot_open(engine, ret_meta);
 	return 0;
 }

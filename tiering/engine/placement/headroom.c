@@ -108,7 +108,8 @@ void headroom_keep(struct drive *drive, uint64_t bytes)
 	if (drive_totals(drive).used_bytes > room_high_bytes(drive))
 		bytes = MAX(bytes, capacity_bytes - MIN(low_bytes, capacity_bytes));
 	engine->headroom->wanted_bytes[drive->number] = bytes;
-	if (drive->drained || room_spare_bytes(drive) >= (int64_t)bytes)
+	/* A drained drive has no capacity, and is emptied by moves alone. */
+	if (!capacity_bytes || room_spare_bytes(drive) >= (int64_t)bytes)
 		return;
 	if (headroom_clean_bytes(drive))
 		work_start(engine, &(struct work){.run = headroom_keep_work,

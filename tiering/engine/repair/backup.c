@@ -6,6 +6,7 @@
 #include "base/key.h"
 #include "engine/commands/walk.h"
 #include "engine/core/health.h"
+#include "engine/files/room.h"
 #include "engine/files/writing.h"
 #include "engine/state/cold_record.h"
 #include "engine/state/names.h"
@@ -209,12 +210,12 @@ static int backup_upload(struct engine *engine, int fd, struct progress *progres
 	return store->ops->put(store, &change, &(struct store_source){fd, progress->bytes, NULL}, &made, err);
 }
 
-/* A hot drive that is well, and if possible one that the index does not die with. */
+/* A hot drive that is well and has room, and if possible one that the index does not die with. */
 static const struct drive *backup_choose_drive(struct engine *engine)
 {
 	const struct drive *best = NULL;
 	FOR_EACH_DRIVE_OF (drive, engine, TIER_HOT)
-		if (!drive->drained && !health_drive_is_failing(drive, NULL) &&
+		if (!drive->drained && room_disk_bytes(drive) > 0 &&
 		    (!best || (best->holds_index && !drive->holds_index)))
 			best = drive;
 	return best ? best : drive_from(engine, TIER_HOT, LOCAL_TIERS);
