@@ -30,8 +30,9 @@ static int open_directory_near(const char *path, const struct stat *st)
 	return -1;
 }
 
-/* Makes the kernel hand over what it still holds, such as stores to a mapping. */
-static int sync_mount(const char *given, GHashTable *synced)
+/* Makes the kernel hand over what it still holds, such as stores to a mapping. If some of that is lost, it
+ * sets *status, since the rest must still be flushed (I12). */
+static int sync_mount(const char *given, GHashTable *synced, int *status)
 {
 	g_autofree char *path = client_resolve(given);
 	struct stat st;
@@ -43,7 +44,7 @@ static int sync_mount(const char *given, GHashTable *synced)
 	if (fd < 0)
 		sync(); /* A lone file that is bind-mounted has no directory. */
 	else if (syncfs(fd) < 0)
-		return command_fail("cannot sync %s: %s; see the mount's log", given, g_strerror(errno));
+		*status = command_fail("cannot sync %s: %s; see the mount's log", given, g_strerror(errno));
 	return 0;
 }
 
@@ -51,12 +52,13 @@ int flush_paths(char *const *paths)
 {
 	struct progress_bar progress = progress_bar_begin();
 	g_autoptr(GHashTable) synced = g_hash_table_new(NULL, NULL);
+	int status = 0;
 	for (char *const *path = paths; *path; path++)
-		STEP(sync_mount(*path, synced));
+		STEP(sync_mount(*path, synced, &status));
 	g_autoptr(json_t) order = json_pack("{ss}", "order", "flush");
 	STEP(client_order(order, paths, &progress));
-	progress_bar_conclude(&progress, "flushed");
-	return 0;
+	progress_bar_conclude(&progress, status ? "flushed the rest:" : "flushed");
+	return status;
 }
 
 /* A thread, because the time may run out inside any call into the mount. */

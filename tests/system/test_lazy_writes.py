@@ -260,7 +260,6 @@ def test_changes_to_a_file_that_no_disk_can_hold_fail_and_are_reported(rig):
     with fails_with(errno.ENOSPC):
         os.fsync(fd)
     os.close(fd)
-    rig.flush(expect=1)  # The kernel tells of it too, but only once, and to whoever asks first.
     assert "changes to a mapping of f were undone" in rig.flush(expect=1).stderr
     wait_for(lambda: read_range(rig / "f", CHUNK, 3) == data[CHUNK:][:3], "the kernel to drop the page")
     assert_same(rig.cold.read("f"), data)
