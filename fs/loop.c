@@ -2,13 +2,13 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/machine.h"
 #include "base/scope.h"
 #include "request.h"
 #include "session.h"
 
 #include <signal.h>
 
-#define THREADS_MAX 64
 #define READERS_MIN 4
 #define WAKE_SIGNAL SIGUSR2
 
@@ -21,8 +21,8 @@ struct loop {
 
 	pthread_mutex_t lock;
 	pthread_cond_t wanted;
-	unsigned resting, count;
-	pthread_t threads[THREADS_MAX];
+	unsigned resting, count, threads_max;
+	pthread_t *threads;
 };
 
 static void *loop_run(void *arg);
@@ -32,7 +32,7 @@ static void loop_add_reader(struct loop *loop)
 	LOCKED(&loop->lock);
 	if (loop->resting)
 		pthread_cond_signal(&loop->wanted);
-	else if (!loop->stopping && loop->count < THREADS_MAX)
+	else if (!loop->stopping && loop->count < loop->threads_max)
 		loop->count += pthread_create(&loop->threads[loop->count], NULL, loop_run, loop) == 0;
 }
 
@@ -79,10 +79,13 @@ static void loop_wake(int signal)
 void loop_start(struct filesystem *fs)
 {
 	sigaction(WAKE_SIGNAL, &(struct sigaction){.sa_handler = loop_wake}, NULL);
+	unsigned threads_max = machine_sizing(g_get_num_processors(), fs->config->memory_bytes).fuse_threads;
 	fs->loop = g_new(struct loop, 1);
 	*fs->loop = (struct loop){
 		.fs = fs,
-		.readers_max = CLAMP(g_get_num_processors(), READERS_MIN, THREADS_MAX / 2),
+		.readers_max = CLAMP(g_get_num_processors(), READERS_MIN, threads_max / 2),
+		.threads_max = threads_max,
+		.threads = g_new(pthread_t, threads_max),
 		.lock = PTHREAD_MUTEX_INITIALIZER,
 		.wanted = PTHREAD_COND_INITIALIZER,
 	};
@@ -104,6 +107,7 @@ void loop_stop(struct filesystem *fs)
 			until = clock_to_timespec(clock_wall_ns() + 10 * NS_PER_MS);
 		} while (pthread_timedjoin_np(loop->threads[i], NULL, &until) == ETIMEDOUT);
 	}
+	g_free(loop->threads);
 }
 
 bool loop_is_alive(struct filesystem *fs)

@@ -5,7 +5,7 @@
 #include <sys/mman.h>
 
 /* A worker may die holding ids that it had yet to record: one for each thread, and the kernel counts up. */
-#define UNRECORDED_IDS_MAX 256
+#define UNRECORDED_IDS_MAX 2048
 
 struct open_table {
 	struct open_table_memory *memory;

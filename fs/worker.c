@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/machine.h"
 #include "base/scope.h"
 #include "channel.h"
 #include "control.h"
@@ -31,8 +32,6 @@
 #include <sys/stat.h>
 
 #define TICK_NS (200 * NS_PER_MS)
-/* Memory freed in one arena is of no use to the others. */
-#define MALLOC_ARENAS 4
 
 static sigset_t worker_signals(void)
 {
@@ -54,7 +53,6 @@ static void worker_prepare_process(void)
 	signal(SIGXFSZ, SIG_IGN);
 	sigprocmask(SIG_SETMASK, &signals, NULL);
 	prctl(PR_SET_NAME, "tierfs");
-	mallopt(M_ARENA_MAX, MALLOC_ARENAS);
 	umask(077);
 	fcntl(CHANNEL_FD, F_SETFD, FD_CLOEXEC);
 	struct rlimit files;
@@ -78,6 +76,8 @@ static int worker_open(struct filesystem *fs, struct config *config, char **sett
 	AUTO_CLOSE int table_fd = CHANNEL_TABLE_FD;
 	TRY(open_table_map(table_fd, &fs->memory, err));
 	TRY(config_import(config, settings, err));
+	/* Each arena has a lock, but memory freed in one is of no use to the others. */
+	mallopt(M_ARENA_MAX, (int)machine_sizing(g_get_num_processors(), config->memory_bytes).malloc_arenas);
 	if (config->local_only)
 		TRY(sandbox_forbid_network(err));
 	fs->table = open_table_open(fs->memory);

@@ -52,7 +52,7 @@ enum metadata_use {
 struct config_cold {
 	char *path;           /* An absolute directory, or s3://BUCKET/PREFIX. */
 	int64_t outage_ns;    /* outage = 2m: how long a read waits for an unreachable cold tier. */
-	uint32_t connections; /* Requests at once. 0, the default, leaves it to the store. */
+	uint32_t connections; /* Requests at once. By the machine, unless given. */
 	/* The rest are for S3. */
 	char *endpoint;
 	char *region;
@@ -158,7 +158,7 @@ struct config {
 	char *log_path;             /* log = INDEX/tierfs.log, unless in the foreground */
 	char *config_path;          /* --config, for reloading */
 	char *fuse_options;         /* What -o held besides our own options, comma-separated. */
-	uint64_t memory_bytes;      /* memory = 512MiB; at least 64MiB */
+	uint64_t memory_bytes;      /* memory, by the machine; at least 64MiB */
 	int64_t writeback_delay_ns; /* writeback_delay = 3s */
 	int64_t snapshot_after_ns;  /* snapshot_after = 5m: uploads of files that stay open for writing */
 	int64_t backup_interval_ns; /* backup_interval = 15m; 0 for no backups but those asked for */

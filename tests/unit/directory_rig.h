@@ -32,6 +32,7 @@ static inline int rig_begin(void **state)
 	config = config_new();
 	budget = budget_new(64 << 20);
 	TRY(config_set(config, "cold.path", "cold", NULL));
+	TRY(config_set(config, "cold.connections", "8", NULL));
 	rig_reopen_as("ab12");
 	return 0;
 }

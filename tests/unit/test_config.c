@@ -4,6 +4,7 @@
 #include "base/config.h"
 #include "base/config_drives.h"
 #include "base/config_file.h"
+#include "base/machine.h"
 
 #define SEED 7
 #define TIERS "[hot]\npath = /h\n[cold]\npath = /c\n"
@@ -47,7 +48,9 @@ static void defaults_are_as_documented(void **state)
 	assert_string_equal(config->log_path, "/h/index/tierfs.log");
 	assert_null(config->local[TIER_WARM].paths[0]);
 	assert_true(config->local[TIER_HOT].capacities[0].percent == 90);
-	assert_int_equal(config->memory_bytes, 512 << 20);
+	assert_int_equal(config->memory_bytes, machine_default_memory_bytes(machine_here()));
+	assert_int_equal(config->cold.connections,
+			 machine_sizing(g_get_num_processors(), config->memory_bytes).directory_connections);
 	assert_int_equal(config->writeback_delay_ns, 3 * NS_PER_S);
 	assert_int_equal(config->cold.file_mode, 0644);
 	assert_true(config->passthrough && config->io_uring && config->scan && !config->read_only);

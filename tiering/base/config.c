@@ -3,6 +3,7 @@
 #include "config_keys.h"
 
 #include "base/config_rules.h"
+#include "base/machine.h"
 #include "base/scope.h"
 #include "config_value.h"
 
@@ -39,6 +40,7 @@ struct config *config_new(void)
 	g_array_set_clear_func(config->assignments->list, assignment_clear);
 	config->cold.uid = getuid();
 	config->cold.gid = getgid();
+	config->memory_bytes = machine_default_memory_bytes(machine_here());
 	for (const struct config_key *key = config_keys; key->name; key++)
 		if (key->initial && config_value_store(config, key, key->initial, "/", NULL) < 0)
 			g_error("the default of %s.%s is invalid", key->section, key->name);
@@ -240,6 +242,10 @@ int config_finish(struct config *config, struct error *err)
 	TRY(config_check_shared(config, err));
 	TRY(config_check_rules(config, err));
 
+	struct sizing sizing = machine_sizing(g_get_num_processors(), config->memory_bytes);
+	if (!config->cold.connections)
+		config->cold.connections =
+			config_cold_is_s3(config) ? sizing.bucket_connections : sizing.directory_connections;
 	if (!config->index_path)
 		config->index_path = g_build_filename(config->local[TIER_HOT].paths[0], "index", NULL);
 	if (!config->log_path)

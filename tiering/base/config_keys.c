@@ -23,7 +23,7 @@ static const char *const metadata_uses[] = {"off", "on", "auto", NULL};
 const struct config_key config_keys[] = {
 	{KEY("mount", "index", PATH, index_path)},
 	{KEY("mount", "log", PATH, log_path)},
-	{KEY("mount", "memory", SIZE, memory_bytes), .initial = "512MiB", .min = 64 << 20},
+	{KEY("mount", "memory", SIZE, memory_bytes), .min = 64 << 20},
 	{KEY("mount", "writeback_delay", DURATION, writeback_delay_ns), .initial = "3s", .live = true},
 	{KEY("mount", "snapshot_after", DURATION, snapshot_after_ns), .initial = "5m"},
 	{KEY("mount", "backup_interval", DURATION, backup_interval_ns), .initial = "15m"},

@@ -5,4 +5,4 @@ sources += files('device.c', 'listen.c')
 
 sources += files('doctor_rows.c')
 
-sources += files('lock.c')
+sources += files('lock.c', 'machine.c')

@@ -17,8 +17,6 @@
 #include <string.h>
 #include <sys/statvfs.h>
 
-#define PARALLELISM 8
-
 bool directory_key_is_directory(const char *key)
 {
 	return !*key || g_str_has_suffix(key, "/");
@@ -315,7 +313,7 @@ int directory_store_open(const struct store_setup *setup, struct store **ret, st
 	directory->store.name = g_strdup(cold->path);
 	directory->store.directory_fd = directory->root_fd;
 	directory->store.read_only = directory->handover->read_only;
-	directory->store.parallelism = cold->connections ? cold->connections : PARALLELISM;
+	directory->store.parallelism = cold->connections;
 	directory->store.key_bytes_safe = KEY_BYTES - 1;
 	directory->budget = budget_ref(setup->budget); /* A call may be abandoned. */
 	directory->state_path = g_strdup(setup->state_path);

@@ -12,7 +12,8 @@
 #include <string.h>
 
 #define PARTS_FEW 1000 /* The limit of some servers. */
-#define PART_THREADS_MAX 8
+#define PART_THREADS 8
+#define CONNECTIONS_PER_PART_THREAD 6
 #define MIB (UINT64_C(1) << 20)
 
 struct multipart {
@@ -203,9 +204,10 @@ static int multipart_send(struct multipart *multipart, uint64_t part_bytes_min, 
 
 	/* One upload leaves half of the budget to readers. */
 	uint64_t affordable = budget_limit_bytes(upload->s3->budget) / 2 / multipart->part_bytes;
+	unsigned threads_max = MAX(upload->s3->store.parallelism / CONNECTIONS_PER_PART_THREAD, PART_THREADS);
 	unsigned threads = multipart_server_copies(upload, upload->size_bytes)
-				   ? PART_THREADS_MAX
-				   : CLAMP(affordable, 1, PART_THREADS_MAX);
+				   ? threads_max
+				   : CLAMP(affordable, 1, threads_max);
 	TRY(s3_parallel_for(multipart->count, threads, multipart_send_part, multipart, err));
 	return multipart_complete(multipart, ret_version, err);
 }

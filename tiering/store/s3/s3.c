@@ -16,7 +16,6 @@
 
 #include <string.h>
 
-#define PARALLELISM 48
 #define OBJECT_BYTES_MAX (UINT64_C(5) << 40)
 
 static int s3_find_keys(struct store *store, struct error *err)
@@ -84,7 +83,7 @@ int s3_store_open(const struct store_setup *setup, struct store **ret, struct er
 			  .remote = true,
 			  .object_bytes_max = OBJECT_BYTES_MAX,
 			  .directory_fd = -1,
-			  .parallelism = cold->connections ? cold->connections : PARALLELISM},
+			  .parallelism = cold->connections},
 		.budget = setup->budget,
 		.state_path = g_strdup(setup->state_path),
 		.opening = g_uuid_string_random(),
