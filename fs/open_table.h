@@ -46,7 +46,10 @@ struct open_table_memory {
 	uint64_t handles_issued;
 	uint32_t handle_slots, backing_slots; /* How many have ever been used. */
 	int32_t last_backing_id;
-	bool checks_acls; /* INIT was answered so. This lies where the first release had padding. */
+	/* These two lie where the first release had padding. */
+	bool checks_acls; /* INIT was answered so. */
+	/* 1 + the exit status of a worker that has closed everything, and may be unable to exit; else 0. */
+	_Atomic uint8_t parting_status;
 	/* Requests that may have changed the index, and have no reply yet. */
 	atomic_uint_fast64_t changes[OPEN_TABLE_CHANGES];
 	struct changed_names changed_names[OPEN_TABLE_CHANGES]; /* Only where the kernel cannot resend. */

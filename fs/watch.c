@@ -89,10 +89,21 @@ static int64_t watch_tick(struct watch *watch, int channel, int tick_ms)
 	return events[1].revents ? -1 : count ? 0 : tick_ms * NS_PER_MS;
 }
 
+/* A worker with a call to a dead server may linger, and is reaped along with a later one. */
 static bool watch_reap(struct watch *watch)
 {
-	if (watch->worker && waitpid(watch->worker, &watch->status, WNOHANG) != 0)
+	int status;
+	for (pid_t child; watch->worker && (child = waitpid(-1, &status, WNOHANG)) != 0;) {
+		if (child == watch->worker)
+			watch->status = status;
+		if (child == watch->worker || child < 0)
+			watch->worker = 0;
+	}
+	int parting_status = atomic_exchange(&watch->table->parting_status, 0);
+	if (watch->worker && parting_status) {
+		watch->status = W_EXITCODE(parting_status - 1, 0);
 		watch->worker = 0;
+	}
 	return !watch->worker;
 }
 

@@ -227,5 +227,8 @@ int worker_main(char **arguments)
 	bool unflushed = false;
 	worker_close(&fs, r < 0 ? fs.engine && !fs.memory->restarts : worker_serve(&fs, &unflushed));
 	config_free(config);
-	return unflushed ? WORKER_EXIT_UNFLUSHED : r < 0;
+	int status = unflushed ? WORKER_EXIT_UNFLUSHED : r < 0;
+	if (engine_left_calls_waiting())
+		fs.memory->parting_status = 1 + status;
+	return status;
 }

@@ -27,3 +27,5 @@ void engine_stop(struct engine *engine, bool unmounting);
 
 /* `unmounted` says that no job can still be writing, so that all it wrote can be made durable. */
 void engine_close(struct engine *engine, bool unmounted);
+/* Whether threads of a closed engine still wait for a server. They may keep the process from exiting. */
+bool engine_left_calls_waiting(void);

@@ -206,6 +206,8 @@ int store_open(const struct store_setup *setup, struct store **ret, struct error
 
 /* Whether the server of a directory has stopped answering. `ret_cause` may be NULL. Does no I/O. */
 bool store_is_stalled(struct store *store, struct error *ret_cause);
+/* Whether a call that any store gave up on has yet to return. */
+bool store_any_abandoned(void);
 
 int directory_store_open(const struct store_setup *setup, struct store **ret, struct error *err);
 int s3_store_open(const struct store_setup *setup, struct store **ret, struct error *err);

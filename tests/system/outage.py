@@ -37,11 +37,14 @@ def assert_ridden_out(rig, silence):
     assert sorted(rig.cold.tree()) == ["cached", "cold", "large", "new"]
 
 
-def assert_unmounts_amid_an_upload(rig, silence):
+def assert_restarts_and_unmounts_amid_an_upload(rig, silence):
+    """A thread that has written to NFS, or is syncing, cannot be killed while the server is away."""
     data = pattern("saved", CHUNK) * 48
     (rig / "saved").write_bytes(data)
     wait_for(lambda: any(path.stat().st_size for path in rig.cold.path.glob(".tierfs-tmp-*")), "the upload")
     with silence():
+        rig.tierfs("restart", rig.mnt)
+        assert (rig / "cached").read_bytes() == b"on flash"
         said = rig.tierfs("umount", rig.mnt, expect=3, stdin=subprocess.DEVNULL).stderr
         assert "saved" in said and "has not answered" in said
     rig.mount()

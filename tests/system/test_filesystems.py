@@ -46,9 +46,9 @@ def test_a_silent_server_is_an_outage(rig, silence):
     outage.assert_ridden_out(rig, silence)
 
 
-def test_a_silent_server_does_not_hang_an_unmount(rig, silence):
+def test_a_silent_server_does_not_hang_a_restart_or_an_unmount(rig, silence):
     outage.mount(rig, stall_timeout="1s")
-    outage.assert_unmounts_amid_an_upload(rig, silence)
+    outage.assert_restarts_and_unmounts_amid_an_upload(rig, silence)
 
 
 def test_a_clock_of_whole_seconds_makes_no_rename_a_copy(rig):

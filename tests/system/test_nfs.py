@@ -110,7 +110,7 @@ def test_a_dead_server_is_an_outage(rig):
     outage.assert_ridden_out(rig, server_cut_off)
 
 
-def test_a_dead_server_does_not_hang_an_unmount(rig):
+def test_a_dead_server_does_not_hang_a_restart_or_an_unmount(rig):
     export(rig, "no_root_squash")
     outage.mount(rig, stall_timeout="3s")
-    outage.assert_unmounts_amid_an_upload(rig, server_cut_off)
+    outage.assert_restarts_and_unmounts_amid_an_upload(rig, server_cut_off)

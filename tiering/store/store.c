@@ -29,6 +29,11 @@ bool store_is_stalled(struct store *store, struct error *ret_cause)
 	return !store->remote && timeout_check_stalled(store, ret_cause) < 0;
 }
 
+bool store_any_abandoned(void)
+{
+	return timeout_any_abandoned();
+}
+
 void store_merge(struct attributes *ours, const struct attributes *seen, const struct attributes *now)
 {
 	if (S_ISREG(ours->mode) && ours->mtime_ns == seen->mtime_ns)

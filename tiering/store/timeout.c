@@ -59,6 +59,13 @@ struct request {
 	uint64_t sent_bytes;
 };
 
+static atomic_uint abandoned_in_all;
+
+bool timeout_any_abandoned(void)
+{
+	return abandoned_in_all;
+}
+
 static struct timeout *timeout_of(struct store *store)
 {
 	return directory_of(store)->timeout;
@@ -150,6 +157,7 @@ static void request_run(struct request *request)
 	request_free(request);
 	pthread_mutex_lock(&timeout->lock);
 	timeout->abandoned--;
+	abandoned_in_all--;
 	bool unused = timeout_is_unused(timeout);
 	pthread_mutex_unlock(&timeout->lock);
 	if (unused)
@@ -230,6 +238,7 @@ static bool request_wait(struct request *request)
 		    (request->changes && !store->stopping ? timeout->outage_ns : 0)) {
 			request->abandoned = true;
 			timeout->abandoned++;
+			abandoned_in_all++;
 			return false;
 		}
 		if (clock_steady_ns() - began_ns >= look_ns)

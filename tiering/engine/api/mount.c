@@ -244,3 +244,8 @@ void engine_close(struct engine *engine, bool unmounted)
 		probe_note_synced_position(drive);
 	engine_free(engine);
 }
+
+bool engine_left_calls_waiting(void)
+{
+	return store_any_abandoned();
+}
