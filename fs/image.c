@@ -66,7 +66,7 @@ static int image_open_directory(int from, const char *path, uint64_t resolve)
 {
 	struct open_how how = {.flags = O_PATH | O_DIRECTORY | O_CLOEXEC,
 			       .resolve = resolve | RESOLVE_NO_SYMLINKS};
-	int fd = (int)syscall(SYS_openat2, from, path, &how, sizeof(how));
+	int fd = (int)syscall(__NR_openat2, from, path, &how, sizeof(how));
 	return fd < 0 ? -errno : fd;
 }
 
