@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
@@ -14,6 +15,15 @@ int fstatfs64(int fd, struct statfs64 *ret)
 {
 	int r = REAL(fstatfs64)(fd, ret);
 	ret->f_type = 0x2fc12fc1;
+	return r;
+}
+
+/* With this variable, the free space never shows what has been written, as under a user's quota too. */
+int fstatvfs64(int fd, struct statvfs64 *ret)
+{
+	int r = REAL(fstatvfs64)(fd, ret);
+	if (getenv("LIKE_ZFS_SEEMS_EMPTY"))
+		ret->f_bavail = ret->f_blocks;
 	return r;
 }
 

@@ -4,6 +4,7 @@ import contextlib
 import errno
 import os
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -66,6 +67,16 @@ def test_a_clock_of_whole_seconds_makes_no_rename_a_copy(rig):
     assert rig.where("b")["tier"] == "hot" and rig.cold.tree() == {"b": b"a"}
 
 
+def test_two_outside_writes_in_one_tick_of_a_coarse_clock_leave_no_stale_copy(rig):
+    disk = Disk(rig, "cold", flags=["-I", "128"])
+    rig.mount({"f": b"older"})
+    wait_for(lambda: 0.02 < time.time() % 1 < 0.3, "the start of a second")
+    for data in b"old", b"new":
+        (disk.path / "f").write_bytes(data)
+        rig.refresh()
+        assert (rig / "f").read_bytes() == data
+
+
 def test_a_server_that_sets_the_mtime_at_close_causes_no_conflict(rig):
     preload(rig, "like_smb")
     rig.mount()
@@ -85,6 +96,20 @@ def test_on_zfs_a_new_file_counts_in_full_and_has_no_false_holes(rig, like_zfs):
     assert rig.tier("hot")["used_bytes"] == len(data)
     rig.demote("f", to="warm")
     assert_same((rig / "f").read_bytes(), data)
+
+
+@pytest.mark.no_prefetch
+def test_a_write_that_meets_a_quota_displaces_clean_copies(rig, like_zfs):
+    rig.environment["LIKE_ZFS_SEEMS_EMPTY"] = "1"
+    rig.index = rig.root / "index"
+    disk = Disk(rig, "hot", 256 * MIB)
+    rig.mount({f"d/{n}": pattern(n, CHUNK) for n in range(8)}, hot=128 * MIB, warm=None)
+    rig.promote("d")
+    disk.fill()
+    data = pattern("saved", 4 * CHUNK)
+    (rig / "saved").write_bytes(data)
+    rig.flush()
+    assert_same(rig.cold.read("saved"), data)
 
 
 def test_on_zfs_an_index_that_meets_its_quota_takes_its_ballast(rig, like_zfs):

@@ -8,6 +8,8 @@
 
 #define NFS_DELETED_PREFIX ".nfs"
 #define NFS_DELETED_DIGITS 24
+/* The kernel stamps files from a clock that moves once in a jiffy. */
+#define STAMP_LAG_NS (20 * NS_PER_MS)
 
 enum {
 	LOCAL = 1,
@@ -138,4 +140,13 @@ bool filesystem_has_mtime(const struct stat *st, int64_t wanted_ns)
 	while (st->st_ctim.tv_nsec % *step_ns || st->st_mtim.tv_nsec % *step_ns)
 		step_ns++;
 	return wanted_ns >= mtime_ns && wanted_ns < mtime_ns + *step_ns;
+}
+
+void filesystem_await_tick(const struct stat *st)
+{
+	if (st->st_ctim.tv_nsec)
+		return;
+	int64_t age_ns = clock_wall_ns() - clock_from_timespec(st->st_ctim);
+	if (age_ns >= 0 && age_ns < NS_PER_S + STAMP_LAG_NS)
+		g_usleep((NS_PER_S + STAMP_LAG_NS - age_ns) / 1000);
 }

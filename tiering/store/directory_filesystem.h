@@ -15,3 +15,6 @@ bool filesystem_hides(const struct directory *directory, const char *name);
 /* Whether setting the file's mtime to `wanted_ns` would leave it as it is, on a clock as coarse as its own.
  */
 bool filesystem_has_mtime(const struct stat *st, int64_t wanted_ns);
+/* On a clock of whole seconds, waits out the one in which the file last changed. Until then a write could
+ * leave its version as it is, and so pass for the bytes that were read before. */
+void filesystem_await_tick(const struct stat *st);

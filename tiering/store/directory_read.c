@@ -69,6 +69,7 @@ int directory_read(struct store *store, const char *key, const char *version, ui
 	struct stat st = {0};
 	AUTO_CLOSE int fd = directory_open_version(directory, key, version, &st, err);
 	TRY(fd);
+	filesystem_await_tick(&st);
 	int r = transfer_read(fd, buf, bytes, offset_bytes);
 	/* These bytes are about to be cached on flash or by the mount; a second copy would only push others
 	 * out. */

@@ -154,6 +154,8 @@ int health_local_error(struct drive *drive, int code, const char *doing, struct 
 {
 	tally_add(&drive->errors, 1);
 	error_sys(err, code, "cannot %s in %s", doing, drive->path);
+	if (code == -EDQUOT) /* A tier at its quota is a full one. */
+		return -ENOSPC;
 	if (!disks_error_is_sickness(code) && code != -ENOENT && code != -ENOTDIR)
 		return code;
 	health_fail(drive, err->text);

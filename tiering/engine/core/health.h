@@ -21,7 +21,7 @@ bool health_is_stalled(const struct drive *drive);
 /* Whether a drive has stalled, or began to fail so lately that a writer had better wait for it. */
 bool health_expects_recovery(struct engine *engine);
 /* Describes a failure of a local copy, and marks the drive if the disk is to blame. Returns what to tell the
- * job: `code`, unless that would seem to be about the job's own path. */
+ * job: `code`, unless that would seem to be about the job's own path or quota. */
 int health_local_error(struct drive *drive, int code, const char *doing, struct error *err);
 
 /* Notes how a call to the store ended. Returns `result`. */

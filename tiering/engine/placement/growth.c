@@ -256,7 +256,7 @@ int growth_end(struct growth_change *change, int result)
 	struct engine *engine = change->file->engine;
 	engine->growth->claimed_bytes[change->drive->number] -= change->bytes;
 	change->file->changes--;
-	if (result != -ENOSPC)
+	if (result != -ENOSPC && result != -EDQUOT)
 		return result;
 	/* The first time, another writer may just have been quicker. */
 	return growth_await(change, MAX(change->bytes, 1), change->waiter->waited & WAIT_ROOM);
