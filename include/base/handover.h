@@ -21,6 +21,9 @@ struct drive_handover {
 
 struct handover {
 	bool resumed; /* An earlier worker has opened the tiers. */
+	/* The kernel has never been told to stop reporting closes. This lies where the release had padding.
+	 */
+	atomic_bool hears_closes;
 	struct cold_handover cold;
 	struct drive_handover drives[LOCAL_TIERS];
 };

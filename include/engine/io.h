@@ -20,7 +20,7 @@ bool engine_is_opening_stream(struct engine *engine);
 struct opened engine_reopen_file(struct engine *engine, uint64_t ino, int flags, int backing_id);
 /* Adds a handle that an earlier worker opened. */
 int engine_resume_file(struct engine *engine, uint64_t ino, bool write, int backing_id);
-/* -ENOSYS if no file of this mount ever needs it. */
+/* -ENOSYS if no more closes need be reported. */
 int engine_flush_file(struct call *call, uint64_t ino, bool write);
 void engine_close_file(struct engine *engine, uint64_t ino, bool write);
 bool engine_has_writers(struct engine *engine, uint64_t ino);

@@ -182,15 +182,33 @@ def test_a_close_that_waits_survives_the_worker(rig):
     assert_same(rig.cold.read("runs/f"), data)
 
 
-@pytest.mark.once
-def test_consistency_is_fixed_while_mounted(rig):
-    mount_all([rig], {})
-    for change in ["rule.runs.consistency=local"], ["rule.runs.match=other/**"], \
-            ["rule.more.match=x", "rule.more.consistency=shared"]:
-        assert "mount again" in rig.tierfs("policy", "set", rig.mnt, *change, expect=1).stderr
-    rig.tierfs("policy", "set", rig.mnt, "rule.runs.priority=5")
-    message = rig.tierfs("policy", "set", rig.mnt, "rule.runs.min_size=1M", expect=1).stderr
+def test_consistency_can_be_set_while_mounted(make_nodes):
+    one, other = nodes = mount_all(make_nodes(2), {"runs/d/f": b"old", "runs/d/gone": b""}, {}, refresh="never")
+    for node in nodes:
+        read_tree(node.mnt)
+    with opened(other / "runs/d") as d:
+        for node in nodes:
+            node.tierfs("policy", "set", node.mnt, "rule.runs.match=runs/**", "rule.runs.consistency=shared")
+        write_tree(one / "runs/d", {"f": b"longer", "new": b"new"})
+        (one / "runs/d/gone").unlink()
+        assert os.stat("f", dir_fd=d).st_size == 6 and not os.access("gone", os.F_OK, dir_fd=d)
+    assert_tree(read_tree(other / "runs/d"), {"f": b"longer", "new": b"new"})
+
+    message = one.tierfs("policy", "set", one.mnt, "rule.runs.min_size=1M", expect=1).stderr
     assert "by the path alone" in message
+    one.tierfs("policy", "set", one.mnt, "rule.runs.consistency=local")
+    (one / "runs/d/f").write_bytes(b"local")
+    assert one.cold.read("runs/d/f") == b"longer"
+
+
+@pytest.mark.once
+def test_a_kernel_that_reports_no_more_closes_needs_a_remount(rig):
+    rig.environment["TIERFS_ALWAYS_FLUSH"] = "1"
+    mount_all([rig], {"f": b"f"}, {})
+    (rig / "f").read_bytes()
+    rig.kill_worker()
+    rule = "rule.runs.match=runs/**", "rule.runs.consistency=shared"
+    assert "mount again" in rig.tierfs("policy", "set", rig.mnt, *rule, expect=1).stderr
 
 
 def test_an_interval_picks_up_outside_changes(rig):

@@ -207,6 +207,24 @@ def test_an_open_handle_follows_a_log(make_nodes, size):
     assert_same((reader / "run/events").read_bytes(), b"x" + whole)
 
 
+@pytest.mark.once
+@pytest.mark.parametrize("size", [5, 3 * CHUNK + 5])
+def test_a_log_that_gets_no_copy_is_followed_too(rig, size):
+    log = pattern("log", size + 2 * CHUNK)
+    mount_all([rig], {"log": log[:size]}, sections={"rule cold": {"match": "log", "never": "hot, warm"}})
+    with open(rig / "log", "rb", buffering=0) as file:
+        assert_same(file.read(), log[:size])
+        for end in size + 1, len(log):
+            rig.cold.put({"log": log[:end]})
+            rig.refresh()
+            assert_same(file.read(), log[size:end])
+            size = end
+        assert rig.where("log")["tier"] == "cold"
+        rig.cold.put({"log": b"x" + log})
+        rig.refresh()
+        assert file.read() == b""
+
+
 def test_a_followed_log_leaves_a_sound_copy(rig):
     mount_all([rig], {"log": b"one"})
     with opened(rig / "log") as fd:

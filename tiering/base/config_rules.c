@@ -115,16 +115,11 @@ static char *config_consistency_text(const struct config *config)
 	return g_string_free(text, FALSE);
 }
 
-int config_check_same_consistency(const struct config *config, const struct config *mounted,
-				  struct error *err)
+bool config_same_consistency(const struct config *one, const struct config *other)
 {
-	g_autofree char *now = config_consistency_text(config);
-	g_autofree char *before = config_consistency_text(mounted);
-	if (g_str_equal(now, before))
-		return 0;
-	return error_set(err, -EINVAL,
-			 "which paths have shared consistency cannot change while mounted; put the rule in "
-			 "the config file, and mount again");
+	g_autofree char *text = config_consistency_text(one);
+	g_autofree char *other_text = config_consistency_text(other);
+	return g_str_equal(text, other_text);
 }
 
 bool config_doubt_patterns(const struct config *config, const char *mountpoint, struct error *ret)

@@ -5,14 +5,16 @@
 #include "engine/core/work.h"
 #include "engine/files/file.h"
 #include "engine/files/file_table.h"
-#include "engine/namespace/external_check.h"
 #include "engine/namespace/refresh.h"
+#include "engine/state/freshness.h"
 #include "engine/state/names.h"
 #include "engine/state/shared_scope.h"
 #include "engine/writeback/flush.h"
+#include "index/namespace.h"
 #include "index/pending.h"
 
 #define RELEASE_POLL_US 500
+#define PAGE_ENTRIES 1024
 
 /* A flush that somebody waits for, for no longer than an outage is waited out. */
 struct timed_flush {
@@ -84,7 +86,6 @@ static void consistency_finish_closed(struct engine *engine, const char *key)
 static int consistency_check_once(struct engine *engine, const char *key, struct error *err)
 {
 	struct cold_record seen;
-	struct queued queued;
 	struct store_details details;
 	if (key_is_directory(key) && index_get_cold_record(engine->index, key, &seen) == 0) {
 		int r = health_note_cold(
@@ -94,17 +95,13 @@ static int consistency_check_once(struct engine *engine, const char *key, struct
 			return r;
 	}
 	consistency_finish_closed(engine, key);
-	/* While this node has a change of its own there, that stands. Write-back finds any conflict. */
-	if (index_get_queued(engine->index, key, &queued) != -ENOENT)
-		return 0;
-	return external_check_in_turn(engine, key, err);
+	return refresh_key(engine, key, err);
 }
 
 static int consistency_check_key(struct engine *engine, const char *key, int64_t since_ns, struct error *err)
 {
 	enum shared_scope scope = consistency_of(engine, key);
-	if (!scope || strlen(key) >= KEY_BYTES || g_str_has_prefix(key, STORE_PRIVATE) ||
-	    engine->store->ops->accepts(engine->store, key) < 0)
+	if (!scope || strlen(key) >= KEY_BYTES)
 		return 0;
 	int r;
 	struct cold_wait wait = {since_ns};
@@ -182,4 +179,54 @@ int consistency_publish(struct engine *engine, const char *key, struct waiter *w
 {
 	return consistency_await(engine, consistency_of(engine, key), consistency_publish_work, key, waiter,
 				 step);
+}
+
+int consistency_check_rules(struct engine *engine, const struct config *config, struct error *err)
+{
+	for (unsigned i = 0; i < config->rule_count && !engine->handover->hears_closes; i++)
+		if (config->rules[i]->settings.consistency == CONSISTENCY_SHARED)
+			return error_set(
+				err, -EINVAL,
+				"rule %s cannot take effect on this mount, whose kernel no longer reports "
+				"closes, as before Linux 5.16; put the rule in the config file, and mount "
+				"again",
+				config->rules[i]->name);
+	return 0;
+}
+
+/* Adds to `pending` the directories in which the kernel may keep more. */
+static int consistency_expire_page(struct engine *engine, uint64_t ino, const char *key, const GArray *page,
+				   GArray *pending, struct error *err)
+{
+	TRANSACTION(engine->index);
+	for (unsigned i = 0; i < page->len; i++) {
+		const struct entry *entry = &g_array_index(page, struct entry, i);
+		g_autofree char *below = key_child(key, entry->name, S_ISDIR(entry->type));
+		if (!consistency_of(engine, below))
+			continue;
+		index_put_stale(engine->index, ino, entry->name);
+		if (S_ISDIR(entry->type) && freshness_is_in_kernel(engine->freshness, entry->ino))
+			g_array_append_val(pending, entry->ino);
+	}
+	engine->hooks.stale(engine->hooks.arg);
+	return index_commit(engine->index, err);
+}
+
+int consistency_expire_names(struct engine *engine, struct error *err)
+{
+	g_autoptr(GArray) pending = g_array_new(FALSE, FALSE, sizeof(uint64_t));
+	uint64_t ino = ROOT_INO;
+	if (consistency_of(engine, ""))
+		g_array_append_val(pending, ino);
+	while (pending->len) {
+		ino = g_array_index(pending, uint64_t, pending->len - 1);
+		g_array_set_size(pending, pending->len - 1);
+		g_autofree char *key = NULL;
+		g_autoptr(GArray) page = g_array_new(FALSE, FALSE, sizeof(struct entry));
+		if (names_key_of(engine->index, ino, &key) < 0)
+			continue;
+		while (names_next_page(engine->index, ino, page, PAGE_ENTRIES) == 0 && page->len)
+			TRY(consistency_expire_page(engine, ino, key, page, pending, err));
+	}
+	return 0;
 }

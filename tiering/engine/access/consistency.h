@@ -8,6 +8,11 @@
 #include "engine/call.h"
 #include "engine/core/engine.h"
 
+/* Refuses rules with shared paths if this mount cannot honour them. */
+int consistency_check_rules(struct engine *engine, const struct config *config, struct error *err);
+/* Call once the rules have changed. The kernel is to give up the names that it keeps on shared paths. */
+int consistency_expire_names(struct engine *engine, struct error *err);
+
 /* Asks the cold tier what has the name of the file `key`. */
 int consistency_check(struct engine *engine, const char *key, struct waiter *waiter);
 /* Lists a directory again; with `deep`, all below it too. */

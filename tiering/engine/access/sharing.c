@@ -74,10 +74,16 @@ void sharing_limit_validity(struct call *call, uint64_t parent, const char *name
 		description->name = scope == SHARED_HERE ? VALID_NOW : VALID_BRIEFLY;
 }
 
-int sharing_close(struct call *call, uint64_t ino)
+int sharing_close(struct call *call, uint64_t ino, bool write)
 {
+	/* Only an old kernel reports a reader's close, and sparing it that is worth more than a later rule.
+	 */
+	if (!write && !consistency_in_use(call->engine)) {
+		call->engine->handover->hears_closes = false;
+		return -ENOSYS;
+	}
 	AUTO_FILE struct file *file = file_find(call->engine, ino);
-	if (!file || !file->writers)
+	if (!write || !file || !file->writers)
 		return 0;
 	TRY(sharing_publish(call, ino, NULL, false, WAIT_PUBLISH));
 	file->closing_ns = clock_steady_ns();

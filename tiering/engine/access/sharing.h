@@ -16,5 +16,5 @@ int sharing_publish(struct call *call, uint64_t ino, const char *name, bool is_d
 int sharing_publish_rename(struct call *call, const struct renaming *renaming);
 void sharing_limit_validity(struct call *call, uint64_t parent, const char *name,
 			    struct description *description);
-/* A writer is closing the file. */
-int sharing_close(struct call *call, uint64_t ino);
+/* A handle is being closed. -ENOSYS has the kernel report no more closes on this mount. */
+int sharing_close(struct call *call, uint64_t ino, bool write);

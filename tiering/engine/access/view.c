@@ -7,6 +7,7 @@
 #include "engine/namespace/standing.h"
 #include "engine/state/check_budget.h"
 #include "engine/state/names.h"
+#include "engine/versions/catalog.h"
 #include "index/namespace.h"
 #include "index/pending.h"
 #include "sharing.h"
@@ -206,6 +207,17 @@ int view_create(struct call *call, uint64_t parent, const char *name)
 	return call->waiter.waited ? 0 : view_replace(call, (struct check_subject){parent, name});
 }
 
+/* Whether the store is likely to rename the directory itself, which takes along all that is in it. */
+static bool view_store_moves_tree(struct engine *engine, uint64_t ino)
+{
+	g_autofree char *key = NULL;
+	if (!engine->store->ops->rename || names_key_of(engine->index, ino, &key) < 0)
+		return false;
+	uint64_t changes;
+	g_autoptr(GArray) versions = catalog_listed(engine, key, &changes);
+	return !versions->len;
+}
+
 int view_rename(struct call *call, const struct renaming *renaming)
 {
 	struct engine *engine = call->engine;
@@ -218,8 +230,7 @@ int view_rename(struct call *call, const struct renaming *renaming)
 	if (engine->read_only || call->waiter.waited & WAIT_CHECK_SOURCE ||
 	    standing_of(engine, moved.ino, USE_NONE).exempt)
 		return 0;
-	/* A store that renames takes everything along by itself, unless it has to go file by file. */
-	return recheck_tree(engine, moved.ino, engine->store->ops->rename, &call->waiter);
+	return recheck_tree(engine, moved.ino, view_store_moves_tree(engine, moved.ino), &call->waiter);
 }
 
 void view_note_name(struct call *call, uint64_t parent)

@@ -97,9 +97,7 @@ int engine_resume_file(struct engine *engine, uint64_t ino, bool write, int back
 
 int engine_flush_file(struct call *call, uint64_t ino, bool write)
 {
-	if (!consistency_in_use(call->engine))
-		return -ENOSYS;
-	return write ? sharing_close(call, ino) : 0;
+	return sharing_close(call, ino, write);
 }
 
 void engine_close_file(struct engine *engine, uint64_t ino, bool write)

@@ -150,6 +150,8 @@ int engine_open(const struct config *config, const struct engine_hooks *hooks, s
 		engine_free(engine);
 		return r;
 	}
+	if (!engine->handover->resumed)
+		engine->handover->hears_closes = true;
 	engine->handover->resumed = true;
 	*ret = engine;
 	return 0;

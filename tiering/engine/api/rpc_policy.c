@@ -86,6 +86,7 @@ int rpc_policy_show(struct rpc *rpc)
 
 static int rpc_end_tuning(struct rpc *rpc)
 {
+	rpc->awaits_kernel = true;
 	POLICY(policy, rpc->engine);
 	if (!rpc->progress.note.text[0])
 		config_doubt_patterns(policy->config, rpc->mountpoint, &rpc->progress.note);

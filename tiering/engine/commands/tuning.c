@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "enforce.h"
+#include "engine/access/consistency.h"
 #include "engine/core/work.h"
 #include "engine/files/room.h"
 #include "engine/state/bandwidth.h"
@@ -45,7 +46,6 @@ static int tuning_combine(struct engine *engine, const struct config *base, cons
 	for (unsigned i = 0; i < changes->len; i++)
 		TRY(config_change(config, changes->pdata[i], err));
 	TRY(config_finish(config, err));
-	TRY(config_check_same_consistency(config, engine->config, err));
 	*ret = g_steal_pointer(&config);
 	return 0;
 }
@@ -109,6 +109,9 @@ static int tuning_adopt(struct engine *engine, const struct config *reloaded, GP
 	AUTO_CONFIG struct config *config = NULL;
 	TRY(tuning_combine(engine, reloaded ?: tuning->base, changes, &config, err));
 	TRY(tuning_check_pins(engine, config, progress, err));
+	POLICY(before, engine);
+	bool reshares = !config_same_consistency(config, before->config);
+	TRY(reshares ? consistency_check_rules(engine, config, err) : 0);
 	TRY(tuning_save(engine, reloaded, changes, err));
 	if (reloaded) {
 		config_free(tuning->base);
@@ -118,7 +121,7 @@ static int tuning_adopt(struct engine *engine, const struct config *reloaded, GP
 	g_ptr_array_unref(tuning->changes);
 	tuning->changes = changes;
 	tuning_apply(engine, g_steal_pointer(&config));
-	return 0;
+	return reshares ? consistency_expire_names(engine, err) : 0;
 }
 
 /* Keeps the saved changes that still make sense, a section or rule at a time: the file may have been edited

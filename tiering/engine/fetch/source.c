@@ -4,6 +4,7 @@
 #include "engine/core/result.h"
 #include "engine/files/file_table.h"
 #include "engine/namespace/external_check.h"
+#include "engine/namespace/follow.h"
 #include "engine/versions/version_source.h"
 #include "index/contents.h"
 #include "store/shared/read.h"
@@ -47,8 +48,10 @@ static int source_read_version(struct engine *engine, const struct content *cont
 		TRY(version_source_accept_image(engine, content->cold_key, range->offset_bytes, range->data,
 						range->bytes, range->since_ns, err));
 	AUTO_FILE struct file *file = file_find(engine, content->ino);
-	if (file)
+	if (file) {
 		file->fetched = true;
+		follow_note_fetched(file, content, range->offset_bytes, range->data, range->bytes);
+	}
 	return 0;
 }
 

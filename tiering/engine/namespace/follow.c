@@ -3,6 +3,7 @@
 #include "engine/core/health.h"
 #include "engine/files/copy.h"
 #include "engine/files/file_table.h"
+#include "engine/files/partial.h"
 #include "engine/files/stream_table.h"
 #include "engine/files/sync.h"
 #include "engine/state/change_watch.h"
@@ -18,6 +19,47 @@
 /* The first read is one chunk, which is enough to tell most replaced files. */
 #define READ_BYTES (8 * CHUNK_BYTES)
 
+/* One bit for each chunk. */
+#define FETCHED_CHUNKS_MAX 64
+
+static pthread_mutex_t fetched_lock = PTHREAD_MUTEX_INITIALIZER;
+
+void follow_note_fetched(struct file *file, const struct content *content, uint64_t offset_bytes,
+			 const char *data, size_t bytes)
+{
+	if (content->summed || content_chunks(content->size_bytes) > FETCHED_CHUNKS_MAX)
+		return;
+	for (uint64_t chunk = content_chunks(offset_bytes); chunk < content_chunks(content->size_bytes);
+	     chunk++) {
+		uint64_t at = chunk * CHUNK_BYTES, end = MIN(at + CHUNK_BYTES, content->size_bytes);
+		if (end > offset_bytes + bytes)
+			return;
+		struct checksum part = {0};
+		checksum_add(&part, at, data + (at - offset_bytes), end - at);
+		LOCKED(&fetched_lock);
+		if (file->fetched_generation != content->generation) {
+			file->fetched_sum = (struct checksum){0};
+			file->fetched_chunks = 0;
+			file->fetched_generation = content->generation;
+		}
+		if (!(file->fetched_chunks >> chunk & 1))
+			checksum_merge(&file->fetched_sum, &part);
+		file->fetched_chunks |= UINT64_C(1) << chunk;
+	}
+}
+
+/* The checksum of all of a content's bytes. False if that is not known. */
+static bool follow_known_sum(const struct file *file, const struct content *content, struct checksum *ret)
+{
+	*ret = content->size_bytes ? content->sum : (struct checksum){0};
+	if (!content->size_bytes || (content->summed && content->copy.form != COPY_PARTIAL))
+		return true;
+	LOCKED(&fetched_lock);
+	*ret = file->fetched_sum;
+	return file->fetched_generation == content->generation &&
+	       (uint64_t)__builtin_popcountll(file->fetched_chunks) == content_chunks(content->size_bytes);
+}
+
 struct following {
 	struct engine *engine;
 	const char *key;
@@ -27,8 +69,8 @@ struct following {
 	struct content content;
 	int fd; /* Of a plain copy, or -1. */
 	char *tail;
-	struct object read; /* As the store described it, which may be more than a listing did. */
-	struct checksum sum;
+	struct object read;             /* As the store described it, which may be more than a listing did. */
+	struct checksum sum, known_sum; /* Of the cold file; and of the content, unless there is `fd`. */
 };
 
 static void following_end(struct following *following)
@@ -82,7 +124,7 @@ static bool follow_read(struct following *following)
 			memcpy(following->tail + at + known_bytes - old_bytes, data + known_bytes,
 			       bytes - known_bytes);
 	}
-	return local || !old_bytes || checksum_equal(&old_sum, &following->content.sum);
+	return local || checksum_equal(&old_sum, &following->known_sum);
 }
 
 /* Whether all is still as it was loaded. With another mode or owner, it becomes a new inode (I10). */
@@ -94,7 +136,7 @@ static bool follow_reload(struct following *following, struct inode *inode)
 	    seen.id != following->seen.id ||
 	    !g_str_equal(seen.object.version, following->seen.object.version) ||
 	    content.copy.form != following->content.copy.form ||
-	    content.copy.serial != following->content.copy.serial)
+	    (content.copy.form != COPY_NONE && content.copy.serial != following->content.copy.serial))
 		return false;
 	following->content = content;
 	struct attributes now = following->read.attributes;
@@ -129,6 +171,19 @@ static bool follow_record(struct following *following)
 	return index_commit(engine->index, &(struct error){""}) == 0;
 }
 
+/* Only a plain copy can be added to. Needs the file's lock. */
+static int follow_drop_copy(struct following *following, struct error *err)
+{
+	struct copy *copy = &following->content.copy;
+	if (copy->form == COPY_FRAMES)
+		TRY(copy_forget(following->file, copy->serial, err));
+	FOR_EACH_DRIVE (drive, following->engine)
+		if (copy->form == COPY_PARTIAL && copy_is_on(copy, drive->number))
+			TRY(partial_drop(following->file, drive, 0, err));
+	*copy = (struct copy){COPY_NONE};
+	return 0;
+}
+
 static bool follow_apply(struct following *following)
 {
 	struct file *file = following->file;
@@ -139,12 +194,9 @@ static bool follow_apply(struct following *following)
 	if (file->moving || file->writers || !follow_reload(following, &inode))
 		return false;
 	file->write_opens++;
-	if (following->fd < 0 && content->copy.form != COPY_NONE) {
-		if (copy_forget(file, content->copy.serial, &err) < 0)
-			return false;
-		content->copy = (struct copy){COPY_NONE};
-	}
 	stream_abandon(file);
+	if (following->fd < 0 && follow_drop_copy(following, &err) < 0)
+		return false;
 	/* After a crash here, the copy is longer than the index says, and the next open drops it. */
 	bool written = following->fd < 0 || transfer_write(following->fd, following->tail,
 							   following->found->size_bytes - content->size_bytes,
@@ -157,6 +209,8 @@ static bool follow_apply(struct following *following)
 	file_note_content(file, content);
 	copy_relabel_flushed(file);
 	sync_note_needed(following->engine);
+	LOCKED(&fetched_lock);
+	file->fetched_generation = GENERATION_SNAPSHOT;
 	return true;
 }
 
@@ -178,7 +232,7 @@ bool follow_if_grown(struct engine *engine, const char *key, const struct object
 			local_open_copy(content_local(engine, content), content_copy_name(content), O_RDWR);
 		if (following.fd < 0)
 			return false;
-	} else if (content->size_bytes && (!content->summed || content->copy.form == COPY_PARTIAL)) {
+	} else if (!follow_known_sum(following.file, content, &following.known_sum)) {
 		return false; /* Nothing tells what has been read of it. */
 	}
 	return follow_read(&following) && follow_apply(&following);

@@ -5,7 +5,11 @@
  */
 #pragma once
 
-#include "engine/core/engine.h"
+#include "engine/files/file.h"
+
+/* Call with bytes that come from the cold tier. A file that gets no copy can then be followed too. */
+void follow_note_fetched(struct file *file, const struct content *content, uint64_t offset_bytes,
+			 const char *data, size_t bytes);
 
 /* May read the whole cold file. Not in a transaction. Returns whether the index now has `found` under `key`.
  */

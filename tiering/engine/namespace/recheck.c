@@ -7,6 +7,7 @@
 #include "engine/core/work.h"
 #include "engine/state/freshness.h"
 #include "engine/state/names.h"
+#include "external_check.h"
 #include "index/namespace.h"
 #include "index/pending.h"
 #include "refresh.h"
@@ -15,7 +16,10 @@
 #define SILENCE_NS NS_PER_S
 /* While other checks are answered, one that is not is slow, or is queued behind them. */
 #define OWN_SILENCE_NS (10 * NS_PER_S)
+/* So many requests in a row that got no reply at all are as good as silence. */
+#define UNANSWERED_MIN 3
 #define HASTY_NS (2 * NS_PER_S)
+#define HASTY_DIRECTORIES 8
 #define WATCH_NS (10 * NS_PER_MS)
 #define RETRY_NS (10 * NS_PER_S)
 /* A slow listing pauses while jobs are still, and gives up after this long. */
@@ -42,6 +46,7 @@ struct check {
 	int64_t asked_ns, heard_ns; /* When it was first waited for, and last made progress. */
 	int64_t pace_ns;            /* 0: at full speed. */
 	unsigned tasks;
+	uint64_t directories_left; /* Of a tree. */
 };
 
 /* One directory of a check. */
@@ -184,8 +189,7 @@ static int check_list(struct check_task *task, struct error *err)
 		scan_start(check->engine);
 	if (check->kind == KIND_TREE) {
 		LOCKED(&check->engine->rechecks->lock);
-		check->tasks += below.length;
-		while (below.length)
+		for (; below.length && check->directories_left; check->directories_left--, check->tasks++)
 			check_add_tree_task(check, g_queue_pop_head(&below));
 	}
 	g_queue_clear_full(&below, g_free);
@@ -212,8 +216,10 @@ static int check_ask_name(struct check *check, const char *directory_key, struct
 	int r = refresh_key(engine, first, err);
 	if (r >= 0 && check->kind == KIND_NAME && names_resolve(engine->index, first, &inode) == -ENOENT)
 		r = refresh_key(engine, was_directory ? file : directory, err);
-	if (r > 0)
+	if (r > 0) {
+		external_check_suspect_neighbours(engine, file);
 		scan_start(engine);
+	}
 	return r;
 }
 
@@ -267,10 +273,12 @@ static int check_await(struct engine *engine, enum check_kind kind, uint64_t ino
 	bool is_new;
 	struct check *check = check_join(engine, kind, ino, name, &is_new);
 	int64_t now_ns = clock_steady_ns();
-	if (is_new)
+	if (is_new) {
+		check->directories_left = hasty ? HASTY_DIRECTORIES : UINT64_MAX;
 		pool_submit(engine->consistency_pool, URGENCY_DEMAND, check_run, check);
-	else if (check->pace_ns)
+	} else if (check->pace_ns) {
 		pool_hasten(engine->consistency_pool, URGENCY_DEMAND, check);
+	}
 	if (!check->asked_ns)
 		check->asked_ns = check->heard_ns = now_ns;
 	check->pace_ns = 0;
@@ -369,7 +377,8 @@ static struct ticket *recheck_take_overdue(struct engine *engine)
 	g_hash_table_iter_init(&each, rechecks->awaited);
 	for (void *key; g_hash_table_iter_next(&each, &key, NULL);) {
 		struct check *check = key;
-		if (now_ns - MAX(check->heard_ns, rechecks->heard_ns) > SILENCE_NS)
+		if (now_ns - MAX(check->heard_ns, rechecks->heard_ns) > SILENCE_NS ||
+		    engine->store->meter.unanswered >= UNANSWERED_MIN)
 			rechecks->silent = true;
 		if (recheck_is_offline(engine) || now_ns - check->heard_ns > OWN_SILENCE_NS)
 			tickets_move(&check->tickets, &overdue);

@@ -19,7 +19,7 @@ int recheck_directory(struct engine *engine, uint64_t ino, bool hasty, struct wa
 /* Asks about one name in it. With `file_only`, not whether that is a directory. */
 int recheck_name(struct engine *engine, uint64_t ino, const char *name, bool file_only,
 		 struct waiter *waiter);
-/* Lists a directory and all below it, starting now. */
+/* Lists a directory and all below it, starting now. With `hasty`, only a few directories. */
 int recheck_tree(struct engine *engine, uint64_t ino, bool hasty, struct waiter *waiter);
 /* Waits a moment for the kernel to be told of the changes that were found at `changed_ns`. */
 int recheck_await_kernel(struct engine *engine, int64_t changed_ns, struct waiter *waiter);

@@ -249,15 +249,9 @@ int refresh_key(struct engine *engine, const char *key, struct error *err)
 		return 0;
 	/* The object may belong to a directory that was renamed away before it had been listed. */
 	uint64_t unlisted;
-	struct cold_record seen;
-	if (parent[0] &&
-	    ((index_get_unlisted(engine->index, parent, &unlisted) == 0 && unlisted != directory.ino) ||
-	     index_get_cold_record(engine->index, parent, &seen) < 0))
+	if (index_get_unlisted(engine->index, parent, &unlisted) == 0 && unlisted != directory.ino)
 		return 0;
-	int r = external_check_in_turn(engine, key, err);
-	if (r > 0)
-		external_check_suspect_neighbours(engine, key);
-	return r;
+	return external_check_in_turn(engine, key, err);
 }
 
 int refresh_run(struct engine *engine, const char *key, struct progress *progress, struct error *err)
