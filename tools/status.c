@@ -95,6 +95,14 @@ static void print_write_back(const json_t *status)
 	       units_duration(MIN(client_number(status, "unflushed_age_s"), INT32_MAX) * NS_PER_S).text);
 }
 
+static void print_view(const json_t *status)
+{
+	if (json_is_number(json_object_get(status, "view_age_s")))
+		printf(LABEL "listings in use are up to %s old; the bound is %s\n", "View",
+		       units_duration(MIN(client_number(status, "view_age_s"), INT32_MAX) * NS_PER_S).text,
+		       units_duration(MIN(client_number(status, "view_bound_s"), INT32_MAX) * NS_PER_S).text);
+}
+
 static void print_list(const json_t *status, const char *field)
 {
 	size_t i;
@@ -294,6 +302,7 @@ static int status_run(char **arguments)
 	print_daemon(status);
 	print_contents(status);
 	print_ahead(status);
+	print_view(status);
 	print_write_back(status);
 	print_trouble(status);
 	print_damage(status);

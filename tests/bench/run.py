@@ -25,12 +25,14 @@ from cases_prefetch import PREFETCH_CASES  # noqa: E402
 from cases_s3 import S3_CASES  # noqa: E402
 from cases_served import SERVED_CASES  # noqa: E402
 from cases_versions import VERSION_CASES  # noqa: E402
+from cases_view import VIEW_CASES  # noqa: E402
 from cases_writes import WRITE_CASES  # noqa: E402
 from support import run  # noqa: E402
 
 CASES |= SERVED_CASES
 CASES |= S3_CASES | PREFETCH_CASES | FRAMEWORK_CASES | VERSION_CASES | CLUSTER_CASES | WRITE_CASES
 CASES |= PACK_CASES | CHUNK_CASES
+CASES |= VIEW_CASES
 
 
 def report(figure, judge):

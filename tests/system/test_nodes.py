@@ -183,7 +183,8 @@ def test_a_close_that_waits_survives_the_worker(rig):
 
 
 def test_consistency_can_be_set_while_mounted(make_nodes):
-    one, other = nodes = mount_all(make_nodes(2), {"runs/d/f": b"old", "runs/d/gone": b""}, {}, refresh="never")
+    tree = {"runs/d/f": b"old", "runs/d/gone": b""}
+    one, other = nodes = mount_all(make_nodes(2), tree, {}, refresh="never")
     for node in nodes:
         read_tree(node.mnt)
     with opened(other / "runs/d") as d:

@@ -329,6 +329,7 @@ def test_a_job_that_starts_has_its_tree_listed_in_parallel(rig, proxy):
     assert rig.peek()["cold_wait"]["waits"] < 100
     status = rig.status()
     assert status["view_age_s"] < status["view_bound_s"] and status["view_bound_s"] > 200
+    assert "listings in use are up to" in rig.tierfs("status", rig.mnt).stdout
 
 
 @pytest.mark.s3_only

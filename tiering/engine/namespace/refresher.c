@@ -151,8 +151,9 @@ static void refresher_note_open_files(struct engine *engine)
 	g_autoptr(GPtrArray) files = file_table_in_use(engine, false);
 	for (unsigned i = 0; i < files->len; i++) {
 		const struct file *file = files->pdata[i];
-		if (!file->writers && !file->replaced_ns &&
-		    freshness_is_in_kernel(engine->freshness, file->parent))
+		bool held = clock_steady_ns() - file->opened_ns > FRESHNESS_ACTIVE_NS && !file->writers &&
+			    !file->replaced_ns;
+		if (held && !file->for_versions && freshness_is_in_kernel(engine->freshness, file->parent))
 			standing_of(engine, file->parent, USE_HELD);
 	}
 }

@@ -393,11 +393,22 @@ static bool freshness_consider(const struct freshness *table, const struct recor
 	return now_ns - record->used_ns <= limits.bound_ns;
 }
 
-static gboolean record_is_needless(void *key, void *value, void *now_ns)
+/* Forgets the listings that are past their bound, of which the kernel has nothing. */
+static void freshness_prune(struct freshness *table, int64_t now_ns)
 {
-	const struct record *record = key;
-	return !record->in_use && !record->first_names_ns &&
-	       *(int64_t *)now_ns - record->listed_ns > record_interval_ns(record);
+	struct record *path[DEPTH_MAX];
+	uint64_t unknown;
+	GHashTableIter each;
+	g_hash_table_iter_init(&each, table->records);
+	for (void *key; g_hash_table_iter_next(&each, &key, NULL);) {
+		const struct record *record = key;
+		if (record->in_use || record->first_names_ns)
+			continue;
+		unsigned depth = freshness_path(table, record->ino, false, path, &unknown);
+		if (now_ns >= freshness_limits(table, path, depth, now_ns).expires_ns)
+			g_hash_table_iter_remove(&each);
+	}
+	table->pruned_ns = now_ns;
 }
 
 GArray *freshness_plan(struct freshness *table, int64_t pace_ns, int64_t now_ns)
@@ -420,10 +431,8 @@ GArray *freshness_plan(struct freshness *table, int64_t pace_ns, int64_t now_ns)
 		for (unsigned i = 0; i < kept; i++)
 			freshness_count(table, records[i]);
 
-		if (now_ns - table->pruned_ns > FRESHNESS_INTERVAL_NS) {
-			g_hash_table_foreach_remove(table->records, record_is_needless, &now_ns);
-			table->pruned_ns = now_ns;
-		}
+		if (now_ns - table->pruned_ns > FRESHNESS_INTERVAL_NS)
+			freshness_prune(table, now_ns);
 	}
 	g_array_sort(candidates, candidate_compare);
 	GArray *inodes = g_array_sized_new(FALSE, FALSE, sizeof(uint64_t), candidates->len);
