@@ -71,6 +71,32 @@ def test_it_is_there_too_in_a_copy_of_the_cold_directory(old):
     state.check_writeback()
 
 
+@pytest.mark.once
+def test_a_partial_copy_of_the_release_grows_moves_and_leaves(old):
+    data = pattern("tokens", 20 * CHUNK)
+
+    def load(*chunks):
+        goal = old.where("f")["local_bytes"] + len(chunks) * CHUNK
+        with opened(old / "f") as fd:
+            for chunk in chunks:
+                assert os.pread(fd, 9, chunk * CHUNK + 9000) == data[chunk * CHUNK + 9000:][:9]
+            wait_for(lambda: old.where("f")["local_bytes"] == goal, "the chunks to be stored")
+
+    old.mount({"f": data}, hot=4 * CHUNK, warm=None)
+    load(3, 9)
+    release.install(old, BINARY)
+    old.remount(warm=8 * CHUNK)
+    load(12, 15, 18)
+    assert (old.where("f")["hot_bytes"], old.where("f")["warm_bytes"]) == (4 * CHUNK, CHUNK)
+    assert ask(old, "scrub", old.mnt) == []
+    old.demote("f", to="warm")
+    assert old.where("f")["warm_bytes"] == 5 * CHUNK
+    assert ask(old, "scrub", old.mnt) == []
+    assert_same((old / "f").read_bytes(), data)
+    old.demote("f")
+    assert old.flash("used_bytes") == 0
+
+
 def test_open_files_carry_on_across_the_upgrade(old):
     tree = files("unread", "local", "mapped", "unlinked", "appended", "busy", "set/held", size=3 * CHUNK)
     names = {f"{n:0200}" for n in range(200)}
