@@ -125,15 +125,19 @@ def plan_later_epochs(bench):
     yield Figure("files written to flash", writes, "")
 
 
-def samples_per_s(rig, offsets, mapped, planned):
+def samples_per_s(rig, offsets, way, planned):
     """The readers take batches in turn, as a loader's workers do. The time to hand over the plan counts."""
     def read(reader):
         with opened(rig / "tokens") as fd, mmap.mmap(fd, 0, prot=mmap.PROT_READ) as mapping:
+            mapping.madvise(mmap.MADV_RANDOM if way == "advised mmap" else mmap.MADV_NORMAL)
             for start in range(reader * BATCH, len(offsets), READERS * BATCH):
-                for offset in offsets[start:start + BATCH]:
-                    record = mapping[offset:offset + RECORD] if mapped else os.pread(fd, RECORD, offset)
+                for at in offsets[start:start + BATCH]:
+                    record = os.pread(fd, RECORD, at) if way == "pread" else mapping[at:at + RECORD]
                     assert len(record) == RECORD
-                turns.wait()
+                # As if the file were far larger than memory.
+                mapping.madvise(mmap.MADV_DONTNEED)
+                if not turns.wait():
+                    os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_DONTNEED)
 
     drop_caches()
     turns = multiprocessing.Barrier(READERS)
@@ -161,21 +165,21 @@ def plan_records(bench):
     with slow_bucket() as bucket, bucket.rig() as rig:
         bucket.cold.put({"tokens": pattern("tokens", MIB) * (size // MIB)})
         mount(bucket, rig, hot=size // 4)
-        samples_per_s(rig, draw(2), mapped=False, planned=False)  # Fills flash.
-        for way in "pread", "mmap":
+        samples_per_s(rig, draw(2), "pread", planned=False)  # Fills flash.
+        for way, rounds in {"pread": 128, "advised mmap": 96, "mmap": 32}.items():
             speeds, gets, fetched = {False: [], True: []}, [], []
             for _ in range(bench.repeats):
-                speeds[False].append(samples_per_s(rig, draw(4), way == "mmap", planned=False))
+                speeds[False].append(samples_per_s(rig, draw(2), way, planned=False))
                 settled_gets(bucket, rig)
-                before, offsets = rig.tier("cold")["read_bytes"], draw(64)
-                speeds[True].append(samples_per_s(rig, offsets, way == "mmap", planned=True))
+                before, offsets = rig.tier("cold")["read_bytes"], draw(rounds)
+                speeds[True].append(samples_per_s(rig, offsets, way, planned=True))
                 gets.append(settled_gets(bucket, rig) / len(offsets))
                 fetched.append((rig.tier("cold")["read_bytes"] - before) / KIB / len(offsets))
             yield Figure(f"{way}, no plan", speeds[False], "/s")
             yield Figure(f"{way}, plan", speeds[True], "/s")
-            yield Figure(f"{way}, plan / no plan", ratios(speeds[True], speeds[False]), "x", at_least=10)
-            yield Figure(f"{way}, GETs a record", gets, "")
-            yield Figure(f"{way}, fetched a record", fetched, "KiB")
+            yield Figure(f"{way}, ratio", ratios(speeds[True], speeds[False]), "x", at_least=10)
+            yield Figure(f"{way}, GETs each", gets, "")
+            yield Figure(f"{way}, fetched each", fetched, "KiB")
 
 
 PREFETCH_CASES = {case.__name__.replace("_", "-"): case

@@ -25,7 +25,7 @@ WINDOW = 16384
 
 def apart(count, seed=0):
     """Offsets that share no request, nor the pages that the kernel reads around a fault."""
-    return [place * 256 * KIB + 100 for place in random.Random(seed).sample(range(1, 192), count)]
+    return [place * 320 * KIB + 100 for place in random.Random(seed).sample(range(1, 153), count)]
 
 
 def entries(offsets, name="tokens", length=RECORD):
@@ -160,10 +160,10 @@ def test_readers_are_found_again_after_more_unseen_reads_than_the_window_holds(r
         wait_for(lambda: read(rig, [next(unread)]) or plans(rig)["range_reads"], "it to find its reader")
     rest = list(unread)
     assert len(rest) > 50
-    wait_staged(rig, 1, len(offsets) * RECORD)
+    wait_staged(rig, len(rest), MIB + len(offsets) * (RECORD + 4 * KIB))
     before = plans(rig)["range_reads"]
     read(rig, rest)
-    assert plans(rig)["range_reads"] - before == len(rest)
+    wait_for(lambda: plans(rig)["range_reads"] - before == len(rest), "every read to be foreseen")
 
 
 @once

@@ -9,7 +9,7 @@
 #define MARGIN_READS 128
 #define MARGIN_GROWTH_BYTES (32 << 10)
 /* Fetching this much for nothing takes a small part of a request's round trip. */
-#define GAP_BYTES_MAX (64 << 10)
+#define GAP_BYTES_MAX (128 << 10)
 /* A request is for the ranges in one such stretch of the file. So a dense run of them is fetched in whole
  * chunks. */
 #define STRETCH_BYTES (2 << 20)

@@ -16,10 +16,11 @@
 /* Staging goes in batches, so that most reads wake nobody. */
 #define BATCH_READS 16
 #define BATCH_BYTES (2 << 20)
-/* A request may take in ranges this many steps further on. They keep all of it in memory until they are read,
- * so past half of the room only the nearer limit applies. */
-#define MERGE_FAR_STEPS 4096
+/* A request may take in ranges this many steps further on. They keep all of it in memory until they are read.
+ * So for the steps that lead the readers, only the nearer limit applies, and some room is kept. */
+#define MERGE_FAR_STEPS 3072
 #define MERGE_NEAR_STEPS 256
+#define LEADING_STEPS 384
 /* Ranges are watched for this far behind the readers, in case one is slow. */
 #define BEHIND_STEPS 4096
 
@@ -34,7 +35,6 @@ struct staging {
 	void *hold;
 	uint64_t cost_bytes;
 	unsigned steps; /* That are still staged. */
-	bool far;       /* See MERGE_FAR_STEPS. */
 };
 
 struct step {
@@ -67,7 +67,7 @@ struct plan_window {
 	uint64_t mark;
 	bool blind;     /* The readers have gone on unseen, so they need nothing from the daemon. */
 	GArray *chosen; /* The positions in the latest choice. The first is the one that it was for. */
-	uint64_t staged_count, staged_count_max, staged_bytes, far_bytes;
+	uint64_t staged_count, staged_count_max, staged_bytes;
 	uint32_t reads, swept_at, batch_reads;
 	uint64_t batch_bytes;
 	uint64_t hints[HINTS]; /* Positions just after recent reads, where there may be something to stage. */
@@ -152,7 +152,6 @@ static void staging_put(struct plan_window *plan_window, struct staging *staging
 	if (--staging->steps)
 		return;
 	plan_window->staged_bytes -= staging->cost_bytes;
-	plan_window->far_bytes -= staging->far ? staging->cost_bytes : 0;
 	g_clear_pointer(&staging->hold, plan_window->release);
 	g_free(staging);
 }
@@ -255,15 +254,20 @@ static bool gathering_accepts(void *arg, uint64_t position)
 	return wanted;
 }
 
+static bool plan_window_is_leading(const struct plan_window *plan_window, uint64_t position)
+{
+	return position < plan_window->furthest + LEADING_STEPS;
+}
+
 static bool plan_window_offer(struct plan_window *plan_window, uint64_t position, uint64_t room_bytes,
 			      uint64_t limit_bytes, struct plan_window_choice *ret)
 {
 	const struct step *step = STEP_AT(plan_window, position);
 	g_array_append_val(g_array_set_size(plan_window->chosen, 0), position);
 	if (step->range) {
-		struct gathering gathering = {plan_window, position,
-					      plan_window->far_bytes < room_bytes / 2 ? MERGE_FAR_STEPS
-										      : MERGE_NEAR_STEPS};
+		struct gathering gathering = {
+			plan_window, position,
+			plan_window_is_leading(plan_window, position) ? MERGE_NEAR_STEPS : MERGE_FAR_STEPS};
 		struct file_range span = plan_ranges_gather(plan_window->ranges, step->range, room_bytes / 16,
 							    gathering_accepts, &gathering);
 		*ret = (struct plan_window_choice){span.ino, span.offset_bytes, span.bytes, true};
@@ -295,8 +299,12 @@ bool plan_window_choose(struct plan_window *plan_window, uint64_t room_bytes, st
 			return true;
 	}
 	plan_window->cursor = plan_window_find_waiting(plan_window, plan_window->cursor, plan_window->tail);
-	return plan_window->cursor < plan_window->tail &&
-	       plan_window_offer(plan_window, plan_window->cursor, room_bytes, in_order_bytes, ret);
+	if (plan_window->cursor == plan_window->tail)
+		return false;
+	if (STEP_AT(plan_window, plan_window->cursor)->range)
+		in_order_bytes = room_bytes / 16 *
+				 (plan_window_is_leading(plan_window, plan_window->cursor) ? 15 : 14);
+	return plan_window_offer(plan_window, plan_window->cursor, room_bytes, in_order_bytes, ret);
 }
 
 void plan_window_staged(struct plan_window *plan_window, const struct plan_window_choice *choice, void *hold)
@@ -314,12 +322,10 @@ void plan_window_staged(struct plan_window *plan_window, const struct plan_windo
 			step->bytes = (uint32_t)choice->bytes;
 		step->staged_at = plan_window->reads;
 		staging->steps++;
-		staging->far |= chosen[i] - chosen[0] > MERGE_NEAR_STEPS;
 		plan_window->staged_count++;
 	}
 	plan_window->staged_count_max = MAX(plan_window->staged_count_max, plan_window->staged_count);
 	plan_window->staged_bytes += staging->cost_bytes;
-	plan_window->far_bytes += staging->far ? staging->cost_bytes : 0;
 	staging_put(plan_window, staging);
 }
 
