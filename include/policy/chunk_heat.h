@@ -5,9 +5,10 @@
  * to be as cold as its count allows, and one that has room as hot. docs/policy.md explains the rule.
  *
  * Time     Ticks of the mount's heat tree: call heat_tick() for each read of a chunk. Estimates are in ticks
- * too. Multiplied by heat_tick_s() they compete with files', through victims.h. A read   Reads that follow
- * one another through a chunk are one read of it. Memory   8 bytes for each chunk, and at most 8 MiB: in a
- * file of over 1 TiB, neighbours are counted together.
+ *          too. Multiplied by heat_tick_s() they compete with files', through victims.h.
+ * A read   Reads that follow one another through a chunk are one read of it.
+ * Memory   8 bytes for each chunk, and at most 8 MiB: in a file of over 1 TiB, neighbours are counted
+ *          together.
  */
 #pragma once
 
@@ -38,3 +39,5 @@ void chunk_heat_keep(struct chunk_heat *heat, uint64_t chunk);
 double chunk_heat_next_read_ticks(const struct chunk_heat *heat, uint64_t chunk, uint64_t tick);
 /* That of the average chunk, were all of the file in use. */
 double chunk_heat_mean_ticks(const struct chunk_heat *heat, uint64_t tick);
+/* Whether the file has gone unread, while others were read, for longer than its habits explain. */
+bool chunk_heat_is_silent(const struct chunk_heat *heat, uint64_t tick);

@@ -9,7 +9,7 @@ from collections import OrderedDict
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from support import CHUNK, KIB, assert_same, opened
+from support import CHUNK, KIB, assert_same, opened, wait_for
 
 RECORD = 8 * KIB
 RECORDS_PER_CHUNK = CHUNK // RECORD
@@ -78,6 +78,13 @@ class Sampler:
             list(pool.map(lambda n: self._read(offsets[n::readers], size), range(readers)))
         flash, hot, fetched, written = (now - then for now, then in zip(self._counters(), before))
         return Traffic(flash / (len(offsets) * size), hot / (len(offsets) * size), fetched, written)
+
+    def load(self, chunks):
+        """Reads a record of each in turn. A chunk that is being stored counts twice for a moment, and so
+        could keep the next out of the last of the room."""
+        for chunk in chunks:
+            self._read([chunk * CHUNK + RECORD], RECORD)
+            wait_for(lambda: not self.rig.peek()["buffer_bytes"], "the chunk to be stored")
 
     def scan(self, first, chunks):
         return self.read(range(first * CHUNK, (first + chunks) * CHUNK, CHUNK), CHUNK)

@@ -25,7 +25,7 @@ def mount_on_disks(rig, tiers, **settings):
 
 def load(rig, first, chunks, total):
     with sampling(rig, "f", DATA) as reader:
-        reader.read([chunk * CHUNK + RECORD for chunk in range(first, first + chunks)])
+        reader.load(range(first, first + chunks))
         wait_for(lambda: rig.where("f")["local_bytes"] == total * CHUNK, "the chunks to be stored")
 
 

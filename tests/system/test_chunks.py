@@ -1,8 +1,10 @@
 """The chunks of a file that is larger than flash come and go by their own heat, while it is open."""
 
+import json
 import mmap
 import os
 import random
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -25,8 +27,16 @@ def wait_local(rig, chunks, name="f"):
 
 
 def fill(rig, reader, chunks=FLASH):
-    reader.read([chunk * CHUNK + RECORD for chunk in range(chunks)])
+    reader.load(range(chunks))
     wait_local(rig, chunks)
+
+
+def explain(rig, name="f"):
+    return json.loads(rig.tierfs("explain", "--json", rig / name).stdout)
+
+
+def outlook(rig, name="f"):
+    return explain(rig, name)["outlook"][0]["text"]
 
 
 def assert_no_room_is_lost(rig):
@@ -152,6 +162,70 @@ def test_an_abandoned_file_gives_way_though_it_is_open(rig):
         old.scan(0, CHUNKS)
 
 
+def test_so_does_one_that_has_all_of_its_chunks(rig):
+    """Being held open keeps a file hot only where its reads cannot be seen."""
+    mount(rig, hot=FLASH // 2, warm=FLASH // 2, tree={"f": DATA[:FLASH * CHUNK], "next": DATA, "held": b"x"},
+          held_after="1s")
+    rig.promote("held")
+    rig.tierfs("policy", "set", rig.mnt, f"hot.capacity={FLASH * MIB // 2 + 4096}")
+    with sampling(rig, "f", DATA) as old, sampling(rig, "next", DATA) as new, opened(rig / "held"):
+        fill(rig, old)
+        old.read(uniform(0, 100, 0, FLASH))
+        wait_for(lambda: explain(rig)["last_read_s"] > 2 > explain(rig, "held")["last_read_s"], "idleness")
+        new.read(uniform(1, 1000, 0, CHUNKS))
+        wait_for(lambda: rig.where("f")["local_bytes"] == 0, "the old file to leave")
+
+
+def test_a_new_rule_moves_the_chunks_of_an_open_file(rig):
+    mount(rig, warm=FLASH, sections={"rule r": {"match": "f", "priority": "1"}})
+    with sampling(rig, "f", DATA) as reader:
+        fill(rig, reader, 8)
+        rig.tierfs("policy", "set", rig.mnt, "rule.r.never=hot")
+        wait_for(lambda: rig.where("f")["warm_bytes"] == 8 * CHUNK, "the chunks to move down")
+        assert reader.read(uniform(0, 20, 0, 8)).fetched == 0
+        rig.tierfs("policy", "set", rig.mnt, "rule.r.never=hot,warm")
+        wait_local(rig, 0)
+        reader.read(uniform(1, 20, 0, 8))
+
+
+def test_explain_foretells_what_becomes_of_chunks(rig):
+    mount(rig, hot=8, warm=8, tree={"f": DATA, "next": DATA, "fits": DATA[:6 * CHUNK]})
+    assert "kept in chunks: a read brings its chunk to hot, which has room" in outlook(rig)
+    with sampling(rig, "fits", DATA) as reader:
+        reader.read([CHUNK + RECORD])
+        wait_local(rig, 1, "fits")
+        assert "the rest fits" in outlook(rig, "fits")
+    rig.wait_closed()
+    rig.demote("fits")
+    with sampling(rig, "f", DATA) as reader, sampling(rig, "next", DATA) as other:
+        fill(rig, reader, 8)
+        assert outlook(rig).endswith("even while it is open; a read brings its chunk to warm, which has room")
+        reader.read(uniform(0, 600, 0, CHUNKS))
+        assert "flash is full, so a chunk gets in only once it is read over twice as often" in outlook(rig)
+        assert reader.read(uniform(1, 100, 0, CHUNKS)).written == 0
+
+        other.read([chunk * CHUNK + RECORD for chunk in range(CHUNKS)])  # First reads displace nothing.
+        assert "fallen silent" in outlook(rig)
+        assert rig.where("f")["local_bytes"] > 0
+        other.read(uniform(2, 1000, 0, CHUNKS))
+        wait_local(rig, 0)
+
+
+def test_the_metrics_count_the_bytes_of_a_file_that_stays_open(rig):
+    def metric(name, tier=None):
+        rows = re.findall(rf"^tierfs_{name}(\S*) (\S+)$", path.read_text() if path.exists() else "", re.M)
+        return sum(float(value) for labels, value in rows if not tier or f'"{tier}"' in labels)
+
+    path = rig.root / "tierfs.prom"
+    mount(rig, sections={"metrics": {"textfile": path, "interval": "100ms"}})
+    with sampling(rig, "f", DATA) as reader:
+        fill(rig, reader)
+        reader.read([chunk * CHUNK + place * RECORD for place in (5, 9) for chunk in range(4)])
+        wait_for(lambda: metric("tier_served_bytes_total", "hot") == 8 * RECORD, "the hits to be counted")
+        assert metric("tier_served_bytes_total", "cold") == FLASH * RECORD
+        assert (metric("promoted_bytes_total"), metric("reread_bytes_total")) == (FLASH * CHUNK, 4 * CHUNK)
+
+
 def test_heat_outlives_a_handle(rig):
     """Some loaders map their file anew for each batch."""
     mount(rig)
@@ -257,6 +331,7 @@ def test_a_huge_sparse_file_costs_little(rig):
     assert rig.tier("cold")["read_bytes"] == 0
 
 
+@pytest.mark.also_with_defaults
 @pytest.mark.parametrize("warm", [0, 80], ids=["from-cold", "from-warm"])
 def test_promote_takes_as_much_as_fits_when_asked(rig, warm):
     mount(rig, warm=warm)
@@ -303,6 +378,7 @@ def test_promote_spreads_a_file_that_fits_no_one_drive(rig):
     rig.tierfs("fsck", rig.mnt)
 
 
+@pytest.mark.also_with_defaults
 def test_a_pin_holds_as_much_as_fits_when_asked(rig):
     pinned = FLASH - 1  # A sixteenth is kept for writers.
     mount(rig, tree={"f": DATA, "other": DATA})

@@ -70,7 +70,7 @@ def test_opens_and_migration_are_counted_by_dataset(rig):
     assert [row["name"] for row in view["datasets"]] == ["/again", "/once", "/"]
 
 
-@pytest.mark.no_prefetch
+@pytest.mark.also_with_defaults
 def test_a_file_that_is_half_on_flash_shows_its_hit_ratio_by_bytes(rig):
     rig.mount({"tokens/big": pattern("big", 32 * MIB)}, hot=10 * MIB, warm=6 * MIB)
     rig.tierfs("promote", "--partial", rig / "tokens/big")

@@ -173,6 +173,18 @@ void chunk_heat_keep(struct chunk_heat *heat, uint64_t chunk)
 	heat->held_read = MAX(heat->held_read, cell_read(heat, &heat->cells[chunk >> heat->shift]));
 }
 
+/* How far the file's silence is beyond what its habits explain; above 1, it looks abandoned. */
+static double overdue(const struct chunk_heat *heat, uint64_t tick)
+{
+	double usual_ticks = pace_ticks(heat, 0) * fmax((double)heat->held_chunks / 5, 32);
+	return silence_ticks(heat, tick) / fmax(usual_ticks, 2 * heat->pause_ticks);
+}
+
+bool chunk_heat_is_silent(const struct chunk_heat *heat, uint64_t tick)
+{
+	return overdue(heat, tick) > 1;
+}
+
 double chunk_heat_next_read_ticks(const struct chunk_heat *heat, uint64_t chunk, uint64_t tick)
 {
 	const struct cell *cell = &heat->cells[chunk >> heat->shift];
@@ -182,9 +194,7 @@ double chunk_heat_next_read_ticks(const struct chunk_heat *heat, uint64_t chunk,
 		interval_reads(heat, sqrt(cell_count(heat, cell)) + doubt(heat)) * pace_ticks(heat, tick);
 
 	/* A file falls silent as a tree does (heat.c), and cools as steeply. */
-	double usual_ticks = pace_ticks(heat, 0) * fmax((double)heat->held_chunks / 5, 32);
-	double overdue = silence_ticks(heat, tick) / fmax(usual_ticks, 2 * heat->pause_ticks);
-	return overdue > 1 ? ticks * pow(overdue, 8) : ticks;
+	return chunk_heat_is_silent(heat, tick) ? ticks * pow(overdue(heat, tick), 8) : ticks;
 }
 
 double chunk_heat_mean_ticks(const struct chunk_heat *heat, uint64_t tick)

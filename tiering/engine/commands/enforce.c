@@ -114,17 +114,18 @@ static bool census_visit(void *arg, uint64_t id, uint64_t stamp)
 	return !census->engine->stopping;
 }
 
-/* Looks again, as the count may have taken long. A file that is in use waits for the next round (I9). */
+/* Looks again, as the count may have taken long. A whole copy in use waits for the next round (I9). */
 static void enforce_expel(struct engine *engine, uint64_t ino, enum tier tier)
 {
 	struct error err;
 	struct content content;
 	AUTO_FILE struct file *file = NULL;
-	if (file_get(engine, ino, &file) < 0 || file->handles ||
-	    index_get_content(engine->index, file->content, &content) < 0 || content.copy.form == COPY_NONE)
+	if (file_get(engine, ino, &file) < 0 ||
+	    index_get_content(engine->index, file->content, &content) < 0 || content.copy.form == COPY_NONE ||
+	    (file->handles && copy_is_whole(&content.copy)))
 		return;
 	struct constraints constraints = constraints_of(engine, ino);
-	if (enforce_time_left_ns(engine, &constraints, &content) > 0) {
+	if (file->handles || enforce_time_left_ns(engine, &constraints, &content) > 0) {
 		struct need need = {.next_read_s = heat_table_next_read_s(file)};
 		if (rule_result_allows(&constraints.rule_result, tier) ||
 		    move_copy(file, tier, room_other_tier(tier), &need, &err) != -ENOSPC)

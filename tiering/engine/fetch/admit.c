@@ -149,6 +149,12 @@ void admit_ask(struct stream *stream)
 		admit_ready_soon(stream);
 }
 
+bool admit_is_idle(struct file *file)
+{
+	LOCKED(&file->engine->streams->lock);
+	return file->stream && file->stream->readahead.reads == file->stream->reconsidered_reads;
+}
+
 void admit_reconsider(struct file *file)
 {
 	LOCKED(&file->engine->streams->lock);

@@ -27,6 +27,8 @@ struct fill {
 /* Asks for room again, if the file got none and is still being read. If it is not, gives up what it has not
  * used. Needs no lock. */
 void admit_reconsider(struct file *file);
+/* Whether it is streamed, and has had no read since that was last called. Takes the lock itself. */
+bool admit_is_idle(struct file *file);
 
 /* The rest need the lock, and may let go of it meanwhile. */
 

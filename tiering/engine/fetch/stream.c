@@ -239,6 +239,9 @@ static int read_copy_out(const struct read *read, uint64_t at, char *out, struct
 				 ? TIER_COLD
 				 : chunk_map_drive(stream->map, at / CHUNK_BYTES)->tier;
 	TRY(partial_read(stream->map, at, bytes, out, err));
+	if (tier != TIER_COLD && chunk_map_take_promoted(stream->map, at / CHUNK_BYTES))
+		usage_note_chunk_reuse(stream->file,
+				       content_chunk_bytes(stream->size_bytes, at / CHUNK_BYTES, 1));
 	lock_release(&stream->engine->streams->lock);
 	usage_note_read(stream->file, tier, at, bytes);
 	lock_take(&stream->engine->streams->lock);

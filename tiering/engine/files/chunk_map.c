@@ -8,13 +8,16 @@
 
 #define BLOCK_CHUNKS 4096
 #define CLAIMED 0x80
+#define PROMOTED 0x40
+#define DRIVE_MASK 0x3f
+G_STATIC_ASSERT(DRIVES_MAX <= DRIVE_MASK);
 /* Maps that nobody uses may have an eighth of the memory. */
 #define IDLE_SHARE 8
 #define SAMPLED_LOOKS_MAX 64
 
 struct chunk_block {
 	uint16_t chunks_on[DRIVES_MAX];
-	uint8_t places[BLOCK_CHUNKS]; /* The drive's number plus one, or 0; and CLAIMED. */
+	uint8_t places[BLOCK_CHUNKS]; /* The drive's number plus one, or 0; and the flags. */
 };
 
 static struct streams *streams_of(const struct chunk_map *map)
@@ -50,7 +53,7 @@ static struct chunk_block *chunk_map_block(struct chunk_map *map, uint64_t chunk
 
 struct drive *chunk_map_drive(const struct chunk_map *map, uint64_t chunk)
 {
-	unsigned place = chunk_map_place(map, chunk) & ~CLAIMED;
+	unsigned place = chunk_map_place(map, chunk) & DRIVE_MASK;
 	return place ? &map->file->engine->drives[place - 1] : NULL;
 }
 
@@ -79,6 +82,18 @@ void chunk_map_set_drive(struct chunk_map *map, uint64_t chunk, const struct dri
 		chunk_map_count(map, chunk, drive, 1);
 	if (drive && map->heat)
 		chunk_heat_keep(map->heat, chunk);
+}
+
+void chunk_map_mark_promoted(struct chunk_map *map, uint64_t chunk)
+{
+	chunk_map_block(map, chunk)->places[chunk % BLOCK_CHUNKS] |= PROMOTED;
+}
+
+bool chunk_map_take_promoted(struct chunk_map *map, uint64_t chunk)
+{
+	bool promoted = chunk_map_place(map, chunk) & PROMOTED;
+	chunk_map_block(map, chunk)->places[chunk % BLOCK_CHUNKS] &= (uint8_t)~PROMOTED;
+	return promoted;
 }
 
 struct drive *chunk_map_main_drive(const struct chunk_map *map)
@@ -144,7 +159,7 @@ uint64_t chunk_map_nth_on(const struct chunk_map *map, const struct drive *drive
 		rank -= block_chunks_on(map->blocks[n], drive);
 	const uint8_t *places = map->blocks[n]->places;
 	for (unsigned i = 0;; i++)
-		if ((places[i] & ~CLAIMED) == (int)drive->number + 1 && !rank--)
+		if ((places[i] & DRIVE_MASK) == (int)drive->number + 1 && !rank--)
 			return n * BLOCK_CHUNKS + i;
 }
 
@@ -158,7 +173,7 @@ double chunk_map_read(struct chunk_map *map, uint64_t chunk)
 		map->memory_bytes += chunk_heat_memory_bytes(map->heat);
 	}
 	map->sampled = true;
-	struct heat_time now = heat_table_tick(engine);
+	struct heat_time now = heat_table_tick(map->file);
 	struct chunk_read read = {chunk, now.tick, chunk_map_drive(map, chunk), map->held_chunks};
 	return chunk_heat_read(map->heat, &read) * now.tick_s;
 }
@@ -173,6 +188,11 @@ double chunk_map_mean_next_read_s(const struct chunk_map *map)
 {
 	struct heat_time now = heat_table_time(map->file->engine);
 	return chunk_heat_mean_ticks(map->heat, now.tick) * now.tick_s;
+}
+
+bool chunk_map_is_silent(const struct chunk_map *map)
+{
+	return chunk_heat_is_silent(map->heat, heat_table_time(map->file->engine).tick);
 }
 
 static void chunk_map_free(void *arg)

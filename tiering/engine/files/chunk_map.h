@@ -71,6 +71,9 @@ static inline uint64_t chunk_map_disk_bytes(const struct chunk_map *map, uint64_
 /* NULL if it is not on flash. */
 struct drive *chunk_map_drive(const struct chunk_map *map, uint64_t chunk);
 void chunk_map_set_drive(struct chunk_map *map, uint64_t chunk, const struct drive *drive);
+/* A mark on a chunk that has come to a faster tier. The first read from there takes it. */
+void chunk_map_mark_promoted(struct chunk_map *map, uint64_t chunk);
+bool chunk_map_take_promoted(struct chunk_map *map, uint64_t chunk);
 /* The drive that has most of them, or NULL. */
 struct drive *chunk_map_main_drive(const struct chunk_map *map);
 /* Forgets the copy. */
@@ -92,3 +95,5 @@ double chunk_map_read(struct chunk_map *map, uint64_t chunk);
 double chunk_map_next_read_s(const struct chunk_map *map, uint64_t chunk);
 /* That of an average chunk, were all of the file to be sampled. */
 double chunk_map_mean_next_read_s(const struct chunk_map *map);
+/* Whether a sampled file has gone unread for longer than its habits explain. */
+bool chunk_map_is_silent(const struct chunk_map *map);

@@ -105,11 +105,12 @@ struct heat_time heat_table_time(struct engine *engine)
 	return (struct heat_time){heat_last_tick(heat_table->tree), heat_tick_s(heat_table->tree)};
 }
 
-struct heat_time heat_table_tick(struct engine *engine)
+struct heat_time heat_table_tick(struct file *file)
 {
-	struct heat_table *heat_table = engine->heat_table;
+	struct heat_table *heat_table = file->engine->heat_table;
 	LOCKED(&heat_table->lock);
-	uint64_t tick = heat_tick(heat_table->tree, heat_table_now_s());
+	file->heat.last_read_s = heat_table_now_s();
+	uint64_t tick = heat_tick(heat_table->tree, file->heat.last_read_s);
 	return (struct heat_time){tick, heat_tick_s(heat_table->tree)};
 }
 

@@ -17,8 +17,8 @@ struct heat_time {
 	double tick_s;
 };
 struct heat_time heat_table_time(struct engine *engine);
-/* The same, after moving it on for a read of a chunk. */
-struct heat_time heat_table_tick(struct engine *engine);
+/* The same, after moving it on for a read of one of the file's chunks. */
+struct heat_time heat_table_tick(struct file *file);
 
 /* The files in a directory and below it, as far as they are listed. */
 uint64_t heat_table_tree_files(struct engine *engine, uint64_t directory);

@@ -89,7 +89,8 @@ static int partial_write_part(struct part_use *use, uint64_t first, uint64_t cou
 	struct content content;
 	TRY(partial_record(use, first, count, sums, from, &content, err));
 	CRASH_POINT("fetch.recorded");
-	if (!from || use->drive->tier < from->tier)
+	bool promoted = !from || use->drive->tier < from->tier;
+	if (promoted)
 		usage_note_promoted(file, bytes);
 	else if (use->drive->tier > from->tier)
 		usage_note_demoted(file->engine, bytes);
@@ -99,8 +100,11 @@ static int partial_write_part(struct part_use *use, uint64_t first, uint64_t cou
 		copy_label_flushed(fd, &content);
 	close(scope_take_fd(&fd)); /* Before the lock goes: it would pass for a writer. */
 	lock_take(chunk_map_lock(map));
-	for (uint64_t chunk = first; chunk < first + count; chunk++)
+	for (uint64_t chunk = first; chunk < first + count; chunk++) {
 		chunk_map_set_drive(map, chunk, use->drive);
+		if (promoted)
+			chunk_map_mark_promoted(map, chunk);
+	}
 	lock_release(chunk_map_lock(map));
 	file_note_content(file, &content);
 	sync_note_needed(file->engine);

@@ -95,6 +95,19 @@ void usage_note_reuse(struct file *file)
 		  unread_bytes ? MIN(unread_bytes, held_bytes) : held_bytes);
 }
 
+void usage_note_chunk_reuse(struct file *file, uint64_t bytes)
+{
+	unsigned char bit;
+	atomic_uchar *mark = usage_mark(file, &bit);
+	uint_fast64_t unread_bytes = file->unread_bytes; /* An open may have counted them already. */
+	while (!atomic_compare_exchange_weak(&file->unread_bytes, &unread_bytes,
+					     unread_bytes - MIN(unread_bytes, bytes)))
+		;
+	if (unread_bytes <= bytes)
+		*mark &= (unsigned char)~bit;
+	tally_add(&file->engine->usage->reread_bytes, MIN(unread_bytes, bytes));
+}
+
 static int usage_slot_of(struct usage *usage, uint64_t directory)
 {
 	for (int slot = 0; slot < DATASETS_MAX; slot++)

@@ -17,6 +17,10 @@ void usage_note_open(struct file *file, enum tier served_from, uint64_t size_byt
 /* Follows that. A file of one chunk counts as served there and then: it is fetched whole, and the page cache
  * hides most of its reads. */
 void usage_note_size(struct file *file, enum tier served_from, uint64_t size_bytes);
+
+/* The first read from flash of a chunk that was promoted. Takes no lock. */
+void usage_note_chunk_reuse(struct file *file, uint64_t bytes);
+
 /* A handle is passed through. Its reads cannot be seen, so all of its bytes count as served. Takes the file's
  * lock. */
 void usage_note_passed(struct file *file, uint64_t bytes);

@@ -70,7 +70,7 @@ static bool tick_watch_writers(struct engine *engine)
 	return any;
 }
 
-/* Files that have been open for held_after are read without our seeing it, so they count as read now. */
+/* Files that have been open for held_after count as read now, unless we would have seen that and have not. */
 static void tick_read_open_files(struct engine *engine)
 {
 	g_autoptr(GPtrArray) files = file_table_in_use(engine, false);
@@ -79,8 +79,10 @@ static void tick_read_open_files(struct engine *engine)
 		/* A shard that takes a minute to stream is still read only once an epoch. */
 		if (clock_steady_ns() - file->opened_ns < engine->config->held_after_ns)
 			continue;
-		heat_table_read(file);
-		tracer_note(engine, TRACE_HELD, file->ino);
+		if (!admit_is_idle(file)) {
+			heat_table_read(file);
+			tracer_note(engine, TRACE_HELD, file->ino);
+		}
 		admit_reconsider(file);
 	}
 }
