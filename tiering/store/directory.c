@@ -10,7 +10,7 @@
 #include "directory_stage.h"
 #include "directory_version.h"
 #include "directory_write.h"
-#include "timeout.h"
+#include "timeout_ops.h"
 
 #include <linux/openat2.h>
 #include <stdio.h>

@@ -15,8 +15,6 @@
 
 #include "directory.h"
 
-/* Wraps the store's table. Calls on a local filesystem go straight through. */
-void timeout_install(struct directory *directory, const struct store_setup *setup);
 /* -EHOSTUNREACH while the store is stalled. Does no I/O. */
 int timeout_check_stalled(struct store *store, struct error *err);
 bool timeout_any_abandoned(void);
