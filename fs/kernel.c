@@ -134,7 +134,7 @@ void kernel_reply_error(int device, uint64_t unique, int code)
 	kernel_send(device, unique, code); /* It fails only if nobody waits any more. */
 }
 
-bool kernel_has_inode(int device, uint64_t ino)
+bool kernel_expire(int device, uint64_t ino)
 {
 	/* Dropping only its attributes takes no lock that a request could hold. */
 	struct {

@@ -132,6 +132,11 @@ static void request_identify(struct call *call, struct caller *ret)
 	pseudofile_identify(((struct request *)call)->header, ret);
 }
 
+static void request_expire(struct call *call, uint64_t ino)
+{
+	kernel_expire(((struct request *)call)->fs->device, ino);
+}
+
 static void request_dispatch(struct filesystem *fs, const struct fuse_in_header *header)
 {
 	/* The libfuse of most distributions knows no TMPFILE. */
@@ -156,6 +161,7 @@ static void request_try(struct filesystem *fs, const struct fuse_in_header *head
 	request.call.thread = header->pid;
 	request.call.checks_acls = fs->memory->checks_acls;
 	request.call.identify = request_identify;
+	request.call.expire = request_expire;
 	request.call.issue_receipt = resend_issue_receipt;
 	request.header = header;
 	request.call.changed_ino = before ? before->changed_ino : 0;

@@ -31,6 +31,9 @@ enum wait_reason {
 	WAIT_PUBLISH_SOURCE = 1 << 10,
 	WAIT_VIEW = 1 << 14,   /* For a check of what the index says (I11). */
 	WAIT_KERNEL = 1 << 15, /* For the kernel to be told what that found. */
+	/* For attributes that are not known. */
+	WAIT_SAMPLE = 1 << 16,
+	WAIT_ATTRIBUTES = 1 << 17,
 };
 
 struct ticket {
@@ -55,6 +58,8 @@ struct call {
 	bool checks_acls; /* The kernel does. Not on a mount that a release without ACLs made. */
 	/* Finds out the caller's groups and privileges too, which is slow. */
 	void (*identify)(struct call *call, struct caller *ret);
+	/* Has the kernel forget an inode's attributes, at once. */
+	void (*expire)(struct call *call, uint64_t ino);
 	/* The inode of a change that this call has already made, before it was parked or sent again. */
 	uint64_t changed_ino;
 	/* Called by one change at a time, just before it commits. False if it is to leave no receipt. */

@@ -16,6 +16,7 @@ struct description {
 	struct stat stat; /* st_ino is 0 for a name that does not exist. */
 	enum validity attributes, name;
 	int64_t valid_ns;
+	bool unsettled; /* The cold tier should be asked for its attributes first. */
 };
 
 /* A listing begins with "." and "..", whose cookies are 1 and 2. */

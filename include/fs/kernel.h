@@ -66,5 +66,9 @@ void kernel_resend(int device);
 int kernel_clone(int device);
 void kernel_reply_error(int device, uint64_t unique, int code);
 bool kernel_is_connected(int device);
-/* Whether it has yet to forget the inode. */
-bool kernel_has_inode(int device, uint64_t ino);
+/* Drops the inode's attributes and ACLs, without blocking. False if the kernel has forgotten the inode. */
+bool kernel_expire(int device, uint64_t ino);
+static inline bool kernel_has_inode(int device, uint64_t ino)
+{
+	return kernel_expire(device, ino);
+}

@@ -16,7 +16,7 @@ struct entry {
 	char name[NAME_MAX + 1];
 };
 
-/* How far an inode's attributes can be trusted (I10). See engine/namespace/learn.h. */
+/* How far an inode's attributes can be trusted (I10). See engine/namespace/certainty.h. */
 enum certainty {
 	ATTRIBUTES_ASSUMED, /* Its object has only been listed. */
 	ATTRIBUTES_KNOWN,
@@ -27,9 +27,10 @@ enum certainty {
 struct sampling {
 	bool done;
 	bool described; /* Its marker or one of its files has a mode and owner of its own. */
+	bool by_others; /* And tierfs did not store those. */
 	/* Files that were stored within this time are presumed to have none. */
 	int64_t plain_from_ns, plain_to_ns;
-	uint32_t needless; /* Files asked since, only to find that they had none. */
+	uint32_t newcomers; /* Files that were listed since. */
 };
 
 struct inode {

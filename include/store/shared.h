@@ -32,6 +32,9 @@ struct shared_range {
 			 struct error *err);
 	void *arg;
 	bool staging; /* Also wait until the shared tier has all of it, and fail if that cannot be. */
+	/* Starts as guessed. Either `read_cold` describes the object here, or else the chunks that were found
+	 * do, as the latest of those who stored them saw it. */
+	struct object *described;
 };
 
 /* Its part of `tierfs status`. */

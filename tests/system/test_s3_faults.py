@@ -44,12 +44,13 @@ def test_a_slow_listing_is_not_asked_for_again(rig, proxy):
 def test_known_metadata_costs_no_request(rig, proxy):
     rig.mount(dataset("d", 20, 1))
     rig.wait_scanned()
-    proxy.counters(reset=True)
-    for then in rig.remount, rig.umount:
-        assert run("find", rig.mnt, "-type", "f", "-ls").stdout.count("\n") == 20
-        assert not (rig / "d/absent").exists()
-        then()
+    run("find", rig.mnt, "-ls")
+    assert proxy.counters(reset=True)["HEAD"] <= 2 * 4  # Each directory's sample.
+    assert run("find", rig.mnt, "-type", "f", "-ls").stdout.count("\n") == 20
     assert not proxy.counters()["requests"]
+    rig.remount()  # The listings are then repeated.
+    assert run("find", rig.mnt, "-type", "f", "-ls").stdout.count("\n") == 20
+    assert proxy.counters()["HEAD"] <= 2 * 4
 
 
 @pytest.mark.parametrize("body", [

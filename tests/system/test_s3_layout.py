@@ -125,9 +125,11 @@ def test_a_fresh_node_sees_links_and_empty_directories(rig):
     rig.umount()
     rig.wipe("hot", "warm")
     rig.cold.settings |= {"uid": 12, "gid": 34, "file_mode": "0640", "directory_mode": "0750"}
-    rig.mount()
-    assert_tree(read_tree(rig.mnt), tree)
-    for name, mode in [("file", 0o640), ("hollow", 0o750)]:
+    rig.mount({"their/file": b"x"})
+    assert_tree(read_tree(rig.mnt), tree | {"their/file": b"x"})
+    seen = (rig / "file").stat()
+    assert (seen.st_uid, stat.S_IMODE(seen.st_mode), seen.st_mtime_ns) == (0, 0o751, 1234567890123456789)
+    for name, mode in [("their/file", 0o640), ("their", 0o750)]:
         seen = (rig / name).stat()
         assert (seen.st_uid, seen.st_gid, stat.S_IMODE(seen.st_mode)) == (12, 34, mode)
         assert seen.st_mtime > rig.root.stat().st_mtime - 3600

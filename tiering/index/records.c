@@ -205,7 +205,8 @@ void record_inode(struct codec *codec, void *record)
 	codec_bool(codec, &inode->sampling.described);
 	codec_i64(codec, &inode->sampling.plain_from_ns);
 	codec_i64(codec, &inode->sampling.plain_to_ns);
-	codec_u32(codec, &inode->sampling.needless);
+	codec_u32(codec, &inode->sampling.newcomers);
+	codec_bool(codec, &inode->sampling.by_others);
 }
 
 void record_entry(struct codec *codec, void *record)

@@ -2,6 +2,7 @@
 
 #include "commit.h"
 #include "engine/files/writing.h"
+#include "engine/namespace/learn.h"
 #include "engine/state/content.h"
 #include "engine/state/freshness.h"
 #include "engine/versions/version.h"
@@ -49,7 +50,8 @@ static int describe_live(struct call *call, uint64_t ino, struct description *re
 	int changing = inode.unlisted;
 	if (inode.content)
 		TRY(changing = describe_content(call, &inode, position, st));
-	ret->attributes = changing ? VALID_BRIEFLY : VALID_UNTIL_STALE;
+	ret->unsettled = !learn_is_settled(call->engine, &inode);
+	ret->attributes = changing || ret->unsettled ? VALID_BRIEFLY : VALID_UNTIL_STALE;
 
 	st->st_ino = ino;
 	st->st_mode = describe_mode(call, &inode.attributes);

@@ -2,6 +2,7 @@
 
 #include "commit.h"
 #include "describe.h"
+#include "engine/namespace/learn.h"
 #include "engine/namespace/listing.h"
 #include "engine/state/names.h"
 #include "engine/versions/imports.h"
@@ -64,6 +65,7 @@ int readdir_live(struct call *call, uint64_t ino, uint64_t after, struct listing
 	struct inode directory;
 	TRY(call_load_inode(call, ino, &directory));
 	TRY(listing_need(call->engine, &directory, &call->waiter));
+	TRY(learn_await_sample(call->engine, &directory, &call->waiter));
 	/* A site that has only imported versions must not look empty. Elsewhere they may come a moment later.
 	 */
 	bool empty_site = ino == ROOT_INO && !directory.entries;
@@ -79,11 +81,15 @@ int readdir_live(struct call *call, uint64_t ino, uint64_t after, struct listing
 	for (unsigned i = 0; i < entries->len; i++) {
 		const struct entry *entry = &g_array_index(entries, struct entry, i);
 		struct description description;
-		/* One that cannot be described goes as a bare name, and a lookup of it says why. */
-		bool valid = page->described && describe_inode(call, entry->ino, &description) == 0;
+		/* One that cannot be described goes as a bare name, and a lookup of it asks, or says why. */
+		bool described = page->described && describe_inode(call, entry->ino, &description) == 0;
+		bool valid = described && !description.unsettled;
+		/* Only its own metadata shows that it is another tool's symlink. */
+		bool typed = !described || !directory.sampling.by_others || !S_ISREG(entry->type) ||
+			     description.stat.st_size >= PATH_MAX;
 		if (!valid)
-			description =
-				(struct description){.stat = {.st_ino = entry->ino, .st_mode = entry->type}};
+			description = (struct description){
+				.stat = {.st_ino = entry->ino, .st_mode = typed ? entry->type : 0}};
 		else if (shared)
 			sharing_limit_validity(call, ino, entry->name, &description);
 		page->add(page, entry->name, &description, valid, entry->cookie);

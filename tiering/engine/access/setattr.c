@@ -12,6 +12,7 @@
 #include "index/pending.h"
 #include "open.h"
 #include "refused.h"
+#include "verdict.h"
 #include "write.h"
 
 #define SET_ACCESS (SET_MODE | SET_UID | SET_GID)
@@ -96,6 +97,8 @@ int setattr_run(struct call *call, uint64_t ino, const struct stat *wanted, unsi
 	struct inode inode;
 	if (call->engine->read_only)
 		return -EROFS;
+	if (set & SET_STORED || (set & SET_SIZE && !file_has_writers(call->engine, ino)))
+		TRY(verdict_on_change(call, ino));
 	TRY(call_load_inode(call, ino, &inode));
 	if (set & SET_SIZE && !file_has_writers(call->engine, ino))
 		TRY(refused_write(call, ino));
@@ -143,6 +146,7 @@ int setattr_acl(struct call *call, uint64_t ino, enum acl_kind kind, const char 
 	struct inode inode;
 	if (call->engine->read_only || !call->checks_acls || call->engine->store->lacks_acls)
 		return call->engine->read_only ? -EROFS : -EOPNOTSUPP;
+	TRY(verdict_on_change(call, ino));
 	TRY(call_load_inode(call, ino, &inode));
 	TRY(refused_attributes(call, &inode));
 	bool keeps_sgid = kind != ACL_KIND_ACCESS || !bytes || setattr_may_keep_sgid(call, &inode.attributes);

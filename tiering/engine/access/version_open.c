@@ -238,6 +238,16 @@ int version_open(struct engine *engine, uint64_t ino, struct opening opening, st
 	return r;
 }
 
+uint64_t version_open_source(struct engine *engine, uint64_t ino)
+{
+	struct open_version *opened = open_version_get(engine, ino);
+	lock_take(&opened->lock);
+	uint64_t source = opened->source;
+	lock_release(&opened->lock);
+	open_version_put(engine, opened, 1);
+	return source;
+}
+
 int version_resume(struct engine *engine, uint64_t ino, int backing_id)
 {
 	struct open_version *opened = open_version_get(engine, ino);

@@ -17,6 +17,9 @@ void open_versions_tick(struct engine *engine);
 int version_open(struct engine *engine, uint64_t ino, struct opening opening, struct waiter *waiter,
 		 struct error *err);
 
+/* Of a file that has a handle; or 0. */
+uint64_t version_open_source(struct engine *engine, uint64_t ino);
+
 int version_resume(struct engine *engine, uint64_t ino, int backing_id);
 
 void version_close(struct engine *engine, uint64_t ino);

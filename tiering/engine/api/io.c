@@ -5,6 +5,7 @@
 #include "engine/access/read.h"
 #include "engine/access/refused.h"
 #include "engine/access/sharing.h"
+#include "engine/access/verdict.h"
 #include "engine/access/version_open.h"
 #include "engine/access/view.h"
 #include "engine/access/write.h"
@@ -74,13 +75,17 @@ int engine_open_file(struct call *call, uint64_t ino, int flags, struct opened *
 		TRY(view_open(call, ino, opening.write || opening.truncate));
 	if ((opening.write || opening.truncate) && !call->changed_ino && !ino_is_version(ino))
 		TRY(refused_write(call, ino));
+	int undecided = call->changed_ino ? 0 : verdict_on_open(call, ino, flags);
+	TRY(undecided);
 	int backing_id = (ino_is_version(ino) ? version_open : file_open)(engine, ino, opening, &call->waiter,
 									  &call->err);
 	TRY(backing_id);
 	*ret = engine_reopen_file(engine, ino, flags, backing_id);
-	int r = opening.write ? io_note_writer(call, ino, flags) : 0;
+	int r = opening.write ? io_note_writer(call, ino, flags)
+		: undecided   ? verdict_after_open(call, ino, flags)
+			      : 0;
 	if (r < 0)
-		file_close(engine, ino, true);
+		engine_close_file(engine, ino, opening.write);
 	return r;
 }
 

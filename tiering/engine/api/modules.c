@@ -23,6 +23,7 @@
 #include "engine/namespace/list_ahead.h"
 #include "engine/namespace/recheck.h"
 #include "engine/namespace/refresher.h"
+#include "engine/namespace/sample.h"
 #include "engine/namespace/scan.h"
 #include "engine/placement/growth.h"
 #include "engine/placement/headroom.h"
@@ -35,6 +36,7 @@
 #include "engine/state/check_budget.h"
 #include "engine/state/claim.h"
 #include "engine/state/conflicts.h"
+#include "engine/state/corrections.h"
 #include "engine/state/freshness.h"
 #include "engine/state/live_policy.h"
 #include "engine/state/moved_trees.h"
@@ -52,6 +54,7 @@ void modules_new(struct engine *engine)
 	engine->change_watches = change_watches_new();
 	engine->claims = claims_new();
 	engine->conflicts = conflicts_new();
+	engine->corrections = corrections_new();
 	engine->live_policy = live_policy_new(engine->config);
 	engine->moved_trees = moved_trees_new();
 	engine->quotas = quotas_new();
@@ -71,6 +74,7 @@ void modules_new(struct engine *engine)
 	engine->rechecks = rechecks_new();
 	engine->list_ahead = list_ahead_new();
 	engine->refresher = refresher_new();
+	engine->sampler = sampler_new();
 	engine->scanner = scanner_new();
 	engine->backoffs = backoffs_new();
 	engine->headroom = headroom_new();
@@ -113,11 +117,12 @@ void modules_free(struct engine *engine)
 	health_free(engine->health);
 
 	/* These own nothing but themselves. */
-	void *const plain[] = {engine->timer,   engine->bandwidth, engine->change_watches, engine->pin_table,
-			       engine->quotas,  engine->room,      engine->sync,           engine->throttle,
-			       engine->tracers, engine->scanner,   engine->backoffs,       engine->headroom,
-			       engine->enforce, engine->pins,      engine->probes,         engine->tick,
-			       engine->growth};
+	void *const plain[] = {
+		engine->timer,   engine->bandwidth,   engine->change_watches, engine->pin_table,
+		engine->quotas,  engine->room,        engine->sync,           engine->throttle,
+		engine->tracers, engine->scanner,     engine->backoffs,       engine->headroom,
+		engine->enforce, engine->pins,        engine->probes,         engine->tick,
+		engine->growth,  engine->corrections, engine->sampler};
 	for (size_t i = 0; i < G_N_ELEMENTS(plain); i++)
 		g_free(plain[i]);
 }

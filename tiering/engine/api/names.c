@@ -14,11 +14,19 @@
 #include "engine/access/xattr.h"
 #include "engine/files/file_table.h"
 #include "engine/files/orphans.h"
+#include "engine/namespace/learn.h"
 #include "engine/versions/version.h"
 #include "engine/versions/version_inode.h"
 
 #define UNLIMITED_BYTES (UINT64_C(1) << 50)
 #define UNLIMITED_FILES (UINT64_C(1) << 32)
+
+static int names_await_attributes(struct call *call, const struct description *description)
+{
+	return description->unsettled
+		       ? learn_await_settled(call->engine, description->stat.st_ino, &call->waiter)
+		       : 0;
+}
 
 int engine_lookup(struct call *call, uint64_t parent, const char *name, struct description *ret)
 {
@@ -27,18 +35,19 @@ int engine_lookup(struct call *call, uint64_t parent, const char *name, struct d
 	if (ino_is_version(parent))
 		return lookup_in_version(call, parent, name, ret);
 	TRY(sharing_check(call, parent, name));
-	return lookup_live(call, parent, name, ret);
+	TRY(lookup_live(call, parent, name, ret));
+	return names_await_attributes(call, ret);
 }
 
 int engine_describe(struct call *call, uint64_t ino, struct description *ret)
 {
 	TRY(describe_inode(call, ino, ret));
 	if (ino_is_version(ino) || !S_ISDIR(ret->stat.st_mode))
-		return 0;
+		return names_await_attributes(call, ret);
 	TRY(view_renew(call, ino));
 	TRY(describe_inode(call, ino, ret));
 	ret->valid_ns = ret->valid_ns ?: NS_PER_S; /* Asking again at once would get no better answer. */
-	return 0;
+	return names_await_attributes(call, ret);
 }
 
 int engine_read_link(struct call *call, uint64_t ino, char ret[KEY_BYTES])

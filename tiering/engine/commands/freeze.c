@@ -3,6 +3,7 @@
 #include "engine/core/task_group.h"
 #include "engine/files/file.h"
 #include "engine/files/file_table.h"
+#include "engine/namespace/learn.h"
 #include "engine/namespace/listing.h"
 #include "engine/namespace/refresh.h"
 #include "engine/state/change_watch.h"
@@ -211,6 +212,8 @@ static int freeze_directory(struct freeze *freeze, const struct pending *directo
 {
 	g_autofree char *key = g_strconcat(freeze->key, directory->path, NULL);
 	TRY(listing_ensure_above(freeze->engine, key, freeze->err));
+	/* A presumption is checked when the version's file is read, but a copy could no longer tell (I10). */
+	TRY(learn_directory(freeze->engine, directory->ino, freeze->version->header.copied, freeze->err));
 	g_autoptr(GArray) page = g_array_new(FALSE, FALSE, sizeof(struct entry));
 	unsigned height = stack->len;
 	do {

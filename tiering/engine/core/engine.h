@@ -73,6 +73,7 @@ struct engine {
 	struct check_budget *check_budget;
 	struct conflicts *conflicts;
 	struct freshness *freshness;
+	struct corrections *corrections;
 	struct live_policy *live_policy;
 	struct moved_trees *moved_trees;
 	struct pin_table *pin_table;
@@ -96,6 +97,7 @@ struct engine {
 	struct rechecks *rechecks;
 	struct list_ahead *list_ahead;
 	struct refresher *refresher;
+	struct sampler *sampler;
 	struct scanner *scanner;
 	struct catalog *catalog;
 	struct backoffs *backoffs;

@@ -9,8 +9,10 @@
 #include "engine/files/partial.h"
 #include "engine/files/stream_state.h"
 #include "engine/files/usage.h"
+#include "engine/namespace/learn.h"
 #include "extent.h"
 #include "fill.h"
+#include "index/namespace.h"
 #include "policy/readahead.h"
 #include "sampling.h"
 #include "stage.h"
@@ -54,9 +56,13 @@ int stream_open(struct file *file, const struct content *content, struct waiter 
 {
 	AUTO_STREAM struct stream *stream = NULL;
 	TRY(stream_get(file, content, &stream, err));
+	struct inode inode;
+	bool fetches_start = waiter && (content->size_bytes <= CHUNK_BYTES ||
+					(index_get_inode(file->engine->index, file->ino, &inode) == 0 &&
+					 learn_comes_with_start(file->engine, &inode, content)));
 	LOCKED(&file->engine->streams->lock);
 	admit_staged(stream);
-	if (waiter && content->size_bytes <= CHUNK_BYTES && !(waiter->waited & WAIT_FETCH)) {
+	if (fetches_start && !(waiter->waited & WAIT_FETCH)) {
 		struct extent *extent = stream_extent(stream, 0);
 		if (!extent)
 			extent = extent_fetch(stream, 0, 1, URGENCY_DEMAND, true);

@@ -12,7 +12,8 @@
 struct stream;
 
 /* These two need the file's lock. */
-/* A file of one chunk is fetched here, so it may return PARKED. Success must be followed by a handle. */
+/* A file of one chunk is fetched here, as is the start of one whose attributes come with that, so it may
+ * return PARKED. Success must be followed by a handle. */
 int stream_open(struct file *file, const struct content *content, struct waiter *waiter, struct error *err);
 /* The file's last handle has closed. */
 void stream_close(struct file *file);

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/key.h"
 #include "base/log.h"
+#include "certainty.h"
 #include "engine/files/file_table.h"
 #include "engine/files/orphans.h"
 #include "engine/state/change_watch.h"
@@ -35,6 +36,7 @@ void external_import(struct engine *engine, struct inode *directory, const char 
 	uint64_t id = index_new_id(index);
 	struct inode inode;
 	names_init_inode(&inode, id, &object->attributes);
+	certainty_note_import(directory, &inode, object);
 
 	if (S_ISDIR(object->attributes.mode)) {
 		inode.unlisted = true;
@@ -167,30 +169,6 @@ static void external_forget(struct engine *engine, const char *key, const struct
 		external_lose_source(engine, &content, orphans);
 }
 
-/* The same object as before, but its mode or owner may have been changed. */
-static enum outcome external_apply_attributes(struct engine *engine, const char *key,
-					      struct cold_record *seen, const struct object *object)
-{
-	const struct attributes *now = &object->attributes;
-	struct attributes *before = &seen->object.attributes;
-	struct queued queued;
-	struct inode inode;
-	if (object->guessed || seen->object.guessed ||
-	    (now->mode == before->mode && now->uid == before->uid && now->gid == before->gid) ||
-	    index_get_queued(engine->index, key, &queued) == 0 ||
-	    names_resolve(engine->index, key, &inode) < 0 ||
-	    (!key_is_directory(key) && !external_is_clean(engine, &inode, seen)))
-		return OUTCOME_NONE;
-	inode.attributes.mode = before->mode = now->mode;
-	inode.attributes.uid = before->uid = now->uid;
-	inode.attributes.gid = before->gid = now->gid;
-	inode.ctime_ns = clock_wall_ns();
-	index_put_inode(engine->index, &inode);
-	index_put_cold_record(engine->index, key, seen);
-	external_mark_stale(engine, inode.ino, "");
-	return OUTCOME_CHANGED;
-}
-
 /* The kernel is not told of a new name needlessly: an old one would drop a directory that a job has just
  * entered, and so break its getcwd(). */
 static bool external_may_be_kept_absent(struct engine *engine, uint64_t directory, const char *key,
@@ -242,8 +220,9 @@ enum outcome external_apply(struct engine *engine, const char *key, const struct
 	if (was_seen && found &&
 	    (key_is_directory(key) ||
 	     (store_compare(engine->store, seen.object.version, found->object.version) == LIKENESS_SAME &&
-	      S_ISLNK(seen.object.attributes.mode) == S_ISLNK(found->object.attributes.mode))))
-		return external_apply_attributes(engine, key, &seen, &found->object);
+	      (found->object.guessed || /* A listing does not show that it is another tool's symlink. */
+	       S_ISLNK(seen.object.attributes.mode) == S_ISLNK(found->object.attributes.mode)))))
+		return certainty_compare(engine, key, &seen, &found->object) ? OUTCOME_CHANGED : OUTCOME_NONE;
 	if (was_seen)
 		external_forget(engine, key, &seen, orphans);
 	bool placed =
@@ -263,9 +242,7 @@ bool external_differs(struct engine *engine, const char *key, const struct objec
 	if (!found->guessed)
 		return !attributes_equal(&seen.object.attributes, &found->attributes);
 	/* A change of attributes alone keeps the version, but moves the store's own mtime. */
-	return key_is_directory(key) ||
-	       (seen.object.guessed ? found->attributes.mtime_ns != seen.object.attributes.mtime_ns
-				    : found->attributes.mtime_ns > seen.object.as_of_ns);
+	return key_is_directory(key) || found->attributes.mtime_ns > certainty_as_of_ns(&seen.object);
 }
 
 void external_restore(struct engine *engine, const char *key, const struct object *object)

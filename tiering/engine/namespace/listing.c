@@ -8,6 +8,8 @@
 #include "engine/state/freshness.h"
 #include "external.h"
 #include "index/namespace.h"
+#include "learn.h"
+#include "question.h"
 
 struct first_listing {
 	struct engine *engine;
@@ -16,15 +18,55 @@ struct first_listing {
 	struct error *err;
 };
 
-int listing_read(struct engine *engine, const char *key, int64_t since_ns, store_page_fn *page, void *arg,
-		 struct error *err)
+static int listing_run(struct engine *engine, const char *key, int64_t since_ns, store_page_fn *page,
+		       void *arg, struct object *ret_marker, struct error *err)
 {
 	int r;
 	struct cold_wait wait = {since_ns};
 	do
-		r = engine->store->ops->list(engine->store, key, page, arg, NULL, err);
+		r = engine->store->ops->list(engine->store, key, page, arg, ret_marker, err);
 	while (health_retry_cold(engine, &r, &wait, err));
 	return r == 0 || r == -ECANCELED || r == -EACCES ? r : -EIO; /* Never "no such file" (I5). */
+}
+
+int listing_read(struct engine *engine, const char *key, int64_t since_ns, store_page_fn *page, void *arg,
+		 struct error *err)
+{
+	return listing_run(engine, key, since_ns, page, arg, NULL, err);
+}
+
+struct intake {
+	struct engine *engine;
+	const char *key;
+	store_page_fn *page;
+	void *arg;
+	struct object marker;
+	bool marker_taken;
+};
+
+/* Before the entries, of which there may be minutes' worth. A failure leaves it for a lookup to ask. */
+static void listing_take_marker(struct intake *intake)
+{
+	if (!intake->marker_taken)
+		question_marker(intake->engine, intake->key, &intake->marker, &(struct error){""});
+	intake->marker_taken = true;
+}
+
+static int listing_take_page(void *arg, const struct store_entry *entries, size_t count)
+{
+	struct intake *intake = arg;
+	listing_take_marker(intake);
+	return intake->page(intake->arg, entries, count);
+}
+
+int listing_take_in(struct engine *engine, const char *key, int64_t since_ns, store_page_fn *page, void *arg,
+		    struct error *err)
+{
+	struct intake intake = {engine, key, page, arg};
+	TRY(listing_run(engine, key, since_ns, listing_take_page, &intake, &intake.marker, err));
+	listing_take_marker(&intake);
+	learn_note_listed(engine, key);
+	return 0;
 }
 
 static int listing_add_page(void *arg, const struct store_entry *entries, size_t count)
@@ -67,7 +109,7 @@ static int listing_work(struct engine *engine, const struct work *work, struct e
 		return r == -EIO ? error_sys(err, r, "cannot read the index") : 0;
 	struct first_listing listing = {engine, work->id, directory.text, err};
 	listing_note_start(engine, &directory);
-	TRY(listing_read(engine, directory.text, work->since_ns, listing_add_page, &listing, err));
+	TRY(listing_take_in(engine, directory.text, work->since_ns, listing_add_page, &listing, err));
 
 	TRANSACTION(engine->index);
 	if (index_get_inode(engine->index, work->id, &directory) == 0) {

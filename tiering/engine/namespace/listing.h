@@ -22,5 +22,8 @@ int listing_ensure_above(struct engine *engine, const char *key, struct error *e
 /* Lists one cold directory, waiting out an outage; `page` may then get some entries twice. */
 int listing_read(struct engine *engine, const char *key, int64_t since_ns, store_page_fn *page, void *arg,
 		 struct error *err);
+/* The same for a caller that brings the entries into the index. The directory's own attributes follow. */
+int listing_take_in(struct engine *engine, const char *key, int64_t since_ns, store_page_fn *page, void *arg,
+		    struct error *err);
 /* Starts a directory's first listing, or joins it. */
 int listing_await(struct engine *engine, uint64_t ino, enum urgency urgency, struct waiter *waiter);

@@ -197,7 +197,7 @@ static int refresh_once(struct engine *engine, uint64_t ino, const char *key, GQ
 	struct refresh refresh = {engine, ino, key, changed, found, orphans, false, progress, err};
 	struct change_watch watch = {CHANGE_COLD, key, refresh_note_change, &refresh};
 	refresh_watch(engine, &watch, true);
-	int r = listing_read(engine, key, clock_steady_ns(), refresh_page, &refresh, err);
+	int r = listing_take_in(engine, key, clock_steady_ns(), refresh_page, &refresh, err);
 	if (r == 0)
 		r = refresh_sweep(&refresh, pending);
 	refresh_watch(engine, &watch, false);

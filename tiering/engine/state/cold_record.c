@@ -1,5 +1,6 @@
 #include "cold_record.h"
 
+#include "base/clock.h"
 #include "change_watch.h"
 #include "claim.h"
 #include "content.h"
@@ -75,7 +76,13 @@ int cold_record_expect_link(struct engine *engine, const char *key, struct error
 void cold_record_store(struct engine *engine, const char *key, const struct cold_record *seen)
 {
 	struct content content;
-	index_put_cold_record(engine->index, key, seen);
+	/* The server gives only the second in which it stored the object. If our clock agrees, that tells our
+	 * change from another node's in the same second. */
+	struct cold_record timed = *seen;
+	int64_t now_ns = clock_wall_ns();
+	if (timed.object.as_of_ns - now_ns < NS_PER_S)
+		timed.object.as_of_ns = MIN(timed.object.as_of_ns, now_ns);
+	index_put_cold_record(engine->index, key, &timed);
 	change_watch_note(engine, CHANGE_COLD, key);
 	bool alive = S_ISREG(seen->object.attributes.mode) &&
 		     index_get_content(engine->index, seen->id, &content) == 0;

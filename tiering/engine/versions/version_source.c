@@ -61,6 +61,10 @@ static int hidden_file_make(struct engine *engine, const char *key, const struct
 	struct object object = {.size_bytes = entry->size_bytes};
 	if (!g_str_has_prefix(entry->source, KEPT_IMPORTED))
 		g_strlcpy(object.version, entry->source, sizeof(object.version));
+	/* Its object may know better than the manifest, unless it is one of ours (I10). */
+	inode.attributes.defaulted = true;
+	if (object.version[0] && !g_str_has_prefix(key, STORE_PRIVATE))
+		inode.certainty = ATTRIBUTES_ASSUMED;
 	inode.content = inode.ino;
 	content_init_from_cold(ret, inode.ino, inode.ino, key, &object);
 	index_add_content(index, ret);

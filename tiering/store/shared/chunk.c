@@ -12,6 +12,8 @@
 /* A chunk with its checksum is longer than a claim, so the size tells the two apart. */
 #define CLAIM_BYTES 16
 #define TRAILER_BYTES sizeof(XXH128_canonical_t)
+#define NOTE_BYTES_MAX 2048
+#define NOTE_WORDS 7
 
 void chunk_init(struct shared *shared, struct chunk *chunk, const struct shared_range *range, size_t at_bytes)
 {
@@ -28,16 +30,56 @@ void chunk_init(struct shared *shared, struct chunk *chunk, const struct shared_
 
 void chunk_hold(struct shared *shared, struct chunk *chunk, const char *data)
 {
-	chunk->buffer = budget_take(shared->setup.budget, chunk->bytes + TRAILER_BYTES, BUDGET_DEMAND);
+	chunk->buffer = budget_take(shared->setup.budget, chunk->bytes + NOTE_BYTES_MAX + TRAILER_BYTES,
+				    BUDGET_DEMAND);
+	chunk->note_bytes = 0;
 	if (data)
 		memcpy(chunk->buffer->data, data, chunk->bytes);
+}
+
+void chunk_write_note(struct chunk *chunk, const struct object *object)
+{
+	const struct attributes *attributes = &object->attributes;
+	if (object->guessed || !object->as_of_ns || !S_ISREG(attributes->mode))
+		return;
+	g_autofree char *acls = acl_format(attributes);
+	chunk->note_bytes = (size_t)snprintf((char *)chunk->buffer->data + chunk->bytes, NOTE_BYTES_MAX,
+					     "%" PRId64 " %" PRId64 " %d %u %u %u %s", object->as_of_ns,
+					     attributes->mtime_ns, attributes->defaulted, attributes->mode,
+					     attributes->uid, attributes->gid, acls ?: "");
+}
+
+void chunk_read_note(const struct chunk *chunk, struct object *object)
+{
+	g_autofree char *note = g_strndup((char *)chunk->buffer->data + chunk->bytes, chunk->note_bytes);
+	g_auto(GStrv) words = g_strsplit(note, " ", NOTE_WORDS);
+	int64_t numbers[NOTE_WORDS - 1];
+	if (g_strv_length(words) != NOTE_WORDS)
+		return;
+	for (size_t i = 0; i < G_N_ELEMENTS(numbers); i++)
+		if (!g_ascii_string_to_signed(words[i], 10, INT64_MIN, INT64_MAX, &numbers[i], NULL))
+			return;
+	struct attributes attributes = {(uint32_t)numbers[3], (uint32_t)numbers[4], (uint32_t)numbers[5],
+					numbers[1], numbers[2]};
+	if (S_ISREG(attributes.mode) && acl_parse(words[NOTE_WORDS - 1], &attributes) &&
+	    (object->guessed || numbers[0] > object->as_of_ns)) {
+		object->attributes = attributes;
+		object->as_of_ns = numbers[0];
+		object->guessed = false;
+	}
+}
+
+static size_t chunk_summed_bytes(const struct chunk *chunk)
+{
+	return chunk->bytes + chunk->note_bytes;
 }
 
 /* Seeded with the name, so that one chunk's bytes never pass for another's (I5). */
 static XXH128_canonical_t chunk_checksum(const struct chunk *chunk)
 {
 	XXH128_canonical_t sum;
-	XXH128_canonicalFromHash(&sum, XXH3_128bits_withSeed(chunk->buffer->data, chunk->bytes, chunk->seed));
+	XXH128_canonicalFromHash(
+		&sum, XXH3_128bits_withSeed(chunk->buffer->data, chunk_summed_bytes(chunk), chunk->seed));
 	return sum;
 }
 
@@ -92,9 +134,10 @@ static enum chunk_state chunk_examine(struct shared *shared, struct store *store
 	}
 	if (held.size_bytes == CLAIM_BYTES)
 		return chunk_claim_is_fresh(chunk) ? CHUNK_COMING : chunk_claim(shared, store, chunk, &held);
-	if (held.size_bytes == chunk->buffer->bytes) {
+	if (held.size_bytes >= chunk->bytes + TRAILER_BYTES && held.size_bytes <= chunk->buffer->bytes) {
+		chunk->note_bytes = held.size_bytes - chunk->bytes - TRAILER_BYTES;
 		XXH128_canonical_t sum = chunk_checksum(chunk);
-		if (memcmp(&sum, chunk->buffer->data + chunk->bytes, sizeof(sum)) == 0)
+		if (memcmp(&sum, chunk->buffer->data + chunk_summed_bytes(chunk), sizeof(sum)) == 0)
 			return CHUNK_FOUND;
 	}
 	shared->damaged++;
@@ -127,13 +170,14 @@ int chunk_store(struct shared *shared, struct chunk *chunk)
 	if (!store)
 		return -EIO;
 	XXH128_canonical_t sum = chunk_checksum(chunk);
-	memcpy(chunk->buffer->data + chunk->bytes, &sum, sizeof(sum));
-	int r = chunk_put(shared, store, chunk, &chunk->claim, chunk->buffer->data, chunk->buffer->bytes);
+	size_t stored_bytes = chunk_summed_bytes(chunk) + sizeof(sum);
+	memcpy(chunk->buffer->data + chunk_summed_bytes(chunk), &sum, sizeof(sum));
+	int r = chunk_put(shared, store, chunk, &chunk->claim, chunk->buffer->data, stored_bytes);
 	shared_leave(shared);
 	if (r == 0) {
 		shared->refused_ns = 0;
 		shared->written_bytes += chunk->bytes;
-		trim_note(shared, chunk->folder, chunk->buffer->bytes);
+		trim_note(shared, chunk->folder, stored_bytes);
 	}
 	return r;
 }

@@ -23,7 +23,8 @@ struct batch {
 	struct shared *shared;
 	pthread_mutex_t lock;
 	pthread_cond_t changed;
-	char *data; /* NULL once the reader no longer waits for what is being looked for. */
+	char *data;          /* NULL once the reader no longer waits for what is being looked for. */
+	struct object noted; /* By the chunks that were found. */
 	unsigned count;
 	struct piece pieces[SHARED_READ_CHUNKS_MAX];
 	bool staging;
@@ -49,6 +50,7 @@ static bool piece_end(struct piece *piece, enum chunk_state state)
 	if (batch->data && state == CHUNK_FOUND) {
 		memcpy(batch->data + (piece - batch->pieces) * CHUNK_BYTES, piece->chunk.buffer->data,
 		       piece->chunk.bytes);
+		chunk_read_note(&piece->chunk, &batch->noted);
 		batch->shared->hits++;
 		batch->shared->read_bytes += piece->chunk.bytes;
 		state = CHUNK_DONE;
@@ -148,14 +150,17 @@ static bool batch_take_turn(struct batch *batch)
 	return true;
 }
 
-static void batch_store(struct batch *batch, struct piece *piece, const char *data)
+static void batch_store(struct batch *batch, struct piece *piece, const char *data,
+			const struct object *described)
 {
 	pthread_mutex_unlock(&batch->lock);
 	bool turn = batch_take_turn(batch);
-	if (turn)
+	if (turn) {
 		chunk_hold(batch->shared, &piece->chunk, data);
-	else if (!batch->shared->failing)
+		chunk_write_note(&piece->chunk, described);
+	} else if (!batch->shared->failing) {
 		batch_fail_slow(batch);
+	}
 	pthread_mutex_lock(&batch->lock);
 	piece->state = !batch->staging ? CHUNK_DONE : turn ? CHUNK_UNKNOWN : CHUNK_ALONE;
 	if (turn)
@@ -184,7 +189,8 @@ static int batch_fetch(struct batch *batch, const struct shared_range *range, st
 		batch->shared->misses += end - first;
 		for (unsigned i = first; i < end; i++) {
 			if (batch->pieces[i].state == CHUNK_CLAIMED)
-				batch_store(batch, &batch->pieces[i], range->data + i * CHUNK_BYTES);
+				batch_store(batch, &batch->pieces[i], range->data + i * CHUNK_BYTES,
+					    range->described);
 			else
 				batch->pieces[i].state = CHUNK_DONE;
 		}
@@ -248,6 +254,7 @@ int shared_read(struct shared *shared, const struct shared_range *range, struct 
 		PTHREAD_MUTEX_INITIALIZER,
 		PTHREAD_COND_INITIALIZER,
 		range->data,
+		.noted.guessed = true,
 		.staging = range->staging,
 		.timeout_ns = MAX(shared->config->timeout_ns, range->staging ? STAGING_TIMEOUT_NS : 0),
 	};
@@ -262,6 +269,8 @@ int shared_read(struct shared *shared, const struct shared_range *range, struct 
 	int r = batch_run(batch, range, err);
 	batch_start_each(batch, CHUNK_CLAIMED, piece_unclaim); /* Only a failure leaves any. */
 	batch->data = NULL;
+	if (range->described->guessed)
+		*range->described = batch->noted;
 	return r == 0 && batch_count(batch, CHUNK_DONE) < batch->count ? shared_refuse_staging(shared, err)
 								       : r;
 }

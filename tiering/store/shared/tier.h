@@ -59,8 +59,10 @@ struct chunk {
 	uint64_t seed;
 	unsigned folder;
 	size_t bytes;
-	struct object claim;   /* While this node has one. */
-	struct buffer *buffer; /* The object as it is stored: `bytes` of data, and then their checksum. */
+	struct object claim; /* While this node has one. */
+	struct buffer
+		*buffer; /* The object as it is stored: `bytes` of data, a note, and the checksum of both. */
+	size_t note_bytes;
 };
 
 enum chunk_state {
