@@ -34,6 +34,7 @@ enum wait_reason {
 	/* For attributes that are not known. */
 	WAIT_SAMPLE = 1 << 16,
 	WAIT_ATTRIBUTES = 1 << 17,
+	WAIT_ANSWER = 1 << 24, /* Even through an outage. */
 };
 
 struct ticket {

@@ -3,6 +3,7 @@
 import os
 import stat
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
@@ -46,12 +47,12 @@ def check_home_is_enforced(node):
     acting_as(ALICE, lambda: (node / "home/private/new").write_bytes(b"new"))
 
 
-def hide_among_plain_files(node, name, data=SECRET, **metadata):
+def hide_among_plain_files(node, name, data=SECRET, first=True, **metadata):
     """Stores a file of Alice's at a time when no sample of its directory looks. Returns the others.
     Times are whole seconds, so its name must sort among theirs too."""
     plain = dataset("set", 80, KIB, classes=1)
     before, after = list(plain.items())[:10], list(plain.items())[10:]
-    node.cold.put(dict(before))
+    node.cold.put(dict(before) if first else {})
     node.cold.client.put_object(
         Bucket=node.cold.bucket, Key=node.cold.PREFIX + name, Body=data,
         Metadata=metadata or {"tierfs": f"1 100600 {ALICE} {STAFF} {LONG_AGO_NS} ."})
@@ -160,6 +161,53 @@ def test_a_private_file_among_plain_ones_is_denied_however_its_bytes_come(make_n
     assert acting_as(ALICE, lambda: path.read_bytes() == secret)
     wait_for(lambda: is_alices(node / "set/c0/00009s"), "the kernel to hear of it")
     assert way != "shared" or node.tier("cold")["read_bytes"] == 0
+
+
+@pytest.mark.s3_only
+def test_a_version_that_has_only_a_guess_denies_it_once_the_file_is_gone(make_nodes):
+    a, b = make_nodes(2)
+    secrets = {"00009a": SECRET, "00009b": SECRET + b"!", "00009c": bytes(65 * CHUNK)}
+    hide_among_plain_files(a, "set/c0/00009a")
+    for name in "00009b", "00009c":
+        hide_among_plain_files(a, f"set/c0/{name}", secrets[name], first=False)
+    a.mount(prefetch=False)
+    a.tierfs("dataset", "create", a / "set", "v1")
+    assert {access_of(a / "set@v1/c0" / name)[1] for name in secrets} == {0}, "the sample was meant to miss"
+    for name in "00009b", "00009c", "00020":
+        (a / "set/c0" / name).unlink()
+    a.flush()
+    b.mount()
+    for name, data in secrets.items():
+        assert not may_open(BOB, b / "set@v1/c0" / name), name
+        assert acting_as(ALICE, lambda: (b / "set@v1/c0" / name).open("rb").read(99)) == data[:99]
+    assert may_open(BOB, b / "set@v1/c0/00020")
+    assert "another owner or mode" in b.tierfs("dataset", "pack", b / "set@v1", expect=1).stderr
+
+
+@pytest.mark.s3_only
+@pytest.mark.parametrize("way", ["write", "chmod", "directory"])
+def test_an_outage_lets_nobody_in_by_a_guess(make_nodes, proxy, way):
+    b, a = make_nodes(2)
+    a.mount()
+    write_tree(a.mnt, {"private/notes": SECRET})
+    give(a / "private", 0o700)
+    a.flush()
+    a.umount()
+    hide_among_plain_files(b, "set/c0/00009s")
+    b.cold.settings |= {"uid": BOB}
+    b.mount(prefetch=False, options=["no_scan"])
+    os.listdir(b.mnt), os.listdir(b / "set/c0")
+    assert os.stat(b / "set/c0/00009s").st_uid == BOB, "the sample was meant to miss it"
+    proxy.set(outage=True)
+    b.refresh("set", expect=1)
+    step = {"write": lambda: os.open(b / "set/c0/00009s", os.O_RDWR),
+            "chmod": lambda: os.chmod(b / "set/c0/00009s", 0o666),
+            "directory": (b / "private/notes").read_bytes}[way]
+    with ThreadPoolExecutor() as pool:
+        tried = pool.submit(acting_as, BOB, step)
+        assert not wait([tried], timeout=1).done
+        proxy.heal()
+        assert isinstance(tried.exception(), PermissionError)
 
 
 @pytest.mark.s3_only

@@ -77,7 +77,7 @@ int file_open(struct engine *engine, uint64_t ino, struct opening opening, struc
 	AUTO_FILE struct file *file = NULL;
 	TRY(file_get(engine, ino, &file));
 	/* Before any fetch, since its admission depends on it. */
-	if (opening.counts && !(waiter->waited & ~(unsigned)(WAIT_VIEW | WAIT_ATTRIBUTES)))
+	if (opening.counts && !(waiter->waited & ~(unsigned)(WAIT_VIEW | WAIT_ATTRIBUTES | WAIT_ANSWER)))
 		heat_table_read(file);
 	int64_t now_ns = clock_steady_ns();
 	throttle_note_open(engine, now_ns);

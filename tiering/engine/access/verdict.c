@@ -1,13 +1,17 @@
 #include "verdict.h"
 
 #include "commit.h"
+#include "engine/core/health.h"
+#include "engine/core/work.h"
 #include "engine/description.h"
 #include "engine/namespace/certainty.h"
 #include "engine/namespace/learn.h"
+#include "engine/namespace/question.h"
 #include "engine/state/corrections.h"
 #include "engine/state/rights.h"
-#include "engine/versions/version_bytes.h"
+#include "engine/versions/kept.h"
 #include "engine/versions/version_inode.h"
+#include "engine/versions/version_source.h"
 #include "index/contents.h"
 #include "index/namespace.h"
 #include "version_open.h"
@@ -72,12 +76,59 @@ static bool verdict_is_gone(const struct call *call, const struct inode *inode)
 	       call->waiter.waited & (WAIT_ATTRIBUTES | WAIT_FETCH);
 }
 
+static int verdict_ask(struct engine *engine, const struct work *work, struct error *err)
+{
+	int r;
+	struct cold_wait wait = {work->since_ns};
+	do
+		r = question_settle(engine, work->id, err);
+	while (health_retry_cold(engine, &r, &wait, err));
+	return r;
+}
+
+static int verdict_insist_work(struct engine *engine, const struct work *work, struct error *err)
+{
+	struct inode inode;
+	struct content content;
+	int r = verdict_ask(engine, work, err);
+	if (r == -ESTALE && index_get_inode(engine->index, work->id, &inode) == 0 &&
+	    index_get_content(engine->index, inode.content, &content) == 0 &&
+	    (r = version_source_relocate(engine, &content, work->since_ns, err)) > 0)
+		r = verdict_ask(engine, work, err);
+	return r >= 0 || r == -ESTALE ? 0 : r == -ECANCELED || r == -EACCES ? r : -EIO;
+}
+
+/* For a call that must not go by a guess, as what it gets would outlast an outage. Whoever has the mount's
+ * credentials need not wait. */
+static int verdict_insist(struct call *call, const struct inode *inode)
+{
+	struct engine *engine = call->engine;
+	if (certainty_is_full(engine, inode) || call->uid == 0 || call->uid == geteuid())
+		return 0;
+	struct work work = {.run = verdict_insist_work, .id = inode->ino, .pool = engine->fetch_pool};
+	return call->waiter.waited & WAIT_ANSWER ? -ESTALE
+						 : work_await(engine, &work, &call->waiter, WAIT_ANSWER);
+}
+
+int verdict_on_lookup(struct call *call, uint64_t parent)
+{
+	struct inode directory;
+	if ((call->waiter.waited & (WAIT_PROBE | WAIT_ANSWER)) != WAIT_PROBE)
+		return 0;
+	TRY(call_load_inode(call, parent, &directory));
+	return verdict_insist(call, &directory);
+}
+
 int verdict_on_change(struct call *call, uint64_t ino)
 {
 	struct inode inode;
 	TRY(call_load_inode(call, ino, &inode));
 	TRY(learn_await_known(call->engine, &inode, &call->waiter));
-	return verdict_is_gone(call, &inode) ? -ESTALE : verdict_path(call, &inode, AS_OWNER);
+	if (verdict_is_gone(call, &inode))
+		return -ESTALE;
+	if (inode.attributes.defaulted && inode.names)
+		TRY(verdict_insist(call, &inode));
+	return verdict_path(call, &inode, AS_OWNER);
 }
 
 static uint32_t verdict_wanted(int flags)
@@ -107,14 +158,15 @@ static int verdict_opening(struct call *call, uint64_t ino, int flags, bool may_
 	if (!certainty_is_full(engine, &inode)) {
 		if (verdict_is_gone(call, &inode))
 			return -ESTALE;
-		bool reads =
-			!(wanted & S_IWOTH) && index_get_content(engine->index, inode.content, &content) == 0;
+		if (index_get_content(engine->index, inode.content, &content) < 0)
+			return -ESTALE;
+		bool reads = !(wanted & S_IWOTH), here = !content.size_bytes || copy_is_whole(&content.copy);
 		if (reads && may_fetch && learn_comes_with_start(engine, &inode, &content))
 			return 1;
-		bool trusted = reads && (!content.size_bytes || copy_is_whole(&content.copy)) &&
-			       verdict_trusts_copy(engine, &inode);
-		if (!trusted)
+		if (!(reads && here && verdict_trusts_copy(engine, &inode)))
 			TRY(learn_await_known(engine, &inode, &call->waiter));
+		if (!here)
+			TRY(verdict_insist(call, &inode));
 	}
 	return verdict_path(call, &inode, wanted);
 }
@@ -136,14 +188,14 @@ static int verdict_on_version(struct call *call, uint64_t ino, int flags)
 	if (!certainty_is_full(engine, &source) &&
 	    index_get_content(engine->index, source.content, &content) == 0 && content.size_bytes &&
 	    !copy_is_whole(&content.copy))
-		TRY(learn_await_known(engine, &source, &call->waiter));
+		TRY(verdict_insist(call, &source));
 	if (source.attributes.defaulted ||
 	    rights_allow(&(struct caller){call->uid, call->gid}, &source.attributes, S_IROTH))
 		return 0;
 	AUTO_VERSION struct version *version = NULL;
 	struct manifest_entry entry;
 	TRY(version_inode_get(engine, ino, &version, &entry));
-	return !version->pack && version_bytes_disprove(&entry, &source.attributes) &&
+	return !version->pack && kept_disproves(&entry, &source.attributes) &&
 			       !verdict_allows(call, &source.attributes, verdict_wanted(flags))
 		       ? -EACCES
 		       : 0;

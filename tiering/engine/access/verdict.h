@@ -7,6 +7,10 @@
 
 #include "engine/call.h"
 
+/* After a name was found. If that took a request, the kernel may have been let into the directory during an
+ * outage; the open that follows must find its attributes corrected. May return PARKED. */
+int verdict_on_lookup(struct call *call, uint64_t parent);
+
 /* Before the attributes, ACLs or size of a live inode are changed. May return PARKED. */
 int verdict_on_change(struct call *call, uint64_t ino);
 

@@ -10,6 +10,7 @@
 #include "engine/access/rename.h"
 #include "engine/access/setattr.h"
 #include "engine/access/sharing.h"
+#include "engine/access/verdict.h"
 #include "engine/access/view.h"
 #include "engine/access/xattr.h"
 #include "engine/files/file_table.h"
@@ -36,6 +37,7 @@ int engine_lookup(struct call *call, uint64_t parent, const char *name, struct d
 		return lookup_in_version(call, parent, name, ret);
 	TRY(sharing_check(call, parent, name));
 	TRY(lookup_live(call, parent, name, ret));
+	TRY(verdict_on_lookup(call, parent));
 	return names_await_attributes(call, ret);
 }
 

@@ -20,6 +20,16 @@ int64_t certainty_as_of_ns(const struct object *seen)
 	return MAX(seen->as_of_ns, seen->guessed ? seen->attributes.mtime_ns : 0);
 }
 
+struct attributes certainty_of_original(const char *key, const struct object *object)
+{
+	struct attributes original = object->attributes;
+	if (g_str_has_prefix(key, STORE_PRIVATE)) {
+		original.defaulted |= !(original.mode & CERTAINTY_AS_ORIGINAL);
+		original.mode &= ~(uint32_t)CERTAINTY_AS_ORIGINAL;
+	}
+	return original;
+}
+
 void certainty_note_import(struct inode *directory, struct inode *inode, const struct object *object)
 {
 	struct sampling *sampling = &directory->sampling;

@@ -19,6 +19,11 @@ static inline bool certainty_is_full(const struct engine *engine, const struct i
 /* The latest time that a listing may give the object while what is known or assumed of it holds. */
 int64_t certainty_as_of_ns(const struct object *seen);
 
+/* With this bit in its mode, an object that is kept for a version has its original's mode, owner and ACL. */
+#define CERTAINTY_AS_ORIGINAL S_ISVTX
+/* The attributes of the file whose bytes a remote `object` has. Defaulted if it does not say. */
+struct attributes certainty_of_original(const char *key, const struct object *object);
+
 /* For an inode that is being made for `object`. The caller puts both. */
 void certainty_note_import(struct inode *directory, struct inode *inode, const struct object *object);
 

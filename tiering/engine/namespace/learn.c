@@ -48,7 +48,7 @@ static int learn_inode_work(struct engine *engine, const struct work *work, stru
 	if (r > 0)
 		r = question_ask(engine, &question, err);
 	/* Whether a directory is gone is for its parent's listing to say. */
-	if (r == -ESTALE && !key_is_directory(question.key))
+	if (r == -ESTALE && question.recorded && !key_is_directory(question.key))
 		external_check_if_free(engine, question.key);
 	return learn_outcome(r, err);
 }

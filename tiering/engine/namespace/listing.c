@@ -40,31 +40,38 @@ struct intake {
 	const char *key;
 	store_page_fn *page;
 	void *arg;
+	struct cold_wait wait;
+	struct error *err;
 	struct object marker;
 	bool marker_taken;
 };
 
-/* Before the entries, of which there may be minutes' worth. A failure leaves it for a lookup to ask. */
-static void listing_take_marker(struct intake *intake)
+/* Before the entries, as it says who may reach them (I10). */
+static int listing_take_marker(struct intake *intake)
 {
-	if (!intake->marker_taken)
-		question_marker(intake->engine, intake->key, &intake->marker, &(struct error){""});
+	if (intake->marker_taken)
+		return 0;
+	int r;
+	do
+		r = question_marker(intake->engine, intake->key, &intake->marker, intake->err);
+	while (health_retry_cold(intake->engine, &r, &intake->wait, intake->err));
 	intake->marker_taken = true;
+	return r == -EIO || r == -ECANCELED ? r : 0;
 }
 
 static int listing_take_page(void *arg, const struct store_entry *entries, size_t count)
 {
 	struct intake *intake = arg;
-	listing_take_marker(intake);
+	TRY(listing_take_marker(intake));
 	return intake->page(intake->arg, entries, count);
 }
 
 int listing_take_in(struct engine *engine, const char *key, int64_t since_ns, store_page_fn *page, void *arg,
 		    struct error *err)
 {
-	struct intake intake = {engine, key, page, arg};
+	struct intake intake = {engine, key, page, arg, {since_ns}, err};
 	TRY(listing_run(engine, key, since_ns, listing_take_page, &intake, &intake.marker, err));
-	listing_take_marker(&intake);
+	TRY(listing_take_marker(&intake));
 	learn_note_listed(engine, key);
 	return 0;
 }

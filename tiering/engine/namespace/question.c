@@ -65,7 +65,9 @@ int question_begin(struct engine *engine, uint64_t ino, struct question *ret, st
 		ret->listed_ns = inode.content ? certainty_as_of_ns(&seen.object) : 0;
 		return 1;
 	}
-	if (question_is_hidden(&inode) && ret->key && !g_str_has_prefix(ret->key, STORE_PRIVATE)) {
+	if (question_is_hidden(&inode) && ret->key) {
+		/* A version that has only a guess has the listing's time too. */
+		ret->listed_ns = g_str_has_prefix(ret->key, STORE_PRIVATE) ? 0 : inode.attributes.mtime_ns;
 		ret->seen = (struct object){inode.attributes};
 		g_strlcpy(ret->seen.version, content.cold_version, sizeof(ret->seen.version));
 		return 1;
@@ -115,10 +117,11 @@ static int question_record(struct engine *engine, const struct question *questio
 static int question_take(struct engine *engine, const struct question *question, struct store_entry *found,
 			 bool by_others, struct error *err)
 {
-	const struct attributes *attributes = &found->object.attributes;
-	if (!question->recorded)
-		return question_mark_known(engine, question->ino,
-					   S_ISREG(attributes->mode) ? attributes : NULL, err);
+	if (!question->recorded) {
+		struct attributes original = certainty_of_original(question->key, &found->object);
+		return question_mark_known(engine, question->ino, S_ISREG(original.mode) ? &original : NULL,
+					   err);
+	}
 	g_autoptr(GArray) orphans = g_array_new(FALSE, FALSE, sizeof(uint64_t));
 	TRY(question_record(engine, question, found, by_others, orphans, err));
 	external_reap(engine, orphans);
@@ -146,8 +149,6 @@ int question_ask(struct engine *engine, const struct question *question, struct 
 	bool is_directory = key_is_directory(question->key);
 	if (r == 0 && (is_directory || g_str_equal(found.object.version, question->seen.version)))
 		return question_take(engine, question, &found, !details.write_id[0], err);
-	if (!question->recorded)
-		return question_mark_known(engine, question->ino, NULL, err);
 	return error_set(err, -ESTALE, "%s was changed from outside", question->key);
 }
 

@@ -5,6 +5,7 @@
 #include "engine/core/health.h"
 #include "engine/core/waiter.h"
 #include "engine/core/work.h"
+#include "engine/namespace/certainty.h"
 #include "engine/namespace/restamp.h"
 #include "engine/state/claim.h"
 #include "version.h"
@@ -62,6 +63,10 @@ static int kept_store_claimed(struct engine *engine, const struct kept_key *kept
 				      {S_IFREG | 0600, geteuid(), getegid(), KEPT_MTIME_NS},
 				      kept_name(kept),
 				      .expected = r == 0 ? &there : NULL};
+	if (object && store->remote && object->attributes.mode & CERTAINTY_AS_ORIGINAL) {
+		change.attributes = object->attributes;
+		change.attributes.mtime_ns = KEPT_MTIME_NS;
+	}
 	change.contended = g_strcmp0(key, kept->text) == 0; /* Every node must see its new mtime. */
 	/* Never a link: the original's inode may live on under another name, and be written there. */
 	r = source ? store->ops->put(store, &change, source, &stored, err)
@@ -182,6 +187,40 @@ int kept_is_original_of(struct engine *engine, const char *key, const char *cold
 	return kept_search(engine, key, kept_try_candidate, &(struct candidate){cold_version, object}, err);
 }
 
+static bool kept_may_be_guess(const struct manifest_entry *entry)
+{
+	return entry->attributes.mtime_ns % NS_PER_MS == 0; /* A guess comes with a listing's time. */
+}
+
+bool kept_disproves(const struct manifest_entry *entry, const struct attributes *stored)
+{
+	/* A later chmod of the live file leaves the mtime alone. */
+	return !stored->defaulted && kept_may_be_guess(entry) &&
+	       entry->attributes.mtime_ns != stored->mtime_ns &&
+	       !attributes_grant_alike(&entry->attributes, stored);
+}
+
+struct doubt {
+	struct object *object;
+};
+
+/* Whether a version may give the object attributes that it does not have. Learns those if need be. */
+static int kept_find_guess(struct engine *engine, const char *key, const struct manifest_entry *entry,
+			   const void *doubt, struct error *err)
+{
+	struct object found, *object = ((const struct doubt *)doubt)->object;
+	if (entry && !(kept_may_be_guess(entry) && g_str_equal(entry->source, object->version)))
+		return 0;
+	if (object->guessed) {
+		int r = health_note_cold(
+			engine, engine->store->ops->stat(engine->store, key, &found, NULL, err), err);
+		if (r < 0 || !S_ISREG(found.attributes.mode) || !g_str_equal(found.version, object->version))
+			return r == -ENOENT ? 0 : r;
+		*object = found;
+	}
+	return entry ? kept_disproves(entry, &object->attributes) : !object->attributes.defaulted;
+}
+
 struct keeping {
 	const struct object *object;
 	bool *any;
@@ -212,7 +251,15 @@ int kept_secure(struct engine *engine, const char *key, const struct object *obj
 		return 0;
 	TRY(catalog_sync(engine, CATALOG_VIEW_NS / 2, err));
 	g_array_unref(catalog_listed(engine, key, &ret->changes));
-	return kept_search(engine, key, kept_keep_for, &(struct keeping){object, &ret->safe}, err);
+	/* The original is all that shows who may read such a version's file (I10). */
+	struct object original = *object;
+	int guessed = engine->store->remote
+			      ? kept_search(engine, key, kept_find_guess, &(struct doubt){&original}, err)
+			      : 0;
+	TRY(guessed);
+	if (guessed)
+		original.attributes.mode |= CERTAINTY_AS_ORIGINAL;
+	return kept_search(engine, key, kept_keep_for, &(struct keeping){&original, &ret->safe}, err);
 }
 
 static int kept_sync_work(struct engine *engine, const struct work *work, struct error *err)

@@ -2,6 +2,7 @@
 
 #include "catalog.h"
 #include "engine/core/health.h"
+#include "engine/namespace/certainty.h"
 #include "kept.h"
 #include "pack.h"
 
@@ -19,12 +20,22 @@ int version_bytes_locate(struct engine *engine, const char *key, const struct ma
 	return original ? 0 : kept_stat(engine, &kept, entry->size_bytes, ret, err);
 }
 
-bool version_bytes_disprove(const struct manifest_entry *entry, const struct attributes *stored)
+static int version_bytes_read_object(struct store *store, const char *key, const char *cold_version,
+				     const struct manifest_entry *entry, uint64_t offset_bytes, char *data,
+				     size_t bytes, struct error *err)
 {
-	/* Such an entry has the listing's time too. A later chmod of the live file leaves the mtime alone. */
-	return !stored->defaulted && entry->attributes.mtime_ns % NS_PER_MS == 0 &&
-	       entry->attributes.mtime_ns != stored->mtime_ns &&
-	       !attributes_grant_alike(&entry->attributes, stored);
+	struct object found;
+	TRY(store->ops->read(store, key, cold_version, offset_bytes, data, bytes,
+			     store->remote ? &found : NULL, err));
+	if (!store->remote)
+		return 0;
+	struct attributes original = certainty_of_original(key, &found);
+	return kept_disproves(entry, &original)
+		       ? error_set(err, -EPERM,
+				   "%s has another owner or mode than the version gives it; read that file, "
+				   "and create a new version",
+				   entry->path)
+		       : 0;
 }
 
 /* Most files are still under their own keys, and cost one request. */
@@ -32,21 +43,16 @@ static int version_bytes_read_once(struct engine *engine, const char *key, const
 				   uint64_t offset_bytes, char *data, size_t bytes, struct error *err)
 {
 	struct store *store = engine->store;
-	struct object found;
 	int r = g_str_has_prefix(entry->source, KEPT_IMPORTED)
 			? -ESTALE
-			: store->ops->read(store, key, entry->source, offset_bytes, data, bytes,
-					   store->remote ? &found : NULL, err);
-	if (r == 0 && store->remote && version_bytes_disprove(entry, &found.attributes))
-		return error_set(err, -EPERM,
-				 "%s has another owner or mode than the version gives it; read that file, "
-				 "and create a new version",
-				 key);
+			: version_bytes_read_object(store, key, entry->source, entry, offset_bytes, data,
+						    bytes, err);
 	for (int tries = 0; r == -ESTALE && tries < 2; tries++) { /* It may be being kept just now. */
 		struct object object;
 		g_autofree char *found_key = NULL;
 		TRY(version_bytes_locate(engine, key, entry, &object, &found_key, err));
-		r = store->ops->read(store, found_key, object.version, offset_bytes, data, bytes, NULL, err);
+		r = version_bytes_read_object(store, found_key, object.version, entry, offset_bytes, data,
+					      bytes, err);
 	}
 	return r;
 }

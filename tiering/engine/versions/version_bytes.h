@@ -9,9 +9,6 @@
 int version_bytes_locate(struct engine *engine, const char *key, const struct manifest_entry *entry,
 			 struct object *ret, char **ret_key, struct error *err);
 
-/* Whether an entry has only the defaults that a listing gave, and its object says otherwise. */
-bool version_bytes_disprove(const struct manifest_entry *entry, const struct attributes *stored);
-
 /* From the version's pack, if that is loaded. -ENOENT if the bytes are gone, and -EPERM if they disprove the
  * entry. */
 int version_bytes_read(struct engine *engine, const struct version *version, uint64_t number,
