@@ -27,6 +27,8 @@ struct version_header {
 	bool imported;    /* It came here in a bundle. */
 	bool by_user;     /* It was made here by a user, and not by an operator... */
 	uint32_t creator; /* ...whose uid this is. */
+	/* Of the nearest directory above the tree that kept somebody out. The depth is 0 if none did. */
+	uint32_t gate_depth, gate_uid;
 	uint64_t entries, files, bytes;
 	/* In a bundle of changes: the version that they apply to. */
 	char base_name[VERSION_HEADER_NAME_BYTES], base_id[VERSION_HEADER_ID_BYTES];

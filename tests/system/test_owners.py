@@ -11,7 +11,8 @@ import release
 from permissions import (ACCESS, ALICE, BOB, DEFAULT, STAFF, access_of, acl, acting_as, attributes_below,
                          may_open)
 from rig import BINARY
-from support import CHUNK, KIB, Link, as_user, dataset, pattern, read_tree, run, wait_for, write_tree
+from support import (CHUNK, KIB, Link, as_user, at_once, dataset, pattern, read_tree, run, wait_for,
+                     write_tree)
 
 SECRET = b"for Alice alone"
 LONG_AGO_NS = 1_500_000_000_123_456_789
@@ -325,3 +326,24 @@ def test_offline_what_is_cached_or_listed_answers_and_stays_private(make_nodes, 
     assert os.stat(b / "top").st_size == len(SECRET)
     proxy.heal()
     wait_for(lambda: is_alices(b / "top"), "its attributes to be learnt")
+
+
+@pytest.mark.once
+def test_a_version_stays_behind_its_private_directory(rig):
+    rig.share_binary()
+    rig.mount()
+    for top, mode in ("scratch", 0o1777), ("home", 0o755):
+        write_tree(rig / top, {"alice/set/f": SECRET})
+        give(rig / top, mode, 0, 0)
+        give(rig / top / "alice", 0o700)
+    at_once(lambda top: rig.tierfs("dataset", "create", rig / top / "alice/set", "v1"), ["scratch", "home"])
+    home, version = rig / "scratch/alice", rig / "scratch/alice/set@v1"
+    home.rename(rig / "scratch/former")
+    acting_as(BOB, home.mkdir)
+    assert not may_open(BOB, version / "f")
+    rig.tierfs("dataset", "verify", version, expect=1, **as_user(BOB))
+    home.rmdir()
+    acting_as(ALICE, home.mkdir)
+    assert may_open(ALICE, version / "f")
+    os.chown(rig / "home/alice", BOB, BOB)
+    assert may_open(BOB, rig / "home/alice/set@v1/f")

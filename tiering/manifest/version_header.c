@@ -22,6 +22,10 @@ json_t *version_header_encode(const struct version_header *header)
 		"base_id", header->base_name[0] ? header->base_id : NULL, "imported",
 		header->imported ? json_true() : NULL, "creator",
 		header->by_user ? json_integer(header->creator) : NULL);
+	if (header->gate_depth)
+		json_object_update_new(object,
+				       json_pack("{sI,sI}", "gate_depth", (json_int_t)header->gate_depth,
+						 "gate_uid", (json_int_t)header->gate_uid));
 	if (header->pack_only)
 		json_object_update_new(object,
 				       json_pack("{sb,sb}", "pack_only", true, "acls", header->has_acls));
@@ -64,6 +68,8 @@ int version_header_decode(const json_t *object, struct version_header *ret, stru
 	ret->imported = json_is_true(json_object_get(object, "imported"));
 	ret->by_user = json_is_integer(json_object_get(object, "creator"));
 	ret->creator = (uint32_t)json_integer_value(json_object_get(object, "creator"));
+	ret->gate_depth = (uint32_t)json_integer_value(json_object_get(object, "gate_depth"));
+	ret->gate_uid = (uint32_t)json_integer_value(json_object_get(object, "gate_uid"));
 	ret->entries = (uint64_t)entries;
 	ret->files = (uint64_t)files;
 	ret->bytes = (uint64_t)bytes;

@@ -61,7 +61,7 @@ static int rpc_find_version(struct rpc *rpc, struct version **ret)
 	int r = catalog_get(rpc->engine, header.dataset, header.name, ret, &rpc->err);
 	rpc->progress.refused = r == -ENOENT || r == INCOMPLETE;
 	TRY(r);
-	if (!version_view_is_open(*ret, rpc->progress.user))
+	if (!version_view_is_open(rpc->engine, *ret, rpc->progress.user))
 		return rpc_refuse(rpc, -EACCES, "%s@%s: Permission denied; name only what you may read",
 				  header.dataset, header.name);
 	return 0;

@@ -10,6 +10,7 @@
 #include "engine/state/names.h"
 #include "engine/state/rights.h"
 #include "engine/versions/catalog.h"
+#include "engine/versions/gate.h"
 #include "engine/versions/kept.h"
 #include "engine/versions/kept_sweep.h"
 #include "engine/versions/manifest_cache.h"
@@ -296,6 +297,7 @@ int dataset_create(struct engine *engine, struct version_header *header, struct 
 	TRY(freeze_refuse_writers(&freeze));
 	TRY(flush_as(engine, key, progress, err));
 
+	gate_record(engine, header);
 	AUTO_VERSION struct version *version = NULL;
 	TRY(catalog_begin(engine, header, &version, err));
 	freeze.version = version;

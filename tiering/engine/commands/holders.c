@@ -55,7 +55,7 @@ static void holders_add_requests(struct holders *holders, struct version *versio
 	g_autofree char *path = text_escape(key);
 	bool shown = json_array_size(requests) &&
 		     rights_may_see(holders->engine->index, holders->user, key) &&
-		     version_view_is_open(version, holders->user);
+		     version_view_is_open(holders->engine, version, holders->user);
 	for (size_t i = 0; i < json_array_size(requests); i++) {
 		json_t *row = json_array_get(requests, i), *uid = json_object_get(row, "uid");
 		if (uid)

@@ -62,7 +62,7 @@ static int dataset_list_for_user(struct engine *engine, const char *key, const s
 	if (r < 0)
 		return r == -ENOENT || r == -EBADMSG ? 0 : r;
 	bool own = header->by_user && header->creator == progress->user->uid;
-	if (!own && !version_view_is_open(version, progress->user))
+	if (!own && !version_view_is_open(engine, version, progress->user))
 		return 0;
 	TRY(version_view_header(version, progress, header));
 	return json_array_append_new(rows, dataset_describe(engine, header, version, progress->user));

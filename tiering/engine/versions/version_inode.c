@@ -5,6 +5,7 @@
 #include "engine/namespace/listing.h"
 #include "engine/state/names.h"
 #include "engine/wanted_pack.h"
+#include "gate.h"
 #include "index/namespace.h"
 #include "version_pack.h"
 #include "version_source.h"
@@ -105,6 +106,8 @@ static int version_inode_find_named(struct engine *engine, const struct inode *d
 	if (version && version->manifest) {
 		if (reachable && !catalog_is_fresh(engine, RECHECK_NS))
 			work_start(engine, &work);
+		if (!gate_holds(engine, &version->header))
+			return -EACCES;
 		bool alias = g_str_has_suffix(name, VERSION_ALIAS_SUFFIX);
 		if (!alias)
 			version->looked_up = true;

@@ -1,6 +1,7 @@
 #include "version_view.h"
 
 #include "engine/state/rights.h"
+#include "gate.h"
 
 #include <sys/stat.h>
 
@@ -26,11 +27,11 @@ void version_view_clear(struct version_view *view)
 	g_clear_pointer(&view->closed, g_hash_table_unref);
 }
 
-bool version_view_is_open(const struct version *version, const struct caller *user)
+bool version_view_is_open(struct engine *engine, const struct version *version, const struct caller *user)
 {
 	struct manifest_entry root;
 	return !user || (version->manifest && manifest_get(version->manifest, 0, &root) == 0 &&
-			 rights_may_read(user, &root.attributes));
+			 rights_may_read(user, &root.attributes) && gate_holds(engine, &version->header));
 }
 
 int version_view_each(const struct version *version, manifest_pair_fn *visit, void *arg,

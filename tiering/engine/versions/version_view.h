@@ -13,8 +13,8 @@ struct version_view {
 bool version_view_admits(struct version_view *view, const struct manifest_entry *entry);
 void version_view_clear(struct version_view *view);
 
-/* Whether they may read its root. */
-bool version_view_is_open(const struct version *version, const struct caller *user);
+/* Whether they may reach and read its root. */
+bool version_view_is_open(struct engine *engine, const struct version *version, const struct caller *user);
 /* As manifest_merge() with no old side, for the entries that progress->user may read. */
 int version_view_each(const struct version *version, manifest_pair_fn *visit, void *arg,
 		      struct progress *progress);
