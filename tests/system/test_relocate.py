@@ -7,6 +7,7 @@ import shutil
 import pytest
 
 from cold import DirectoryCold
+from permissions import ALICE, attributes_below
 from rig import NEVER, is_stopped
 from support import CHUNK, DIRECTORY, Link, assert_tree, pattern, read_tree, run, wait_for, write_synced
 
@@ -89,6 +90,28 @@ def test_to_s3(rig, make_nodes, make_s3_cold):
     assert rig.where("e@v1/staged")["tier"] == "hot"
     rig.cold.remove("e/staged")
     rig.tierfs("dataset", "verify", rig / "e@v1")
+
+
+def test_modes_and_owners_that_the_copy_lacks_are_stored_again(rig, make_nodes, make_s3_cold):
+    files = {"home/private": b"private", "home/plain": b"plain"}
+    rig.cold.put(files)
+    for name, mode in ("home", 0o750), ("home/private", 0o600):
+        os.chown(rig.cold.path / name, ALICE, ALICE)
+        os.chmod(rig.cold.path / name, mode)
+    rig.mount()
+    before = attributes_below(rig.mnt)
+    rig.umount()
+    rig.cold = make_s3_cold(None)
+    rig.environment |= rig.cold.environment
+    rig.cold.put(files)
+    relocate(rig)
+    rig.mount()
+    rig.flush()
+    rig.refresh()
+    assert attributes_below(rig.mnt) == before and not rig.cold.metadata("home/plain")
+    fresh = make_nodes(2)[1]
+    fresh.mount()
+    assert attributes_below(fresh.mnt, times=False) == attributes_below(rig.mnt, times=False)
 
 
 def test_a_bad_copy_is_refused_and_changes_nothing(rig):

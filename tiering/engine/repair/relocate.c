@@ -76,6 +76,7 @@ int relocate_run(struct engine *engine, const struct relocation *relocation, str
 	TRY(relocate_keys_apply(engine, spool_fd, err));
 	TRY(index_sync_all(engine->index, err)); /* I8 */
 	TRY(version_move_apply(engine, err));
+	TRY(relocate_keys_restore_attributes(engine, spool_fd, err));
 	TRY(relocate_finish(engine, cold, err));
 	CRASH_POINT("relocate.synced");
 	if (unlink(unfinished) < 0)

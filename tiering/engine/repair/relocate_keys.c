@@ -4,6 +4,7 @@
 #include "base/crash.h"
 #include "base/key.h"
 #include "engine/core/task_group.h"
+#include "engine/namespace/certainty.h"
 #include "engine/namespace/listing.h"
 #include "engine/namespace/restamp.h"
 #include "engine/state/names.h"
@@ -241,4 +242,27 @@ static int relocate_keys_record(void *engine, const struct found_key *found, str
 int relocate_keys_apply(struct engine *engine, int spool_fd, struct error *err)
 {
 	return spool_read(spool_fd, relocate_keys_record, engine, err);
+}
+
+static int relocate_keys_restore(void *arg, const struct found_key *found, struct error *err)
+{
+	struct engine *engine = arg;
+	struct cold_record seen;
+	struct inode inode;
+	TRANSACTION(engine->index);
+	if (found->match != MATCH_SAME || index_get_cold_record(engine->index, found->key, &seen) < 0)
+		return 0;
+	seen.object.attributes = found->object.attributes;
+	seen.object.as_of_ns = found->object.as_of_ns;
+	index_put_cold_record(engine->index, found->key, &seen);
+	if (!engine->read_only && certainty_find_inode(engine, found->key, &seen, &inode) == 0 &&
+	    !inode.attributes.defaulted &&
+	    !attributes_grant_alike(&inode.attributes, &seen.object.attributes))
+		queue_key(engine, found->key);
+	return index_commit(engine->index, err);
+}
+
+int relocate_keys_restore_attributes(struct engine *engine, int spool_fd, struct error *err)
+{
+	return spool_read(spool_fd, relocate_keys_restore, engine, err);
 }

@@ -10,3 +10,6 @@ int relocate_keys_check(struct engine *engine, const struct copy_check *check, i
 			struct error *err);
 
 int relocate_keys_apply(struct engine *engine, int spool_fd, struct error *err);
+/* Queues the modes, owners and ACLs that the copy may lack (I10). Call it once the versions have moved, as
+ * the index then has the copy's mtimes. */
+int relocate_keys_restore_attributes(struct engine *engine, int spool_fd, struct error *err);
