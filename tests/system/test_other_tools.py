@@ -298,18 +298,20 @@ def test_no_change_drops_headers_metadata_or_tags(rig, cold_s3_server, size, con
 
 
 @pytest.mark.s3_only
-@pytest.mark.parametrize("denied", ["", r"\?tagging", "x-amz-tagging:",
-                                    r"(?s)^(?!.*x-amz-tagging-directive)(?=.*x-amz-copy-source:).*\.json"],
-                         ids=["scoped-keys", "reading", "writing", "copying"])
-def test_changes_go_through_without_permission_for_tags(rig, proxy, scope_keys, denied):
-    scope_keys("")
-    if denied:
-        rig.environment |= rig.cold.environment
-        rig.environment.pop("AWS_SESSION_TOKEN")
-        proxy.inject(error_reply(403, "AccessDenied"), match=denied)
-    for name in change_each(rig, [append, rename], 100):
-        assert_decorated(rig, name)
-    assert not denied or "has lost its tags" in rig.log()
+@pytest.mark.parametrize("denied, change", [(r"\?tagging", append), ("x-amz-tagging:", append),
+                                            (r"(?s)^(?=.*x-amz-copy-source:).*\.json", rename)],
+                         ids=["reading", "writing", "copying"])
+def test_a_change_that_may_not_keep_the_tags_waits_for_the_permission(rig, proxy, denied, change):
+    put_decorated(rig, "f.json", 100)
+    proxy.inject(error_reply(403, "AccessDenied"), match=denied)
+    rig.mount()
+    path = change(rig / "f.json") or rig / "f.json"
+    result = rig.flush(expect=None)
+    assert result.returncode and "s3:PutObjectTagging" in result.stdout + result.stderr
+    assert tags_of(rig, "f.json") == TAGS
+    proxy.heal()
+    rig.flush()
+    assert tags_of(rig, path.name) == TAGS and rig.cold.body(path.name) == path.read_bytes()
 
 
 @pytest.mark.s3_only

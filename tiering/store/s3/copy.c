@@ -28,8 +28,6 @@ static int copy_by(struct s3_upload *upload, enum copy_method method, uint64_t p
 	if (method == COPY_IN_PARTS)
 		return s3_multipart(upload, &call, part_bytes, ret_version, err);
 	s3_call_header(&call, "x-amz-metadata-directive:REPLACE");
-	if (source->tags_denied)
-		s3_call_header(&call, "x-amz-tagging-directive:REPLACE");
 	return s3_send_range(upload, &call, 0, upload->size_bytes, ret_version, err);
 }
 

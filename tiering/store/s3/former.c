@@ -156,9 +156,8 @@ static int former_read_tags(struct s3 *s3, struct s3_former *former, struct erro
 	AUTO_CALL struct s3_call call = {
 		.method = "GET", .key = former->key, .query = "tagging=", .root = "Tagging"};
 	int r = s3_call_run(&s3->client, &call, err);
-	former->tags_denied = r == -EACCES || s3_call_is_unsupported(&call, r);
 	if (r < 0)
-		return former->tags_denied || r == -ENOENT ? 0 : r;
+		return r == -ENOENT || s3_call_is_unsupported(&call, r) ? 0 : r;
 	GString *tags = g_string_new(NULL);
 	const struct xml *set = xml_child(call.xml, "TagSet");
 	for (const struct xml *tag = set ? set->first : NULL; tag; tag = tag->next) {
@@ -171,21 +170,27 @@ static int former_read_tags(struct s3 *s3, struct s3_former *former, struct erro
 	return 0;
 }
 
-int s3_former_add_tags(struct s3 *s3, struct s3_call *call, struct s3_former *former, struct error *err)
+static bool former_shows_tags(const struct s3_former *former)
 {
 	const char *count = former_header(former, "x-amz-tagging-count");
-	if (count && !g_str_equal(count, "0") && !former->tags && !former->tags_denied)
+	return count && !g_str_equal(count, "0");
+}
+
+int s3_former_add_tags(struct s3 *s3, struct s3_call *call, struct s3_former *former, struct error *err)
+{
+	if (former_shows_tags(former) && !former->tags)
 		TRY(former_read_tags(s3, former, err));
-	if (former->tags && *former->tags && !former->tags_denied)
+	if (former->tags && *former->tags)
 		s3_call_header(call, "x-amz-tagging:%s", former->tags);
 	return 0;
 }
 
-void s3_former_report(struct s3 *s3, const struct s3_former *former)
+int s3_former_explain(const struct s3_former *former, int result, struct error *err)
 {
-	if (former->tags_denied && !atomic_exchange(&s3->warned_of_tags, true))
-		log_warning(
-			"%s has lost its tags, and so will any other object that is changed; to keep them, "
-			"allow s3:GetObjectTagging and s3:PutObjectTagging",
-			former->key->str);
+	/* AWS does not count an object's tags for those who may not read them, and yet denies a copy. */
+	if (result == -EACCES && (former->same_bytes || former_shows_tags(former)))
+		g_strlcat(err->text,
+			  "; an object with tags also needs s3:GetObjectTagging and s3:PutObjectTagging",
+			  sizeof(err->text));
+	return result;
 }

@@ -12,8 +12,7 @@ struct s3_former {
 	struct object object;
 	struct http_reply reply; /* To its HEAD. */
 	bool same_bytes;
-	bool tags_denied; /* The new object goes without. */
-	char *tags;       /* As x-amz-tagging takes them, once they have been read. */
+	char *tags; /* As x-amz-tagging takes them, once they have been read. */
 };
 
 void s3_former_clear(struct s3_former *former);
@@ -30,5 +29,6 @@ int s3_former_add_headers(struct s3 *s3, struct s3_call *call, const struct stor
 			  const struct s3_former *former, struct error *err);
 /* For any call but a copy in one request, in which the server keeps them. */
 int s3_former_add_tags(struct s3 *s3, struct s3_call *call, struct s3_former *former, struct error *err);
-/* Call it once the object is stored. */
-void s3_former_report(struct s3 *s3, const struct s3_former *former);
+/* Adds to a denial that it may be about the tags, which are never dropped to get a change through. Returns
+ * `result`. */
+int s3_former_explain(const struct s3_former *former, int result, struct error *err);

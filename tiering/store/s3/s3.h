@@ -25,7 +25,7 @@ struct s3 {
 	struct s3_features features;
 	pthread_mutex_t probing; /* For the next two. */
 	int64_t probe_due_ns, probe_rest_ns;
-	atomic_bool warned_of_archive, warned_of_tags;
+	atomic_bool warned_of_archive;
 	atomic_bool links_seen;
 	atomic_bool uploads_to_tidy; /* An abort failed. */
 	pthread_mutex_t lock;        /* For the rest. */

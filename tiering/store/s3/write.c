@@ -80,7 +80,6 @@ static int write_finish(struct writing *writing, int result, struct object *ret,
 		return result == -ENOENT ? -ESTALE : s3_confirm_denial(s3, result, err);
 	*ret = writing->made;
 	ret->as_of_ns = (s3->client.date_s + 1) * NS_PER_S - 1; /* It has no later time than the reply. */
-	s3_former_report(s3, &writing->former);
 	/* If it stays, it shows as a file. */
 	if (writing->link_key && s3_expect(s3, writing->link_key, &writing->link, NULL, NULL, NULL) == 0)
 		s3_delete(s3, writing->link_key, NULL);
@@ -162,11 +161,7 @@ static int write_put(struct writing *writing, const struct store_source *source,
 	write_settle_attributes(writing, source->size_bytes);
 	if (S_ISLNK(writing->change.attributes.mode))
 		return write_symlink(writing, source->target, err);
-	int r = write_file(writing, source, err);
-	if (r != -EACCES || !writing->former.tags)
-		return r;
-	writing->former.tags_denied = true;
-	return write_file(writing, source, err);
+	return s3_former_explain(&writing->former, write_file(writing, source, err), err);
 }
 
 int s3_put(struct store *store, const struct store_change *change, const struct store_source *source,
@@ -193,12 +188,7 @@ static int write_copy(struct writing *writing, const char *from_key, const struc
 				   .size_bytes = from->size_bytes,
 				   .from_key = source->key,
 				   .from = from};
-	int r = s3_copy_object(&upload, source, writing->made.version, err);
-	if (r != -EACCES || source->tags_denied)
-		return r;
-	/* AWS does not count an object's tags for those who may not read them, and yet denies the copy. */
-	source->tags_denied = true;
-	return s3_copy_object(&upload, source, writing->made.version, err);
+	return s3_former_explain(source, s3_copy_object(&upload, source, writing->made.version, err), err);
 }
 
 int s3_copy(struct store *store, const struct store_change *change, const char *from_key,
