@@ -37,6 +37,7 @@
 
 #define STORE_PRIVATE ".tierfs/"
 #define WRITE_ID_BYTES 64
+#define LINEAGE_MAX 6
 
 struct store_entry {
 	const char *name;   /* One component, with no slash. */
@@ -50,6 +51,9 @@ struct store_details {
 	 * conflict. */
 	char write_id[WRITE_ID_BYTES];
 	char target[4096];
+	/* Earlier versions that are known to have had these bytes, as only attributes have been set since.
+	 * The oldest comes first, and "" ends them. */
+	char lineage[LINEAGE_MAX + 1][VERSION_BYTES];
 };
 
 /* The file or directory that a change is made to, as it was last seen, perhaps under another key. The new

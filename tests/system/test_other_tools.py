@@ -8,6 +8,7 @@ import subprocess
 
 import pytest
 
+from cold import S3Cold
 from rig import NEVER, mounts_under
 from s3_http import error_reply, whole_reply
 from support import (
@@ -179,6 +180,22 @@ def assert_sample(root, link=True):
 
 
 @pytest.mark.s3_only
+@pytest.mark.parametrize("first", ["read", "rename"])
+def test_what_s3fs_wrote(rig, s3fs, first):
+    make_sample(s3fs)
+    rig.mount()
+    rig.wait_scanned()
+    if first == "read":
+        assert_sample(rig.mnt)
+    (rig / "new").mkdir()
+    (rig / "d").rename(rig / "new/d")
+    rig.flush()
+    for root in rig / "new", s3fs / "new":
+        assert_sample(root)
+        assert shown(root / "d")[:3] == ("drwxr-x---", 1001, 1002)
+
+
+@pytest.mark.s3_only
 def test_s3fs_reads_and_changes_what_was_written_here(rig, s3fs):
     rig.mount()
     make_sample(rig.mnt)
@@ -204,6 +221,7 @@ def test_what_rclone_wrote(rig, rclone, options):
     if not options:
         rig.wait_scanned()
     assert os.readlink(rig / "gone") == "d/secret" and not (rig / "moved.rclonelink").exists()
+    assert_sample(rig.mnt)
 
     rig.remount()
     (rig / "gone").unlink()
@@ -364,6 +382,34 @@ def test_no_change_drops_a_cold_files_acl_or_xattrs(rig):
 
 
 # Other nodes
+
+@pytest.mark.parametrize("size", [1000, 11 * MIB], ids=["small", "multipart"])
+def test_a_chmod_or_touch_makes_no_node_fetch_again(rig, make_nodes, size):
+    first, second, third = make_nodes(3)
+    sections = {"shared": {"path": rig.root / "shared", "capacity": "64M"}}
+    (rig.root / "shared").mkdir()
+    data = pattern("f", size)
+    first.mount(sections=sections)
+    (first / "f").write_bytes(data)
+    first.flush()
+    second.mount(sections=sections)
+    second.promote("f")
+    wait_for(lambda: second.peek()["shared"]["written_bytes"] == size, "the shared tier to have it")
+    fetched = second.tier("cold")["received_bytes"]
+
+    for change in lambda path: path.chmod(0o640), lambda path: os.utime(path, ns=(WHEN_NS, WHEN_NS)):
+        change(first / "f")
+        first.flush()
+        second.refresh()
+        wait_for(lambda: shown(second / "f") == shown(first / "f"), "the second node to follow")
+        assert second.where("f")["tier"] == "hot"
+        assert_same((second / "f").read_bytes(), data)
+        assert second.tier("cold")["received_bytes"] == fetched
+    third.mount(sections=sections)
+    assert_same((third / "f").read_bytes(), data)
+    # The shared tier knows a cold directory's file by its ctime too.
+    assert third.tier("cold")["read_bytes"] == (0 if isinstance(rig.cold, S3Cold) else size)
+
 
 @pytest.mark.s3_only
 def test_a_server_that_copies_for_a_chmod_is_given_the_same_parts(rig, proxy):

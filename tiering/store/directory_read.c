@@ -4,6 +4,7 @@
 
 #include "directory_attributes.h"
 #include "directory_filesystem.h"
+#include "directory_lineage.h"
 #include "directory_stage.h"
 #include "directory_version.h"
 #include "store/transfer.h"
@@ -237,8 +238,8 @@ void directory_set_write_id(struct directory *directory, int fd, const char *key
 	AS_OWNER(fd, fsetxattr(fd, xattr, value, strlen(value), 0));
 }
 
-static void write_id_get(struct directory *directory, const char *key, const struct object *object,
-			 char ret[WRITE_ID_BYTES])
+static void stat_read_notes(struct directory *directory, const char *key, const struct object *object,
+			    struct store_details *ret)
 {
 	struct stat st;
 	AUTO_CLOSE int fd = directory_open_version(directory, key, object->version, &st, NULL);
@@ -249,8 +250,10 @@ static void write_id_get(struct directory *directory, const char *key, const str
 		if (AS_OWNER(fd, fgetxattr(fd, own ? own_xattr : WRITE_ID_XATTR, value, sizeof(value) - 1)) >
 			    0 &&
 		    g_str_has_prefix(value, stamp))
-			g_strlcpy(ret, value + strlen(stamp), WRITE_ID_BYTES);
+			g_strlcpy(ret->write_id, value + strlen(stamp), WRITE_ID_BYTES);
 	}
+	if (fd >= 0)
+		directory_lineage_read(directory, fd, ret);
 }
 
 int directory_stat(struct store *store, const char *key, struct object *ret,
@@ -270,9 +273,9 @@ int directory_stat(struct store *store, const char *key, struct object *ret,
 		return directory_fail(directory, r, "examine", key, err);
 	if (ret_details) {
 		g_strlcpy(ret_details->target, target, sizeof(ret_details->target));
-		*ret_details->write_id = '\0';
+		*ret_details->write_id = *ret_details->lineage[0] = '\0';
 		if (S_ISREG(ret->attributes.mode))
-			write_id_get(directory, key, ret, ret_details->write_id);
+			stat_read_notes(directory, key, ret, ret_details);
 	}
 	return 0;
 }

@@ -7,6 +7,7 @@
 #include "directory_attributes.h"
 #include "directory_filesystem.h"
 #include "directory_fill.h"
+#include "directory_lineage.h"
 #include "directory_publish.h"
 #include "directory_read.h"
 #include "directory_stage.h"
@@ -205,6 +206,22 @@ static bool stage_link(struct stage *stage, int fd)
 			linkat(AT_FDCWD, path, stage->fd, stage->name, AT_SYMLINK_FOLLOW)) == 0;
 }
 
+static int change_in_place(struct directory *directory, const struct store_change *change, int fd,
+			   const struct object *present, struct object *ret, struct error *err)
+{
+	struct store_details earlier;
+	TRY(directory_proceed(directory, change, 0, err));
+	directory_lineage_read(directory, fd, &earlier);
+	/* Setting the mtime would hide an outside edit. */
+	TRY(directory_still(directory, fd, change->key, change->expected->version, err));
+	int r = directory_set_attributes(directory, fd, change, ret);
+	if (r == 0) {
+		directory_lineage_write(directory, fd, &earlier, present->version);
+		r = fsync(fd) < 0 ? -errno : directory_describe(directory, fd, "", ret);
+	}
+	return r < 0 ? directory_fail(directory, r, "write", change->key, err) : 0;
+}
+
 int directory_copy(struct store *store, const struct store_change *asked, const char *from_key,
 		   const struct object *from, bool moving, struct object *ret, struct error *err)
 {
@@ -231,12 +248,8 @@ int directory_copy(struct store *store, const struct store_change *asked, const 
 		*ret = now;
 		return 0;
 	}
-	if (same_key && st.st_nlink == 1 && (geteuid() == 0 || geteuid() == st.st_uid)) {
-		TRY(directory_proceed(directory, change, 0, err));
-		/* Setting the mtime would hide an outside edit. */
-		TRY(directory_still(directory, from_fd, from_key, from->version, err));
-		return directory_finish_file(directory, from_fd, change, ret, err);
-	}
+	if (same_key && st.st_nlink == 1 && (geteuid() == 0 || geteuid() == st.st_uid))
+		return change_in_place(directory, change, from_fd, &now, ret, err);
 
 	struct object made = {0};
 	AUTO(place_close) struct place place = {.parent_fd = -1};

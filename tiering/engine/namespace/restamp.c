@@ -174,6 +174,22 @@ static void restamp_label(struct engine *engine, uint64_t id)
 	copy_relabel_flushed(file);
 }
 
+/* Whether the store knows that only attributes have been set between the two. */
+static bool restamp_descends(struct store *store, const char *key, const struct object *seen,
+			     const struct object *found)
+{
+	struct object now;
+	struct store_details details;
+	if (!S_ISREG(found->attributes.mode) || found->size_bytes != seen->size_bytes ||
+	    store->ops->stat(store, key, &now, &details, &(struct error){""}) < 0 ||
+	    !g_str_equal(now.version, found->version))
+		return false;
+	for (int i = 0; details.lineage[i][0]; i++)
+		if (store_compare(store, seen->version, details.lineage[i]) == LIKENESS_SAME)
+			return true;
+	return false;
+}
+
 int restamp_if_same(struct engine *engine, const char *key, const struct object *found, struct error *err)
 {
 	struct cold_record seen;
@@ -181,9 +197,11 @@ int restamp_if_same(struct engine *engine, const char *key, const struct object 
 	    (seen.object.attributes.mode ^ found->attributes.mode) & S_IFMT)
 		return 0;
 	enum likeness likeness = store_compare(engine->store, seen.object.version, found->version);
-	if (likeness == LIKENESS_NONE || likeness == LIKENESS_SAME)
+	if (likeness == LIKENESS_SAME)
 		return 0;
-	int verdict = restamp_judge(engine, key, &seen, found, likeness, err);
+	int verdict = restamp_descends(engine->store, key, &seen.object, found) ? VERDICT_SAME
+		      : likeness == LIKENESS_NONE                               ? VERDICT_CHANGED
+						  : restamp_judge(engine, key, &seen, found, likeness, err);
 	if (verdict == -EACCES || verdict == VERDICT_CHANGED)
 		return 0;
 	TRY(verdict);

@@ -1,4 +1,4 @@
-/* restamp: deciding about a cold file that has the size and mtime that were seen, but not the version.
+/* restamp: deciding about a cold file that has the size that was seen, but not the version.
  *
  * If it is the same, the index takes its new version, and the file keeps its copy, its pins and its changes.
  * Otherwise nothing is recorded, and the caller goes on to take it in as changed (I7).

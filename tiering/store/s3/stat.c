@@ -28,7 +28,7 @@ int s3_stat(struct store *store, const char *key, struct object *ret, struct sto
 	struct s3 *s3 = s3_of(store);
 	struct store_details unwanted;
 	struct store_details *details = ret_details ? ret_details : &unwanted;
-	details->write_id[0] = details->target[0] = '\0';
+	details->write_id[0] = details->target[0] = details->lineage[0][0] = '\0';
 	g_autoptr(GString) whole = NULL;
 	TRY(s3_resolve(s3, key, &whole, err));
 	if (key_is_directory(key))
