@@ -36,6 +36,8 @@ def pytest_generate_tests(metafunc):
     else:
         # Each store and each data path.
         variants = ["dir-passthrough" if KERNEL_HAS_PASSTHROUGH else "dir-served", "s3-served"]
+    if marked("only_with_defaults"):
+        variants = ["dir-defaults", "s3-defaults"]
     if marked("also_with_defaults"):
         if not marked("once") and not marked("s3_only"):
             variants = [*variants, "dir-defaults"]

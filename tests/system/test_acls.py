@@ -147,13 +147,38 @@ def tree_with_acls(root):
     return root
 
 
-@pytest.mark.once
-@pytest.mark.parametrize("command", [["cp", "-a"], ["rsync", "-aA"]], ids=["cp", "rsync"])
-def test_a_tree_with_acls_is_copied_whole(rig, command):
-    source = tree_with_acls(rig.root / "source")
+@pytest.mark.only_with_defaults
+def test_a_tree_with_acls_is_copied_whole_and_reaches_another_node(make_nodes):
+    a, b = make_nodes(2)
+    source = tree_with_acls(a.root / "source")
+    a.mount()
+    run("cp", "-a", source, a / "cp")
+    run("rsync", "-aA", f"{source}/", a / "rsync")
+    assert attributes_below(a / "cp") == attributes_below(source)
+    assert attributes_below(a / "rsync", times=False) == attributes_below(source, times=False)
+    with opened(a / "cp/shared", os.O_TMPFILE | os.O_RDWR, 0o660) as fd:
+        give_name(fd, a / "cp/shared/named")
+    a.flush()
+    b.mount()
+    b.wait_scanned()
+    assert attributes_below(b.mnt) == attributes_below(a.mnt)
+    (b / "rsync/shared/later").touch()
+    for name in "cp/private", "cp/shared/named", "rsync/shared/later":
+        assert may_open(ALICE, b / name, os.O_RDWR) and not may_open(BOB, b / name, groups=[0]), name
+
+
+@pytest.mark.directory_only
+@pytest.mark.also_with_defaults
+def test_a_cold_files_acl_is_enforced_and_kept(rig):
+    rig.cold.put({"f": b"f"})
+    os.setxattr(rig.cold.path / "f", ACCESS, FOR_ALICE)
+    os.setxattr(rig.cold.path / "f", "user.origin", b"lab")
     rig.mount()
-    run(*command, source, rig.mnt)
-    assert attributes_below(rig / "source", times=False) == attributes_below(source, times=False)
+    assert not may_open(BOB, rig / "f", groups=[0])
+    acting_as(ALICE, lambda: (rig / "f").open("ab", buffering=0).write(b"+"))
+    rig.flush()
+    assert rig.cold.read("f") == b"f+" and acl_of(rig.cold.path / "f") == FOR_ALICE
+    assert os.getxattr(rig.cold.path / "f", "user.origin") == b"lab"
 
 
 @pytest.mark.once

@@ -383,6 +383,7 @@ def test_no_change_drops_a_cold_files_acl_or_xattrs(rig):
 
 # Other nodes
 
+@pytest.mark.only_with_defaults
 @pytest.mark.parametrize("size", [1000, 11 * MIB], ids=["small", "multipart"])
 def test_a_chmod_or_touch_makes_no_node_fetch_again(rig, make_nodes, size):
     first, second, third = make_nodes(3)

@@ -79,8 +79,31 @@ def test_another_node_shows_and_enforces_the_same(make_nodes):
 
 
 @release.needed
+@pytest.mark.only_with_defaults
+def test_what_the_release_wrote_keeps_them_through_another_nodes_changes(make_nodes):
+    a, b, fresh = make_nodes(3)
+    release.install(a, release.PROGRAM)
+    a.mount()
+    stored = write_home(a)
+    a.umount()
+    b.mount()
+    os.rename(b / "home/private", b / "home/moved")
+    with open(b / "home/large", "ab") as large:
+        large.write(b"more")
+    b.tierfs("dataset", "create", "--pack", b / "home", "v1")
+    fresh.mount()
+    for root in fresh / "home", fresh / "home@v1":
+        found = {"home/" + name.replace("moved", "private"): value
+                 for name, value in attributes_below(root).items()}
+        assert found.pop("home/large")[:-1] == stored["home/large"][:-1]
+        assert found.items() <= stored.items() and len(found) == 6
+        assert not may_open(BOB, root / "moved/notes") and not may_open(BOB, root / "large")
+        assert run(root / "link", **as_user(ALICE)).stdout == "ran\n"
+
+
+@release.needed
 @pytest.mark.s3_only
-def test_so_does_a_node_on_which_the_release_had_guessed(make_nodes):
+def test_a_node_on_which_the_release_had_guessed_is_corrected(make_nodes):
     a, b = make_nodes(2)
     for node in a, b:
         release.install(node, release.PROGRAM)
