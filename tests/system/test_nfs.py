@@ -64,6 +64,7 @@ def test_with_root_squash_files_are_read_and_written_as_their_owners(rig):
           "mv ../scratch/a .; rm ../scratch/gone")
     rig.flush()
 
+    wait_for(lambda: not any(server.rglob(".nfs*")), "NFS to remove what was in use when it was replaced")
     stored = read_tree(server, lambda name: name == ".tierfs")
     assert_tree(stored, read_tree(rig.mnt))
     assert (stored["alice/run/a"], stored["alice/old"]) == (b"2\n", b"new\n")

@@ -272,6 +272,8 @@ int directory_copy(struct store *store, const struct store_change *asked, const 
 		TRY(r);
 		TRY(directory_proceed(directory, change, 0, err));
 	}
+	/* NFS moves an open file aside before it replaces it, which leaves the name empty for a moment. */
+	close(scope_take_fd(&from_fd));
 	TRY(stage_publish(&stage, &place, &made, change->expected, err));
 	*ret = made;
 	return 0;
