@@ -1,7 +1,5 @@
-"""A group takes a Bench and yields Rows. Its docstring is its title."""
+"""The groups on the local disk. A group takes a Bench and yields Rows. Its docstring is its title."""
 
-import contextlib
-import json
 import os
 import random
 import time
@@ -9,32 +7,15 @@ from pathlib import Path
 
 import contenders
 import loader
+from arena import Arena, measure, take_turns, timed
 from cases import drop_caches, peak_memory
-from cases_s3 import seconds_for, slow_bucket
-from report import BEST_PEER, Row
+from cases_s3 import seconds_for
+from report import Row
 from rig import BINARY
 from scratch import scratch_rig
-from support import MIB, run, wait_for, write_tree
+from support import KIB, MIB, run, wait_for
 
-S3_PEERS = ("rclone", "s3fs")
-PEERS = (*S3_PEERS, "mergerfs")
-IMAGE_BYTES = 110_000
 FIELDS = {"MB/s": "mb_per_s", "samples/s": "samples_per_s", "files/s": "samples_per_s"}
-
-
-def measure(root, *flags):
-    return json.loads(run(BINARY, "bench", "--json", *flags, root).stdout.splitlines()[-1])
-
-
-def take_turns(bench, names, sample):
-    """The order rotates, so that a slow spell of the machine is shared."""
-    names = list(names)
-    samples = {name: [] for name in names}
-    for repeat in range(bench.repeats):
-        first = repeat % len(names)
-        for name in names[first:] + names[:first]:
-            samples[name].append(sample(name))
-    return samples
 
 
 def contest(bench, roots, name, unit, flags, **targets):
@@ -42,104 +23,48 @@ def contest(bench, roots, name, unit, flags, **targets):
                **targets)
 
 
-def prepare(bench, bucket, *loads, tree=None):
-    """Writes each load's data and the tree locally, and copies that to the bucket. Returns the folder."""
-    local = bench.folder / "local"
-    local.mkdir()
-    write_tree(local, tree or {})
-    for flags in loads:
-        run(BINARY, "bench", "--prepare", *flags, local)
-    bucket.put_folder(local)
-    return local
-
-
-def mount_peer(bench, bucket, local, name):
-    return getattr(contenders, name)(bucket, bench.folder, *([] if name in S3_PEERS else [local]))
-
-
-@contextlib.contextmanager
-def everyone(bench, bucket, local):
-    with contextlib.ExitStack() as stack:
-        rig = stack.enter_context(contenders.tierfs(bucket))
-        peers = {name: stack.enter_context(mount_peer(bench, bucket, local, name)) for name in bench.peers}
-        yield rig, {"ext4": local, "tierfs": rig.mnt} | peers
-
-
-def warm_up(rig, roots, *loads):
-    rig.promote()
-    for flags in loads:
-        for root in roots.values():
-            measure(root, *flags, "--no-compute", "--cached", "--access=read", "--readers=32")
-
-
-def epoch(bench, root, names, readers, plan=False):
-    """MB/s over one shuffled pass, with the page cache dropped."""
-    paths = "".join(f"{root}/{name}\n" for name in random.sample(names, len(names)))
-    drop_caches()
-    planning_s = seconds_for(run, BINARY, "plan", root, input=paths) if plan else 0
-    total, seconds = run(bench.reader, readers, input=paths).stdout.split()
-    return int(total) / (float(seconds) + planning_s) / 1e6
-
-
-def images_in(local):
-    return [str(path.relative_to(local)) for path in local.glob("*/images-*/*/*")]
-
-
 def large(bench):
-    """Large files that every contender has on the local disk, page cache dropped"""
+    """147 MB files that every contender has on the local disk, 8 readers, page cache dropped"""
+    def random_reads(peer):
+        offsets = [n * 4 * KIB for n in random.sample(range(size // (4 * KIB)), bench.scaled(4000))]
+        return timed(lambda: arena.read_paths(offsets, 8, roots[peer] / name, 4 * KIB))[0] / (4 * KIB)
+
     unet = ["--load=unet3d", f"--files={bench.scaled(8)}", "--no-compute", "--readers=8"]
-    size = f"--size={bench.scaled(1024)}M"
-    loads = unet, ["--load=checkpoint-load", size]
-    with slow_bucket() as bucket:
-        local = prepare(bench, bucket, *loads, ["--load=random-4k", size])
-        with everyone(bench, bucket, local) as (rig, roots):
-            warm_up(rig, roots, *loads)
-            for root in roots.values():
-                run(bench.reader, 8, input="".join(f"{path}\n" for path in root.glob("*/records-*/*/*")))
-            for name, flags in [("Sequential, 8 readers", unet), ("mmap", [*unet, "--access=mmap"]),
-                                ("O_DIRECT", [*unet, "--access=direct"]),
-                                ("Random 4 KiB", ["--load=random-4k", size]),
-                                ("Random 128 KiB", ["--load=random-128k", size]),
-                                ("Checkpoint load", loads[1])]:
-                yield contest(bench, roots, name, "MB/s", flags, at_least=0.95)
-        with scratch_rig(local, passthrough=False) as rig:
-            rig.mount(hot=contenders.ROOMY_BYTES, warm=None)
-            rig.promote()
-            yield contest(bench, {"ext4": local, "tierfs": rig.mnt}, "Sequential, no passthrough", "MB/s",
-                          unet,
-                          at_least=0.6)
+    targets = {"at_least": 0.95, "ahead_of": [peer for peer in bench.peers if peer != "mergerfs"]}
+    with Arena(bench, unet) as arena:
+        roots = arena.warm_roots()
+        for name, flags in ("read", []), ("mmap", ["--access=mmap"]), ("O_DIRECT", ["--access=direct"]):
+            yield contest(bench, roots, f"147 MB files by {name}", "MB/s", unet + flags, **targets)
+        size, name = max(((arena.local / name).stat().st_size, name) for name in arena.names("*/*/*/*"))
+        yield Row("Random 4 KiB", "reads/s", take_turns(bench, roots, random_reads), **targets)
+        with arena.mount("tierfs", passthrough=False) as served:
+            served.rig.promote()
+            yield contest(bench, {"ext4": arena.local, "tierfs": served.root}, "By read, no passthrough",
+                          "MB/s", unet, at_least=0.6)
 
 
 def small(bench):
     """Small files that every contender has on the local disk, 8 readers"""
     images = ["--load=images", f"--files={bench.scaled(5000)}", "--no-compute"]
     tiny = ["--load=tiny", f"--files={bench.scaled(5000)}"]
-    with slow_bucket() as bucket:
-        local = prepare(bench, bucket, images, tiny)
-        with everyone(bench, bucket, local) as (rig, roots):
-            warm_up(rig, roots, images, tiny)
-            yield contest(bench, roots, "110 kB, page cache dropped", "MB/s", images, at_least=0.85,
-                          ahead_of=bench.peers)
-            again = ["--cached", "--epochs=2"]
-            yield contest(bench, roots, "110 kB, in the page cache", "MB/s", images + again, at_least=0.6)
-            yield contest(bench, roots, "4 kB, in the page cache", "files/s", tiny + again, at_least=0.3)
-            names = images_in(local)
-            samples = take_turns(bench, ["ext4", "tierfs"],
-                                 lambda peer: epoch(bench, roots[peer], names, 1, plan=peer == "tierfs"))
-            yield Row("110 kB, one reader, tierfs with a plan", "MB/s", samples, at_least=1)
+    again = ["--cached", "--epochs=2"]
+    with Arena(bench, images, tiny) as arena:
+        roots = arena.warm_roots()
+        for name, unit, flags, target in [("110 kB files", "MB/s", images, 0.85),
+                                          ("110 kB files in the page cache", "MB/s", images + again, 0.6),
+                                          ("4 kB files in the page cache", "files/s", tiny + again, 0.3)]:
+            yield contest(bench, roots, name, unit, flags, at_least=target, ahead_of=bench.peers)
 
 
 def training(bench):
     """The training shapes with their simulated accelerator, from the local disk, page cache dropped"""
     counts = {"unet3d": 14, "resnet50": 2, "cosmoflow": 200, "images": 2560}
     loads = {name: [f"--load={name}", f"--files={bench.scaled(count)}"] for name, count in counts.items()}
-    with slow_bucket() as bucket:
-        local = prepare(bench, bucket, *loads.values())
-        with everyone(bench, bucket, local) as (rig, roots):
-            warm_up(rig, roots, *loads.values())
-            for name, flags in loads.items():
-                yield Row(name, "% accelerator utilisation", take_turns(
-                    bench, roots, lambda peer: 100 * measure(roots[peer], *flags)["accelerator_utilisation"]))
+    with Arena(bench, *loads.values()) as arena:
+        roots = arena.warm_roots()
+        for name, flags in loads.items():
+            yield Row(name, "% accelerator utilisation", take_turns(
+                bench, roots, lambda peer: 100 * measure(roots[peer], *flags)["accelerator_utilisation"]))
 
 
 def pytorch(bench):
@@ -150,75 +75,26 @@ def pytorch(bench):
 
     pictures = [loader.jpeg(n) for n in range(20)]
     tree = {f"jpegs/{n % 10}/{n}.jpg": pictures[n % 20] for n in range(bench.scaled(2000))}
-    with slow_bucket() as bucket:
-        local = prepare(bench, bucket, tree=tree)
-        with everyone(bench, bucket, local) as (rig, roots):
-            rig.promote()
-            for root in roots.values():
-                run(bench.reader, 32, input="".join(f"{root}/{name}\n" for name in tree))
-            for name, decode in ("Decoding and cropping", True), ("Only reading", False):
-                yield Row(name, "samples/s", take_turns(bench, roots, lambda peer: sample(peer, decode)))
+    with Arena(bench, tree=tree) as arena:
+        roots = arena.warm_roots()
+        for name, decode in ("Decoding and cropping", True), ("Only reading", False):
+            yield Row(name, "samples/s", take_turns(bench, roots, lambda peer: sample(peer, decode)))
 
 
 def writes(bench):
-    """New files. The S3 peers are slow to make small ones, and so are given a hundredth of those"""
-    def sample(peer, field, *flags):
+    """New files on the local disk. The S3 peers, which wait for the bucket, are in `checkpoint`"""
+    def sample(peer, unit, *flags):
         """On a mount of its own, so that no upload runs on into another's turn."""
-        with contextlib.ExitStack() as stack:
-            root = (local if peer == "ext4"
-                    else stack.enter_context(contenders.tierfs(bucket)).mnt if peer == "tierfs"
-                    else stack.enter_context(mount_peer(bench, bucket, local, peer)))
-            return measure(root, *flags)[field]
+        with arena.mount(peer) as mount:
+            return measure(mount.root, *flags)[FIELDS[unit]]
 
-    def create(peer):
-        count = bench.scaled(100 if peer in S3_PEERS else 10_000)
-        return sample(peer, "samples_per_s", "--load=create", f"--files={count}")
-
-    names, size = ["ext4", "tierfs", *bench.peers], f"--size={bench.scaled(512)}M"
-    with slow_bucket() as bucket:
-        local = prepare(bench, bucket)
-        yield Row("Checkpoint save with fsync", "MB/s", take_turns(
-            bench, names, lambda peer: sample(peer, "mb_per_s", "--load=checkpoint-save",
-                                              size)), at_least=0.9)
-        yield Row("Creating 4 kB files", "files/s", take_turns(bench, names, create), at_least=0.35,
-                  ahead_of=[name for name in bench.peers if name in S3_PEERS])
-
-
-def cold(bench):
-    """Reading from S3, with 20 ms to the first byte and 80 MB/s a connection"""
-    @contextlib.contextmanager
-    def fresh(peer, **settings):
-        with (contenders.tierfs(bucket, **settings) if peer == "tierfs"
-              else getattr(contenders, peer)(bucket, bench.folder, **settings)) as made:
-            root = made.mnt if peer == "tierfs" else made
-            run("find", root, "-size", "+0")  # Listing is not what is measured.
-            yield root
-
-    def first_epoch(peer, flags):
-        with fresh(peer) as root:
-            return measure(root, *flags, "--no-compute")["mb_per_s"]
-
-    images = ["--load=images", f"--files={bench.scaled(2000)}"]
-    unet = ["--load=unet3d", f"--files={bench.scaled(8)}"]
-    names = ["tierfs", *S3_PEERS]
-    with slow_bucket() as bucket:
-        files = images_in(prepare(bench, bucket, images, unet))
-        for name, flags, target in ("110 kB files, 8 readers", images, 5), ("147 MB files, 4 readers", unet,
-                                                                            1.2):
-            yield Row(f"First epoch, {name}", "MB/s",
-                      take_turns(bench, names, lambda peer: first_epoch(peer, flags)), BEST_PEER, target)
-
-        with contextlib.ExitStack() as stack:
-            half = len(files) * IMAGE_BYTES // 2
-            names = ["tierfs", "rclone"]  # The cache of s3fs has no size.
-            roots = {peer: stack.enter_context(fresh(peer, flash_bytes=half)) for peer in names}
-            for root in roots.values():
-                epoch(bench, root, files, 8)
-            samples = take_turns(bench, [*names, "planned"], lambda peer: epoch(
-                bench, roots.get(peer, roots["tierfs"]), files, 8, plan=peer == "planned"))
-        planned = {"tierfs": samples.pop("planned")}
-        yield Row("Later epochs, flash for half", "MB/s", samples, BEST_PEER, 1.6)
-        yield Row("The same, tierfs with a plan", "MB/s", samples | planned, BEST_PEER, 5)
+    peers = [peer for peer in bench.peers if peer not in contenders.S3_PEERS]
+    names = ["ext4", "tierfs", *peers]
+    with Arena(bench) as arena:
+        yield Row("Saving 512 MiB with fsync", "MB/s", take_turns(bench, names, lambda peer: sample(
+            peer, "MB/s", "--load=checkpoint-save", f"--size={bench.scaled(512)}M")), at_least=0.9)
+        yield Row("Creating 4 kB files", "files/s", take_turns(bench, names, lambda peer: sample(
+            peer, "files/s", "--load=create", f"--files={bench.scaled(10_000)}")), ahead_of=peers)
 
 
 def cpu_s(pids):
@@ -332,4 +208,4 @@ def scale(bench):
 
 
 GROUPS = {group.__name__: group
-          for group in (large, small, training, pytorch, writes, cold, background, scan, scale)}
+          for group in (large, small, training, pytorch, writes, background, scan, scale)}

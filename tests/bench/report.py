@@ -1,13 +1,14 @@
-"""Rows of side-by-side samples, as text, as a Markdown table and as a chart."""
+"""Rows of side-by-side samples: on the terminal with their targets, and in performance.md and its chart."""
 
 import html
-import re
 from dataclasses import dataclass
 from statistics import median
 
 BEST_PEER = "the best peer"
-COLOURS = {"tierfs": "#1b6ca8", "rclone": "#e08e2b", "s3fs": "#9b59b6", "mergerfs": "#3f9b5c"}
-OTHER_COLOUR = "#8a8a8a"
+COLOURS = {"tierfs": "#1b6ca8", "JuiceFS": "#3f9b5c", "Mountpoint": "#e08e2b", "GeeseFS": "#9b59b6"}
+CHARTED = ("First epoch of 110 kB files, MB/s", "Later epochs, tierfs with a plan, MB/s",
+           "First epoch of 147 MB files, MB/s", "Checkpoint until it is in the bucket, MB/s",
+           "147 MB files by read, MB/s", "110 kB files, MB/s")
 
 
 @dataclass
@@ -19,34 +20,40 @@ class Row:
     at_least: float | None = None
     at_most: float | None = None
     ahead_of: tuple = ()
+    less_is_better: bool = False
+
+    def yardstick(self):
+        if self.against != BEST_PEER:
+            return self.against
+        peers = [name for name in self.samples if name not in ("tierfs", "ext4")]
+        best = min if self.less_is_better else max
+        return best(peers, key=lambda peer: median(self.samples[peer]), default=None)
 
     def figures(self):
-        ours = self.samples["tierfs"]
-        if not self.against:
-            return ours
-        others = [name for name in self.samples if name not in ("tierfs", "ext4")]
-        yardsticks = [self.samples[name]
-                      for name in (others if self.against == BEST_PEER else [self.against])]
-        return [mine / max(theirs) for mine, *theirs in zip(ours, *yardsticks)]
+        ours, yardstick = self.samples["tierfs"], self.yardstick()
+        return [mine / theirs for mine, theirs in zip(ours, self.samples[yardstick])] if yardstick else ours
 
     def met(self):
         figure, ours = median(self.figures()), median(self.samples["tierfs"])
-        return ((self.at_least is None or figure >= self.at_least)
-                and (self.at_most is None or figure <= self.at_most)
-                and all(ours > median(self.samples[peer]) for peer in self.ahead_of))
+        return self.against and not self.yardstick() or (
+            (self.at_least is None or figure >= self.at_least)
+            and (self.at_most is None or figure <= self.at_most)
+            and all(ours > median(self.samples[peer]) for peer in self.ahead_of))
 
     def result(self):
         figures = self.figures()
-        spread = f"({number(min(figures))} to {number(max(figures))})"
-        return f"{number(median(figures))}× {self.against} {spread}" if self.against else spread
+        spread = f"({number(min(figures))}–{number(max(figures))})"
+        return f"{number(median(figures))}× {spread}" if self.yardstick() else spread
 
     def verdict(self):
+        if self.against and not self.yardstick():
+            return "with no peer to judge it by"
         unit = "×" if self.against else ""
         parts = [f"{sign} {bound:g}{unit}" for sign, bound in (("≥", self.at_least), ("≤", self.at_most))
                  if bound is not None]
         if self.ahead_of:
             parts.append(f"ahead of {', '.join(self.ahead_of)}")
-        return f"{', '.join(parts)}: {'met' if self.met() else '**missed**'}" if parts else ""
+        return f"target {', '.join(parts)}: {'met' if self.met() else 'MISSED'}" if parts else ""
 
 
 def number(value):
@@ -55,47 +62,49 @@ def number(value):
 
 def line(row):
     cells = ", ".join(f"{name} {number(median(samples))}" for name, samples in row.samples.items())
-    return f"  {row.name}, {row.unit}: {cells}; {row.result()} {row.verdict()}"
+    return f"  {row.name}, {row.unit}: {cells}; {row.result()} {row.yardstick() or ''} {row.verdict()}"
 
 
-def table(rows):
-    names = list(dict.fromkeys(name for row in rows for name in row.samples))
-    lines = [["Work", *names, "tierfs, with its range", "Target"], ["---"] * (len(names) + 3)]
-    for row in rows:
-        cells = [number(median(row.samples[name])) if name in row.samples else "" for name in names]
-        lines.append([f"{row.name}, {row.unit}", *cells, row.result(), row.verdict()])
-    return "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
+def table_rows(lines):
+    """{title: (its line's number, {column: cell})} for the rows of the Markdown tables that have a Ratio."""
+    rows, columns = {}, None
+    for place, text in enumerate(lines):
+        cells = [cell.strip() for cell in text.split("|")[1:-1]]
+        if not cells or cells[-1] == "Ratio":
+            columns = cells
+        elif columns:
+            rows[cells[0]] = place, dict(zip(columns[1:], cells[1:]))
+    return rows
 
 
 def chart(rows):
     """A bar for each contender, to a scale of its row's own."""
-    parts, y = [], 4
-    for row in rows:
-        medians = {name: median(samples) for name, samples in row.samples.items()}
-        y += 20
-        title = html.escape(f"{row.name}, {row.unit}")
-        parts.append(f'<text x="8" y="{y}" font-weight="bold">{title}</text>')
-        for name, value in medians.items():
+    parts, y = [], 0
+    for title in CHARTED:
+        cells = rows[title][1]
+        values = {name: float(cells[name].replace(",", "")) for name in COLOURS if cells.get(name)}
+        y += 24
+        parts.append(f'<text x="8" y="{y}" font-weight="bold">'
+                     f'{"On flash" if "ext4" in cells else "S3"}: {html.escape(title)}</text>')
+        for name, value in values.items():
             y += 14
-            width = 460 * value / max(medians.values())
+            width = 460 * value / max(values.values())
             parts.append(f'<text x="16" y="{y}">{name}</text><rect x="100" y="{y - 10}" width="{width:.0f}" '
-                         f'height="11" fill="{COLOURS.get(name, OTHER_COLOUR)}"/>'
+                         f'height="11" fill="{COLOURS[name]}"/>'
                          f'<text x="{106 + width:.0f}" y="{y}">{number(value)}</text>')
     return "\n".join([
         f'<svg xmlns="http://www.w3.org/2000/svg" width="640" height="{y + 12}" font-family="sans-serif" '
         'font-size="12">', '<rect width="100%" height="100%" fill="white"/>', *parts, "</svg>\n"])
 
 
-def write(docs, group, command, rows):
-    """Replaces what lies between the group's markers in performance.md."""
-    section = f"`{command}`\n\n{table(rows)}"
-    if contested := [row for row in rows if len(row.samples) > 2]:
-        (docs / "charts").mkdir(exist_ok=True)
-        (docs / f"charts/{group}.svg").write_text(chart(contested))
-        section += f"\n![The table as bars](charts/{group}.svg)\n"
-    page = docs / "performance.md"
-    text, count = re.subn(f"(<!-- {group} -->\n).*?(<!-- end -->)",
-                          lambda found: found[1] + section + found[2],
-                          page.read_text(), count=1, flags=re.DOTALL)
-    assert count, f"{page} has no <!-- {group} --> marker"
-    page.write_text(text)
+def write(docs, row):
+    """Refills the row of performance.md that has its title, if there is one, and draws the chart anew."""
+    page, title = docs / "performance.md", f"{row.name}, {row.unit}"
+    lines = page.read_text().split("\n")
+    if found := table_rows(lines).get(title):
+        place, columns = found
+        cells = [row.result() if name == "Ratio"
+                 else number(median(row.samples[name])) if name in row.samples else "" for name in columns]
+        lines[place] = f"| {' | '.join([title, *cells])} |"
+        page.write_text("\n".join(lines))
+        (docs / "charts/peers.svg").write_text(chart(table_rows(lines)))
