@@ -7,8 +7,10 @@ import mmap
 import os
 import shutil
 import subprocess
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 from cases import Figure, peak_memory
 from cheap_s3 import cheap_s3
@@ -72,9 +74,11 @@ class Bucket:
     def mounted_by(self, point, *command):
         os.sync()
         point.mkdir(exist_ok=True)
-        with subprocess.Popen(command, env=self.environment, stdout=subprocess.DEVNULL) as peer:
+        with tempfile.NamedTemporaryFile() as log, \
+                subprocess.Popen(command, env=self.environment, stdout=log, stderr=log) as peer:
             try:
-                wait_for(point.is_mount, f"{command[0]} to mount")
+                wait_for(lambda: point.is_mount() or peer.poll() is not None, f"{command[0]} to mount")
+                assert point.is_mount(), Path(log.name).read_text()
                 yield point
             finally:
                 run("umount", "--lazy", point, expect=None)
