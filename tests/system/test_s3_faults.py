@@ -15,6 +15,7 @@ from support import (
     KIB, MIB, assert_same, assert_tree, dataset, fails_with, opened, pattern, read_mapped, read_range,
     read_tree, run, wait_for, write_tree,
 )
+from syscalls import injecting
 
 pytestmark = pytest.mark.s3_only
 
@@ -264,3 +265,16 @@ def test_an_object_replaced_during_a_read_is_never_mixed(rig):
             os.pread(fd, KIB, 15 * MIB)
         assert_same((rig / "f").read_bytes(), new)
     assert (rig / "small").read_bytes() == b"newer"
+
+
+def test_a_large_file_is_sent_while_its_copy_is_synced_but_appears_only_afterwards(rig, proxy):
+    data = pattern("f", MIB) * 32
+    rig.mount(hot=128 * MIB, writeback_delay=NEVER)
+    (rig / "f").write_bytes(data)
+    rig.wait_closed()
+    with injecting(rig, "fsync", "delay_enter=600s", rig.copies("hot")) as syncing:
+        flush = rig.spawn(rig.binary, "flush", rig.mnt)
+        wait_for(lambda: syncing() and proxy.counters()["bytes_up"] >= 24 * MIB, "three parts of four")
+        assert rig.cold.read("f") is None and flush.poll() is None
+    assert flush.wait() == 0
+    assert_same(rig.cold.read("f"), data)

@@ -36,6 +36,9 @@
 
 #include <fcntl.h>
 
+/* From this size, an upload to a bucket has enough parts to go on while the copy is synced. */
+#define SYNC_BESIDE_BYTES_MIN (UINT64_C(32) << 20)
+
 struct upload {
 	struct task *task;
 	struct inode inode;
@@ -51,6 +54,9 @@ struct upload {
 	struct store_former former;
 	struct kept_check kept;
 	struct append append;
+	atomic_bool sync_owed;
+	atomic_int sync_result;
+	struct error sync_err;
 };
 
 /* A key needs its parent to be there, and its twin of the other kind to be gone. */
@@ -73,7 +79,10 @@ static bool upload_proceed(void *arg, uint64_t sent_bytes)
 {
 	struct upload *upload = arg;
 	flushes_note_sent(upload->task->engine->queue, upload->task->key, sent_bytes);
-	if (upload->file && orphans_include(upload->file))
+	/* The object becomes visible only after every sender has finished, and so after this one (I8). */
+	if (atomic_exchange(&upload->sync_owed, false))
+		upload->sync_result = durability_sync(upload->file, &upload->sync_err);
+	if (upload->sync_result < 0 || (upload->file && orphans_include(upload->file)))
 		return false;
 	if (!sent_bytes && upload->has_seen &&
 	    !kept_still_secure(upload->task->engine, upload->task->key, &upload->kept))
@@ -277,7 +286,13 @@ static int upload_send_file(struct upload *upload, int fd)
 	TRY(append_begin(append, upload->file, &upload->content, &source, &task->err));
 	if (task->only_appended && upload->snapshot && !source.prefix)
 		return NOT_YET; /* The timer now knows better. */
-	TRY(upload_send(upload, &source, NULL));
+	int r = upload_send(upload, &source, NULL);
+	if (upload->sync_result < 0) {
+		task->err = upload->sync_err;
+		bool outdated = upload->file->write_opens != upload->write_opens;
+		return outdated || upload->sync_result == -ESTALE ? OUTDATED : upload->sync_result;
+	}
+	TRY(r);
 	task->engine->tier[TIER_COLD].written_bytes += append_note_sent(append, &source, &upload->result);
 	return 0;
 }
@@ -306,8 +321,12 @@ static int upload_file(struct upload *upload)
 	}
 	if (content->open && !upload->checkpointed)
 		upload->result.generation = GENERATION_SNAPSHOT;
+	upload->sync_owed = task->engine->store->remote && content->size_bytes >= SYNC_BESIDE_BYTES_MIN &&
+			    !content->open && !content->fsynced &&
+			    !sync_covers(task->engine, &content->copy) &&
+			    !consistency_of(task->engine, task->key);
 	/* After a power loss, unsynced bytes give way to the cold file, which this is about to replace. */
-	if (upload->has_seen && !content->fsynced &&
+	if (upload->has_seen && !content->fsynced && !upload->sync_owed &&
 	    (content->open || !sync_covers(task->engine, &content->copy))) {
 		int r = durability_sync(upload->file, &task->err);
 		if (r < 0)
@@ -327,7 +346,8 @@ static int upload_file(struct upload *upload)
 		TRY(durability_promise(upload->file, &task->err));
 	/* The power may fail before the index has recorded the upload. Recovery must then find the copy
 	 * whole, and not send what is left of it. */
-	if (content->open || (!content->fsynced && !sync_covers(task->engine, &content->copy))) {
+	if (content->open ||
+	    (!content->fsynced && !upload->sync_owed && !sync_covers(task->engine, &content->copy))) {
 		int r = durability_sync_copy(upload->file, &task->err);
 		if (r < 0)
 			return upload->file->write_opens == upload->write_opens ? r : OUTDATED;

@@ -13,7 +13,7 @@
 
 #define PARTS_FEW 1000 /* The limit of some servers. */
 #define PART_THREADS 8
-#define CONNECTIONS_PER_PART_THREAD 6
+#define CONNECTIONS_PER_PART_THREAD 2
 #define MIB (UINT64_C(1) << 20)
 
 struct multipart {
