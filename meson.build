@@ -1,4 +1,4 @@
-project('tierfs', 'c', version: '0.1.0', meson_version: '>=0.56',
+project('tierfs', 'c', version: '0.2.0', meson_version: '>=0.56',
   default_options: ['c_std=gnu11', 'warning_level=2', 'buildtype=debugoptimized'])
 
 cc = meson.get_compiler('c')

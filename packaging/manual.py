@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Writes the manual: a page for each command from its --help, and one for each page under docs/.
+"""Writes the manual: a page for each command from its --help, and one for each guide and reference page.
 
 usage: manual.py TIERFS LOWDOWN DOCS OUTPUT DEPFILE
 """
@@ -80,7 +80,7 @@ def link_as_reference(link: re.Match[str]) -> str:
 def doc_page(name: str, markdown: str) -> str:
     title, _, body = markdown.partition("\n")
     body = re.sub(r"!\[.*?\]\(.*?\)", "", body)
-    body = re.sub(r"\[([^][]+)\]\((?:([\w-]+)\.md)?(?:#[\w-]+)?\)", link_as_reference, body)
+    body = re.sub(r"\[([^][]+)\]\((?:(?:[\w.]+/)*([\w-]+)\.md)?(?:#[\w-]+)?\)", link_as_reference, body)
     body = re.sub(r"^\|.*\n\|[-|: ]+\n(?:\|.*\n)+", table_as_list, body, flags=re.MULTILINE)
     body = re.sub(r"^## (.*)", lambda heading: f"# {heading[1].upper()}", body, flags=re.MULTILINE)
     body = re.sub(r"^#(##+ )", r"\1", body, flags=re.MULTILINE)
@@ -91,7 +91,8 @@ def main(program: str, lowdown: str, folder: str, output: str, depfile: str) -> 
     os.environ["ASAN_OPTIONS"] = "detect_leaks=0"  # --help exits from the middle of a function.
     program = str(Path(program).resolve())
     version = output_of(program, "--version").strip()
-    docs = {page_of_doc(path.stem): path for path in sorted(Path(folder).glob("*.md"))}
+    folders = [Path(folder), Path(folder, "guides")]
+    docs = {page_of_doc(path.stem): path for each in folders for path in sorted(each.glob("*.md"))}
     pages = {page: doc_page(page[0], path.read_text("utf-8")) for page, path in docs.items()}
     also = [reference(*page) for page in docs]
     for name, markdown in command_pages(program, [], "A tiered filesystem for training data", also):
@@ -104,7 +105,7 @@ def main(program: str, lowdown: str, folder: str, output: str, depfile: str) -> 
         path.write_text(output_of(lowdown, "-s", "-Tman", "--out-no-smarty", "--parse-no-super",
                                   f"-Mtitle={name.upper()}", f"-Msection={section}", f"-Msource={version}",
                                   text=markdown), "utf-8")
-    sources = " ".join(str(path).replace(" ", "\\ ") for path in [folder, *docs.values()])
+    sources = " ".join(str(path).replace(" ", "\\ ") for path in [*folders, *docs.values()])
     Path(depfile).write_text(f"{output}: {sources}\n")
 
 

@@ -22,7 +22,7 @@ install_data('example.ini', install_dir: datadir / 'tierfs')
 foreach folder : ['container', 'monitoring', 'slurm']
   install_subdir(folder, install_dir: datadir / 'tierfs')
 endforeach
-install_data('../README.md', install_dir: datadir / 'doc/tierfs')
+install_data('../README.md', '../CHANGELOG.md', '../CONTRIBUTING.md', install_dir: datadir / 'doc/tierfs')
 install_subdir('../docs', install_dir: datadir / 'doc/tierfs')
 
 lowdown = find_program('lowdown', required: get_option('man'))

@@ -1,4 +1,4 @@
-/* bundle: a version as one zstd tar, for sites with no network. docs/air-gap.md gives the format.
+/* bundle: a version as one zstd tar, for sites with no network. docs/formats.md gives the format.
  *
  * Both directions make one pass, and keep their lists in temporary files.
  */

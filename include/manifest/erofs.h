@@ -1,4 +1,4 @@
-/* erofs: a version laid out as one uncompressed EROFS image. docs/packs.md gives the layout.
+/* erofs: a version laid out as one uncompressed EROFS image. docs/formats.md has the layout.
  *
  * The metadata comes first, and then each file's bytes, padded with zeros to whole blocks, in the manifest's
  * order. The metadata depends only on the manifest's paths, attributes, sizes and symlink targets, and on the

@@ -1,4 +1,4 @@
-/* manifest: the list of what a version holds. docs/datasets.md gives the format.
+/* manifest: the list of what a version holds. docs/formats.md gives the format.
  *
  * A node keeps one as two local files, its lines and a table of where each begins, and looks paths up in them
  * by bisection. So loading one is a copy, and memory does not depend on its size.

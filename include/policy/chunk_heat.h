@@ -2,7 +2,7 @@
  * argument.
  *
  * Sampling is random, so equally hot chunks get unequal counts. A chunk that asks for room is therefore taken
- * to be as cold as its count allows, and one that has room as hot. docs/policy.md explains the rule.
+ * to be as cold as its count allows, and one that has room as hot. docs/contributing/heuristics.md has more.
  *
  * Time     Ticks of the mount's heat tree: call heat_tick() for each read of a chunk. Estimates are in ticks
  *          too. Multiplied by heat_tick_s() they compete with files', through victims.h.

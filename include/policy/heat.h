@@ -1,7 +1,7 @@
 /* heat: how long until a file is read again. Pure: no I/O, no locks; time is an argument.
  *
  * A file read much more or less often than its neighbours is judged by its own history, and any other by
- * that of the tree around it. docs/policy.md explains the rule.
+ * that of the tree around it. docs/contributing/heuristics.md explains the rule.
  *
  * Time     Heat ages by ticks: one for each read anywhere in the mount. So a pause or a restart cools
  *          nothing. Wall-clock seconds only tell repeated opens from reuse, and give estimates their unit.

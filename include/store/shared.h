@@ -1,5 +1,5 @@
 /* shared: a store that the nodes of a cluster look in before the cold tier, and leave their fetches in.
- * docs/cluster.md has the layout.
+ * docs/formats.md has the layout.
  *
  * It holds nothing that the cold tier lacks, so whatever goes wrong there only sends a read to cold.
  *

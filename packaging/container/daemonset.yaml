@@ -63,7 +63,7 @@ spec:
         - operator: Exists
       containers:
         - name: tierfs
-          image: registry.example.com/tierfs:0.1.0
+          image: registry.example.com/tierfs:0.2.0
           args: [/etc/tierfs/data.ini, /mnt/tierfs/data]
           envFrom:
             - secretRef: {name: tierfs-aws, optional: true}

@@ -14,7 +14,7 @@ spec:
   # Until the node has mounted it, the mount point is an empty directory.
   initContainers:
     - name: wait-for-tierfs
-      image: registry.example.com/tierfs:0.1.0
+      image: registry.example.com/tierfs:0.2.0
       command: [sh, -c, "until tierfs status /mnt/tierfs/data; do sleep 1; done"]
       securityContext: &unprivileged
         allowPrivilegeEscalation: false

@@ -31,7 +31,7 @@ def show(rig, version="d@v1"):
 
 
 def join_parts(rig, version="d@v1"):
-    """Makes the image as docs/packs.md says to, and has fsck.erofs judge it."""
+    """Makes the image as docs/formats.md says to, and has fsck.erofs judge it."""
     if not shutil.which("fsck.erofs"):
         pytest.skip("needs fsck.erofs, from erofs-utils")
     folder, image = show(rig, version)["pack"], rig.root / "image"

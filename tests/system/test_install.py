@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from interface import config_keys, flags_in, helps
 from rig import BINARY, mounts_under
 from support import REPOSITORY, run, wait_for
 
@@ -27,19 +28,6 @@ def prefix(tmp_path_factory):
     return next(root.rglob("bin/tierfs")).parent.parent
 
 
-def helps(*words):
-    """(words, --help) for a command and all below it."""
-    text = run(BINARY, *words, "--help").stdout
-    yield words, text
-    for listed in re.findall(r"^(?:Subc|C)ommands:\n((?:  .*\n)+)", text, re.MULTILINE):
-        for line in listed.splitlines():
-            yield from helps(*words, line.split()[0])
-
-
-def flags_in(text):
-    return set(re.findall(r"^  (?:-., )?(--[\w-]+)", text, re.MULTILINE))
-
-
 def bash_offers(*words):
     script = """. "$0"; COMP_WORDS=(tierfs "$@") COMP_CWORD=$#
         _tierfs tierfs "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"; echo "${COMPREPLY[@]}" """
@@ -54,6 +42,8 @@ def test_every_command_and_flag_is_in_the_manual(prefix):
         page = (prefix / "share/man/man1" / "-".join(["tierfs", *words])).with_suffix(".1").read_text()
         assert not [flag for flag in flags_in(text) if flag not in page.replace("\\-", "-")], words
     assert "writeback_delay" in (prefix / "share/man/man5/tierfs.ini.5").read_text()
+    guide = (prefix / "share/man/man7/tierfs-team.7").read_text().replace("\\-", "-")
+    assert "tierfs-cluster" in guide and ".md" not in guide
     assert "tierfs@.service" in os.listdir(prefix / "lib/systemd/system")
 
 
@@ -95,9 +85,7 @@ def test_the_example_config_is_accepted_and_names_every_key(tmp_path):
     named = {(section, key): (value.strip(), comment)
              for section, body in re.findall(r"^\[(\w+).*\n((?:(?!\[).*\n)*)", everything, re.MULTILINE)
              for key, value, comment in re.findall(r"^(\w+) = ([^;\n]*)(.*)", body, re.MULTILINE)}
-    table = (REPOSITORY / "tiering/base/config_keys.c").read_text()
-    rows = re.findall(r'\{(?:KEY\("(\w+)", |RULE_\w+\()"(\w+)"([^}]*)\}', table)
-    known = {(section or "rule", key): rest for section, key, rest in rows if "not_in_file" not in rest}
+    known = config_keys()
     assert set(named) == set(known), "packaging/example.ini must name every key"
     for key, rest in known.items():
         if (initial := re.search(r'\.initial = "(.*?)"', rest)) and "For example" not in named[key][1]:

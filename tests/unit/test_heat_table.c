@@ -1,4 +1,4 @@
-/* The table of docs/policy.md. Each row runs at full size in the first setting, beside the yardsticks, and
+/* The table of hit ratios. Each row runs at full size in the first setting, beside the yardsticks, and
  * smaller in most others. */
 #include "heat_workload.h"
 #include "policy/baselines.h"

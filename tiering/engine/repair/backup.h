@@ -1,5 +1,5 @@
 /* backup: what the index knows and a listing of the cold tier does not. It never holds the queue, so
- * restoring an old one changes nothing in the cold tier. docs/repair.md gives the format. */
+ * restoring an old one changes nothing in the cold tier. docs/formats.md gives the format. */
 #pragma once
 
 #include "engine/core/engine.h"

@@ -1,4 +1,4 @@
-/* pack: a version's image (manifest/erofs.h), as the cold tier holds it. docs/packs.md gives the format.
+/* pack: a version's image (manifest/erofs.h), as the cold tier holds it. docs/formats.md has the format.
  *
  * The image is stored in parts. A record in the catalog has their cold versions and a checksum for each
  * block, and publishing it is what packs the version. A node keeps the record and the image's metadata as

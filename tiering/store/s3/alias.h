@@ -1,4 +1,4 @@
-/* alias: file names for the parts of S3 keys that cannot be file names. Pure functions; see docs/s3.md.
+/* alias: file names for the parts of S3 keys that cannot be file names. Pure; see docs/formats.md.
  *
  * An alias carries a check of the directory that it is in, and anywhere else it is an ordinary name. So a
  * file that is moved or copied keeps the name that its user sees, and never lands on another's key.

@@ -1,4 +1,4 @@
-/* s3: what the files of the S3 store share. docs/s3.md says how things are stored.
+/* s3: what the files of the S3 store share. docs/formats.md says how things are stored.
  *
  * A `const char *key` is a store key. A GString key is an S3 key, whole, and may hold NULs.
  */
