@@ -3,21 +3,27 @@
 import contextlib
 import errno
 import os
+import shlex
 import signal
+import subprocess
 from pathlib import Path
 
 import pytest
 
+import release
 import users
-from packs import need_erofs, show
-from rig import mounts_under, paused, send_signal
+from packs import PART, need_erofs, show
+from rig import KERNEL_HAS_PASSTHROUGH, mounts_under, paused, send_signal
 from support import (
-    MIB, as_user, assert_same, assert_tree, fails_with, opened, pattern, read_tree, run, wait_for,
+    MIB, NOBODY, Repeating, as_user, assert_same, assert_tree, fails_with, opened, pattern, read_tree, run,
+    wait_for,
 )
+from test_stop import install_helper
 from test_versions import FILES, freeze, under
 from users import ALICE, BOB
 
 once = pytest.mark.once
+EROFS, FUSE = "e0f5e1e2", "65735546"  # As `stat -f -c %t` prints them.
 
 
 def images(rig):
@@ -94,6 +100,80 @@ def test_open_files_outlast_kills_restarts_refreshes_and_release(rig):
     wait_for(lambda: not loop_devices(rig), "the loop device to end")
 
 
+@pytest.mark.s3_only
+def test_a_users_job_starts_while_the_staging_is_held_up(rig, proxy):
+    need_erofs()
+    tree = {"bulk": bytes(PART + 9 * MIB), "last": b"last"}
+    rig.cold.settings["connections"] = 4
+    users.mount(rig, under("d", tree), hot=256 * MIB)
+    freeze(rig, "d", "v1", "--pack")
+    version = rig / "d@v1"
+    proxy.inject("delay", r"(?is)^GET \S*/000000-.*range: bytes=\d{7,}-", delay_s=3600)
+    ran = users.by(ALICE, rig, "dataset", "run", "--no-wait", version, "--", "sh", "-c",
+                   f"stat -f -c %t {version}; cat {version}/last")
+    assert ran.stdout == f"{EROFS}\nlast" and show(rig)["cold_bytes"] >= PART - 8 * MIB
+    rig.kill()
+
+
+@once
+def test_reads_that_the_daemon_answers_under_the_image_outlast_its_death(rig):
+    if not KERNEL_HAS_PASSTHROUGH:
+        pytest.skip("only Linux 6.9 and later send a dead worker's requests again")
+    tree = {f"{number:02}": pattern(number, MIB) for number in range(12)}
+    version = requested(rig, tree, hot=4 * MIB, warm=None)
+
+    def read_all():
+        for name, data in tree.items():
+            with opened(version / name) as file:
+                os.posix_fadvise(file, 0, 0, os.POSIX_FADV_DONTNEED)
+                assert_same(os.pread(file, 2 * MIB, 0), data)
+                assert os.fstat(file).st_dev == device
+
+    device = os.stat(version).st_dev
+    with Repeating(read_all) as job:
+        for _ in range(2):
+            job.wait_rounds(1)
+            rig.kill_worker()
+        job.wait_rounds(2)
+
+
+@once
+@release.needed
+def test_a_version_that_the_release_made_and_holds_is_packed_after_an_upgrade(rig):
+    need_erofs()
+    release.install(rig, release.PROGRAM)
+    rig.mount(under("d", FILES))
+    version = rig / "d@v1"
+    rig.tierfs("dataset", "create", rig / "d", "v1")
+    rig.tierfs("dataset", "request", version)
+    with opened(version / "big") as held:
+        release.upgrade_by_restart(rig)
+        rig.tierfs("dataset", "pack", version)
+        assert images(rig) == [str(version)]
+        release.upgrade_by_restart(rig)
+        assert_same(os.pread(held, 4 * MIB, 0), FILES["big"])
+    assert_tree(read_tree(version), FILES)
+    rig.tierfs("dataset", "release", version)
+    assert not images(rig)
+
+
+@once
+def test_a_pack_is_unmounted_when_its_request_expires_or_another_node_deletes_it(rig, make_nodes):
+    version = requested(rig)
+    rig.tierfs("dataset", "release", version)
+    rig.tierfs("dataset", "request", "--for", "1s", version)
+    wait_for(lambda: not images(rig) and not loop_devices(rig), "the request to expire")
+    rig.tierfs("dataset", "request", version)
+    other = make_nodes(2)[1]
+    other.mount()
+    with opened(version / "big") as held:
+        other.tierfs("dataset", "delete", other / "d@v1")
+        rig.tierfs("dataset", "list", rig.mnt)
+        wait_for(lambda: not images(rig) and not version.exists(), "the version to go")
+        assert_same(os.pread(held, 4 * MIB, 0), FILES["big"])
+    wait_for(lambda: not loop_devices(rig) and not rig.flash("used_bytes"), "its device and copy to go")
+
+
 @once
 def test_a_pack_is_mounted_again_and_only_on_its_version(rig):
     version = requested(rig, FILES, "sets/d")
@@ -116,7 +196,7 @@ def test_a_pack_is_mounted_again_and_only_on_its_version(rig):
 
 
 @once
-@pytest.mark.parametrize("how", ["command", "lazy", "recursive", "sigterm", "killed"])
+@pytest.mark.parametrize("how", ["command", "helper", "lazy", "recursive", "forced", "sigterm", "killed"])
 def test_no_kind_of_unmount_leaves_anything_behind(rig, how):
     version = requested(rig)
     devices = loop_devices(rig)
@@ -125,6 +205,14 @@ def test_no_kind_of_unmount_leaves_anything_behind(rig, how):
         with opened(version / "a"):
             assert f"{version} is busy" in rig.tierfs("umount", rig.mnt, expect=1).stderr
         rig.tierfs("umount", rig.mnt)
+    elif how == "helper":
+        install_helper(rig)
+        run("umount", rig.mnt)
+    elif how == "forced":  # This cuts the connection, whether or not the mount is then busy.
+        run("umount", "--force", "--internal-only", rig.mnt, expect=None)
+        wait_for(lambda: not rig.processes(), "the daemon to exit")
+        if rig.is_mounted():
+            rig.tierfs("umount", rig.mnt)
     elif how == "sigterm":
         supervisor = int(mounts_under(rig.root)[str(rig.mnt)].removeprefix("tierfs:"))
         with opened(version / "big") as held:
@@ -155,7 +243,7 @@ def test_users_have_packs_mounted_and_modes_and_acls_hold_there(rig):
     users.by(ALICE, rig, "dataset", "create", "--pack", rig / "d", "v1")
     job = f"stat -f -c %t {version}; cd {version}; cat open shared own"
     ran = users.by(BOB, rig, "dataset", "run", version, "--", "sh", "-c", job, expect=1)
-    assert ran.stdout.endswith("e0f5e1e2\nopenshared") and "own: Permission denied" in ran.stderr
+    assert ran.stdout.endswith(f"{EROFS}\nopenshared") and "own: Permission denied" in ran.stderr
     assert not images(rig)
     users.by(BOB, rig, "dataset", "request", version)
     assert "Permission denied" in run("cat", version / "shared", expect=1, **as_user(users.CAROL)).stderr
@@ -171,10 +259,45 @@ def test_fuse_serves_a_pack_that_cannot_be_mounted_and_says_why(rig):
 
 
 @once
+def test_a_mount_without_root_packs_and_serves_a_version(rig):
+    rig.share_binary()
+    rig.cold.put(under("d", FILES))
+    as_owner = f"""
+        ./tierfs {shlex.join(map(str, rig.mount_arguments()))} >&2
+        trap './tierfs umount mnt >&2' EXIT
+        ./tierfs dataset create --pack mnt/d v1
+        ./tierfs dataset run mnt/d@v1 -- sh -ec 'diff -r --no-dereference cold/d mnt/d@v1
+                                                 ./tierfs dataset show mnt/d@v1'"""
+    assert "the mount was not made by root" in users.run_with_fuse(NOBODY, rig, as_owner).stdout
+
+
+@once
+@pytest.mark.parametrize("propagation", ["slave", "private"])
+def test_a_running_container_follows_requests_and_keeps_no_image(rig, propagation):
+    version = requested(rig)
+    run("mount", "--make-rshared", rig.mnt)
+    script = f"while read _; do echo $(stat -f -c %t {version}) $(cat {version}/sub/b); done"
+    container = rig.spawn("unshare", "--mount", "--propagation", propagation, "sh", "-c", script,
+                          stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+    def look():
+        print(file=container.stdin, flush=True)
+        return container.stdout.readline().split()
+
+    assert look() == [EROFS, "b"]
+    rig.tierfs("dataset", "release", version)
+    assert look() == [FUSE, "b"]
+    wait_for(lambda: not loop_devices(rig), "the loop device to end")
+    rig.tierfs("dataset", "request", version)
+    assert look() == [EROFS if propagation == "slave" else FUSE, "b"]
+    container.communicate()
+
+
+@once
 def test_a_container_reads_a_pack_whether_or_not_it_sees_the_mount(rig):
     version = requested(rig)
     (rig.root / "inside").mkdir()
-    for bind, kind in ("--rbind", "e0f5e1e2"), ("--bind", "65735546"):
+    for bind, kind in ("--rbind", EROFS), ("--bind", FUSE):
         script = f"mount {bind} {rig.mnt} inside && cd inside/{version.name} && stat -f -c %t . && cat sub/b"
         assert run("unshare", "--mount", "sh", "-c", script, cwd=rig.root).stdout == f"{kind}\nb"
     assert images(rig) == [str(version)]

@@ -1,7 +1,9 @@
 """A packed version is one image in the cold tier, which gives the same files in far fewer requests."""
 
+import contextlib
 import errno
 import os
+import pty
 import random
 import re
 import shutil
@@ -16,7 +18,7 @@ from rig import Rig
 from s3_proxy import error_reply
 from support import (
     CHUNK, KIB, MIB, as_user, assert_same, assert_tree, dataset, fails_with, opened, pattern,
-    read_tree, run, wait_for,
+    read_tree, run, wait_for, write_tree,
 )
 from test_bundles import export
 from test_versions import FILES, ask, freeze, other, under  # noqa: F401
@@ -49,6 +51,7 @@ def test_a_random_tree_is_the_same_in_the_kernel_through_fuse_and_at_its_source(
     with mounted_by_hand(rig, join_parts(rig)) as point:
         views = {"by hand": survey(point), "FUSE": survey(rig / "d@v1")}
     rig.tierfs("dataset", "request", rig / "d@v1")
+    assert show(rig)["served_by"] == "kernel"
     views["requested"] = survey(rig / "d@v1")
     for name, view in views.items():
         assert view.keys() == source.keys(), name
@@ -126,6 +129,47 @@ def test_a_file_that_is_gone_or_damaged_is_never_packed(rig):
     kept.unlink()
     assert "bytes of a are gone" in rig.tierfs("dataset", "pack", rig / "d@v1", expect=1).stderr
     assert not show(rig)["packed"]
+
+
+@pytest.mark.once
+def test_parts_that_were_made_of_a_damaged_file_are_not_built_on(rig):
+    tree = {"a": pattern("a", PART + MIB), "b": pattern("b", PART + 3 * MIB)}
+    rig.mount(hot=128 * MIB)
+    write_tree(rig / "d", tree)
+    freeze(rig, "d", "v1", "--copy")
+    rig.cold.remove("d")
+    kept = max((rig.cold.path / key for key in stored(rig, "kept")), key=os.path.getsize)
+
+    def begin_with(data):
+        seen = kept.stat()
+        with opened(kept, os.O_WRONLY) as file:
+            os.write(file, data)
+        os.utime(kept, ns=(seen.st_atime_ns, seen.st_mtime_ns))
+
+    begin_with(b"damage")
+    assert "d@v1/b does not match" in rig.tierfs("dataset", "pack", rig / "d@v1", expect=1).stderr
+    assert len(stored(rig, "packs")) == 2
+    begin_with(tree["b"][:6])
+    rig.tierfs("dataset", "pack", rig / "d@v1")
+    assert_tree(read_tree(rig / "d@v1"), tree)
+    assert len(stored(rig, "packs")) == 3
+
+
+@pytest.mark.s3_only
+def test_a_user_sees_the_progress_of_packing(rig, proxy):
+    users.mount(rig, under("d", dataset("c", 40, KIB)))
+    users.give(rig / "d", ALICE)
+    users.by(ALICE, rig, "dataset", "create", rig / "d", "v1")
+    proxy.inject("delay", "^PUT.*/packs/", delay_s=1)
+    screen, terminal = pty.openpty()
+    packing = rig.spawn(rig.binary, "dataset", "pack", rig / "d@v1", stderr=terminal, **as_user(ALICE))
+    os.close(terminal)
+    shown = b""
+    with contextlib.suppress(OSError):  # How a terminal says that it has closed.
+        while more := os.read(screen, 4096):
+            shown += more
+    os.close(screen)
+    assert packing.wait() == 0 and re.search(rb"\d+ of 40 files", shown), shown
 
 
 @pytest.mark.s3_only

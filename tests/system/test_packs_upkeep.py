@@ -1,13 +1,15 @@
 """Packs under crashes, repairs and moves, and between nodes."""
 
+import ctypes
 import os
 import shutil
 import signal
+import struct
 
 import pytest
 
 from cuts import need_crash_points
-from packs import PART, join_parts, mounted_by_hand, show, stored
+from packs import PART, join_parts, mounted_by_hand, need_erofs, show, stored
 from permissions import ACCESS, ALICE, BOB, DEFAULT, acl, attributes_below, may_open
 from rig import is_stopped
 from support import MIB, REPOSITORY, assert_tree, pattern, read_tree, run, wait_for, write_tree
@@ -90,6 +92,37 @@ def test_nodes_stage_shards_of_a_pack_in_the_shared_tier(rig, make_nodes):
         assert image_bytes / 3 < node.tier("cold")["read_bytes"] < image_bytes * 2 / 3
     assert_tree(read_tree(nodes[2] / "d@v1"), tree)
     assert not nodes[2].tier("cold")["read_bytes"]
+
+
+def forge(chunk, old, new):
+    """Changes a chunk of the shared tier, and gives it the checksum that the tier expects."""
+    class Sum(ctypes.Structure):
+        _fields_ = [("low", ctypes.c_uint64), ("high", ctypes.c_uint64)]
+
+    xxhash = ctypes.CDLL("libxxhash.so.0")
+    xxhash.XXH3_64bits.restype, xxhash.XXH3_128bits_withSeed.restype = ctypes.c_uint64, Sum
+    data, name = chunk.read_bytes()[:-16].replace(old, new), chunk.name.encode()
+    seed = xxhash.XXH3_64bits(name, ctypes.c_size_t(len(name)))
+    made = xxhash.XXH3_128bits_withSeed(data, ctypes.c_size_t(len(data)), ctypes.c_uint64(seed))
+    chunk.write_bytes(data + struct.pack(">QQ", made.high, made.low))
+    return new in data
+
+
+def test_the_shared_tier_cannot_change_what_the_kernel_is_given(rig, make_nodes):
+    need_erofs()
+    tree = {"a-name": bytes(2 * MIB), "b": b"the right bytes"}
+    packed(rig, tree)
+    shared, (_, first, second) = Shared(rig), make_nodes(3)
+    shared.mount(first)
+    first.tierfs("dataset", "request", "--to", "shared", first / "d@v1")
+    for change in (b"a-name", b"a-fake"), (b"the right", b"the wrong"):
+        assert sum(forge(shared.store.path / name, *change) for name in shared.chunks()) == 1
+    shared.mount(second)
+    second.tierfs("dataset", "request", second / "d@v1")
+    assert show(second)["served_by"] == "kernel"
+    assert_tree(read_tree(second / "d@v1"), tree)
+    counts = second.peek()["shared"]
+    assert counts["hits"] and not counts["damaged"]
 
 
 def test_acls_are_in_the_image(rig):

@@ -9,6 +9,7 @@ import pytest
 
 from disks import bind
 from support import NOBODY, as_user, assert_tree, read_tree, run
+from users import run_with_fuse
 
 pytestmark = pytest.mark.directory_only
 
@@ -102,8 +103,6 @@ def test_a_mount_without_root(rig):
     rig.share_binary()
     rig.cold.put({"f": b"old\n"})
     arguments = shlex.join(map(str, rig.mount_arguments()))
-    (rig.root / "dev").mkdir()
-    run("chown", "-R", f"{NOBODY}:{NOBODY}", rig.root)
     as_owner = f"""
         ./tierfs {arguments} >&2
         ./tierfs status --json mnt
@@ -114,15 +113,7 @@ def test_a_mount_without_root(rig):
         ./tierfs where --json mnt/f
         ./tierfs umount mnt >&2
         ls mnt"""
-    # Some machines keep /dev/fuse for root. This namespace gets a node of its own, as udev would make it.
-    device = os.stat("/dev/fuse").st_rdev
-    as_root = f"""
-        mount -t tmpfs dev dev
-        mknod -m 666 dev/fuse c {os.major(device)} {os.minor(device)}
-        mount --bind dev/fuse /dev/fuse
-        setpriv --reuid {NOBODY} --regid {NOBODY} --clear-groups sh -ec {shlex.quote(as_owner)}"""
-    result = run("unshare", "--mount", "--propagation", "private", "sh", "-ec", as_root,
-                 cwd=rig.root, env=rig.environment)
+    result = run_with_fuse(NOBODY, rig, as_owner)
     status, old, where = result.stdout.splitlines()
     assert (json.loads(status)["passthrough"], old, json.loads(where)["tier"]) == (False, "old", "warm")
     assert rig.cold.read("g") == b"new\n"

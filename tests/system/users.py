@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import sys
 
@@ -31,6 +32,21 @@ def give(path, uid, mode=0o755):
 
 def by(uid, rig, *words, **options):
     return rig.tierfs(*words, **as_user(uid) | options)
+
+
+def run_with_fuse(uid, rig, script):
+    """Gives the rig's folder to a user, and runs their script there, in a namespace where they may mount."""
+    (rig.root / "dev").mkdir()
+    run("chown", "-R", f"{uid}:{uid}", rig.root)
+    # Some machines keep /dev/fuse for root. This namespace gets a node of its own, as udev would make it.
+    device = os.stat("/dev/fuse").st_rdev
+    as_root = f"""
+        mount -t tmpfs dev dev
+        mknod -m 666 dev/fuse c {os.major(device)} {os.minor(device)}
+        mount --bind dev/fuse /dev/fuse
+        setpriv --reuid {uid} --regid {uid} --clear-groups sh -ec {shlex.quote(script)}"""
+    return run("unshare", "--mount", "--propagation", "private", "sh", "-ec", as_root,
+               cwd=rig.root, env=rig.environment)
 
 
 def said(result):
