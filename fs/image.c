@@ -9,6 +9,7 @@
 #include <linux/openat2.h>
 #include <mntent.h>
 #include <stdio.h>
+#include <sys/file.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
@@ -97,7 +98,9 @@ static int image_attach(int image, char **ret_device, struct error *err)
 			return error_sys(err, -errno, "cannot get a loop device");
 		g_autofree char *device = g_strdup_printf("/dev/loop%d", number);
 		AUTO_CLOSE int loop = open(device, O_RDONLY | O_CLOEXEC);
-		if (loop >= 0 && ioctl(loop, LOOP_CONFIGURE, &config) == 0) {
+		/* udev leaves a locked device alone, and a mounted one cannot be claimed. Otherwise it could
+		 * take a file in the image for the label of an array, and have the kernel assemble that. */
+		if (loop >= 0 && flock(loop, LOCK_EX) == 0 && ioctl(loop, LOOP_CONFIGURE, &config) == 0) {
 			*ret_device = g_steal_pointer(&device);
 			return scope_take_fd(&loop);
 		}

@@ -75,6 +75,29 @@ def test_the_kernel_serves_a_requested_pack_without_the_daemon(rig):
     assert_tree(read_tree(version), FILES)
 
 
+@pytest.mark.also_with_defaults
+@pytest.mark.s3_only
+def test_one_user_packs_and_another_runs_a_job_on_a_second_node(rig, make_nodes):
+    need_erofs()
+    other = make_nodes(2)[1]
+    rig.share_binary()
+    other.share_binary()
+    rig.mount(under("d", FILES))
+    users.give(rig / "d", ALICE)
+    users.by(ALICE, rig, "dataset", "create", "--pack", rig / "d", "v1")
+    other.mount()
+    version = other / "d@v1"
+    job = f"""stat -f -c %t {version}; cat {version}/sub/b; diff -r --no-dereference {version} {rig / "d"}
+        for command in where status 'top --once --interval 100ms'; do
+            {other.binary} $command {version}/sub/b >&2
+        done
+        {other.binary} dataset show {version} >&2"""
+    ran = users.by(BOB, other, "dataset", "run", version, "--", "sh", "-ec", job)
+    assert ran.stdout == f"{EROFS}\nb" and "kernel" in ran.stderr
+    assert not images(other)
+    wait_for(lambda: not loop_devices(other), "the loop device to end")
+
+
 def test_open_files_outlast_kills_restarts_refreshes_and_release(rig):
     version = requested(rig)
     device = os.stat(version).st_dev
@@ -113,6 +136,18 @@ def test_a_users_job_starts_while_the_staging_is_held_up(rig, proxy):
                    f"stat -f -c %t {version}; cat {version}/last")
     assert ran.stdout == f"{EROFS}\nlast" and show(rig)["cold_bytes"] >= PART - 8 * MIB
     rig.kill()
+
+
+@pytest.mark.s3_only
+def test_staging_does_not_give_way_to_its_own_image_being_open(rig, proxy):
+    rig.cold.settings["connections"], staging = 8, 6
+    rig.mount(under("d", {"bulk": bytes(staging * 8 * MIB)}), hot=128 * MIB)
+    freeze(rig, "d", "v1", "--pack")
+    proxy.inject("delay", r"^GET \S*/packs/", delay_s=3600)
+    with opened(rig / "d@v1+fuse/bulk"):
+        rig.tierfs("dataset", "request", "--no-wait", rig / "d@v1")
+        wait_for(lambda: proxy.counters()["faults"] >= staging, "every connection that staging may use")
+        rig.kill()
 
 
 @once

@@ -91,7 +91,7 @@ def test_a_packed_version_needs_no_live_object_and_delete_frees_it(rig, other): 
     assert ask(other, "delete", other / "d@v1") == [{"freed_files": 1, "freed_bytes": size}]
     assert not stored(rig, "packs") + stored(rig, "catalog")
     wait_for(lambda: not other.flash("used_bytes"), "its copy to go")
-    assert not os.listdir(other.hot / "index/catalog")
+    wait_for(lambda: not os.listdir(other.hot / "index/catalog"), "its metadata to go")
 
 
 def test_packing_frees_what_was_kept_and_readers_elsewhere_move_to_the_pack(rig, other):  # noqa: F811

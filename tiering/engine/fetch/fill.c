@@ -61,13 +61,16 @@ static int filling_start(struct filling *filling, struct error *err)
 		return 1;
 	uint64_t count = held || extent ? 1 : MIN(filling->end - chunk, EXTENT_CHUNKS_MAX);
 	unsigned fetches_max = engine->store->parallelism;
-	if (background && throttle_should_yield(engine)) /* Or they would come in bursts. */
+	enum urgency urgency = fill->urgency;
+	if (background && stream->opened && throttle_exempts(stream->file, stream->missed_ns))
+		urgency = URGENCY_PREFETCH;
+	bool yields = urgency == URGENCY_BACKGROUND;
+	if (yields && throttle_should_yield(engine)) /* Or they would come in bursts. */
 		fetches_max = MIN(fetches_max, (engine->cores + 1) / 2);
 	if ((held || !extent) &&
-	    (stream->fetches >= fetches_max ||
+	    (stream->fetches >= fetches_max || (yields && !throttle_may_fetch(engine)) ||
 	     (background &&
-	      !(throttle_may_fetch(engine) &&
-		bandwidth_may_migrate(engine, content_chunk_bytes(stream->size_bytes, chunk, count))))))
+	      !bandwidth_may_migrate(engine, content_chunk_bytes(stream->size_bytes, chunk, count)))))
 		return 0;
 
 	struct drive *rooms[EXTENT_CHUNKS_MAX];
@@ -82,8 +85,8 @@ static int filling_start(struct filling *filling, struct error *err)
 	       filling_reserve(filling, chunk + funded, &rooms[funded], &(struct error){""}) == 0)
 		funded++;
 	if (!(extent = stream_extent(stream, chunk)) &&
-	    !(extent = extent_fetch(stream, chunk, funded, fill->urgency, false)) && !stream->fetches)
-		extent = extent_fetch(stream, chunk, 1, fill->urgency, true);
+	    !(extent = extent_fetch(stream, chunk, funded, urgency, false)) && !stream->fetches)
+		extent = extent_fetch(stream, chunk, 1, urgency, true);
 	for (uint64_t n = 0; n < funded; n++)
 		admit_give_room(stream, extent, chunk + n, rooms[n]);
 	return extent != NULL;

@@ -48,7 +48,7 @@ static int stream_await(struct extent *extent, struct waiter *waiter)
 	if (extent->urgency != URGENCY_DEMAND)
 		pool_hasten(engine->fetch_pool, URGENCY_DEMAND, extent);
 	extent->urgency = URGENCY_DEMAND;
-	engine->streams->last_demand_ns = clock_steady_ns();
+	engine->streams->last_demand_ns = extent->stream->missed_ns = clock_steady_ns();
 	return waiter_park(waiter, WAIT_FETCH, &extent->tickets);
 }
 

@@ -172,6 +172,13 @@ bool file_table_any_open(struct engine *engine)
 	return g_hash_table_size(engine->file_table->opened);
 }
 
+bool file_table_others_open(const struct file *file)
+{
+	struct file_table *table = file->engine->file_table;
+	LOCKED(&table->lock);
+	return g_hash_table_size(table->opened) > (g_hash_table_contains(table->opened, file) ? 1 : 0);
+}
+
 bool file_has_writers(struct engine *engine, uint64_t ino)
 {
 	LOCKED(&engine->file_table->lock);

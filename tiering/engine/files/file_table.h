@@ -30,6 +30,7 @@ static inline void file_unref_scoped(struct file *const *file)
 /* References to the files that have handles, or only to those that have writers. */
 GPtrArray *file_table_in_use(struct engine *engine, bool only_written);
 bool file_table_any_open(struct engine *engine);
+bool file_table_others_open(const struct file *file);
 /* Those whose opens were lazy count only from the first change. */
 bool file_has_writers(struct engine *engine, uint64_t ino);
 /* Its inode is deleted, so it leaves memory with its last reference. */

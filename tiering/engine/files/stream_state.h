@@ -41,6 +41,7 @@ struct stream {
 	unsigned fetches, fills, stagings;
 	pthread_cond_t changed; /* For its fills. */
 	bool opened, detached, reads_ahead;
+	int64_t missed_ns;   /* When a reader last had to wait. */
 	GHashTable *extents; /* By chunk number. */
 	GHashTable *pieces;  /* Lists of them, by the number of each chunk that they touch. */
 	struct readahead readahead;

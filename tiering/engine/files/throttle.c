@@ -22,10 +22,20 @@ void throttle_note_open(struct engine *engine, int64_t now_ns)
 	engine->throttle->last_open_ns = now_ns;
 }
 
+static bool throttle_is_recent(int64_t at_ns)
+{
+	return clock_steady_ns() - at_ns < READERS_RECENT_NS;
+}
+
 bool throttle_should_yield(struct engine *engine)
 {
-	return clock_steady_ns() - engine->throttle->last_open_ns < READERS_RECENT_NS ||
-	       file_table_any_open(engine);
+	return throttle_is_recent(engine->throttle->last_open_ns) || file_table_any_open(engine);
+}
+
+bool throttle_exempts(const struct file *file, int64_t missed_ns)
+{
+	return throttle_is_recent(missed_ns) ||
+	       !(throttle_is_recent(file->engine->throttle->last_open_ns) || file_table_others_open(file));
 }
 
 void throttle_rest(struct engine *engine, int64_t work_ns)
