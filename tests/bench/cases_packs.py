@@ -1,11 +1,12 @@
 """Packed versions, beside ext4, the same tree unpacked, and a plain download."""
 
 import contextlib
+import itertools
 import json
 import os
 import shutil
 
-from cases import Figure, drop_caches, peak_memory
+from cases import Figure, drop_caches, peak_memory, touch_memory
 from cases_prefetch import SIZE, SIZE_ON_DISK, files_per_s, ratios, shuffled
 from cases_s3 import seconds_for, slow_bucket
 from scratch import scratch_rig
@@ -38,12 +39,16 @@ def packs_flash(bench):
                     rig.tierfs("dataset", "create", "--pack", rig / "d", "v1")
                 request(rig, "d@v1")
                 assert_in_kernel(rig, "d@v1")
+                roots = rig / "d@v1", bench.folder / "d"
                 dropped, cached = ([], []), ([], [])
-                for seed in range(bench.repeats):
-                    for side, root in enumerate([rig / "d@v1", bench.folder / "d"]):
-                        drop_caches(inodes=True)
-                        dropped[side].append(bench.read_epoch(root, names, size, seed))
-                        cached[side].append(max(bench.read_epoch(root, names, size, -n) for n in (1, 2, 3)))
+                for seed, side in itertools.product(range(bench.repeats), (0, 1)):
+                    drop_caches(inodes=True)
+                    touch_memory(512 * MIB)
+                    dropped[side].append(bench.read_epoch(roots[side], names, size, seed))
+                for root in roots * 2:
+                    bench.read_epoch(root, names, size, -1)
+                for seed, side in itertools.product(range(3 * bench.repeats), (0, 1)):
+                    cached[side].append(bench.read_epoch(roots[side], names, size, seed))
             way = "" if passthrough else ", served"
             yield Figure(f"{label}, cached{way}", ratios(*cached), "x", at_least=1)
             yield Figure(f"{label}, dropped{way}", ratios(*dropped), "x", at_least=0.6 if way else 0.85)
@@ -78,6 +83,7 @@ def packs_million(bench):
         for _ in range(bench.repeats):
             for side, root in enumerate([bench.folder / "d", rig / "d@v1"]):
                 drop_caches(inodes=True)
+                touch_memory(512 * MIB)
                 scans[side].append(seconds_for(image_folder_scan, root))
         assert image_folder_scan(rig / "d@v1") == count
     yield Figure("scan's speed, to native", ratios(*scans), "x", at_least=1)
@@ -104,6 +110,7 @@ def first_epoch(bench, bucket, names, size, seed, packed):
         if not packed:
             rig.wait_scanned()
         bucket.proxy.counters(reset=True)
+        touch_memory()
         seconds = seconds_for(request, rig, "d@v1", "--no-wait") if packed else 0
         speed = bench.read_epoch(rig / ("d@v1" if packed else "d"), names, size, seed)
         return seconds + len(names) * size / speed / 1e6, bucket.proxy.counters()["requests"]
@@ -117,6 +124,7 @@ def download_s(bench, bucket, folder):
             requests.append(f"url = {bucket.proxy.endpoint}/{cold.bucket}/{part['Key']}\nfail\n"
                             f"range = {at}-{at + RANGE - 1}\noutput = {bench.folder}/range{len(requests)}\n")
     os.sync()
+    touch_memory()
     seconds = seconds_for(run, "curl", "--fail-early", "--parallel", "--parallel-immediate",
                           "--parallel-max", 32, "--config", "-", input="next\n".join(requests),
                           env=bucket.environment)
