@@ -95,7 +95,6 @@ def bucket_with_pack(count, size):
     names = [f"c{n % 20:02}/{n:05}" for n in range(count)]
     with slow_bucket() as bucket:
         bucket.put_many([f"d/{name}" for name in names], pattern("sample", size))
-        bucket.cold.allow_anyone("s3:GetObject")
         with bucket.rig() as rig:
             rig.mount()
             rig.tierfs("dataset", "create", "--pack", rig / "d", "v1")
