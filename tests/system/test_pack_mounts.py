@@ -131,7 +131,7 @@ def test_a_users_job_starts_while_the_staging_is_held_up(rig, proxy):
     users.mount(rig, under("d", tree), hot=256 * MIB)
     freeze(rig, "d", "v1", "--pack")
     version = rig / "d@v1"
-    proxy.inject("delay", r"(?is)^GET \S*/000000-.*range: bytes=\d{7,}-", delay_s=3600)
+    proxy.inject("delay", r"(?is)^GET \S*/000000-.*range: ?bytes=\d{7,}-", delay_s=3600)
     ran = users.by(ALICE, rig, "dataset", "run", "--no-wait", version, "--", "sh", "-c",
                    f"stat -f -c %t {version}; cat {version}/last")
     assert ran.stdout == f"{EROFS}\nlast" and show(rig)["cold_bytes"] >= PART - 8 * MIB
@@ -233,6 +233,8 @@ def test_a_pack_is_mounted_again_and_only_on_its_version(rig):
 @once
 @pytest.mark.parametrize("how", ["command", "helper", "lazy", "recursive", "forced", "sigterm", "killed"])
 def test_no_kind_of_unmount_leaves_anything_behind(rig, how):
+    if how == "helper":
+        install_helper(rig)
     version = requested(rig)
     devices = loop_devices(rig)
     assert len(devices) == 1
@@ -241,7 +243,6 @@ def test_no_kind_of_unmount_leaves_anything_behind(rig, how):
             assert f"{version} is busy" in rig.tierfs("umount", rig.mnt, expect=1).stderr
         rig.tierfs("umount", rig.mnt)
     elif how == "helper":
-        install_helper(rig)
         run("umount", rig.mnt)
     elif how == "forced":  # This cuts the connection, whether or not the mount is then busy.
         run("umount", "--force", "--internal-only", rig.mnt, expect=None)

@@ -169,7 +169,7 @@ def test_a_user_sees_the_progress_of_packing(rig, proxy):
         while more := os.read(screen, 4096):
             shown += more
     os.close(screen)
-    assert packing.wait() == 0 and re.search(rb"\d+ of 40 files", shown), shown
+    assert packing.wait() == 0 and re.search(rb"% +[\d.]+ K?i?B of 40.0 KiB", shown), shown
 
 
 @pytest.mark.s3_only

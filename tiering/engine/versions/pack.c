@@ -221,6 +221,13 @@ int pack_note_stored(const struct pack *pack, uint64_t part, const char *cold_ve
 		pack, transfer_write(pack->record_fd, field, sizeof(field), record_version_at(part)), err);
 }
 
+int pack_forget_from(const struct pack *pack, uint64_t offset_bytes, struct error *err)
+{
+	bool failed = ftruncate(pack->record_fd, (off_t)record_sum_at(pack, offset_bytes)) < 0 ||
+		      ftruncate(pack->record_fd, (off_t)record_bytes(pack)) < 0 || fsync(pack->record_fd) < 0;
+	return pack_local_error(pack, failed ? -errno : 0, err);
+}
+
 int pack_check(const struct pack *pack, uint64_t offset_bytes, const char *data, size_t bytes,
 	       struct error *err)
 {

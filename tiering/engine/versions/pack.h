@@ -73,6 +73,8 @@ int pack_part_key(const struct pack *pack, uint64_t part, struct part_key *ret, 
 /* These two put a part's checksums and its cold version in the local record. */
 int pack_note_bytes(const struct pack *pack, uint64_t part, const char *data, struct error *err);
 int pack_note_stored(const struct pack *pack, uint64_t part, const char *cold_version, struct error *err);
+/* Durably takes the checksums from `offset_bytes` on, where a part begins, out of a draft. */
+int pack_forget_from(const struct pack *pack, uint64_t offset_bytes, struct error *err);
 
 /* Any range of the image, verified (I5). An outage is waited out from `since_ns`. */
 int pack_read(struct engine *engine, const struct pack *pack, uint64_t offset_bytes, char *data, size_t bytes,

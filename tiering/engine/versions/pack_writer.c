@@ -1,6 +1,7 @@
 #include "pack_writer.h"
 
 #include "base/crash.h"
+#include "base/log.h"
 #include "catalog.h"
 #include "catalog_state.h"
 #include "engine/core/health.h"
@@ -52,7 +53,8 @@ static int writer_adopt(const struct pack_writer *writer, uint64_t part, struct 
 }
 
 static int writer_put(struct engine *engine, const char *key, const struct object *expected,
-		      const struct store_source *source, struct object *ret, struct error *err)
+		      const struct store_source *source, struct object *ret, bool *ret_found,
+		      struct error *err)
 {
 	struct store *store = engine->store;
 	g_autofree char *write_id = g_uuid_string_random();
@@ -60,7 +62,7 @@ static int writer_put(struct engine *engine, const char *key, const struct objec
 	struct store_change change = {
 		key, {S_IFREG | 0600, geteuid(), getegid(), clock_wall_ns()}, write_id, .expected = expected};
 	int r = store->ops->put(store, &change, source, ret, err);
-	if (r != -ESTALE)
+	if (!(*ret_found = r == -ESTALE))
 		return r;
 	/* Another node has been quicker, or a reply was lost. The bytes are the same. */
 	TRY(store->ops->stat(store, key, ret, &(struct store_details){0}, err));
@@ -83,7 +85,7 @@ static int writer_upload(struct engine *engine, void *arg, struct error *err)
 	struct object stored;
 	struct cold_wait wait = {clock_steady_ns()};
 	do
-		r = writer_put(engine, key.text, found, &source, &stored, err);
+		r = writer_put(engine, key.text, found, &source, &stored, &(bool){false}, err);
 	while (health_retry_cold(engine, &r, &wait, err));
 	TRY(r);
 	engine->tier[TIER_COLD].written_bytes += buffer->bytes;
@@ -128,7 +130,25 @@ int pack_writer_add(struct pack_writer *writer, uint64_t offset_bytes, const cha
 	return writer_append(writer, data + known_bytes, bytes - known_bytes, err);
 }
 
-static int writer_resume(struct pack_writer *writer, struct error *err)
+/* A file is checked only at its end. So the parts that have the start of an unfinished one may hold damaged
+ * bytes, and are made again. Those that come out the same are not stored again. */
+static int writer_rewind(struct pack_writer *writer, const struct manifest *manifest, struct error *err)
+{
+	uint64_t end_bytes = writer->pack->layout.metadata_bytes;
+	for (uint64_t number = 0; end_bytes < writer->resumed_bytes; number++) {
+		struct manifest_entry entry;
+		if (manifest_get(manifest, number, &entry) < 0)
+			return error_sys(err, -EIO, "cannot read a manifest in %s",
+					 catalog_path(writer->engine));
+		uint64_t start_bytes = end_bytes;
+		end_bytes += S_ISREG(entry.attributes.mode) ? erofs_padded_bytes(entry.size_bytes) : 0;
+		if (end_bytes > writer->resumed_bytes && entry.summed)
+			writer->resumed_bytes = start_bytes / PACK_PART_BYTES * PACK_PART_BYTES;
+	}
+	return pack_forget_from(writer->pack, writer->resumed_bytes, err);
+}
+
+static int writer_resume(struct pack_writer *writer, const struct manifest *manifest, struct error *err)
 {
 	const struct pack *pack = writer->pack;
 	g_autofree char *folder = pack_key(&pack->name);
@@ -140,6 +160,7 @@ static int writer_resume(struct pack_writer *writer, struct error *err)
 		TRY(r = writer_adopt(writer, part, &key, &found, err));
 		writer->resumed_bytes += r ? pack_part_bytes(pack, part) : 0;
 	}
+	TRY(writer_rewind(writer, manifest, err));
 	writer->at_bytes = writer->resumed_bytes;
 
 	g_autofree char *piece = g_malloc(CHUNK_BYTES);
@@ -182,7 +203,7 @@ int pack_writer_begin(struct engine *engine, struct version *version, const stru
 	struct erofs_writing writing = {&version->header, manifest, .proceed = writer_proceed, writer};
 	int r = pack_begin(stem, writing, &writer->pack, err);
 	progress->refused |= r == -EFBIG;
-	return r < 0 ? r : writer_resume(writer, err);
+	return r < 0 ? r : writer_resume(writer, manifest, err);
 }
 
 void pack_writer_free(struct pack_writer *writer)
@@ -211,6 +232,27 @@ int pack_writer_find_file(const struct pack_writer *writer, uint64_t number, uin
 	return r < 0 ? error_sys(err, r, "cannot read a file in %s", catalog_path(writer->engine)) : 0;
 }
 
+/* Parts that were made of damaged bytes would spoil the image for whoever joins the folder by hand. */
+static int writer_remove_strays(struct pack_writer *writer, struct error *err)
+{
+	struct store *store = writer->engine->store;
+	for (uint64_t part = 0; part < pack_parts(writer->pack); part++) {
+		struct part_key key;
+		TRY(pack_part_key(writer->pack, part, &key, err));
+		g_hash_table_remove(writer->stored, strrchr(key.text, '/') + 1);
+	}
+	g_autofree char *folder = pack_key(&writer->pack->name);
+	GHashTableIter each;
+	void *name, *object;
+	for (g_hash_table_iter_init(&each, writer->stored); g_hash_table_iter_next(&each, &name, &object);) {
+		g_autofree char *key = g_strconcat(folder, name, NULL);
+		struct store_removal removal = {key, *(struct object *)object};
+		store->ops->remove(store, &removal, 1, err);
+		TRY(removal.result == -ESTALE ? 0 : removal.result);
+	}
+	return 0;
+}
+
 int pack_writer_finish(struct pack_writer *writer, struct error *err)
 {
 	struct engine *engine = writer->engine;
@@ -221,9 +263,12 @@ int pack_writer_finish(struct pack_writer *writer, struct error *err)
 	g_autofree char *key = g_strconcat(CATALOG_FOLDER PACK_RECORD_PREFIX, pack->name.text, NULL);
 	struct store_source source = {pack->record_fd};
 	struct object record;
+	bool found;
 	TRY(pack_seal(pack, &source.size_bytes, err));
-	TRY(health_note_cold(engine, writer_put(engine, key, NULL, &source, &record, err), err));
+	TRY(health_note_cold(engine, writer_put(engine, key, NULL, &source, &record, &found, err), err));
 	CRASH_POINT("pack.published");
+	if (!found && writer_remove_strays(writer, err) < 0)
+		log_warning("a part that the pack does not use is left in its folder: %s", err->text);
 	TRY(version_pack_adopt(engine, writer->version, &writer->pack, err));
 	TRY(catalog_sync(engine, 0, err));
 	hidden_files_tidy_soon(engine);
