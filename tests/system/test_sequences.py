@@ -203,3 +203,21 @@ def test_a_timer_uploads_an_open_log_but_spares_a_finished_file(rig):
                 os.write(log, b"line\n")
                 wait_for(lambda: rig.cold.read("log") == b"line\n" * lines, "a snapshot")
         assert rig.cold.read("ckpt") == b"finished"
+
+
+@pytest.mark.once
+def test_a_name_that_is_removed_while_its_link_is_being_sent_stays_gone(rig):
+    names = [str(number) for number in range(100)]
+    rig.mount({f"old/{name}": b"first" for name in names} | {"new": DIRECTORY}, writeback_delay=NEVER)
+    for name in names:
+        os.link(rig / "old" / name, rig / "new" / name)
+    flush = rig.spawn(rig.binary, "flush", rig / "new")
+    wait_for(lambda: os.listdir(rig.cold.path / "new"), "the first link to be sent")
+    (rig / "old").rename(rig / "moved")
+    assert flush.wait() == 0
+    for name in names:
+        (rig / "moved" / name).unlink()
+        (rig / "new" / name).write_bytes(b"second")
+    (rig / "moved").rmdir()
+    rig.flush()
+    assert_tree(rig.cold.tree(), {f"new/{name}": b"second" for name in names})

@@ -61,12 +61,10 @@ void cold_record_keep_checksum(struct engine *engine, const struct content *cont
 int cold_record_expect_link(struct engine *engine, const char *key, struct error *err)
 {
 	struct cold_record seen;
-	struct inode there;
 	if (engine->store->remote)
 		return 0;
 	TRANSACTION(engine->index);
-	if (index_get_cold_record(engine->index, key, &seen) == 0 &&
-	    (names_resolve(engine->index, key, &there) < 0 || there.content != seen.id)) {
+	if (index_get_cold_record(engine->index, key, &seen) == 0) {
 		store_version_allow_links(engine->store, seen.object.version);
 		index_put_cold_record(engine->index, key, &seen);
 	}

@@ -157,7 +157,11 @@ static int upload_send(struct upload *upload, const struct store_source *source,
 		TRY(kept_secure(engine, task->key, &upload->seen.object, &upload->kept, &task->err));
 		TRY(reconcile_preserve_source(task, &upload->seen, upload->inode.content, false));
 	}
-	if (from)
+	/* Decided once: a link that the index did not expect would look like an outside change. */
+	struct inode there;
+	bool moving = from &&
+		      (names_resolve(engine->index, from, &there) < 0 || there.content != upload->result.id);
+	if (moving)
 		TRY(cold_record_expect_link(engine, from, &task->err));
 	upload->changed_parent = !upload->has_seen || !key_is_directory(task->key);
 	change.former = upload_find_former(upload, from);
@@ -169,11 +173,9 @@ static int upload_send(struct upload *upload, const struct store_source *source,
 			&task->err);
 
 	struct cold_record origin;
-	struct inode there;
 	if (index_get_cold_record(engine->index, from, &origin) < 0 || origin.id != upload->result.id ||
 	    origin.generation != upload->result.generation)
 		return OUTDATED; /* Its bytes have just moved. */
-	bool moving = names_resolve(engine->index, from, &there) < 0 || there.content != origin.id;
 	int r = store->ops->copy(store, &change, from, &origin.object, moving, &upload->result.object,
 				 &task->err);
 	if (r == -ESTALE && claim_is_in_tree(engine, from))
