@@ -20,6 +20,8 @@
 
 /* Of each tier, this share is never reserved, so that writers and other jobs can go on. */
 #define UNRESERVED_SHARE 8
+/* A small image is shared out among the connections, for as long as each request has this many files. */
+#define FILES_PER_REQUEST 128
 
 struct staging {
 	struct engine *engine;
@@ -286,6 +288,8 @@ static int staging_image(struct engine *engine, struct version *version,
 	struct fill fill = {
 		TIER_HOT, TIER_WARM,       {.forced = true},        URGENCY_BACKGROUND, staging_image_proceed,
 		progress, .spreads = true, .limit_bytes = hot_bytes};
+	fill.request_bytes = MAX(held.bytes / engine->store->parallelism,
+				 content.size_bytes / MAX(version->header.files, 1) * FILES_PER_REQUEST);
 	TRY(hot_bytes ? stream_fill(file, &fill, err) : 0);
 	fill.first = TIER_WARM;
 	fill.settled_bytes = hot_bytes;

@@ -22,6 +22,7 @@ struct fill {
 	bool spreads;           /* If no one drive can take the file, its chunks may go to several. */
 	uint64_t limit_bytes;   /* Unless 0, only so much from its start is wanted. That may always spread. */
 	uint64_t settled_bytes; /* Chunks before this may stay on any tier. Unless 0, the file spreads. */
+	uint64_t request_bytes; /* Unless 0, requests need be no larger. */
 };
 
 /* Asks for room again, if the file got none and is still being read. If it is not, gives up what it has not

@@ -60,6 +60,8 @@ static int filling_start(struct filling *filling, struct error *err)
 	    (!held && extent && (filling->whole || extent->rooms[chunk - extent->first])))
 		return 1;
 	uint64_t count = held || extent ? 1 : MIN(filling->end - chunk, EXTENT_CHUNKS_MAX);
+	if (fill->request_bytes)
+		count = MIN(count, content_chunks(fill->request_bytes));
 	unsigned fetches_max = engine->store->parallelism;
 	enum urgency urgency = fill->urgency;
 	if (background && stream->opened && throttle_exempts(stream->file, stream->missed_ns))
