@@ -69,6 +69,8 @@ def packs_million(bench):
     with scratch_rig(bench.folder) as rig:
         rig.mount()
         rig.tierfs("dataset", "create", rig / "d", "v1")
+    with scratch_rig(bench.folder) as rig:
+        rig.mount(options=["no_scan"])
         packing_s = seconds_for(rig.tierfs, "dataset", "pack", rig / "d@v1")
         peak = max(map(peak_memory, rig.processes())) / MIB
     yield Figure("pack", [packing_s], "s")
