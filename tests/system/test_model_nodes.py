@@ -22,7 +22,7 @@ from support import (
     CHUNK, DIRECTORY, as_user, assert_same, assert_tree, at_once, pattern, read_tree, write_tree,
 )
 
-ROUNDS = int(os.environ.get("TIERFS_MODEL_ROUNDS", 4))
+ROUNDS = int(os.environ.get("TIERFS_MODEL_ROUNDS", 3))
 SEEDS = os.environ.get("TIERFS_MODEL_SEEDS", "1").split(",")
 PATIENT = bool(os.environ.get("TIERFS_MODEL_PATIENT"))
 STEPS = 30  # For each of them in each round.

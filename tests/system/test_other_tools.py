@@ -319,7 +319,7 @@ def test_no_change_drops_headers_metadata_or_tags(rig, cold_s3_server, size, con
 @pytest.mark.parametrize("denied, change", [(r"\?tagging", append), ("x-amz-tagging:", append),
                                             (r"(?s)^(?=.*x-amz-copy-source:).*\.json", rename)],
                          ids=["reading", "writing", "copying"])
-def test_a_change_that_may_not_keep_the_tags_waits_for_the_permission(rig, proxy, denied, change):
+def test_a_change_that_may_not_keep_the_tags_is_refused(rig, proxy, denied, change):
     put_decorated(rig, "f.json", 100)
     proxy.inject(error_reply(403, "AccessDenied"), match=denied)
     rig.mount()
@@ -328,7 +328,8 @@ def test_a_change_that_may_not_keep_the_tags_waits_for_the_permission(rig, proxy
     assert result.returncode and "s3:PutObjectTagging" in result.stdout + result.stderr
     assert tags_of(rig, "f.json") == TAGS
     proxy.heal()
-    rig.flush()
+    rig.flush(expect=None)
+    path = path if change is append else rig / "f.json"  # A refused rename is undone.
     assert tags_of(rig, path.name) == TAGS and rig.cold.body(path.name) == path.read_bytes()
 
 

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 import pytest
 
 import release
+from cold import DirectoryCold
 from permissions import (ACCESS, ALICE, BOB, DEFAULT, STAFF, access_of, acl, acting_as, attributes_below,
                          may_open)
 from rig import BINARY
@@ -85,6 +86,8 @@ def test_what_the_release_wrote_keeps_them_through_another_nodes_changes(make_no
     release.install(a, release.PROGRAM)
     a.mount()
     stored = write_home(a)
+    if isinstance(a.cold, DirectoryCold):  # There the release did not keep a directory's mtime.
+        stored = attributes_below(a.cold.path)
     a.umount()
     b.mount()
     os.rename(b / "home/private", b / "home/moved")
@@ -317,6 +320,26 @@ def test_changed_attributes_reach_another_node_without_the_bytes(make_nodes):
     assert attributes_below(b.mnt, times=False) == attributes_below(a.mnt, times=False)
     assert attributes_below(b / "d") == attributes_below(a / "d")
     assert [b.where(name)["tier"] for name in ("d/mode", "d/acl", "other/plain")] == ["hot"] * 3
+
+
+@pytest.mark.only_with_defaults
+def test_a_directory_has_its_stored_mtime_on_a_node_that_saw_it_change(make_nodes):
+    a, b = make_nodes(2)
+    a.mount()
+    write_tree(a.mnt, {"d/changed": b"old", "d/removed": b"r", "e/tree/f": b"f"})
+    a.flush()
+    b.mount()
+    read_tree(b.mnt)
+    write_tree(a.mnt, {"d/changed": b"newer", "d/added": b"a"})
+    (a / "d/removed").unlink()
+    (a / "e/tree").rename(a / "e/moved")
+    for name in "de":
+        os.utime(a / name, ns=(0, LONG_AGO_NS))
+    a.flush()
+    for node in a, b:
+        node.refresh()
+        assert [os.stat(node / name).st_mtime_ns for name in "de"] == [LONG_AGO_NS] * 2
+    assert attributes_below(b.mnt) == attributes_below(a.mnt)
 
 
 @pytest.mark.parametrize("closed", ["d", "d/below", "d/below/f"])

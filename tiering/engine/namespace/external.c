@@ -54,6 +54,19 @@ void external_import(struct engine *engine, struct inode *directory, const char 
 	index_put_cold_record(index, key, &(struct cold_record){*object, id, GENERATION_IMPORTED});
 }
 
+/* For a directory whose names were changed outside. A stored mtime stands, so that all nodes show the same.
+ */
+static void external_put_directory(struct engine *engine, struct inode *directory)
+{
+	struct cold_record seen;
+	g_autofree char *key = NULL;
+	directory->ctime_ns = clock_wall_ns();
+	if (names_key(engine->index, directory, &key) < 0 || !key[0] ||
+	    index_get_cold_record(engine->index, key, &seen) < 0 || !seen.object.version[0])
+		directory->attributes.mtime_ns = directory->ctime_ns;
+	index_put_inode(engine->index, directory);
+}
+
 /* Takes a name away, queueing nothing. */
 static void external_unlink(struct engine *engine, uint64_t parent, const char *name, GArray *orphans)
 {
@@ -67,7 +80,7 @@ static void external_unlink(struct engine *engine, uint64_t parent, const char *
 		g_strlcpy(inode.text, key, sizeof(inode.text));
 	names_remove(engine->index, &directory, &entry, &inode);
 	index_put_inode(engine->index, &inode);
-	names_put_modified(engine->index, &directory);
+	external_put_directory(engine, &directory);
 	external_mark_stale(engine, parent, name);
 	external_mark_stale(engine, parent, "");
 	external_mark_stale(engine, inode.ino, "");
@@ -207,7 +220,7 @@ static bool external_place(struct engine *engine, const char *key, const struct 
 		external_mark_stale(engine, directory.ino, found->name);
 	external_rename_ours(engine, &directory, parent_key, found->name);
 	external_import(engine, &directory, key, found);
-	names_put_modified(index, &directory);
+	external_put_directory(engine, &directory);
 	external_mark_stale(engine, directory.ino, "");
 	return true;
 }

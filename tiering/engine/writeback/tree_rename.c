@@ -77,6 +77,20 @@ static int intent_save(const struct intent *intent, const char *step, struct err
 	return index_commit(index, err);
 }
 
+/* The rename has given the cold directories at both ends its own time. */
+static int intent_queue_parents(const struct intent *intent, struct error *err)
+{
+	struct engine *engine = intent->engine;
+	const char *const keys[] = {intent->from, intent->to};
+	TRANSACTION(engine->index);
+	for (size_t i = 0; i < G_N_ELEMENTS(keys); i++) {
+		struct queued queued;
+		if (index_get_queued(engine->index, keys[i], &queued) == 0)
+			queue_parent_mtime(engine, keys[i], &queued);
+	}
+	return index_commit(engine->index, err);
+}
+
 /* Makes the index agree with the cold tier, whichever way the rename went. */
 static int intent_finish(struct intent *intent, struct error *err)
 {
@@ -92,6 +106,7 @@ static int intent_finish(struct intent *intent, struct error *err)
 	TRY(intent_save(intent, STEP_MOVED, err));
 	TRY(tree_rekey(engine, intent->from, intent->to, err));
 	CRASH_POINT("tree.rekeyed");
+	TRY(intent_queue_parents(intent, err));
 	return intent_save(intent, NULL, err);
 }
 
