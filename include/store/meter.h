@@ -27,7 +27,7 @@ struct meter {
 	tally_t errors, received_bytes, sent_bytes;
 	tally_t reads[METER_BUCKETS], read_ns;
 	tally_t methods[METER_METHODS];
-	atomic_uint unanswered; /* Exchanges in a row that got no reply. */
+	atomic_uint unanswered; /* Exchanges in a row that got no reply, or a server's error. */
 	/* How far this machine's clock is ahead of the server's, if a reply has told. */
 	atomic_bool dated;
 	atomic_int_fast64_t ahead_s;

@@ -47,8 +47,7 @@ class Bucket:
 
     def put_many(self, names, data):
         self.server.put(self.key(names[0]), data)
-        for name in names[1:]:
-            self.server.put(self.key(name), b"", {"x-amz-copy-source": self.key(names[0])})
+        self.server.copy(self.key(names[0]), [self.key(name) for name in names[1:]])
 
     def put_folder(self, local):
         """With a marker for each directory, which s3fs needs."""
@@ -179,7 +178,7 @@ def s3_scan(bench):
     """First mount of 200,000 objects: half under one prefix, and half under a hundred"""
     half = bench.scaled(100_000)
     names = [f"flat/{n:06}" for n in range(half)] + [f"tree/{n % 100}/{n:06}" for n in range(half)]
-    firsts, scans, requests = [], [], []
+    firsts, scans, requests, checks = [], [], [], []
     with slow_bucket() as bucket:
         bucket.put_many(names, b"data")
         for _ in range(bench.repeats):
@@ -191,13 +190,14 @@ def s3_scan(bench):
                 wait_for(lambda: not rig.peek()["unlisted_directories"], "the scan", timeout=3600)
                 scans.append(time.monotonic() - started)
                 bucket.proxy.counters(reset=True)
-                for then in rig.remount, rig.umount:
+                for settings, counts in ({"refresh": "never"}, requests), ({"refresh": "auto"}, checks):
+                    rig.remount(**settings)
                     assert run("find", rig.mnt, "-type", "f", "-ls").stdout.count("\n") == len(names)
-                    then()
-                requests.append(bucket.proxy.counters()["requests"])
+                    counts.append(bucket.proxy.counters(reset=True)["requests"])
     yield Figure("mount and first read", firsts, "s", at_most=2)
     yield Figure("scan", scans, "s")
-    yield Figure("requests by find, remount", [sum(requests)], "", at_most=0)
+    yield Figure("requests by remount, find", [sum(requests)], "", at_most=0)  # With `refresh = never`.
+    yield Figure("with the view kept current", checks, "")
 
 
 def count_failures(step, names):

@@ -3,15 +3,15 @@
 import contextlib
 import os
 import random
-import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 from cases import Figure, cpu_seconds
-from cases_s3 import seconds_for, slow_bucket
+from cases_s3 import proxied_bucket, seconds_for, slow_bucket
 from support import KIB, MIB, Repeating, wait_for
 
 IDLE_S = 4  # Enough for the next open to count as a new job's.
-STEADY_S = 90
+STEADY_S = 60
 
 
 def samples(count, per_directory):
@@ -62,52 +62,59 @@ def view_epochs(bench):
     yield Figure("with a probe for a sidecar", probing, "x", at_least=0.95)
 
 
+def until(condition):
+    return seconds_for(wait_for, condition, "a change", timeout=300)
+
+
+def seconds_to_list(bucket, rig):
+    os.listdir(rig / "outbox")
+    bucket.cold.put({"outbox/new": b""})
+    return until(lambda: "new" in os.listdir(rig / "outbox"))
+
+
+def seconds_to_follow(writer, reader):
+    """From the first open of a log that another node holds open, to the first bytes that it lacked."""
+    (writer / "run").mkdir()
+    with open(writer / "run/events", "ab", buffering=0) as log:
+        log.write(b"start\n")
+        with Repeating(lambda: (log.write(b"step\n"), time.sleep(1))):
+            writer.flush()
+            until((reader / "run/events").exists)
+            with open(reader / "run/events", "rb", buffering=0) as board:
+                board.read()
+                return until(board.read)
+
+
 def view_requests(bench):
     """Requests beside a job that probes for sidecars in 200 directories, and how soon changes show"""
     names = samples(bench.scaled(2000), 10)
     with slow_bucket() as bucket:
-        bucket.put_many([*names, "inbox/old"], b"x")
-        with cached_node(bucket) as rig, cached_node(bucket) as writer:
+        bucket.put_many([*names, "inbox/old", "outbox/old"], b"x")
+        with cached_node(bucket) as rig, cached_node(bucket) as writer, cached_node(bucket) as reader:
             rig.promote(timeout=3600)
 
             def step():
                 load(rig, random.sample(names, min(len(names), 50)), probes=True)
                 time.sleep(0.02)
 
-            def until(condition):
-                return seconds_for(wait_for, condition, "a change", timeout=300)
-
-            def train(log, stopping):
-                while not stopping.wait(1):
-                    log.write(b"step\n")
-
-            step()
+            load(rig, names, probes=True)
             time.sleep(IDLE_S)
-            yield Figure("idle for 10 s", [requests_for(rig, time.sleep, 10)], "requests", at_most=0)
-            with Repeating(step):
+            yield Figure("idle for 5 s", [requests_for(rig, time.sleep, 5)], "requests", at_most=0)
+            with Repeating(step) as job, ThreadPoolExecutor() as pool:
+                listed = pool.submit(seconds_to_list, bucket, reader)
+                followed = pool.submit(seconds_to_follow, writer, reader)
+                job.wait_rounds(50)
                 seconds = STEADY_S * min(bench.scale, 1)
                 yield Figure("a steady job", [requests_for(rig, time.sleep, seconds) / seconds], "a second",
                              at_most=1.1)
-                assert not (rig / "inbox/new").exists()
-                bucket.cold.put({"inbox/new": b""})
-                yield Figure("a new name is found", [until((rig / "inbox/new").exists)], "s", at_most=2)
-                os.listdir(rig / "inbox")
-                bucket.cold.put({"inbox/listed": b""})
-                yield Figure("a new name is listed", [until(lambda: "listed" in os.listdir(rig / "inbox"))],
-                             "s", at_most=60)
-
-                (writer / "run").mkdir()
-                with open(writer / "run/events", "ab", buffering=0) as log:
-                    log.write(b"start\n")
-                    writer.flush()
-                    stopping = threading.Event()
-                    threading.Thread(target=train, args=(log, stopping)).start()
-                    until((rig / "run/events").exists)
-                    with open(rig / "run/events", "rb", buffering=0) as board:
-                        board.read()
-                        followed = until(board.read)
-                    stopping.set()
-                yield Figure("an open log is followed", [followed], "s", at_most=120)
+                found = []
+                for n in range(bench.repeats):
+                    assert not (rig / f"inbox/new{n}").exists()
+                    bucket.cold.put({f"inbox/new{n}": b""})
+                    found.append(until((rig / f"inbox/new{n}").exists))
+                yield Figure("a new name is found", found, "s", at_most=2)
+                yield Figure("a new name is listed", [listed.result()], "s", at_most=60)
+                yield Figure("an open log is followed", [followed.result()], "s", at_most=120)
 
             rig.tierfs("dataset", "create", rig / "set", "v1", timeout=3600)
             frozen = [name.replace("set", "set@v1") for name in names]
@@ -124,22 +131,32 @@ def view_requests(bench):
             yield Figure("creating 10,000 files", [requests_for(rig, create, bench.scaled(10_000))],
                          "requests", at_most=100)
 
-            rig.remount()
-            wait_for(lambda: not rig.peek()["scanning"], "the scan")
-            bucket.proxy.set(outage=True)
-            yield Figure("first open in an outage", [seconds_for(load, rig, names[:1])], "s", at_most=0.5)
-            load(rig, names)
-            yield Figure("calls that waited in it", [rig.peek()["cold_wait"]["waits"]], "", at_most=1)
-            bucket.proxy.heal()
+
+def view_outage(bench):
+    """Opens of hot files in 40 directories whose listings are due, once the server refuses connections"""
+    names, firsts, waits = samples(80, 2), [], []
+    with proxied_bucket() as bucket:
+        bucket.cold.put(dict.fromkeys(names, b"x"))
+        with cached_node(bucket) as rig:
+            rig.promote()
+            for _ in range(bench.repeats):
+                rig.remount()
+                wait_for(lambda: not rig.peek()["scanning"], "the scan")
+                bucket.proxy.set(outage=True)
+                firsts.append(seconds_for(load, rig, names[:1]))
+                load(rig, names)
+                waits.append(rig.peek()["cold_wait"]["waits"])
+                bucket.proxy.heal()
+    yield Figure("the first open", firsts, "s", at_most=0.5)
+    yield Figure("calls that waited", waits, "", at_most=1)
 
 
 def view_start(bench):
-    """A job's first 20,000 opens among a million cached files, 1,000 to a directory, after a remount"""
+    """A job's first 20,000 opens among a million empty files, 1,000 to a directory, after a remount"""
     names = samples(bench.scaled(1_000_000), 1000)
     longer, requests, cpu = [], [], []
     with slow_bucket() as bucket:
-        for first in range(0, len(names), 50_000):  # A file has only so many links.
-            bucket.put_many(names[first:first + 50_000], b"")
+        bucket.put_many(names, b"")
         with cached_node(bucket) as rig:
             for seed in range(bench.repeats):
                 order = random.Random(seed).sample(names, min(len(names), 20_000))
@@ -156,4 +173,5 @@ def view_start(bench):
     yield Figure("listing", requests, "requests")
 
 
-VIEW_CASES = {"view-epochs": view_epochs, "view-requests": view_requests, "view-start": view_start}
+VIEW_CASES = {"view-epochs": view_epochs, "view-requests": view_requests, "view-start": view_start,
+              "view-outage": view_outage}

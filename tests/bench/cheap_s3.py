@@ -2,6 +2,7 @@
 
 import contextlib
 import http.client
+import socket
 import subprocess
 import tempfile
 import urllib.parse
@@ -11,6 +12,7 @@ from s3_servers import Server
 from support import run
 
 COUNTERS = ("requests", "GET", "bytes_up", "bytes_down")  # The last three are of objects alone.
+PIPELINE = 500
 
 
 class Link:
@@ -43,6 +45,17 @@ class CheapServer(Server):
         with self.connection.getresponse() as reply:
             assert reply.status == 200, reply.read()
             reply.read()
+
+    def copy(self, source, paths):
+        """Quicker again, as it does not wait for each reply."""
+        with socket.create_connection(("127.0.0.1", self.port)) as peer:
+            for first in range(0, len(paths), PIPELINE):
+                batch, replies = paths[first:first + PIPELINE], b""
+                peer.sendall("".join(f"PUT {urllib.parse.quote(path)} HTTP/1.1\r\n"
+                                     f"x-amz-copy-source: {source}\r\n\r\n" for path in batch).encode())
+                while replies.count(b"</CopyObjectResult>") < len(batch):
+                    replies += (more := peer.recv(1 << 20))
+                    assert more and b"<Error>" not in replies, replies
 
 
 @contextlib.contextmanager

@@ -91,12 +91,11 @@ def test_racing_renames_onto_a_shared_path_lose_nothing(make_nodes):
 
 @pytest.mark.parametrize("change", ["remove", "rename", "rename over", "remove tree"])
 def test_a_stale_node_spares_a_newer_object(make_nodes, change):
+    """Its change waits to be written back while the other's arrives."""
     stale, other = make_nodes(2)
     stale.mount({"d/f": b"old", "e": b"e"}, writeback_delay=NEVER)
     other.mount()
     stale.promote()
-    (other / "d/f").write_bytes(b"newer")
-    other.flush()
     if change == "rename":
         os.rename(stale / "d/f", stale / "g")
     elif change == "rename over":
@@ -105,6 +104,8 @@ def test_a_stale_node_spares_a_newer_object(make_nodes, change):
         os.unlink(stale / "d/f")
     if change == "remove tree":
         os.rmdir(stale / "d")
+    (other / "d/f").write_bytes(b"newer")
+    other.flush()
     stale.flush()
     cold = stale.cold.tree()
     assert cold["d/f"] == b"newer" and b"e" in cold.values()

@@ -4,6 +4,7 @@ The promises are about time, so these tests do let time pass. Where a bound is a
 stands in for it, and tests/bench/cases_view.py has the real one.
 """
 
+import contextlib
 import errno
 import os
 import time
@@ -11,11 +12,13 @@ from pathlib import Path
 
 import pytest
 
+import ranks
 from rig import NEVER
 from support import (
-    CHUNK, DIRECTORY, assert_same, assert_tree, at_once, dataset, fails_with, opened, pattern, read_tree, run,
-    wait_for, write_tree,
+    CHUNK, DIRECTORY, Repeating, assert_same, assert_tree, at_once, dataset, fails_with, opened, pattern,
+    read_tree, run, wait_for, write_tree,
 )
+from users import ALICE
 
 BY_NAME_S = 2
 PAUSE_S = 3.1  # After this long without an open, the next is a new job's.
@@ -38,6 +41,13 @@ def requests_of(rig, work):
 def save(path, data):
     path.with_suffix(".tmp").write_bytes(data)
     path.with_suffix(".tmp").rename(path)
+
+
+def remove_and_save(path, data):
+    known = path.exists()
+    path.unlink(missing_ok=True)
+    with open(path, "xb" if known else "wb") as file:
+        file.write(data)
 
 
 def test_new_names_are_found_within_two_seconds(rig):
@@ -108,6 +118,35 @@ def test_stat_alone_is_current_after_an_idle_interval(rig):
         assert os.stat("f", dir_fd=d).st_size == 6 and not os.access("gone", os.F_OK, dir_fd=d)
 
 
+CHECKPOINT_JOB = """
+import os, sys, time
+import torch, torch.distributed as dist, torch.distributed.checkpoint as dcp
+from torch.distributed.tensor import DTensor, Shard, init_device_mesh
+
+dist.init_process_group("gloo")
+rank, mesh = dist.get_rank(), init_device_mesh("cpu", (2,))
+path = os.path.join(sys.argv[1 + rank], "runs/ckpt")
+whole = torch.arange(1 << 19, dtype=torch.float32)
+dcp.save({"w": DTensor.from_local(whole.chunk(2)[rank].clone(), mesh, [Shard(0)])}, checkpoint_id=path)
+time.sleep(6)
+loaded = {"w": torch.zeros_like(whole)}
+dcp.load(loaded, checkpoint_id=path)
+assert torch.equal(loaded["w"], whole)
+dist.destroy_process_group()
+"""
+
+
+@pytest.mark.s3_only
+@pytest.mark.skipif(not ranks.PYTHON.exists(), reason=ranks.MISSING)
+def test_torch_loads_a_checkpoint_that_two_nodes_saved(rig, make_nodes):
+    rig.mount_defaults.clear()
+    nodes = mount_all(make_nodes(ranks.RANKS), {"runs": DIRECTORY})
+    (rig.root / "job.py").write_text(CHECKPOINT_JOB)
+    run(*ranks.torchrun(rig.root / "job.py", *(node.mnt for node in nodes)), timeout=110)
+    assert sorted(rig.cold.tree().keys() - {"runs", "runs/ckpt"}) == [
+        f"runs/ckpt/{name}" for name in (".metadata", "__0_0.distcp", "__1_0.distcp")]
+
+
 @pytest.mark.s3_only
 def test_shards_from_two_nodes_load_six_seconds_later(rig, make_nodes):
     """As torch.distributed.checkpoint saves, twice to one place."""
@@ -130,7 +169,7 @@ def test_shards_from_two_nodes_load_six_seconds_later(rig, make_nodes):
     assert [node.peek()["conflicts"] for node in nodes] == [0, 0]
 
 
-@pytest.mark.parametrize("write", [save, Path.write_bytes], ids=["rename", "in-place"])
+@pytest.mark.parametrize("write", [save, Path.write_bytes, remove_and_save], ids=["rename", "in-place", "rm"])
 def test_the_later_save_has_the_name(make_nodes, write):
     nodes = mount_all(make_nodes(2), {"run": DIRECTORY}, writeback_delay=NEVER)
     assert not any((node / "run/last.pt").exists() for node in nodes)
@@ -138,6 +177,38 @@ def test_the_later_save_has_the_name(make_nodes, write):
         write(nodes[turn % 2] / "run/last.pt", b"turn %d" % turn)
         nodes[turn % 2].flush()
         assert_tree(nodes[0].cold.tree(), {"run/last.pt": b"turn %d" % turn})
+
+
+def test_a_rotation_keeps_the_other_nodes_save(make_nodes):
+    nodes = mount_all(make_nodes(2), {"last.pt": b"0"}, writeback_delay=NEVER)
+    for node in nodes:
+        read_tree(node.mnt)
+    for turn in range(1, 5):
+        node, wanted = nodes[turn % 2], {"last.pt": b"%d" % turn, "before.pt": b"%d" % (turn - 1)}
+        (node / "last.pt").rename(node / "before.pt")
+        save(node / "last.pt", wanted["last.pt"])
+        assert_tree(read_tree(node.mnt), wanted)
+        node.flush()
+        assert_tree(node.cold.tree(), wanted)
+
+
+@pytest.mark.once
+def test_a_rename_spares_a_file_that_is_new_in_a_sticky_directory(rig):
+    mount_all([rig], {"tmp": DIRECTORY}, writeback_delay=NEVER)
+    (rig / "tmp").chmod(0o1777)
+    rig.flush()
+    with contextlib.ExitStack() as undo:
+        (rig / "tmp/mine").write_bytes(b"mine")
+        os.chown(rig / "tmp/mine", ALICE, ALICE)
+        assert not (rig / "tmp/last.pt").exists()
+        time.sleep(0.1)
+        rig.cold.put({"tmp/last.pt": b"theirs"})
+        os.seteuid(ALICE)
+        undo.callback(os.seteuid, 0)
+        with fails_with(errno.EPERM):
+            (rig / "tmp/mine").rename(rig / "tmp/last.pt")
+    rig.flush()
+    assert_tree(rig.cold.tree(), {"tmp/mine": b"mine", "tmp/last.pt": b"theirs"})
 
 
 def test_appends_in_turn_lose_nothing(make_nodes):
@@ -251,6 +322,32 @@ def test_a_renamed_directory_takes_other_nodes_files_along(make_nodes):
     assert_tree(one.cold.tree(), {f"done/{name}": data for name, data in theirs.items()})
 
 
+@pytest.mark.parametrize("flushed", [[], ["saving"]], ids=["neither", "the top"])
+def test_a_directory_that_both_made_is_renamed_before_this_node_flushes(make_nodes, flushed):
+    one, other = mount_all(make_nodes(2), {}, writeback_delay=NEVER)
+    for name in flushed:
+        (one / name).mkdir()
+        one.flush()
+    ours, theirs = {"0": b"0", "model/0": b"0", "own/0": b"0"}, {"1": b"1", "model/1": b"1"}
+    write_tree(one / "saving", ours)
+    write_tree(other / "saving", theirs)
+    other.flush()
+    (one / "saving").rename(one / "done")
+    assert_tree(read_tree(one / "done"), ours | theirs)
+    one.flush()
+    assert_tree(one.cold.tree(), {f"done/{name}": data for name, data in (ours | theirs).items()})
+
+
+def test_a_new_directory_takes_nothing_from_one_that_had_its_name(rig):
+    rig.mount({"a/sub/f": b"f"}, scan=False, writeback_delay=NEVER)
+    (rig / "a").rename(rig / "b")
+    write_tree(rig.mnt, {"a/sub/g": b"g"})
+    (rig / "a/sub").rename(rig / "c")
+    rig.flush()
+    for tree in rig.cold.tree(), read_tree(rig.mnt):
+        assert_tree(tree, {"a": DIRECTORY, "b/sub/f": b"f", "c/g": b"g"})
+
+
 @pytest.mark.once
 def test_a_job_can_enter_a_directory_that_it_waited_for(rig):
     mount_all([rig], {"d": DIRECTORY})
@@ -332,15 +429,55 @@ def test_a_job_that_starts_has_its_tree_listed_in_parallel(rig, proxy):
     assert "listings in use are up to" in rig.tierfs("status", rig.mnt).stdout
 
 
+@pytest.mark.once
+def test_large_directories_are_listed_a_few_at_a_time(rig):
+    """A listing holds a thread between its pages. With many begun and none ended, a rename found none."""
+    folders = [f"set/c{n}" for n in range(8)]
+    rig.cold.put(dict.fromkeys(folders, DIRECTORY) | {"f": b""})
+    for folder in folders:
+        for n in range(1001):
+            os.link(rig.cold.path / "f", f"{rig.cold.path}/{folder}/{n}")
+    mount_all([rig], {}, sections={"limits": {"refresh_rate": 50}})
+
+    def step():
+        for folder in folders:
+            assert not any((rig / f"{folder}/{n}.json").exists() for n in range(50))
+            (rig / folder / "0").read_bytes()
+        time.sleep(0.1)
+
+    def threads():
+        tasks = Path(f"/proc/{rig.peek()['pid']}/task")
+        return [path.read_text() for path in tasks.glob("*/comm")].count("consistency\n")
+
+    step()
+    rig.cold.put({f"{folder}/new": b"" for folder in folders})
+    before = rig.peek()["files"]
+    with Repeating(step):
+        wait_for(lambda: rig.peek()["files"] == before + len(folders), "a round of listings")
+    assert threads() <= 5
+
+
 @pytest.mark.s3_only
-@pytest.mark.parametrize("fault", ["refused", "silent"])
+def test_a_slow_server_is_not_taken_for_a_silent_one(rig, proxy):
+    mount_all([rig], {"a/f": b"", "b/f": b""})
+    time.sleep(1)
+    for folder, latency_s in ("a", 0.6), ("b", 1.2):
+        assert (rig / folder / "f").exists()
+        rig.cold.put({f"{folder}/new": b""})
+        proxy.set(latency_s=latency_s)
+        assert (rig / folder / "new").exists()
+
+
+@pytest.mark.s3_only
+@pytest.mark.parametrize("fault", ["refused", "delay", "503"])
 def test_an_outage_holds_up_no_known_name(rig, proxy, fault):
     files = dataset("set", 40, 1, classes=40)
     mount_all([rig], files, writeback_delay=NEVER)
     rig.promote()
+    read_tree(rig.mnt)
     rig.remount()
     rig.wait_scanned()
-    proxy.set(outage=True) if fault == "refused" else proxy.inject("delay", delay_s=8)
+    proxy.set(outage=True) if fault == "refused" else proxy.inject(fault, delay_s=8)
     began = time.monotonic()
     assert_tree(read_tree(rig.mnt), files)
     assert not (rig / "set/absent").exists()

@@ -2,6 +2,7 @@
 
 #include "base/key.h"
 #include "engine/files/file_table.h"
+#include "engine/namespace/external_check.h"
 #include "engine/namespace/list_ahead.h"
 #include "engine/namespace/recheck.h"
 #include "engine/namespace/standing.h"
@@ -152,28 +153,44 @@ int view_list(struct call *call, uint64_t ino, uint64_t after)
 		       : recheck_directory(call->engine, ino, false, &call->waiter);
 }
 
-/* While this node has a change of its own there, that stands, and write-back finds any conflict. */
-static bool view_is_queued(struct engine *engine, struct check_subject subject)
+/* What this node has queued under a name. */
+enum own_change {
+	OWN_NONE,
+	OWN_REMOVAL, /* Listings pass over it, so it takes a question of its own. */
+	OWN_OTHER,   /* That stands, and write-back finds any conflict. */
+};
+
+static enum own_change view_own_change(struct engine *engine, struct check_subject subject)
 {
 	struct queued queued;
 	g_autofree char *above = NULL;
 	if (names_key_of(engine->index, subject.directory, &above) < 0)
-		return true;
+		return OWN_OTHER;
 	g_autofree char *key = key_child(above, subject.name, false);
-	return strlen(key) >= KEY_BYTES || index_get_queued(engine->index, key, &queued) != -ENOENT;
+	if (strlen(key) < KEY_BYTES && index_get_queued(engine->index, key, &queued) == -ENOENT)
+		return OWN_NONE;
+	return external_check_is_removed(engine, key) ? OWN_REMOVAL : OWN_OTHER;
+}
+
+/* Whether to ask about a name that is about to get other bytes, or to lose its own. */
+static bool view_is_due_for_change(struct call *call, const struct standing *standing,
+				   struct check_subject subject, enum own_change own)
+{
+	if (standing->exempt || call->engine->read_only || own == OWN_OTHER ||
+	    (own == OWN_NONE && view_has_answer(call, subject)) ||
+	    sharing_concerns_name(call, subject.directory, subject.name))
+		return false;
+	return !standing->current || view_can_afford(call, CHECK_REPLACE, standing, subject);
 }
 
 static int view_replace(struct call *call, struct check_subject subject)
 {
 	struct standing standing = standing_of(call->engine, subject.directory, USE_NAMES);
-	if (standing.exempt || call->engine->read_only || view_has_answer(call, subject) ||
-	    view_is_queued(call->engine, subject) ||
-	    sharing_concerns_name(call, subject.directory, subject.name))
+	enum own_change own = view_own_change(call->engine, subject);
+	if (!view_is_due_for_change(call, &standing, subject, own))
 		return 0;
-	if (!standing.current && !standing.large)
+	if (!standing.current && !standing.large && own == OWN_NONE)
 		return view_ask(call, &standing, subject);
-	if (standing.current && !view_can_afford(call, CHECK_REPLACE, &standing, subject))
-		return 0;
 	return recheck_name(call->engine, subject.directory, subject.name, true, &call->waiter);
 }
 
@@ -218,6 +235,19 @@ static bool view_store_moves_tree(struct engine *engine, uint64_t ino)
 	return !versions->len;
 }
 
+static int view_rename_file(struct call *call, const struct renaming *renaming)
+{
+	struct check_subject ends[] = {{renaming->to_parent, renaming->to_name},
+				       {renaming->from_parent, renaming->from_name}};
+	unsigned count = 0;
+	for (unsigned i = 0; i < G_N_ELEMENTS(ends); i++) {
+		struct standing standing = standing_of(call->engine, ends[i].directory, USE_NAMES);
+		if (view_is_due_for_change(call, &standing, ends[i], view_own_change(call->engine, ends[i])))
+			ends[count++] = ends[i];
+	}
+	return recheck_rename(call->engine, ends, count, &call->waiter);
+}
+
 int view_rename(struct call *call, const struct renaming *renaming)
 {
 	struct engine *engine = call->engine;
@@ -226,7 +256,7 @@ int view_rename(struct call *call, const struct renaming *renaming)
 	    index_get_entry(engine->index, renaming->from_parent, renaming->from_name, &moved) < 0)
 		return 0;
 	if (!S_ISDIR(moved.type))
-		return view_replace(call, (struct check_subject){renaming->to_parent, renaming->to_name});
+		return view_rename_file(call, renaming);
 	if (engine->read_only || call->waiter.waited & WAIT_CHECK_SOURCE ||
 	    standing_of(engine, moved.ino, USE_NONE).exempt)
 		return 0;

@@ -12,6 +12,7 @@
 #include "external.h"
 #include "follow.h"
 #include "index/contents.h"
+#include "index/namespace.h"
 #include "index/pending.h"
 #include "restamp.h"
 
@@ -129,6 +130,54 @@ int external_check_in_turn(struct engine *engine, const char *key, struct error 
 {
 	TRY(claim_wait(engine, key, RANK_CLAIM));
 	int r = external_check(engine, key, err);
+	claim_end(engine, key, RANK_CLAIM);
+	return r;
+}
+
+bool external_check_is_removed(struct engine *engine, const char *key)
+{
+	struct index *index = engine->index;
+	struct queued queued;
+	struct cold_record seen;
+	struct content content;
+	struct inode inode;
+	if (strlen(key) >= KEY_BYTES || index_get_queued(index, key, &queued) < 0 || queued.tried ||
+	    index_get_cold_record(index, key, &seen) < 0 || names_resolve(index, key, &inode) != -ENOENT)
+		return false;
+	/* If it was only renamed, the newer object is all that has the bytes which that meant to keep. */
+	uint64_t ino = index_get_content(index, seen.id, &content) == 0 ? content.ino : seen.id;
+	if (index_get_inode(index, ino, &inode) == 0 && inode.names)
+		return false;
+	/* In a sticky directory, the newer object may be another user's. */
+	g_autofree char *parent = key_parent(key);
+	return names_resolve(index, parent, &inode) == 0 && !(inode.attributes.mode & S_ISVTX);
+}
+
+static int check_supersede(struct engine *engine, const char *key, struct error *err)
+{
+	struct object found;
+	struct store_details details;
+	struct cold_record seen;
+	int r = health_note_cold(engine, engine->store->ops->stat(engine->store, key, &found, &details, err),
+				 err);
+	if (r < 0)
+		return r == -ENOENT ? 0 : r;
+	g_autoptr(GArray) none = g_array_new(FALSE, FALSE, sizeof(uint64_t));
+	TRANSACTION(engine->index);
+	if (external_check_is_removed(engine, key) && index_get_cold_record(engine->index, key, &seen) == 0 &&
+	    store_compare(engine->store, seen.object.version, found.version) != LIKENESS_SAME) {
+		external_apply(engine, key, NULL, none);
+		index_put_cold_record(
+			engine->index, key,
+			&(struct cold_record){found, index_new_id(engine->index), GENERATION_IMPORTED});
+	}
+	return index_commit(engine->index, err);
+}
+
+int external_check_supersede(struct engine *engine, const char *key, struct error *err)
+{
+	TRY(claim_wait(engine, key, RANK_CLAIM));
+	int r = check_supersede(engine, key, err);
 	claim_end(engine, key, RANK_CLAIM);
 	return r;
 }

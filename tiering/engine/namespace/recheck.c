@@ -13,10 +13,13 @@
 #include "refresh.h"
 #include "scan.h"
 
-#define SILENCE_NS NS_PER_S
+/* A server is silent after a few times what its last answer took, within these limits. */
+#define SILENCE_MIN_NS NS_PER_S
+#define SILENCE_MAX_NS (5 * NS_PER_S)
+#define SILENCE_ANSWERS 3
 /* While other checks are answered, one that is not is slow, or is queued behind them. */
 #define OWN_SILENCE_NS (10 * NS_PER_S)
-/* So many requests in a row that got no reply at all are as good as silence. */
+/* So many requests in a row that got no reply, or a server's error, are as good as silence. */
 #define UNANSWERED_MIN 3
 #define HASTY_NS (2 * NS_PER_S)
 #define HASTY_DIRECTORIES 8
@@ -24,6 +27,8 @@
 #define RETRY_NS (10 * NS_PER_S)
 /* A slow listing pauses while jobs are still, and gives up after this long. */
 #define GIVE_UP_AFTER_NS FRESHNESS_INTERVAL_NS
+/* Of those that take several turns. Each holds a thread meanwhile. */
+#define LONG_LISTINGS_MAX 2
 #define TURN_POLL_NS (50 * NS_PER_MS)
 /* The call that waits for the kernel may hold a lock that the kernel needs for that. */
 #define KERNEL_NS (500 * NS_PER_MS)
@@ -33,6 +38,8 @@ enum check_kind {
 	KIND_DIRECTORY,
 	KIND_NAME,
 	KIND_FILE,
+	/* Each of these is for one call. */
+	KIND_RENAME,
 	KIND_TREE,
 };
 
@@ -41,9 +48,14 @@ struct check {
 	enum check_kind kind;
 	uint64_t ino;
 	char *name;
+	uint64_t other_ino; /* Of a rename's second name, if it has one. */
+	char *other_name;
+	bool changed; /* A rename's names are not what the kernel checked. */
+	bool is_long;
 	/* The rest are under the lock. */
 	struct ticket *tickets, *hasty_tickets;
 	int64_t asked_ns, heard_ns; /* When it was first waited for, and last made progress. */
+	int64_t sent_ns;            /* When it began, until it has its first answer. */
 	int64_t pace_ns;            /* 0: at full speed. */
 	unsigned tasks;
 	uint64_t directories_left; /* Of a tree. */
@@ -62,7 +74,10 @@ struct rechecks {
 	pthread_cond_t changed;
 	GHashTable *checks;
 	GHashTable *awaited;
-	int64_t heard_ns, next_turn_ns;
+	int64_t heard_ns, answer_ns, next_turn_ns;
+	json_int_t traffic; /* A sum of the store's tallies, when they were last looked at. */
+	unsigned long_listings, paused;
+	bool owed; /* The last turn began a listing, so the next is for one that has paused. */
 	atomic_bool silent;
 };
 
@@ -75,7 +90,7 @@ static guint check_hash(const void *key)
 static gboolean check_equal(const void *a, const void *b)
 {
 	const struct check *one = a, *other = b;
-	return one == other || (one->kind != KIND_TREE && one->kind == other->kind &&
+	return one == other || (one->kind < KIND_RENAME && one->kind == other->kind &&
 				one->ino == other->ino && g_str_equal(one->name, other->name));
 }
 
@@ -117,6 +132,9 @@ static void check_note_heard(struct check *check)
 	struct rechecks *rechecks = check->engine->rechecks;
 	check->heard_ns = rechecks->heard_ns = clock_steady_ns();
 	rechecks->silent = false;
+	if (check->sent_ns && check->heard_ns - check->sent_ns < SILENCE_MAX_NS)
+		rechecks->answer_ns = check->heard_ns - check->sent_ns;
+	check->sent_ns = 0;
 }
 
 static void check_end_task(struct check *check)
@@ -129,10 +147,12 @@ static void check_end_task(struct check *check)
 			return;
 		g_hash_table_remove(rechecks->checks, check);
 		g_hash_table_remove(rechecks->awaited, check);
+		rechecks->long_listings -= check->is_long;
 	}
 	tickets_move(&check->hasty_tickets, &check->tickets);
-	tickets_wake(check->tickets, 0, NULL);
+	tickets_wake(check->tickets, check->changed ? -ESTALE : 0, &(struct error){""});
 	g_free(check->name);
+	g_free(check->other_name);
 	g_free(check);
 }
 
@@ -142,19 +162,23 @@ static bool check_await_turn(struct check *check)
 	struct engine *engine = check->engine;
 	struct rechecks *rechecks = engine->rechecks;
 	LOCKED(&rechecks->lock);
+	bool wanted = true;
+	rechecks->paused++;
 	while (check->pace_ns && !engine->stopping) {
 		int64_t now_ns = clock_steady_ns();
-		if (!freshness_is_active(engine->freshness, GIVE_UP_AFTER_NS, now_ns))
-			return false;
-		/* It lets a listing that is due go first. */
-		if (now_ns >= rechecks->next_turn_ns + check->pace_ns / 4 &&
+		if (!(wanted = freshness_is_active(engine->freshness, GIVE_UP_AFTER_NS, now_ns)))
+			break;
+		/* It lets a listing that is due go first, every other time. */
+		if (now_ns >= rechecks->next_turn_ns + (rechecks->owed ? 0 : check->pace_ns / 4) &&
 		    freshness_is_active(engine->freshness, FRESHNESS_ACTIVE_NS, now_ns)) {
 			rechecks->next_turn_ns = now_ns + check->pace_ns;
+			rechecks->owed = false;
 			break;
 		}
 		clock_wait(&rechecks->changed, &rechecks->lock.mutex, TURN_POLL_NS);
 	}
-	return !engine->stopping;
+	rechecks->paused--;
+	return wanted && !engine->stopping;
 }
 
 static bool check_note_progress(struct progress *progress)
@@ -184,7 +208,8 @@ static int check_list(struct check_task *task, struct error *err)
 {
 	struct check *check = task->check;
 	GQueue below = G_QUEUE_INIT;
-	int r = refresh_directory(check->engine, task->key, &below, &task->progress, err);
+	int r = (check->kind == KIND_TREE ? refresh_leaving : refresh_directory)(
+		check->engine, task->key, &below, &task->progress, err);
 	if (task->progress.added)
 		scan_start(check->engine);
 	if (check->kind == KIND_TREE) {
@@ -205,11 +230,16 @@ static void check_run_tree_task(void *arg)
 	check_end_task(task->check);
 }
 
-static int check_ask_name(struct check *check, const char *directory_key, struct error *err)
+/* Returns 1 if it has changed. */
+static int check_ask_name(struct check *check, uint64_t ino, const char *name, struct error *err)
 {
 	struct engine *engine = check->engine;
 	struct inode inode;
-	g_autofree char *file = key_child(directory_key, check->name, false);
+	g_autofree char *above = NULL;
+	TRY(names_key_of(engine->index, ino, &above));
+	g_autofree char *file = key_child(above, name, false);
+	if (check->kind != KIND_NAME && external_check_is_removed(engine, file))
+		return external_check_supersede(engine, file, err);
 	g_autofree char *directory = key_twin(file);
 	bool was_directory = names_resolve(engine->index, directory, &inode) == 0;
 	const char *first = was_directory ? directory : file;
@@ -230,10 +260,17 @@ static void check_run(void *arg)
 	struct error err = {""};
 	g_autofree char *key = NULL;
 	int r = engine->stopping ? -ECANCELED : names_key_of(engine->index, check->ino, &key);
-	if (r == 0 && (check->kind == KIND_NAME || check->kind == KIND_FILE))
-		r = check_ask_name(check, key, &err);
-	else if (r == 0)
+	lock_take(&engine->rechecks->lock);
+	check->sent_ns = clock_steady_ns();
+	lock_release(&engine->rechecks->lock);
+	if (r == 0 && (check->kind == KIND_DIRECTORY || check->kind == KIND_TREE))
 		r = check_list(&(struct check_task){{.report = check_note_progress}, check, key}, &err);
+	else if (r == 0)
+		r = check_ask_name(check, check->ino, check->name, &err);
+	if (check->kind == KIND_RENAME && r >= 0)
+		check->changed = (check->other_name &&
+				  check_ask_name(check, check->other_ino, check->other_name, &err) > 0) ||
+				 r;
 	if (r < 0 && r != -ECANCELED && !recheck_is_offline(engine) && check->kind == KIND_DIRECTORY) {
 		freshness_excuse(engine->freshness, check->ino, clock_steady_ns() + RETRY_NS);
 		if (err.text[0])
@@ -243,35 +280,41 @@ static void check_run(void *arg)
 }
 
 /* Finds the check, or else adds it and sets *ret_new. Needs the lock. */
-static struct check *check_join(struct engine *engine, enum check_kind kind, uint64_t ino, const char *name,
-				bool *ret_new)
+static struct check *check_join(const struct check *wanted, bool *ret_new)
 {
-	struct check wanted = {engine, kind, ino, (char *)name, .tasks = 1};
-	struct check *check = g_hash_table_lookup(engine->rechecks->checks, &wanted);
+	GHashTable *checks = wanted->engine->rechecks->checks;
+	struct check *check = g_hash_table_lookup(checks, wanted);
 	if ((*ret_new = !check)) {
-		check = g_memdup2(&wanted, sizeof(wanted));
-		check->name = g_strdup(name);
-		g_hash_table_add(engine->rechecks->checks, check);
+		check = g_memdup2(wanted, sizeof(*wanted));
+		check->name = g_strdup(wanted->name);
+		check->other_name = g_strdup(wanted->other_name);
+		check->tasks = 1;
+		g_hash_table_add(checks, check);
 	}
 	return check;
 }
 
-static int check_await(struct engine *engine, enum check_kind kind, uint64_t ino, const char *name,
-		       bool hasty, struct waiter *waiter)
+/* A directory with nothing to compare passes for current. */
+static bool recheck_is_possible(struct engine *engine, uint64_t ino)
 {
-	struct rechecks *rechecks = engine->rechecks;
 	struct inode directory;
 	if (recheck_is_offline(engine) || index_get_inode(engine->index, ino, &directory) < 0)
-		return 0;
-	if (!refresh_is_possible(engine, &directory)) {
-		freshness_note_listed(engine->freshness, ino, directory.entries, clock_steady_ns());
-		return 0;
-	}
+		return false;
+	if (refresh_is_possible(engine, &directory))
+		return true;
+	freshness_note_listed(engine->freshness, ino, directory.entries, clock_steady_ns());
+	return false;
+}
+
+static int check_await(const struct check *wanted, bool hasty, struct waiter *waiter)
+{
+	struct engine *engine = wanted->engine;
+	struct rechecks *rechecks = engine->rechecks;
 	if (waiter_blocks(waiter))
 		pool_check_wait(engine->consistency_pool);
 	LOCKED(&rechecks->lock);
 	bool is_new;
-	struct check *check = check_join(engine, kind, ino, name, &is_new);
+	struct check *check = check_join(wanted, &is_new);
 	int64_t now_ns = clock_steady_ns();
 	if (is_new) {
 		check->directories_left = hasty ? HASTY_DIRECTORIES : UINT64_MAX;
@@ -291,17 +334,38 @@ static int check_await(struct engine *engine, enum check_kind kind, uint64_t ino
 
 int recheck_directory(struct engine *engine, uint64_t ino, bool hasty, struct waiter *waiter)
 {
-	return check_await(engine, KIND_DIRECTORY, ino, "", hasty, waiter);
+	const struct check wanted = {engine, KIND_DIRECTORY, ino, ""};
+	return recheck_is_possible(engine, ino) ? check_await(&wanted, hasty, waiter) : 0;
 }
 
 int recheck_name(struct engine *engine, uint64_t ino, const char *name, bool file_only, struct waiter *waiter)
 {
-	return check_await(engine, file_only ? KIND_FILE : KIND_NAME, ino, name, false, waiter);
+	const struct check wanted = {engine, file_only ? KIND_FILE : KIND_NAME, ino, (char *)name};
+	return recheck_is_possible(engine, ino) ? check_await(&wanted, false, waiter) : 0;
+}
+
+int recheck_rename(struct engine *engine, const struct check_subject *ends, unsigned count,
+		   struct waiter *waiter)
+{
+	struct check wanted = {engine, KIND_RENAME};
+	for (const struct check_subject *end = ends; end < ends + count; end++) {
+		if (!recheck_is_possible(engine, end->directory))
+			continue;
+		wanted.other_ino = wanted.ino;
+		wanted.other_name = wanted.name;
+		wanted.ino = end->directory;
+		wanted.name = (char *)end->name;
+	}
+	return wanted.name ? check_await(&wanted, false, waiter) : 0;
 }
 
 int recheck_tree(struct engine *engine, uint64_t ino, bool hasty, struct waiter *waiter)
 {
-	return check_await(engine, KIND_TREE, ino, "", hasty, waiter);
+	g_autofree char *key = NULL;
+	bool unmade = !recheck_is_offline(engine) && names_key_of(engine->index, ino, &key) == 0 &&
+		      refresh_is_unmade(engine, key);
+	const struct check wanted = {engine, KIND_TREE, ino, ""};
+	return unmade || recheck_is_possible(engine, ino) ? check_await(&wanted, hasty, waiter) : 0;
 }
 
 static bool recheck_note_stale(void *any, uint64_t id, const struct stale *stale)
@@ -340,22 +404,29 @@ void recheck_directory_here(struct engine *engine, uint64_t ino)
 {
 	bool is_new;
 	lock_take(&engine->rechecks->lock);
-	struct check *check = check_join(engine, KIND_DIRECTORY, ino, "", &is_new);
+	struct check *check = check_join(&(struct check){engine, KIND_DIRECTORY, ino, ""}, &is_new);
 	check->pace_ns = 0;
 	lock_release(&engine->rechecks->lock);
 	if (is_new)
 		check_run(check);
 }
 
-void recheck_directory_slowly(struct engine *engine, uint64_t ino, int64_t pace_ns)
+void recheck_directory_slowly(struct engine *engine, const struct inode *directory, int64_t pace_ns)
 {
-	bool is_new;
-	LOCKED(&engine->rechecks->lock);
-	struct check *check = check_join(engine, KIND_DIRECTORY, ino, "", &is_new);
+	struct rechecks *rechecks = engine->rechecks;
+	bool is_new, is_long = directory->entries >= FRESHNESS_PAGE_ENTRIES - 1;
+	LOCKED(&rechecks->lock);
+	if (is_long && rechecks->long_listings >= LONG_LISTINGS_MAX)
+		return;
+	struct check *check =
+		check_join(&(struct check){engine, KIND_DIRECTORY, directory->ino, ""}, &is_new);
 	if (!is_new)
 		return;
 	check->pace_ns = pace_ns;
-	engine->rechecks->next_turn_ns = clock_steady_ns() + pace_ns;
+	check->is_long = is_long;
+	rechecks->long_listings += is_long;
+	rechecks->owed = true;
+	rechecks->next_turn_ns = clock_steady_ns() + pace_ns;
 	pool_submit(engine->consistency_pool, URGENCY_PREFETCH, check_run, check);
 }
 
@@ -363,8 +434,21 @@ bool recheck_has_turn(struct engine *engine)
 {
 	if (recheck_is_offline(engine))
 		return false;
-	LOCKED(&engine->rechecks->lock);
-	return clock_steady_ns() >= engine->rechecks->next_turn_ns;
+	struct rechecks *rechecks = engine->rechecks;
+	LOCKED(&rechecks->lock);
+	return clock_steady_ns() >= rechecks->next_turn_ns && !(rechecks->owed && rechecks->paused);
+}
+
+/* A store that answers other requests is busy, not silent. Needs the lock. */
+static void recheck_note_traffic(struct engine *engine, int64_t now_ns)
+{
+	const struct meter *meter = &engine->store->meter;
+	json_int_t traffic = tally_get(&meter->received_bytes) + tally_get(&meter->sent_bytes);
+	for (int method = 0; method < METER_METHODS; method++)
+		traffic += tally_get(&meter->methods[method]);
+	if (traffic != engine->rechecks->traffic && !meter->unanswered)
+		engine->rechecks->heard_ns = now_ns;
+	engine->rechecks->traffic = traffic;
 }
 
 /* Takes the tickets that have waited too long. Needs the lock. */
@@ -373,11 +457,13 @@ static struct ticket *recheck_take_overdue(struct engine *engine)
 	struct rechecks *rechecks = engine->rechecks;
 	struct ticket *overdue = NULL;
 	int64_t now_ns = clock_steady_ns();
+	int64_t silence_ns = CLAMP(rechecks->answer_ns * SILENCE_ANSWERS, SILENCE_MIN_NS, SILENCE_MAX_NS);
+	recheck_note_traffic(engine, now_ns);
 	GHashTableIter each;
 	g_hash_table_iter_init(&each, rechecks->awaited);
 	for (void *key; g_hash_table_iter_next(&each, &key, NULL);) {
 		struct check *check = key;
-		if (now_ns - MAX(check->heard_ns, rechecks->heard_ns) > SILENCE_NS ||
+		if (now_ns - MAX(check->heard_ns, rechecks->heard_ns) > silence_ns ||
 		    engine->store->meter.unanswered >= UNANSWERED_MIN)
 			rechecks->silent = true;
 		if (recheck_is_offline(engine) || now_ns - check->heard_ns > OWN_SILENCE_NS)

@@ -236,6 +236,53 @@ int refresh_directory(struct engine *engine, const char *key, GQueue *pending, s
 	return 0;
 }
 
+bool refresh_is_unmade(struct engine *engine, const char *key)
+{
+	struct queued queued;
+	struct cold_record seen;
+	struct inode directory;
+	return key_is_directory(key) && index_get_queued(engine->index, key, &queued) == 0 && !queued.tree &&
+	       index_get_cold_record(engine->index, key, &seen) == -ENOENT &&
+	       names_resolve(engine->index, key, &directory) == 0 && !directory.unlisted;
+}
+
+struct unmade_scan {
+	const char *key;
+	GQueue directories;
+};
+
+static bool refresh_note_subdirectory(void *arg, const char *key, const struct queued *queued)
+{
+	struct unmade_scan *scan = arg;
+	const char *slash = strchr(key + strlen(scan->key), '/');
+	if (slash && !slash[1])
+		g_queue_push_tail(&scan->directories, g_strdup(key));
+	return true;
+}
+
+int refresh_leaving(struct engine *engine, const char *key, GQueue *pending, struct progress *progress,
+		    struct error *err)
+{
+	struct cold_record seen;
+	/* What is under this key may belong to a directory that was renamed away before it had been listed.
+	 */
+	TRY(refresh_is_unmade(engine, key) ? listing_ensure_above(engine, key, err) : 0);
+	if (refresh_is_unmade(engine, key))
+		TRY(external_check_in_turn(engine, key, err));
+	if (index_get_cold_record(engine->index, key, &seen) < 0)
+		return 0;
+	TRY(refresh_directory(engine, key, pending, progress, err));
+	struct unmade_scan scan = {key, G_QUEUE_INIT};
+	int r = index_scan_queued(engine->index, key, NULL, refresh_note_subdirectory, &scan);
+	for (char *below; (below = g_queue_pop_head(&scan.directories));) {
+		if (refresh_is_unmade(engine, below))
+			g_queue_push_tail(pending, below);
+		else
+			g_free(below);
+	}
+	return r;
+}
+
 int refresh_key(struct engine *engine, const char *key, struct error *err)
 {
 	struct queued queued;

@@ -13,6 +13,12 @@ int refresh_directory(struct engine *engine, const char *key, GQueue *pending, s
 		      struct error *err);
 /* One that has yet to be listed, or to be put, has nothing to compare. */
 bool refresh_is_possible(struct engine *engine, const struct inode *directory);
+/* Whether it is a directory that was made here, and waits to be made in the cold tier. */
+bool refresh_is_unmade(struct engine *engine, const char *key);
+/* Like refresh_directory(), for one that is about to be renamed. Other nodes may have made the unmade ones
+ * too, and put files in them. */
+int refresh_leaving(struct engine *engine, const char *key, GQueue *pending, struct progress *progress,
+		    struct error *err);
 
 /* Picks up an outside change to one key, unless this node has one of its own. Returns 1 if there was one. */
 int refresh_key(struct engine *engine, const char *key, struct error *err);

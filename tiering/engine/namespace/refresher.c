@@ -173,7 +173,7 @@ static void refresher_list_next(struct engine *engine, GArray *due)
 		uint64_t ino = g_array_index(due, uint64_t, due->len - 1);
 		g_array_set_size(due, due->len - 1);
 		if (index_get_inode(engine->index, ino, &directory) == 0 && !directory.unlisted)
-			recheck_directory_slowly(engine, ino, refresher_pace_ns(engine));
+			recheck_directory_slowly(engine, &directory, refresher_pace_ns(engine));
 	}
 }
 

@@ -162,9 +162,9 @@ static int client_exchange(struct s3_client *client, struct s3_call *call, struc
 	int r = http_send(client->http, &request, &call->reply, err);
 	int64_t date_s = http_parse_date(http_header(&call->reply, "date"));
 	meter_note_exchange(&client->store->meter, call->method, call->key, date_s);
-	if (call->reply.status)
+	if (call->reply.status && call->reply.status < 500)
 		client->store->meter.unanswered = 0;
-	else if (r == -EHOSTUNREACH)
+	else if (call->reply.status || r == -EHOSTUNREACH)
 		client->store->meter.unanswered++;
 	if (date_s >= 0)
 		client->date_s = date_s;
