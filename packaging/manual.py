@@ -80,6 +80,7 @@ def link_as_reference(link: re.Match[str]) -> str:
 def doc_page(name: str, markdown: str) -> str:
     title, _, body = markdown.partition("\n")
     body = re.sub(r"!\[.*?\]\(.*?\)", "", body)
+    body = re.sub(r"\[([^][]+)\]\(contributing/.*?\)", r"\1", body)  # Those pages are not in the manual.
     body = re.sub(r"\[([^][]+)\]\((?:(?:[\w.]+/)*([\w-]+)\.md)?(?:#[\w-]+)?\)", link_as_reference, body)
     body = re.sub(r"^\|.*\n\|[-|: ]+\n(?:\|.*\n)+", table_as_list, body, flags=re.MULTILINE)
     body = re.sub(r"^## (.*)", lambda heading: f"# {heading[1].upper()}", body, flags=re.MULTILINE)
