@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import json
+import mmap
 import os
 import random
 import time
@@ -12,7 +13,7 @@ from cases import cpu_seconds, drop_caches
 from cases_s3 import slow_bucket
 from contenders import CONTENDERS, ROOMY_BYTES, S3_PEERS, WARM_UP_THREADS, juicefs_volume
 from rig import BINARY
-from support import run, write_tree
+from support import MIB, run, write_tree
 
 
 class Arena(contextlib.ExitStack):
@@ -95,13 +96,21 @@ def take_turns(bench, names, sample):
     return samples
 
 
-def timed(work, pids=()):
+def touch_free_memory(size):
+    """A hypervisor may take free pages back. Using one then costs several times as much, by chance."""
+    with mmap.mmap(-1, size, mmap.MAP_PRIVATE) as memory:
+        memory.madvise(mmap.MADV_HUGEPAGE)
+        memory[::mmap.PAGESIZE] = bytes(size // mmap.PAGESIZE)
+
+
+def timed(work, pids=(), moved_bytes=0):
     """Drops the page cache, and calls work(), which returns an amount. Gives the amount a second, and the CPU
     seconds for each unit of it: of `pids`, this process, and the programs that it has waited for."""
     def used_s():
         return sum(os.times()[:4]) + sum(cpu_seconds(pid) for pid in pids if Path(f"/proc/{pid}").exists())
 
     drop_caches()
+    touch_free_memory(2 * moved_bytes // MIB * MIB + 256 * MIB)
     before_s, started = used_s(), time.monotonic()
     amount = work()
     return amount / (time.monotonic() - started), (used_s() - before_s) / amount

@@ -74,7 +74,8 @@ class Bucket:
         os.sync()
         point.mkdir(exist_ok=True)
         with tempfile.NamedTemporaryFile() as log, \
-                subprocess.Popen(command, env=self.environment, stdout=log, stderr=log) as peer:
+                subprocess.Popen(command, env=self.environment, cwd=point.parent, stdout=log,
+                                 stderr=log) as peer:
             try:
                 wait_for(lambda: point.is_mount() or peer.poll() is not None, f"{command[0]} to mount")
                 assert point.is_mount(), Path(log.name).read_text()

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Callable
 
 from rig import send_signal
-from support import MIB, run, wait_for
+from support import MIB, run, sync_path, wait_for
 
 ROOMY_BYTES = 32768 * MIB
 WARM_UP_THREADS = 128
@@ -32,9 +32,11 @@ class Mount:
 
 
 def pids_naming(folder):
+    """On their command line, or as their working directory. Peers rewrite the one or change the other."""
     def names_it(process):
         with contextlib.suppress(OSError):
-            return os.fsencode(folder) in (process / "cmdline").read_bytes()
+            return (os.fsencode(folder) in (process / "cmdline").read_bytes()
+                    or os.readlink(process / "cwd") == folder)
 
     return [int(process.name) for process in Path("/proc").glob("[0-9]*") if names_it(process)]
 
@@ -89,7 +91,8 @@ def juicefs_volume(arena):
                 f"--bucket={bucket.server.endpoint}/{bucket.cold.bucket}",
                 f"--access-key={bucket.server.access_key}", f"--secret-key={bucket.server.secret_key}",
                 f"unix://{home}/redis", "juicefs", env=bucket.environment)
-            with juicefs_mount(arena, f"{home}/redis", bucket.server.endpoint, "--cache-size=0") as mount:
+            with juicefs_mount(arena, f"{home}/redis", bucket.server.endpoint, ROOMY_BYTES,
+                               "--cache-size=0") as mount:
                 run("cp", "-rT", arena.local, mount.root)
             yield f"{home}/redis"
         finally:
@@ -97,8 +100,19 @@ def juicefs_volume(arena):
 
 
 @contextlib.contextmanager
-def juicefs_mount(arena, socket, endpoint, *flags):
-    with peer_home(arena) as home, mounted(
+def small_disk(path, size):
+    run("mount", "-t", "tmpfs", "-o", f"size={size}", "tmpfs", path)
+    try:
+        yield
+    finally:
+        run("umount", "--lazy", path)
+
+
+@contextlib.contextmanager
+def juicefs_mount(arena, socket, endpoint, flash_bytes, *flags):
+    """With no eviction it ignores --cache-size and fills its disk, so that disk is given the size."""
+    with peer_home(arena) as home, small_disk(f"{home}/cache", flash_bytes) if flash_bytes < ROOMY_BYTES \
+            else contextlib.nullcontext(), mounted(
             arena, home, "juicefs", "--no-agent", "--quiet", "mount", "--no-usage-report", "--no-syslog",
             "--metrics=127.0.0.1:0", "--backup-meta=0", "--no-bgjob", "--hide-internal",
             f"--bucket={endpoint}/{arena.bucket.cold.bucket}", f"--cache-dir={home}/cache",
@@ -106,7 +120,7 @@ def juicefs_mount(arena, socket, endpoint, *flags):
             "--buffer-size=1024", "--max-uploads=50", "--max-fuse-io=1M", "--attr-cache=24h",
             "--entry-cache=24h", "--dir-entry-cache=24h", "--readdir-cache", "--open-cache=24h",
             "--open-cache-limit=0", *flags, f"unix://{socket}", f"{home}/mnt") as mount:
-        mount.pids = lambda: pids_naming(socket)
+        mount.pids = lambda: {*pids_naming(home), *pids_naming(socket)}
         mount.warm_up = lambda path: run("juicefs", "--no-agent", "warmup", f"--threads={WARM_UP_THREADS}",
                                          mount.root / path, env=arena.bucket.environment)
         yield mount
@@ -114,8 +128,7 @@ def juicefs_mount(arena, socket, endpoint, *flags):
 
 def juicefs(arena, flash_bytes):
     """Fetching the whole block around a small read only pays if there is room to keep it."""
-    return juicefs_mount(arena, arena.juicefs_socket, arena.bucket.proxy.endpoint,
-                         f"--cache-size={max(flash_bytes // MIB, 1)}",
+    return juicefs_mount(arena, arena.juicefs_socket, arena.bucket.proxy.endpoint, flash_bytes,
                          f"--prefetch={int(flash_bytes == ROOMY_BYTES)}")
 
 
@@ -138,12 +151,13 @@ def geesefs(arena, flash_bytes):
     with peer_home(arena) as home, mounted(
             arena, home, "geesefs", "-f", f"--log-file={home}/log", f"--endpoint={bucket.proxy.endpoint}",
             f"--region={bucket.server.region}", "--no-detect", "--list-type=2", "--no-checksum",
-            "--stat-cache-ttl=24h", "--entry-limit=1000000", "--disable-xattr", "--fsync-on-close",
+            "--stat-cache-ttl=24h", "--entry-limit=1000000", "--disable-xattr",
             "--max-flushers=32", "--max-parallel-parts=32", "--part-sizes=25",
             "--read-ahead-large=204800", "--read-ahead-parallel=10240",
             *([f"--cache={home}/cache", "--memory-limit=4000"] if flash_bytes == ROOMY_BYTES
               else [f"--memory-limit={max(flash_bytes // MIB, 1)}"]),
             f"{bucket.cold.bucket}:{bucket.cold.PREFIX}", f"{home}/mnt") as mount:
+        mount.flush = lambda: sync_path(mount.root)
         yield mount
 
 

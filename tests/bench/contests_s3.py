@@ -30,8 +30,9 @@ def fresh_turns(arena, work, names=None):
     """work(mount) returns the bytes that it has moved."""
     def sample(name):
         with arena.mount(name) as mount:
-            return timed(lambda: work(mount), mount.pids())
+            return timed(lambda: work(mount), mount.pids(), size)
 
+    size = sum((arena.local / name).stat().st_size for name in arena.names("**/*"))
     return take_turns(arena.bench, names or arena.from_s3, sample)
 
 
@@ -123,7 +124,8 @@ def download(arena, size):
                            f"range = {at}-{at + PIECE_BYTES - 1}\noutput = {folder}/{at}\n"
                            for at in range(0, size, PIECE_BYTES))
     sample = timed(lambda: run("curl", "--fail-early", "--parallel", "--parallel-immediate", "--parallel-max",
-                               32, "--config", "-", input=config, env=arena.bucket.environment) and size)
+                               32, "--config", "-", input=config, env=arena.bucket.environment) and size,
+                   moved_bytes=size)
     shutil.rmtree(folder)
     return sample
 
@@ -134,7 +136,7 @@ def stream(bench):
         if name == "curl":
             return download(arena, size)
         with arena.mount(name) as mount:
-            return timed(lambda: read(mount.root / "f") or size, mount.pids())
+            return timed(lambda: read(mount.root / "f") or size, mount.pids(), size)
 
     arena, size = arena_with_file(bench, 256)
     with arena:
@@ -168,7 +170,7 @@ def checkpoint(bench):
                 return size
 
             arena.bucket.proxy.counters(reset=True)
-            result = timed(save, mount.pids())
+            result = timed(save, mount.pids(), size)
             (mount.root / "checkpoint").unlink()
             mount.flush()
         arena.bucket.server.client.delete_object(Bucket=arena.bucket.cold.bucket,

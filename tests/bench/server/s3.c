@@ -60,7 +60,7 @@ static void s3_list(const struct request *request, struct reply *reply, const ch
 		g_autofree char *after = g_strconcat(last, folder ? AFTER_ALL : "\x01", NULL);
 		bool begins = strcmp(last, prefix) < 0 || (!count && !(start && *start));
 		g_autoptr(object_t) object = objects_seek(begins ? prefix : after);
-		if (!object || !g_str_has_prefix(object->key, prefix) || (more = count == room))
+		if (!room || !object || !g_str_has_prefix(object->key, prefix) || (more = count == room))
 			break;
 		const char *slash = folds ? strchr(object->key + strlen(prefix), '/') : NULL;
 		g_free(last);
