@@ -288,6 +288,22 @@ def test_a_dead_drive_costs_an_open_file_only_the_chunks_on_it(rig, drained):
         assert MIB <= sampler.scan(0, 24).fetched == lost_bytes < 16 * MIB
 
 
+@pytest.mark.parametrize("noticed", [True, False], ids=["noticed", "at once"])
+def test_a_drive_that_dies_before_a_first_write_costs_its_writer_nothing(rig, noticed):
+    data = pattern("big", 24 * MIB)
+    rig.cold.put({"big": data})
+    disks, _ = mount_on_three_disks(rig, hot=16 * MIB)
+    with opened(rig / "big", os.O_RDWR) as fd:
+        assert rig.status()["unflushed_files"] == 0 and rig.drive(rig.drives["hot"][1])["used_bytes"] > MIB
+        disks[1].fail()
+        if noticed:
+            wait_drive(rig, 1, healthy=False)
+        os.write(fd, b"new")
+        os.fsync(fd)
+    rig.flush()
+    assert_same(rig.cold.read("big"), b"new" + data[3:])
+
+
 def test_a_full_drive_of_three_gets_no_new_files(rig):
     disks, count = mount_on_three_disks(rig)
     disks[1].fill()
