@@ -61,6 +61,7 @@ static void refusals_name_line_and_cause(void **state)
 	static const char *const cases[][2] = {
 		{"[hot]\ncapcity = 1G\n",
 		 "t.ini:2: unknown key 'capcity' in [hot]; the nearest is 'capacity'"},
+		{"[hot]\npath =\xc2\xa0/a, /b\n", "t.ini:2: the line has a no-break space"},
 		{"[hot]\nmemory = 1G\n", "'memory' in [mount]"},
 		{"\r\n\r\n[wram]\r\n", "t.ini:3: unknown section [wram]; the nearest is [warm]"},
 		{"[rules logs]\n", "unknown section [rules logs]; the nearest is [rule]"},

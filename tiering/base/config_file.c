@@ -10,6 +10,7 @@
 #include <string.h>
 
 #define LINE_BYTES_MAX (16 << 10)
+#define NO_BREAK_SPACE "\xc2\xa0"
 
 struct reading {
 	struct config *config;
@@ -133,6 +134,11 @@ static int line_take(struct reading *reading, char *line)
 	if (strlen(line) > LINE_BYTES_MAX)
 		return error_set(&reading->cause, -EINVAL, "the line is over %d bytes; shorten it",
 				 LINE_BYTES_MAX);
+	const char *blank = strstr(line, NO_BREAK_SPACE);
+	if (blank && blank < line + strcspn(line, ";#\"'"))
+		return error_set(&reading->cause, -EINVAL,
+				 "the line has a no-break space, as text from a web page may; type a plain "
+				 "space, or put the value in quotes");
 	if (text_is_comment(line))
 		return 0;
 	if (*line == '[')
