@@ -25,6 +25,10 @@ static void index_configure(struct index *index, uint64_t memory_bytes)
 	rocksdb_block_based_table_options_t *table = rocksdb_block_based_options_create();
 	rocksdb_block_based_options_set_block_cache(table, index->cache);
 	rocksdb_block_based_options_set_filter_policy(table, rocksdb_filterpolicy_create_bloom_full(10));
+	/* A whole file's filter can outgrow a shard of the cache, and would then be read for every lookup. */
+	rocksdb_block_based_options_set_index_type(
+		table, rocksdb_block_based_table_index_type_two_level_index_search);
+	rocksdb_block_based_options_set_partition_filters(table, 1);
 	rocksdb_block_based_options_set_cache_index_and_filter_blocks(table, 1);
 	rocksdb_block_based_options_set_pin_l0_filter_and_index_blocks_in_cache(table, 1);
 	rocksdb_block_based_options_set_format_version(table, 5); /* The newest that RocksDB 6.11 has. */
@@ -48,7 +52,10 @@ static void index_configure(struct index *index, uint64_t memory_bytes)
 	rocksdb_options_set_memtable_whole_key_filtering(options, 1);
 	rocksdb_options_set_target_file_size_base(options, 8 << 20);
 	rocksdb_options_set_level_compaction_dynamic_level_bytes(options, 1);
-	rocksdb_options_set_max_open_files(options, 256);
+	/* The last level has most rows, and a filter there costs a read to save one. */
+	rocksdb_options_set_optimize_filters_for_hits(options, 1);
+	rocksdb_options_set_max_open_files(options, 1024);
+	rocksdb_options_set_table_cache_numshardbits(options, 4);
 	rocksdb_options_set_skip_stats_update_on_db_open(options, 1);
 	rocksdb_options_set_max_file_opening_threads(options, 1);
 	rocksdb_options_set_max_manifest_file_size(options, 8 << 20);
