@@ -29,11 +29,9 @@ int lookup_live(struct call *call, uint64_t parent, const char *name, struct des
 	struct entry entry;
 	struct inode directory;
 	TRY(view_lookup(call, parent, name));
+	/* First, as only a miss that comes after seeing the directory listed is final. */
+	TRY(call_load_inode(call, parent, &directory));
 	int r = index_get_entry(engine->index, parent, name, &entry);
-	if (r == -ENOENT) { /* Only a miss that comes after seeing the directory listed is final. */
-		TRY(call_load_inode(call, parent, &directory));
-		r = index_get_entry(engine->index, parent, name, &entry);
-	}
 	if (r != -ENOENT)
 		return r < 0 ? r : describe_entry(call, parent, name, entry.ino, ret);
 

@@ -104,6 +104,10 @@ int xattr_get(struct call *call, uint64_t ino, const char *name, GBytes **ret)
 		return xattr_get_acl(call, ino, kind, ret);
 	if (!xattr_is_storable(name))
 		return -EOPNOTSUPP;
+	struct inode
+		inode; /* The kernel asks each new file for its capabilities, and the inode is at hand. */
+	if (index_get_inode(call->engine->index, ino, &inode) == 0 && !inode.has_xattrs)
+		return -ENODATA;
 	int r = index_get_xattr(call->engine->index, ino, name, ret);
 	return r == -ENOENT ? -ENODATA : r;
 }
