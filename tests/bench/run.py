@@ -20,6 +20,7 @@ from cases import CASES, Bench  # noqa: E402
 from cases_chunks import CHUNK_CASES  # noqa: E402
 from cases_cluster import CLUSTER_CASES  # noqa: E402
 from cases_frameworks import FRAMEWORK_CASES  # noqa: E402
+from cases_opens import OPEN_CASES  # noqa: E402
 from cases_packs import PACK_CASES  # noqa: E402
 from cases_prefetch import PREFETCH_CASES  # noqa: E402
 from cases_s3 import S3_CASES  # noqa: E402
@@ -29,7 +30,7 @@ from cases_view import VIEW_CASES  # noqa: E402
 from cases_writes import WRITE_CASES  # noqa: E402
 from support import run  # noqa: E402
 
-CASES |= SERVED_CASES
+CASES |= SERVED_CASES | OPEN_CASES
 CASES |= S3_CASES | PREFETCH_CASES | FRAMEWORK_CASES | VERSION_CASES | CLUSTER_CASES | WRITE_CASES
 CASES |= PACK_CASES | CHUNK_CASES
 CASES |= VIEW_CASES

@@ -79,11 +79,12 @@ struct heat heat_table_content_heat(struct engine *engine, const struct content 
 void heat_table_read(struct file *file)
 {
 	struct heat_table *heat_table = file->engine->heat_table;
+	double now_s = heat_table_now_s();
+	AUTO_FILE struct file *unsaved = file_ref(file); /* Taken here, as every open waits for the lock. */
 	lock_take(&heat_table->lock);
-	heat_read(heat_table->tree, file->parent, &file->heat, heat_table_now_s());
-	file->newcomer_ticks =
-		heat_next_read_s(heat_table->tree, file->parent, &file->heat, heat_table_now_s()) /
-		heat_tick_s(heat_table->tree);
+	heat_read(heat_table->tree, file->parent, &file->heat, now_s);
+	file->newcomer_ticks = heat_next_read_s(heat_table->tree, file->parent, &file->heat, now_s) /
+			       heat_tick_s(heat_table->tree);
 	atomic_store_explicit(&file->dataset,
 			      heat_tree_ancestor(heat_table->tree, file->parent,
 						 file->engine->config->metrics.dataset_depth),
@@ -91,7 +92,7 @@ void heat_table_read(struct file *file)
 	bool first = !file->heat_unsaved;
 	file->heat_unsaved = true;
 	if (first)
-		g_ptr_array_add(heat_table->unsaved, file_ref(file));
+		g_ptr_array_add(heat_table->unsaved, g_steal_pointer(&unsaved));
 	bool full = first && heat_table->unsaved->len % UNSAVED_FILES_MAX == 0;
 	lock_release(&heat_table->lock);
 	if (full)
@@ -188,10 +189,17 @@ static GPtrArray *heat_table_collect(struct heat_table *heat_table, GArray *savi
 	return files;
 }
 
+static int saving_compare(const void *a, const void *b)
+{
+	const struct saving *one = a, *other = b;
+	return (one->id > other->id) - (one->id < other->id);
+}
+
 int heat_table_save(struct engine *engine, struct error *err)
 {
 	g_autoptr(GArray) savings = g_array_new(FALSE, FALSE, sizeof(struct saving));
 	G_GNUC_UNUSED g_autoptr(GPtrArray) files = heat_table_collect(engine->heat_table, savings);
+	g_array_sort(savings, saving_compare); /* The index takes rows in order much more quickly. */
 	for (unsigned done = 0; done < savings->len;) {
 		TRANSACTION(engine->index);
 		for (unsigned end = MIN(done + SAVES_PER_TRANSACTION, savings->len); done < end; done++) {
