@@ -212,6 +212,19 @@ def test_a_version_that_has_only_a_guess_denies_it_once_the_file_is_gone(make_no
 
 
 @pytest.mark.s3_only
+def test_a_bundle_never_has_a_guess_for_a_private_file(rig):
+    hide_among_plain_files(rig, "set/c0/00009s")
+    rig.mount(prefetch=False)
+    rig.tierfs("dataset", "create", rig / "set", "v1")
+    export = "dataset", "export", rig / "set@v1", rig.root / "bundle"
+    assert "c0/00009s" in rig.tierfs(*export, expect=1).stderr and not list(rig.root.glob("bundle*"))
+    rig.tierfs(*export)
+    rig.tierfs("dataset", "delete", rig / "set@v1")
+    rig.tierfs("dataset", "import", rig.root / "bundle", rig.mnt)
+    assert is_alices(rig / "set@v1/c0/00009s")
+
+
+@pytest.mark.s3_only
 @pytest.mark.parametrize("way", ["write", "chmod", "directory"])
 def test_an_outage_lets_nobody_in_by_a_guess(make_nodes, proxy, way):
     b, a = make_nodes(2)

@@ -51,8 +51,30 @@ static void meter_conclude(struct meter *meter, const char *verb)
 	progress_bar_conclude(&meter->progress, verb);
 }
 
+static int export_compare(void *arg, const struct manifest_entry *old, const struct manifest_entry *now)
+{
+	if (!old || !now || attributes_grant_alike(&old->attributes, &now->attributes))
+		return 0;
+	return error_set(
+		arg, -EPERM,
+		"%s has proved to have another owner or mode than the version gives it; export again, "
+		"and the bundle will have those",
+		old->path);
+}
+
+/* Reading a file may have shown the daemon that the manifest had only a guess (I10). */
+static int export_confirm(struct address *address, const struct manifest *written, struct error *err)
+{
+	struct version_header header;
+	AUTO_MANIFEST struct manifest *now = NULL;
+	error_set(err, -EIO, "cannot confirm the modes in %s; export again", address->path);
+	return address_open(address, &header, &now) ? -EIO
+						    : manifest_merge(written, now, export_compare, err);
+}
+
 /* The bundle gets its name only once it is whole and on the disk. */
-static int export_write(struct bundle_writing *writing, const char *path, struct sha256 *ret)
+static int export_write(struct bundle_writing *writing, struct address *address, const char *path,
+			struct sha256 *ret)
 {
 	g_autofree char *folder = g_path_get_dirname(path);
 	g_autofree char *partial = g_strconcat(path, ".partial-XXXXXX", NULL);
@@ -65,6 +87,8 @@ static int export_write(struct bundle_writing *writing, const char *path, struct
 	struct error err;
 	int r = bundle_write(writing, ret, &err);
 	progress_bar_clear(&((struct meter *)writing->arg)->progress);
+	if (r == 0)
+		r = export_confirm(address, writing->manifest, &err);
 	AUTO_CLOSE int folder_fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	if (r == 0 &&
 	    (fsync(fd) < 0 || rename(partial, path) < 0 || (folder_fd >= 0 && fsync(folder_fd) < 0)))
@@ -113,7 +137,7 @@ static int export_run(char **arguments)
 	meter.total_files = &writing.total_files;
 	meter.total_bytes = &writing.total_bytes;
 	struct sha256 fingerprint;
-	STEP(export_write(&writing, operands[1], &fingerprint));
+	STEP(export_write(&writing, &address, operands[1], &fingerprint));
 	meter_conclude(&meter, "exported");
 	puts(fingerprint.hex);
 	return 0;

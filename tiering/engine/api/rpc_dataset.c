@@ -143,7 +143,7 @@ int rpc_dataset_manifest(struct rpc *rpc)
 {
 	AUTO_VERSION struct version *version = NULL;
 	TRY(rpc_find_version(rpc, &version));
-	return dataset_send_manifest(version, rpc->rows, &rpc->progress);
+	return dataset_send_manifest(rpc->engine, version, rpc->rows, &rpc->progress);
 }
 
 static void rpc_report_verdict(struct progress *progress, const char *path, enum verdict_kind kind,

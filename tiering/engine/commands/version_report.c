@@ -165,6 +165,8 @@ int dataset_show(struct engine *engine, struct version *version, json_t *rows, s
 }
 
 struct sending {
+	struct engine *engine;
+	const struct version *version;
 	struct progress *progress;
 	GString *lines;
 	uint64_t sent_bytes;
@@ -184,6 +186,13 @@ static void sending_send(struct sending *sending, size_t bytes)
 static int sending_add(void *arg, const struct manifest_entry *none, const struct manifest_entry *entry)
 {
 	struct sending *sending = arg;
+	struct manifest_entry corrected;
+	struct attributes learnt;
+	if (version_source_corrects(sending->engine, sending->version, entry, &learnt)) {
+		corrected = *entry;
+		corrected.attributes = learnt;
+		entry = &corrected;
+	}
 	manifest_format(entry, sending->lines);
 	g_string_append_c(sending->lines, '\n');
 	while (sending->lines->len >= PIECE_BYTES)
@@ -191,7 +200,8 @@ static int sending_add(void *arg, const struct manifest_entry *none, const struc
 	return 0;
 }
 
-int dataset_send_manifest(struct version *version, json_t *rows, struct progress *progress)
+int dataset_send_manifest(struct engine *engine, struct version *version, json_t *rows,
+			  struct progress *progress)
 {
 	struct version_header header;
 	TRY(version_view_header(version, progress, &header));
@@ -199,7 +209,7 @@ int dataset_send_manifest(struct version *version, json_t *rows, struct progress
 	g_autoptr(GString) lines = g_string_new(NULL);
 	g_autoptr(GChecksum) digest = g_checksum_new(G_CHECKSUM_SHA256);
 	g_checksum_update(digest, (const guchar *)header.id, -1);
-	struct sending sending = {progress, lines, 0, digest};
+	struct sending sending = {engine, version, progress, lines, 0, digest};
 	TRY(version_view_each(version, sending_add, &sending, progress));
 	sending_send(&sending, lines->len);
 

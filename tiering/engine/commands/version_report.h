@@ -13,7 +13,8 @@ int dataset_show(struct engine *engine, struct version *version, json_t *rows, s
 		 struct error *err);
 
 /* Sends the lines as findings first, a piece at a time. */
-int dataset_send_manifest(struct version *version, json_t *rows, struct progress *progress);
+int dataset_send_manifest(struct engine *engine, struct version *version, json_t *rows,
+			  struct progress *progress);
 
 json_t *dataset_describe(struct engine *engine, const struct version_header *header, struct version *loaded,
 			 const struct caller *user);

@@ -194,8 +194,9 @@ static bool kept_may_be_guess(const struct manifest_entry *entry)
 
 bool kept_disproves(const struct manifest_entry *entry, const struct attributes *stored)
 {
+	bool open_to_all = (stored->mode & 0444) == 0444 && !acl_any(stored);
 	/* A later chmod of the live file leaves the mtime alone. */
-	return !stored->defaulted && kept_may_be_guess(entry) &&
+	return !stored->defaulted && !open_to_all && kept_may_be_guess(entry) &&
 	       entry->attributes.mtime_ns != stored->mtime_ns &&
 	       !attributes_grant_alike(&entry->attributes, stored);
 }

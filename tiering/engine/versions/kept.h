@@ -41,7 +41,7 @@ int kept_is_original(struct engine *engine, const char *key, const struct manife
 int kept_is_original_of(struct engine *engine, const char *key, const char *cold_version,
 			const struct object *object, struct error *err);
 
-/* Whether an entry has only the defaults that a listing gave, and its object says otherwise. */
+/* Whether an entry has only the defaults that a listing gave, and its object keeps some readers out. */
 bool kept_disproves(const struct manifest_entry *entry, const struct attributes *stored);
 
 /* Whether a version needs it, or an intent might, going by the view as it is. Returns 1, 0 or a failure. */

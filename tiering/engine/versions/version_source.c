@@ -142,6 +142,21 @@ int version_source_find(struct engine *engine, const struct version *version,
 	return choice == SOURCE_EXISTING ? r : hidden_file_make(engine, key, entry, ret, err);
 }
 
+bool version_source_corrects(struct engine *engine, const struct version *version,
+			     const struct manifest_entry *entry, struct attributes *ret)
+{
+	struct content content;
+	struct inode source;
+	if (!engine->store->remote || version->pack || !S_ISREG(entry->attributes.mode) ||
+	    version_source_find(engine, version, entry, SOURCE_EXISTING, &content, NULL) < 0 ||
+	    index_get_inode(engine->index, content.ino, &source) < 0 ||
+	    !kept_disproves(entry, &source.attributes))
+		return false;
+	*ret = (struct attributes){acl_mode_alone(&source.attributes), source.attributes.uid,
+				   source.attributes.gid, entry->attributes.mtime_ns};
+	return true;
+}
+
 static bool hidden_file_origin(const struct inode *inode, char **ret_key, char **ret_cold_version)
 {
 	const char *newline = inode->parent == HIDDEN_FILES_PARENT ? strchr(inode->text, '\n') : NULL;

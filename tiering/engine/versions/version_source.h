@@ -38,6 +38,10 @@ enum source_choice {
 int version_source_find(struct engine *engine, const struct version *version,
 			const struct manifest_entry *entry, enum source_choice choice, struct content *ret,
 			struct error *err);
+/* Whether this node has learnt that an entry's mode and owner are a wrong guess. If so, gives the true ones.
+ */
+bool version_source_corrects(struct engine *engine, const struct version *version,
+			     const struct manifest_entry *entry, struct attributes *ret);
 /* What to call a hidden file in a message; NULL for any other. The caller frees it. */
 char *version_source_name(struct engine *engine, uint64_t ino);
 /* The key and cold version that a content's bytes go by in manifests. False if it is of no version. */
