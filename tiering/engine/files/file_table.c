@@ -23,7 +23,7 @@ struct file_table {
 };
 
 #define FOR_EACH_SHARD(shard, table) \
-	for (struct shard *shard = (table)->shards; shard < (table)->shards + SHARDS; shard++)
+	for (struct shard * (shard) = (table)->shards; (shard) < (table)->shards + SHARDS; (shard)++)
 
 /* Numbers are issued in strides, which an odd multiplier scatters. */
 static struct shard *shard_of(const struct engine *engine, uint64_t ino)
