@@ -142,3 +142,14 @@ def test_a_damaged_chunk_is_not_moved_and_a_scrub_finds_one(rig):
         rig.tierfs(*command, rig / "f", expect=None)
         assert rig.flash("used_bytes") == 0
     assert_same((rig / "f").read_bytes(), DATA)
+
+
+def test_a_drive_that_stalls_under_a_reader_does_not_keep_every_fetch_thread(rig):
+    disks = mount_on_disks(rig, ["hot"], hot=20 * MIB, warm=None, stall_timeout="1s", prefetch=False)
+    load(rig, 1, 1, 1)
+    with sampling(rig, "f", DATA) as reader, disks["hot"].stalled():
+        reader.read([chunk * CHUNK + RECORD for chunk in range(2, CHUNKS)])
+        wait_for(lambda: not rig.tier("hot")["healthy"], "the stall to be seen")
+        reader.scan(0, CHUNKS)
+    wait_for(lambda: rig.tier("hot")["healthy"], "the drive to be used again")
+    assert_whole_and_tidy(rig, "hot")

@@ -1,5 +1,7 @@
 #include "admit.h"
 
+#include "base/clock.h"
+#include "engine/core/health.h"
 #include "engine/core/result.h"
 #include "engine/files/heat_table.h"
 #include "engine/files/partial.h"
@@ -10,6 +12,7 @@
 #include "extent.h"
 
 #define ADMISSIONS_QUEUED_MAX 1024
+#define STALL_POLL_NS (100 * NS_PER_MS)
 
 static void admit_set_state(struct stream *stream, enum admission admission)
 {
@@ -204,15 +207,29 @@ static struct drive *admit_spend(struct stream *stream, uint64_t chunk)
 	return stream->drive;
 }
 
+/* A drive gets at most half of the fetch threads, as one that stalls keeps them. False if it is failing. */
+static bool admit_await_turn(const struct drive *drive)
+{
+	struct streams *streams = drive->engine->streams;
+	while (!health_drive_is_failing(drive, NULL)) {
+		if (streams->storing[drive->number] < MAX(drive->engine->store->parallelism / 2, 1))
+			return true;
+		clock_wait(&streams->stored, &streams->lock.mutex, STALL_POLL_NS);
+	}
+	return false;
+}
+
 /* Stores claimed chunks that have room on one drive. */
 static void admit_store(struct extent *extent, uint64_t first, uint64_t count, struct drive *drive)
 {
 	struct stream *stream = extent->stream;
 	struct error err = {""};
 	uint64_t disk_bytes = local_disk_bytes(content_chunk_bytes(stream->size_bytes, first, count));
+	const char *data = extent->buffer->data + (first - extent->first) * CHUNK_BYTES;
+	bool turn = admit_await_turn(drive);
+	stream->engine->streams->storing[drive->number] += turn;
 	lock_release(chunk_map_lock(stream->map));
-	int r = partial_store(stream->map, first, count,
-			      extent->buffer->data + (first - extent->first) * CHUNK_BYTES, drive, &err);
+	int r = turn ? partial_store(stream->map, first, count, data, drive, &err) : OUTDATED;
 	room_release(drive, disk_bytes);
 	if (r == 0 && drive->tier == TIER_WARM) {
 		LOCKED(&stream->file->lock);
@@ -220,6 +237,8 @@ static void admit_store(struct extent *extent, uint64_t first, uint64_t count, s
 	}
 	lock_take(chunk_map_lock(stream->map));
 
+	stream->engine->streams->storing[drive->number] -= turn;
+	pthread_cond_broadcast(&stream->engine->streams->stored);
 	for (uint64_t chunk = first; chunk < first + count; chunk++)
 		chunk_map_unclaim(stream->map, chunk);
 	stream->spending_bytes -= disk_bytes;

@@ -18,6 +18,8 @@ struct streams {
 	atomic_int_fast64_t last_demand_ns, last_open_ns;
 	GQueue maps; /* Least recently used first. */
 	uint64_t idle_map_bytes;
+	unsigned storing[DRIVES_MAX]; /* Threads that are writing extents to each drive. */
+	pthread_cond_t stored;
 };
 
 #define EXTENT_CHUNKS_MAX 8

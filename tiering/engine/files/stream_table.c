@@ -104,6 +104,7 @@ struct streams *streams_new(void)
 {
 	struct streams *streams = g_new0(struct streams, 1);
 	streams->lock = LOCK_OF_RANK(RANK_STREAMS);
+	pthread_cond_init(&streams->stored, NULL);
 	return streams;
 }
 
