@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #define SMALL_BYTES (256 << 10)
 /* One inode in so many is looked for in memory, while small files are passed through. */
@@ -10,6 +11,7 @@
  * not. Serving starts when it reaches SERVE_AT, and ends at 0. */
 #define SERVE_AT 256
 #define MISS_COST 8
+#define SYSCALL_CACHESTAT 451 /* From Linux 6.5. */
 
 struct data_path {
 	atomic_int cached_opens;
@@ -31,6 +33,9 @@ bool data_path_is_served(const struct file *file)
 
 bool page_is_cached(int fd, uint64_t offset_bytes)
 {
+	uint64_t range[] = {offset_bytes, 1}, pages[5]; /* The first are those in the cache. */
+	if (syscall(SYSCALL_CACHESTAT, fd, range, pages, 0) == 0)
+		return pages[0];
 	void *page = mmap(NULL, 1, PROT_READ, MAP_SHARED, fd, (off_t)offset_bytes);
 	unsigned char resident = 1;
 	if (page != MAP_FAILED) {

@@ -4,16 +4,20 @@
 #include "engine/core/health.h"
 #include "engine/core/work.h"
 #include "file_table.h"
+#include "store/transfer.h"
 
 #include <fcntl.h>
 
 /* A noted file is left alone for a round, so that a batched sync can clean its pages. The next round starts
  * writing those that are still dirty, and the last drops them. */
 #define ROUNDS 3
+/* With more than this waiting, a drive is slower than the cold tier. Memory then takes up the difference. */
+#define DIRECT_BYTES_MAX (64 * CHUNK_BYTES)
 
 struct page_cache {
 	struct lock lock;
 	GHashTable *noted[ROUNDS]; /* Sets of inode numbers, the latest first. */
+	atomic_uint_fast64_t direct_bytes[DRIVES_MAX];
 };
 
 static GHashTable *inode_set_new(void)
@@ -23,7 +27,7 @@ static GHashTable *inode_set_new(void)
 
 struct page_cache *page_cache_new(void)
 {
-	struct page_cache *page_cache = g_new(struct page_cache, 1);
+	struct page_cache *page_cache = g_new0(struct page_cache, 1);
 	page_cache->lock = LOCK_OF_RANK(RANK_LEAF);
 	for (int round = 0; round < ROUNDS; round++)
 		page_cache->noted[round] = inode_set_new();
@@ -61,6 +65,29 @@ ssize_t page_cache_read(struct file *file, struct drive *drive, uint64_t serial,
 	if (got > 0)
 		page_cache_note(file);
 	return got;
+}
+
+int page_cache_read_own(int fd, char *out, size_t bytes, uint64_t offset_bytes)
+{
+	if (!page_is_cached(fd, offset_bytes) && fcntl(fd, F_SETFL, O_NOATIME | O_DIRECT) == 0) {
+		if (pread(fd, out, bytes, (off_t)offset_bytes) == (ssize_t)bytes)
+			return 0;
+		fcntl(fd, F_SETFL, O_NOATIME);
+	}
+	return transfer_read(fd, out, bytes, offset_bytes);
+}
+
+int page_cache_write_own(struct drive *drive, int fd, const char *data, size_t bytes, uint64_t offset_bytes)
+{
+	atomic_uint_fast64_t *direct_bytes = &drive->engine->page_cache->direct_bytes[drive->number];
+	bool written = false;
+	if (atomic_fetch_add(direct_bytes, bytes) + bytes <= DIRECT_BYTES_MAX &&
+	    fcntl(fd, F_SETFL, O_NOATIME | O_DIRECT) == 0) {
+		written = pwrite(fd, data, bytes, (off_t)offset_bytes) == (ssize_t)bytes;
+		fcntl(fd, F_SETFL, O_NOATIME);
+	}
+	*direct_bytes -= bytes;
+	return written ? 0 : transfer_write_uncached(fd, data, bytes, offset_bytes);
 }
 
 /* Holds the file's lock, as a move would take the descriptor for a reader's. */

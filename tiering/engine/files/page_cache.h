@@ -15,6 +15,11 @@ void page_cache_free(struct page_cache *page_cache);
 ssize_t page_cache_read(struct file *file, struct drive *drive, uint64_t serial, int fd, void *out,
 			size_t bytes, uint64_t offset_bytes);
 
+/* Like transfer_read() and transfer_write(), for a copy's descriptor that no other thread has. They use
+ * direct I/O where the range and the filesystem allow. */
+int page_cache_read_own(int fd, char *out, size_t bytes, uint64_t offset_bytes);
+int page_cache_write_own(struct drive *drive, int fd, const char *data, size_t bytes, uint64_t offset_bytes);
+
 /* Served bytes of the file may be in its copy's pages too. */
 void page_cache_note(struct file *file);
 /* Drops the pages of the files that were noted before the last call. */

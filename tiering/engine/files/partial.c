@@ -16,9 +16,9 @@
 
 #include <fcntl.h>
 
-/* A reader's pages are cached under the mount already, and a file this large should not be in memory twice.
- */
-#define UNCACHED_BYTES_MIN (1024 * CHUNK_BYTES)
+/* A reader's pages are cached under the mount already, and filling the copy's too is a third of the cost of
+ * a fetch. A smaller file is better served by write-back, which gathers many. */
+#define UNCACHED_BYTES_MIN (16 * CHUNK_BYTES)
 
 static bool is_passing(int code)
 {
@@ -78,8 +78,9 @@ static int partial_write_part(struct part_use *use, uint64_t first, uint64_t cou
 	size_t bytes = content_chunk_bytes(map->size_bytes, first, count);
 	AUTO_CLOSE int fd = part_open(use, err);
 	TRY(fd);
-	int r = (map->size_bytes >= UNCACHED_BYTES_MIN ? transfer_write_uncached : transfer_write)(
-		fd, data, bytes, first * CHUNK_BYTES);
+	int r = map->size_bytes >= UNCACHED_BYTES_MIN
+			? page_cache_write_own(use->drive, fd, data, bytes, first * CHUNK_BYTES)
+			: transfer_write(fd, data, bytes, first * CHUNK_BYTES);
 	if (r < 0)
 		return health_local_error(use->drive, r, "write a copy", err);
 	drive_note_written(use->drive, bytes);
@@ -166,11 +167,7 @@ int partial_read(struct chunk_map *map, uint64_t offset_bytes, size_t bytes, cha
 		return OUTDATED;
 	lock_release(chunk_map_lock(map));
 	int fd = local_open_copy(drive->local, name, O_RDONLY);
-	ssize_t got =
-		fd < 0 ? fd : page_cache_read(map->file, drive, name.serial, fd, out, bytes, offset_bytes);
-	int r = fd < 0    ? fd
-		: got < 0 ? -errno
-			  : transfer_read(fd, out + got, bytes - got, offset_bytes + got);
+	int r = fd < 0 ? fd : page_cache_read_own(fd, out, bytes, offset_bytes);
 	scope_close(&fd);
 	lock_take(chunk_map_lock(map));
 	if (map->removals != removals || map->detached) /* I5 */
