@@ -51,10 +51,11 @@ class Bucket:
 
     def put_folder(self, local):
         """With a marker for each directory, which s3fs needs."""
-        self.server.put(self.key(""), b"")
+        marker = b"", {"content-type": "application/x-directory"}
+        self.server.put(self.key(""), *marker)
         for path in local.rglob("*"):
             name = path.relative_to(local)
-            self.server.put(*((self.key(f"{name}/"), b"") if path.is_dir()
+            self.server.put(*((self.key(f"{name}/"), *marker) if path.is_dir()
                               else (self.key(name), path.read_bytes())))
 
     @contextlib.contextmanager
