@@ -8,6 +8,7 @@ be on the disk to measure. Exits with 1 if a median misses its target.
 import argparse
 import contextlib
 import os
+import signal
 import sys
 import tempfile
 from pathlib import Path
@@ -65,6 +66,7 @@ def parse_arguments():
 
 def main():
     arguments = parse_arguments()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the peers are unmounted.
     for peer in contenders.PEERS:
         missing = contenders.missing_programs(peer)
         print(peer, f"is left out: {' and '.join(missing)} not on PATH" if missing
