@@ -9,7 +9,7 @@
 #include "engine/state/change_watch.h"
 #include "engine/state/names.h"
 #include "engine/state/rights.h"
-#include "engine/versions/catalog.h"
+#include "engine/versions/catalog_publish.h"
 #include "engine/versions/gate.h"
 #include "engine/versions/kept.h"
 #include "engine/versions/kept_sweep.h"

@@ -5,7 +5,7 @@
 
 #include "engine/core/result.h"
 #include "engine/core/task_group.h"
-#include "engine/versions/catalog.h"
+#include "engine/versions/catalog_publish.h"
 #include "engine/versions/kept.h"
 #include "engine/versions/manifest_cache.h"
 #include "engine/versions/pack_sweep.h"

@@ -43,17 +43,15 @@ GPtrArray *catalog_loaded(struct engine *engine);
 /* A version with this header and an empty manifest, to fill and publish. */
 int catalog_begin(struct engine *engine, const struct version_header *header, struct version **ret,
 		  struct error *err);
-/* Stores its intent, in place of any other; or once header.complete is set, its manifest in place of that. */
-int catalog_publish(struct engine *engine, struct version *version, struct error *err);
-/* Removes its object, if that is still the one listed. */
-int catalog_withdraw(struct engine *engine, const struct listed *listed, struct error *err);
+/* Adds it to those that are loaded. */
+int catalog_shelve(struct engine *engine, struct version *version, struct error *err);
+/* This node has changed that object, or with NULL removed it. Needs `syncing`. */
+void catalog_note(struct engine *engine, const char *listed_name, const struct object *object);
 
-/* For moving the cold tier, which leaves the view alone. The first reads a listed object, and the second puts
- * a finished manifest in place of its listed one. The third loads it in place of the same version's earlier
- * manifest, and takes over the requests. */
+/* For moving the cold tier, which leaves the view alone. The first reads a listed object. The second loads a
+ * manifest in place of the same version's earlier one, and takes over the requests. */
 int catalog_download(struct engine *engine, const struct listed *listed, struct version_header *ret,
 		     struct manifest *manifest, struct error *err);
-int catalog_store(struct engine *engine, struct version *version, struct error *err);
 int catalog_supersede(struct engine *engine, struct version *version, struct error *err);
 
 /* The local directory of its manifests. */

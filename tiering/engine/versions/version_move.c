@@ -1,7 +1,7 @@
 #include "version_move.h"
 
 #include "base/crash.h"
-#include "catalog.h"
+#include "catalog_publish.h"
 #include "engine/namespace/listing.h"
 #include "engine/namespace/restamp.h"
 #include "index/contents.h"
