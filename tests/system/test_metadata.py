@@ -6,6 +6,7 @@ import struct
 
 import pytest
 
+from cold import S3Cold
 from rig import paused
 from support import DIRECTORY, KIB, MIB, dataset, libc, opened, pattern, run
 
@@ -116,11 +117,12 @@ def test_df_promises_no_more_than_the_cold_disk_has(rig):
 def test_scanned_metadata_needs_no_cold_request(rig):
     rig.mount(dataset("d", 40, KIB), refresh="never")
     rig.wait_scanned()
-    for _ in range(2):
+    # A bucket's listing has no modes, so two files of each of the four directories are asked, once.
+    for allowed in 2 * 4 if isinstance(rig.cold, S3Cold) else 0, 0:
         before = rig.tier("cold")["requests"]
         assert len(run("find", rig.mnt, "-ls").stdout.splitlines()) == 46
         assert not (rig / "d/absent").exists()
-        assert rig.tier("cold")["requests"] == before
+        assert rig.tier("cold")["requests"] - before <= allowed
         assert rig.flash("files") == 0
         rig.remount()
 

@@ -6,6 +6,7 @@ import os
 import shutil
 import stat
 
+from cold import DirectoryCold
 from rig import NEVER
 from support import (
     CHUNK, DIRECTORY, EXCHANGE, KIB, MIB, Link, assert_same, assert_tree, opened, pattern, read_range,
@@ -55,6 +56,12 @@ def attributes(path):
 def times(path):
     seen = path.lstat()
     return seen.st_atime_ns, seen.st_mtime_ns, seen.st_ctime_ns
+
+
+def shows_the_cold_directorys_mtime(rig, name):
+    """Every node shows that one. The release moved it with each upload, and went on showing its own."""
+    return (isinstance(rig.cold, DirectoryCold) and stat.S_ISDIR((rig / name).lstat().st_mode)
+            and (rig / name).lstat().st_mtime_ns == (rig.cold.path / name).lstat().st_mtime_ns)
 
 
 def totals(status):
@@ -244,7 +251,8 @@ class State:
         assert rig.status()["node"] == self.status["node"]
         assert totals(rig.status()) == totals(self.status)
         for name, before in self.attributes.items():
-            assert (attributes(rig / name), times(rig / name)) == (before, self.times[name]), name
+            assert attributes(rig / name) == before, name
+            assert times(rig / name) == self.times[name] or shows_the_cold_directorys_mtime(rig, name), name
         for name, before in self.listings.items():
             assert os.listdir(rig / name) == before, "the order has changed"
         now = ask(rig, "where", *(rig / name for name in self.places))
