@@ -10,6 +10,8 @@
 #include "index/namespace.h"
 #include "index/pending.h"
 
+#include <assert.h>
+
 /* The key that has the inode's stored attributes, or NULL. A rename here has not changed it yet. */
 static char *question_key(struct index *index, const struct inode *inode, struct content *ret_content)
 {
@@ -139,6 +141,7 @@ int question_answer(struct engine *engine, const struct question *question, cons
 
 int question_ask(struct engine *engine, const struct question *question, struct error *err)
 {
+	assert(question->key);
 	struct store_details details;
 	struct store_entry found = {.target = details.target};
 	int r = health_note_cold(
