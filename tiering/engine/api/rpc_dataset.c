@@ -202,8 +202,10 @@ int rpc_dataset_request(struct rpc *rpc)
 		g_snprintf(note + strlen(note), sizeof(rpc->progress.note.text) - strlen(note),
 			   "%sa user's request expires after %s; give its id again to renew it",
 			   *note ? "; " : "", units_duration(for_s * NS_PER_S).text);
-	if (rpc_flag(rpc, "background"))
+	if (rpc_flag(rpc, "background")) {
 		version_stage_soon(engine, version);
+		version_staging_await_small_image(engine, version);
+	}
 	pack_mounts_update(engine);
 	return 0;
 }

@@ -22,6 +22,9 @@
 #define UNRESERVED_SHARE 8
 /* A small image is shared out among the connections, for as long as each request has this many files. */
 #define FILES_PER_REQUEST 128
+#define QUICK_IMAGE_BYTES (128 * CHUNK_BYTES)
+#define QUICK_IMAGE_NS (250 * NS_PER_MS)
+#define QUICK_IMAGE_POLL_US 2000
 
 struct staging {
 	struct engine *engine;
@@ -356,6 +359,18 @@ void version_stage_soon(struct engine *engine, const struct version *version)
 	work_start(
 		engine,
 		&(struct work){.run = request_stage_work, .id = version->slot, .pool = engine->command_pool});
+}
+
+void version_staging_await_small_image(struct engine *engine, const struct version *version)
+{
+	if (!version->pack || version->pack->layout.image_bytes > QUICK_IMAGE_BYTES)
+		return;
+	struct content image;
+	for (int64_t until_ns = clock_steady_ns() + QUICK_IMAGE_NS; clock_steady_ns() < until_ns;
+	     g_usleep(QUICK_IMAGE_POLL_US))
+		if (version_source_find(engine, version, NULL, SOURCE_EXISTING, &image, NULL) == 0 &&
+		    copy_is_whole(&image.copy))
+			return;
 }
 
 void version_staging_tick(struct engine *engine)

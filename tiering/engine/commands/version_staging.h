@@ -16,6 +16,9 @@ int version_stage(struct engine *engine, struct version *version, struct progres
 		  struct error *err);
 
 void version_stage_soon(struct engine *engine, const struct version *version);
+/* Gives a small image a moment to arrive, since only one that is whole when it is mounted is passed through.
+ */
+void version_staging_await_small_image(struct engine *engine, const struct version *version);
 
 /* Call about once a second. Stages the pack of a version that was requested before it had one. */
 void version_staging_tick(struct engine *engine);
