@@ -19,8 +19,8 @@ static ssize_t file_read_copy(struct file *file, uint64_t offset_bytes, size_t b
 	size_t done = 0;
 	ssize_t r;
 	for (r = copy.fd < 0 ? copy.fd : 1; r > 0 && done < bytes; done += (size_t)MAX(r, 0))
-		if ((r = page_cache_read(file, copy.drive, copy.serial, copy.fd, out + done, bytes - done,
-					 offset_bytes + done)) < 0)
+		if ((r = page_cache_read_whole(file, copy.drive, copy.serial, copy.fd, out + done,
+					       bytes - done, offset_bytes + done)) < 0)
 			r = -errno;
 	drive_note_read(copy.drive, done);
 	usage_note_read(file, copy.drive->tier, offset_bytes, done);

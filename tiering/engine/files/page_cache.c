@@ -13,6 +13,7 @@
 #define ROUNDS 3
 /* With more than this waiting, a drive is slower than the cold tier. Memory then takes up the difference. */
 #define DIRECT_BYTES_MAX (64 * CHUNK_BYTES)
+#define FEW_PAGES_BYTES (8 << 10)
 
 struct page_cache {
 	struct lock lock;
@@ -49,6 +50,15 @@ void page_cache_note(struct file *file)
 		g_hash_table_add(page_cache->noted[0], g_memdup2(&file->ino, sizeof(file->ino)));
 }
 
+static ssize_t page_cache_read_through(struct file *file, int fd, void *out, size_t bytes,
+				       uint64_t offset_bytes)
+{
+	ssize_t got = pread(fd, out, bytes, (off_t)offset_bytes);
+	if (got > 0)
+		page_cache_note(file);
+	return got;
+}
+
 ssize_t page_cache_read(struct file *file, struct drive *drive, uint64_t serial, int fd, void *out,
 			size_t bytes, uint64_t offset_bytes)
 {
@@ -61,10 +71,16 @@ ssize_t page_cache_read(struct file *file, struct drive *drive, uint64_t serial,
 		if (got >= 0)
 			return got;
 	}
-	ssize_t got = pread(fd, out, bytes, (off_t)offset_bytes);
-	if (got > 0)
-		page_cache_note(file);
-	return got;
+	return page_cache_read_through(file, fd, out, bytes, offset_bytes);
+}
+
+ssize_t page_cache_read_whole(struct file *file, struct drive *drive, uint64_t serial, int fd, void *out,
+			      size_t bytes, uint64_t offset_bytes)
+{
+	if (bytes <= FEW_PAGES_BYTES && file->size_bytes > CHUNK_BYTES &&
+	    offset_bytes + bytes < file->size_bytes)
+		return page_cache_read_through(file, fd, out, bytes, offset_bytes);
+	return page_cache_read(file, drive, serial, fd, out, bytes, offset_bytes);
 }
 
 int page_cache_read_own(int fd, char *out, size_t bytes, uint64_t offset_bytes)

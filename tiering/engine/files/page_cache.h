@@ -14,6 +14,10 @@ void page_cache_free(struct page_cache *page_cache);
 /* Reads as pread() does from `fd`, the file's copy of this serial on `drive`. */
 ssize_t page_cache_read(struct file *file, struct drive *drive, uint64_t serial, int fd, void *out,
 			size_t bytes, uint64_t offset_bytes);
+/* The same for a whole copy. For a few pages from within a large one, such as a pack's, filling the cache is
+ * cheaper than going round it. */
+ssize_t page_cache_read_whole(struct file *file, struct drive *drive, uint64_t serial, int fd, void *out,
+			      size_t bytes, uint64_t offset_bytes);
 
 /* Like transfer_read() and transfer_write(), for a copy's descriptor that no other thread has. They use
  * direct I/O where the range and the filesystem allow. */
