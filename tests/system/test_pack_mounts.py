@@ -141,9 +141,10 @@ def test_a_users_job_starts_while_the_staging_is_held_up(rig, proxy):
 @pytest.mark.s3_only
 def test_staging_does_not_give_way_to_its_own_image_being_open(rig, proxy):
     rig.cold.settings["connections"], staging = 8, 6
-    rig.mount(under("d", {"bulk": bytes(staging * 8 * MIB)}), hot=128 * MIB)
+    rig.mount(under("d", {"bulk": bytes((staging + 1) * 8 * MIB)}), hot=128 * MIB)
     freeze(rig, "d", "v1", "--pack")
-    proxy.inject("delay", r"^GET \S*/packs/", delay_s=3600)
+    all_but_the_start = r"(?is)^GET \S*/(000001-|000000-.*range: ?bytes=\d{7,}-)"
+    proxy.inject("delay", all_but_the_start, delay_s=3600)
     with opened(rig / "d@v1+fuse/bulk"):
         rig.tierfs("dataset", "request", "--no-wait", rig / "d@v1")
         wait_for(lambda: proxy.counters()["faults"] >= staging, "every connection that staging may use")
