@@ -206,9 +206,9 @@ static int timeout_put(struct store *store, const struct store_change *change,
 	if (source)
 		TRY(request_keep_source(request, source, err));
 	TRY(request_send_change(&request, ret, err));
-	if (request->source.prefix)
+	if (source && source->prefix)
 		source->prefix->reused_bytes = request->prefix.reused_bytes;
-	if (request->source.chunk_sums)
+	if (source && request->source.chunk_sums)
 		memcpy(source->chunk_sums, request->source.chunk_sums, source_sums_bytes(source));
 	return 0;
 }

@@ -170,7 +170,7 @@ static json_t *explain_row(struct explanation *it)
 	double next_read_s = samples ? it->next_read_s[samples / 2] : INFINITY;
 	double idle_s = MAX((double)clock_wall_ns() / NS_PER_S - it->last_read_s, 0);
 	return json_pack("{sb,sI,sI,sI,so,so,so,so,so}", "tree", it->tree, "served_bytes",
-			 (json_int_t)(it->hit_bytes + it->miss_bytes), "cold_served_bytes",
+			 (json_int_t)it->hit_bytes + (json_int_t)it->miss_bytes, "cold_served_bytes",
 			 (json_int_t)it->miss_bytes, "files", (json_int_t)it->files, "tiers", by_tier,
 			 "last_read_s", it->last_read_s > 0 ? json_real(idle_s) : json_null(), "next_read_s",
 			 isfinite(next_read_s) ? json_real(next_read_s) : json_null(), "rules",

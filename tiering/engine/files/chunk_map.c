@@ -320,7 +320,7 @@ int chunk_map_get(struct file *file, const struct content *content, struct chunk
 	}
 	LOCKED(&engine->streams->lock);
 	g_queue_push_tail_link(&engine->streams->maps, &map->link);
-	*ret = file->chunk_map = map;
+	file->chunk_map = *ret = map;
 	return 0;
 }
 

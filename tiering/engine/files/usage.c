@@ -37,8 +37,9 @@ static void usage_note_change(void *arg, const char *key)
 	struct usage *usage = arg;
 	LOCKED(&usage->lock);
 	for (struct dataset *dataset = usage->datasets; dataset < usage->datasets + DATASETS_MAX; dataset++) {
-		size_t bytes = dataset->pack_advice.rounds ? strlen(dataset->name + 1) : 0;
-		if (bytes && !strncmp(key, dataset->name + 1, bytes) &&
+		const char *tree = dataset->name + 1;
+		size_t bytes = dataset->pack_advice.rounds ? strlen(tree) : 0;
+		if (bytes && g_str_has_prefix(key, tree) &&
 		    (key[bytes] == '/' || bytes == NAME_BYTES_MAX - 2))
 			pack_advice_reset(&dataset->pack_advice);
 	}

@@ -15,7 +15,7 @@ void tier_fill_marker(struct drive *drive, const struct meta *meta, struct marke
 
 int tier_measure(struct drive *drive, struct error *err)
 {
-	struct local_space space;
+	struct local_space space = {0};
 	struct stat directory;
 	int r = fstat(drive->local->fd, &directory) < 0 ? -errno : local_space(drive->local, &space);
 	if (r < 0)

@@ -168,7 +168,7 @@ static int64_t refresher_pace_ns(struct engine *engine)
 static void refresher_list_next(struct engine *engine, GArray *due)
 {
 	struct inode directory;
-	while (due->len && recheck_has_turn(engine) &&
+	while (due && due->len && recheck_has_turn(engine) &&
 	       freshness_is_active(engine->freshness, FRESHNESS_ACTIVE_NS, clock_steady_ns())) {
 		uint64_t ino = g_array_index(due, uint64_t, due->len - 1);
 		g_array_set_size(due, due->len - 1);

@@ -29,7 +29,9 @@ static struct drive_order place_order(struct engine *engine, enum tier tier, con
 		return room_order(engine, tier);
 	/* A drained drive still makes room for the files that are being written on it. */
 	bool open = need->for_write ? room_is_usable(need->drive) : room_takes_copies(need->drive);
-	return (struct drive_order){need->drive->tier == tier && open, {need->drive}};
+	if (need->drive->tier != tier || !open)
+		return (struct drive_order){0};
+	return (struct drive_order){1, {need->drive}};
 }
 
 static enum room_user place_user(const struct need *need)

@@ -3,6 +3,8 @@
 #include "base/lock.h"
 #include "base/scope.h"
 
+#include <assert.h>
+
 #define LARGE_PAGES 4
 /* A tree whose directories get less than one part in this many of the requests is a crowd. */
 #define CROWD_MIN 8
@@ -155,6 +157,7 @@ static unsigned freshness_path(const struct freshness *table, uint64_t ino, bool
 static struct limits freshness_limits(const struct freshness *table, struct record *const *path,
 				      unsigned depth, int64_t now_ns)
 {
+	assert(depth);
 	const struct record *record = path[0];
 	int64_t interval_ns = record_interval_ns(record), woke_ns = LONG_AGO_NS;
 	struct limits limits = {0};

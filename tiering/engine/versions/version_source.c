@@ -145,7 +145,7 @@ int version_source_find(struct engine *engine, const struct version *version,
 bool version_source_corrects(struct engine *engine, const struct version *version,
 			     const struct manifest_entry *entry, struct attributes *ret)
 {
-	struct content content;
+	struct content content = {0};
 	struct inode source;
 	if (!engine->store->remote || version->pack || !S_ISREG(entry->attributes.mode) ||
 	    version_source_find(engine, version, entry, SOURCE_EXISTING, &content, NULL) < 0 ||
