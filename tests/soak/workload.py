@@ -1,6 +1,7 @@
 """Readers and writers that check every answer they get, and stop at the first error."""
 
 import contextlib
+import ctypes
 import itertools
 import mmap
 import os
@@ -119,7 +120,9 @@ class Writer:
     def store(self):
         name, byte = self._old(), self.chance.randrange(256)
         with opened(self.root / name, os.O_RDWR) as fd, mmap.mmap(fd, 0) as mapping:
-            mapping[0] = self.files[name][0] = byte
+            # The fault may wait out an outage, which another thread ends. ctypes lets go of the GIL.
+            ctypes.memset(ctypes.addressof(ctypes.c_char.from_buffer(mapping)), byte, 1)
+        self.files[name][0] = byte
 
     def rename(self):
         old, new = self._old(), self._new()
