@@ -5,6 +5,7 @@
 #include "base/scope.h"
 #include "controlfile.h"
 #include "engine/inquiry.h"
+#include "engine/io.h"
 #include "planfile.h"
 #include "pseudofile.h"
 #include "resend.h"
@@ -57,10 +58,14 @@ struct request *request_of(fuse_req_t req)
 }
 
 /* Returns the errno to reply with, or 0 if the next worker should have the request instead. */
-static int request_failure(struct filesystem *fs, int result, const char *text)
+static int request_failure(const struct request *request, int result, const char *text)
 {
-	if (result == -ECANCELED && engine_is_stopping(fs->engine))
+	struct engine *engine = request->fs->engine;
+	if (result == -ECANCELED && engine_is_stopping(engine))
 		return 0;
+	/* A write's bytes are in the page cache before it is sent, and some kernels leave them there (I5). */
+	if (request->header->opcode == FUSE_WRITE)
+		engine_drop_pages(engine, request->header->nodeid);
 	if (text && text[0])
 		log_error("%s", text);
 	/* ENOSYS would turn the operation off for the whole mount. */
@@ -71,9 +76,8 @@ void request_end(fuse_req_t req, int result)
 {
 	if (result == REPLIED)
 		return;
-	int code = result < 0 && result != PARKED
-			   ? request_failure(current->fs, result, current->call.err.text)
-			   : 0;
+	int code =
+		result < 0 && result != PARKED ? request_failure(current, result, current->call.err.text) : 0;
 	if (code || result == 0)
 		fuse_reply_err(req, code);
 	else
@@ -186,7 +190,7 @@ static void request_try(struct filesystem *fs, const struct fuse_in_header *head
 	} else if (result == 0) {
 		request_dispatch(fs, header);
 	} else {
-		int code = request_failure(fs, result, err ? err->text : NULL);
+		int code = request_failure(&request, result, err ? err->text : NULL);
 		if (code)
 			kernel_reply_error(fs->device, header->unique, -code);
 	}

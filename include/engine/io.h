@@ -14,6 +14,8 @@ struct opened {
 
 /* Adds a handle, with open(2)'s flags. */
 int engine_open_file(struct call *call, uint64_t ino, int flags, struct opened *ret);
+/* Has the kernel drop what it has cached of the file, soon. */
+void engine_drop_pages(struct engine *engine, uint64_t ino);
 /* Whether a large file with no whole copy has been opened so lately that the open may have yet to return. */
 bool engine_is_opening_stream(struct engine *engine);
 /* Describes one that an earlier worker added for this very call. */

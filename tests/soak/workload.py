@@ -243,4 +243,4 @@ class Workload:
         assert_tree(read_tree(self.rig.mnt), expected)
         self.rig.wait_closed()
         self.rig.demote()
-        assert self.rig.flash("used_bytes") == 0
+        assert self.rig.flash("used_bytes") == 0, self.rig.tierfs("status", self.rig.mnt).stdout

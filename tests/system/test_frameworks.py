@@ -118,6 +118,7 @@ def test_every_framework_on_two_ranks(rig, make_nodes):
         node.wait_scanned()
         node.promote("d")
         proxies[-1].counters(reset=True)
+    promoted_bytes = [node.tier("cold")["read_bytes"] for node in nodes]
     places = {"mount": [node / "d" for node in nodes], "disk": [rig.root / "disk"] * ranks.RANKS}
     cold_runs = [(f"{setup} once", "loader", [node / f"cold{number}" for node in nodes])
                  for number, setup in enumerate(COLD_SETUPS)]
@@ -127,12 +128,12 @@ def test_every_framework_on_two_ranks(rig, make_nodes):
 
     for setup in SETUPS:
         check_setup(setup, [{way: next(of_rank) for way in WAYS} for of_rank in reports])
-    for node, proxy, of_rank in zip(nodes, proxies, reports):
+    for node, proxy, of_rank, before in zip(nodes, proxies, reports, promoted_bytes):
         wait_for(lambda: not node.peek()["prefetch"]["busy"], "prefetch to finish")
         read = {(number, sample) for number, report in enumerate(of_rank) for sample in report["passes"][0]}
         assert len(read) == len(COLD_SETUPS) * COLD_SAMPLES // ranks.RANKS
         counted = proxy.counters()
-        assert counted["bytes_down"] == len(read) * SIZE
+        assert node.tier("cold")["read_bytes"] - before == len(read) * SIZE
         # A GET on a connection that the server has closed as idle is sent again on a new one.
         assert len(read) <= counted["GET"] <= len(read) + counted["connections"]
         assert node.peek()["plans"]["opens"] and not node.peek()["plans"]["skipped_paths"]

@@ -2,6 +2,7 @@
 nothing that was acknowledged is lost (I12). It takes the variables of test_model.py.
 """
 
+import mmap
 import os
 import random
 import shutil
@@ -11,7 +12,7 @@ import pytest
 import model
 from faults import Filling, FillingFlash, Refusing
 from rig import NEVER
-from support import MIB, NOREPLACE, assert_same, assert_tree, pattern, read_tree, rename2, run
+from support import MIB, NOREPLACE, assert_same, assert_tree, opened, pattern, read_tree, rename2, run, wait_for
 from test_model import SEEDS, STEPS, Run
 
 STEPS_PER_FAULT = 100
@@ -19,6 +20,12 @@ STEPS_PER_FAULT = 100
 
 def contents(tree):
     return {value for value in tree.values() if isinstance(value, bytes)}
+
+
+def read_directly(path):
+    size = (path.stat().st_size // MIB + 1) * MIB
+    with opened(path, os.O_RDONLY | os.O_DIRECT) as fd, mmap.mmap(-1, size) as pages:
+        return pages[:os.preadv(fd, [pages], 0)]
 
 
 class FaultyRun(Run):
@@ -131,11 +138,20 @@ class FullFlashRun(FaultyRun):
         """A write that fails may have been made in part, so that one file is taken as it now is."""
         state = self.chance.getstate()
         super().operate()
-        if self.history[-1].endswith("ENOSPC"):
+        failed = self.history[-1].endswith("ENOSPC")
+        if failed or self.history[-1].startswith("store("):
             self.chance.setstate(state)
             name = [value for value in self.chooser.operation()[1] if isinstance(value, model.Name)][-1]
-            if (self.rig / name).is_file():
-                (self.reference / name).write_bytes((self.rig / name).read_bytes())
+            if (self.rig / name).is_file() and (failed or self.store_was_undone()):
+                stored = read_directly(self.rig / name)
+                wait_for(lambda: (self.rig / name).read_bytes() == stored, "the kernel to drop its pages")
+                (self.reference / name).write_bytes(stored)
+
+    def store_was_undone(self):
+        """munmap() cannot fail, so it is a flush that tells of a cold file that got no room."""
+        result = self.rig.flush(expect=None)
+        assert not result.returncode or "changes to a mapping" in result.stderr, result.stderr
+        return result.returncode != 0
 
     def endure(self):
         self.history.append("fill the flash disk")

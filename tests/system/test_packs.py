@@ -314,7 +314,8 @@ def test_a_plan_fetches_packed_files_ahead(rig, requested):
         wait_for(lambda: rig.peek()["plans"]["staged_ranges"] > before["staged_ranges"], "the plan")
         for name in names:
             assert_same((rig / "d@v1" / name).read_bytes(), files[name])
-        assert rig.peek()["plans"]["range_reads"] >= before["range_reads"] + len(names)
+        wait_for(lambda: rig.peek()["plans"]["range_reads"] >= before["range_reads"] + len(names),
+                 "the last read to be counted")
         wait_for(lambda: not rig.peek()["plans"]["active"], "the plan to end")
 
 

@@ -152,10 +152,12 @@ def test_rates_follow_the_load_and_survive_a_restart(rig):
 @pytest.mark.s3_only
 def test_waits_go_to_the_job_that_waited_and_only_its_user_sees_it(rig, proxy):
     rig.share_binary()
-    rig.mount({"secret-set/a": b"a", "open/b": b"b", "open/c": b"c"})
+    rig.mount({"secret-set/a": b"a", "open/b": b"b", "open/c": b"c"}, refresh="never")
     rig.wait_scanned()
     (rig / "secret-set").chmod(0o700)
     rig.flush()
+    for name in "secret-set/a", "open/b", "open/c":  # Asking for a mode would be one more wait.
+        (rig / name).stat()
     proxy.set(latency_s=0.3)
     ours = rig.spawn("cat", rig / "secret-set/a", stdout=subprocess.DEVNULL)
     theirs = rig.spawn("sh", "-c", 'cat "$0"/b & cat "$0"/c; wait', rig / "open", stdout=subprocess.DEVNULL,

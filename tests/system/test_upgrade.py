@@ -42,6 +42,7 @@ def test_everything_that_the_release_stored_is_there(old, upgrade):
         upgrade(old)
         state.check_index()
         state.check_copies()
+        state.check_shared_tier()
     state.check_bytes()
     state.check_writeback()
 

@@ -59,9 +59,14 @@ def times(path):
 
 
 def shows_the_cold_directorys_mtime(rig, name):
-    """Every node shows that one. The release moved it with each upload, and went on showing its own."""
-    return (isinstance(rig.cold, DirectoryCold) and stat.S_ISDIR((rig / name).lstat().st_mode)
-            and (rig / name).lstat().st_mtime_ns == (rig.cold.path / name).lstat().st_mtime_ns)
+    """Every node shows that one, where the release showed a time of its own."""
+    shown = (rig / name).lstat()
+    if not stat.S_ISDIR(shown.st_mode):
+        return False
+    if isinstance(rig.cold, DirectoryCold):
+        return shown.st_mtime_ns == (rig.cold.path / name).lstat().st_mtime_ns
+    marker = rig.cold.client.head_object(Bucket=rig.cold.bucket, Key=f"{rig.cold.PREFIX}{name}/")
+    return int(shown.st_mtime) == int(marker["LastModified"].timestamp())
 
 
 def totals(status):
@@ -266,7 +271,7 @@ class State:
         assert ask(rig, "explain", rig / "hot/small")[0]["last_read_s"] is not None, "heat is forgotten"
 
     def check_copies(self):
-        """What was on flash is read from there, and what was in the shared tier from that."""
+        """What was on flash is read from there."""
         rig = self.rig
         before = fetched(rig)
         for name, place in self.places.items():
@@ -274,9 +279,14 @@ class State:
                 assert_same(read_uncached(rig / name), self.tree[name], name)
         assert_same(read_uncached(rig / "partial/large", PART), LARGE[PART])
         assert fetched(rig) == before
+        assert ask(rig, "scrub", rig.mnt) == []
+
+    def check_shared_tier(self):
+        """It knows a file by its cold version, so it has nothing for a copy of the cold directory."""
+        rig = self.rig
+        before = fetched(rig)
         assert_same(read_uncached(rig / "shared/file"), self.tree["shared/file"])
         assert fetched(rig) == before | {"shared_chunks": before["shared_chunks"] + 3}
-        assert ask(rig, "scrub", rig.mnt) == []
 
     def check_bytes(self, node=None):
         node = node or self.rig

@@ -15,7 +15,6 @@
 #include "engine/state/names.h"
 #include "engine/state/refusals.h"
 #include "index/namespace.h"
-#include "index/pending.h"
 
 #define OUTAGE_POLL_NS (500 * NS_PER_MS)
 
@@ -39,8 +38,7 @@ static int writable_fetch_work(struct engine *engine, const struct work *work, s
 			   err);
 }
 
-/* munmap() cannot fail, so the next flush does (I12). The kernel takes the pages for the file's bytes now,
- * and has to drop them (I5). */
+/* munmap() cannot fail, so the next flush does (I12). */
 static void writable_report_loss(struct engine *engine, uint64_t ino, int code, struct error *err)
 {
 	struct inode inode;
@@ -52,12 +50,6 @@ static void writable_report_loss(struct engine *engine, uint64_t ino, int code, 
 			  err->text[0] ? err->text : g_strerror(-code));
 		refusals_note_undone(engine, key, key, err->text);
 	}
-	{
-		TRANSACTION(engine->index);
-		index_put_stale(engine->index, ino, "");
-		index_commit(engine->index, &(struct error){""});
-	}
-	engine->hooks.stale(engine->hooks.arg);
 }
 
 static int writable_fetch_mapped_work(struct engine *engine, const struct work *work, struct error *err)

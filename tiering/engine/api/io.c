@@ -16,6 +16,7 @@
 #include "engine/files/writing.h"
 #include "engine/placement/growth.h"
 #include "engine/state/shared_scope.h"
+#include "index/pending.h"
 
 #include <fcntl.h>
 
@@ -127,6 +128,16 @@ int engine_read(struct call *call, uint64_t ino, uint64_t offset_bytes, size_t b
 	AUTO_FILE struct file *file = NULL;
 	TRY(file_get(call->engine, ino, &file));
 	return file_read(file, offset_bytes, bytes, &call->waiter, deliver, arg, &call->err);
+}
+
+void engine_drop_pages(struct engine *engine, uint64_t ino)
+{
+	{
+		TRANSACTION(engine->index);
+		index_put_stale(engine->index, ino, "");
+		index_commit(engine->index, &(struct error){""});
+	}
+	engine->hooks.stale(engine->hooks.arg);
 }
 
 int engine_write(struct call *call, uint64_t ino, uint64_t offset_bytes, const char *data, size_t bytes,
