@@ -4,6 +4,7 @@
 #include "copy.h"
 #include "engine/core/health.h"
 #include "engine/core/result.h"
+#include "engine/state/constraints.h"
 #include "engine/state/quota.h"
 #include "file_table.h"
 #include "index/chunks.h"
@@ -25,6 +26,12 @@ static bool is_passing(int code)
 	return code == -EMFILE || code == -ENFILE || code == -ENOMEM;
 }
 
+/* A whole copy is evicted as one, which would take the start that a user's pin holds. */
+static bool partial_may_be_whole(const struct file *file)
+{
+	return constraints_of(file->engine, file->ino).pinned_bytes == UINT64_MAX;
+}
+
 static void content_make_plain(struct content *content, unsigned drive)
 {
 	content->copy = (struct copy){COPY_PLAIN, drive, content->copy.serial, content->copy.stamp,
@@ -44,6 +51,7 @@ static int partial_record(const struct part_use *use, uint64_t first, uint64_t c
 	bool seals = map->parts[use->drive->number].chunks + count == map->chunks &&
 		     (map->kept_chunks || !map->sampled || !map->file->handles);
 	lock_release(chunk_map_lock(map));
+	seals = seals && (map->chunks == 1 || partial_may_be_whole(map->file));
 
 	TRANSACTION(index);
 	TRY(moved ? OUTDATED : part_load(use, content));
@@ -143,7 +151,7 @@ void partial_seal(struct chunk_map *map)
 	struct part_use use = {map, chunk_map_main_drive(map), {file->content, map->serial}};
 	struct content content;
 	if (!use.drive || map->parts[use.drive->number].chunks < map->chunks ||
-	    health_drive_is_failing(use.drive, NULL))
+	    health_drive_is_failing(use.drive, NULL) || !partial_may_be_whole(file))
 		return;
 	{
 		TRANSACTION(index);
