@@ -10,7 +10,7 @@ import time
 
 from support import (
     CHUNK, DIRECTORY, KIB, NOREPLACE, Link, Repeating, assert_same, assert_tree, dataset, opened, pattern,
-    read_mapped, read_range, read_tree, rename2, sync_path,
+    read_mapped, read_range, read_tree, rename2, sync_path, wait_for,
 )
 
 FILES_MAX = 40  # For each writer, so that a long run stays the same size.
@@ -242,5 +242,6 @@ class Workload:
         self.rig.remount()  # Or the kernel would answer from its caches.
         assert_tree(read_tree(self.rig.mnt), expected)
         self.rig.wait_closed()
+        wait_for(lambda: not self.rig.peek()["prefetch"]["busy"], "prefetch to finish")
         self.rig.demote()
         assert self.rig.flash("used_bytes") == 0, self.rig.tierfs("status", self.rig.mnt).stdout

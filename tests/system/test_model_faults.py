@@ -12,7 +12,9 @@ import pytest
 import model
 from faults import Filling, FillingFlash, Refusing
 from rig import NEVER
-from support import MIB, NOREPLACE, assert_same, assert_tree, opened, pattern, read_tree, rename2, run, wait_for
+from support import (
+    MIB, NOREPLACE, assert_same, assert_tree, opened, pattern, read_tree, rename2, run, wait_for,
+)
 from test_model import SEEDS, STEPS, Run
 
 STEPS_PER_FAULT = 100

@@ -283,7 +283,6 @@ def test_another_tools_symlink_becomes_one(rig):
 @pytest.mark.parametrize("directories", [2, 60])
 def test_a_dataset_of_other_clients_costs_no_request_for_each_file(rig, proxy, directories):
     files = dataset("set", 120, KIB, directories) | dataset("large", 10, CHUNK + 1, classes=1)
-    began = time.monotonic()
     rig.mount(files)
     rig.wait_scanned()
     assert {found[:3] for path, found in attributes_below(rig.mnt).items() if path in files} == {
@@ -293,7 +292,8 @@ def test_a_dataset_of_other_clients_costs_no_request_for_each_file(rig, proxy, d
         rig.refresh()
     rig.tierfs("dataset", "create", rig / "set", "v1")
     assert proxy.counters()["GET"] <= 120 + 2 * 10 + 2
-    assert proxy.counters()["HEAD"] <= min(2 * directories + 10, 20 + (time.monotonic() - began) / 2)
+    # Two for a directory; but where they are small, that would be one for each file, and is rationed.
+    assert proxy.counters()["HEAD"] <= min(2 * directories + 10, len(files) // 2)
 
 
 @pytest.mark.s3_only
