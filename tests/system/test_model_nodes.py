@@ -159,9 +159,13 @@ class Cluster:
 
     def change(self):
         *own_parts, outside_part = self.chance.sample(self.parts, len(self.parts))
+        # A version cannot keep bytes that another program replaces.
+        frozen = any(version.startswith(f"{outside_part}@") for version in self.versions)
         for step in range(STEPS):
             for number, (node, part) in enumerate(zip(self.nodes, own_parts)):
                 self.operate(f"node {number}", node.mnt, part)
+            if frozen:
+                continue
             if not isinstance(self.cold, S3Cold):
                 self.operate("outside", self.cold.path, outside_part)
             elif step % 4 == 0:

@@ -423,7 +423,7 @@ def test_a_job_that_starts_has_its_tree_listed_in_parallel(rig, proxy):
     proxy.counters(reset=True)
     assert {name: (rig / name).read_bytes() for name in files} == files | changed
     assert proxy.counters()["most_at_once"] >= 8 and proxy.counters()["LIST"] <= 215
-    assert rig.peek()["cold_wait"]["waits"] < 100
+    assert rig.peek()["cold_wait"]["waits"] < len(files), "each directory was waited for"
     status = rig.status()
     assert status["view_age_s"] < status["view_bound_s"] and status["view_bound_s"] > 200
     assert "listings in use are up to" in rig.tierfs("status", rig.mnt).stdout
