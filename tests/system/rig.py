@@ -4,6 +4,7 @@ import contextlib
 import functools
 import json
 import os
+import pty
 import platform
 import re
 import select
@@ -122,6 +123,18 @@ class Rig:
     def tierfs(self, *arguments, **options):
         __tracebackhide__ = True
         return run(self.binary, *arguments, env=self.environment, **options)
+
+    def on_terminal(self, *arguments, **options):
+        """Runs tierfs with a terminal as its stderr. Returns the process, and all that it showed there."""
+        screen, terminal = pty.openpty()
+        process = self.spawn(self.binary, *arguments, stderr=terminal, **options)
+        os.close(terminal)
+        shown = b""
+        with contextlib.suppress(OSError):  # How a terminal says that it has closed.
+            while more := os.read(screen, 4096):
+                shown += more
+        os.close(screen)
+        return process, shown
 
     def share_binary(self):
         """Lets other users run the command, wherever it was built. Call it before mounting."""

@@ -1,8 +1,5 @@
 """`tierfs flush`, and how unflushed data is shown."""
 
-import contextlib
-import os
-import pty
 
 import pytest
 
@@ -75,12 +72,5 @@ def test_demote_flushes_first(rig):
 def test_a_terminal_shows_progress(rig):
     rig.mount(writeback_delay=NEVER)
     write_tree(rig.mnt, dataset("d", 40, MIB))
-    screen, terminal = pty.openpty()
-    flush = rig.spawn(rig.binary, "flush", rig.mnt, stderr=terminal)
-    os.close(terminal)
-    shown = b""
-    with contextlib.suppress(OSError):  # How a terminal says that it has closed.
-        while more := os.read(screen, 4096):
-            shown += more
-    os.close(screen)
+    flush, shown = rig.on_terminal("flush", rig.mnt)
     assert flush.wait() == 0 and b"40" in shown

@@ -1,9 +1,7 @@
 """A packed version is one image in the cold tier, which gives the same files in far fewer requests."""
 
-import contextlib
 import errno
 import os
-import pty
 import random
 import re
 import shutil
@@ -161,14 +159,7 @@ def test_a_user_sees_the_progress_of_packing(rig, proxy):
     users.give(rig / "d", ALICE)
     users.by(ALICE, rig, "dataset", "create", rig / "d", "v1")
     proxy.inject("delay", "^PUT.*/packs/", delay_s=1)
-    screen, terminal = pty.openpty()
-    packing = rig.spawn(rig.binary, "dataset", "pack", rig / "d@v1", stderr=terminal, **as_user(ALICE))
-    os.close(terminal)
-    shown = b""
-    with contextlib.suppress(OSError):  # How a terminal says that it has closed.
-        while more := os.read(screen, 4096):
-            shown += more
-    os.close(screen)
+    packing, shown = rig.on_terminal("dataset", "pack", rig / "d@v1", **as_user(ALICE))
     assert packing.wait() == 0 and re.search(rb"% +[\d.]+ K?i?B of 40.0 KiB", shown), shown
 
 
