@@ -122,6 +122,12 @@ def wait_for(condition, what, timeout=30):
     return value
 
 
+def wait_next_second():
+    """S3 tells time in whole seconds. So an answer in the second of an upload cannot rule out a later one."""
+    second = int(time.time())
+    wait_for(lambda: time.time() > second + 1, "the next second")
+
+
 @contextlib.contextmanager
 def fails_with(*codes):
     with pytest.raises(OSError) as caught:

@@ -71,8 +71,11 @@ def test_so_does_one_that_a_scan_has_left_in_memory(rig):
     with sampling(rig, "f", DATA) as reader:
         reader.scan(0, FLASH + 4)
         wait_for(lambda: rig.tier("cold")["read_bytes"] == len(DATA), "the window to reach the end")
-        passes = [reader.read(uniform(seed, 2 * RECORDS_PER_CHUNK, 50, 4)) for seed in range(3)]
-    assert passes[2].from_flash >= 0.95
+        before = rig.flash("written_bytes")
+        for seed in range(2):
+            reader.read(uniform(seed, 2 * RECORDS_PER_CHUNK, 50, 4))
+        wait_for(lambda: rig.flash("written_bytes") >= before + 4 * CHUNK, "the region to be stored")
+        assert reader.read(uniform(2, 2 * RECORDS_PER_CHUNK, 50, 4)).from_flash >= 0.95
 
 
 def test_uniform_sampling_keeps_a_fixed_share_and_writes_nothing(rig):

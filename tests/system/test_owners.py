@@ -13,7 +13,7 @@ from permissions import (ACCESS, ALICE, BOB, DEFAULT, STAFF, access_of, acl, act
                          may_open)
 from rig import BINARY
 from support import (CHUNK, KIB, Link, as_user, at_once, dataset, pattern, read_tree, run, wait_for,
-                     write_tree)
+                     wait_next_second, write_tree)
 
 SECRET = b"for Alice alone"
 LONG_AGO_NS = 1_500_000_000_123_456_789
@@ -283,7 +283,9 @@ def test_another_tools_symlink_becomes_one(rig):
 @pytest.mark.parametrize("directories", [2, 60])
 def test_a_dataset_of_other_clients_costs_no_request_for_each_file(rig, proxy, directories):
     files = dataset("set", 120, KIB, directories) | dataset("large", 10, CHUNK + 1, classes=1)
-    rig.mount(files)
+    rig.cold.put(files)
+    wait_next_second()
+    rig.mount()
     rig.wait_scanned()
     assert {found[:3] for path, found in attributes_below(rig.mnt).items() if path in files} == {
         ("-rw-r--r--", 0, 0)}
@@ -300,7 +302,7 @@ def test_a_dataset_of_other_clients_costs_no_request_for_each_file(rig, proxy, d
 def test_a_file_written_into_such_a_dataset_is_shown_and_costs_few_requests(make_nodes, proxy):
     b, a = make_nodes(2)
     a.mount(dataset("set", 150, 10, classes=1))
-    time.sleep(1)  # The server's times may be whole seconds.
+    wait_next_second()
     (a / "set/c0/cache").write_bytes(SECRET)
     give(a / "set/c0/cache", 0o600)
     a.flush()

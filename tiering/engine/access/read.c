@@ -98,14 +98,28 @@ static int file_serve(struct file *file, uint64_t offset_bytes, size_t bytes, st
 	}
 }
 
+struct reply {
+	struct plans *plans;
+	struct file_range range;
+	const struct waiter *waiter;
+	deliver_fn *deliver;
+	void *arg;
+};
+
+/* A plan lets go of what it had staged for the read, so it is told only once the bytes are in hand. It is told
+ * before the reader, whose next read could otherwise overtake this one. */
+static void reply_send(void *arg, const void *data, size_t bytes)
+{
+	const struct reply *reply = arg;
+	plans_note_read(reply->plans, &reply->range, reply->waiter->waited & WAIT_FETCH);
+	reply->deliver(reply->arg, data, bytes);
+}
+
 int file_read(struct file *file, uint64_t offset_bytes, size_t bytes, struct waiter *waiter,
 	      deliver_fn *deliver, void *arg, struct error *err)
 {
 	if (file->missed && !waiter->waited)
 		file->served_bytes += bytes;
-	TRY(file_serve(file, offset_bytes, bytes, waiter, deliver, arg, err));
-	/* Only now, as the plan lets go of what it had staged for this read. */
-	plans_note_read(file->engine->plans, &(struct file_range){file->ino, offset_bytes, bytes},
-			waiter->waited & WAIT_FETCH);
-	return 0;
+	struct reply reply = {file->engine->plans, {file->ino, offset_bytes, bytes}, waiter, deliver, arg};
+	return file_serve(file, offset_bytes, bytes, waiter, reply_send, &reply, err);
 }

@@ -31,8 +31,8 @@ struct vacating {
 	struct drive *drive;
 	struct task_group task_group;
 	struct lock lock;
-	/* The many moves of the first pass count twice for a moment. So it drops nothing, and displaces none
-	 * of its own. */
+	/* Moves that are under way count twice for a moment. So until a pass has moved nothing, none drops a
+	 * copy or displaces one of its own. */
 	bool may_drop;
 	uint64_t began_stamp;
 	struct error cause; /* Why one file of this pass is left. */
@@ -193,9 +193,9 @@ static int vacate_copies(struct drive *drive, struct progress *progress, struct 
 		vacating.busy = false;
 		TRY(task_group_end(&vacating.task_group, vacate_pass(&vacating, err), err));
 		left = drive_totals(drive);
-		bool first = !vacating.may_drop;
-		vacating.may_drop = true;
-		if (first || left.files < had_files)
+		bool was_sparing = !vacating.may_drop;
+		vacating.may_drop |= left.files >= had_files;
+		if (was_sparing || left.files < had_files)
 			moved_ns = clock_steady_ns();
 		else if ((vacating.cause.text[0] && !vacating.busy) ||
 			 clock_steady_ns() - moved_ns > PATIENCE_NS)
