@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from s3_proxy import error_reply
+from s3_http import error_reply, whole_reply
 from support import (
     DIRECTORY, KIB, MIB, Link, assert_same, assert_tree, dataset, fails_with, pattern, read_range, read_tree,
     wait_for, write_tree,
@@ -20,6 +20,7 @@ pytestmark = pytest.mark.s3_only
 
 OBJECT_GET = r"^GET [^?\s]* "
 PROBE = r"^\w+ \S*/\.tierfs/probe"
+PART_WITHOUT_MD5 = r"(?si)^(?!.*content-md5).*partNumber"
 ALL_SHARED = {"rule all": {"match": "**", "consistency": "shared"}}
 
 
@@ -105,6 +106,32 @@ def test_parts_grow_to_fit_the_limit(rig, proxy):
     save(rig, "second", data)
     assert proxy.counters()["bytes_up"] < len(data) + MIB
     assert_tree(rig.cold.tree(), {"first": data, "second": data})
+
+
+@pytest.mark.s3_profile("plain")
+def test_parts_are_checked_by_sha256_where_the_server_refuses_a_wrong_one(rig, proxy, cold_s3_server):
+    data = pattern("f", MIB) * 64
+    rig.mount(hot=256 * MIB)
+    proxy.inject("delay", match=PART_WITHOUT_MD5, delay_s=0)
+    save(rig, "f", data)
+    checks = cold_s3_server.kind != "seaweedfs"
+    assert (server(rig)["features"]["part_sha256"], proxy.counters()["faults"]) == (checks, 1 + 8 * checks)
+    assert_tree(rig.cold.tree(), {"f": data})
+
+
+@pytest.mark.s3_profile("plain")
+@pytest.mark.parametrize("kind", ["ignores-it", "object-lock"])
+def test_otherwise_they_have_an_md5(rig, proxy, kind):
+    data = pattern("f", MIB) * 64
+    rig.mount(hot=256 * MIB)
+    if kind == "ignores-it":
+        proxy.inject(whole_reply(200, ""), match=PART_WITHOUT_MD5)
+    else:
+        save(rig, "f", data[::-1])
+        proxy.inject(error_reply(400, "InvalidRequest"), match=PART_WITHOUT_MD5)
+    save(rig, "f", data)
+    assert server(rig)["features"]["part_sha256"] is False and not rig.peek()["failing"]
+    assert_tree(rig.cold.tree(), {"f": data})
 
 
 @pytest.mark.s3_profile("gcs")

@@ -106,8 +106,8 @@ struct reply {
 	void *arg;
 };
 
-/* A plan lets go of what it had staged for the read, so it is told only once the bytes are in hand. It is told
- * before the reader, whose next read could otherwise overtake this one. */
+/* A plan lets go of what it had staged for the read, so it is told only once the bytes are in hand. It is
+ * told before the reader, whose next read could otherwise overtake this one. */
 static void reply_send(void *arg, const void *data, size_t bytes)
 {
 	const struct reply *reply = arg;

@@ -138,8 +138,10 @@ static int client_exchange(struct s3_client *client, struct s3_call *call, struc
 		.path = path,
 		.query = call->query ? call->query : "",
 		.headers = headers,
-		/* The signed Content-MD5 covers a body, which saves a second pass over it. */
-		.payload_hash = call->body_bytes ? "UNSIGNED-PAYLOAD" : EMPTY_SHA256,
+		/* A signed Content-MD5 covers a body, which saves a second pass over it. */
+		.payload_hash = call->body_hash
+					?: call->body_bytes ? "UNSIGNED-PAYLOAD"
+							    : EMPTY_SHA256,
 		.region = attempt->region,
 		.service = "s3",
 	};

@@ -26,6 +26,7 @@ if not get_option('s3').disabled()
     'object.c',
     'page.c',
     'parallel.c',
+    'part_digest.c',
     'probe.c',
     'process.c',
     'profile.c',

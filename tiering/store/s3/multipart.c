@@ -4,6 +4,7 @@
 #include "object.h"
 #include "page.h"
 #include "parallel.h"
+#include "part_digest.h"
 #include "sigv4.h"
 #include "store/checksum.h"
 #include "upload_journal.h"
@@ -15,6 +16,7 @@
 #define PART_THREADS 8
 #define CONNECTIONS_PER_PART_THREAD 2
 #define MIB (UINT64_C(1) << 20)
+#define PROBED_BYTES_MIN (64 * MIB) /* Its MD5s take far longer than a round trip. */
 
 struct multipart {
 	const struct s3_upload *upload;
@@ -85,13 +87,14 @@ int s3_send_range(const struct s3_upload *upload, struct s3_call *call, uint64_t
 		TRY(s3_proceed(s3, upload->change, bytes, err));
 
 	AUTO_BUFFER struct buffer *buffer = NULL;
+	const char *body = NULL;
 	if (upload->data) {
-		s3_call_body(call, upload->data + offset_bytes, bytes);
+		body = upload->data + offset_bytes;
 	} else if (!copied) {
 		buffer = budget_take(s3->budget, bytes, BUDGET_WAIT);
 		TRY(multipart_read(upload, buffer, offset_bytes, err));
 		checksum_set_chunks(upload->chunk_sums, offset_bytes, buffer->data, bytes);
-		s3_call_body(call, buffer->data, bytes);
+		body = buffer->data;
 	} else {
 		g_autofree char *source = sigv4_encode(upload->from_key->str, upload->from_key->len, true);
 		s3_call_header(call, "x-amz-copy-source:/%s/%s", s3->client.settings.bucket, source);
@@ -105,7 +108,10 @@ int s3_send_range(const struct s3_upload *upload, struct s3_call *call, uint64_t
 	bool conditional = copied && !(part && s3_features_lack(&s3->features, FEATURE_PART_SOURCE_IF_MATCH));
 	if (conditional)
 		s3_call_header(call, "x-amz-copy-source-if-match:\"%s\"", upload->from->version);
+	if (!part && !copied)
+		s3_call_body(call, body, bytes);
 	int r = !part         ? s3_publish(s3, upload->change, call, err)
+		: !copied     ? s3_part_digest_send(s3, call, body, bytes, err)
 		: conditional ? s3_conditions_try(s3, call, FEATURE_PART_SOURCE_IF_MATCH, err)
 			      : s3_call_run(&s3->client, call, err);
 	if (r < 0)
@@ -219,6 +225,8 @@ static int multipart_run(const struct s3_upload *upload, const char *id, uint64_
 	g_autofree char *encoded = sigv4_encode(id, strlen(id), false);
 	g_autofree char *query = g_strconcat("uploadId=", encoded, NULL);
 	struct multipart multipart = {.upload = upload, .query = query};
+	if (upload->size_bytes >= PROBED_BYTES_MIN && !multipart_server_copies(upload, upload->size_bytes))
+		s3_part_digest_probe(upload->s3, upload->key, query);
 	unsigned parts_max = features->parts_max;
 	int r = multipart_send(&multipart, part_bytes_min, parts_max ?: S3_PARTS_MAX, ret_version, err);
 	parts_max = multipart.parts_max;

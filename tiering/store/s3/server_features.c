@@ -9,6 +9,7 @@ static const char *const names[FEATURE_COUNT] = {
 	[FEATURE_COPY_SOURCE_IF_MATCH] = "copy_source_if_match",
 	[FEATURE_COPY_CONDITIONS] = "copy_conditions",
 	[FEATURE_PART_COPY] = "part_copy",
+	[FEATURE_PART_SHA256] = "part_sha256",
 	[FEATURE_PART_SOURCE_IF_MATCH] = "part_source_if_match",
 	[FEATURE_COMPLETION_CONDITIONS] = "completion_conditions",
 };

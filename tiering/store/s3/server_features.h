@@ -19,6 +19,7 @@ enum s3_feature {
 	FEATURE_COPY_SOURCE_IF_MATCH, /* Ceph 16 ignores it. */
 	FEATURE_COPY_CONDITIONS,      /* On a copy, If-Match and If-None-Match are about the destination. */
 	FEATURE_PART_COPY,
+	FEATURE_PART_SHA256, /* It checks a part against the SHA-256 that is signed. */
 	/* These two are accepted, which does not show that they hold. */
 	FEATURE_PART_SOURCE_IF_MATCH,
 	FEATURE_COMPLETION_CONDITIONS,

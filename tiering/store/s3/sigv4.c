@@ -35,6 +35,15 @@ static void sigv4_append_hex(GString *text, struct digest digest)
 	}
 }
 
+char *sigv4_hash(const void *data, size_t bytes)
+{
+	struct digest digest;
+	SHA256(data, bytes, digest.bytes);
+	GString *text = g_string_new(NULL);
+	sigv4_append_hex(text, digest);
+	return g_string_free(text, FALSE);
+}
+
 /* By name alone: the colon would put x-amz-copy-source after x-amz-copy-source-range. */
 static int sigv4_compare_headers(const void *left, const void *right)
 {

@@ -17,5 +17,7 @@ struct sigv4_request {
 
 /* Percent-encodes any bytes, NULs too, the one way that SigV4 allows. */
 char *sigv4_encode(const char *bytes, size_t length, bool keep_slashes);
+/* A payload's hash. */
+char *sigv4_hash(const void *data, size_t bytes);
 /* Returns the value of the Authorization header, and sorts request->headers. */
 char *sigv4_authorization(const struct sigv4_request *request, const char *key_id, const char *secret);
