@@ -76,7 +76,8 @@ engine_sources += files(
   'state/conflicts.c', 'state/constraints.c', 'state/content.c', 'state/corrections.c', 'state/delay.c',
   'state/flushes.c', 'state/freshness.c', 'state/live_policy.c', 'state/moved_trees.c', 'state/names.c',
   'state/pin_table.c', 'state/queue.c', 'state/queue_status.c', 'state/queued.c', 'state/quota.c',
-  'state/refusals.c', 'state/related.c', 'state/rights.c', 'state/shared_scope.c', 'state/user_pins.c',
+  'state/refusals.c', 'state/related.c', 'state/rights.c', 'state/shared_scope.c', 'state/stale.c',
+  'state/user_pins.c',
 )
 engine_sources += files(
   'core/absence.c', 'core/disks.c', 'core/drive.c', 'core/health.c', 'core/marker.c', 'core/task_group.c',

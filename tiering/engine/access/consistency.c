@@ -9,6 +9,7 @@
 #include "engine/state/freshness.h"
 #include "engine/state/names.h"
 #include "engine/state/shared_scope.h"
+#include "engine/state/stale.h"
 #include "engine/writeback/flush.h"
 #include "index/namespace.h"
 #include "index/pending.h"
@@ -204,11 +205,10 @@ static int consistency_expire_page(struct engine *engine, uint64_t ino, const ch
 		g_autofree char *below = key_child(key, entry->name, S_ISDIR(entry->type));
 		if (!consistency_of(engine, below))
 			continue;
-		index_put_stale(engine->index, ino, entry->name);
+		stale_mark(engine, ino, entry->name);
 		if (S_ISDIR(entry->type) && freshness_is_in_kernel(engine->freshness, entry->ino))
 			g_array_append_val(pending, entry->ino);
 	}
-	engine->hooks.stale(engine->hooks.arg);
 	return index_commit(engine->index, err);
 }
 

@@ -13,8 +13,8 @@
 #include "engine/state/names.h"
 #include "engine/state/queue.h"
 #include "engine/state/shared_scope.h"
+#include "engine/state/stale.h"
 #include "index/namespace.h"
-#include "index/pending.h"
 #include "parent.h"
 #include "refused.h"
 #include "remove.h"
@@ -89,10 +89,8 @@ static int rename_queue(struct call *call, const struct end *from, const struct 
 	if (names_type_is_stored(from->entry.type))
 		queue_rename(call->engine, from_key, to_key);
 	/* The kernel would keep the name, and those below it, for as long as their old paths allowed. */
-	if (consistency_of(call->engine, to_key) && consistency_of(call->engine, from_key) != SHARED_HERE) {
-		index_put_stale(call->engine->index, to->parent->ino, to->name);
-		call->engine->hooks.stale(call->engine->hooks.arg);
-	}
+	if (consistency_of(call->engine, to_key) && consistency_of(call->engine, from_key) != SHARED_HERE)
+		stale_mark(call->engine, to->parent->ino, to->name);
 	return 0;
 }
 

@@ -5,15 +5,10 @@
 #include "engine/state/content.h"
 #include "engine/state/corrections.h"
 #include "engine/state/names.h"
+#include "engine/state/stale.h"
 #include "index/contents.h"
 #include "index/namespace.h"
 #include "index/pending.h"
-
-static void certainty_mark_stale(struct engine *engine, uint64_t ino, const char *name)
-{
-	index_put_stale(engine->index, ino, name);
-	engine->hooks.stale(engine->hooks.arg);
-}
 
 int64_t certainty_as_of_ns(const struct object *seen)
 {
@@ -102,7 +97,7 @@ static bool certainty_take(struct engine *engine, const char *key, struct cold_r
 		corrections_note_directory(engine, inode->corrected_ns);
 	if ((changed |= shown.mtime_ns != inode->attributes.mtime_ns)) {
 		inode->ctime_ns = seen->object.guessed ? inode->attributes.mtime_ns : clock_wall_ns();
-		certainty_mark_stale(engine, inode->ino, "");
+		stale_mark(engine, inode->ino, "");
 	}
 	index_put_inode(engine->index, inode);
 
@@ -125,7 +120,7 @@ static void certainty_doubt(struct engine *engine, const char *key, struct cold_
 	index_put_cold_record(engine->index, key, seen);
 	inode->certainty = ATTRIBUTES_DOUBTED;
 	index_put_inode(engine->index, inode);
-	certainty_mark_stale(engine, inode->ino, "");
+	stale_mark(engine, inode->ino, "");
 }
 
 bool certainty_compare(struct engine *engine, const char *key, struct cold_record *seen,
@@ -162,15 +157,15 @@ void certainty_reveal_link(struct engine *engine, const char *key, const struct 
 	index_put_inode(index, &directory);
 	index_put_cold_record(index, key,
 			      &(struct cold_record){found->object, link.ino, GENERATION_IMPORTED});
-	certainty_mark_stale(engine, directory.ino, entry.name);
-	certainty_mark_stale(engine, directory.ino, "");
+	stale_mark(engine, directory.ino, entry.name);
+	stale_mark(engine, directory.ino, "");
 	g_array_append_val(orphans, old.ino);
 }
 
 static bool certainty_mark_entry_stale(void *engine, const struct entry *entry)
 {
 	if (S_ISREG(entry->type))
-		certainty_mark_stale(engine, entry->ino, "");
+		stale_mark(engine, entry->ino, "");
 	return true;
 }
 

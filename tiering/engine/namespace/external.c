@@ -15,18 +15,13 @@
 #include "engine/state/names.h"
 #include "engine/state/queue.h"
 #include "engine/state/shared_scope.h"
+#include "engine/state/stale.h"
 #include "index/contents.h"
 #include "index/namespace.h"
 #include "index/pending.h"
 #include "listing.h"
 
 #define TREE_PAGE 256
-
-static void external_mark_stale(struct engine *engine, uint64_t ino, const char *name)
-{
-	index_put_stale(engine->index, ino, name);
-	engine->hooks.stale(engine->hooks.arg);
-}
 
 void external_import(struct engine *engine, struct inode *directory, const char *key,
 		     const struct store_entry *found)
@@ -81,9 +76,9 @@ static void external_unlink(struct engine *engine, uint64_t parent, const char *
 	names_remove(engine->index, &directory, &entry, &inode);
 	index_put_inode(engine->index, &inode);
 	external_put_directory(engine, &directory);
-	external_mark_stale(engine, parent, name);
-	external_mark_stale(engine, parent, "");
-	external_mark_stale(engine, inode.ino, "");
+	stale_mark(engine, parent, name);
+	stale_mark(engine, parent, "");
+	stale_mark(engine, inode.ino, "");
 	if (!inode.names)
 		g_array_append_val(orphans, inode.ino);
 }
@@ -112,7 +107,7 @@ static void external_rename_ours(struct engine *engine, struct inode *directory,
 	names_remove(index, directory, &entry, &inode);
 	names_add(index, directory, new_name, names_cookie_found(id), &inode);
 	index_put_inode(index, &inode);
-	external_mark_stale(engine, directory->ino, new_name);
+	stale_mark(engine, directory->ino, new_name);
 
 	g_autofree char *old_key = key_child(parent_key, name, S_ISDIR(entry.type));
 	if (strlen(new_key) < KEY_BYTES)
@@ -217,11 +212,11 @@ static bool external_place(struct engine *engine, const char *key, const struct 
 	struct entry entry;
 	if (external_may_be_kept_absent(engine, directory.ino, key, found->name) ||
 	    index_get_entry(index, directory.ino, found->name, &entry) == 0)
-		external_mark_stale(engine, directory.ino, found->name);
+		stale_mark(engine, directory.ino, found->name);
 	external_rename_ours(engine, &directory, parent_key, found->name);
 	external_import(engine, &directory, key, found);
 	external_put_directory(engine, &directory);
-	external_mark_stale(engine, directory.ino, "");
+	stale_mark(engine, directory.ino, "");
 	return true;
 }
 

@@ -8,6 +8,7 @@
 #include "engine/files/sync.h"
 #include "engine/state/change_watch.h"
 #include "engine/state/content.h"
+#include "engine/state/stale.h"
 #include "index/contents.h"
 #include "index/namespace.h"
 #include "index/pending.h"
@@ -166,8 +167,7 @@ static bool follow_record(struct following *following)
 	index_put_cold_record(engine->index, following->key,
 			      &(struct cold_record){following->read, content->id, content->generation});
 	change_watch_note(engine, CHANGE_COLD, following->key);
-	index_put_stale(engine->index, inode.ino, "");
-	engine->hooks.stale(engine->hooks.arg);
+	stale_mark(engine, inode.ino, "");
 	return index_commit(engine->index, &(struct error){""}) == 0;
 }
 

@@ -7,9 +7,9 @@
 #include "engine/core/work.h"
 #include "engine/state/freshness.h"
 #include "engine/state/names.h"
+#include "engine/state/stale.h"
 #include "external_check.h"
 #include "index/namespace.h"
-#include "index/pending.h"
 #include "refresh.h"
 #include "scan.h"
 
@@ -368,22 +368,9 @@ int recheck_tree(struct engine *engine, uint64_t ino, bool hasty, struct waiter 
 	return unmade || recheck_is_possible(engine, ino) ? check_await(&wanted, hasty, waiter) : 0;
 }
 
-static bool recheck_note_stale(void *any, uint64_t id, const struct stale *stale)
-{
-	*(bool *)any = true;
-	return false;
-}
-
-static bool recheck_kernel_is_behind(struct engine *engine)
-{
-	bool any = false;
-	index_scan_stale(engine->index, 0, recheck_note_stale, &any);
-	return any;
-}
-
 static int recheck_kernel_work(struct engine *engine, const struct work *work, struct error *err)
 {
-	while (clock_steady_ns() - work->since_ns < KERNEL_NS && recheck_kernel_is_behind(engine) &&
+	while (clock_steady_ns() - work->since_ns < KERNEL_NS && stale_any(engine) &&
 	       health_rest(engine, KERNEL_POLL_NS))
 		;
 	return 0;
@@ -391,8 +378,7 @@ static int recheck_kernel_work(struct engine *engine, const struct work *work, s
 
 int recheck_await_kernel(struct engine *engine, int64_t changed_ns, struct waiter *waiter)
 {
-	if (waiter->waited & WAIT_KERNEL || clock_steady_ns() - changed_ns > KERNEL_NS ||
-	    !recheck_kernel_is_behind(engine))
+	if (waiter->waited & WAIT_KERNEL || clock_steady_ns() - changed_ns > KERNEL_NS || !stale_any(engine))
 		return 0;
 	return work_await(
 		engine,

@@ -5,6 +5,7 @@
 #include "engine/files/file_table.h"
 #include "engine/state/content.h"
 #include "engine/state/names.h"
+#include "engine/state/stale.h"
 #include "index/chunks.h"
 #include "index/contents.h"
 #include "index/namespace.h"
@@ -154,8 +155,7 @@ static int restamp_record(struct engine *engine, const char *key, const struct c
 		if (content_state(&content) != CONTENT_CLEAN || content.copy.form != COPY_NONE)
 			return 0;
 		content_forget_checksum(&content);
-		index_put_stale(index, content.ino, "");
-		engine->hooks.stale(engine->hooks.arg);
+		stale_mark(engine, content.ino, "");
 	}
 	content_note_stored(&content, key, version, content.cold_generation);
 	index_put_content(index, &content);

@@ -12,6 +12,7 @@
 #include "engine/state/names.h"
 #include "engine/state/queue.h"
 #include "engine/state/refusals.h"
+#include "engine/state/stale.h"
 #include "index/contents.h"
 #include "index/namespace.h"
 #include "index/pending.h"
@@ -31,8 +32,8 @@ struct undo {
 static void undo_put_directory(struct engine *engine, const struct inode *directory, const char *name)
 {
 	index_put_inode(engine->index, directory);
-	index_put_stale(engine->index, directory->ino, name);
-	index_put_stale(engine->index, directory->ino, "");
+	stale_mark(engine, directory->ino, name);
+	stale_mark(engine, directory->ino, "");
 }
 
 /* It starts empty. Each key that was seen in it is queued, and goes or comes back by itself. */
@@ -165,7 +166,7 @@ static int undo_attributes(struct undo *undo, struct inode *inode)
 	inode->attributes = *stored;
 	inode->ctime_ns = clock_wall_ns();
 	index_put_inode(undo->engine->index, inode);
-	index_put_stale(undo->engine->index, inode->ino, "");
+	stale_mark(undo->engine, inode->ino, "");
 	index_delete_queued(undo->engine->index, undo->task->key);
 	return 0;
 }
@@ -242,7 +243,6 @@ static int undo_commit(struct undo *undo, char **other_key)
 		flushes_note_undone(undo->engine->queue, task->key, undo->other_key, &task->queued, text);
 	}
 	TRY(index_commit(index, NULL));
-	undo->engine->hooks.stale(undo->engine->hooks.arg);
 	return 0;
 }
 
