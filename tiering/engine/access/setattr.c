@@ -8,8 +8,8 @@
 #include "engine/files/writing.h"
 #include "engine/state/queue.h"
 #include "engine/state/rights.h"
+#include "engine/state/stale.h"
 #include "index/namespace.h"
-#include "index/pending.h"
 #include "open.h"
 #include "refused.h"
 #include "verdict.h"
@@ -23,9 +23,9 @@ static uint32_t setattr_unprivileged(uint32_t mode)
 	return S_ISDIR(mode) ? mode : mode & ~(uint32_t)(S_ISUID | (mode & S_IXGRP ? S_ISGID : 0));
 }
 
-static int setattr_store(struct call *call, uint64_t ino, const struct stat *wanted, unsigned set)
+/* Needs a transaction, and commits it. */
+static int setattr_commit(struct call *call, uint64_t ino, const struct stat *wanted, unsigned set)
 {
-	TRANSACTION(call->engine->index);
 	struct inode inode;
 	TRY(call_load_inode(call, ino, &inode));
 	struct attributes *attributes = &inode.attributes;
@@ -51,21 +51,21 @@ static int setattr_store(struct call *call, uint64_t ino, const struct stat *wan
 	return index_commit(call->engine->index, &call->err);
 }
 
+static int setattr_store(struct call *call, uint64_t ino, const struct stat *wanted, unsigned set)
+{
+	TRANSACTION(call->engine->index);
+	return setattr_commit(call, ino, wanted, set);
+}
+
 int setattr_drop_privileges(struct call *call, uint64_t ino)
 {
 	struct inode inode;
 	TRY(call_load_inode(call, ino, &inode));
 	if (setattr_unprivileged(inode.attributes.mode) == inode.attributes.mode)
 		return 0;
-	/* The kernel does not expect the mode to change. */
-	{
-		TRANSACTION(call->engine->index);
-		index_put_stale(call->engine->index, ino, "");
-		TRY(index_commit(call->engine->index, &call->err));
-	}
-	TRY(setattr_store(call, ino, &(struct stat){0}, SET_UNPRIVILEGED));
-	call->engine->hooks.stale(call->engine->hooks.arg);
-	return 0;
+	TRANSACTION(call->engine->index);
+	stale_mark(call->engine, ino, ""); /* The kernel does not expect the mode to change. */
+	return setattr_commit(call, ino, &(struct stat){0}, SET_UNPRIVILEGED);
 }
 
 /* As a writer that comes and goes, so that every rule for writers holds (I3). */
