@@ -82,6 +82,9 @@ static int rename_queue(struct call *call, const struct end *from, const struct 
 	g_autofree char *to_key = NULL;
 	TRY(parent_key(call, from->parent, from->name, from->entry.type, &from_key));
 	TRY(parent_new_key(call, to->parent, to->name, from->entry.type, &to_key));
+	/* The kernel checks this by its own tree, which lacks a rename that write-back has just undone. */
+	if (S_ISDIR(from->entry.type) && g_str_has_prefix(to_key, from_key))
+		return -EINVAL;
 	TRY(refused_rename(call, from_key, to_key, &from->inode));
 	index_note_key_bytes(call->engine->index, strlen(to_key));
 	if (S_ISDIR(from->entry.type))
