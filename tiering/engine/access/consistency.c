@@ -149,13 +149,13 @@ static int consistency_publish_work(struct engine *engine, const struct work *wo
 static int consistency_await(struct engine *engine, enum shared_scope scope, work_fn *run, const char *key,
 			     struct waiter *waiter, enum wait_reason step)
 {
-	static atomic_uint_fast64_t workqueue;
+	static atomic_uint_fast64_t last_id;
 	if (!scope || waiter->waited & step ||
 	    (scope == SHARED_BELOW && health_is_failing(engine, TIER_COLD, NULL)))
 		return 0;
 	/* Long uploads must leave threads for lookups. */
 	enum urgency urgency = run == consistency_publish_work ? URGENCY_PREFETCH : URGENCY_DEMAND;
-	return work_await(engine, &(struct work){run, ++workqueue, key, engine->consistency_pool, urgency},
+	return work_await(engine, &(struct work){run, ++last_id, key, engine->consistency_pool, urgency},
 			  waiter, step);
 }
 

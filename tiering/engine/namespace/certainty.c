@@ -10,6 +10,9 @@
 #include "index/namespace.h"
 #include "index/pending.h"
 
+/* So many more files in a directory are worth a new sample. */
+#define NEWCOMERS_MAX 8
+
 int64_t certainty_as_of_ns(const struct object *seen)
 {
 	return MAX(seen->as_of_ns, seen->guessed ? seen->attributes.mtime_ns : 0);
@@ -31,8 +34,7 @@ void certainty_note_import(struct inode *directory, struct inode *inode, const s
 	if (!object->guessed)
 		return;
 	inode->certainty = ATTRIBUTES_ASSUMED;
-	if (S_ISREG(object->attributes.mode) && sampling->done &&
-	    ++sampling->newcomers >= CERTAINTY_NEWCOMERS_MAX)
+	if (S_ISREG(object->attributes.mode) && sampling->done && ++sampling->newcomers >= NEWCOMERS_MAX)
 		sampling->done = false;
 }
 

@@ -4,7 +4,7 @@
  *                                      ^------------------its object is asked---------------'
  *
  * A listing of S3 has no attributes, so what it brings starts as ASSUMED. So does every inode of an index
- * that the first release made. All but the first two of these need a transaction.
+ * that the first release made. Those of these that change the index need a transaction.
  */
 #pragma once
 
@@ -45,5 +45,3 @@ void certainty_note_described(struct engine *engine, uint64_t directory, bool by
 
 /* A directory with no more files than this is not sampled once one is known to be described. */
 #define CERTAINTY_FEW_FILES 64
-/* So many more files in a directory are worth a new sample. */
-#define CERTAINTY_NEWCOMERS_MAX 8

@@ -24,7 +24,8 @@
 #define HASTY_NS (2 * NS_PER_S)
 #define HASTY_DIRECTORIES 8
 #define WATCH_NS (10 * NS_PER_MS)
-#define RETRY_NS (10 * NS_PER_S)
+/* A directory that could not be listed passes for current this long. */
+#define EXCUSED_NS (10 * NS_PER_S)
 /* A slow listing pauses while jobs are still, and gives up after this long. */
 #define GIVE_UP_AFTER_NS FRESHNESS_INTERVAL_NS
 /* Of those that take several turns. Each holds a thread meanwhile. */
@@ -272,7 +273,7 @@ static void check_run(void *arg)
 				  check_ask_name(check, check->other_ino, check->other_name, &err) > 0) ||
 				 r;
 	if (r < 0 && r != -ECANCELED && !recheck_is_offline(engine) && check->kind == KIND_DIRECTORY) {
-		freshness_excuse(engine->freshness, check->ino, clock_steady_ns() + RETRY_NS);
+		freshness_excuse(engine->freshness, check->ino, clock_steady_ns() + EXCUSED_NS);
 		if (err.text[0])
 			log_warning("cannot look for outside changes: %s", err.text);
 	}
