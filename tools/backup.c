@@ -1,7 +1,6 @@
 #include "backup.h"
 
 #include "client.h"
-#include "policy.h"
 
 static int backup_run(char **arguments)
 {

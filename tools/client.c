@@ -1,7 +1,6 @@
 #include "client.h"
 #include "findings.h"
 #include "link.h"
-#include "policy.h"
 
 #include "engine/description.h"
 #include "fs/protocol.h"

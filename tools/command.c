@@ -1,7 +1,6 @@
 #include "command.h"
 
 #include "base/text.h"
-#include "policy.h"
 
 #include <stdarg.h>
 #include <stdio.h>

@@ -35,6 +35,13 @@ struct command {
 int command_parse(const struct command *command, char **arguments, const GOptionEntry *options,
 		  char ***ret_operands);
 
+/* Runs one of `subcommands`, which ends with NULL. Each is named "COMMAND WORD", and gets the arguments from
+ * WORD on. */
+int command_dispatch(const struct command *command, const struct command *const *subcommands,
+		     char **arguments);
+
+/* These escape the message as text.h says. The last two return the exit status. */
+void command_say(const char *format, ...) G_GNUC_PRINTF(1, 2);
 int command_fail(const char *format, ...) G_GNUC_PRINTF(1, 2);
 int command_misused(const struct command *command, const char *format, ...) G_GNUC_PRINTF(2, 3);
 

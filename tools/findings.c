@@ -1,7 +1,6 @@
 #include "findings.h"
 
 #include "client.h"
-#include "policy.h"
 
 #include <stdio.h>
 

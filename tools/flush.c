@@ -1,4 +1,3 @@
-
 #include "flush.h"
 
 #include "client.h"

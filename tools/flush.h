@@ -1,3 +1,4 @@
+/* flush: `tierfs flush`. */
 #pragma once
 
 #include "command.h"

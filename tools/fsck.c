@@ -3,7 +3,6 @@
 #include "client.h"
 #include "mount.h"
 #include "offline.h"
-#include "policy.h"
 
 static int fsck_order(char **paths, bool repair, struct findings *findings)
 {

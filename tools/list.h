@@ -9,7 +9,7 @@
 			"Paths on standard input end with NUL, as from find -print0", NULL \
 	}
 
-/* Gives each path to `visit`. Both return an exit status, and any but 0 ends the list. */
+/* Gives each path to `visit`. Any exit status but 0 from that ends the list, and is returned. */
 int list_read(bool null, int (*visit)(void *arg, long line, const char *path), void *arg);
 /* Replaces an operand of - with the paths on standard input. Returns the exit status. */
 int list_expand(char ***paths, bool null);

@@ -1,4 +1,3 @@
-
 #include "mount.h"
 
 #include "base/clock.h"
@@ -9,7 +8,6 @@
 #include "engine/tier_lock.h"
 #include "fs/protocol.h"
 #include "fs/supervisor.h"
-#include "policy.h"
 
 #include <limits.h>
 #include <string.h>

@@ -5,7 +5,6 @@
 #include "shard.h"
 
 #include "base/config.h"
-#include "policy.h"
 
 #include <stdio.h>
 

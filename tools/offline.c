@@ -3,7 +3,6 @@
 #include "command.h"
 #include "engine/tier_lock.h"
 #include "fs/sandbox.h"
-#include "policy.h"
 
 #include <inttypes.h>
 #include <signal.h>

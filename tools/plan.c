@@ -7,7 +7,6 @@
 #include "base/units.h"
 #include "engine/plan.h"
 #include "fs/protocol.h"
-#include "policy.h"
 #include "policy/plan_entry.h"
 
 #include <fcntl.h>

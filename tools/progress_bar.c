@@ -4,7 +4,6 @@
 
 #include "base/clock.h"
 #include "base/units.h"
-#include "policy.h"
 
 #include <stdio.h>
 #include <sys/ioctl.h>

@@ -2,7 +2,6 @@
 
 #include "mount.h"
 #include "offline.h"
-#include "policy.h"
 
 #include <string.h>
 

@@ -2,7 +2,6 @@
 
 #include "client.h"
 #include "fs/protocol.h"
-#include "policy.h"
 
 #include <errno.h>
 #include <sys/stat.h>

@@ -2,7 +2,6 @@
 
 #include "mount.h"
 #include "offline.h"
-#include "policy.h"
 
 static int relocate_main(char **arguments)
 {

@@ -6,7 +6,6 @@
 #include "base/clock.h"
 #include "base/units.h"
 #include "fs/protocol.h"
-#include "policy.h"
 
 #include <signal.h>
 #include <sys/stat.h>

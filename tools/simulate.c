@@ -5,7 +5,6 @@
 #include "base/config_file.h"
 #include "base/config_rules.h"
 #include "command.h"
-#include "policy.h"
 #include "simulate_report.h"
 
 #include <fcntl.h>

@@ -1,4 +1,4 @@
-/* What `tierfs policy simulate` found, and how it is shown. */
+/* simulate: `tierfs policy simulate`, and what it found. */
 #pragma once
 
 #include "base/units.h"

@@ -4,7 +4,6 @@
 
 #include "base/clock.h"
 #include "fs/protocol.h"
-#include "policy.h"
 #include "policy/trace.h"
 
 #include <fcntl.h>

@@ -9,7 +9,6 @@
 #include "fs/image.h"
 #include "fs/protocol.h"
 #include "fs/supervisor.h"
-#include "policy.h"
 
 #include <fcntl.h>
 #include <poll.h>

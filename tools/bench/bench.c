@@ -1,7 +1,6 @@
 #include "bench.h"
 
 #include "../client.h"
-#include "../policy.h"
 #include "base/units.h"
 #include "data.h"
 #include "loads.h"

@@ -1,7 +1,6 @@
 #include "address.h"
 
 #include "../findings.h"
-#include "../policy.h"
 #include "dataset.h"
 
 #include <stdio.h>

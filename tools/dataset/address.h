@@ -1,7 +1,15 @@
-/* address: DATASET@VERSION on a command line, and commands about one. */
+/* address: TREE@NAME on a command line, and commands about one. */
 #pragma once
 
 #include "dataset.h"
+
+/* A version as the command line names it. It need not exist, and nor need its tree. */
+struct address {
+	char *directory; /* The nearest one above the tree that is there. */
+	char *tree;      /* From that. */
+	char *name;
+	char *path; /* DIRECTORY/TREE@NAME */
+};
 
 void address_clear(struct address *address);
 

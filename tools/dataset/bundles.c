@@ -1,6 +1,5 @@
 #include "bundles.h"
 
-#include "../policy.h"
 #include "address.h"
 #include "base/clock.h"
 #include "base/units.h"

@@ -1,7 +1,6 @@
 #include "compare.h"
 
 #include "../findings.h"
-#include "../policy.h"
 #include "address.h"
 #include "base/text.h"
 #include "dataset.h"

@@ -1,7 +1,5 @@
-
 #include "dataset.h"
 
-#include "../policy.h"
 #include "bundles.h"
 #include "compare.h"
 #include "requests.h"

@@ -10,12 +10,4 @@
 		"json", 0, 0, G_OPTION_ARG_NONE, &(flag), "Print one JSON object a line", NULL \
 	}
 
-/* A version as the command line names it. It need not exist, and nor need its tree. */
-struct address {
-	char *directory; /* The nearest one above the tree that is there. */
-	char *tree;      /* From that. */
-	char *name;
-	char *path; /* DIRECTORY/TREE@NAME */
-};
-
 extern const struct command command_dataset;

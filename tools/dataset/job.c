@@ -1,6 +1,6 @@
 #include "job.h"
 
-#include "../policy.h"
+#include "../command.h"
 
 #include <grp.h>
 #include <pwd.h>

@@ -1,6 +1,5 @@
 #include "requests.h"
 
-#include "../policy.h"
 #include "../shard.h"
 #include "address.h"
 #include "base/clock.h"

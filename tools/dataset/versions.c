@@ -1,6 +1,5 @@
 #include "versions.h"
 
-#include "../policy.h"
 #include "address.h"
 #include "base/units.h"
 #include "dataset.h"

@@ -1,8 +1,6 @@
-
 #include "doctor.h"
 
 #include "../mount.h"
-#include "../policy.h"
 #include "config.h"
 #include "fs/passthrough.h"
 #include "mount.h"

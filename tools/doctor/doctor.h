@@ -1,4 +1,4 @@
-/* doctor: its two patients. Both append findings as base/doctor_rows.h has them. */
+/* doctor: `tierfs doctor`, and the findings that the checks of a config and of a mount share. */
 #pragma once
 
 #include "../client.h"
