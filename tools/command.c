@@ -29,6 +29,12 @@ int command_fail(const char *format, ...)
 	return EXIT_FAILURE;
 }
 
+void command_print_json(const json_t *object)
+{
+	json_dumpf(object, stdout, 0);
+	putchar('\n');
+}
+
 static char *command_title(const struct command *command)
 {
 	if (command && command->own_program)

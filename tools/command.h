@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "base/json.h"
 #include "base/scope.h"
 
 #include <stdbool.h>
@@ -44,6 +45,9 @@ int command_dispatch(const struct command *command, const struct command *const 
 void command_say(const char *format, ...) G_GNUC_PRINTF(1, 2);
 int command_fail(const char *format, ...) G_GNUC_PRINTF(1, 2);
 int command_misused(const struct command *command, const char *format, ...) G_GNUC_PRINTF(2, 3);
+
+/* Prints one line of --json. */
+void command_print_json(const json_t *object);
 
 static inline const char *command_plural(long long count)
 {

@@ -111,12 +111,10 @@ static int explain_path(char *path, bool json)
 	g_autofree char *text = text_escape(path);
 	g_autoptr(json_t) row = json_pack("{ss}", "path", text);
 	json_object_update(row, json_array_get(rows, 0));
-	if (json) {
-		json_dumpf(row, stdout, 0);
-		putchar('\n');
-	} else {
+	if (json)
+		command_print_json(row);
+	else
 		explain_print(text, row);
-	}
 	return 0;
 }
 

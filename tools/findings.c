@@ -8,13 +8,11 @@ void findings_add(struct findings *findings, const json_t *finding)
 {
 	findings->count++;
 	findings->repaired += client_flag(finding, "repaired");
-	if (findings->json) {
-		json_dumpf(finding, stdout, 0);
-		putchar('\n');
-	} else { /* It comes escaped. */
+	if (findings->json)
+		command_print_json(finding);
+	else /* It comes escaped. */
 		printf("%s: %s; %s\n", client_text(finding, "path"), client_text(finding, "problem"),
 		       client_text(finding, "remedy"));
-	}
 	fflush(stdout);
 }
 

@@ -96,8 +96,7 @@ static int show_run(char **arguments)
 		name_columns = MAX(name_columns, strlen(client_text(row, "name")));
 	}
 	if (json) {
-		json_dumpf(all, stdout, 0);
-		putchar('\n');
+		command_print_json(all);
 		return 0;
 	}
 	for (size_t i = 0; i < json_array_size(settings); i++)

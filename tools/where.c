@@ -38,8 +38,7 @@ static int where_file(const char *path, const char *shown, bool json)
 	}
 	g_autoptr(json_t) line = json_pack("{ss}", "path", text);
 	json_object_update(line, answer);
-	json_dumpf(line, stdout, 0);
-	putchar('\n');
+	command_print_json(line);
 	return 0;
 }
 

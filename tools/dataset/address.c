@@ -3,8 +3,6 @@
 #include "../findings.h"
 #include "dataset.h"
 
-#include <stdio.h>
-
 void address_clear(struct address *address)
 {
 	g_free(address->directory);
@@ -55,12 +53,6 @@ json_t *dataset_bytes(const char *bytes)
 {
 	g_autofree char *escaped = g_uri_escape_string(bytes, "/", FALSE);
 	return json_string(escaped);
-}
-
-void dataset_print_json(const json_t *object)
-{
-	json_dumpf(object, stdout, 0);
-	putchar('\n');
 }
 
 int address_order(const struct address *address, json_t *order, struct progress_bar *progress)

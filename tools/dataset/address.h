@@ -31,4 +31,3 @@ int address_open(const struct address *address, struct version_header *ret_versi
 
 /* Bytes, as orders carry them. */
 json_t *dataset_bytes(const char *bytes);
-void dataset_print_json(const json_t *object);

@@ -33,7 +33,7 @@ static int diff_pair(void *arg, const struct manifest_entry *old, const struct m
 		return printf("%-8s %s%s\n", change, path, is_directory ? "/" : "") < 0 ? -errno : 0;
 	g_autoptr(json_t) row = json_pack("{ss,ss,sb,sI}", "change", change, "path", path, "directory",
 					  is_directory, "size_bytes", (json_int_t)entry->size_bytes);
-	dataset_print_json(row);
+	command_print_json(row);
 	return 0;
 }
 
@@ -80,7 +80,7 @@ static void verify_take(struct findings *findings, const json_t *verdict)
 	const char *way = client_text(verdict, "checked_by");
 	++*(!*way ? &tally->failed : g_str_equal(way, "etag") ? &tally->by_etag : &tally->by_checksum);
 	if (findings->json)
-		dataset_print_json(verdict);
+		command_print_json(verdict);
 	else if (!*way)
 		printf("FAILED    %s: %s\n", client_text(verdict, "path"), client_text(verdict, "error"));
 	else if (tally->verbose)

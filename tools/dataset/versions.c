@@ -69,7 +69,7 @@ static int create_run(char **arguments)
 		return command_fail("it is not packed yet; 'tierfs dataset pack %s' goes on from there",
 				    address.path);
 	if (json)
-		dataset_print_json(packed ? packed : row);
+		command_print_json(packed ? packed : row);
 	return 0;
 }
 
@@ -92,7 +92,7 @@ static int pack_run(char **arguments)
 	STEP(address_parse(&dataset_pack_command, operands[0], NULL, &address));
 	STEP(version_pack(&address, &row));
 	if (json)
-		dataset_print_json(row);
+		command_print_json(row);
 	return 0;
 }
 
@@ -133,7 +133,7 @@ static int list_run(char **arguments)
 		const json_t *row = sorted->pdata[i];
 		g_autofree char *created = format_time(json_object_get(row, "created_s"), "");
 		if (json)
-			dataset_print_json(row);
+			command_print_json(row);
 		else
 			printf("%-16s %10lld %10s %8zu  %s@%s%s%s%s\n", created, client_number(row, "files"),
 			       units_size(client_number(row, "bytes")).text,
@@ -201,7 +201,7 @@ static int show_run(char **arguments)
 	STEP(address_parse(&dataset_show_command, operands[0], NULL, &address));
 	STEP(address_ask(&address, json_pack("{ss}", "order", "dataset show"), &row));
 	if (json)
-		dataset_print_json(row);
+		command_print_json(row);
 	else
 		show_print(row);
 	return 0;
@@ -227,7 +227,7 @@ static int delete_run(char **arguments)
 	g_autoptr(json_t) row =
 		json_pack("{sI,sI}", "freed_files", progress.removed, "freed_bytes", progress.bytes);
 	if (json)
-		dataset_print_json(row);
+		command_print_json(row);
 	command_say("deleted %s, and freed %lld file%s (%s) that nothing else needs", address.path,
 		    progress.removed, command_plural(progress.removed), units_size(progress.bytes).text);
 	return 0;

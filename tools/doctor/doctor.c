@@ -34,8 +34,7 @@ static int doctor_report(const json_t *rows, bool json)
 		problems += g_str_equal(level, "problem");
 		warnings += g_str_equal(level, "warning");
 		if (json) {
-			json_dumpf(row, stdout, 0);
-			putchar('\n');
+			command_print_json(row);
 			continue;
 		}
 		printf("%-8s %-12s %s\n", g_str_equal(level, "problem") ? "PROBLEM" : level,
