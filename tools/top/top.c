@@ -102,8 +102,6 @@ static int top_watch(const char *given, int64_t interval_ns, bool json, bool onc
 	g_autofree char *path = client_resolve(given);
 	g_autoptr(json_t) before = NULL;
 	int r = client_ask(path, PROTOCOL_STATUS, &before);
-	if (r == 0 && !json_object_get(before, "uptime_s"))
-		return command_fail("%s is served by an older tierfs; run 'tierfs restart' on it", given);
 	if (r == 0 && !json && !once)
 		screen_enter();
 	if (on_screen) /* Averages since the start, rather than an empty screen. */
