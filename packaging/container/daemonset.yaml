@@ -36,6 +36,10 @@ data:
 
     [cold]
     path = s3://datasets/prod
+
+    # The default grows with the node, past the pod's memory request. Raise the two together.
+    [mount]
+    memory = 512MiB
 ---
 apiVersion: apps/v1
 kind: DaemonSet
@@ -70,6 +74,7 @@ spec:
           # Bidirectional propagation and FUSE passthrough both need it.
           securityContext:
             privileged: true
+          # Request half as much again as `memory` in data.ini: a pod over its request is evicted first.
           # No memory limit: the page cache of what the daemon copies counts against it.
           resources:
             requests: {cpu: 500m, memory: 768Mi}
