@@ -19,8 +19,7 @@ static int diff_pair(void *arg, const struct manifest_entry *old, const struct m
 	struct diff *diff = arg;
 	const char *change = !old ? "added" : !now ? "removed" : "changed";
 	if (old && now && manifest_same_bytes(old, now)) {
-		if (old->attributes.mode == now->attributes.mode &&
-		    old->attributes.uid == now->attributes.uid && old->attributes.gid == now->attributes.gid)
+		if (attributes_grant_alike(&old->attributes, &now->attributes))
 			return 0;
 		change = "mode";
 	}
