@@ -80,7 +80,7 @@ int verify_pack(struct engine *engine, struct version *version,
 		if (manifest_get(version->manifest, number, &entry) < 0 ||
 		    (S_ISREG(entry.attributes.mode) &&
 		     erofs_find_file(pack->metadata_fd, number, &offset_bytes) < 0))
-			return error_sys(err, -EIO, "cannot read a manifest in %s", catalog_path(engine));
+			return catalog_manifest_error(engine, err);
 		if (!version_view_admits(&view, &entry) || !S_ISREG(entry.attributes.mode))
 			continue;
 		bool bad = survey_found_damage(&survey, offset_bytes, entry.size_bytes);

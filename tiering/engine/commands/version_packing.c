@@ -16,7 +16,7 @@ static int packing_run(struct engine *engine, struct version *version, struct pr
 		struct manifest_entry entry;
 		uint64_t offset_bytes;
 		if (manifest_get(version->manifest, number, &entry) < 0)
-			return error_sys(err, -EIO, "cannot read a manifest in %s", catalog_path(engine));
+			return catalog_manifest_error(engine, err);
 		if (!S_ISREG(entry.attributes.mode))
 			continue;
 		TRY(pack_writer_find_file(writer, number, &offset_bytes, err));

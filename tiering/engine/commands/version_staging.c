@@ -69,12 +69,6 @@ struct reserving {
 	struct error *err;
 };
 
-static int requests_unreadable(struct reserving *reserving)
-{
-	return error_sys(reserving->err, -EIO, "cannot read a manifest in %s",
-			 catalog_path(reserving->engine));
-}
-
 /* Chooses the files that its user may read, of the shard and of `held`. Leaves NULL if that is all of them.
  */
 static int requests_choose(struct reserving *reserving, struct shard shard, GBytes *held)
@@ -88,7 +82,7 @@ static int requests_choose(struct reserving *reserving, struct shard shard, GByt
 	for (uint64_t number = 0; number < version->header.entries; number++) {
 		struct manifest_entry entry;
 		if (manifest_get(version->manifest, number, &entry) < 0)
-			return requests_unreadable(reserving);
+			return catalog_manifest_error(reserving->engine, reserving->err);
 		bool admitted = version_view_admits(&view, &entry);
 		if (S_ISREG(entry.attributes.mode) &&
 		    (shard_takes_next(&shard) || (held && version_shards_have(held, number))) && admitted)
@@ -157,7 +151,7 @@ static int requests_fit(struct reserving *reserving, struct hold hold)
 		if (!version_shards_have(reservation->shards, reservation->entries))
 			continue;
 		if (manifest_get(version->manifest, reservation->entries, &entry) < 0)
-			return requests_unreadable(reserving);
+			return catalog_manifest_error(reserving->engine, reserving->err);
 		int64_t disk_bytes = (int64_t)local_disk_bytes(entry.size_bytes);
 		enum tier tier = on_hot && disk_bytes <= room_bytes[TIER_HOT] ? TIER_HOT : TIER_WARM;
 		if ((room_bytes[tier] -= disk_bytes) < 0)

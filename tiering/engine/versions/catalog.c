@@ -224,6 +224,19 @@ GArray *catalog_listed(struct engine *engine, const char *key, uint64_t *ret_cha
 	return found;
 }
 
+uint64_t catalog_changes(struct engine *engine)
+{
+	LOCKED(&engine->catalog->lock);
+	return engine->catalog->changes;
+}
+
+int catalog_check_unchanged(struct engine *engine, uint64_t changes, struct error *err)
+{
+	TRY(catalog_sync(engine, CATALOG_VIEW_NS / 2, err));
+	return catalog_changes(engine) == changes ? 0
+						  : error_set(err, OUTDATED, "the catalog has just changed");
+}
+
 GPtrArray *catalog_loaded(struct engine *engine)
 {
 	LOCKED(&engine->catalog->lock);
@@ -421,6 +434,11 @@ int catalog_supersede(struct engine *engine, struct version *version, struct err
 const char *catalog_path(struct engine *engine)
 {
 	return engine->catalog->path;
+}
+
+int catalog_manifest_error(struct engine *engine, struct error *err)
+{
+	return error_sys(err, -EIO, "cannot read a manifest in %s", catalog_path(engine));
 }
 
 void catalog_note_used(struct engine *engine, struct version *version)

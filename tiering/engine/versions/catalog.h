@@ -26,6 +26,10 @@ bool catalog_is_fresh(struct engine *engine, int64_t age_ns);
 int catalog_sync(struct engine *engine, int64_t age_ns, struct error *err);
 /* The listed versions of each tree that `key` lies in, or with NULL all, by name. The caller frees it. */
 GArray *catalog_listed(struct engine *engine, const char *key, uint64_t *ret_changes);
+/* A count that rises whenever the view's versions change. */
+uint64_t catalog_changes(struct engine *engine);
+/* For a sweep, before each removal: OUTDATED unless a fresh view still has that count. */
+int catalog_check_unchanged(struct engine *engine, uint64_t changes, struct error *err);
 /* Whether the view has the record of that pack. `ret` may be NULL. */
 bool catalog_lists_pack(struct engine *engine, const char *pack_name, struct object *ret);
 /* -ENOENT unless the view lists it. */
@@ -56,4 +60,6 @@ int catalog_supersede(struct engine *engine, struct version *version, struct err
 
 /* The local directory of its manifests. */
 const char *catalog_path(struct engine *engine);
+/* Says that one of those cannot be read, and returns -EIO. */
+int catalog_manifest_error(struct engine *engine, struct error *err);
 void catalog_note_used(struct engine *engine, struct version *version);

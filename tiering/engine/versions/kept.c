@@ -147,7 +147,7 @@ static int kept_search(struct engine *engine, const char *key, kept_entry_fn *vi
 			    ? manifest_find(version->manifest, key + bytes + 1, &number, &entry)
 			    : -ENOENT;
 		if (r == -EIO)
-			return error_sys(err, r, "cannot read a manifest in %s", catalog_path(engine));
+			return catalog_manifest_error(engine, err);
 		bool has_file = r == 0 && S_ISREG(entry.attributes.mode);
 		if ((has_file || !version->manifest) &&
 		    (r = visit(engine, key, has_file ? &entry : NULL, arg, err)))
@@ -251,7 +251,7 @@ int kept_secure(struct engine *engine, const char *key, const struct object *obj
 	if (ret->safe)
 		return 0;
 	TRY(catalog_sync(engine, CATALOG_VIEW_NS / 2, err));
-	g_array_unref(catalog_listed(engine, key, &ret->changes));
+	ret->changes = catalog_changes(engine);
 	/* The original is all that shows who may read such a version's file (I10). */
 	struct object original = *object;
 	int guessed = engine->store->remote

@@ -98,11 +98,7 @@ static int kept_sweep_mark_all(struct kept_sweep *sweep)
 static int kept_sweep_remove(struct kept_sweep *sweep, struct store_removal *removals, size_t count)
 {
 	struct engine *engine = sweep->engine;
-	uint64_t changes;
-	TRY(catalog_sync(engine, CATALOG_VIEW_NS / 2, sweep->err));
-	g_array_unref(catalog_listed(engine, NULL, &changes));
-	if (changes != sweep->changes)
-		return error_set(sweep->err, OUTDATED, "the catalog has just changed");
+	TRY(catalog_check_unchanged(engine, sweep->changes, sweep->err));
 	engine->store->ops->remove(engine->store, removals, count, sweep->err);
 	for (size_t i = 0; i < count; i++) {
 		if (removals[i].result == -ESTALE)

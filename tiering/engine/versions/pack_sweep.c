@@ -2,7 +2,6 @@
 
 #include "catalog.h"
 #include "engine/core/health.h"
-#include "engine/core/result.h"
 
 #define BATCH 128
 
@@ -25,13 +24,9 @@ static int pack_sweep_note_folders(void *names, const struct store_entry *entrie
 /* A bundle may bring the same version back at any time. */
 static int pack_sweep_go_on(struct pack_sweep *sweep)
 {
-	uint64_t changes;
 	if (sweep->engine->stopping || !sweep->progress->report(sweep->progress))
 		return -ECANCELED;
-	TRY(catalog_sync(sweep->engine, CATALOG_VIEW_NS / 2, sweep->err));
-	g_array_unref(catalog_listed(sweep->engine, NULL, &changes));
-	return changes == sweep->changes ? 0
-					 : error_set(sweep->err, OUTDATED, "the catalog has just changed");
+	return catalog_check_unchanged(sweep->engine, sweep->changes, sweep->err);
 }
 
 static int pack_sweep_remove_page(void *arg, const struct store_entry *entries, size_t count)

@@ -138,8 +138,7 @@ static int writer_rewind(struct pack_writer *writer, const struct manifest *mani
 	for (uint64_t number = 0; end_bytes < writer->resumed_bytes; number++) {
 		struct manifest_entry entry;
 		if (manifest_get(manifest, number, &entry) < 0)
-			return error_sys(err, -EIO, "cannot read a manifest in %s",
-					 catalog_path(writer->engine));
+			return catalog_manifest_error(writer->engine, err);
 		uint64_t start_bytes = end_bytes;
 		end_bytes += S_ISREG(entry.attributes.mode) ? erofs_padded_bytes(entry.size_bytes) : 0;
 		if (end_bytes > writer->resumed_bytes && entry.summed)

@@ -66,7 +66,7 @@ int version_bytes_read(struct engine *engine, const struct version *version, uin
 	int r = pack ? erofs_find_file(pack->metadata_fd, number, &start_bytes)
 		     : manifest_get(version->manifest, number, &entry);
 	if (r < 0)
-		return error_sys(err, -EIO, "cannot read a manifest in %s", catalog_path(engine));
+		return catalog_manifest_error(engine, err);
 	struct cold_wait wait = {clock_steady_ns()};
 	if (pack)
 		return pack_read(engine, pack, start_bytes + offset_bytes, data, bytes, wait.since_ns, err);

@@ -207,5 +207,5 @@ int version_inode_walk(struct engine *engine, uint64_t ino, const struct version
 		if (packed)
 			break;
 	}
-	return r == -EIO ? error_sys(err, r, "cannot read a manifest in %s", catalog_path(engine)) : 0;
+	return r == -EIO ? catalog_manifest_error(engine, err) : 0;
 }
