@@ -7,6 +7,7 @@
 #include "engine/commands/verify.h"
 #include "engine/commands/version_packing.h"
 #include "engine/commands/version_report.h"
+#include "engine/commands/version_reserving.h"
 #include "engine/commands/version_staging.h"
 #include "engine/commands/walk.h"
 #include "engine/core/result.h"

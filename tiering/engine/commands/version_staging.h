@@ -1,15 +1,7 @@
-/* version_staging: reserving room for a requested version, and bringing it to flash. */
+/* version_staging: bringing to flash what the requests for a version have reserved. */
 #pragma once
 
 #include "walk.h"
-
-/* Adds or renews a request of progress->user, and reserves what room there is. Says in progress->note if that
- * is not enough. */
-int version_request(struct engine *engine, struct version *version, const char *id, int64_t until_s,
-		    struct shard shard, struct progress *progress, struct error *err);
-
-int version_release(struct engine *engine, struct version *version, uint32_t uid, const char *id,
-		    struct error *err);
 
 /* Brings to flash what there is room for. */
 int version_stage(struct engine *engine, struct version *version, struct progress *progress,
