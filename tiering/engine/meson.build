@@ -21,8 +21,8 @@ engine_sources += files(
   'commands/explain_next.c', 'commands/flush_as.c', 'commands/freeze.c', 'commands/holders.c',
   'commands/import.c', 'commands/move_command.c', 'commands/pack_gather.c', 'commands/pins.c',
   'commands/repin.c', 'commands/share.c', 'commands/tuning.c', 'commands/user_pinning.c', 'commands/vacate.c',
-  'commands/verify.c', 'commands/verify_pack.c', 'commands/version_packing.c', 'commands/version_report.c',
-  'commands/version_reserving.c', 'commands/version_staging.c', 'commands/walk.c',
+  'commands/verify.c', 'commands/verify_pack.c', 'commands/version_deletion.c', 'commands/version_packing.c',
+  'commands/version_report.c', 'commands/version_reserving.c', 'commands/version_staging.c', 'commands/walk.c',
 )
 engine_sources += files(
   'access/commit.c', 'access/consistency.c', 'access/copy_check.c', 'access/create.c', 'access/describe.c',

@@ -5,6 +5,7 @@
 #include "engine/commands/freeze.h"
 #include "engine/commands/import.h"
 #include "engine/commands/verify.h"
+#include "engine/commands/version_deletion.h"
 #include "engine/commands/version_packing.h"
 #include "engine/commands/version_report.h"
 #include "engine/commands/version_reserving.h"
