@@ -6,8 +6,8 @@ engine_sources += files(
   'api/rpc_tiers.c',
 )
 engine_sources += files(
-  'mount/attach.c', 'mount/ballast.c', 'mount/numbering.c', 'mount/probe.c', 'mount/reattach.c',
-  'mount/status.c', 'mount/tick.c', 'mount/tier_setup.c',
+  'mount/attach.c', 'mount/ballast.c', 'mount/drive_setup.c', 'mount/numbering.c', 'mount/probe.c',
+  'mount/reattach.c', 'mount/status.c', 'mount/tick.c',
 )
 engine_sources += files(
   'repair/backup.c', 'repair/backup_file.c', 'repair/disk_life.c', 'repair/doctor_disks.c',

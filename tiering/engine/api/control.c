@@ -97,5 +97,5 @@ int engine_run_command(struct rpc *rpc, const char *name)
 			return rpc->progress.user ? command_run_for_user(rpc, &commands[i])
 						  : commands[i].run(rpc);
 	return error_set(&rpc->err, -EINVAL,
-			 "the daemon knows no order '%s'; 'tierfs restart' brings it up to date", name);
+			 "the daemon knows no command '%s'; 'tierfs restart' brings it up to date", name);
 }

@@ -274,15 +274,15 @@ void tuning_reload_soon(struct engine *engine)
 					  .pool = engine->move_pool});
 }
 
-struct description {
+struct setting_rows {
 	struct engine *engine;
 	json_t *rows;
 };
 
 static void tuning_describe_setting(void *arg, const struct config_setting *setting)
 {
-	struct description *description = arg;
-	struct engine *engine = description->engine;
+	struct setting_rows *setting_rows = arg;
+	struct engine *engine = setting_rows->engine;
 	if (g_str_has_prefix(setting->name, "warm.") && !engine_has_tier(engine, TIER_WARM))
 		return;
 	g_autofree char *value = text_escape(setting->value);
@@ -296,11 +296,11 @@ static void tuning_describe_setting(void *arg, const struct config_setting *sett
 	if (g_str_equal(setting->name, "limits.daily_egress"))
 		json_object_set_new(row, "used_bytes",
 				    json_integer((json_int_t)bandwidth_egress_bytes(engine)));
-	json_array_append_new(description->rows, row);
+	json_array_append_new(setting_rows->rows, row);
 }
 
 void tuning_describe(struct engine *engine, json_t *rows)
 {
 	POLICY(policy, engine);
-	config_each_live(policy->config, tuning_describe_setting, &(struct description){engine, rows});
+	config_each_live(policy->config, tuning_describe_setting, &(struct setting_rows){engine, rows});
 }

@@ -3,6 +3,7 @@
 #include "ballast.h"
 #include "base/clock.h"
 #include "base/log.h"
+#include "drive_setup.h"
 #include "engine/core/absence.h"
 #include "engine/core/health.h"
 #include "engine/core/marker.h"
@@ -13,7 +14,6 @@
 #include "index/namespace.h"
 #include "index/verify.h"
 #include "numbering.h"
-#include "tier_setup.h"
 
 #include <fcntl.h>
 
@@ -375,7 +375,7 @@ static int attach_drive(struct attaching *attaching, struct candidate *candidate
 	if (!known || strcmp(marker->index, engine->config->index_path) != 0) {
 		if (!known)
 			attach_random(marker->instance);
-		tier_fill_marker(drive, attaching->meta, marker);
+		drive_setup_fill_marker(drive, attaching->meta, marker);
 		TRY(marker_write(drive->path, marker, err));
 	}
 	chmod(drive->path, 0700);
@@ -383,7 +383,7 @@ static int attach_drive(struct attaching *attaching, struct candidate *candidate
 	if (!known && syncfs(drive->local->fd) < 0)
 		return error_sys(err, -errno, "cannot sync %s", drive->path);
 	g_strlcpy(record->instance, marker->instance, sizeof(record->instance));
-	return tier_measure(drive, err);
+	return drive_setup_measure(drive, err);
 }
 
 /* It keeps its copies, unless some are unflushed: those have been given up, or the mount would be refused. */
@@ -396,7 +396,7 @@ static void attach_away(struct attaching *attaching, struct drive *drive, bool *
 	*lost |= stake.count > 0;
 	if (!record->instance[0])
 		attach_random(record->instance);
-	tier_leave_away(drive, "is on a disk that is not mounted, or cannot be read");
+	drive_setup_leave_away(drive, "is on a disk that is not mounted, or cannot be read");
 }
 
 /* Jobs are waiting, and the kernel holds our inode numbers. So the index is needed, and only that. */
@@ -423,8 +423,8 @@ static int attach_resume(struct attaching *attaching, struct error *err)
 				    marker_read(drive->path, &candidate->marker, err) == 0;
 		if (!attach_is_known(attaching, candidate) ||
 		    local_open(drive->path, LOCAL_COPIES, &drive->local, err) < 0)
-			tier_leave_away(drive, "is not as it was before the restart");
-		else if (tier_measure(drive, err) < 0)
+			drive_setup_leave_away(drive, "is not as it was before the restart");
+		else if (drive_setup_measure(drive, err) < 0)
 			health_fail(drive, err->text);
 		else if (drive->handover->failing)
 			health_fail(drive, "it was failing before the restart");

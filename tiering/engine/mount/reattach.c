@@ -1,6 +1,7 @@
 #include "reattach.h"
 
 #include "base/log.h"
+#include "drive_setup.h"
 #include "engine/commands/tuning.h"
 #include "engine/core/marker.h"
 #include "engine/files/copy.h"
@@ -13,7 +14,6 @@
 #include "engine/state/names.h"
 #include "index/contents.h"
 #include "index/copy.h"
-#include "tier_setup.h"
 
 #include <fcntl.h>
 
@@ -55,7 +55,7 @@ int reattach_directory(struct drive *drive, struct error *err)
 	int r = marker_read(path, &marker, err);
 	if (r == -ENOENT) {
 		g_strlcpy(marker.instance, meta.drives[drive->number].instance, sizeof(marker.instance));
-		tier_fill_marker(drive, &meta, &marker);
+		drive_setup_fill_marker(drive, &meta, &marker);
 		r = reattach_wiped(drive, &marker, err);
 	}
 	TRY(r);
@@ -75,7 +75,7 @@ int reattach_directory(struct drive *drive, struct error *err)
 	dup3(found->fd, local->fd, O_CLOEXEC);
 	local_close(found);
 	drive->returns++;
-	TRY(tier_measure(drive, err));
+	TRY(drive_setup_measure(drive, err));
 	tuning_reapply(engine);
 	return 0;
 }

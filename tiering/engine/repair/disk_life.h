@@ -1,4 +1,4 @@
-/* disk_life: whether the tiers' page caches have lasted since an earlier worker had them.
+/* disk_life: whether the drives' page caches have lasted since an earlier worker had them.
  *
  * A cache lives as long as its filesystem's superblock. A mount does not: each new container has its own.
  */
@@ -6,7 +6,7 @@
 
 #include "engine/core/engine.h"
 
-/* The boot, then each tier's mount, then each tier's superblock. The first release had no superblocks. */
+/* The boot, and each drive's mount and superblock. What the first release stored has no superblocks. */
 void disk_life_describe(struct engine *engine, char *ret, size_t capacity);
 
 /* Takes two descriptions. False unless it is sure. */

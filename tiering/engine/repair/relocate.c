@@ -51,7 +51,7 @@ int relocate_run(struct engine *engine, const struct relocation *relocation, str
 		 struct error *err)
 {
 	struct relocating relocating = {relocation, progress};
-	struct copy_check check = {relocation->quick, relocate_note_fault, &relocating, progress};
+	struct relocation_check check = {relocation->quick, relocate_note_fault, &relocating, progress};
 	g_autofree char *cold = marker_cold_name(engine->config);
 	AUTO_CLOSE int spool_fd = open(engine->config->index_path, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
 	if (spool_fd < 0)

@@ -38,7 +38,7 @@ static const char *const faults[] = {
 
 struct survey {
 	struct engine *engine;
-	const struct copy_check *check;
+	const struct relocation_check *check;
 	struct task_group task_group;
 	int spool_fd;
 	atomic_uint_fast64_t spool_bytes;
@@ -206,7 +206,7 @@ static int survey_report(void *arg, const struct found_key *found, struct error 
 	return 0;
 }
 
-int relocate_keys_check(struct engine *engine, const struct copy_check *check, int spool_fd,
+int relocate_keys_check(struct engine *engine, const struct relocation_check *check, int spool_fd,
 			struct error *err)
 {
 	struct survey survey = {engine, check, task_group_begin(engine, check->progress), spool_fd};

@@ -6,7 +6,7 @@
 #include "engine/versions/version_move.h"
 
 /* Changes nothing. Writes what it has found to the empty file `spool_fd`. */
-int relocate_keys_check(struct engine *engine, const struct copy_check *check, int spool_fd,
+int relocate_keys_check(struct engine *engine, const struct relocation_check *check, int spool_fd,
 			struct error *err);
 
 int relocate_keys_apply(struct engine *engine, int spool_fd, struct error *err);

@@ -13,8 +13,8 @@
 
 struct moving {
 	struct engine *engine;
-	const struct copy_check *check; /* NULL once changes are being made. */
-	GHashTable *manifests, *kept;   /* The copy's objects, by name. */
+	const struct relocation_check *check; /* NULL once changes are being made. */
+	GHashTable *manifests, *kept;         /* The copy's objects, by name. */
 	/* The version in hand, and what it becomes. */
 	struct version *version, *moved;
 	const struct object *pack_record; /* NULL unless it is packed, and so needs no other object. */
@@ -221,7 +221,7 @@ static void moving_check_catalog(struct moving *moving)
 	}
 }
 
-static int moving_run(struct engine *engine, const struct copy_check *check, struct error *err)
+static int moving_run(struct engine *engine, const struct relocation_check *check, struct error *err)
 {
 	g_autoptr(GHashTable) manifests = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
 	g_autoptr(GHashTable) kept = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
@@ -238,7 +238,7 @@ static int moving_run(struct engine *engine, const struct copy_check *check, str
 	return 0;
 }
 
-int version_move_check(struct engine *engine, const struct copy_check *check, struct error *err)
+int version_move_check(struct engine *engine, const struct relocation_check *check, struct error *err)
 {
 	return moving_run(engine, check, err);
 }

@@ -8,7 +8,7 @@
 #include "engine/core/engine.h"
 #include "engine/progress.h"
 
-struct copy_check {
+struct relocation_check {
 	bool quick; /* Take equal size and mtime for equal bytes. */
 	/* Called on the caller's thread, for each file that is missing or differs. */
 	void (*fault)(void *arg, const char *key, const char *fault);
@@ -17,7 +17,7 @@ struct copy_check {
 };
 
 /* Changes nothing. It leaves out the files whose bytes are those of a key that the index has seen. */
-int version_move_check(struct engine *engine, const struct copy_check *check, struct error *err);
+int version_move_check(struct engine *engine, const struct relocation_check *check, struct error *err);
 
 /* Call once the index has the copy's versions of its keys. Requests for versions carry over. */
 int version_move_apply(struct engine *engine, struct error *err);

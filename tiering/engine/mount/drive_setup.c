@@ -1,10 +1,10 @@
-#include "tier_setup.h"
+#include "drive_setup.h"
 
 #include "engine/core/health.h"
 
 #include <fcntl.h>
 
-void tier_fill_marker(struct drive *drive, const struct meta *meta, struct marker *marker)
+void drive_setup_fill_marker(struct drive *drive, const struct meta *meta, struct marker *marker)
 {
 	struct engine *engine = drive->engine;
 	g_strlcpy(marker->role, tier_name(drive->tier), sizeof(marker->role));
@@ -13,7 +13,7 @@ void tier_fill_marker(struct drive *drive, const struct meta *meta, struct marke
 	g_strlcpy(marker->index, engine->config->index_path, sizeof(marker->index));
 }
 
-int tier_measure(struct drive *drive, struct error *err)
+int drive_setup_measure(struct drive *drive, struct error *err)
 {
 	struct local_space space = {0};
 	struct stat directory;
@@ -26,7 +26,7 @@ int tier_measure(struct drive *drive, struct error *err)
 	return 0;
 }
 
-void tier_leave_away(struct drive *drive, const char *why)
+void drive_setup_leave_away(struct drive *drive, const char *why)
 {
 	struct local *local = drive->local = g_new(struct local, 1);
 	*local = (struct local){
