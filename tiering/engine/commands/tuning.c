@@ -39,8 +39,8 @@ static bool change_concerns(const char *change, const char *name)
 	return !g_ascii_strncasecmp(change, name, length) && change[length] && strchr(".=", change[length]);
 }
 
-static int tuning_combine(struct engine *engine, const struct config *base, const GPtrArray *changes,
-			  struct config **ret, struct error *err)
+static int tuning_combine(const struct config *base, const GPtrArray *changes, struct config **ret,
+			  struct error *err)
 {
 	AUTO_CONFIG struct config *config = config_copy(base);
 	for (unsigned i = 0; i < changes->len; i++)
@@ -107,7 +107,7 @@ static int tuning_adopt(struct engine *engine, const struct config *reloaded, GP
 {
 	struct tuning *tuning = engine->tuning;
 	AUTO_CONFIG struct config *config = NULL;
-	TRY(tuning_combine(engine, reloaded ?: tuning->base, changes, &config, err));
+	TRY(tuning_combine(reloaded ?: tuning->base, changes, &config, err));
 	TRY(tuning_check_pins(engine, config, progress, err));
 	POLICY(before, engine);
 	bool reshares = !config_same_consistency(config, before->config);
@@ -143,7 +143,7 @@ static void tuning_restore_changes(struct engine *engine, char *const *saved)
 				g_ptr_array_add(tuning->changes, g_strdup(*change));
 		struct error err;
 		AUTO_CONFIG struct config *config = NULL;
-		if (tuning_combine(engine, tuning->base, tuning->changes, &config, &err) == 0)
+		if (tuning_combine(tuning->base, tuning->changes, &config, &err) == 0)
 			continue;
 		log_warning("what 'tierfs policy set' changed in %s is ignored: %s", name, err.text);
 		g_ptr_array_set_size(tuning->changes, (int)kept);
@@ -170,7 +170,7 @@ int tuning_open(struct engine *engine, uint64_t mount_id, struct error *err)
 		TRY(config_import(tuning->base, reloaded + 1, err));
 	tuning_restore_changes(engine, changes);
 	struct config *config = NULL;
-	TRY(tuning_combine(engine, tuning->base, tuning->changes, &config, err));
+	TRY(tuning_combine(tuning->base, tuning->changes, &config, err));
 	tuning_apply(engine, config);
 	return 0;
 }
@@ -180,7 +180,7 @@ void tuning_reapply(struct engine *engine)
 	struct config *config = NULL;
 	struct error err;
 	LOCKED(&engine->tuning->lock);
-	if (tuning_combine(engine, engine->tuning->base, engine->tuning->changes, &config, &err) == 0)
+	if (tuning_combine(engine->tuning->base, engine->tuning->changes, &config, &err) == 0)
 		tuning_apply(engine, config);
 }
 

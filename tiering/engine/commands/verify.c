@@ -9,8 +9,7 @@
 
 struct verification {
 	const struct version *version;
-	void (*report)(struct progress *progress, const char *path, enum verdict_kind kind,
-		       const char *fault);
+	verdict_fn *report;
 	struct task_group task_group;
 	GQueue verdicts; /* Under the task group's lock. */
 };
@@ -94,9 +93,7 @@ static int verify_start(void *arg, const struct manifest_entry *none, const stru
 	return task_group_add(&verification->task_group, verify_file, check, entry->size_bytes);
 }
 
-int dataset_verify(struct engine *engine, struct version *version,
-		   void (*report)(struct progress *progress, const char *path, enum verdict_kind kind,
-				  const char *fault),
+int dataset_verify(struct engine *engine, struct version *version, verdict_fn *report,
 		   struct progress *progress, struct error *err)
 {
 	TRY(health_check_cold(engine, err));

@@ -58,10 +58,8 @@ static bool survey_found_damage(const struct pack_survey *survey, uint64_t offse
 	return false;
 }
 
-int verify_pack(struct engine *engine, struct version *version,
-		void (*report)(struct progress *progress, const char *path, enum verdict_kind kind,
-			       const char *fault),
-		struct progress *progress, struct error *err)
+int verify_pack(struct engine *engine, struct version *version, verdict_fn *report, struct progress *progress,
+		struct error *err)
 {
 	const struct pack *pack = version->pack;
 	g_autofree uint8_t *damaged = g_malloc0(pack->layout.image_bytes / pack->block_bytes / 8 + 1);

@@ -4,7 +4,5 @@
 #include "verify.h"
 
 /* As dataset_verify(). Damage that is in no file is reported for the path "". */
-int verify_pack(struct engine *engine, struct version *version,
-		void (*report)(struct progress *progress, const char *path, enum verdict_kind kind,
-			       const char *fault),
-		struct progress *progress, struct error *err);
+int verify_pack(struct engine *engine, struct version *version, verdict_fn *report, struct progress *progress,
+		struct error *err);
