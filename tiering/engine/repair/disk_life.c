@@ -9,6 +9,7 @@
 #include <sys/vfs.h>
 
 #define UUID_BYTES 16
+#define UNKNOWN_BOOT "unknown"
 
 static char *disk_life_btrfs_directory(int fd)
 {
@@ -59,7 +60,7 @@ void disk_life_describe(struct engine *engine, char *ret, size_t capacity)
 {
 	g_autofree char *boot = NULL;
 	g_file_get_contents("/proc/sys/kernel/random/boot_id", &boot, NULL, NULL);
-	g_autoptr(GString) text = g_string_new(boot ? g_strstrip(boot) : "unknown");
+	g_autoptr(GString) text = g_string_new(boot ? g_strstrip(boot) : UNKNOWN_BOOT);
 	unsigned end = 0;
 	FOR_EACH_DRIVE (drive, engine)
 		end = drive->number + 1;
@@ -86,7 +87,8 @@ bool disk_life_has_lasted(const char *before, const char *now)
 {
 	g_auto(GStrv) old = g_strsplit(before, " ", -1);
 	g_auto(GStrv) current = g_strsplit(now, " ", -1);
-	bool lasted = g_strcmp0(old[0], current[0]) == 0;
+	/* The other numbers are unique only within a boot. */
+	bool lasted = g_strcmp0(old[0], current[0]) == 0 && g_strcmp0(old[0], UNKNOWN_BOOT) != 0;
 	for (unsigned number = 0; number < DRIVES_MAX; number++) {
 		unsigned mount = 1 + number / LOCAL_TIERS * 2 * LOCAL_TIERS + number % LOCAL_TIERS;
 		unsigned superblock = mount + LOCAL_TIERS;
