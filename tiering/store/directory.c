@@ -17,11 +17,6 @@
 #include <string.h>
 #include <sys/statvfs.h>
 
-bool directory_key_is_directory(const char *key)
-{
-	return !*key || g_str_has_suffix(key, "/");
-}
-
 int directory_check_key(const char *key)
 {
 	if (strlen(key) >= KEY_BYTES)
@@ -181,11 +176,9 @@ int directory_open_private(struct directory *directory, const char *key, size_t 
 
 int place_open(struct directory *directory, const char *key, int flags, struct place *ret)
 {
-	size_t end = strlen(key) - g_str_has_suffix(key, "/");
-	const char *slash = memrchr(key, '/', end);
 	ret->key = key;
-	ret->parent_bytes = slash ? slash + 1 - key : 0;
-	g_strlcpy(ret->name, end ? key + ret->parent_bytes : ".", sizeof(ret->name));
+	ret->parent_bytes = key_parent_bytes(key);
+	g_strlcpy(ret->name, *key ? key + ret->parent_bytes : ".", sizeof(ret->name));
 	ret->name[strcspn(ret->name, "/")] = '\0';
 	ret->parent_fd = directory_open_key(directory, key, ret->parent_bytes, flags | O_DIRECTORY);
 	return MIN(ret->parent_fd, 0);

@@ -9,6 +9,7 @@
  */
 #pragma once
 
+#include "base/key.h"
 #include "base/scope.h"
 #include "identity.h"
 #include "store/store.h"
@@ -74,7 +75,6 @@ int directory_open_private(struct directory *directory, const char *key, size_t 
 int place_open(struct directory *directory, const char *key, int flags, struct place *ret);
 /* Whether any directory store could have the key. */
 int directory_check_key(const char *key);
-bool directory_key_is_directory(const char *key);
 
 /* Without root's rights, a read-only directory is made writable to its owner for the length of one call. */
 int directory_loan_begin(struct directory *directory, int fd);

@@ -164,7 +164,7 @@ int directory_stat_settled(struct store *store, const char *key, struct object *
 	struct directory *directory = directory_of(store);
 	if (directory->away)
 		TRY(directory_begin(directory, key, err));
-	if (!store->read_only && !directory_key_is_directory(key))
+	if (!store->read_only && !key_is_directory(key))
 		TRY(append_settle(directory, key, err));
 	return directory_stat(store, key, ret, ret_details, err);
 }

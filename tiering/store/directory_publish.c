@@ -214,7 +214,7 @@ static int remove_one(struct directory *directory, const struct store_removal *r
 	int r = place_open(directory, removal->key, O_RDONLY, place);
 	if (r < 0)
 		return r == -ENOENT ? 0 : directory_fail(directory, r, "remove", removal->key, err);
-	if (directory_key_is_directory(removal->key))
+	if (key_is_directory(removal->key))
 		return remove_directory(directory, place, err);
 	return remove_file(directory, place, &removal->expected, err);
 }

@@ -267,7 +267,7 @@ int directory_stat(struct store *store, const char *key, struct object *ret,
 							  : place_open(directory, key, O_PATH, &place);
 	if (r == 0)
 		r = entry_look(directory, place.parent_fd, place.name, ret, target);
-	if (r == -ENOENT || (r == 0 && S_ISDIR(ret->attributes.mode) != directory_key_is_directory(key)))
+	if (r == -ENOENT || (r == 0 && S_ISDIR(ret->attributes.mode) != key_is_directory(key)))
 		return error_set(err, -ENOENT, "%s/%s does not exist", store->name, key);
 	if (r < 0)
 		return directory_fail(directory, r, "examine", key, err);

@@ -154,7 +154,7 @@ int directory_put(struct store *store, const struct store_change *asked, const s
 	ACTING_FOR(&change->attributes, g_str_has_prefix(change->key, STORE_PRIVATE));
 	AUTO(place_close) struct place place = {.parent_fd = -1};
 	TRY(change_open_place(directory, change->key, &place, err));
-	if (directory_key_is_directory(change->key))
+	if (key_is_directory(change->key))
 		return put_directory(directory, change, &place, ret, err);
 
 	struct object made = {0}; /* `ret` may be what the change expects. */
