@@ -2,8 +2,8 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "directory_read.h"
 #include "directory_version.h"
+#include "directory_write_id.h"
 
 #include <string.h>
 #include <sys/xattr.h>
@@ -109,7 +109,7 @@ int directory_set_attributes(struct directory *directory, int fd, const struct s
 		return -errno;
 
 	if (S_ISREG(ret->attributes.mode))
-		directory_set_write_id(directory, fd, change->key, change->write_id);
+		directory_write_id_set(directory, fd, change->key, change->write_id);
 	int r = attributes_set_access(fd, &ret->attributes, *wanted);
 	return r < 0 && !(optional && r == -EPERM) ? r : directory_describe(directory, fd, "", ret);
 }

@@ -7,16 +7,15 @@
 #include "directory_lineage.h"
 #include "directory_stage.h"
 #include "directory_version.h"
+#include "directory_write_id.h"
 #include "store/transfer.h"
 
 #include <string.h>
-#include <sys/xattr.h>
 #include <xxhash.h>
 
 #define PAGE_ENTRIES 256
 /* Names are looked at in inode order, this many at a time, which spares a hard disk most of its seeks. */
 #define BATCH_ENTRIES 16384
-#define WRITE_ID_XATTR XATTR_PREFIX "write"
 
 struct found {
 	ino_t inode;
@@ -212,48 +211,15 @@ int directory_list(struct store *store, const char *key, store_page_fn *page, vo
 	return 0;
 }
 
-/* What precedes a write id: the format, then the stem and key it belongs to. So an edit in place, a copy
- * that keeps xattrs and a second link all void it. */
-static char *write_id_stamp(const char *key, const struct object *object)
-{
-	return g_strdup_printf("1 %.*s %016llx ", directory_stem_bytes(object->version), object->version,
-			       (unsigned long long)XXH3_64bits(key, strlen(key)));
-}
-
-static char *write_id_xattr_of(const char *key)
-{
-	return g_strdup_printf(WRITE_ID_XATTR ".%016llx", (unsigned long long)XXH3_64bits(key, strlen(key)));
-}
-
-void directory_set_write_id(struct directory *directory, int fd, const char *key, const char *write_id)
-{
-	struct object object;
-	struct stat st;
-	if (!write_id || fstat(fd, &st) < 0 || directory_look(directory, fd, "", &object) < 0)
-		return;
-	/* Besides its source and this name it has a third, whose id may yet be needed. */
-	g_autofree char *xattr = st.st_nlink > 2 ? write_id_xattr_of(key) : g_strdup(WRITE_ID_XATTR);
-	g_autofree char *stamp = write_id_stamp(key, &object);
-	g_autofree char *value = g_strconcat(stamp, write_id, NULL);
-	AS_OWNER(fd, fsetxattr(fd, xattr, value, strlen(value), 0));
-}
-
 static void stat_read_notes(struct directory *directory, const char *key, const struct object *object,
 			    struct store_details *ret)
 {
 	struct stat st;
 	AUTO_CLOSE int fd = directory_open_version(directory, key, object->version, &st, NULL);
-	g_autofree char *stamp = write_id_stamp(key, object);
-	g_autofree char *own_xattr = write_id_xattr_of(key);
-	for (int own = 0; own < 2 && fd >= 0; own++) {
-		char value[VERSION_BYTES + WRITE_ID_BYTES + 32] = "";
-		if (AS_OWNER(fd, fgetxattr(fd, own ? own_xattr : WRITE_ID_XATTR, value, sizeof(value) - 1)) >
-			    0 &&
-		    g_str_has_prefix(value, stamp))
-			g_strlcpy(ret->write_id, value + strlen(stamp), WRITE_ID_BYTES);
-	}
-	if (fd >= 0)
-		directory_lineage_read(directory, fd, ret);
+	if (fd < 0)
+		return;
+	directory_write_id_read(fd, key, object, ret->write_id);
+	directory_lineage_read(directory, fd, ret);
 }
 
 int directory_stat(struct store *store, const char *key, struct object *ret,

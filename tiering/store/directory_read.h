@@ -18,6 +18,3 @@ int directory_open_version(struct directory *directory, const char *key, const c
 			   struct stat *ret, struct error *err);
 int directory_still(struct directory *directory, int fd, const char *key, const char *version,
 		    struct error *err);
-
-/* Best effort. Call it once the file's size and mtime are final. */
-void directory_set_write_id(struct directory *directory, int fd, const char *key, const char *write_id);

@@ -16,6 +16,7 @@ sources += files(
   'directory_stage.c',
   'directory_version.c',
   'directory_write.c',
+  'directory_write_id.c',
   'frames_read.c',
   'frames_write.c',
   'identity.c',
