@@ -241,7 +241,7 @@ static void directory_close(struct store *store)
 	g_free((char *)store->name);
 	g_free(directory->state_path);
 	g_free(directory->node_prefix);
-	g_free(directory->session_prefix);
+	g_free(directory->opening_prefix);
 	g_free(directory);
 }
 
@@ -311,7 +311,7 @@ int directory_store_open(const struct store_setup *setup, struct store **ret, st
 	directory->budget = budget_ref(setup->budget); /* A call may be abandoned. */
 	directory->state_path = g_strdup(setup->state_path);
 	directory->node_prefix = g_strdup_printf(STAGE_PREFIX "%s-", setup->node);
-	directory->session_prefix =
+	directory->opening_prefix =
 		g_strdup_printf("%s%08x%08x-", directory->node_prefix, g_random_int(), g_random_int());
 	pthread_mutex_init(&directory->mode_lock, NULL);
 	pthread_mutex_init(&directory->return_lock, NULL);

@@ -33,7 +33,7 @@ struct directory {
 	struct budget *budget;
 	char *state_path;
 	char *node_prefix;    /* Starts every stage name of this node, */
-	char *session_prefix; /* and this, every one made since the store was opened. */
+	char *opening_prefix; /* and this, every one made since the store was opened. */
 	atomic_uint_fast64_t stages;
 	atomic_bool stage_beside;  /* A rename from the usual place was refused. */
 	pthread_mutex_t mode_lock; /* Held while a directory's mode is changed or on loan. */
@@ -58,7 +58,7 @@ static inline void place_close(const struct place *place)
 	scope_close(&place->parent_fd);
 }
 
-/* directory.c. Functions without an `err` return the system's errno, for directory_fail(). */
+/* Functions without an `err` return the system's errno, for directory_fail(). */
 
 /* Counts a request, and refuses it if the key is invalid or the store is stopping. */
 int directory_begin(struct directory *directory, const char *key, struct error *err);
@@ -94,13 +94,3 @@ void directory_loan_end(struct directory *directory, int fd, int mode);
 /* The same for one that makes a file, which on a server may have to keep the owner that it is made with. */
 #define CREATING(directory, fd, call) \
 	WITH_LOAN((directory)->networked ? IDENTITIES_CREATE : IDENTITIES_CHANGE, directory, fd, call)
-
-/* directory_stage.c */
-
-/* A private name on the same filesystem as a place. Ending it deletes what it holds, if that is safe. */
-struct stage {
-	struct directory *directory; /* NULL until begun. */
-	int fd;
-	char name[NAME_MAX + 1];
-	char *note_path; /* Only for a stage beside its place: the note that leads `tidy` there. */
-};

@@ -1,7 +1,5 @@
 #include "directory_fill.h"
 
-#include "directory.h"
-
 #include "store/blocks.h"
 #include "store/checksum.h"
 #include "store/transfer.h"

@@ -1,13 +1,10 @@
 /* The steps that change what a name holds. None of them destroys a file that it has not checked (I7). */
 #include "directory_publish.h"
 
-#include "directory.h"
-
 #include "base/clock.h"
 #include "base/crash.h"
 #include "directory_attributes.h"
 #include "directory_filesystem.h"
-#include "directory_stage.h"
 #include "directory_version.h"
 
 #include <stdio.h>

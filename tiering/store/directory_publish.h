@@ -1,7 +1,7 @@
 /* directory_publish: the steps that change what a name holds. */
 #pragma once
 
-#include "directory.h"
+#include "directory_stage.h"
 
 /* -ESTALE unless the place holds `expected`, or is free when that is NULL. */
 int place_expect(struct directory *directory, const struct place *place, const struct object *expected,

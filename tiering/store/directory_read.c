@@ -1,7 +1,5 @@
 #include "directory_read.h"
 
-#include "directory.h"
-
 #include "directory_attributes.h"
 #include "directory_filesystem.h"
 #include "directory_lineage.h"

@@ -3,7 +3,6 @@
 
 #include "directory.h"
 
-/* directory_read.c */
 int directory_read(struct store *store, const char *key, const char *version, uint64_t offset_bytes,
 		   void *buf, size_t bytes, struct object *ret, struct error *err);
 int directory_read_any(struct store *store, const char *key, void *buf, size_t bytes, struct object *ret,

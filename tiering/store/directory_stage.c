@@ -6,8 +6,6 @@
  */
 #include "directory_stage.h"
 
-#include "directory.h"
-
 #include "base/log.h"
 #include "directory_version.h"
 
@@ -52,7 +50,7 @@ static int stage_begin_beside(struct stage *stage, const struct place *place)
 static void stage_name(struct directory *directory, struct stage *ret)
 {
 	*ret = (struct stage){.directory = directory, .fd = -1};
-	snprintf(ret->name, sizeof(ret->name), "%s%llx", directory->session_prefix,
+	snprintf(ret->name, sizeof(ret->name), "%s%llx", directory->opening_prefix,
 		 (unsigned long long)++directory->stages);
 }
 
@@ -134,7 +132,7 @@ void stage_end(struct stage *stage)
 static bool is_leftover(const struct directory *directory, const char *name)
 {
 	return g_str_has_prefix(name, directory->node_prefix) &&
-	       !g_str_has_prefix(name, directory->session_prefix);
+	       !g_str_has_prefix(name, directory->opening_prefix);
 }
 
 static int tidy_directory(struct directory *directory, const char *key, bool beside, struct error *err)

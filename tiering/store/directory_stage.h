@@ -5,6 +5,14 @@
 
 #define STAGE_KEY STORE_PRIVATE "tmp/"
 
+/* A private name on the same filesystem as a place. Ending it deletes what it holds, if that is safe. */
+struct stage {
+	struct directory *directory; /* NULL until begun. */
+	int fd;
+	char name[NAME_MAX + 1];
+	char *note_path; /* Only for a stage beside its place: the note that leads `tidy` there. */
+};
+
 /* Whether a key's first component is the stage name of any node. Those are never listed or accepted. */
 bool stage_is_name(const char *key);
 int stage_begin(struct directory *directory, const struct place *place, struct stage *ret);

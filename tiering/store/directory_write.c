@@ -1,7 +1,5 @@
 #include "directory_write.h"
 
-#include "directory.h"
-
 #include "base/clock.h"
 #include "directory_append.h"
 #include "directory_attributes.h"

@@ -3,7 +3,6 @@
 
 #include "directory.h"
 
-/* directory_write.c */
 int directory_put(struct store *store, const struct store_change *asked, const struct store_source *source,
 		  struct object *ret, struct error *err);
 int directory_copy(struct store *store, const struct store_change *asked, const char *from_key,

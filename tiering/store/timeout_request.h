@@ -14,9 +14,9 @@ struct timeout_request {
 
 	pthread_cond_t changed;
 	bool done, abandoned;
-	int (*callback)(
-		struct timeout_request *request); /* Set while its thread waits for the caller to run it. */
-	int result;                               /* The callback's, and at last the call's. */
+	/* Set while its thread waits for the caller to run it. */
+	int (*callback)(struct timeout_request *request);
+	int result; /* The callback's, and at last the call's. */
 
 	GStringChunk *strings;
 	const char *key, *second; /* A version, or another key. */

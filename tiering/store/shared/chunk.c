@@ -1,8 +1,6 @@
 /* One chunk's object. It first holds a claim, which tells other nodes that one of them is fetching it. */
 #include "chunk.h"
 
-#include "tier.h"
-
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>

@@ -1,8 +1,6 @@
 /* Reading a range: each chunk is looked for at once, and those that this node has claimed come from cold. */
 #include "store/shared/read.h"
 
-#include "tier.h"
-
 #include "base/units.h"
 #include "chunk.h"
 

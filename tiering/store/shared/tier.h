@@ -41,8 +41,6 @@ struct shared {
 	struct group groups[SHARED_FOLDERS];
 };
 
-/* tier.c */
-
 /* Opens the store if need be. Success must be followed by shared_leave(). */
 int shared_enter(struct shared *shared, struct store **ret, struct error *err);
 void shared_leave(struct shared *shared);
@@ -52,32 +50,7 @@ void shared_fail(struct shared *shared, const char *cause);
 void shared_fail_write(struct shared *shared, int code, const char *cause);
 bool shared_takes_writes(struct shared *shared);
 
-/* chunk.c: these block on the store. */
-
-struct chunk {
-	char key[sizeof(SHARED_FOLDER "00/") + SHARED_NAME_DIGITS];
-	uint64_t seed;
-	unsigned folder;
-	size_t bytes;
-	struct object claim; /* While this node has one. */
-	struct buffer
-		*buffer; /* The object as it is stored: `bytes` of data, a note, and the checksum of both. */
-	size_t note_bytes;
-};
-
-enum chunk_state {
-	CHUNK_UNKNOWN,
-	CHUNK_FOUND,   /* In its buffer. */
-	CHUNK_CLAIMED, /* This node is to fetch it and store it. */
-	CHUNK_COMING,  /* Another node is. */
-	CHUNK_ALONE,   /* This node is to fetch it for itself. */
-	CHUNK_DONE,
-};
-
-/* How long another node's claim is waited for. */
-#define CHUNK_PATIENCE_NS (5 * NS_PER_S)
-
-/* trim.c */
+/* These two are in trim.c, whose own header is public. */
 
 void trim_init(struct shared *shared);
 /* Counts bytes stored in a folder, and now and then evicts there. UINT64_MAX has it do that now. */
