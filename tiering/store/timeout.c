@@ -82,8 +82,9 @@ static void timeout_free(struct store *store)
 	timeout->inner->close(store);
 }
 
-static void probe_run(struct store *store)
+static void probe_run(void *arg, void *pool_arg)
 {
+	struct store *store = arg;
 	struct timeout *timeout = timeout_of(store);
 	uint64_t total_bytes = 0, free_bytes = 0;
 	if (directory_of(store)->away) /* It has no descriptor to ask. */
@@ -101,8 +102,9 @@ static void probe_run(struct store *store)
 		timeout_free(store);
 }
 
-static void request_run(struct timeout_request *request)
+static void request_run(void *arg, void *pool_arg)
 {
+	struct timeout_request *request = arg;
 	struct store *store = request->store;
 	struct timeout *timeout = timeout_of(store);
 	int r = request->run(timeout->inner, request);
@@ -124,23 +126,13 @@ static void request_run(struct timeout_request *request)
 		timeout_free(store);
 }
 
-static void timeout_run_probe(void *store, void *unused)
-{
-	probe_run(store);
-}
-
-static void timeout_run_request(void *request, void *unused)
-{
-	request_run(request);
-}
-
 /* These outlive every store, since a thread that waits for a dead server cannot be joined. */
 static GThreadPool *probe_threads, *request_threads;
 
 static void timeout_make_threads(void)
 {
-	probe_threads = g_thread_pool_new(timeout_run_probe, NULL, -1, FALSE, NULL);
-	request_threads = g_thread_pool_new(timeout_run_request, NULL, -1, FALSE, NULL);
+	probe_threads = g_thread_pool_new(probe_run, NULL, -1, FALSE, NULL);
+	request_threads = g_thread_pool_new(request_run, NULL, -1, FALSE, NULL);
 }
 
 /* This and the next need the lock. */

@@ -73,7 +73,7 @@ int s3_former_of_put(struct s3 *s3, struct store_change *change, struct s3_forme
 
 static const char *former_header(const struct s3_former *former, const char *name)
 {
-	const char *value = former->reply.headers ? http_header(&former->reply, name) : NULL;
+	const char *value = http_header(&former->reply, name);
 	return value && *value && !strchr(value, '\r') ? value : NULL;
 }
 

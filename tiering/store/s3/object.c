@@ -17,9 +17,9 @@ void s3_guess(const struct s3 *s3, bool directory, int64_t mtime_ns, struct obje
 			       .guessed = true};
 }
 
-static bool object_number(const char *text, unsigned base, uint64_t max, uint64_t *ret)
+static bool object_number(const char *text, uint64_t *ret)
 {
-	return text && g_ascii_string_to_unsigned(text, base, 0, max, ret, NULL);
+	return text && g_ascii_string_to_unsigned(text, 10, 0, INT64_MAX, ret, NULL);
 }
 
 /* Of an empty object. Its mode may yet say so too. */
@@ -62,7 +62,7 @@ int s3_head(struct s3 *s3, const GString *key, struct object *ret, struct store_
 	AUTO_CALL struct s3_call call = {.method = "HEAD", .key = key};
 	TRY(s3_call_run(&s3->client, &call, err));
 	uint64_t size_bytes;
-	if (!object_number(http_header(&call.reply, "content-length"), 10, INT64_MAX, &size_bytes))
+	if (!object_number(http_header(&call.reply, "content-length"), &size_bytes))
 		return s3_fail(&s3->client, key, err, -EIO, "the server gave no size");
 	TRY(object_describe(s3, &call, size_bytes, ret, ret_details, err));
 	if (ret_reply) {
@@ -78,17 +78,16 @@ static bool object_range_is_right(const struct http_reply *reply, uint64_t offse
 {
 	const char *range = http_header(reply, "content-range");
 	uint64_t length_bytes = 0, first, last;
-	bool sized = object_number(http_header(reply, "content-length"), 10, INT64_MAX, &length_bytes);
+	bool sized = object_number(http_header(reply, "content-length"), &length_bytes);
 	if (!range) {
 		*ret_size_bytes = length_bytes;
 		return reply->status == 200 && offset_bytes == 0 && sized;
 	}
 	g_auto(GStrv) words = g_strsplit_set(range, " -/", 5);
-	return g_strv_length(words) == 4 && object_number(words[1], 10, INT64_MAX, &first) &&
-	       object_number(words[2], 10, INT64_MAX, &last) &&
-	       object_number(words[3], 10, INT64_MAX, ret_size_bytes) && first == offset_bytes &&
-	       first <= last && last < *ret_size_bytes && reply->into_bytes <= last - first + 1 &&
-	       (!sized || length_bytes == last - first + 1);
+	return g_strv_length(words) == 4 && object_number(words[1], &first) &&
+	       object_number(words[2], &last) && object_number(words[3], ret_size_bytes) &&
+	       first == offset_bytes && first <= last && last < *ret_size_bytes &&
+	       reply->into_bytes <= last - first + 1 && (!sized || length_bytes == last - first + 1);
 }
 
 int s3_fill(struct s3 *s3, const GString *key, const char *version, uint64_t offset_bytes, char *buf,
@@ -139,17 +138,20 @@ int s3_read(struct store *store, const char *key, const char *version, uint64_t 
 	return r == -ENOENT ? -ESTALE : r;
 }
 
-/* Reads the start of whatever the key holds. The rest of a reply that was cut is left to s3_fill(). */
-static int object_get(struct s3 *s3, const GString *key, char *buf, size_t *bytes, struct object *ret,
+/* Reads as much as fits of whatever the key holds. -ESTALE if the reply was cut, and the object then changed.
+ */
+static int object_get(struct s3 *s3, const GString *key, char *buf, size_t bytes, struct object *ret,
 		      struct store_details *ret_details, struct error *err)
 {
-	AUTO_CALL struct s3_call call = {.method = "GET", .key = key, .into = buf, .into_bytes = *bytes};
+	AUTO_CALL struct s3_call call = {.method = "GET", .key = key, .into = buf, .into_bytes = bytes};
 	TRY(s3_call_run(&s3->client, &call, err));
 	uint64_t size_bytes;
 	if (!object_range_is_right(&call.reply, 0, &size_bytes))
 		return s3_fail(&s3->client, key, err, -EIO, "the server gave no size");
-	*bytes = MIN(call.reply.into_bytes, size_bytes);
-	return object_describe(s3, &call, size_bytes, ret, ret_details, err);
+	TRY(object_describe(s3, &call, size_bytes, ret, ret_details, err));
+	size_t got_bytes = MIN(call.reply.into_bytes, size_bytes);
+	return s3_fill(s3, key, ret->version, got_bytes, buf + got_bytes, MIN(bytes, size_bytes) - got_bytes,
+		       NULL, err);
 }
 
 int s3_read_any(struct store *store, const char *key, void *buf, size_t bytes, struct object *ret,
@@ -157,20 +159,14 @@ int s3_read_any(struct store *store, const char *key, void *buf, size_t bytes, s
 {
 	struct s3 *s3 = s3_of(store);
 	g_autoptr(GString) whole = NULL;
-	size_t got_bytes = bytes;
 	TRY(s3_resolve(s3, key, &whole, err));
-	TRY(object_get(s3, whole, buf, &got_bytes, ret, NULL, err));
-	return s3_fill(s3, whole, ret->version, got_bytes, (char *)buf + got_bytes,
-		       MIN(bytes, ret->size_bytes) - got_bytes, NULL, err);
+	return object_get(s3, whole, buf, bytes, ret, NULL, err);
 }
 
 int s3_read_small(struct s3 *s3, const GString *key, char *buf, size_t bytes, struct object *ret,
 		  struct store_details *ret_details, struct error *err)
 {
-	size_t got_bytes = bytes;
-	TRY(object_get(s3, key, buf, &got_bytes, ret, ret_details, err));
-	int r = s3_fill(s3, key, ret->version, got_bytes, buf + got_bytes,
-			MIN(bytes, ret->size_bytes) - got_bytes, NULL, err);
+	int r = object_get(s3, key, buf, bytes, ret, ret_details, err);
 	return r == -ESTALE ? -EHOSTUNREACH : r;
 }
 

@@ -7,11 +7,10 @@
 
 #define ITEMS_MAX 1000
 
-void s3_item_free(void *data)
+static void page_free_item(void *data)
 {
 	struct s3_item *item = data;
-	if (item)
-		g_string_free(item->part, TRUE);
+	g_string_free(item->part, TRUE);
 	g_free(item);
 }
 
@@ -69,7 +68,7 @@ static bool page_add(struct s3_page *page, const struct xml *element, const GStr
 
 bool s3_page_parse(const struct xml *root, const GString *prefix, struct s3_page *ret)
 {
-	ret->items = g_ptr_array_new_with_free_func(s3_item_free);
+	ret->items = g_ptr_array_new_with_free_func(page_free_item);
 	const char *truncated = xml_text(root, "IsTruncated"),
 		   *token = xml_text(root, "NextContinuationToken");
 	if (g_strcmp0(truncated, "true") == 0 && token && *token)

@@ -17,8 +17,6 @@ struct s3_page {
 	char *token;      /* NULL on the last page. */
 };
 
-/* Accepts NULL. */
-void s3_item_free(void *data);
 /* False if the reply is not a well-formed page of keys that start with `prefix`. */
 bool s3_page_parse(const struct xml *root, const GString *prefix, struct s3_page *ret);
 /* Replaces `page`, which starts with no items or token, with the next one. An `items_max` of 0 asks for a
