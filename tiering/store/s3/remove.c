@@ -105,7 +105,7 @@ static int remove_rest_task(void *arg, size_t nth, struct error *err)
 		r = s3_expect(batch->s3, batch->keys[nth], &batch->expected[nth], NULL, NULL,
 			      &batch->causes[nth])
 			    ?: s3_delete(batch->s3, batch->keys[nth], &batch->causes[nth]);
-	removal->result = r;
+	removal->result = r == -ENOENT ? 0 : r;
 	return r == -EHOSTUNREACH || r == -ECANCELED ? error_set(err, r, "%s", batch->causes[nth].text) : 0;
 }
 
