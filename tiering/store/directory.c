@@ -160,8 +160,9 @@ int directory_open_private(struct directory *directory, const char *key, size_t 
 	AUTO_CLOSE int parent_fd = directory_open_key(directory, "", 0, O_RDONLY | O_DIRECTORY);
 	for (size_t at = 0; at < bytes && parent_fd >= 0;) {
 		g_autofree char *name = g_strndup(key + at, strcspn(key + at, "/"));
-		/* Files that pass through tmp have left the directories that kept others out. */
-		int r = directory_make(directory, parent_fd, name, g_str_equal(name, "tmp") ? 0700 : 0755);
+		/* Files that are moved to these two have left the directories that kept others out (I10). */
+		bool shut = g_str_equal(name, "tmp") || g_str_equal(name, "lost+found");
+		int r = directory_make(directory, parent_fd, name, shut ? 0700 : 0755);
 		if (r < 0 && r != -EEXIST)
 			return r;
 		if (fsync(parent_fd) < 0)
