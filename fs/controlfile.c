@@ -4,6 +4,7 @@
 #include "base/scope.h"
 #include "control.h"
 #include "fs/protocol.h"
+#include "proc.h"
 #include "pseudofile.h"
 
 #include <poll.h>
@@ -70,7 +71,7 @@ static int controlfile_connect(struct request *request)
 {
 	struct controlfile *file = request->fs->controlfile;
 	struct caller who;
-	pseudofile_identify(request->header, &who);
+	proc_identify(request->header, &who);
 	int fd = control_connect_user(request->fs, &who);
 	TRY(fd);
 	struct kernel_opened reply = {request_unique(request), FOPEN_DIRECT_IO | FOPEN_STREAM};

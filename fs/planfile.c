@@ -3,6 +3,7 @@
 #include "base/scope.h"
 #include "engine/plan.h"
 #include "fs/protocol.h"
+#include "proc.h"
 #include "pseudofile.h"
 
 static int planfile_reply(struct request *request, const void *body, size_t bytes)
@@ -13,7 +14,7 @@ static int planfile_reply(struct request *request, const void *body, size_t byte
 static int planfile_open(struct request *request)
 {
 	struct caller who;
-	pseudofile_identify(request->header, &who);
+	proc_identify(request->header, &who);
 	struct kernel_opened reply = {request_unique(request), FOPEN_DIRECT_IO | FOPEN_STREAM};
 	TRY(plan_open(request->call.engine, reply.fh, request->header->nodeid & ~PLANFILE_BIT, &who,
 		      &request->call.err));

@@ -3,7 +3,6 @@
 #include "base/log.h"
 #include "base/scope.h"
 
-#include <linux/capability.h>
 #include <sys/uio.h>
 
 #define PSEUDOFILE_MODE (S_IFREG | 0666)
@@ -12,35 +11,6 @@ struct description pseudofile_describe(uint64_t ino)
 {
 	/* Never cached, so that a real file named as the plan file is, should one appear, is found. */
 	return (struct description){.stat = {.st_ino = ino, .st_mode = PSEUDOFILE_MODE, .st_nlink = 1}};
-}
-
-static bool pseudofile_parse_groups(const char *line, struct caller *who)
-{
-	for (char *end;; line = end) {
-		line += strspn(line, " \t");
-		if (!g_ascii_isdigit(*line))
-			return true;
-		if (who->group_count == CALLER_GROUPS_MAX)
-			return false;
-		who->groups[who->group_count++] = (uint32_t)g_ascii_strtoull(line, &end, 10);
-	}
-}
-
-/* A request names only one group, and says nothing of capabilities. Its caller is waiting, so the pid is its
- * own. */
-void pseudofile_identify(const struct fuse_in_header *header, struct caller *ret)
-{
-	*ret = (struct caller){header->uid, header->gid};
-	g_autofree char *path = g_strdup_printf("/proc/%u/status", header->pid);
-	g_autofree char *status = NULL;
-	if (!g_file_get_contents(path, &status, NULL, NULL))
-		return;
-	const char *groups = strstr(status, "\nGroups:"), *capabilities = strstr(status, "\nCapEff:");
-	ret->groups_known = groups && pseudofile_parse_groups(groups + strlen("\nGroups:"), ret);
-	/* Only root's count: anyone may have them all in a user namespace. */
-	ret->privileged = header->uid == 0 && capabilities &&
-			  g_ascii_strtoull(capabilities + strlen("\nCapEff:"), NULL, 16) &
-				  (CAP_TO_MASK(CAP_DAC_OVERRIDE) | CAP_TO_MASK(CAP_DAC_READ_SEARCH));
 }
 
 int pseudofile_reply(int device, uint64_t unique, const void *body, size_t bytes)

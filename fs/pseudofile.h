@@ -2,7 +2,6 @@
  * number is its directory's with one more bit. */
 #pragma once
 
-#include "engine/caller.h"
 #include "engine/description.h"
 #include "request.h"
 
@@ -11,8 +10,6 @@
 
 /* What a lookup finds. */
 struct description pseudofile_describe(uint64_t ino);
-/* Who made a request. */
-void pseudofile_identify(const struct fuse_in_header *header, struct caller *ret);
 
 /* Returns REPLIED, or -ENOENT if the caller is no longer waiting. */
 int pseudofile_reply(int device, uint64_t unique, const void *body, size_t bytes);

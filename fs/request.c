@@ -7,6 +7,7 @@
 #include "engine/inquiry.h"
 #include "engine/io.h"
 #include "planfile.h"
+#include "proc.h"
 #include "pseudofile.h"
 #include "resend.h"
 #include "waits.h"
@@ -19,7 +20,6 @@
 #define BRIEF_NS (200 * NS_PER_MS)
 /* How long an INTERRUPT is kept for a request that is not parked: it may yet be, or it has its reply. */
 #define INTERRUPT_KEPT_NS (30 * NS_PER_S)
-#define SIGNAL_BIT(signal) (UINT64_C(1) << ((signal)-1))
 
 struct requests {
 	pthread_mutex_t lock;
@@ -133,7 +133,7 @@ static struct ticket *request_park(struct waiter *waiter)
 
 static void request_identify(struct call *call, struct caller *ret)
 {
-	pseudofile_identify(((struct request *)call)->header, ret);
+	proc_identify(((struct request *)call)->header, ret);
 }
 
 static void request_expire(struct call *call, uint64_t ino)
@@ -229,22 +229,6 @@ void request_run(struct filesystem *fs, const struct fuse_in_header *header)
 		request_try(fs, header, NULL, 0, NULL);
 }
 
-static uint64_t signals_in(const char *status, const char *field)
-{
-	const char *line = strstr(status, field);
-	return line ? g_ascii_strtoull(line + strlen(field), NULL, 16) : 0;
-}
-
-static uint64_t signals_pending(uint32_t thread)
-{
-	g_autofree char *path = g_strdup_printf("/proc/%u/status", thread);
-	g_autofree char *status = NULL;
-	if (!g_file_get_contents(path, &status, NULL, NULL))
-		return 0;
-	return (signals_in(status, "\nSigPnd:") | signals_in(status, "\nShdPnd:")) &
-	       ~signals_in(status, "\nSigBlk:");
-}
-
 static gboolean interrupt_is_old(void *interrupt, void *value, void *now_ns)
 {
 	return *(int64_t *)now_ns - ((struct interrupt *)interrupt)->seen_ns > INTERRUPT_KEPT_NS;
@@ -274,7 +258,7 @@ void requests_interrupt(struct filesystem *fs)
 		if (!parked->header->pid)
 			pending = interrupt ? asking : 0;
 		else if (thread != parked->header->pid)
-			pending = signals_pending(parked->header->pid);
+			pending = proc_pending_signals(parked->header->pid);
 		thread = parked->header->pid;
 		bool long_wait = outage || now_ns - parked->since_ns > PATIENCE_NS;
 		if (pending & (SIGNAL_BIT(SIGKILL) | (long_wait ? asking : 0))) {

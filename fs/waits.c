@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/scope.h"
 #include "base/text.h"
+#include "proc.h"
 
 #include <sys/types.h>
 
@@ -42,17 +43,10 @@ struct waits {
 	struct known_thread callers[CALLERS];
 };
 
-static char *waits_read(uint32_t thread, const char *file)
-{
-	g_autofree char *path = g_strdup_printf("/proc/%u/%s", thread, file);
-	char *text = NULL;
-	return g_file_get_contents(path, &text, NULL, NULL) ? text : g_strdup("");
-}
-
 /* NULL unless a scheduler or a container runtime made the thread's cgroup. */
 static char *waits_managed_job(const struct waits *waits, uint32_t thread)
 {
-	g_autofree char *cgroups = waits_read(thread, "cgroup");
+	g_autofree char *cgroups = proc_read(thread, "cgroup");
 	g_autoptr(GMatchInfo) match = NULL;
 	if (!g_regex_match(waits->managed, cgroups, 0, &match))
 		return NULL;
@@ -87,12 +81,8 @@ void waits_free(struct waits *waits)
 static pid_t waits_job_group(pid_t group)
 {
 	static const char *const launchers[] = {"pt_elastic", "torchrun", "accelerate", NULL};
-	g_autofree char *status = waits_read((uint32_t)group, "status");
-	const char *line = strstr(status, "\nPPid:");
-	if (!line)
-		return group;
-	uint32_t parent = (uint32_t)g_ascii_strtoull(line + strlen("\nPPid:"), NULL, 10);
-	g_autofree char *command = waits_read(parent, "comm");
+	uint32_t parent = proc_parent((uint32_t)group);
+	g_autofree char *command = proc_read(parent, "comm");
 	pid_t launcher_group = g_strv_contains(launchers, g_strchomp(command)) ? getpgid((pid_t)parent) : -1;
 	return launcher_group > 0 ? launcher_group : group;
 }
@@ -109,7 +99,7 @@ static struct identity waits_identify(const struct waits *waits, uint32_t thread
 		g_strlcpy(who.job, managed, sizeof(who.job));
 	else
 		g_snprintf(who.job, sizeof(who.job), "pgid-%d", waits_job_group(group));
-	g_autofree char *command = waits_read(thread, "comm");
+	g_autofree char *command = proc_read(thread, "comm");
 	g_strlcpy(who.command, g_strchomp(command), sizeof(who.command));
 	return who;
 }
