@@ -81,7 +81,7 @@ static int controlfile_connect(struct request *request)
 		LOCKED(&file->lock);
 		g_hash_table_replace(file->handles, &handle->fh, handle);
 	}
-	if (pseudofile_reply(request->fs->device, request->header->unique, &reply, sizeof(reply)) < 0)
+	if (pseudofile_reply(request, &reply, sizeof(reply)) < 0)
 		controlfile_release(file, reply.fh);
 	return REPLIED;
 }
@@ -110,8 +110,7 @@ static int controlfile_send(struct request *request)
 	if (control->cmd != PROTOCOL_CONTROL_SEND || control->in_size != PROTOCOL_CONTROL_PIECE_BYTES)
 		return -ENOTTY;
 	TRY(controlfile_add_piece(request->fs->controlfile, control->fh, (const char *)(control + 1)));
-	return pseudofile_reply(request->fs->device, request->header->unique, &(struct fuse_ioctl_out){0},
-				sizeof(struct fuse_ioctl_out));
+	return pseudofile_reply(request, &(struct fuse_ioctl_out){0}, sizeof(struct fuse_ioctl_out));
 }
 
 static void controlfile_answer_read(void *arg)
@@ -126,7 +125,7 @@ static void controlfile_answer_read(void *arg)
 	if (silent)
 		kernel_reply_error(handle->device, unique, -EAGAIN);
 	else
-		pseudofile_reply(handle->device, unique, message, (size_t)MAX(bytes, 0));
+		pseudofile_reply_later(handle->device, unique, message, (size_t)MAX(bytes, 0));
 	control_handle_unref(handle);
 }
 

@@ -6,11 +6,6 @@
 #include "proc.h"
 #include "pseudofile.h"
 
-static int planfile_reply(struct request *request, const void *body, size_t bytes)
-{
-	return pseudofile_reply(request->fs->device, request->header->unique, body, bytes);
-}
-
 static int planfile_open(struct request *request)
 {
 	struct caller who;
@@ -18,7 +13,7 @@ static int planfile_open(struct request *request)
 	struct kernel_opened reply = {request_unique(request), FOPEN_DIRECT_IO | FOPEN_STREAM};
 	TRY(plan_open(request->call.engine, reply.fh, request->header->nodeid & ~PLANFILE_BIT, &who,
 		      &request->call.err));
-	if (planfile_reply(request, &reply, sizeof(reply)) < 0)
+	if (pseudofile_reply(request, &reply, sizeof(reply)) < 0)
 		plan_cancel(request->call.engine, reply.fh);
 	return REPLIED;
 }
@@ -28,7 +23,8 @@ static int planfile_write(struct request *request)
 	const struct fuse_write_in *write = request_body(request);
 	TRY(plan_append(request->call.engine, write->fh, request_unique(request), (const char *)(write + 1),
 			write->size, &request->call.err));
-	return planfile_reply(request, &(struct fuse_write_out){write->size}, sizeof(struct fuse_write_out));
+	return pseudofile_reply(request, &(struct fuse_write_out){write->size},
+				sizeof(struct fuse_write_out));
 }
 
 static int planfile_control(struct request *request)
@@ -50,7 +46,7 @@ static int planfile_control(struct request *request)
 	} else {
 		return -ENOTTY;
 	}
-	return planfile_reply(request, &(struct fuse_ioctl_out){0}, sizeof(struct fuse_ioctl_out));
+	return pseudofile_reply(request, &(struct fuse_ioctl_out){0}, sizeof(struct fuse_ioctl_out));
 }
 
 int planfile_run(struct request *request)

@@ -13,18 +13,23 @@ struct description pseudofile_describe(uint64_t ino)
 	return (struct description){.stat = {.st_ino = ino, .st_mode = PSEUDOFILE_MODE, .st_nlink = 1}};
 }
 
-int pseudofile_reply(int device, uint64_t unique, const void *body, size_t bytes)
+int pseudofile_reply_later(int device, uint64_t unique, const void *body, size_t bytes)
 {
 	struct fuse_out_header header = {sizeof(header) + bytes, 0, unique};
 	const struct iovec parts[] = {{&header, sizeof(header)}, {(void *)body, bytes}};
 	return writev(device, parts, G_N_ELEMENTS(parts)) < 0 ? -errno : REPLIED;
 }
 
+int pseudofile_reply(const struct request *request, const void *body, size_t bytes)
+{
+	return pseudofile_reply_later(request->fs->device, request->header->unique, body, bytes);
+}
+
 static int pseudofile_reply_attributes(struct request *request)
 {
 	struct fuse_attr_out reply = {
 		.attr = {.ino = request->header->nodeid, .mode = PSEUDOFILE_MODE, .nlink = 1}};
-	return pseudofile_reply(request->fs->device, request->header->unique, &reply, sizeof(reply));
+	return pseudofile_reply(request, &reply, sizeof(reply));
 }
 
 int pseudofile_run(struct request *request)
