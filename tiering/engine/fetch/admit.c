@@ -141,6 +141,14 @@ void admit_ready_soon(struct stream *stream)
 	pool_submit(stream->engine->move_pool, URGENCY_PREFETCH, admit_ready_run, stream);
 }
 
+void admit_staged(struct stream *stream)
+{
+	if (stream->admission != ADMISSION_DEFERRED)
+		return;
+	stream->admission = ADMISSION_OPEN;
+	admit_ready_soon(stream);
+}
+
 void admit_ask(struct stream *stream)
 {
 	if (stream->admission != ADMISSION_OPEN || stream->detached)

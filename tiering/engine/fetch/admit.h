@@ -35,6 +35,8 @@ bool admit_is_idle(struct file *file);
 
 /* Asks for room for the whole file, if nobody has. It does not wait for residents to be displaced. */
 void admit_ask(struct stream *stream);
+/* A reader has come for the stream, so if it was only staged it may now ask for a place. */
+void admit_staged(struct stream *stream);
 /* Reserves room for the rest of the file. The caller has set ADMISSION_DECIDING. */
 int admit_whole(struct stream *stream, const struct fill *fill, struct error *err);
 /* Whether the room that is reserved will hold all of the file. */

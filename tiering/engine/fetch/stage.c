@@ -1,6 +1,5 @@
 #include "stage.h"
 
-#include "admit.h"
 #include "engine/core/health.h"
 #include "engine/files/file.h"
 #include "engine/files/file_table.h"
@@ -151,12 +150,4 @@ void stage_release(void *arg)
 	stream->stagings--;
 	if (hold->extent)
 		extent_put(hold->extent);
-}
-
-void admit_staged(struct stream *stream)
-{
-	if (stream->admission != ADMISSION_DEFERRED)
-		return;
-	stream->admission = ADMISSION_OPEN;
-	admit_ready_soon(stream);
 }

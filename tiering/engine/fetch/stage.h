@@ -7,8 +7,6 @@
 
 #include "engine/core/engine.h"
 
-struct stream;
-
 /* Starts on the file's first `bytes`, and does not wait for them. Fetched bytes stay for as long as
  * *ret_hold, which may be NULL. -ENOBUFS while memory is short; -EDQUOT once the day's egress is spent. */
 int stage_file(struct engine *engine, uint64_t ino, uint64_t bytes, void **ret_hold);
@@ -16,6 +14,3 @@ int stage_file(struct engine *engine, uint64_t ino, uint64_t bytes, void **ret_h
 #define STAGE_RANGE_BYTES_MAX (8 * CHUNK_BYTES)
 int stage_range(struct engine *engine, uint64_t ino, uint64_t offset_bytes, uint64_t bytes, void **ret_hold);
 void stage_release(void *hold);
-
-/* A reader has come for the stream, so it may now ask for a place. Needs the streams' lock. */
-void admit_staged(struct stream *stream);

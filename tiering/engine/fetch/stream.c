@@ -15,7 +15,6 @@
 #include "index/namespace.h"
 #include "policy/readahead.h"
 #include "sampling.h"
-#include "stage.h"
 
 int stream_get(struct file *file, const struct content *content, struct stream **ret, struct error *err)
 {

@@ -117,6 +117,9 @@ void stream_note_failure(struct stream *stream, int code, const struct error *er
 void extent_list(struct extent *extent);
 /* Takes it out of its stream; the memory goes with its last user. */
 void extent_drop(struct extent *extent);
+/* The two halves of that. */
+void extent_unlist(struct extent *extent);
+void extent_free_if_unused(struct extent *extent);
 
 static inline void stream_put_scoped(struct stream *const *stream)
 {
@@ -125,7 +128,3 @@ static inline void stream_put_scoped(struct stream *const *stream)
 }
 
 #define AUTO_STREAM AUTO(stream_put_scoped)
-
-/* The two halves of that. */
-void extent_unlist(struct extent *extent);
-void extent_free_if_unused(struct extent *extent);

@@ -10,8 +10,8 @@
 #define DATASETS_MAX 32
 #define NAME_BYTES_MAX 96
 /* A dataset in use is named again this often, which follows renames and shows that it is in use. */
-#define RENAME_NS (10 * NS_PER_S)
-#define IDLE_NS (3 * RENAME_NS)
+#define NAME_KEPT_NS (10 * NS_PER_S)
+#define IDLE_NS (3 * NAME_KEPT_NS)
 #define OTHERS "(other)"
 /* A bit for each inode number, which are issued in order. Only pages that are used take memory. */
 #define MARKS (UINT64_C(1) << 26)
@@ -162,7 +162,7 @@ static struct dataset *usage_find_dataset(struct engine *engine, uint64_t direct
 	int slot = directory ? usage_find_slot(usage, directory, now_ns) : -1;
 	if (slot < 0)
 		return &usage->others;
-	if (usage->directories[slot] == directory && now_ns - usage->datasets[slot].named_ns < RENAME_NS)
+	if (usage->directories[slot] == directory && now_ns - usage->datasets[slot].named_ns < NAME_KEPT_NS)
 		return &usage->datasets[slot];
 	return usage_name_dataset(engine, directory, now_ns);
 }
