@@ -15,8 +15,6 @@
 #define AMPLE_FREE_BYTES (INT64_C(32) << 30)
 /* A disk that can hold a file this large is not given up for a larger one. */
 #define AMPLE_FILE_BYTES (INT64_C(128) << 30)
-/* Ends the name of a work whose change the disk has refused, although it seemed to have room. */
-#define REFUSED_MARK "!"
 
 struct growth {
 	struct lock lock; /* Held while room is made, since what one file gives up may do for the next. */
@@ -181,13 +179,14 @@ static bool growth_is_unsettled(struct engine *engine)
 	       room_reserved_bytes(engine);
 }
 
-static int growth_work(struct engine *engine, const struct work *work, struct error *err)
+/* The work's name is the number of bytes, so that only changes of one size share it. */
+static int growth_make_room(struct engine *engine, const struct work *work, bool refused, struct error *err)
 {
 	AUTO_FILE struct file *file = NULL;
 	TRY(file_get(engine, work->id, &file));
 	lock_take(&file->lock);
 	struct shortage shortage = {file, g_ascii_strtoull(work->name, NULL, 10), .drive = file->drive,
-				    .refused = g_str_has_suffix(work->name, REFUSED_MARK)};
+				    .refused = refused};
 	lock_release(&file->lock);
 	room_note_writing(engine);
 	int64_t settled_ns = clock_steady_ns() + FREEING_NS;
@@ -212,11 +211,23 @@ static int growth_work(struct engine *engine, const struct work *work, struct er
 	}
 }
 
+static int growth_work(struct engine *engine, const struct work *work, struct error *err)
+{
+	return growth_make_room(engine, work, false, err);
+}
+
+/* For a change that the disk has refused, although it seemed to have room. */
+static int growth_refused_work(struct engine *engine, const struct work *work, struct error *err)
+{
+	return growth_make_room(engine, work, true, err);
+}
+
 static int growth_await(const struct growth_change *change, uint64_t bytes, bool refused)
 {
 	struct engine *engine = change->file->engine;
-	g_autofree char *name = g_strdup_printf("%" PRIu64 "%s", bytes, refused ? REFUSED_MARK : "");
-	const struct work work = {growth_work, change->file->ino, name, engine->move_pool};
+	g_autofree char *name = g_strdup_printf("%" PRIu64, bytes);
+	const struct work work = {refused ? growth_refused_work : growth_work, change->file->ino, name,
+				  engine->move_pool};
 	return work_await(engine, &work, change->waiter, WAIT_ROOM);
 }
 
