@@ -7,7 +7,7 @@
 #include "engine/state/delay.h"
 #include "index/pending.h"
 
-#define PERIOD_US G_USEC_PER_SEC
+#define PERIOD_NS NS_PER_S
 #define NAMES_PERIOD_NS (10 * NS_PER_S)
 #define NAMES_SHOWN 5
 #define KEYS_EXAMINED_MAX 10000
@@ -22,8 +22,8 @@ struct tier_recorder {
 	int64_t saved_ns; /* 0 before the first time. */
 	bool warned;
 
-	GMutex mutex;
-	GCond changed;
+	struct lock lock;
+	pthread_cond_t changed;
 	uint64_t asked, answered;
 	bool late; /* It has kept somebody waiting, and nobody waits again until it has answered. */
 	bool stopping;
@@ -96,22 +96,21 @@ static void tier_recorder_update(struct tier_recorder *recorder, bool last, bool
 static void *tier_recorder_run(void *arg)
 {
 	struct tier_recorder *recorder = arg;
-	g_mutex_lock(&recorder->mutex);
+	lock_take(&recorder->lock);
 	while (!recorder->stopping) {
 		uint64_t asked = recorder->asked;
-		g_mutex_unlock(&recorder->mutex);
+		lock_release(&recorder->lock);
 		if (!recorder->record)
 			recorder->record = tier_record_new(recorder->engine->config);
 		tier_recorder_update(recorder, false, false);
-		g_mutex_lock(&recorder->mutex);
+		lock_take(&recorder->lock);
 		recorder->answered = asked;
 		recorder->late = false;
-		g_cond_broadcast(&recorder->changed);
+		pthread_cond_broadcast(&recorder->changed);
 		if (recorder->asked == asked && !recorder->stopping)
-			g_cond_wait_until(&recorder->changed, &recorder->mutex,
-					  g_get_monotonic_time() + PERIOD_US);
+			clock_wait(&recorder->changed, &recorder->lock.mutex, PERIOD_NS);
 	}
-	g_mutex_unlock(&recorder->mutex);
+	lock_release(&recorder->lock);
 	return NULL;
 }
 
@@ -119,8 +118,8 @@ void tier_recorder_start(struct engine *engine)
 {
 	struct tier_recorder *recorder = g_new0(struct tier_recorder, 1);
 	recorder->engine = engine;
-	g_mutex_init(&recorder->mutex);
-	g_cond_init(&recorder->changed);
+	recorder->lock = LOCK_OF_RANK(RANK_LEAF);
+	pthread_cond_init(&recorder->changed, NULL);
 	recorder->thread = g_thread_new("recorder", tier_recorder_run, recorder);
 	engine->tier_recorder = recorder;
 }
@@ -130,17 +129,15 @@ void tier_recorder_stop(struct engine *engine, bool unmounted)
 	g_autofree struct tier_recorder *recorder = g_steal_pointer(&engine->tier_recorder);
 	if (!recorder)
 		return;
-	g_mutex_lock(&recorder->mutex);
+	lock_take(&recorder->lock);
 	recorder->stopping = true;
-	g_cond_broadcast(&recorder->changed);
-	g_mutex_unlock(&recorder->mutex);
+	pthread_cond_broadcast(&recorder->changed);
+	lock_release(&recorder->lock);
 	g_thread_join(recorder->thread);
 	if (recorder->record) {
 		tier_recorder_update(recorder, true, unmounted);
 		tier_record_free(recorder->record);
 	}
-	g_cond_clear(&recorder->changed);
-	g_mutex_clear(&recorder->mutex);
 }
 
 void tier_recorder_catch_up(struct engine *engine)
@@ -148,11 +145,15 @@ void tier_recorder_catch_up(struct engine *engine)
 	struct tier_recorder *recorder = engine->tier_recorder;
 	if (!recorder || recorder->says_unflushed == (index_totals(engine->index).queued > 0))
 		return;
-	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&recorder->mutex);
+	LOCKED(&recorder->lock);
 	uint64_t asked = ++recorder->asked;
-	g_cond_broadcast(&recorder->changed);
-	int64_t until_us = g_get_monotonic_time() + PERIOD_US;
-	while (recorder->answered < asked && !recorder->late)
-		if (!g_cond_wait_until(&recorder->changed, &recorder->mutex, until_us))
+	pthread_cond_broadcast(&recorder->changed);
+	int64_t until_ns = clock_steady_ns() + PERIOD_NS;
+	while (recorder->answered < asked && !recorder->late) {
+		int64_t left_ns = until_ns - clock_steady_ns();
+		if (left_ns > 0)
+			clock_wait(&recorder->changed, &recorder->lock.mutex, left_ns);
+		else
 			recorder->late = true;
+	}
 }
