@@ -40,6 +40,13 @@ static int durability_try_sync(struct file *file, struct error *err)
 	TRY(writing_load(file, &inode, &content, err));
 	if (!content_flushed(&content)) {
 		struct copy_fd copy = file_descriptor(file, false);
+		/* Frames become the only copy when the key that they were read from changes outside. */
+		if (copy.fd == -ENODATA && content.copy.form == COPY_FRAMES) {
+			LOCKED(&file->lock);
+			if (file->serial != content.copy.serial)
+				return OUTDATED;
+			copy.fd = local_open_copy(file_local(file), file_copy_name(file), O_RDONLY);
+		}
 		int r = copy.fd < 0 ? copy.fd : fsync(copy.fd) < 0 ? -errno : 0;
 		copy_fd_done(&copy);
 		if (r == 0 && !content.fsynced)
