@@ -89,8 +89,10 @@ static int move_bytes(struct move *move, struct error *err)
 		return health_local_error(to, to_fd, "create a copy", err);
 	AUTO_CLOSE int from_fd =
 		local_open_copy(content_local(engine, content), content_copy_name(content), O_RDONLY);
-	if (from_fd < 0)
-		return error_sys(err, from_fd, "cannot open it") == -EMFILE ? from_fd : -EBADMSG;
+	if (from_fd < 0) {
+		error_sys(err, from_fd, "cannot open it");
+		return from_fd == -EMFILE || from_fd == -ENFILE || from_fd == -ENOMEM ? from_fd : -EBADMSG;
+	}
 
 	move->since_ns = clock_steady_ns();
 	struct transfer transfer = {from_fd, to_fd, content->size_bytes, engine->budget, move_proceed,
