@@ -40,9 +40,9 @@ static inline int64_t clock_steady_ns(void)
 	return clock_read_ns(CLOCK_MONOTONIC);
 }
 
-/* Waits for `cond`, at most `limit_ns`. */
+/* Waits for `cond`, at most `limit_ns`, even if the wall clock is set back meanwhile. */
 static inline void clock_wait(pthread_cond_t *cond, pthread_mutex_t *mutex, int64_t limit_ns)
 {
-	struct timespec until = clock_to_timespec(clock_wall_ns() + limit_ns);
-	pthread_cond_timedwait(cond, mutex, &until);
+	struct timespec until = clock_to_timespec(clock_steady_ns() + limit_ns);
+	pthread_cond_clockwait(cond, mutex, CLOCK_MONOTONIC, &until);
 }
