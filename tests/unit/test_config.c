@@ -106,6 +106,13 @@ static void refusals_name_line_and_cause(void **state)
 	assert_mentions(err.text, "t.ini:3: this is not plain text");
 }
 
+static void a_refused_value_changes_nothing(void **state)
+{
+	g_autoptr(test_config) config = load(TIERS);
+	assert_int_equal(config_set(config, "mount.stall_timeout", "1ms", &err), -ERANGE);
+	assert_int_equal(config->stall_ns, 10 * NS_PER_S);
+}
+
 static void long_lines_are_whole_or_refused(void **state)
 {
 	g_autofree char *name = g_strnfill(4000, 'x');
@@ -255,6 +262,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		SCRATCH_TEST(defaults_are_as_documented),
 		SCRATCH_TEST(refusals_name_line_and_cause),
+		SCRATCH_TEST(a_refused_value_changes_nothing),
 		SCRATCH_TEST(long_lines_are_whole_or_refused),
 		SCRATCH_TEST(a_worker_sees_the_same_settings),
 		SCRATCH_TEST(drives_are_listed_in_any_way),

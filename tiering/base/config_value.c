@@ -86,6 +86,17 @@ static int parse_rate(const struct config_key *key, const char *value, uint64_t 
 	return parse_size(key, size, ret, err);
 }
 
+static int parse_duration(const struct config_key *key, const char *value, int64_t *ret_ns, struct error *err)
+{
+	int64_t duration_ns;
+	TRY(units_parse_duration(value, &duration_ns, err));
+	if (duration_ns < (int64_t)key->min)
+		return error_set(err, -ERANGE, "%s is too short; the least is %s", value,
+				 units_duration((int64_t)key->min).text);
+	*ret_ns = duration_ns;
+	return 0;
+}
+
 static int parse_percent(const char *value, double *ret, struct error *err)
 {
 	struct amount amount;
@@ -306,11 +317,7 @@ int config_value_store(void *owner, const struct config_key *key, const char *va
 	case CONFIG_AMOUNT:
 		return parse_size(key, value, field, err);
 	case CONFIG_DURATION:
-		TRY(units_parse_duration(value, field, err));
-		if (*(int64_t *)field < (int64_t)key->min)
-			return error_set(err, -ERANGE, "%s is too short; the least is %s", value,
-					 units_duration((int64_t)key->min).text);
-		return 0;
+		return parse_duration(key, value, field, err);
 	default: {
 		char *string = NULL;
 		TRY(parse_string(key, value, base, &string, err));
