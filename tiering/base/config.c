@@ -112,6 +112,15 @@ int config_add_drive(struct config *config, enum tier tier, const char *path, bo
 	return config_set(config, name, path, err);
 }
 
+const struct assignment *config_latest(const struct config *config, const char *name)
+{
+	GArray *list = config->assignments->list;
+	for (guint i = list->len; i--;)
+		if (g_str_equal(g_array_index(list, struct assignment, i).name, name))
+			return &g_array_index(list, struct assignment, i);
+	return NULL;
+}
+
 void config_append(struct config *config, const struct config *from,
 		   bool (*wanted)(const struct assignment *assignment))
 {
@@ -135,27 +144,34 @@ bool config_place_is_s3(const struct config_cold *place)
 	return place->path && g_str_has_prefix(place->path, "s3://");
 }
 
+int config_refuse(struct error *err, const char *origin, const char *format, ...)
+{
+	va_list args;
+	va_start(args, format);
+	g_autofree char *text = g_strdup_vprintf(format, args);
+	va_end(args);
+	return error_set(err, -EINVAL, "%s%s%s", origin, *origin ? ": " : "", text);
+}
+
 /* Refuses an assignment that could have no effect. */
 static int assignment_check(const struct config *config, const struct assignment *assignment,
 			    struct error *err)
 {
 	const struct config_key *key = assignment->key;
-	const char *colon = *assignment->origin ? ": " : "";
 	bool shared = g_str_equal(key->section, "shared");
 	const struct config_cold *place = shared ? &config->shared.place : &config->cold;
 	if (shared && !place->path)
-		return error_set(err, -EINVAL,
-				 "%s%sshared.%s is set, but the shared tier has no path; give it one",
-				 assignment->origin, colon, key->name);
+		return config_refuse(err, assignment->origin,
+				     "shared.%s is set, but the shared tier has no path; give it one",
+				     key->name);
 	if (key->s3_only && !config_place_is_s3(place))
-		return error_set(
-			err, -EINVAL,
-			"%s%s%s.%s is only for S3, and the %s tier is the directory %s; remove the setting",
-			assignment->origin, colon, key->section, key->name, key->section, place->path);
+		return config_refuse(
+			err, assignment->origin,
+			"%s.%s is only for S3, and the %s tier is the directory %s; remove the setting",
+			key->section, key->name, key->section, place->path);
 	if (g_str_equal(key->section, "warm") && !config->local[TIER_WARM].drives)
-		return error_set(err, -EINVAL,
-				 "%s%swarm.%s is set, but the warm tier has no path; give it one",
-				 assignment->origin, colon, key->name);
+		return config_refuse(err, assignment->origin,
+				     "warm.%s is set, but the warm tier has no path; give it one", key->name);
 	return 0;
 }
 
@@ -182,17 +198,16 @@ static int config_check_shared(const struct config *config, struct error *err)
 	const struct config_cold *place = &config->shared.place;
 	if (!place->path)
 		return 0;
-	const char *origin = config_latest(config, "shared.path")->origin, *colon = *origin ? ": " : "";
+	const char *origin = config_latest(config, "shared.path")->origin;
 	if (!config->shared.capacity_bytes)
-		return error_set(
-			err, -EINVAL,
-			"%s%sthe shared tier has no capacity; give it a size, the same on every node", origin,
-			colon);
+		return config_refuse(
+			err, origin,
+			"the shared tier has no capacity; give it a size, the same on every node");
 	if (config->local_only && config_place_is_s3(place))
-		return error_set(err, -EINVAL,
-				 "%s%slocal-only mode forbids the network, which the shared tier %s needs; "
-				 "use a directory, or turn local-only mode off",
-				 origin, colon, place->path);
+		return config_refuse(err, origin,
+				     "local-only mode forbids the network, which the shared tier %s needs; "
+				     "use a directory, or turn local-only mode off",
+				     place->path);
 	return 0;
 }
 
@@ -203,10 +218,9 @@ static int config_check_capacities(const struct config *config, enum tier tier, 
 		return 0;
 	g_autofree char *name = g_strconcat(tier_name(tier), ".capacity", NULL);
 	const char *origin = config_latest(config, name)->origin;
-	return error_set(err, -EINVAL,
-			 "%s%s%s has %u sizes for %u path%s; give one for each, or one for the whole tier",
-			 origin, *origin ? ": " : "", name, local->capacity_count, local->drives,
-			 local->drives == 1 ? "" : "s");
+	return config_refuse(err, origin,
+			     "%s has %u sizes for %u path%s; give one for each, or one for the whole tier",
+			     name, local->capacity_count, local->drives, local->drives == 1 ? "" : "s");
 }
 
 int config_finish(struct config *config, struct error *err)

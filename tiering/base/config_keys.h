@@ -91,6 +91,8 @@ int config_set_from(struct config *config, const char *name, const char *value, 
 		    struct error *err);
 /* The assignment that is in force, or NULL. */
 const struct assignment *config_latest(const struct config *config, const char *name);
+/* Returns -EINVAL. The message begins with `origin`, unless that is "". */
+int config_refuse(struct error *err, const char *origin, const char *format, ...) G_GNUC_PRINTF(3, 4);
 /* Repeats the assignments of `from`: all, or those that are `wanted`. */
 void config_append(struct config *config, const struct config *from,
 		   bool (*wanted)(const struct assignment *assignment));

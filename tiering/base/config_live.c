@@ -33,15 +33,6 @@ int config_change(struct config *config, const char *assignment, struct error *e
 	return config_set_from(config, name, value, "policy set", err);
 }
 
-const struct assignment *config_latest(const struct config *config, const char *name)
-{
-	GArray *list = config->assignments->list;
-	for (guint i = list->len; i--;)
-		if (g_str_equal(g_array_index(list, struct assignment, i).name, name))
-			return &g_array_index(list, struct assignment, i);
-	return NULL;
-}
-
 static bool assignment_is_flag(const struct assignment *assignment)
 {
 	return !*assignment->origin;

@@ -90,16 +90,14 @@ int config_check_rules(const struct config *config, struct error *err)
 {
 	if (config->low_watermark_percent > config->high_watermark_percent) {
 		const char *origin = config_latest(config, "limits.low_watermark")->origin;
-		return error_set(err, -EINVAL,
-				 "%s%slimits.low_watermark is above limits.high_watermark; lower it", origin,
-				 *origin ? ": " : "");
+		return config_refuse(err, origin,
+				     "limits.low_watermark is above limits.high_watermark; lower it");
 	}
 	for (unsigned i = 0; i < config->rule_count; i++) {
 		const struct config_rule *rule = config->rules[i];
 		const char *fault = rule_fault(config, rule);
 		if (fault)
-			return error_set(err, -EINVAL, "%s%srule %s %s", rule->origin,
-					 *rule->origin ? ": " : "", rule->name, fault);
+			return config_refuse(err, rule->origin, "rule %s %s", rule->name, fault);
 	}
 	return 0;
 }
