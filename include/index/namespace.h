@@ -4,6 +4,7 @@
 #include "index/index.h"
 
 int index_get_inode(struct index *index, uint64_t ino, struct inode *ret);
+int index_scan_inodes(struct index *index, uint64_t after_ino, index_id_fn *visit, void *arg);
 
 /* Makes the lookups of these entries' inodes and contents quick, if they follow soon. */
 void index_read_ahead(struct index *index, const struct entry *entries, size_t count);

@@ -17,5 +17,3 @@ int index_refuse(const char *path, const char *cause, struct error *err);
 
 /* How far this process has synced it. No later opening finds it short of that. */
 uint64_t index_synced_position(struct index *index);
-
-int index_scan_inodes(struct index *index, uint64_t after_ino, index_id_fn *visit, void *arg);

@@ -45,6 +45,9 @@ struct bundle_reading {
 	int (*entry)(void *arg, struct manifest_entry *entry, const struct sha256 *sha256, struct error *err);
 };
 
+/* A nameless file in `scratch`, as a stream. */
+int bundle_temporary(const char *scratch, FILE **ret, struct error *err);
+
 static inline void bundle_close(FILE *const *file)
 {
 	if (*file)

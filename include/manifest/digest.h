@@ -12,6 +12,3 @@ void digest_free(struct digest *const *digest);
 
 /* A member's line in SHA256SUMS, as sha256sum(1) writes it. The caller frees it. */
 char *digest_line(const struct sha256 *sha256, const char *name);
-
-/* A nameless file in `scratch`, as a stream. */
-int bundle_temporary(const char *scratch, FILE **ret, struct error *err);

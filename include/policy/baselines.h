@@ -3,6 +3,13 @@
 
 #include "policy/simulate.h"
 
+enum baseline {
+	BASELINE_LRU,
+	/* Belady's rule: drop whatever is read last, the newcomer included. It is the optimum for files of
+	 * one size, and only a guide for others. */
+	BASELINE_OPTIMAL,
+};
+
 /* Replays `accesses` with hot and warm as one tier, reported as hot, and counts all but the first `skip`.
  * Rules do not affect where it puts files. LRU keeps every chunk that it misses. */
 struct simulated_counts baseline_replay(enum baseline baseline, const struct simulated_mount *mount,

@@ -1,5 +1,5 @@
-/* simulate: replays accesses through the heat rule, the rules' settings and the engine's way of using them,
- * and through two yardsticks. Pure: the same input and seed give the same counts.
+/* simulate: replays accesses through the heat rule, the rules' settings and the engine's way of using them.
+ * Pure: the same input and seed give the same counts.
  *
  * Ownership   Files are named by their place in the caller's array, which must outlive the simulation.
  */
@@ -84,10 +84,3 @@ void simulation_remount(struct simulation *simulation);
 enum tier simulation_where(const struct simulation *simulation, uint32_t file);
 /* The counts since the last call. */
 struct simulated_counts simulation_take_counts(struct simulation *simulation);
-
-enum baseline {
-	BASELINE_LRU,
-	/* Belady's rule: drop whatever is read last, the newcomer included. It is the optimum for files of
-	 * one size, and only a guide for others. */
-	BASELINE_OPTIMAL,
-};

@@ -15,6 +15,15 @@ int index_get_inode(struct index *index, uint64_t ino, struct inode *ret)
 	return table_get(index, row_of_id(&row, TABLE_INODE, ino), record_inode, ret);
 }
 
+int index_scan_inodes(struct index *index, uint64_t after_ino, index_id_fn *visit, void *arg)
+{
+	struct row prefix, after;
+	SCAN(scan, index, row_begin(&prefix, TABLE_INODE), row_of_id(&after, TABLE_INODE, after_ino));
+	while (scan_next(&scan) && visit(arg, row_read_number(scan.rest)))
+		;
+	return scan.result;
+}
+
 void index_read_ahead(struct index *index, const struct entry *entries, size_t count)
 {
 	uint64_t first = UINT64_MAX, last = 0;

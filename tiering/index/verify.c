@@ -57,15 +57,6 @@ int index_verify(struct index *index, struct error *err)
 	return index_refuse(index->path, failure, err);
 }
 
-int index_scan_inodes(struct index *index, uint64_t after_ino, index_id_fn *visit, void *arg)
-{
-	struct row prefix, after;
-	SCAN(scan, index, row_begin(&prefix, TABLE_INODE), row_of_id(&after, TABLE_INODE, after_ino));
-	while (scan_next(&scan) && visit(arg, row_read_number(scan.rest)))
-		;
-	return scan.result;
-}
-
 uint64_t index_synced_position(struct index *index)
 {
 	return index->synced_position;

@@ -1,8 +1,5 @@
 #include "manifest/digest.h"
 
-#include "manifest/bundle.h"
-
-#include <fcntl.h>
 #include <openssl/evp.h>
 #include <openssl/sha.h>
 
@@ -48,12 +45,4 @@ char *digest_line(const struct sha256 *sha256, const char *name)
 	escapes += g_string_replace(escaped, "\n", "\\n", 0);
 	escapes += g_string_replace(escaped, "\r", "\\r", 0);
 	return g_strdup_printf("%s%s  %s\n", escapes ? "\\" : "", sha256->hex, escaped->str);
-}
-
-int bundle_temporary(const char *scratch, FILE **ret, struct error *err)
-{
-	int fd = open(scratch, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
-	if (fd < 0 || !(*ret = fdopen(fd, "w+")))
-		return error_sys(err, -errno, "cannot make a temporary file in %s", scratch);
-	return 0;
 }
