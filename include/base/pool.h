@@ -31,6 +31,3 @@ void pool_hasten(struct pool *pool, enum urgency urgency, const void *arg);
 void pool_drain(struct pool *pool);
 /* How many tasks of this urgency are queued or running. */
 unsigned pool_load(struct pool *pool, enum urgency urgency);
-
-/* Sets the calling thread's disk priority. */
-void pool_set_disk_urgency(enum urgency urgency);

@@ -1,7 +1,5 @@
 #include "config_value.h"
 
-#include "config_keys.h"
-
 #include "base/glob.h"
 #include "base/listen.h"
 #include "base/scope.h"

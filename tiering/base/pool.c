@@ -25,7 +25,8 @@ struct pool {
 	bool ending;
 };
 
-void pool_set_disk_urgency(enum urgency urgency)
+/* Sets the calling thread's disk priority. */
+static void pool_set_disk_urgency(enum urgency urgency)
 {
 	static _Thread_local bool lowered;
 	bool lower = urgency == URGENCY_BACKGROUND;

@@ -1,2 +1,2 @@
-sources += files('chunks.c', 'contents.c', 'index.c', 'namespace.c', 'pending.c', 'recent.c', 'records.c', 'table.c')
-sources += files('copy.c', 'saved.c', 'verify.c')
+sources += files('chunks.c', 'contents.c', 'copy.c', 'index.c', 'namespace.c', 'pending.c', 'recent.c')
+sources += files('records.c', 'saved.c', 'table.c', 'verify.c')

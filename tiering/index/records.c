@@ -3,7 +3,7 @@
 
 #include "table.h"
 
-void codec_u64(struct codec *codec, uint64_t *value)
+static void codec_u64(struct codec *codec, uint64_t *value)
 {
 	if (codec->writing) {
 		uint64_t rest = *value;
@@ -35,7 +35,7 @@ void codec_i64(struct codec *codec, int64_t *value)
 	codec_u64(codec, (uint64_t *)value);
 }
 
-void codec_bool(struct codec *codec, bool *value)
+static void codec_bool(struct codec *codec, bool *value)
 {
 	uint64_t wide = codec->writing && *value;
 	codec_u64(codec, &wide);
@@ -43,7 +43,7 @@ void codec_bool(struct codec *codec, bool *value)
 		*value = wide;
 }
 
-void codec_text(struct codec *codec, char *text, size_t capacity)
+static void codec_text(struct codec *codec, char *text, size_t capacity)
 {
 	uint64_t bytes = codec->writing ? strlen(text) : 0;
 	codec_u64(codec, &bytes);

@@ -98,11 +98,8 @@ struct codec {
 };
 typedef void codec_fn(struct codec *codec, void *record);
 
-void codec_u64(struct codec *codec, uint64_t *value);
 void codec_u32(struct codec *codec, uint32_t *value);
 void codec_i64(struct codec *codec, int64_t *value);
-void codec_bool(struct codec *codec, bool *value);
-void codec_text(struct codec *codec, char *text, size_t capacity);
 
 codec_fn record_number, record_meta, record_totals, record_inode, record_entry, record_directory,
 	record_content, record_chunk, record_resident, record_cold, record_queued, record_stale,

@@ -1,6 +1,5 @@
 #include "manifest/compressed.h"
 
-#include "manifest/version_header.h"
 #include "store/transfer.h"
 
 static int compressed_put_lines(compressor_t *compressor, const struct manifest *manifest)

@@ -1,7 +1,5 @@
 #include "manifest/line.h"
 
-#include "manifest/manifest.h"
-
 #include <inttypes.h>
 #include <sys/stat.h>
 

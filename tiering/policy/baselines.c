@@ -2,7 +2,6 @@
 #include "policy/baselines.h"
 
 #include "policy/counts.h"
-#include "policy/simulate.h"
 
 #include <glib.h>
 

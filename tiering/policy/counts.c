@@ -1,7 +1,5 @@
 #include "policy/counts.h"
 
-#include "policy/simulate.h"
-
 #include <glib.h>
 
 /* Both the widest ranged read and a part of an upload. */

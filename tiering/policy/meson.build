@@ -1,6 +1,3 @@
-sources += files('counts.c', 'replay.c', 'replay_chunks.c', 'trace.c')
-sources += files('rules.c')
-sources += files('heat.c', 'record.c', 'simulate.c', 'tree.c', 'baselines.c')
-sources += files('predictor.c', 'readahead.c', 'plan_entry.c', 'plan_ranges.c', 'plan_window.c')
-
-sources += files('chunk_heat.c', 'victims.c')
+sources += files('baselines.c', 'chunk_heat.c', 'counts.c', 'heat.c', 'plan_entry.c', 'plan_ranges.c')
+sources += files('plan_window.c', 'predictor.c', 'readahead.c', 'record.c', 'replay.c', 'replay_chunks.c')
+sources += files('rules.c', 'simulate.c', 'trace.c', 'tree.c', 'victims.c')

@@ -165,7 +165,8 @@ uint64_t plan_ranges_passed(const struct plan_ranges *ranges)
 	return passed;
 }
 
-struct file_range plan_ranges_widen(const struct plan_ranges *ranges, const struct file_range *range)
+/* What the kernel is expected to ask for when `range` is read. It may go past the end of the file. */
+static struct file_range plan_ranges_widen(const struct plan_ranges *ranges, const struct file_range *range)
 {
 	struct margins margins = plan_ranges_margins(ranges);
 	uint64_t start_bytes =

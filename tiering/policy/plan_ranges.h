@@ -48,8 +48,6 @@ void plan_ranges_move_to(struct plan_ranges *ranges, uint64_t position);
 /* The position that even the slowest of the recent readers has reached. */
 uint64_t plan_ranges_passed(const struct plan_ranges *ranges);
 
-/* What the kernel is expected to ask for when `range` is read. It may go past the end of the file. */
-struct file_range plan_ranges_widen(const struct plan_ranges *ranges, const struct file_range *range);
 /* One request for `first`, and for the ranges near it in the file that `accepts`. Each is given to it once,
  * and is part of the result if it says so. */
 struct file_range plan_ranges_gather(const struct plan_ranges *ranges, const struct plan_range *first,
