@@ -3,7 +3,7 @@
 
 #include "base/config.h"
 
-/* The part of that which concerns rules and limits, and needs no tiers. */
+/* The part of config_finish() that concerns rules and limits, and needs no tiers. */
 int config_check_rules(const struct config *config, struct error *err);
 
 /* Whether the same paths have shared consistency. */

@@ -3,8 +3,8 @@
  * A read earns credit in its own directory. A shuffled epoch visits each class in proportion to its size, so
  * this covers a dataset without knowing where it begins, and leaves alone what lies beside it.
  *
- * Ownership  A spot lasts until the next predictor_note(). Its `cursor` is the caller's, and is freed with
- * it. Locking    The caller's.
+ * Ownership  A spot lasts until the next predictor_note(), and frees the caller's `cursor` as it goes.
+ * Locking    The caller's.
  */
 #pragma once
 

@@ -86,7 +86,7 @@ static void record_acl(struct codec *codec, struct acl *acl)
 	}
 }
 
-/* These came later, and so lie further on in a record. */
+/* These lie further on in a record than the other attributes. */
 static void record_more_attributes(struct codec *codec, struct attributes *attributes)
 {
 	codec_bool(codec, &attributes->defaulted);

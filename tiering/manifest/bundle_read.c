@@ -183,7 +183,7 @@ static int extractor_run(struct extractor *extractor)
 	TRY(extractor_next(extractor, BUNDLE_VERSION_HEADER, S_IFREG));
 	TRY(extractor_drain(extractor, BUNDLE_VERSION_HEADER, take_version_header));
 	if (!header->complete)
-		return error_set(extractor->err, -EBADMSG, "its title is malformed");
+		return error_set(extractor->err, -EBADMSG, "its header is malformed");
 	TRY(reading->begin ? reading->begin(reading->arg, header, extractor->err) : 0);
 
 	TRY(extractor_next(extractor, BUNDLE_MANIFEST, S_IFREG));
@@ -192,7 +192,7 @@ static int extractor_run(struct extractor *extractor)
 	if (extractor->listed->entries != header->entries || extractor->listed->files != header->files ||
 	    extractor->listed->bytes != header->bytes)
 		return error_set(extractor->err, -EBADMSG,
-				 "it is incomplete: its " BUNDLE_MANIFEST " and title disagree");
+				 "it is incomplete: its " BUNDLE_MANIFEST " and header disagree");
 	TRY(reading->listed ? reading->listed(reading->arg, extractor->listed, extractor->err) : 0);
 	TRY(manifest_merge(NULL, extractor->listed, extractor_entry, extractor));
 

@@ -29,7 +29,7 @@ int compressed_write(int fd, const struct version_header *header, const struct m
 
 struct decompressing {
 	GString *line; /* Of the header, until that is whole. */
-	bool titled;
+	bool has_header;
 	struct version_header *header;
 	struct manifest *manifest;
 };
@@ -38,7 +38,7 @@ struct decompressing {
 static int compressed_take(void *arg, const char *text, size_t bytes, struct error *err)
 {
 	struct decompressing *decompressing = arg;
-	if (!decompressing->titled) {
+	if (!decompressing->has_header) {
 		const char *newline = memchr(text, '\n', bytes);
 		size_t used = newline ? (size_t)(newline - text) + 1 : bytes;
 		g_string_append_len(decompressing->line, text, (gssize)used);
@@ -47,7 +47,7 @@ static int compressed_take(void *arg, const char *text, size_t bytes, struct err
 		g_autoptr(json_t) object =
 			json_loadb(decompressing->line->str, decompressing->line->len, 0, NULL);
 		TRY(version_header_decode(object, decompressing->header, err));
-		decompressing->titled = true;
+		decompressing->has_header = true;
 		text += used;
 		bytes -= used;
 	}
@@ -55,7 +55,7 @@ static int compressed_take(void *arg, const char *text, size_t bytes, struct err
 		return 1;
 	TRY(manifest_feed(decompressing->manifest, text, bytes, err));
 	if (decompressing->manifest->entries > decompressing->header->entries)
-		return error_set(err, -EBADMSG, "it has more entries than its title says");
+		return error_set(err, -EBADMSG, "it has more entries than its header says");
 	return 0;
 }
 
@@ -71,7 +71,7 @@ int compressed_read(decompress_read_fn *read, void *arg, uint64_t size_bytes,
 		return error_set(err, -EBADMSG, "it is damaged: %s", cause.text);
 	if (r)
 		return r < 0 ? error_set(err, r, "%s", cause.text) : 0;
-	if (!decompressing.titled || !manifest || manifest->entries != ret_version_header->entries)
+	if (!decompressing.has_header || !manifest || manifest->entries != ret_version_header->entries)
 		return error_set(err, -EBADMSG, "it is cut short");
 	return ret_version_header->complete ? manifest_finish(manifest, err) : 0;
 }

@@ -57,7 +57,7 @@ int version_header_decode(const json_t *object, struct version_header *ret, stru
 	    !TEXT(base_id) || !g_uuid_string_is_valid(ret->id) || !version_header_name_is_valid(ret->name) ||
 	    (ret->base_name[0] &&
 	     !(version_header_name_is_valid(ret->base_name) && g_uuid_string_is_valid(ret->base_id))))
-		return error_set(err, -EBADMSG, "its title is malformed");
+		return error_set(err, -EBADMSG, "its header is malformed");
 	if (!manifest_path_is_safe(ret->dataset))
 		return error_set(err, -EBADMSG, "its dataset '%s' would leave the mount", ret->dataset);
 	ret->created_s = created_s;
