@@ -53,6 +53,11 @@ static inline void assert_mentions(const char *text, const char *part)
 		fail_msg("'%s' does not mention '%s'", text, part);
 }
 
+/* One of the texts, at random. */
+#define PICK(random, ...) \
+	((const char *[]){ \
+		__VA_ARGS__})[g_rand_int_range(random, 0, G_N_ELEMENTS(((const char *[]){__VA_ARGS__})))]
+
 /* For tests that change the process for good. The child passes by returning true. */
 static inline void assert_in_child(bool (*run)(void))
 {

@@ -10,16 +10,13 @@
 #define TIERS "[hot]\npath = /h\n[cold]\npath = /c\n"
 #define BUCKET "[hot]\npath = /h\n[cold]\npath = s3://b/p\n"
 
-typedef struct config test_config;
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(test_config, config_free)
-
 static struct error err;
 
 static struct config *load_bytes(const char *text, size_t bytes)
 {
 	unlink("t.ini");
 	assert_true(g_file_set_contents("t.ini", text, bytes, NULL));
-	g_autoptr(test_config) config = config_new();
+	AUTO_CONFIG struct config *config = config_new();
 	return config_load(config, "t.ini", &err) < 0 || config_finish(config, &err) < 0
 		       ? NULL
 		       : g_steal_pointer(&config);
@@ -43,7 +40,7 @@ static char *exported(const struct config *config)
 
 static void defaults_are_as_documented(void **state)
 {
-	g_autoptr(test_config) config = load(TIERS);
+	AUTO_CONFIG struct config *config = load(TIERS);
 	assert_string_equal(config->index_path, "/h/index");
 	assert_string_equal(config->log_path, "/h/index/tierfs.log");
 	assert_null(config->local[TIER_WARM].paths[0]);
@@ -108,7 +105,7 @@ static void refusals_name_line_and_cause(void **state)
 
 static void a_refused_value_changes_nothing(void **state)
 {
-	g_autoptr(test_config) config = load(TIERS);
+	AUTO_CONFIG struct config *config = load(TIERS);
 	assert_int_equal(config_set(config, "mount.stall_timeout", "1ms", &err), -ERANGE);
 	assert_int_equal(config->stall_ns, 10 * NS_PER_S);
 }
@@ -117,7 +114,7 @@ static void long_lines_are_whole_or_refused(void **state)
 {
 	g_autofree char *name = g_strnfill(4000, 'x');
 	g_autofree char *text = g_strdup_printf("; %s%s\n" TIERS "[warm]\npath = /%s", name, name, name);
-	g_autoptr(test_config) config = load(text);
+	AUTO_CONFIG struct config *config = load(text);
 	assert_string_equal(config->local[TIER_WARM].paths[0] + 1, name);
 	g_autofree char *endless = g_strnfill(20000, '#');
 	assert_null(load(endless));
@@ -130,14 +127,14 @@ static void a_worker_sees_the_same_settings(void **state)
 	assert_int_equal(mkdir("etc", 0700), 0);
 	scratch_write("etc/t.ini",
 		      "[hot]\npath = 'a=b #1/' # quoted\ncapacity = 1G\n[cold]\npath = S3://b/p\n");
-	g_autoptr(test_config) first = config_new();
+	AUTO_CONFIG struct config *first = config_new();
 	assert_int_equal(config_load(first, "etc/t.ini", &err), 0);
 	assert_int_equal(config_set(first, "hot.capacity", "2G", &err), 0);
 	assert_int_equal(config_set(first, "hot.capacity", "much", &err), -EINVAL);
 	assert_int_equal(config_set(first, "warm.path", "w\n\xff", &err), 0);
 	g_auto(GStrv) lines = config_export(first);
 	assert_int_equal(chdir("/"), 0);
-	g_autoptr(test_config) second = config_new();
+	AUTO_CONFIG struct config *second = config_new();
 	assert_int_equal(config_import(second, lines, &err), 0);
 	assert_true(g_str_has_suffix(second->local[TIER_HOT].paths[0], "/etc/a=b #1"));
 	assert_string_equal(second->local[TIER_WARM].paths[0], first->local[TIER_WARM].paths[0]);
@@ -155,10 +152,10 @@ static void drives_are_listed_in_any_way(void **state)
 	};
 	for (size_t i = 0; i < G_N_ELEMENTS(lists); i++) {
 		g_autofree char *text = g_strconcat("[cold]\npath = /c\n[hot]\n", lists[i], NULL);
-		g_autoptr(test_config) first = load(text);
+		AUTO_CONFIG struct config *first = load(text);
 		assert_non_null(first);
 		g_auto(GStrv) lines = config_export(first);
-		g_autoptr(test_config) config = config_new();
+		AUTO_CONFIG struct config *config = config_new();
 		assert_int_equal(config_import(config, lines, &err), 0);
 		const struct config_local *hot = &config->local[TIER_HOT];
 		assert_int_equal(hot->drives, 3);
@@ -168,7 +165,7 @@ static void drives_are_listed_in_any_way(void **state)
 		assert_int_equal(config_add_drive(config, TIER_HOT, "/x, /y", true, &err), 0);
 		assert_int_equal(hot->drives, 1);
 	}
-	g_autoptr(test_config) quoted = load("[cold]\npath = /c\n[hot]\npath = \"/a, /b\"");
+	AUTO_CONFIG struct config *quoted = load("[cold]\npath = /c\n[hot]\npath = \"/a, /b\"");
 	assert_string_equal(quoted->local[TIER_HOT].paths[0], "/a, /b");
 }
 
@@ -189,17 +186,13 @@ static void capacities_count_a_disk_once(void **state)
 	for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
 		g_autofree char *text = g_strconcat(
 			"[cold]\npath = /c\n[hot]\npath = /1 /2 /3\ncapacity = ", cases[i].capacity, NULL);
-		g_autoptr(test_config) config = load(text);
+		AUTO_CONFIG struct config *config = load(text);
 		uint64_t bytes[TIER_DRIVES_MAX];
 		config_capacities(&config->local[TIER_HOT], cases[i].disks, bytes);
 		for (int drive = 0; drive < 3; drive++)
 			assert_int_equal(bytes[drive], cases[i].bytes[drive]);
 	}
 }
-
-#define PICK(random, ...) \
-	((const char *[]){ \
-		__VA_ARGS__})[g_rand_int_range(random, 0, G_N_ELEMENTS(((const char *[]){__VA_ARGS__})))]
 
 static void layout_never_changes_the_meaning(void **state)
 {
@@ -224,7 +217,7 @@ static void layout_never_changes_the_meaning(void **state)
 					       PICK(random, "=", " = ", ": "), quote, settings[i][2], quote,
 					       PICK(random, "", "  ", " ; why", "\t# why"), end);
 		}
-		g_autoptr(test_config) config = load(text->str);
+		AUTO_CONFIG struct config *config = load(text->str);
 		g_autofree char *lines = exported(config);
 		assert_string_equal(
 			lines, "mount.local_only=true\nhot.path=/h;x#y z\nhot.capacity=4 TB\ncold.path=/c:d");
@@ -241,14 +234,14 @@ static void a_damaged_file_is_refused_or_can_be_handed_on(void **state)
 		for (int n = g_rand_int_range(random, 1, 3); n; n--)
 			text[g_rand_int_range(random, 0, sizeof(text) - 1)] = (char)g_rand_int(random);
 		*err.text = '\0';
-		g_autoptr(test_config) config = load_bytes(text, sizeof(text) - 1);
+		AUTO_CONFIG struct config *config = load_bytes(text, sizeof(text) - 1);
 		if (!config) {
 			assert_true(*err.text);
 			continue;
 		}
 		accepted++;
 		g_auto(GStrv) lines = config_export(config);
-		g_autoptr(test_config) again = config_new();
+		AUTO_CONFIG struct config *again = config_new();
 		assert_int_equal(config_import(again, lines, &err), 0);
 		g_autofree char *before = exported(config);
 		g_autofree char *after = exported(again);

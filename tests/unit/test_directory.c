@@ -59,7 +59,7 @@ static void a_put_has_its_attributes_until_edited(void **state)
 	assert_int_equal(listed("") + names_in("cold/.tierfs/tmp"), 0);
 }
 
-static void symlinks_and_fifos_plan_window_nowhere(void **state)
+static void symlinks_and_fifos_lead_nowhere(void **state)
 {
 	assert_int_equal(put("f", "x", NULL), 0);
 	struct object object = seen("f"), other;
@@ -289,7 +289,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		RIG_TEST(looking_creates_nothing),
 		RIG_TEST(a_put_has_its_attributes_until_edited),
-		RIG_TEST(symlinks_and_fifos_plan_window_nowhere),
+		RIG_TEST(symlinks_and_fifos_lead_nowhere),
 		RIG_TEST(keys_may_be_longer_than_a_path),
 		RIG_TEST(a_large_listing_is_whole),
 		RIG_TEST(holes_are_kept_and_a_short_source_is_refused),

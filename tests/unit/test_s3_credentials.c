@@ -146,25 +146,24 @@ static void a_bad_profile_is_explained_without_its_secrets(void **state)
 	}
 }
 
-#define ANY(...) \
-	((const char *[]){ \
-		__VA_ARGS__})[g_rand_int_range(random, 0, G_N_ELEMENTS(((const char *[]){__VA_ARGS__})))]
-
 static void layout_never_changes_a_profile(void **state)
 {
 	g_autoptr(GRand) random = g_rand_new_with_seed(SEED);
 	g_autofree char *token = g_strnfill(5000, '=');
 	cold.profile = "a";
 	for (unsigned round = 0; round < 300; round++) {
-		const char *end = ANY("\n", "\r\n", "\r", " \n\n", "\n# note\n", "\r\n  ; a = b\r\n");
-		const char *is = ANY("=", " = ", ": ", "\t=\t"), *indent = ANY("", "  ", "\t");
-		g_autofree char *text =
-			g_strjoin("", ANY("", "\xef\xbb\xbf"), ANY("", "[profile ab]\nregion = other\n"),
-				  ANY("[profile a]", "[ profile  a ]", "[profile \"a\"] # note"), end, indent,
-				  "s3 =", end, indent, "  region = nested", end, indent,
-				  ANY("aws_access_key_id", "AWS_ACCESS_KEY_ID"), is, "id", end, indent,
-				  "aws_secret_access_key", is, "a/+:#b", end, indent, "aws_session_token", is,
-				  token, ANY("", end, "\n[a]\naws_session_token = other"), NULL);
+		const char *end =
+			PICK(random, "\n", "\r\n", "\r", " \n\n", "\n# note\n", "\r\n  ; a = b\r\n");
+		const char *is = PICK(random, "=", " = ", ": ", "\t=\t"),
+			   *indent = PICK(random, "", "  ", "\t");
+		g_autofree char *text = g_strjoin(
+			"", PICK(random, "", "\xef\xbb\xbf"),
+			PICK(random, "", "[profile ab]\nregion = other\n"),
+			PICK(random, "[profile a]", "[ profile  a ]", "[profile \"a\"] # note"), end, indent,
+			"s3 =", end, indent, "  region = nested", end, indent,
+			PICK(random, "aws_access_key_id", "AWS_ACCESS_KEY_ID"), is, "id", end, indent,
+			"aws_secret_access_key", is, "a/+:#b", end, indent, "aws_session_token", is, token,
+			PICK(random, "", end, "\n[a]\naws_session_token = other"), NULL);
 		scratch_write("config", text);
 		assert_string_equal(found(), "id");
 		assert_string_equal(keys.secret, "a/+:#b");
