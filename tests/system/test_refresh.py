@@ -1,5 +1,6 @@
 """Changes made to the cold tier by others."""
 
+import contextlib
 import errno
 import os
 
@@ -81,3 +82,25 @@ def test_a_file_that_vanished_is_an_error_and_not_zeros(rig):
     rig.cold.remove("f")
     with fails_with(errno.ESTALE, errno.ENOENT, errno.EIO):
         read_range(rig / "f", 0, 4)
+
+
+@pytest.mark.once
+def test_refresh_finds_a_path_of_the_greatest_length(rig):
+    def descend(stack, root, make):
+        fd = stack.enter_context(opened(root))
+        for name in ["d" * 254] * 32:
+            if make:
+                os.mkdir(name, dir_fd=fd)
+            fd = os.open(name, os.O_RDONLY, dir_fd=fd)
+            stack.callback(os.close, fd)
+        return fd
+
+    longest = "f" * (8191 - 32 * 255)
+    with contextlib.ExitStack() as stack:
+        cold = descend(stack, rig.cold.path, make=True)
+        rig.mount()
+        rig.wait_scanned()
+        for name in longest, longest + "f":
+            os.close(os.open(name, os.O_CREAT, dir_fd=cold))
+        rig.refresh()
+        assert os.listdir(descend(stack, rig.mnt, make=False)) == [longest]

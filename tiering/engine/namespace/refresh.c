@@ -115,7 +115,7 @@ static int refresh_page(void *arg, const struct store_entry *entries, size_t cou
 			key_child(refresh->key, found->name, S_ISDIR(found->object.attributes.mode));
 		uint64_t hash = XXH3_64bits(key, strlen(key));
 		g_array_append_val(refresh->found, hash);
-		if (strlen(key) < KEY_BYTES - 1 && external_differs(refresh->engine, key, &found->object))
+		if (strlen(key) < KEY_BYTES && external_differs(refresh->engine, key, &found->object))
 			g_ptr_array_add(news, (void *)found);
 	}
 	TRY(news->len ? refresh_take_in(refresh, news) : 0);
