@@ -245,8 +245,10 @@ static int check_ask_name(struct check *check, uint64_t ino, const char *name, s
 	bool was_directory = names_resolve(engine->index, directory, &inode) == 0;
 	const char *first = was_directory ? directory : file;
 	int r = refresh_key(engine, first, err);
-	if (r >= 0 && check->kind == KIND_NAME && names_resolve(engine->index, first, &inode) == -ENOENT)
-		r = refresh_key(engine, was_directory ? file : directory, err);
+	if (r >= 0 && check->kind == KIND_NAME && names_resolve(engine->index, first, &inode) == -ENOENT) {
+		int twin = refresh_key(engine, was_directory ? file : directory, err);
+		r = r ?: twin;
+	}
 	if (r > 0) {
 		external_check_suspect_neighbours(engine, file);
 		scan_start(engine);
