@@ -1,5 +1,6 @@
 #include "follow.h"
 
+#include "base/budget.h"
 #include "engine/core/health.h"
 #include "engine/files/copy.h"
 #include "engine/files/file_table.h"
@@ -24,6 +25,7 @@
 #define FETCHED_CHUNKS_MAX 64
 
 static pthread_mutex_t fetched_lock = PTHREAD_MUTEX_INITIALIZER;
+static atomic_bool overdrawn; /* By a long tail. */
 
 void follow_note_fetched(struct file *file, const struct content *content, uint64_t offset_bytes,
 			 const char *data, size_t bytes)
@@ -68,8 +70,9 @@ struct following {
 	struct file *file;
 	struct cold_record seen;
 	struct content content;
-	int fd; /* Of a plain copy, or -1. */
-	char *tail;
+	int fd;              /* Of a plain copy, or -1. */
+	struct buffer *tail; /* What is to be added to that copy. */
+	bool overdraws;
 	struct object read;             /* As the store described it, which may be more than a listing did. */
 	struct checksum sum, known_sum; /* Of the cold file; and of the content, unless there is `fd`. */
 };
@@ -79,7 +82,9 @@ static void following_end(struct following *following)
 	if (following->fd >= 0)
 		close(following->fd);
 	file_unref(following->file);
-	g_free(following->tail);
+	budget_give(following->tail);
+	if (following->overdraws)
+		overdrawn = false;
 }
 
 /* Loads what the index has under the key. False unless that is a file with one name, and no change of ours.
@@ -97,16 +102,30 @@ static bool follow_load(struct engine *engine, const char *key, struct cold_reco
 	       index_get_inode(engine->index, content->ino, inode) == 0 && inode->names == 1;
 }
 
+/* It cannot wait for memory, as its caller may hold some. So one long tail at a time may overdraw. */
+static bool follow_take_tail(struct following *following, size_t bytes)
+{
+	struct budget *budget = following->engine->budget;
+	following->tail = budget_take(budget, bytes, bytes > READ_BYTES ? BUDGET_SPARE : BUDGET_DEMAND);
+	if (!following->tail && (following->overdraws = !atomic_exchange(&overdrawn, true)))
+		following->tail = budget_take(budget, bytes, BUDGET_DEMAND);
+	return following->tail;
+}
+
 /* Whether the cold file begins with the content's bytes. */
 static bool follow_read(struct following *following)
 {
 	struct engine *engine = following->engine;
 	const uint64_t old_bytes = following->content.size_bytes, new_bytes = following->found->size_bytes;
-	g_autofree char *data = g_malloc(MIN(READ_BYTES, new_bytes));
-	g_autofree char *local = following->fd < 0 ? NULL : g_malloc(MIN(READ_BYTES, new_bytes));
+	const bool has_copy = following->fd >= 0;
+	if (has_copy && !follow_take_tail(following, new_bytes - old_bytes))
+		return false;
+	const size_t step_bytes = MIN(READ_BYTES, new_bytes);
+	AUTO_BUFFER struct buffer *buffer =
+		budget_take(engine->budget, has_copy ? 2 * step_bytes : step_bytes, BUDGET_DEMAND);
+	char *data = buffer->data, *local = has_copy ? data + step_bytes : NULL;
 	struct checksum old_sum = {0};
 	struct error err = {""};
-	following->tail = g_malloc(new_bytes - old_bytes);
 	for (uint64_t at = 0, bytes; at < new_bytes; at += bytes) {
 		bytes = MIN(at ? READ_BYTES : CHUNK_BYTES, new_bytes - at);
 		uint64_t known_bytes = MIN(bytes, old_bytes - MIN(at, old_bytes));
@@ -121,8 +140,8 @@ static bool follow_read(struct following *following)
 		checksum_add(&following->sum, at, data, bytes);
 		if (known_bytes)
 			checksum_add(&old_sum, at, data, known_bytes);
-		if (known_bytes < bytes)
-			memcpy(following->tail + at + known_bytes - old_bytes, data + known_bytes,
+		if (has_copy && known_bytes < bytes)
+			memcpy(following->tail->data + at + known_bytes - old_bytes, data + known_bytes,
 			       bytes - known_bytes);
 	}
 	return local || checksum_equal(&old_sum, &following->known_sum);
@@ -198,7 +217,7 @@ static bool follow_apply(struct following *following)
 	if (following->fd < 0 && follow_drop_copy(following, &err) < 0)
 		return false;
 	/* After a crash here, the copy is longer than the index says, and the next open drops it. */
-	bool written = following->fd < 0 || transfer_write(following->fd, following->tail,
+	bool written = following->fd < 0 || transfer_write(following->fd, following->tail->data,
 							   following->found->size_bytes - content->size_bytes,
 							   content->size_bytes) == 0;
 	if (!written || !follow_record(following)) {
