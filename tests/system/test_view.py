@@ -94,6 +94,44 @@ def test_the_first_open_gives_the_new_bytes(rig, away):
 
 
 @pytest.mark.once
+@pytest.mark.parametrize("command", ["promote", "pin"])
+def test_a_command_finds_the_files_that_an_old_listing_lacks(rig, command):
+    old, new = {"set/a/b/old": b"old", "set/a/gone": b"x"}, {"set/a/b/new": b"new", "set/a/c/new": b"new"}
+    mount_all([rig], old)
+    rig.umount()
+    rig.cold.put(new)
+    rig.cold.remove("set/a/gone")
+    rig.mount()
+    rig.tierfs(command, rig / "set")
+    assert rig.tiers("set") == dict.fromkeys([*new, "set/a/b/old"], "hot")
+
+
+@pytest.mark.s3_only
+def test_promote_repeats_no_current_listing_and_waits_out_no_outage(rig, proxy):
+    mount_all([rig], {"set/a/b/f": b"f"})
+    proxy.inject("delay", match=r"max-keys=1000&\S*%2Fa%2F", delay_s=0)
+    rig.promote("set")
+    assert not proxy.counters()["faults"]
+    rig.remount()
+    proxy.inject("delay", match=r"max-keys=1000&\S*%2Fa%2F", delay_s=600)
+    rig.promote("set")
+
+
+@pytest.mark.s3_only
+def test_a_name_that_is_gone_casts_doubt_on_its_neighbours(rig, proxy):
+    proxy.inject("delay", match="max-keys=1000.*%2Fd%2F", delay_s=600)
+    rig.mount({"d/1": b"", "d/2": b""}, options=["no_scan"])
+    names = "d/1", "d/2"
+    for name in names:
+        (rig / name).stat()
+        rig.cold.remove(name)
+    wait_for(lambda: rig.peek()["view_age_s"] > PAUSE_S + 1, "the next open to be a new job's")
+    for name in names:
+        with fails_with(errno.ENOENT), opened(rig / name):
+            pass
+
+
+@pytest.mark.once
 def test_a_file_that_another_job_holds_is_replaced_too(rig):
     mount_all([rig], {"f": b"old"})
     with opened(rig / "f") as fd:
@@ -294,6 +332,18 @@ def test_a_log_that_gets_no_copy_is_followed_too(rig, size):
         rig.cold.put({"log": b"x" + log})
         rig.refresh()
         assert file.read() == b""
+
+
+@pytest.mark.s3_only
+def test_the_new_end_of_a_log_counts_as_memory(rig, proxy):
+    mount_all([rig], {"log": b"one"})
+    with opened(rig / "log"):
+        rig.wait_tier("log", "hot")
+        proxy.inject("delay", match=r"^GET \S*/log ", delay_s=600)
+        rig.cold.put({"log": b"one" + bytes(20 * CHUNK)})
+        rig.spawn(rig.binary, "refresh", rig.mnt)
+        wait_for(lambda: rig.peek()["buffer_bytes"] >= 20 * CHUNK, "the memory to be counted", timeout=10)
+        proxy.heal()
 
 
 def test_a_followed_log_leaves_a_sound_copy(rig):

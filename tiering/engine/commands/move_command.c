@@ -347,6 +347,8 @@ static int move_command_attempt(struct engine *engine, const GArray *inodes, con
 	bool pins = spec->kind == MOVE_PIN;
 	if (spec->kind == MOVE_DEMOTE && !spec->dry_run)
 		TRY(move_command_flush(&command));
+	if (spec->kind != MOVE_DEMOTE)
+		TRY(walk_catch_up(engine, roots, progress, err));
 	uint64_t stamp = pins ? 0 : engine_new_id(engine);
 	TRY(pins ? move_command_check_and_pin(&command) : move_command_check(&command));
 

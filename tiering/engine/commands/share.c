@@ -82,6 +82,7 @@ int share_run(struct engine *engine, const GArray *inodes, const struct move_spe
 		return progress_refuse(progress, err, -EINVAL,
 				       "this mount has no shared tier; give its config a [shared] section");
 	g_autoptr(GArray) roots = walk_roots(engine, inodes);
+	TRY(walk_catch_up(engine, roots, progress, err));
 	struct share share = {task_group_begin(engine, progress), spec->shard};
 	TRY(share_walk(&share, roots, spec->shard, share_count, err));
 	if (progress->total_bytes > shared_kept_bytes(engine->shared))

@@ -3,6 +3,8 @@
 #include "base/key.h"
 #include "engine/core/waiter.h"
 #include "engine/namespace/listing.h"
+#include "engine/namespace/recheck.h"
+#include "engine/namespace/standing.h"
 #include "engine/state/names.h"
 #include "engine/state/rights.h"
 #include "index/contents.h"
@@ -10,6 +12,7 @@
 #include "index/verify.h"
 
 #define WALK_PAGE 256
+#define LISTINGS_AT_ONCE 16
 
 struct walk {
 	struct engine *engine;
@@ -139,6 +142,61 @@ int walk_shard(struct engine *engine, uint64_t ino, struct shard *shard, walk_fn
 	g_tree_insert(pending, g_strdup(""), GSIZE_TO_POINTER(ino));
 	while (g_tree_nnodes(pending))
 		TRY(walk_first_by_name(&walk, pending, shard, progress));
+	return 0;
+}
+
+static bool walk_may_enter(const struct walk *walk, uint64_t ino, struct inode *ret)
+{
+	return !ino_is_version(ino) && index_get_inode(walk->engine->index, ino, ret) == 0 &&
+	       S_ISDIR(ret->attributes.mode) && rights_may_read(walk->user, &ret->attributes);
+}
+
+static void walk_recheck(const struct walk *walk, const uint64_t *inos, unsigned count)
+{
+	struct engine *engine = walk->engine;
+	g_autofree struct blocking_waiter *waiters = g_new(struct blocking_waiter, count);
+	int results[LISTINGS_AT_ONCE] = {0};
+	for (unsigned i = 0; i < count; i++) {
+		struct inode directory;
+		blocking_waiter_init(&waiters[i]);
+		if (walk_may_enter(walk, inos[i], &directory) &&
+		    !standing_of(engine, inos[i], USE_NONE).current)
+			results[i] = recheck_directory(engine, inos[i], false, &waiters[i].waiter);
+	}
+	for (unsigned i = 0; i < count; i++)
+		blocking_waiter_again(&waiters[i], &results[i], &(struct error){""});
+}
+
+static int walk_add_subdirectories(struct walk *walk, uint64_t ino)
+{
+	struct inode directory;
+	if (!walk_may_enter(walk, ino, &directory) || !directory.subdirectories)
+		return 0;
+	g_autoptr(GArray) page = g_array_new(FALSE, FALSE, sizeof(struct entry));
+	do {
+		if (names_next_page(walk->engine->index, ino, page, WALK_PAGE) < 0)
+			return error_sys(walk->err, -EIO, "cannot read the index");
+		for (unsigned i = 0; i < page->len; i++)
+			if (S_ISDIR(g_array_index(page, struct entry, i).type))
+				g_array_append_val(walk->directories,
+						   g_array_index(page, struct entry, i).ino);
+	} while (page->len == WALK_PAGE);
+	return 0;
+}
+
+int walk_catch_up(struct engine *engine, const GArray *roots, struct progress *progress, struct error *err)
+{
+	g_autoptr(GArray) directories = g_array_new(FALSE, FALSE, sizeof(uint64_t));
+	g_array_append_vals(directories, roots->data, roots->len);
+	struct walk walk = {engine, NULL, NULL, NULL, directories, err, progress->user};
+	for (unsigned next = 0; next < directories->len;) {
+		if (engine->stopping || !progress->report(progress))
+			return -ECANCELED;
+		unsigned end = MIN(next + LISTINGS_AT_ONCE, directories->len);
+		walk_recheck(&walk, &g_array_index(directories, uint64_t, next), end - next);
+		for (; next < end; next++)
+			TRY(walk_add_subdirectories(&walk, g_array_index(directories, uint64_t, next)));
+	}
 	return 0;
 }
 

@@ -35,6 +35,10 @@ int walk_some_files(struct engine *engine, uint64_t ino, walk_enter_fn *enter, w
 int walk_shard(struct engine *engine, uint64_t ino, struct shard *shard, walk_fn *visit, void *arg,
 	       struct progress *progress, struct error *err);
 
+/* Lists again those directories at or below `roots` whose listings are past the bound (I11). It does not wait
+ * out an outage. Call it with no lock held. */
+int walk_catch_up(struct engine *engine, const GArray *roots, struct progress *progress, struct error *err);
+
 /* The inodes, less repeats and those that lie below another. The caller frees it. */
 GArray *walk_roots(struct engine *engine, const GArray *inodes);
 
