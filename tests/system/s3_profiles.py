@@ -111,5 +111,15 @@ class Unnamed(Profile):
         return without(head, "Server")
 
 
+class AwsWithoutTags(Profile):
+    """The role may not read tags."""
+
+    def refusal(self, request):
+        return error_reply(403, "AccessDenied") if "tagging" in request.query else None
+
+    def reply(self, request, head):
+        return with_header(without(head, "x-amz-tagging-count"), "Server", "AmazonS3")
+
+
 PROFILES = {"plain": Profile, "aws-scoped": ScopedAws, "gcs": Gcs, "r2": R2, "1000-parts": ThousandParts,
-            "2-parts": TwoParts, "seaweedfs": Seaweedfs, "unnamed": Unnamed}
+            "2-parts": TwoParts, "seaweedfs": Seaweedfs, "unnamed": Unnamed, "aws-no-tags": AwsWithoutTags}

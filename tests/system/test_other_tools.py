@@ -334,6 +334,16 @@ def test_a_change_that_may_not_keep_the_tags_is_refused(rig, proxy, denied, chan
 
 
 @pytest.mark.s3_only
+def test_a_role_that_cannot_see_tags_is_warned_once(rig, proxy):
+    proxy.set(profile="aws-no-tags")
+    rig.mount({"a": b"a", "b": b"b"})
+    for name, warnings in ("new", 0), ("a", 1), ("b", 1):
+        (rig / name).write_bytes(b"new")
+        rig.flush()
+        assert rig.cold.body(name) == b"new" and rig.log().count("may not read tags") == warnings
+
+
+@pytest.mark.s3_only
 def test_metadata_that_leaves_no_room_is_kept(rig):
     for name in "appended", "private":
         put(rig, name, b"data", Metadata={"theirs": "x" * 2000})

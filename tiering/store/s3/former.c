@@ -176,10 +176,27 @@ static bool former_shows_tags(const struct s3_former *former)
 	return count && !g_str_equal(count, "0");
 }
 
+/* AWS shows no tags to a role that may not read them, and denies it the question whether or not there are
+ * any. To refuse the change would refuse every overwrite, so this only warns. */
+static void former_warn_of_hidden_tags(struct s3 *s3, struct s3_former *former)
+{
+	if (g_strcmp0(former_header(former, "server"), "AmazonS3") != 0 ||
+	    atomic_exchange(&s3->asked_for_tags, true))
+		return;
+	int r = former_read_tags(s3, former, &(struct error){""});
+	if (r == -EACCES)
+		log_warning("the role may not read tags, so an object that has any loses them when it is "
+			    "overwritten; to keep them, allow s3:GetObjectTagging and s3:PutObjectTagging");
+	else if (r < 0)
+		s3->asked_for_tags = false;
+}
+
 int s3_former_add_tags(struct s3 *s3, struct s3_call *call, struct s3_former *former, struct error *err)
 {
 	if (former_shows_tags(former) && !former->tags)
 		TRY(former_read_tags(s3, former, err));
+	else if (!former->tags)
+		former_warn_of_hidden_tags(s3, former);
 	if (former->tags && *former->tags)
 		s3_call_header(call, "x-amz-tagging:%s", former->tags);
 	return 0;

@@ -26,6 +26,7 @@ struct s3 {
 	pthread_mutex_t probing; /* For the next two. */
 	int64_t probe_due_ns, probe_rest_ns;
 	atomic_bool warned_of_archive;
+	atomic_bool asked_for_tags; /* To learn whether the role may read any. */
 	atomic_bool links_seen;
 	atomic_bool uploads_to_tidy; /* An abort failed. */
 	pthread_mutex_t lock;        /* For the rest. */
