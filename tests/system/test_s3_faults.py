@@ -82,6 +82,21 @@ def test_a_prefix_with_no_keys_does_not_keep_a_directory(rig, proxy):
         assert_tree(tree, {"d": b"a file now"})
 
 
+def test_a_symlink_that_the_server_refuses_does_not_fail_its_directory(make_nodes, proxy):
+    rig, other = make_nodes(2)
+    rig.mount({"d/f": b"f"})
+    (rig / "d/link").symlink_to("f")
+    rig.flush()
+    proxy.inject(error_reply(400, "InvalidRequest"), match=r"^(GET|HEAD) \S*/d/link ")
+    other.mount()
+    assert sorted(os.listdir(other / "d")) == ["f", "link"]
+    with fails_with(errno.EIO):
+        (other / "d/link").read_bytes()
+    proxy.heal()
+    other.refresh()
+    assert os.readlink(other / "d/link") == "f"
+
+
 def test_a_404_that_is_not_from_s3_is_not_absence(rig, proxy):
     rig.mount({"a": b"a", "b": b"b"}, options=["no_scan"])
     proxy.inject(whole_reply(404), match="/prefix/a ")

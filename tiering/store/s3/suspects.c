@@ -73,7 +73,7 @@ int s3_suspects_examine(struct s3 *s3, const GString *key, const struct s3_item 
 		int r = suspects_ask(s3, key, item, &object, &details, err);
 		/* It stays a file, and whoever reads it hears why that fails. */
 		if (r < 0)
-			return r == -ENOENT || r == -ENODATA || r == -EACCES ? 0 : r;
+			return r == -ENOENT || r == -ENODATA || r == -EACCES || r == -EIO ? 0 : r;
 		suspects_remember(s3, key, item->version, &object, details.target);
 	}
 	*ret = object;

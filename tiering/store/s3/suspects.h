@@ -8,7 +8,7 @@
 #include "page.h"
 
 /* Describes the object, and for a symlink sets *ret_target, which the caller frees. Leaves both as they are
- * if the object is gone or may not be read. */
+ * if the object is gone or the server refuses to give it. */
 int s3_suspects_examine(struct s3 *s3, const GString *key, const struct s3_item *item, struct object *ret,
 			char **ret_target, struct error *err);
 
