@@ -109,12 +109,19 @@ static unsigned batch_count(const struct batch *batch, enum chunk_state state)
 
 /* The rest need the batch's lock, and may let go of it meanwhile. */
 
+static void batch_give_up_on(struct batch *batch, enum chunk_state state)
+{
+	for (struct piece *piece = batch->pieces; piece < batch->pieces + batch->count; piece++)
+		if (piece->state == state)
+			piece->state = CHUNK_ALONE;
+}
+
+/* No task reports its piece's state after this, so none may be waited for. */
 static void batch_abandon(struct batch *batch)
 {
 	batch->data = NULL;
-	for (struct piece *piece = batch->pieces; piece < batch->pieces + batch->count; piece++)
-		if (piece->state == CHUNK_UNKNOWN || piece->state == CHUNK_COMING)
-			piece->state = CHUNK_ALONE;
+	batch_give_up_on(batch, CHUNK_UNKNOWN);
+	batch_give_up_on(batch, CHUNK_COMING);
 }
 
 /* Waits until every piece's state is known, or the tier turns out to be failing. */
@@ -160,7 +167,7 @@ static void batch_store(struct batch *batch, struct piece *piece, const char *da
 		batch_fail_slow(batch);
 	}
 	pthread_mutex_lock(&batch->lock);
-	piece->state = !batch->staging ? CHUNK_DONE : turn ? CHUNK_UNKNOWN : CHUNK_ALONE;
+	piece->state = !batch->staging ? CHUNK_DONE : turn && batch->data ? CHUNK_UNKNOWN : CHUNK_ALONE;
 	if (turn)
 		piece_start(piece, piece_store);
 }
@@ -215,12 +222,13 @@ static int batch_run(struct batch *batch, const struct shared_range *range, stru
 	batch_start_each(batch, CHUNK_UNKNOWN, piece_look);
 	for (int64_t pause_ns = PAUSE_NS_MIN;; pause_ns = MIN(2 * pause_ns, PAUSE_NS_MAX)) {
 		batch_await(batch);
-		if (clock_steady_ns() > until_ns)
-			batch_abandon(batch);
+		bool late = clock_steady_ns() > until_ns;
+		if (late)
+			batch_give_up_on(batch, CHUNK_COMING);
 		TRY(batch_fetch(batch, range, err));
 		batch_await(batch);
 		unsigned coming = batch_count(batch, CHUNK_COMING);
-		if (!coming)
+		if (!coming || late)
 			return 0;
 		batch->shared->waits += pause_ns == PAUSE_NS_MIN ? coming : 0;
 		pthread_mutex_unlock(&batch->lock);
