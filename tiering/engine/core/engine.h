@@ -57,7 +57,7 @@ struct engine {
 
 	/* base/lock.h says which may wait for which. */
 	struct pool *command_pool;     /* Commands that nobody watches. */
-	struct pool *consistency_pool; /* Calls on paths with shared consistency. */
+	struct pool *consistency_pool; /* Checks for outside changes, and calls with shared consistency. */
 	struct pool *move_pool;        /* Moves, fills and syncs. */
 	struct pool *compress_pool;    /* Compressing in place. */
 	struct pool *fetch_pool;       /* Reads from the cold tier. */

@@ -205,11 +205,7 @@ static int rename_check_versions(struct engine *engine, const char *from, uint64
 
 static bool rename_versions_are_unchanged(struct engine *engine, uint64_t changes)
 {
-	uint64_t now;
-	if (catalog_sync(engine, CATALOG_VIEW_NS / 2, &(struct error){""}) < 0)
-		return false;
-	g_array_unref(catalog_listed(engine, "", &now));
-	return now == changes;
+	return catalog_check_unchanged(engine, changes, &(struct error){""}) == 0;
 }
 
 static bool rename_note_tried(void *ret_tried, const char *key, const struct queued *queued)
