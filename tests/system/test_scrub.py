@@ -8,6 +8,7 @@ import pytest
 
 from disks import Disk
 from rig import NEVER
+from s3_proxy import error_reply
 from support import (
     CHUNK, MIB, Repeating, assert_same, assert_tree, opened, pattern, read_range, read_tree, run,
     wait_for, write_synced,
@@ -122,6 +123,33 @@ def test_scrub_repairs_the_cold_tier_and_keeps_what_it_cannot_repair(rig):
     assert all(path.exists() for path in remnants)
     rig.flush()
     assert_same(rig.cold.read("cold"), files["cold"])
+
+
+@pytest.mark.s3_only
+def test_scrub_keeps_a_damaged_copy_while_the_cold_one_cannot_be_read(rig, proxy):
+    data = pattern("f", 5000)
+    rig.mount({"only": data})
+    rig.promote()
+    rot(copy := copy_of(rig, data))
+    proxy.inject(error_reply(403, "AccessDenied"), "^GET .*/only")
+    assert findings(rig, "scrub", rig.mnt, expect=1) == {"only": False}
+    assert copy.exists()
+    proxy.heal()
+    assert findings(rig, "scrub", rig.mnt) == {"only": True}
+
+
+@pytest.mark.once
+def test_scrub_leaves_an_outside_edit_that_kept_size_and_mtime(rig):
+    rig.mount({"f": pattern("f", 5000)})
+    rig.promote()
+    rig.wait_scanned()
+    rot(rig.cold.path / "f")
+    (rig.cold.path / "f").chmod(0o600)
+    edited = rig.cold.read("f")
+    # A listing may take the edit in first, and leave nothing to find.
+    assert not any(findings(rig, "scrub", "--cold", rig.mnt, expect=None).values())
+    rig.flush()
+    assert_tree(rig.cold.tree(), {"f": edited})
 
 
 @pytest.mark.once

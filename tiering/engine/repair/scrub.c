@@ -31,17 +31,27 @@ static int scrub_repair_local(const struct scrub *scrub, const struct content *c
 	if (!content_flushed(content))
 		return error_set(err, 0, "it is unflushed, so there is no other; write the file again");
 	int r = content->summed ? scrub_fix_check_cold(scrub, content, err) : 0;
-	if (r == -ESTALE || r == -EBADMSG) {
+	if (r == 0 && content->copy.form == COPY_PLAIN) {
+		r = scrub_fix_patch(scrub, content, err);
+		if (r == 0)
+			return error_set(err, 1, "rewritten from the cold tier");
+		if (r != -ECANCELED &&
+		    r != OUTDATED) /* Unless the copy is missing, either side may have failed. */
+			r = r == -ENOENT ? 0 : scrub_fix_check_cold(scrub, content, err);
+	}
+	if (r == -ECANCELED)
+		return r;
+	if (r < 0) { /* I2: it may be all that is left of the file. */
 		TRY(scrub_fix_check_unchanged(scrub->engine, content));
+		struct error cause = *err;
+		if (r != -ESTALE && r != -EBADMSG)
+			return error_set(err, 0, "it is kept; scrub again once the cold copy can be read: %s",
+					 cause.text);
 		return error_set(err, 0, "it is kept, as the cold copy %s",
 				 r == -ESTALE
 					 ? "was changed or removed outside; 'tierfs refresh' accepts that"
 					 : "is damaged too; write the file again");
 	}
-	if (r == 0 && content->copy.form == COPY_PLAIN && (r = scrub_fix_patch(scrub, content, err)) == 0)
-		return error_set(err, 1, "rewritten from the cold tier");
-	if (r == -ECANCELED)
-		return r;
 	r = scrub_fix_drop(scrub->engine, content, err);
 	if (r == 0)
 		return error_set(err, 1, "dropped, to be fetched again");

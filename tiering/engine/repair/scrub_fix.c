@@ -128,15 +128,28 @@ static int scrub_fix_read_cold(const struct scrub *scrub, const struct content *
 
 int scrub_fix_check_cold(const struct scrub *scrub, const struct content *content, struct error *err)
 {
-	return scrub_fix_read_cold(scrub, content, NULL, -1, err);
+	struct store *store = scrub->engine->store;
+	int r = scrub_fix_read_cold(scrub, content, NULL, -1, err);
+	if ((r != -EBADMSG && r != -EIO) || version_source_is_image(content))
+		return r;
+	/* I7: a read accepts a file that is only presumed to be the same, whose bytes may be someone's edit.
+	 */
+	struct object now;
+	struct error cause = {""};
+	int looked = store->ops->stat(store, content->cold_key, &now, NULL, &cause);
+	if (looked < 0)
+		return error_set(err, looked == -ENOENT || looked == -EIO ? -ESTALE : looked, "%s",
+				 cause.text);
+	return store_compare(store, content->cold_version, now.version) == LIKENESS_SAME
+		       ? r
+		       : error_set(err, -ESTALE, "it was changed outside");
 }
 
 /* The kernel may have cached the bad bytes. */
 static int scrub_fix_mark_stale(struct engine *engine, uint64_t ino, struct error *err)
 {
 	TRANSACTION(engine->index);
-	index_put_stale(engine->index, ino, "");
-	engine->hooks.stale(engine->hooks.arg);
+	stale_mark(engine, ino, "");
 	return index_commit(engine->index, err);
 }
 

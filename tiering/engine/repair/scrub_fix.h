@@ -15,7 +15,7 @@ struct scrub {
 /* 0, or -EBADMSG and why, or a failure that says nothing about the copy. */
 int scrub_fix_check_local(const struct scrub *scrub, const struct content *content, struct error *err);
 
-/* The same; -ESTALE if the object is changed or gone. */
+/* The same; -ESTALE if the object is changed or gone, or is bad and shows any sign of an outside change. */
 int scrub_fix_check_cold(const struct scrub *scrub, const struct content *content, struct error *err);
 
 int scrub_fix_check_unchanged(struct engine *engine, const struct content *content);
