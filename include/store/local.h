@@ -63,6 +63,8 @@ bool local_in_use(struct local *local, struct local_name name, bool only_writing
 /* Best effort: a filesystem without xattrs only loses adoption. */
 void local_set_label(int fd, const struct local_label *label);
 int local_get_label(int fd, struct local_label *ret);
+/* Whether its label says so, or it has bytes and no label (I2). `ret` is then all zero. */
+bool local_may_be_unflushed(int fd, struct local_label *ret);
 uint64_t local_version_hash(const char *version);
 
 /* How far the index is known to have been synced, kept with the copies so that an index that has gone back

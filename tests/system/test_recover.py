@@ -136,6 +136,20 @@ def test_unflushed_files_come_back_and_the_cold_tier_wins(rig):
 
 
 @pytest.mark.once
+def test_copies_with_no_label_wait_for_recover(rig):
+    rig.mount(FILES, writeback_delay=NEVER)
+    write_synced(rig / "new", b"only here")
+    rig.umount()
+    [copy] = rig.copies("hot")
+    os.removexattr(copy, "user.tfs")  # As on a drive with no extended attributes.
+    lose_index(rig)
+    assert "tierfs recover" in rig.refused_mount()
+    recover(rig)
+    rig.mount()
+    assert list(read_tree(rig / "lost+found").values()) == [b"only here"]
+
+
+@pytest.mark.once
 def test_recovery_may_be_killed_at_every_step(rig):
     expected = leave_unflushed(rig)
     saved = rig.root / "saved"

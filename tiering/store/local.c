@@ -227,6 +227,15 @@ int local_get_label(int fd, struct local_label *ret)
 	return 0;
 }
 
+bool local_may_be_unflushed(int fd, struct local_label *ret)
+{
+	struct stat copy;
+	if (local_get_label(fd, ret) == 0)
+		return !ret->flushed;
+	*ret = (struct local_label){0};
+	return fstat(fd, &copy) < 0 || copy.st_size > 0;
+}
+
 void local_set_synced_position(struct local *local, uint64_t position)
 {
 	uint64_t little = GUINT64_TO_LE(position);

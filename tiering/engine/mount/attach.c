@@ -72,8 +72,8 @@ static bool attach_note_label(void *arg, struct local_name name)
 	struct at_stake *stake = arg;
 	struct local_label label;
 	AUTO_CLOSE int fd = local_open_copy(stake->local, name, O_RDONLY);
-	if (fd >= 0 && local_get_label(fd, &label) == 0 && !label.flushed)
-		at_stake_add(stake, label.key[0] ? label.key : "a file with no name");
+	if (fd >= 0 && local_may_be_unflushed(fd, &label))
+		at_stake_add(stake, label.key[0] ? label.key : "a file of unknown name");
 	return true;
 }
 

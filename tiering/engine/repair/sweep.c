@@ -146,8 +146,7 @@ static bool sweep_must_keep(struct sweep *sweep, struct local_name name)
 {
 	struct local_label label;
 	AUTO_CLOSE int fd = local_open_copy(sweep->local, name, O_RDONLY);
-	return !sweep->engine->config->discard_unflushed &&
-	       (fd < 0 || (local_get_label(fd, &label) == 0 && !label.flushed));
+	return !sweep->engine->config->discard_unflushed && (fd < 0 || local_may_be_unflushed(fd, &label));
 }
 
 static bool sweep_visit_stray(void *arg, struct local_name name)
