@@ -180,6 +180,18 @@ def test_a_command_on_a_tree_passes_over_what_the_user_may_not_read(rig):
 
 
 @once
+def test_a_flush_does_not_name_a_link_in_a_closed_directory(rig):
+    mount(rig, {"closed/secret": b"old", "open/other": b""}, writeback_delay=NEVER)
+    give(rig / "closed", BOB, 0o700)
+    os.link(rig / "closed/secret", rig / "open/shared")
+    rig.flush()
+    block(rig, "closed")
+    (rig / "open/shared").write_bytes(b"new")
+    assert "secret" not in said(by(ALICE, rig, "flush", rig / "open/shared", expect=1))
+    assert "secret" in said(by(BOB, rig, "flush", rig / "open/shared", expect=1))
+
+
+@once
 def test_one_users_flush_neither_names_nor_hides_the_undone_change_of_another(rig):
     cold = Refusing(rig)
     mount(rig, {"bob/secret": b"secret"}, writeback_delay=NEVER)

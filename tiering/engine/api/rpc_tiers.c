@@ -27,7 +27,7 @@
 
 typedef int key_fn(struct engine *engine, const char *key, struct progress *progress, struct error *err);
 
-/* Adds each key to `done`, if that is given. */
+/* Adds each key that the user may be told of to `done`, if that is given. */
 static int rpc_each_key(struct rpc *rpc, key_fn *run, GPtrArray *done)
 {
 	struct engine *engine = rpc->engine;
@@ -43,8 +43,15 @@ static int rpc_each_key(struct rpc *rpc, key_fn *run, GPtrArray *done)
 			return error_sys(&rpc->err, r < 0 ? r : -ENOENT,
 					 "a path has just been removed or replaced");
 		for (unsigned k = 0; k < keys->len; k++) {
-			TRY(run(engine, keys->pdata[k], &rpc->progress, &rpc->err));
-			if (done)
+			/* I10: a user has named only one of a file's links, and another may be closed to
+			 * them. */
+			bool hidden = keys->len > 1 &&
+				      !rights_may_see(engine->index, rpc->progress.user, keys->pdata[k]);
+			r = run(engine, keys->pdata[k], &rpc->progress, &rpc->err);
+			if (hidden)
+				rpc->progress.refused = false;
+			TRY(r);
+			if (done && !hidden)
 				g_ptr_array_add(done, g_strdup(keys->pdata[k]));
 		}
 	}
