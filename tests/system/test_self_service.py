@@ -161,7 +161,7 @@ def test_a_command_on_a_tree_passes_over_what_the_user_may_not_read(rig):
     give(rig.root / "out", ALICE)
     bundle = rig.root / "out/d.tar.zst"
     assert "left out" in by(ALICE, rig, "dataset", "export", rig / "d@v1", bundle).stderr
-    assert bundle.stat().st_uid == ALICE
+    assert (bundle.stat().st_uid, bundle.stat().st_mode & 0o777) == (ALICE, 0o600)
     assert "secret" not in run("zstd", "-dc", bundle).stdout
     assert "data/open" in run("tar", "-tf", bundle).stdout
     assert "exists already" in rig.tierfs("dataset", "import", bundle, rig.mnt, expect=1).stderr

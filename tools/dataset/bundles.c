@@ -71,7 +71,8 @@ static int export_confirm(struct address *address, const struct manifest *writte
 						    : manifest_merge(written, now, export_compare, err);
 }
 
-/* The bundle gets its name only once it is whole and on the disk. */
+/* The bundle gets its name only once it is whole and on the disk. Only its maker is known to have the right
+ * to read all of it (I10). */
 static int export_write(struct bundle_writing *writing, struct address *address, const char *path,
 			struct sha256 *ret)
 {
@@ -80,7 +81,7 @@ static int export_write(struct bundle_writing *writing, struct address *address,
 	struct sigaction action = {.sa_handler = export_interrupt, .sa_flags = SA_RESTART | SA_RESETHAND};
 	sigaction(SIGINT, &action, NULL);
 	sigaction(SIGTERM, &action, NULL);
-	AUTO_CLOSE int fd = writing->fd = g_mkstemp_full(partial, O_WRONLY | O_CLOEXEC, 0666);
+	AUTO_CLOSE int fd = writing->fd = g_mkstemp_full(partial, O_WRONLY | O_CLOEXEC, 0600);
 	if (fd < 0)
 		return command_fail("cannot create %s: %s", path, g_strerror(errno));
 	struct error err;
