@@ -13,6 +13,7 @@ import pytest
 
 from cold import DirectoryCold
 from rig import Rig
+from s3_proxy import error_reply
 from support import REPOSITORY, Link, assert_tree, read_tree, run, wait_for, write_tree
 from test_versions import FILES, ask, freeze, under
 
@@ -128,6 +129,23 @@ def test_an_interrupted_import_shows_nothing_and_resumes(rig, other):
     other.tierfs("dataset", "import", bundle, other.mnt)
     assert {path: path.stat().st_ino for path in stored} == stored
     assert_tree(read_tree(other / "d@v1"), files)
+
+
+@pytest.mark.s3_only
+def test_an_import_whose_header_could_not_be_read_is_listed_later(rig, other, proxy):
+    other.mount({"d/f": b"f"})
+    freeze(other)
+    bundle, _ = export(other, "d@v1")
+    rig.mount({"d/f": b"f"})
+    rig.tierfs("dataset", "import", bundle, rig.mnt)
+    rig.umount()
+    rig.wipe("hot", "warm")
+    proxy.inject(error_reply(403, "AccessDenied"), r"^GET [^?]*/catalog/")
+    rig.mount()
+    rig.refresh()
+    assert os.listdir(rig.mnt) == ["d"]
+    proxy.heal()
+    wait_for(lambda: "d@v1" in os.listdir(rig.mnt), "the version to be listed", timeout=20)
 
 
 @pytest.mark.s3_only

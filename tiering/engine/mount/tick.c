@@ -20,6 +20,7 @@
 #include "engine/placement/headroom.h"
 #include "engine/repair/schedule.h"
 #include "engine/state/bandwidth.h"
+#include "engine/versions/imports.h"
 #include "store/shared.h"
 
 #define WATCH_NS (50 * NS_PER_MS)
@@ -135,6 +136,7 @@ static void *tick_thread(void *arg)
 			open_versions_tick(engine);
 			version_staging_tick(engine);
 			enforce_tick(engine);
+			imports_tick(engine);
 		}
 		if (check && engine->shared)
 			shared_tick(engine->shared);

@@ -28,5 +28,7 @@ struct catalog {
 	uint64_t surveyed_changes; /* Under `surveying`: one more than `changes` was then. */
 	atomic_bool surveyed;      /* A survey for those has been tried. */
 	atomic_bool scans_imports;
+	atomic_bool survey_unfinished;           /* The last could not read every header. */
+	int64_t survey_retried_s, survey_wait_s; /* Only the tick uses these. */
 	atomic_int_fast64_t requested_until_s;
 };

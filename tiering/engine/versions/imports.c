@@ -1,11 +1,12 @@
 #include "imports.h"
 
+#include "base/clock.h"
 #include "catalog.h"
 #include "catalog_state.h"
 #include "engine/core/health.h"
 #include "engine/core/work.h"
 #include "engine/state/names.h"
-#include "index/pending.h"
+#include "engine/state/stale.h"
 #include "index/saved.h"
 #include "kept.h"
 
@@ -13,8 +14,11 @@
 
 #define IMPORT_COOKIE_BIT (UINT64_C(1) << 61)
 #define ENTRIES_LOOKED_AT 1024
-/* A word that says that there was a survey, and then their paths, by cookie. */
+/* A word that says how the last survey went, and then their paths, by cookie. */
 #define SAVED_NAME "imports-1"
+#define SAVED_WHOLE "surveyed"
+#define SAVED_UNFINISHED "unfinished"
+#define RETRY_MAX_S 3600
 
 static void import_entry_free(void *arg)
 {
@@ -65,6 +69,18 @@ static void imports_consider(GPtrArray *imports, const struct version_header *he
 		imports_add(imports, path);
 }
 
+/* A version whose header cannot be read just now stays as it was. */
+static void imports_carry_over(GPtrArray *imports, const GPtrArray *before, const struct listed *listed)
+{
+	for (unsigned i = 0; i < before->len; i++) {
+		const struct import_entry *import = before->pdata[i];
+		g_autofree char *path = g_strconcat(import->directory_key, import->name, NULL);
+		const char *at = strrchr(path, '@');
+		if (at && g_str_equal(catalog_name(path, (size_t)(at - path), at + 1).name, listed->name))
+			imports_add(imports, path);
+	}
+}
+
 void imports_open(struct engine *engine)
 {
 	GPtrArray *imports = engine->catalog->imports = g_ptr_array_new_with_free_func(import_entry_free);
@@ -72,6 +88,7 @@ void imports_open(struct engine *engine)
 	if (index_get_saved(engine->index, SAVED_NAME, &texts) < 0 || !texts[0])
 		return;
 	engine->catalog->surveyed = true;
+	engine->catalog->survey_unfinished = g_str_equal(texts[0], SAVED_UNFINISHED);
 	for (char **path = texts + 1; *path; path++)
 		imports_add(imports, *path);
 }
@@ -80,7 +97,7 @@ void imports_open(struct engine *engine)
 static void imports_save(struct engine *engine, const GPtrArray *imports)
 {
 	g_auto(GStrv) texts = g_new0(char *, imports->len + 2);
-	texts[0] = g_strdup("surveyed");
+	texts[0] = g_strdup(engine->catalog->survey_unfinished ? SAVED_UNFINISHED : SAVED_WHOLE);
 	for (unsigned i = 0; i < imports->len; i++) {
 		const struct import_entry *import = imports->pdata[i];
 		texts[i + 1] = g_strconcat(import->directory_key, import->name, NULL);
@@ -104,8 +121,7 @@ static void imports_mark_stale(struct engine *engine, const GPtrArray *some, con
 		     bsearch(&import, others->pdata, others->len, sizeof(void *), import_entry_compare)) ||
 		    names_resolve(engine->index, import->directory_key, &directory) < 0)
 			continue;
-		index_put_stale(engine->index, directory.ino, "");
-		engine->hooks.stale(engine->hooks.arg);
+		stale_mark(engine, directory.ino, "");
 	}
 }
 
@@ -118,7 +134,8 @@ int imports_survey(struct engine *engine, struct error *err)
 	g_autoptr(GArray) all = catalog_listed(engine, NULL, &changes);
 	if (catalog->surveyed_changes == changes + 1)
 		return 0;
-	bool whole = true;
+	bool whole = true, unfinished = false;
+	g_autoptr(GPtrArray) before = imports_list(engine);
 	g_autoptr(GPtrArray) found = g_ptr_array_new_with_free_func(import_entry_free);
 	for (unsigned i = 0; i < all->len && !engine->stopping; i++) {
 		const struct listed *listed = &g_array_index(all, struct listed, i);
@@ -126,17 +143,23 @@ int imports_survey(struct engine *engine, struct error *err)
 		struct version_header header;
 		int r = catalog_read_version_header(engine, listed, &header, err);
 		whole &= r == 0;
-		if (r == 0)
+		if (r == 0) {
 			imports_consider(found, &header, loaded);
-		else if (r == -EHOSTUNREACH) /* Any other fault is that version's own. */
+		} else if (r == -EHOSTUNREACH) {
+			catalog->survey_unfinished = true;
 			return r;
+		} else if (r != -EBADMSG) { /* Damage does not pass. */
+			unfinished = true;
+			imports_carry_over(found, before, listed);
+		}
 	}
 	if (engine->stopping)
 		return -ECANCELED;
 	catalog->surveyed_changes = whole ? changes + 1 : 0;
+	catalog->survey_unfinished = unfinished;
 	g_ptr_array_sort(found, import_entry_compare);
 	lock_take(&catalog->lock);
-	g_autoptr(GPtrArray) before = catalog->imports;
+	g_ptr_array_unref(catalog->imports);
 	catalog->imports = g_ptr_array_ref(found);
 	lock_release(&catalog->lock);
 
@@ -171,6 +194,20 @@ void imports_scan(struct engine *engine)
 	engine->catalog->scans_imports = engine->config->scan && !engine->catalog->surveyed;
 	if (engine->catalog->scans_imports)
 		work_start(engine, &(struct work){.run = imports_survey_work, .pool = engine->move_pool});
+}
+
+void imports_tick(struct engine *engine)
+{
+	struct catalog *catalog = engine->catalog;
+	int64_t now_s = clock_steady_ns() / NS_PER_S;
+	if (!catalog->survey_unfinished) {
+		catalog->survey_wait_s = 0;
+	} else if (now_s >= catalog->survey_retried_s + catalog->survey_wait_s &&
+		   !health_is_failing(engine, TIER_COLD, NULL)) {
+		catalog->survey_retried_s = now_s;
+		catalog->survey_wait_s = CLAMP(2 * catalog->survey_wait_s, 1, RETRY_MAX_S);
+		work_start(engine, &(struct work){.run = imports_survey_work, .pool = engine->move_pool});
+	}
 }
 
 bool imports_are_being_scanned(struct engine *engine)

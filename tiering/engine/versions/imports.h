@@ -18,6 +18,8 @@ void imports_open(struct engine *engine);
 /* Starts the first survey, as a part of the background scan. */
 void imports_scan(struct engine *engine);
 bool imports_are_being_scanned(struct engine *engine);
+/* Repeats a survey that could not read every header, less and less often. */
+void imports_tick(struct engine *engine);
 /* Waits for the cold tier, and tells the kernel of the listings that have changed. */
 int imports_survey(struct engine *engine, struct error *err);
 /* Starts the first survey, unless that was done. With a waiter, it then returns PARKED. */
