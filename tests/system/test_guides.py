@@ -159,6 +159,13 @@ def test_slurm(rig, follow):
     assert rig.cold.read("runs/7").count(b"PNG") == 2 and "not staged" not in said
 
 
+@pytest.mark.parametrize("training, flush", [(0, 0), (3, 0), (0, 1)])
+def test_the_slurm_job_always_flushes_and_fails_if_a_step_does(training, flush):
+    script = re.search(r"```bash\n(.*?)```", (GUIDES / "slurm.md").read_text(), re.DOTALL)[1]
+    srun = f"srun() {{ echo $2; [ $2 = flush ] && return {flush}; return {training}; }}\n"
+    assert run("bash", "-c", srun + script, expect=training or flush).stdout.split() == ["dataset", "flush"]
+
+
 def test_slow_job(rig, follow):
     assert "\nWaiting " in follow(GUIDES / "slow-job.md", MOUNTED)
 
