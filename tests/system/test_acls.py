@@ -187,6 +187,8 @@ def test_a_version_keeps_its_acls_also_in_a_bundle(rig):
     wanted = attributes_below(tree_with_acls(rig / "set"))
     rig.tierfs("dataset", "create", rig / "set", "v1")
     os.removexattr(rig / "set/private", ACCESS)
+    rig.tierfs("dataset", "create", rig / "set", "v2")
+    assert "private" in rig.tierfs("dataset", "diff", rig / "set@v1", "v2").stdout, "only its ACL differs"
     rig.tierfs("dataset", "export", rig / "set@v1", rig.root / "bundle")
     for _ in "made", "imported":
         assert attributes_below(rig / "set@v1") == wanted

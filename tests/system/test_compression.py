@@ -41,6 +41,17 @@ def damage(path, offset):
         os.pwrite(fd, bytes([os.pread(fd, 1, offset)[0] ^ 1]), offset)
 
 
+def test_fsync_of_a_compressed_copy_that_has_become_the_only_one(rig):
+    mount_compressed(rig, writeback_delay=NEVER).rename(rig / "g")
+    rig.cold.put({"f": b"theirs"})
+    rig.refresh()
+    assert is_compressed(rig, "g") and not rig.where("g")["flushed"]
+    with opened(rig / "g") as fd:
+        os.fsync(fd)
+    rig.flush()
+    assert_same(rig.cold.read("g"), TEXT)
+
+
 def test_demotion_compresses_only_what_is_worth_it(rig):
     files = {"text": TEXT, "small": TEXT[:20 * KIB], "one-block": TEXT[:4 * KIB], "empty": b"",
              "noise": pattern("noise", MIB), "header": TEXT[:100 * KIB] + pattern("header", MIB)}

@@ -92,6 +92,9 @@ static void tidy_keeps_a_displaced_foreign_file(void **state)
 		assert_int_equal(store->ops->tidy(store, &err), 0);
 		g_autoptr(GDir) rescued = g_dir_open("cold/.tierfs/lost+found", 0, NULL);
 		assert_non_null(rescued);
+		struct stat folder;
+		assert_int_equal(stat("cold/.tierfs/lost+found", &folder), 0);
+		assert_int_equal(folder.st_mode & ACCESSPERMS, 0700);
 		g_autofree char *path =
 			g_build_filename("cold/.tierfs/lost+found", g_dir_read_name(rescued), NULL);
 		assert_file_holds(path, "foreign");
