@@ -69,7 +69,7 @@ static int recording_begin(struct recording *recording)
 /* Returns the exit status, or WORKER_LEFT. */
 static int recording_receive(struct recording *recording, int fd)
 {
-	const char order[] = "{\"order\":\"trace\",\"ranges\":true}";
+	const char order[] = "{\"order\":\"trace\"}";
 	if (send(fd, order, strlen(order), MSG_NOSIGNAL) < 0)
 		return WORKER_LEFT;
 	connection = fd;

@@ -157,7 +157,7 @@ int rpc_flush(struct rpc *rpc)
 
 int rpc_trace(struct rpc *rpc)
 {
-	return tracer_run(rpc->engine, rpc_flag(rpc, "ranges"), rpc->emit_trace, &rpc->progress, &rpc->err);
+	return tracer_run(rpc->engine, rpc->emit_trace, &rpc->progress, &rpc->err);
 }
 
 int rpc_scrub(struct rpc *rpc)

@@ -28,7 +28,6 @@ struct recorder {
 	uint64_t lost;
 
 	struct engine *engine;
-	bool ranges;
 	void (*emit)(struct progress *progress, const void *data, size_t bytes);
 	struct progress *progress;
 	GByteArray *out;
@@ -187,14 +186,10 @@ static void recorder_describe_mount(struct recorder *recorder)
 static void recorder_put_event(struct recorder *recorder, const struct event *event)
 {
 	const struct file_range *range = &event->range;
-	if (event->kind == TRACE_RANGE && !recorder->ranges)
-		return;
 	if (event->kind == TRACE_WRITE || !recorder_has_described(recorder, range->ino))
 		recorder_describe_file(recorder, range->ino);
 	recorder_put(recorder,
-		     (struct trace_record){event->kind == TRACE_OPEN && !recorder->ranges
-						   ? (enum trace_kind)event->tier
-						   : event->kind,
+		     (struct trace_record){event->kind,
 					   {range->ino, (uint64_t)(event->steady_us - recorder->steady_us),
 					    event->tier, range->offset_bytes, range->bytes}});
 	recorder->steady_us = event->steady_us;
@@ -240,18 +235,13 @@ static void recorder_leave(struct recorder *recorder)
 	g_array_unref(recorder->waiting);
 }
 
-int tracer_run(struct engine *engine, bool ranges,
-	       void (*emit)(struct progress *progress, const void *data, size_t bytes),
+int tracer_run(struct engine *engine, void (*emit)(struct progress *progress, const void *data, size_t bytes),
 	       struct progress *progress, struct error *err)
 {
 	g_autoptr(GByteArray) out = g_byte_array_new();
 	g_autoptr(GHashTable) described = g_hash_table_new_full(NULL, NULL, NULL, g_free);
-	struct recorder recorder = {.engine = engine,
-				    .ranges = ranges,
-				    .emit = emit,
-				    .progress = progress,
-				    .out = out,
-				    .described = described};
+	struct recorder recorder = {
+		.engine = engine, .emit = emit, .progress = progress, .out = out, .described = described};
 	if (!recorder_join(&recorder))
 		return error_set(err, -EBUSY, "%d traces of this mount are running already; end one first",
 				 RECORDERS_MAX);

@@ -19,7 +19,6 @@ void tracer_note_read(struct file *file, uint64_t offset_bytes, uint64_t bytes, 
 bool tracer_wants_reads(struct engine *engine, uint64_t size_bytes);
 
 /* Records until progress->report() says to stop, and counts accesses in progress->files. The first records
- * are emitted once recording has begun. Without `ranges`, they are those of version 1. */
-int tracer_run(struct engine *engine, bool ranges,
-	       void (*emit)(struct progress *progress, const void *data, size_t bytes),
+ * are emitted once recording has begun. */
+int tracer_run(struct engine *engine, void (*emit)(struct progress *progress, const void *data, size_t bytes),
 	       struct progress *progress, struct error *err);
