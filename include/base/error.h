@@ -6,6 +6,7 @@
 #pragma once
 
 #include <errno.h>
+#include <stdbool.h>
 
 struct error {
 	char text[2048];
@@ -15,3 +16,9 @@ struct error {
 int error_set(struct error *err, int code, const char *format, ...) __attribute__((format(printf, 3, 4)));
 /* Appends ": " and the description of `code`. */
 int error_sys(struct error *err, int code, const char *format, ...) __attribute__((format(printf, 3, 4)));
+
+/* Whether `code` means a lack of descriptors or memory, and so says nothing about the file concerned. */
+static inline bool error_is_shortage(int code)
+{
+	return code == -EMFILE || code == -ENFILE || code == -ENOMEM;
+}

@@ -185,7 +185,7 @@ bool local_in_use(struct local *local, struct local_name name, bool only_writing
 		return false;
 	AUTO_CLOSE int fd = local_open_copy(local, name, O_RDONLY);
 	if (fd < 0)
-		return fd == -EMFILE || fd == -ENFILE || fd == -ENOMEM;
+		return error_is_shortage(fd);
 	return fcntl(fd, F_SETLEASE, only_writing ? F_RDLCK : F_WRLCK) < 0; /* Closing ends the lease. */
 }
 

@@ -25,7 +25,7 @@ int file_lose_copy(struct file *file, int cause, struct error *err)
 	const char *why = cause == -ENODATA   ? "it is not as long as it was"
 			  : cause == -EBADMSG ? "it is damaged"
 					      : g_strerror(-cause);
-	if (cause == -EMFILE || cause == -ENFILE || cause == -ENOMEM)
+	if (error_is_shortage(cause))
 		return error_sys(err, cause, "cannot open a copy");
 	if (cause != -ENODATA && cause != -ENOENT && cause != -EBADMSG)
 		health_local_error(file->drive, cause, "read a copy", err);

@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "engine/core/engine.h"
+#include "engine/state/stale.h"
 #include "index/namespace.h"
 #include "index/pending.h"
 
@@ -28,7 +29,7 @@ int engine_add_stale(struct engine *engine, const struct stale_entry *entries, s
 {
 	TRANSACTION(engine->index);
 	for (size_t i = 0; i < count; i++)
-		index_put_stale(engine->index, entries[i].ino, entries[i].name);
+		stale_mark(engine, entries[i].ino, entries[i].name);
 	return index_commit(engine->index, err);
 }
 

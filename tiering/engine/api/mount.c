@@ -39,7 +39,7 @@
 
 #define MOVE_THREADS_MIN 16
 #define CONSISTENCY_THREADS 64
-/* One for each of the rules' two rounds, and one that stages versions. */
+/* One for each of the rules' two rounds, and two that stage versions. */
 #define COMMAND_THREADS 4
 
 static int engine_recover(struct engine *engine, struct meta *meta, const bool lost[DRIVES_MAX],

@@ -21,11 +21,6 @@
  * a fetch. A smaller file is better served by write-back, which gathers many. */
 #define UNCACHED_BYTES_MIN (16 * CHUNK_BYTES)
 
-static bool is_passing(int code)
-{
-	return code == -EMFILE || code == -ENFILE || code == -ENOMEM;
-}
-
 /* A whole copy is evicted as one, which would take the start that a user's pin holds. */
 static bool partial_may_be_whole(const struct file *file)
 {
@@ -182,7 +177,7 @@ int partial_read(struct chunk_map *map, uint64_t offset_bytes, size_t bytes, cha
 		return OUTDATED;
 	if (r == 0)
 		drive_note_read(drive, bytes);
-	if (r == 0 || is_passing(r))
+	if (r == 0 || error_is_shortage(r))
 		return r < 0 ? error_sys(err, r, "cannot open a copy") : 0;
 
 	lock_release(chunk_map_lock(map));

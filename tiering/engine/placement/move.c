@@ -91,7 +91,7 @@ static int move_bytes(struct move *move, struct error *err)
 		local_open_copy(content_local(engine, content), content_copy_name(content), O_RDONLY);
 	if (from_fd < 0) {
 		error_sys(err, from_fd, "cannot open it");
-		return from_fd == -EMFILE || from_fd == -ENFILE || from_fd == -ENOMEM ? from_fd : -EBADMSG;
+		return error_is_shortage(from_fd) ? from_fd : -EBADMSG;
 	}
 
 	move->since_ns = clock_steady_ns();

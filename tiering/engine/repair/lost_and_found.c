@@ -3,6 +3,7 @@
 #include "engine/state/content.h"
 #include "engine/state/names.h"
 #include "engine/state/queue.h"
+#include "engine/state/stale.h"
 #include "index/contents.h"
 #include "index/namespace.h"
 #include "index/pending.h"
@@ -55,8 +56,7 @@ void lost_and_found_add(struct engine *engine, struct inode *inode, const char *
 
 	/* It may be a live mount's. */
 	if (!exists)
-		index_put_stale(index, ROOT_INO, LOST_AND_FOUND);
-	index_put_stale(index, ROOT_INO, "");
-	index_put_stale(index, parent->ino, "");
-	engine->hooks.stale(engine->hooks.arg);
+		stale_mark(engine, ROOT_INO, LOST_AND_FOUND);
+	stale_mark(engine, ROOT_INO, "");
+	stale_mark(engine, parent->ino, "");
 }

@@ -11,6 +11,7 @@
 #include "engine/state/change_watch.h"
 #include "engine/state/content.h"
 #include "engine/state/queue.h"
+#include "engine/state/stale.h"
 #include "engine/versions/version_source.h"
 #include "index/contents.h"
 #include "index/namespace.h"
@@ -39,7 +40,7 @@ int scrub_fix_check_local(const struct scrub *scrub, const struct content *conte
 	int r = fd < 0 ? fd : fstat(fd, &copy) < 0 ? -errno : 0;
 	if (r != 0) {
 		error_sys(err, r, "it cannot be opened");
-		return r == -EMFILE || r == -ENFILE || r == -ENOMEM ? r : -EBADMSG;
+		return error_is_shortage(r) ? r : -EBADMSG;
 	}
 	if (content->copy.form == COPY_PLAIN && (uint64_t)copy.st_size != content->size_bytes)
 		return error_set(err, -EBADMSG, "it has %lld bytes instead of %" PRIu64,
