@@ -41,7 +41,9 @@ static int scrub_repair_local(const struct scrub *scrub, const struct content *c
 	}
 	if (r == -ECANCELED)
 		return r;
-	if (r < 0) { /* I2: it may be all that is left of the file. */
+	/* I2: it may be all that is left of the file. An outage is no sign of that, and jobs must not go on
+	 * reading bad bytes (I5). */
+	if (r < 0 && r != -EHOSTUNREACH) {
 		TRY(scrub_fix_check_unchanged(scrub->engine, content));
 		struct error cause = *err;
 		if (r != -ESTALE && r != -EBADMSG)
