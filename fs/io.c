@@ -5,6 +5,7 @@
 #include "engine/names.h"
 #include "open_table.h"
 #include "request.h"
+#include "splice.h"
 
 static void io_deliver(void *req, const void *data, size_t bytes)
 {
@@ -18,6 +19,12 @@ static int io_read(struct request *request, uint64_t ino, uint64_t fh, size_t by
 	const struct handle *handle = open_table_find_handle(request->fs->table, fh);
 	if (handle && handle->backing_id && engine_has_writers(request->call.engine, ino))
 		return -EBUSY;
+	struct splicing splicing = {request->header->unique};
+	if (engine_splice(request->call.engine, ino, (uint64_t)offset, bytes, splice_load, &splicing)) {
+		splice_send(&splicing, request->fs->device);
+		fuse_reply_none(request->req);
+		return REPLIED;
+	}
 	TRY(engine_read(&request->call, ino, (uint64_t)offset, bytes, io_deliver, request->req));
 	return REPLIED;
 }

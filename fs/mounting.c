@@ -6,6 +6,7 @@
 #include "fs/kernel.h"
 #include "fs/supervisor.h"
 #include "session.h"
+#include "splice.h"
 
 #include <fcntl.h>
 #include <fuse_lowlevel.h>
@@ -20,8 +21,9 @@ static char *mounting_options(const struct config *config, bool read_only)
 	const char *given = config->fuse_options ? config->fuse_options : "";
 	bool shared = geteuid() == 0 || strstr(given, "allow_");
 	GString *options = g_string_new(NULL);
-	g_string_printf(options, "-ofsname=tierfs:%d,subtype=tierfs,default_permissions,noatime%s%s",
-			getpid(), shared ? ",allow_other" : "", read_only ? ",ro" : "");
+	g_string_printf(options,
+			"-ofsname=tierfs:%d,subtype=tierfs,default_permissions,noatime,max_read=%u%s%s",
+			getpid(), SPLICE_BYTES_MAX, shared ? ",allow_other" : "", read_only ? ",ro" : "");
 	g_auto(GStrv) each = g_strsplit(given, ",", -1);
 	for (char **option = each; *option; option++)
 		if (!g_str_has_prefix(*option, "allow_")) /* The worker enforces allow_root. */

@@ -71,5 +71,8 @@ struct call {
 /* Gets the bytes that a read asked for, which last only until it returns. */
 typedef void deliver_fn(void *arg, const void *data, size_t bytes);
 
+/* Takes all of a range of a descriptor, to answer a read with; or returns false. */
+typedef bool splice_fn(void *arg, int fd, uint64_t offset_bytes, size_t bytes);
+
 /* Is told that a write has succeeded, as soon as that is so. */
 typedef void acknowledge_fn(void *arg, size_t bytes);

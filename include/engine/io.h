@@ -30,6 +30,9 @@ bool engine_has_writers(struct engine *engine, uint64_t ino);
 /* Gives all of the range that lies in the file to `deliver`, or fails (I5). */
 int engine_read(struct call *call, uint64_t ino, uint64_t offset_bytes, size_t bytes, deliver_fn *deliver,
 		void *arg);
+/* The same, for a read that is best answered from a copy's pages. False if it is for engine_read(). */
+bool engine_splice(struct engine *engine, uint64_t ino, uint64_t offset_bytes, size_t bytes,
+		   splice_fn *splice, void *arg);
 /* Writes all of it and acknowledges that, or fails. `flags` are of enum write_flag. */
 int engine_write(struct call *call, uint64_t ino, uint64_t offset_bytes, const char *data, size_t bytes,
 		 unsigned flags, acknowledge_fn *acknowledge, void *arg);

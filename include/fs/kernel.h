@@ -36,8 +36,8 @@ struct kernel_opened {
 	uint32_t flags;
 	int32_t backing_id;
 };
-/* The reply to an open; with a backing id of 0 the daemon serves the file. */
-/* With `flushes`, each close() of the handle waits for a FLUSH. */
+/* The reply to an open; with a backing id of 0 the daemon serves the file. With `flushes`, each close() of
+ * the handle waits for a FLUSH. */
 struct kernel_opened kernel_opened(uint64_t fh, int backing_id, bool flushes);
 
 /* The flags that an INIT request offers. */

@@ -88,3 +88,5 @@ static inline uint64_t local_disk_bytes(uint64_t size_bytes)
 
 /* Whether it has bytes, and none of them is waiting in the page cache. False before Linux 6.5. */
 bool local_is_written_out(struct local *local, struct local_name name);
+/* False if the page is on the disk only. Starts no read, which RWF_NOWAIT would. */
+bool local_page_is_cached(int fd, uint64_t offset_bytes);

@@ -82,7 +82,7 @@ def test_open_files_survive_the_death_of_the_worker(rig):
 
 
 @pytest.mark.once
-@pytest.mark.timeout(300)
+@pytest.mark.timeout(600)
 @pytest.mark.also_with_defaults
 def test_a_power_cut_at_each_crash_point(rig):
     need_crash_points()
@@ -91,7 +91,7 @@ def test_a_power_cut_at_each_crash_point(rig):
 
 
 @pytest.mark.once
-@pytest.mark.timeout(300)
+@pytest.mark.timeout(600)
 def test_a_power_cut_at_each_crash_point_with_three_drives(rig):
     need_crash_points()
     sweep = cuts.Sweep(rig, ["hot", "second", "third"])

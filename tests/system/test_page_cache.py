@@ -2,6 +2,7 @@
 
 import mmap
 import os
+from pathlib import Path
 
 import pytest
 
@@ -39,11 +40,30 @@ def test_reads_from_the_disk_leave_the_copies_uncached(served):
     for name, data in tree.items():
         assert_same((served / name).read_bytes(), data)
     assert cached_bytes(served.copies("hot")) == 0
-    assert cached_bytes(served / name for name in tree) >= sum(sizes)
+    assert cached_bytes(served / name for name in tree) > sum(sizes) / 2  # The kernel may reclaim some.
 
     name = f"d/{sizes[-1]}"
     with opened(served / name, os.O_RDONLY | os.O_DIRECT) as fd:
         assert_same(os.pread(fd, 1001, 4097), tree[name][4097:5098])
+
+
+@pytest.mark.short_kernel_run
+def test_a_stream_is_spliced_and_leaves_little_behind(served):
+    data = pattern("f", MIB + 1) * 48
+    served.mount({"f": data})
+    served.promote()
+    [copy] = served.copies("hot")
+    forget([copy])
+    assert_same((served / "f").read_bytes(), data)
+    assert cached_bytes([copy]) < len(data) / 2
+    worker = Path(f"/proc/{served.peek()['pid']}")
+    assert int((worker / "io").read_text().split()[1]) < 1.5 * len(data), "only the fetch should have read it"
+
+    forget([served / "f"])
+    with opened(served / "f") as fd:  # A copy that turns out short gives no early end (I5).
+        assert_same(os.pread(fd, MIB, 0), data[:MIB])
+        os.truncate(copy, 20 * MIB + 5000)
+        assert_same(os.pread(fd, len(data), 0), data)
 
 
 def test_bytes_that_were_fetched_or_written_do_not_stay_cached_twice(served):

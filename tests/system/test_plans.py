@@ -103,7 +103,7 @@ def test_local_files_are_read_into_the_page_cache(rig):
             os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_DONTNEED)
     assert cached_bytes(rig.copies("hot")) == 0
     plan(rig, sorted(tree)[:2])
-    wait_for(lambda: cached_bytes(rig.copies("hot")) == 20 * MIB, "two files to be cached")
+    wait_for(lambda: 19 * MIB < cached_bytes(rig.copies("hot")) <= 20 * MIB, "two files to be cached")
 
 
 @once

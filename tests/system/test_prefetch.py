@@ -106,7 +106,8 @@ def test_name_order_is_followed_when_flash_is_full(rig):
     wait_for(lambda: rig.tier("cold")["read_bytes"] == len(tree) * SIZE, "the next files to be in memory")
     read(rig, tree, sorted(tree)[60:])
     assert rig.tier("cold")["read_bytes"] == len(tree) * SIZE
-    assert rig.flash("written_bytes") == 20 * SIZE
+    # Eight fetches race for the last of the room, and a file that is read displaces one that is not yet.
+    assert 20 * SIZE <= rig.flash("written_bytes") <= (20 + 8) * SIZE
     rig.wait_status(buffer_bytes=0)
 
 

@@ -12,7 +12,8 @@ from support import (
 
 
 def test_refresh_shows_changes_despite_every_cache(rig):
-    rig.mount({"d/same": b"same", "d/changed": b"old", "d/grown": b"old", "d/gone": b"x", "tree/a/b": b"x"})
+    rig.mount({"d/same": b"same", "d/changed": b"old", "d/grown": b"old", "d/gone": b"x", "tree/a/b": b"x"},
+              refresh="never")
     rig.promote()
     read_tree(rig.mnt)
     assert not (rig / "d/new").exists()
@@ -30,7 +31,7 @@ def test_refresh_shows_changes_despite_every_cache(rig):
 
 
 def test_refresh_keeps_to_its_path(rig):
-    rig.mount({"a/f": b"f", "b/f": b"f"})
+    rig.mount({"a/f": b"f", "b/f": b"f"}, refresh="never")
     rig.wait_scanned()
     rig.cold.put({"a/new": b"new", "b/new": b"new"})
     rig.refresh("a")

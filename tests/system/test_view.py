@@ -422,7 +422,8 @@ def test_probes_and_creates_cost_no_request_each(rig):
         for n in range(300):
             save(rig / f"runs/{n}.pt", b"")
 
-    for work, allowed in (epoch, 30), (create, 30), (epoch, 5):
+    # Any epoch may begin with 8 checks of directories that have been quiet.
+    for work, allowed in (epoch, 30), (create, 30), (epoch, 8 + 2):
         began = time.monotonic()
         assert requests_of(rig, work) <= allowed + 2 * (time.monotonic() - began)
 

@@ -7,6 +7,7 @@
 #include <inttypes.h>
 #include <linux/magic.h>
 #include <stdio.h>
+#include <sys/mman.h>
 #include <sys/statvfs.h>
 #include <sys/sysmacros.h>
 #include <sys/vfs.h>
@@ -16,6 +17,7 @@
 #define FOLDERS 256
 #define LABEL_XATTR "user.tfs"    /* Short, so that most labels fit in the inode itself. */
 #define STATX_MOUNT_UNIQUE 0x4000 /* Linux 6.8. Older kernels give an id that a remount may reuse. */
+#define SYSCALL_CACHESTAT 451     /* On every architecture. libc has no wrapper. */
 #define LABEL_VERSION 1
 #define LABEL_FLUSHED 1
 #define LABEL_COMPRESSED 2
@@ -277,16 +279,34 @@ void local_settle_space(struct local *local)
 		syncfs(local->fd);
 }
 
+struct page_counts {
+	uint64_t cached, dirty, writeback, evicted, recently_evicted;
+};
+
+/* Fails before Linux 6.5. 0 bytes are all of the rest. */
+static bool local_count_pages(int fd, uint64_t offset_bytes, uint64_t bytes, struct page_counts *ret)
+{
+	return syscall(SYSCALL_CACHESTAT, fd, (const uint64_t[]){offset_bytes, bytes}, ret, 0) == 0;
+}
+
 bool local_is_written_out(struct local *local, struct local_name name)
 {
-	enum {
-		CACHESTAT = 451
-	}; /* The call has this number on every architecture, and libc no wrapper. */
-	const uint64_t whole_file[2] = {0, 0};
-	struct {
-		uint64_t cached, dirty, writeback, evicted, recently_evicted;
-	} pages;
+	struct page_counts pages;
 	AUTO_CLOSE int fd = local_open_copy(local, name, O_RDONLY);
-	return fd >= 0 && lseek(fd, 0, SEEK_END) > 0 && syscall(CACHESTAT, fd, whole_file, &pages, 0) == 0 &&
-	       !pages.dirty && !pages.writeback;
+	return fd >= 0 && lseek(fd, 0, SEEK_END) > 0 && local_count_pages(fd, 0, 0, &pages) && !pages.dirty &&
+	       !pages.writeback;
+}
+
+bool local_page_is_cached(int fd, uint64_t offset_bytes)
+{
+	struct page_counts pages;
+	if (local_count_pages(fd, offset_bytes, 1, &pages))
+		return pages.cached;
+	void *page = mmap(NULL, 1, PROT_READ, MAP_SHARED, fd, (off_t)offset_bytes);
+	unsigned char resident = 1;
+	if (page != MAP_FAILED) {
+		mincore(page, 1, &resident);
+		munmap(page, 1);
+	}
+	return resident & 1;
 }

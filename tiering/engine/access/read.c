@@ -9,6 +9,10 @@
 #include "engine/prefetch/plan.h"
 #include "store/frames_read.h"
 
+/* Anything smaller is no part of a stream. */
+#define SPLICED_FILE_BYTES_MIN (16 << 20)
+#define SPLICED_READ_BYTES_MIN (128 << 10)
+
 /* Returns how many bytes the file has there; OUTDATED if it has no plain copy, or has just lost it. */
 static ssize_t file_read_copy(struct file *file, uint64_t offset_bytes, size_t bytes, char *out,
 			      struct error *err)
@@ -19,8 +23,8 @@ static ssize_t file_read_copy(struct file *file, uint64_t offset_bytes, size_t b
 	size_t done = 0;
 	ssize_t r;
 	for (r = copy.fd < 0 ? copy.fd : 1; r > 0 && done < bytes; done += (size_t)MAX(r, 0))
-		if ((r = page_cache_read_whole(file, copy.drive, copy.serial, copy.fd, out + done,
-					       bytes - done, offset_bytes + done)) < 0)
+		if ((r = page_cache_read(file, copy.drive, copy.serial, copy.fd, out + done, bytes - done,
+					 offset_bytes + done)) < 0)
 			r = -errno;
 	drive_note_read(copy.drive, done);
 	usage_note_read(file, copy.drive->tier, offset_bytes, done);
@@ -122,4 +126,22 @@ int file_read(struct file *file, uint64_t offset_bytes, size_t bytes, struct wai
 		file->served_bytes += bytes;
 	struct reply reply = {file->engine->plans, {file->ino, offset_bytes, bytes}, waiter, deliver, arg};
 	return file_serve(file, offset_bytes, bytes, waiter, reply_send, &reply, err);
+}
+
+bool file_splice(struct file *file, uint64_t offset_bytes, size_t bytes, splice_fn *splice, void *arg)
+{
+	uint64_t size_bytes = file->open ? 0 : file->size_bytes; /* That of an open one is not known. */
+	if (size_bytes < SPLICED_FILE_BYTES_MIN || offset_bytes >= size_bytes ||
+	    bytes < MIN(SPLICED_READ_BYTES_MIN, size_bytes - offset_bytes))
+		return false;
+	AUTO_COPY_FD struct copy_fd copy = file_descriptor(file, false);
+	bytes = MIN(bytes, size_bytes - offset_bytes);
+	if (copy.fd < 0 || !page_cache_splice(file, copy.fd, offset_bytes, bytes, splice, arg))
+		return false;
+	if (file->missed)
+		file->served_bytes += bytes;
+	drive_note_read(copy.drive, bytes);
+	usage_note_read(file, copy.drive->tier, offset_bytes, bytes);
+	plans_note_read(file->engine->plans, &(struct file_range){file->ino, offset_bytes, bytes}, false);
+	return true;
 }

@@ -16,7 +16,7 @@
 #include "engine/files/writing.h"
 #include "engine/placement/growth.h"
 #include "engine/state/shared_scope.h"
-#include "index/pending.h"
+#include "engine/state/stale.h"
 
 #include <fcntl.h>
 
@@ -130,14 +130,19 @@ int engine_read(struct call *call, uint64_t ino, uint64_t offset_bytes, size_t b
 	return file_read(file, offset_bytes, bytes, &call->waiter, deliver, arg, &call->err);
 }
 
+bool engine_splice(struct engine *engine, uint64_t ino, uint64_t offset_bytes, size_t bytes,
+		   splice_fn *splice, void *arg)
+{
+	/* Spliced pages can still change, and a version may be sharing a live file's (I5). */
+	AUTO_FILE struct file *file = ino_is_version(ino) ? NULL : file_find(engine, ino);
+	return file && file_splice(file, offset_bytes, bytes, splice, arg);
+}
+
 void engine_drop_pages(struct engine *engine, uint64_t ino)
 {
-	{
-		TRANSACTION(engine->index);
-		index_put_stale(engine->index, ino, "");
-		index_commit(engine->index, &(struct error){""});
-	}
-	engine->hooks.stale(engine->hooks.arg);
+	TRANSACTION(engine->index);
+	stale_mark(engine, ino, "");
+	index_commit(engine->index, &(struct error){""});
 }
 
 int engine_write(struct call *call, uint64_t ino, uint64_t offset_bytes, const char *data, size_t bytes,

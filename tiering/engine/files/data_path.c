@@ -1,8 +1,6 @@
 #include "data_path.h"
 
 #include <fcntl.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #define SMALL_BYTES (256 << 10)
 /* One inode in so many is looked for in memory, while small files are passed through. */
@@ -11,7 +9,6 @@
  * not. Serving starts when it reaches SERVE_AT, and ends at 0. */
 #define SERVE_AT 256
 #define MISS_COST 8
-#define SYSCALL_CACHESTAT 451 /* From Linux 6.5. */
 
 struct data_path {
 	atomic_int cached_opens;
@@ -31,20 +28,6 @@ bool data_path_is_served(const struct file *file)
 	return engine->data_path->serves_small_files && file->size_bytes <= SMALL_BYTES;
 }
 
-bool page_is_cached(int fd, uint64_t offset_bytes)
-{
-	uint64_t range[] = {offset_bytes, 1}, pages[5]; /* The first are those in the cache. */
-	if (syscall(SYSCALL_CACHESTAT, fd, range, pages, 0) == 0)
-		return pages[0];
-	void *page = mmap(NULL, 1, PROT_READ, MAP_SHARED, fd, (off_t)offset_bytes);
-	unsigned char resident = 1;
-	if (page != MAP_FAILED) {
-		mincore(page, 1, &resident);
-		munmap(page, 1);
-	}
-	return resident & 1;
-}
-
 /* An update that is lost to a race does no harm, and a steady load writes nothing that cores share. */
 static void data_path_count(struct engine *engine, int opens)
 {
@@ -61,7 +44,7 @@ static bool copy_is_cached(struct file *file)
 	LOCKED(&file->lock); /* A move would take the descriptor for a reader's. */
 	AUTO_CLOSE int fd =
 		file->plain ? local_open_copy(file_local(file), file_copy_name(file), O_RDONLY) : -1;
-	return fd >= 0 && page_is_cached(fd, 0);
+	return fd >= 0 && local_page_is_cached(fd, 0);
 }
 
 void data_path_note_open(struct file *file, bool passed_through, bool planned)

@@ -18,6 +18,3 @@ bool data_path_is_served(const struct file *file);
 void data_path_note_open(struct file *file, bool passed_through, bool planned);
 /* A served read has had to go to the disk. */
 void data_path_note_disk_read(const struct file *file);
-
-/* False if the page is on the disk only. Starts no read, which RWF_NOWAIT would. */
-bool page_is_cached(int fd, uint64_t offset_bytes);

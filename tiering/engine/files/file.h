@@ -38,6 +38,8 @@ struct file {
 	struct frames *frames; /* The table of a compressed copy, or NULL; kept only while it has handles. */
 	/* access/write.c. Where the last served write ended. */
 	atomic_uint_fast64_t written_to_bytes;
+	/* page_cache.c. The last round in which it was noted, or 0. */
+	atomic_uint noted_round;
 	/* access/sharing.c. When a close() that waited for the cold tier last returned. */
 	atomic_int_fast64_t closing_ns;
 	/* namespace/follow.c, under its lock. The checksum of the chunks fetched so far, and which those are.

@@ -14,10 +14,12 @@
 /* With more than this waiting, a drive is slower than the cold tier. Memory then takes up the difference. */
 #define DIRECT_BYTES_MAX (64 * CHUNK_BYTES)
 #define FEW_PAGES_BYTES (8 << 10)
+#define BEHIND_BYTES (8 << 20)
 
 struct page_cache {
 	struct lock lock;
 	GHashTable *noted[ROUNDS]; /* Sets of inode numbers, the latest first. */
+	atomic_uint round;
 	atomic_uint_fast64_t direct_bytes[DRIVES_MAX];
 };
 
@@ -30,6 +32,7 @@ struct page_cache *page_cache_new(void)
 {
 	struct page_cache *page_cache = g_new0(struct page_cache, 1);
 	page_cache->lock = LOCK_OF_RANK(RANK_LEAF);
+	page_cache->round = 1;
 	for (int round = 0; round < ROUNDS; round++)
 		page_cache->noted[round] = inode_set_new();
 	return page_cache;
@@ -45,24 +48,21 @@ void page_cache_free(struct page_cache *page_cache)
 void page_cache_note(struct file *file)
 {
 	struct page_cache *page_cache = file->engine->page_cache;
+	if (file->noted_round == page_cache->round)
+		return;
 	LOCKED(&page_cache->lock);
-	if (!g_hash_table_contains(page_cache->noted[0], &file->ino))
-		g_hash_table_add(page_cache->noted[0], g_memdup2(&file->ino, sizeof(file->ino)));
-}
-
-static ssize_t page_cache_read_through(struct file *file, int fd, void *out, size_t bytes,
-				       uint64_t offset_bytes)
-{
-	ssize_t got = pread(fd, out, bytes, (off_t)offset_bytes);
-	if (got > 0)
-		page_cache_note(file);
-	return got;
+	file->noted_round = page_cache->round;
+	g_hash_table_add(page_cache->noted[0], g_memdup2(&file->ino, sizeof(file->ino)));
 }
 
 ssize_t page_cache_read(struct file *file, struct drive *drive, uint64_t serial, int fd, void *out,
 			size_t bytes, uint64_t offset_bytes)
 {
-	if (!page_is_cached(fd, offset_bytes)) {
+	/* For a few pages from within a large copy, such as a pack's, filling the cache is the cheaper way.
+	 */
+	bool few = bytes <= FEW_PAGES_BYTES && file->size_bytes > CHUNK_BYTES &&
+		   offset_bytes + bytes < file->size_bytes;
+	if (!few && !local_page_is_cached(fd, offset_bytes)) {
 		data_path_note_disk_read(file);
 		/* This fails for an unaligned range, and on a filesystem without direct I/O. */
 		AUTO_CLOSE int direct = local_open_copy(
@@ -71,21 +71,31 @@ ssize_t page_cache_read(struct file *file, struct drive *drive, uint64_t serial,
 		if (got >= 0)
 			return got;
 	}
-	return page_cache_read_through(file, fd, out, bytes, offset_bytes);
+	ssize_t got = pread(fd, out, bytes, (off_t)offset_bytes);
+	if (got > 0)
+		page_cache_note(file);
+	return got;
 }
 
-ssize_t page_cache_read_whole(struct file *file, struct drive *drive, uint64_t serial, int fd, void *out,
-			      size_t bytes, uint64_t offset_bytes)
+bool page_cache_splice(struct file *file, int fd, uint64_t offset_bytes, size_t bytes, splice_fn *splice,
+		       void *arg)
 {
-	if (bytes <= FEW_PAGES_BYTES && file->size_bytes > CHUNK_BYTES &&
-	    offset_bytes + bytes < file->size_bytes)
-		return page_cache_read_through(file, fd, out, bytes, offset_bytes);
-	return page_cache_read(file, drive, serial, fd, out, bytes, offset_bytes);
+	posix_fadvise(fd, 0, 0, POSIX_FADV_SEQUENTIAL);
+	if (!splice(arg, fd, offset_bytes, bytes))
+		return false;
+	/* The steps overlap, as the kernel keeps a large page that either end of one would cut. */
+	uint64_t end_bytes = offset_bytes + bytes, step = end_bytes / BEHIND_BYTES;
+	if (step > offset_bytes / BEHIND_BYTES || end_bytes == file->size_bytes) {
+		uint64_t from_bytes = (step - MIN(step, 2)) * BEHIND_BYTES;
+		posix_fadvise(fd, (off_t)from_bytes, (off_t)(end_bytes - from_bytes), POSIX_FADV_DONTNEED);
+	}
+	page_cache_note(file);
+	return true;
 }
 
 int page_cache_read_own(int fd, char *out, size_t bytes, uint64_t offset_bytes)
 {
-	if (!page_is_cached(fd, offset_bytes) && fcntl(fd, F_SETFL, O_NOATIME | O_DIRECT) == 0) {
+	if (!local_page_is_cached(fd, offset_bytes) && fcntl(fd, F_SETFL, O_NOATIME | O_DIRECT) == 0) {
 		if (pread(fd, out, bytes, (off_t)offset_bytes) == (ssize_t)bytes)
 			return 0;
 		fcntl(fd, F_SETFL, O_NOATIME);
@@ -147,6 +157,7 @@ static int page_cache_drop_work(struct engine *engine, const struct work *work, 
 	g_autoptr(GHashTable) oldest = page_cache->noted[ROUNDS - 1];
 	memmove(page_cache->noted + 1, page_cache->noted, (ROUNDS - 1) * sizeof(GHashTable *));
 	page_cache->noted[0] = inode_set_new();
+	page_cache->round++;
 	lock_release(&page_cache->lock);
 	page_cache_drop_all(engine, page_cache->noted[ROUNDS - 1]);
 	page_cache_drop_all(engine, oldest);

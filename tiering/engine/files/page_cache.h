@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "engine/call.h"
 #include "file.h"
 
 struct page_cache *page_cache_new(void);
@@ -14,10 +15,11 @@ void page_cache_free(struct page_cache *page_cache);
 /* Reads as pread() does from `fd`, the file's copy of this serial on `drive`. */
 ssize_t page_cache_read(struct file *file, struct drive *drive, uint64_t serial, int fd, void *out,
 			size_t bytes, uint64_t offset_bytes);
-/* The same for a whole copy. For a few pages from within a large one, such as a pack's, filling the cache is
- * cheaper than going round it. */
-ssize_t page_cache_read_whole(struct file *file, struct drive *drive, uint64_t serial, int fd, void *out,
-			      size_t bytes, uint64_t offset_bytes);
+
+/* Gives `splice` a range of the copy `fd`, and returns what that does. For a stream, the disk's readahead
+ * wins back more than filling the cache costs. The pages behind the reader are dropped. */
+bool page_cache_splice(struct file *file, int fd, uint64_t offset_bytes, size_t bytes, splice_fn *splice,
+		       void *arg);
 
 /* Like transfer_read() and transfer_write(), for a copy's descriptor that no other thread has. They use
  * direct I/O where the range and the filesystem allow. */

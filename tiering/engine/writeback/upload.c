@@ -26,6 +26,7 @@
 #include "engine/state/queue.h"
 #include "engine/state/queue_status.h"
 #include "engine/state/shared_scope.h"
+#include "engine/state/stale.h"
 #include "engine/versions/kept.h"
 #include "index/contents.h"
 #include "index/namespace.h"
@@ -382,8 +383,7 @@ static void upload_take_over_attributes(struct upload *upload)
 	if (!attributes_grant_alike(&inode.attributes, &before))
 		inode.corrected_ns = inode.ctime_ns;
 	index_put_inode(engine->index, &inode);
-	index_put_stale(engine->index, inode.ino, "");
-	engine->hooks.stale(engine->hooks.arg);
+	stale_mark(engine, inode.ino, "");
 }
 
 static int upload_record(struct upload *upload)
