@@ -1,5 +1,6 @@
 """What the daemon keeps to itself, and where it will not go. test_users.py has who may read and ask."""
 
+import contextlib
 import json
 import os
 import socket
@@ -26,7 +27,9 @@ def test_nothing_on_flash_is_open_to_others(rig):
     rig.kill_worker()
     paths = [path for folder in [rig.hot, rig.warm, rig.index] for path in [folder, *folder.rglob("*")]]
     assert {"control.socket", "tierfs.log", "CURRENT"} <= {path.name for path in paths}
-    assert not [path for path in paths if path.exists() and path.stat().st_mode & 0o077]
+    for path in paths:
+        with contextlib.suppress(FileNotFoundError):  # The index removes files that it has done with.
+            assert not path.stat().st_mode & 0o077, path
 
 
 def test_status_names_no_file_to_others(rig):

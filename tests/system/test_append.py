@@ -10,9 +10,8 @@ import cuts
 from disks import Disk
 from rig import NEVER
 from s3_http import error_reply
-from support import (
-    CHUNK, MIB, assert_same, assert_tree, opened, pattern, read_tree, run, wait_for, write_tree,
-)
+from support import CHUNK, MIB, assert_same, assert_tree, opened, pattern, read_tree, run, wait_for
+from test_crashes import stop_at
 
 PART = 8 * MIB
 LOG = pattern("log", 3 * PART + 12345)
@@ -193,10 +192,7 @@ def test_an_append_that_fills_the_cold_disk_is_undone(rig):
 
 def crash_while_appending(rig, tail):
     """Leaves half of the tail in the cold file."""
-    cuts.need_crash_points()
-    passed = rig.root / "passed"
-    write_tree(passed, dict.fromkeys(cuts.NAMES - {"directory.appended"}, b""))
-    rig.environment["TIERFS_CRASH_ONCE"] = str(passed)
+    stop_at(rig, "directory.appended")
     rig.mount({"log": LOG}, writeback_delay=NEVER)
     append(rig / "log", tail)
     flush = rig.spawn(rig.binary, "flush", rig.mnt, stderr=subprocess.DEVNULL)

@@ -5,7 +5,8 @@ import pytest
 import cuts
 from disks import Disk, cut_power, reboot
 from sampler import RECORD, sampling, uniform
-from support import CHUNK, MIB, assert_same, pattern, sync_path, wait_for, write_tree
+from support import CHUNK, MIB, assert_same, pattern, sync_path, wait_for
+from test_crashes import stop_at
 
 pytestmark = pytest.mark.once
 
@@ -31,13 +32,6 @@ def load(rig, first, chunks, total):
 
 def on_disk(rig, tier):
     return sum(part.stat().st_blocks * 512 for part in rig.copies(tier)) // CHUNK
-
-
-def stop_at(rig, point):
-    """From the next mount."""
-    cuts.need_crash_points()
-    write_tree(rig.root / "passed", dict.fromkeys(cuts.NAMES - {point}, b""))
-    rig.environment["TIERFS_CRASH_ONCE"] = str(rig.root / "passed")
 
 
 def assert_whole_and_tidy(rig, *tiers):

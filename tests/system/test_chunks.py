@@ -1,6 +1,5 @@
 """The chunks of a file that is larger than flash come and go by their own heat, while it is open."""
 
-import json
 import mmap
 import os
 import random
@@ -11,6 +10,7 @@ import pytest
 
 from sampler import RECORD, RECORDS_PER_CHUNK, Lru, sampling, uniform, zipf
 from support import CHUNK, KIB, MIB, assert_same, opened, pattern, read_range, wait_for, write_synced
+from test_heat import explain
 
 pytestmark = pytest.mark.once
 
@@ -31,8 +31,14 @@ def fill(rig, reader, chunks=FLASH):
     wait_local(rig, chunks)
 
 
-def explain(rig, name="f"):
-    return json.loads(rig.tierfs("explain", "--json", rig / name).stdout)
+def wait_full(rig, chunks=FLASH):
+    """Reads return before their chunks are stored. The file's last chunk is a short one."""
+    wait_for(lambda: rig.where("f")["local_bytes"] > (chunks - 1) * CHUNK, "flash to fill")
+
+
+def is_on_flash(reader, first, chunks):
+    """Reads a record of each, since a chunk asks for room only when it is read."""
+    return reader.read([chunk * CHUNK + RECORD for chunk in range(first, first + chunks)]).from_flash == 1
 
 
 def outlook(rig, name="f"):
@@ -53,9 +59,12 @@ def test_a_hot_region_gets_in(rig):
     mount(rig)
     with sampling(rig, "f", DATA) as reader:
         fill(rig, reader)
-        passes = [reader.read(uniform(seed, 4 * RECORDS_PER_CHUNK, 40, 4)) for seed in range(3)]
-        assert passes[2].from_flash >= 0.95
-        assert sum(each.written for each in passes) == 4 * CHUNK
+        before = rig.flash("written_bytes")
+        for seed in range(2):
+            reader.read(uniform(seed, 4 * RECORDS_PER_CHUNK, 40, 4))
+        wait_for(lambda: is_on_flash(reader, 40, 4), "the region to be stored")
+        assert reader.read(uniform(2, 4 * RECORDS_PER_CHUNK, 40, 4)).from_flash >= 0.95
+        assert rig.flash("written_bytes") - before == 4 * CHUNK
         assert_no_room_is_lost(rig)
     rig.remount()
     with sampling(rig, "f", DATA) as reader:
@@ -71,10 +80,10 @@ def test_so_does_one_that_a_scan_has_left_in_memory(rig):
     with sampling(rig, "f", DATA) as reader:
         reader.scan(0, FLASH + 4)
         wait_for(lambda: rig.tier("cold")["read_bytes"] == len(DATA), "the window to reach the end")
-        before = rig.flash("written_bytes")
+        wait_full(rig)
         for seed in range(2):
             reader.read(uniform(seed, 2 * RECORDS_PER_CHUNK, 50, 4))
-        wait_for(lambda: rig.flash("written_bytes") >= before + 4 * CHUNK, "the region to be stored")
+        wait_for(lambda: is_on_flash(reader, 50, 4), "the region to be stored")
         assert reader.read(uniform(2, 2 * RECORDS_PER_CHUNK, 50, 4)).from_flash >= 0.95
 
 
@@ -82,6 +91,7 @@ def test_uniform_sampling_keeps_a_fixed_share_and_writes_nothing(rig):
     mount(rig, hot=CHUNKS // 2)
     with sampling(rig, "f", DATA) as reader:
         reader.read(uniform(0, 500, 0, CHUNKS))
+        wait_full(rig, CHUNKS // 2)
         traffic = reader.read(uniform(1, CHUNKS * RECORDS_PER_CHUNK, 0, CHUNKS), readers=4)
     assert traffic.from_flash >= 0.48
     assert traffic.written < 0.02 * len(DATA)
@@ -140,6 +150,7 @@ def test_a_file_spans_hot_and_warm_and_its_hottest_chunks_move_up(rig):
         wait_for(lambda: pass_over_them().from_hot == 1, "them to move up")
         assert_no_room_is_lost(rig)
         reader.scan(0, CHUNKS)
+        wait_full(rig, 32)
     rig.tierfs("policy", "set", rig.mnt, "warm.capacity=32M")
     rig.demote("f", to="warm")
     assert (rig.where("f")["hot_bytes"], rig.where("f")["warm_bytes"]) == (0, 32 * CHUNK)
@@ -152,7 +163,7 @@ def test_an_abandoned_file_gives_way_though_it_is_open(rig):
     mount(rig, tree={"f": DATA, "next": DATA[::-1]} | small, prefetch=False)
     with sampling(rig, "f", DATA) as old, sampling(rig, "next", DATA[::-1]) as new:
         old.read(uniform(0, 500, 0, CHUNKS))
-        assert rig.where("f")["local_bytes"] > (FLASH - 1) * CHUNK
+        wait_full(rig)
         new.read(uniform(1, 1000, 0, CHUNKS))
         wait_for(lambda: rig.where("f")["local_bytes"] == 0, "the old file to leave")
 
@@ -174,7 +185,8 @@ def test_so_does_one_that_has_all_of_its_chunks(rig):
     with sampling(rig, "f", DATA) as old, sampling(rig, "next", DATA) as new, opened(rig / "held"):
         fill(rig, old)
         old.read(uniform(0, 100, 0, FLASH))
-        wait_for(lambda: explain(rig)["last_read_s"] > 2 > explain(rig, "held")["last_read_s"], "idleness")
+        wait_for(lambda: explain(rig, "f")["last_read_s"] > 2 > explain(rig, "held")["last_read_s"],
+                 "idleness")
         new.read(uniform(1, 1000, 0, CHUNKS))
         wait_for(lambda: rig.where("f")["local_bytes"] == 0, "the old file to leave")
 
@@ -204,6 +216,7 @@ def test_explain_foretells_what_becomes_of_chunks(rig):
         fill(rig, reader, 8)
         assert outlook(rig).endswith("even while it is open; a read brings its chunk to warm, which has room")
         reader.read(uniform(0, 600, 0, CHUNKS))
+        wait_full(rig)
         assert "flash is full, so a chunk gets in only once it is read over twice as often" in outlook(rig)
         assert reader.read(uniform(1, 100, 0, CHUNKS)).written == 0
 
@@ -234,11 +247,15 @@ def test_heat_outlives_a_handle(rig):
     mount(rig)
     with sampling(rig, "f") as reader:
         fill(rig, reader)
-    for seed in range(60):
-        with sampling(rig, "f", DATA) as reader:
-            traffic = reader.read(uniform(seed, 4, 40, 4))
+
+    def with_a_new_handle(step):
         rig.wait_closed()
-    assert traffic.from_flash == 1
+        with sampling(rig, "f", DATA) as reader:
+            return step(reader)
+
+    for seed in range(60):
+        with_a_new_handle(lambda reader: reader.read(uniform(seed, 4, 40, 4)))
+    wait_for(lambda: with_a_new_handle(lambda reader: is_on_flash(reader, 40, 4)), "the region to be stored")
 
 
 def test_a_writer_gets_room_from_an_open_file(rig):

@@ -34,7 +34,7 @@ def copy_in_place(rig):
 
 @pytest.mark.parametrize("how", ["mv", "cp"])
 def test_files_that_are_moved_into_the_cold_directory_survive(rig, how):
-    rig.mount(FILES, writeback_delay=NEVER)
+    rig.mount(FILES, writeback_delay=NEVER, refresh="never")
     rig.promote("d")
     for name in FILES:
         run(*(["mv"] if how == "mv" else ["cp", "-p"]), rig / name, rig.cold.path / name)

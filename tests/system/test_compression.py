@@ -33,6 +33,7 @@ def mount_compressed(rig, **settings):
     rig.mount({"f": TEXT}, sections=AUTO, **{"hot": MIB} | settings)
     rig.promote("f", to="warm")
     wait_compressed(rig, 1)
+    wait_for(lambda: len(rig.copies("warm")) == 1, "the plain copy to go")
     return rig / "f"
 
 

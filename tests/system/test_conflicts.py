@@ -39,7 +39,7 @@ def test_a_rename_onto_a_name_taken_outside(rig):
 
 
 def test_deletes_spare_what_was_changed_or_added_outside(rig):
-    rig.mount({"f": b"old", "d/known": b"old"}, writeback_delay=NEVER)
+    rig.mount({"f": b"old", "d/known": b"old"}, writeback_delay=NEVER, refresh="never")
     rig.wait_scanned()
     theirs = {"f": b"theirs", "d/unseen": b"theirs"}
     rig.cold.put(theirs)

@@ -24,6 +24,13 @@ CHURN = """while "$0" promote --to warm "$1" && "$0" promote "$1" && "$0" demote
     cat "$1"/large/*/* "$1"/d/*/*; do :; done"""
 
 
+def stop_at(rig, point):
+    """From the next mount."""
+    need_crash_points()
+    write_tree(rig.root / "passed", dict.fromkeys(cuts.NAMES - {point}, b""))
+    rig.environment["TIERFS_CRASH_ONCE"] = str(rig.root / "passed")
+
+
 @pytest.mark.also_with_defaults
 def test_sigkill_during_migration(rig):
     chance = random.Random(1)
@@ -101,12 +108,9 @@ def test_a_power_cut_at_each_crash_point_with_three_drives(rig):
 @pytest.mark.once
 @pytest.mark.also_with_defaults
 def test_a_power_cut_just_after_an_unsynced_file_replaced_the_cold_one(rig):
-    need_crash_points()
     disk = FlashDisk(rig)
     rig.index = rig.root / "index"  # Or its syncs would carry the copy along.
-    passed = rig.root / "passed"
-    write_tree(passed, dict.fromkeys(cuts.NAMES - {"upload.sent"}, b""))
-    rig.environment["TIERFS_CRASH_ONCE"] = str(passed)
+    stop_at(rig, "upload.sent")
     rig.mount({"f": b"old"})
     (rig / "f").write_bytes(b"new")
     wait_for(lambda: "crash point upload.sent" in rig.log(), "the upload")
@@ -121,13 +125,11 @@ def test_a_power_cut_just_after_an_unsynced_file_replaced_the_cold_one(rig):
 @pytest.mark.parametrize("made", [{"d/sub": DIRECTORY}, {"d/f": b"f"}, {"d/s": Link("f")}],
                          ids=["directory", "file", "symlink"])
 def test_what_was_written_back_but_not_recorded_can_still_be_removed(rig, made):
-    need_crash_points()
     remove_before_it_is_recorded(rig, made)
 
 
 @pytest.mark.once
 def test_a_directory_that_was_not_recorded_can_be_removed_from_a_tree_with_a_version(rig):
-    need_crash_points()
     rig.mount({"d": DIRECTORY})
     rig.tierfs("dataset", "create", rig / "d", "v1")
     rig.umount()
@@ -135,9 +137,7 @@ def test_a_directory_that_was_not_recorded_can_be_removed_from_a_tree_with_a_ver
 
 
 def remove_before_it_is_recorded(rig, made):
-    passed = rig.root / "passed"
-    write_tree(passed, dict.fromkeys(cuts.NAMES - {"upload.sent"}, b""))
-    rig.environment["TIERFS_CRASH_ONCE"] = str(passed)
+    stop_at(rig, "upload.sent")
     rig.mount({"d": DIRECTORY}, writeback_delay=NEVER)
     rig.wait_scanned()
     write_tree(rig.mnt, made)

@@ -63,6 +63,12 @@ def test_a_delete_waits_for_a_file_that_is_saved_but_still_in_use(rig, how):
 
 @pytest.mark.once
 def test_rotating_a_log_does_not_destroy_what_was_flushed_of_it(rig):
+    def cold_has_the_flushed_bytes():
+        def walk():
+            with contextlib.suppress(FileNotFoundError):  # Private files may go during the walk.
+                return read_tree(rig.cold.path)
+        return b"flushed\n" in wait_for(walk, "a whole walk").values()
+
     rig.mount()
     with opened(rig / "log", os.O_WRONLY | os.O_CREAT) as fd:
         os.write(fd, b"flushed\n")
@@ -70,15 +76,11 @@ def test_rotating_a_log_does_not_destroy_what_was_flushed_of_it(rig):
         (rig / "log").rename(rig / "log.1")
         (rig / "log").write_bytes(b"next\n")
         wait_for(lambda: rig.cold.read("log") == b"next\n", "the new log")
-        assert b"flushed\n" in read_tree(rig.cold.path).values()
+        assert cold_has_the_flushed_bytes()
         os.write(fd, b"last\n")
     rig.flush()
     assert_tree(rig.cold.tree(), {"log": b"next\n", "log.1": b"flushed\nlast\n"})
-
-    def held_copy_is_gone():
-        with contextlib.suppress(FileNotFoundError):  # It may go during the walk.
-            return b"flushed\n" not in read_tree(rig.cold.path).values()
-    wait_for(held_copy_is_gone, "the held copy to go")
+    wait_for(lambda: not cold_has_the_flushed_bytes(), "the held copy to go")
 
 
 @pytest.mark.once

@@ -1,5 +1,6 @@
 """With --local-only the kernel refuses the worker an IP socket."""
 
+import contextlib
 import json
 import sys
 from pathlib import Path
@@ -50,7 +51,11 @@ def filter_count(task):
 
 
 def allowed_families(pid):
-    [count] = {filter_count(task) for task in Path(f"/proc/{pid}/task").iterdir()}
+    counts = set()
+    for task in Path(f"/proc/{pid}/task").iterdir():
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # A thread may end meanwhile.
+            counts.add(filter_count(task))
+    [count] = counts
     return set(json.loads(run(sys.executable, "-c", PROBE, pid, count).stdout))
 
 
