@@ -134,6 +134,18 @@ def test_otherwise_they_have_an_md5(rig, proxy, kind):
     assert_tree(rig.cold.tree(), {"f": data})
 
 
+@pytest.mark.s3_profile("plain")
+def test_a_file_that_is_cut_short_while_its_parts_wait_is_sent_as_it_ends_up(rig, proxy):
+    rig.mount(hot=256 * MIB)
+    proxy.inject("503", match="partNumber=[2-8]&")
+    (rig / "f").write_bytes(pattern("f", MIB) * 64)
+    wait_for(lambda: proxy.counters()["faults"], "the parts to be tried")
+    os.truncate(rig / "f", MIB)
+    proxy.heal()
+    rig.flush()
+    assert_tree(rig.cold.tree(), {"f": pattern("f", MIB)})
+
+
 @pytest.mark.s3_profile("gcs")
 def test_an_object_stored_with_gzip_reads_as_stored(rig):
     stored = {"small": gzip.compress(bytes(10000)), "large": gzip.compress(pattern("f", 3 * MIB))}

@@ -61,8 +61,7 @@ void s3_call_header(struct s3_call *call, const char *format, ...)
 
 void s3_call_body(struct s3_call *call, const void *body, size_t bytes)
 {
-	call->body = body;
-	call->body_bytes = bytes;
+	call->body = (struct http_body){body, bytes};
 	/* In FIPS mode, libcrypto has no MD5. */
 	g_autoptr(GChecksum) sum = g_checksum_new(G_CHECKSUM_MD5);
 	for (size_t done_bytes = 0; done_bytes < bytes; done_bytes += SUM_STEP_BYTES)
@@ -140,7 +139,7 @@ static int client_exchange(struct s3_client *client, struct s3_call *call, struc
 		.headers = headers,
 		/* A signed Content-MD5 covers a body, which saves a second pass over it. */
 		.payload_hash = call->body_hash
-					?: call->body_bytes ? "UNSIGNED-PAYLOAD"
+					?: call->body.bytes ? "UNSIGNED-PAYLOAD"
 							    : EMPTY_SHA256,
 		.region = attempt->region,
 		.service = "s3",
@@ -155,7 +154,6 @@ static int client_exchange(struct s3_client *client, struct s3_call *call, struc
 				       .url = url,
 				       .headers = headers,
 				       .body = call->body,
-				       .body_bytes = call->body_bytes,
 				       .into = call->into,
 				       .into_bytes = call->into_bytes,
 				       .stall_ns = attempt->stall_ns};

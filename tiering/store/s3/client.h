@@ -39,8 +39,7 @@ struct s3_call {
 	const GString *listed; /* A listing's prefix, for messages. */
 	const char *query;     /* As sigv4.h wants it. May be NULL. */
 	GPtrArray *headers;    /* Made by s3_call_header(). */
-	const void *body;
-	size_t body_bytes;
+	struct http_body body;
 	const char *body_hash; /* May be NULL. Its SHA-256, to be signed in place of a Content-MD5. */
 	/* As in http.h. A reply that was cut after some bytes is a success, for the caller to resume. */
 	char *into;

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/scope.h"
+#include "store/transfer.h"
 
 #include <curl/curl.h>
 #include <signal.h>
@@ -144,9 +145,12 @@ static size_t exchange_on_body(char *data, size_t one, size_t bytes, void *arg)
 static size_t exchange_on_send(char *data, size_t size, size_t count, void *arg)
 {
 	struct exchange *exchange = arg;
-	size_t bytes = MIN(size * count, exchange->request->body_bytes - exchange->sent_bytes);
-	if (bytes)
-		memcpy(data, (const char *)exchange->request->body + exchange->sent_bytes, bytes);
+	const struct http_body *body = &exchange->request->body;
+	size_t bytes = MIN(size * count, body->bytes - exchange->sent_bytes);
+	if (body->data)
+		memcpy(data, (const char *)body->data + exchange->sent_bytes, bytes);
+	else if (bytes && transfer_read(body->fd, data, bytes, body->offset_bytes + exchange->sent_bytes) < 0)
+		return CURL_READFUNC_ABORT;
 	exchange->sent_bytes += bytes;
 	exchange->moved_ns = clock_steady_ns();
 	return bytes;
@@ -192,7 +196,8 @@ static void exchange_configure(struct exchange *exchange, const struct http *htt
 		curl_easy_setopt(easy, CURLOPT_NOBODY, 1L);
 	if (g_str_equal(request->method, "PUT") || g_str_equal(request->method, "POST")) {
 		curl_easy_setopt(easy, CURLOPT_UPLOAD, 1L);
-		curl_easy_setopt(easy, CURLOPT_INFILESIZE_LARGE, (curl_off_t)request->body_bytes);
+		curl_easy_setopt(easy, CURLOPT_UPLOAD_BUFFERSIZE, SOCKET_STEP_BYTES);
+		curl_easy_setopt(easy, CURLOPT_INFILESIZE_LARGE, (curl_off_t)request->body.bytes);
 		curl_easy_setopt(easy, CURLOPT_READFUNCTION, exchange_on_send);
 		curl_easy_setopt(easy, CURLOPT_READDATA, exchange);
 		curl_easy_setopt(easy, CURLOPT_SEEKFUNCTION, exchange_on_rewind);
@@ -209,6 +214,8 @@ static int exchange_explain(const struct exchange *exchange, CURLcode code, stru
 		return 0;
 	case CURLE_WRITE_ERROR:
 		return exchange->filled ? 0 : error_set(err, -EIO, "the reply is too large to be from S3");
+	case CURLE_ABORTED_BY_CALLBACK:
+		return error_set(err, -ENODATA, "the file to send cannot be read");
 	case CURLE_PEER_FAILED_VERIFICATION:
 	case CURLE_SSL_CACERT_BADFILE:
 		return error_set(err, -ENXIO, "%s; set ca_file in [cold] to the server's CA certificate",
@@ -248,7 +255,7 @@ int http_send(struct http *http, const struct http_request *request, struct http
 	reply->body = g_string_new(NULL);
 
 	struct curl_slist *headers = curl_slist_append(
-		NULL, request->body_bytes < EXPECT_BYTES_MIN ? "Expect:" : "Expect: 100-continue");
+		NULL, request->body.bytes < EXPECT_BYTES_MIN ? "Expect:" : "Expect: 100-continue");
 	for (unsigned i = 0; request->headers && i < request->headers->len; i++)
 		headers = curl_slist_append(headers, request->headers->pdata[i]);
 

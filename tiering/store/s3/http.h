@@ -13,12 +13,18 @@
 
 struct http;
 
+struct http_body {
+	const void *data;
+	size_t bytes;
+	int fd; /* With no data, the bytes are read from here. If that fails, the request gives -ENODATA. */
+	uint64_t offset_bytes;
+};
+
 struct http_request {
 	const char *method;
 	const char *url;
 	GPtrArray *headers; /* Each is name:value. May be NULL. */
-	const void *body;
-	size_t body_bytes;
+	struct http_body body;
 	/* If set, a successful reply's body goes here, and what does not fit is dropped. */
 	char *into;
 	size_t into_bytes;

@@ -5,8 +5,10 @@
 #include "page.h"
 #include "parallel.h"
 #include "part_digest.h"
+#include "probe.h"
 #include "sigv4.h"
 #include "store/checksum.h"
+#include "store/transfer.h"
 #include "upload_journal.h"
 
 #include <inttypes.h>
@@ -60,65 +62,83 @@ static int multipart_read(const struct s3_upload *upload, struct buffer *buffer,
 	if (upload->relayed)
 		return s3_fill(upload->s3, upload->from_key, upload->from->version, offset_bytes,
 			       buffer->data, buffer->bytes, NULL, err);
-	for (size_t done_bytes = 0; done_bytes < buffer->bytes;) {
-		ssize_t bytes = TEMP_FAILURE_RETRY(pread(upload->fd, buffer->data + done_bytes,
-							 buffer->bytes - done_bytes,
-							 (off_t)(offset_bytes + done_bytes)));
-		if (bytes < 0)
-			return error_sys(err, -errno, "cannot read the local copy of %s",
-					 upload->change->key);
-		if (bytes == 0)
-			return error_set(err, -EAGAIN, "%s shrank during its upload", upload->change->key);
-		done_bytes += bytes;
+	int r = transfer_read(upload->fd, buffer->data, buffer->bytes, offset_bytes);
+	if (r == -ENODATA)
+		return error_set(err, -EAGAIN, "%s shrank during its upload", upload->change->key);
+	return r < 0 ? error_sys(err, r, "cannot read the local copy of %s", upload->change->key) : 0;
+}
+
+/* Whether parts go straight from the file. Those of a file that is still open are summed as they are sent. */
+static bool multipart_streams(const struct s3_upload *upload)
+{
+	return !upload->data && !upload->relayed && !upload->chunk_sums &&
+	       s3_features_have(&upload->s3->features, FEATURE_PART_SHA256);
+}
+
+static int multipart_send_from_memory(const struct s3_upload *upload, struct s3_call *call,
+				      uint64_t offset_bytes, uint64_t bytes, struct error *err)
+{
+	struct s3 *s3 = upload->s3;
+	AUTO_BUFFER struct buffer *buffer = upload->data ? NULL : budget_take(s3->budget, bytes, BUDGET_WAIT);
+	if (buffer) {
+		TRY(multipart_read(upload, buffer, offset_bytes, err));
+		checksum_set_chunks(upload->chunk_sums, offset_bytes, buffer->data, bytes);
 	}
+	s3_call_body(call, buffer ? buffer->data : upload->data + offset_bytes, bytes);
+	return call->query ? s3_call_run(&s3->client, call, err) : s3_publish(s3, upload->change, call, err);
+}
+
+static int multipart_send_bytes(const struct s3_upload *upload, struct s3_call *call, uint64_t offset_bytes,
+				uint64_t bytes, struct error *err)
+{
+	struct s3 *s3 = upload->s3;
+	/* The callback may sleep to limit the rate, so it comes before a buffer is taken. */
+	if (bytes)
+		TRY(s3_proceed(s3, upload->change, bytes, err));
+	int r = call->query && multipart_streams(upload)
+			? s3_part_digest_send(s3, call, upload->fd, offset_bytes, bytes, err)
+			: -EAGAIN;
+	if (r != -EAGAIN && r != -EOPNOTSUPP)
+		return r;
+	TRY(multipart_send_from_memory(upload, call, offset_bytes, bytes, err));
+	if (r == -EOPNOTSUPP)
+		s3_features_learn(&s3->features, FEATURE_PART_SHA256, false);
 	return 0;
+}
+
+static int multipart_copy_bytes(const struct s3_upload *upload, struct s3_call *call, uint64_t offset_bytes,
+				uint64_t bytes, struct error *err)
+{
+	struct s3 *s3 = upload->s3;
+	bool part = call->query;
+	if (part && multipart_risks_ciphertext(&s3->client))
+		return s3_fail(&s3->client, call->key, err, -EOPNOTSUPP,
+			       "the server is not known to copy encrypted parts");
+	g_autofree char *source = sigv4_encode(upload->from_key->str, upload->from_key->len, true);
+	s3_call_header(call, "x-amz-copy-source:/%s/%s", s3->client.settings.bucket, source);
+	if (part)
+		s3_call_header(call, "x-amz-copy-source-range:bytes=%" PRIu64 "-%" PRIu64, offset_bytes,
+			       offset_bytes + bytes - 1);
+	call->root = part ? "CopyPartResult" : "CopyObjectResult";
+	call->slow = true;
+	/* R2 has no condition on a part's source. The completion checks that anyway. */
+	bool conditional = !(part && s3_features_lack(&s3->features, FEATURE_PART_SOURCE_IF_MATCH));
+	if (conditional)
+		s3_call_header(call, "x-amz-copy-source-if-match:\"%s\"", upload->from->version);
+	int r = !part         ? s3_publish(s3, upload->change, call, err)
+		: conditional ? s3_conditions_try(s3, call, FEATURE_PART_SOURCE_IF_MATCH, err)
+			      : s3_call_run(&s3->client, call, err);
+	return s3_call_is_unsupported(call, r) || r == -EFBIG ? -EOPNOTSUPP : r;
 }
 
 int s3_send_range(const struct s3_upload *upload, struct s3_call *call, uint64_t offset_bytes, uint64_t bytes,
 		  char ret_version[VERSION_BYTES], struct error *err)
 {
-	struct s3 *s3 = upload->s3;
-	bool part = call->query, copied = multipart_server_copies(upload, offset_bytes + bytes);
-	if (part && copied && multipart_risks_ciphertext(&s3->client))
-		return s3_fail(&s3->client, call->key, err, -EOPNOTSUPP,
-			       "the server is not known to copy encrypted parts");
-	/* The callback may sleep to limit the rate, so it comes before the buffer is taken. */
-	if (bytes && !copied)
-		TRY(s3_proceed(s3, upload->change, bytes, err));
-
-	AUTO_BUFFER struct buffer *buffer = NULL;
-	const char *body = NULL;
-	if (upload->data) {
-		body = upload->data + offset_bytes;
-	} else if (!copied) {
-		buffer = budget_take(s3->budget, bytes, BUDGET_WAIT);
-		TRY(multipart_read(upload, buffer, offset_bytes, err));
-		checksum_set_chunks(upload->chunk_sums, offset_bytes, buffer->data, bytes);
-		body = buffer->data;
-	} else {
-		g_autofree char *source = sigv4_encode(upload->from_key->str, upload->from_key->len, true);
-		s3_call_header(call, "x-amz-copy-source:/%s/%s", s3->client.settings.bucket, source);
-		if (part)
-			s3_call_header(call, "x-amz-copy-source-range:bytes=%" PRIu64 "-%" PRIu64,
-				       offset_bytes, offset_bytes + bytes - 1);
-		call->root = part ? "CopyPartResult" : "CopyObjectResult";
-		call->slow = true;
-	}
-	/* R2 has no condition on a part's source. The completion checks that anyway. */
-	bool conditional = copied && !(part && s3_features_lack(&s3->features, FEATURE_PART_SOURCE_IF_MATCH));
-	if (conditional)
-		s3_call_header(call, "x-amz-copy-source-if-match:\"%s\"", upload->from->version);
-	if (!part && !copied)
-		s3_call_body(call, body, bytes);
-	int r = !part         ? s3_publish(s3, upload->change, call, err)
-		: !copied     ? s3_part_digest_send(s3, call, body, bytes, err)
-		: conditional ? s3_conditions_try(s3, call, FEATURE_PART_SOURCE_IF_MATCH, err)
-			      : s3_call_run(&s3->client, call, err);
-	if (r < 0)
-		return copied && (s3_call_is_unsupported(call, r) || r == -EFBIG) ? -EOPNOTSUPP : r;
+	bool copied = multipart_server_copies(upload, offset_bytes + bytes);
+	TRY((copied ? multipart_copy_bytes : multipart_send_bytes)(upload, call, offset_bytes, bytes, err));
 	if (!s3_version_from_etag(copied ? xml_text(call->xml, "ETag") : http_header(&call->reply, "etag"),
 				  ret_version))
-		return s3_fail(&s3->client, call->key, err, -EIO, "the server gave no usable ETag");
+		return s3_fail(&upload->s3->client, call->key, err, -EIO, "the server gave no usable ETag");
 	return 0;
 }
 
@@ -137,6 +157,8 @@ static int multipart_send_part(void *arg, size_t turn, struct error *err)
 {
 	struct multipart *multipart = arg;
 	const struct s3_upload *upload = multipart->upload;
+	if (turn == 1) /* The completion needs that, and it takes many round trips. */
+		s3_probe(upload->s3);
 	/* The last goes first, so that a server that takes fewer parts says so before the bytes are sent. */
 	size_t nth = (turn ?: multipart->count) - 1;
 	uint64_t offset_bytes = nth * multipart->part_bytes;
@@ -211,7 +233,7 @@ static int multipart_send(struct multipart *multipart, uint64_t part_bytes_min, 
 	/* One upload leaves half of the budget to readers. */
 	uint64_t affordable = budget_limit_bytes(upload->s3->budget) / 2 / multipart->part_bytes;
 	unsigned threads_max = MAX(upload->s3->store.parallelism / CONNECTIONS_PER_PART_THREAD, PART_THREADS);
-	unsigned threads = multipart_server_copies(upload, upload->size_bytes)
+	unsigned threads = multipart_server_copies(upload, upload->size_bytes) || multipart_streams(upload)
 				   ? threads_max
 				   : CLAMP(affordable, 1, threads_max);
 	TRY(s3_parallel_for(multipart->count, threads, multipart_send_part, multipart, err));

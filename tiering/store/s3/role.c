@@ -50,7 +50,7 @@ int s3_keys_from_role(const struct s3_sources *sources, const struct s3_role *ro
 	if (role->keys)
 		s3_keys_sign(role->keys, signing);
 
-	struct http_request request = {"POST", address, headers, form->str, form->len};
+	struct http_request request = {"POST", address, headers, {form->str, form->len}};
 	AUTO(http_reply_clear) struct http_reply reply = {0};
 	g_autofree char *source = g_strconcat("STS at ", url.authority, NULL);
 	TRY(s3_source_ask(sources, source, &request, &reply, err));

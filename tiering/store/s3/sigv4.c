@@ -7,10 +7,6 @@
 
 #define DATE_BYTES 8
 
-struct digest {
-	unsigned char bytes[SHA256_DIGEST_LENGTH];
-};
-
 char *sigv4_encode(const char *bytes, size_t length, bool keep_slashes)
 {
 	/* Told to keep any character, GLib keeps NULs too. */
@@ -19,15 +15,15 @@ char *sigv4_encode(const char *bytes, size_t length, bool keep_slashes)
 	return g_strjoinv(keep_slashes ? "/" : "%2F", parts);
 }
 
-static struct digest sigv4_hmac(const void *key, size_t key_bytes, const char *text)
+static struct sigv4_digest sigv4_hmac(const void *key, size_t key_bytes, const char *text)
 {
-	struct digest digest;
+	struct sigv4_digest digest;
 	HMAC(EVP_sha256(), key, (int)key_bytes, (const unsigned char *)text, strlen(text), digest.bytes,
 	     NULL);
 	return digest;
 }
 
-static void sigv4_append_hex(GString *text, struct digest digest)
+static void sigv4_append_hex(GString *text, struct sigv4_digest digest)
 {
 	for (size_t i = 0; i < sizeof(digest.bytes); i++) {
 		g_string_append_c(text, "0123456789abcdef"[digest.bytes[i] >> 4]);
@@ -35,12 +31,10 @@ static void sigv4_append_hex(GString *text, struct digest digest)
 	}
 }
 
-char *sigv4_hash(const void *data, size_t bytes)
+char *sigv4_hex(const struct sigv4_digest *digest)
 {
-	struct digest digest;
-	SHA256(data, bytes, digest.bytes);
 	GString *text = g_string_new(NULL);
-	sigv4_append_hex(text, digest);
+	sigv4_append_hex(text, *digest);
 	return g_string_free(text, FALSE);
 }
 
@@ -53,7 +47,7 @@ static int sigv4_compare_headers(const void *left, const void *right)
 	return order ? order : (a_bytes > b_bytes) - (a_bytes < b_bytes);
 }
 
-static struct digest sigv4_hash_request(const struct sigv4_request *request, GString *names)
+static struct sigv4_digest sigv4_hash_request(const struct sigv4_request *request, GString *names)
 {
 	g_autoptr(GString) text = g_string_new(NULL);
 	g_string_printf(text, "%s\n%s\n%s\n", request->method, request->path, request->query);
@@ -68,7 +62,7 @@ static struct digest sigv4_hash_request(const struct sigv4_request *request, GSt
 	}
 	g_string_append_printf(text, "\n%s\n%s", names->str, request->payload_hash);
 
-	struct digest digest;
+	struct sigv4_digest digest;
 	SHA256((const unsigned char *)text->str, text->len, digest.bytes);
 	return digest;
 }
@@ -84,7 +78,7 @@ char *sigv4_authorization(const struct sigv4_request *request, const char *key_i
 	sigv4_append_hex(statement, sigv4_hash_request(request, names));
 
 	g_autofree char *seed = g_strconcat("AWS4", secret, NULL);
-	struct digest digest = sigv4_hmac(seed, strlen(seed), date);
+	struct sigv4_digest digest = sigv4_hmac(seed, strlen(seed), date);
 	const char *steps[] = {request->region, request->service, "aws4_request", statement->str};
 	for (size_t i = 0; i < G_N_ELEMENTS(steps); i++)
 		digest = sigv4_hmac(digest.bytes, sizeof(digest.bytes), steps[i]);

@@ -15,9 +15,13 @@ struct sigv4_request {
 	const char *service; /* s3 or sts */
 };
 
+struct sigv4_digest {
+	unsigned char bytes[32]; /* A SHA-256. */
+};
+
 /* Percent-encodes any bytes, NULs too, the one way that SigV4 allows. */
 char *sigv4_encode(const char *bytes, size_t length, bool keep_slashes);
-/* A payload's hash. */
-char *sigv4_hash(const void *data, size_t bytes);
+/* As a payload's hash is written. */
+char *sigv4_hex(const struct sigv4_digest *digest);
 /* Returns the value of the Authorization header, and sorts request->headers. */
 char *sigv4_authorization(const struct sigv4_request *request, const char *key_id, const char *secret);
