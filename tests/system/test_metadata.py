@@ -147,7 +147,7 @@ def test_the_kernel_caches_names_attributes_and_listings(rig):
     def cached():
         return (rig / "d/f").stat().st_size, (rig / "d/absent").exists(), os.listdir(fd)
 
-    rig.mount({"d/f": b"12345"})
+    rig.mount({"d/f": b"12345"}, refresh="never")  # Or the absent name could expire during the pause.
     rig.wait_scanned()
     assert look() == look() == (["f"], 5, False)
     worker = rig.peek()["pid"]

@@ -11,10 +11,14 @@ from support import MIB, assert_same, cached_bytes, opened, pattern, read_range,
 pytestmark = pytest.mark.once
 
 
-@pytest.fixture
-def rig(rig):
+def need_to_forget(rig):
     if run("findmnt", "-n", "-o", "FSTYPE", "--target", rig.root).stdout.split()[-1] == "tmpfs":
         pytest.skip("tmpfs cannot drop a file from the page cache")
+
+
+@pytest.fixture
+def rig(rig):
+    need_to_forget(rig)
     return rig
 
 

@@ -10,6 +10,7 @@ import numpy
 import pytest
 
 from support import KIB, MIB, REPOSITORY, assert_same, opened, pattern, read_range, wait_for
+from test_plans import fetched, wait_plans, wait_progress_saved
 
 sys.path.append(str(REPOSITORY / "tools/python"))
 
@@ -33,16 +34,13 @@ def entries(offsets, name="tokens", length=RECORD):
 
 
 def mount(rig, tree=(), **settings):
-    rig.mount({"tokens": DATA, **dict(tree)}, sections=NOT_KEPT, **settings)
+    """A second listing could put the file's mode in doubt, and its open would then fetch a whole chunk."""
+    rig.mount({"tokens": DATA, **dict(tree)}, sections=NOT_KEPT, refresh="never", **settings)
     rig.wait_scanned()
 
 
 def plans(rig):
     return rig.peek()["plans"]
-
-
-def fetched(rig):
-    return rig.tier("cold")["read_bytes"]
 
 
 def wait_staged(rig, requests, at_least_bytes):
@@ -141,6 +139,7 @@ def test_a_versions_file_and_a_new_worker(rig):
     wait_for(lambda: plans(rig)["staged_ranges"] == 100, "staging")
     read(rig, offsets[:80], "d@v1/tokens")
     wait_for(lambda: plans(rig)["range_reads"] == 80, "the reads to be noted")
+    wait_progress_saved(rig, 32)
     rig.kill_worker()
     wait_staged(rig, 20, 20 * RECORD)
     read(rig, offsets[80:], "d@v1/tokens")
@@ -152,8 +151,9 @@ def test_readers_are_found_again_after_more_unseen_reads_than_the_window_holds(r
     mount(rig, {"local": DATA[:MIB]})
     rig.promote("local")
     offsets = apart(150)
-    unseen = entries([0], "local") * (WINDOW + 1000)
-    rig.tierfs("plan", rig.mnt, input=unseen + entries(offsets))
+    unseen = entries([0], "local")
+    (rig / ".tierfs-plan").write_text(unseen * (WINDOW - 1) + "missing\n" + unseen * 1001 + entries(offsets))
+    wait_plans(rig, skipped_paths=1)  # The next entry fills the window, and only then are readers sought.
     wait_for(lambda: plans(rig)["staged_ranges"], "staging")
     with contextlib.suppress(StopIteration):
         unread = iter(offsets)
@@ -172,8 +172,15 @@ def test_a_token_sampler_keeps_its_plan_through_reads_that_the_page_cache_answer
     tokens, length = numpy.memmap(rig / "tokens", numpy.uint16, "r"), RECORD // 2
     offsets = apart(120)
     starts = [offset // 2 for offset in offsets[:1] * (2 * WINDOW) + offsets[1:]]
-    sampler = tierfs.PlannedSampler(starts, lambda start: tierfs.Range(rig / "tokens", 2 * start, RECORD))
-    for start in sampler:
+
+    def paths(start):
+        """The missing file shows when the daemon has looked up every entry."""
+        last = [rig / "missing"] if start == starts[-1] else []
+        return [tierfs.Range(rig / "tokens", 2 * start, RECORD), *last]
+
+    for start in tierfs.PlannedSampler(starts, paths):
+        if start == starts[2 * WINDOW]:
+            wait_plans(rig, skipped_paths=1)
         assert tokens[start:start + length].tobytes() == DATA[2 * start:2 * start + RECORD]
     del tokens
     assert plans(rig)["range_reads"] > 100

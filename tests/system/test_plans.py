@@ -4,16 +4,19 @@ import errno
 import fcntl
 import os
 import pickle
-import random
+import struct
 import subprocess
 import sys
 import warnings
-from contextlib import ExitStack
+from collections import namedtuple
+from contextlib import ExitStack, suppress
 
 import pytest
 
 from support import (KIB, MIB, NOBODY, REPOSITORY, Link, as_user, assert_same, cached_bytes, dataset,
                      fails_with, opened, pattern, run, wait_for)
+from test_page_cache import forget, need_to_forget
+from test_prefetch import shuffled
 
 PACKAGE = REPOSITORY / "tools/python"
 sys.path.append(str(PACKAGE))
@@ -24,10 +27,8 @@ pytestmark = pytest.mark.no_prefetch
 once = pytest.mark.once
 SIZE = 8 * KIB
 NAME = ".tierfs-plan"
-
-
-def shuffled(names, seed=0):
-    return random.Random(seed).sample(sorted(names), len(names))
+SPOOL_HEAD, SPOOL_HEAD_BYTES = struct.Struct("=4x?c26xQ"), 4096  # From prefetch/spool.h.
+Saved = namedtuple("Saved", "closed entries_read")
 
 
 def lines(paths):
@@ -53,6 +54,21 @@ def wait_plans(rig, **wanted):
 
 def wait_fetched(rig, at_least):
     wait_for(lambda: fetched(rig) >= at_least, f"{at_least} bytes to be fetched")
+
+
+def saved_plans(rig):
+    """What the next worker would find. A close and a plan's progress are saved after the call returns."""
+    found = []
+    for path in (rig.hot / "index/tierfs.plans").iterdir():
+        with suppress(FileNotFoundError):
+            spool = path.read_bytes()
+            closed, separator, mark = SPOOL_HEAD.unpack_from(spool)
+            found.append(Saved(closed, spool.count(separator, SPOOL_HEAD_BYTES, SPOOL_HEAD_BYTES + mark)))
+    return found
+
+
+def wait_progress_saved(rig, entries):
+    wait_for(lambda: saved_plans(rig)[0].entries_read >= entries, "the plan's progress to be saved")
 
 
 def test_a_plan_stays_a_bounded_way_ahead_and_fetches_each_missing_file_once(rig):
@@ -81,6 +97,7 @@ def test_a_plan_stays_a_bounded_way_ahead_and_fetches_each_missing_file_once(rig
 def test_staged_files_need_no_cold_tier_and_get_a_place_only_when_read(rig):
     tree = dataset("d", 20, SIZE) | {"d/large": pattern("large", 3 * MIB + 5), "d/empty": b""}
     rig.mount(tree, refresh="never")
+    rig.wait_scanned()
     plan(rig, tree)
     wait_fetched(rig, sum(map(len, tree.values())))
     assert rig.flash("used_bytes") == 0
@@ -92,15 +109,11 @@ def test_staged_files_need_no_cold_tier_and_get_a_place_only_when_read(rig):
 
 @once
 def test_local_files_are_read_into_the_page_cache(rig):
-    if run("findmnt", "-n", "-o", "FSTYPE", "--target", rig.root).stdout.split()[-1] == "tmpfs":
-        pytest.skip("tmpfs cannot drop a file from the page cache")
+    need_to_forget(rig)
     tree = dataset("d", 4, 10 * MIB)
     rig.mount(tree)
     rig.promote()
-    for copy in rig.copies("hot"):
-        with opened(copy) as fd:
-            os.fsync(fd)
-            os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_DONTNEED)
+    forget(rig.copies("hot"))
     assert cached_bytes(rig.copies("hot")) == 0
     plan(rig, sorted(tree)[:2])
     wait_for(lambda: 19 * MIB < cached_bytes(rig.copies("hot")) <= 20 * MIB, "two files to be cached")
@@ -116,10 +129,11 @@ def test_a_plan_and_its_writer_carry_on_in_the_next_worker(rig):
         wait_fetched(rig, 60 * SIZE)
         read(rig, tree, order[:32])
         wait_plans(rig, opens=32)
+        wait_progress_saved(rig, 16)
         rig.kill_worker()
         wait_fetched(rig, 28 * SIZE)
         file.write(lines(order[60:]).encode())
-    wait_fetched(rig, 58 * SIZE)
+    wait_fetched(rig, (len(tree) - saved_plans(rig)[0].entries_read) * SIZE)
     read(rig, tree, order[32:])
     wait_plans(rig, opens=58)
     assert fetched(rig) <= (58 + 16) * SIZE  # Progress is saved every 16 reads.
@@ -220,6 +234,7 @@ def test_limits_on_plans(rig):
         (rig / NAME).write_text("f\n")
     with ExitStack() as stack:
         wait_for(lambda: rig.peek()["plans"]["active"] == 32, "the oldest plans to go")
+        wait_for(lambda: all(saved.closed for saved in saved_plans(rig)), "the rest to be closed")
         fds = [stack.enter_context(opened(rig / NAME, os.O_WRONLY)) for _ in range(32)]
         assert "too many plans" in plan(rig, ["f"], expect=1).stderr
         with pytest.warns(RuntimeWarning, match="refused a plan"):

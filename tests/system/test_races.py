@@ -10,9 +10,11 @@ from s3_proxy import error_reply, whole_reply
 from support import (
     DIRECTORY, EXCHANGE, NOREPLACE, assert_tree, at_once, pattern, read_tree, rename2, wait_for, write_tree,
 )
+from test_nodes import mount_all
 
 WRITES = 1000
 PATHS = 25
+CONTESTED = {f"d/f{path}": b"" for path in range(PATHS)}
 NO_VERSION = '"0{32}"'
 
 
@@ -54,17 +56,9 @@ def assert_all_kept_and_agreed(nodes, lines):
         assert_tree(read_tree(node.mnt), cold)
 
 
-def mount_all(nodes, **settings):
-    nodes[0].cold.put({f"d/f{path}": b"" for path in range(PATHS)})
-    at_once(lambda node: node.mount(writeback_delay=NEVER, **settings), nodes)
-    for node in nodes:
-        node.wait_scanned()
-    return nodes
-
-
 @pytest.mark.timeout(300)
 def test_racing_writes_lose_nothing(make_nodes):
-    nodes = mount_all(make_nodes(4))
+    nodes = mount_all(make_nodes(4), CONTESTED, {})
     for node in nodes[:2]:
         node.promote()
     lines = race(nodes[:2], WRITES // PATHS // 2, append)
@@ -73,7 +67,7 @@ def test_racing_writes_lose_nothing(make_nodes):
 
 
 def test_racing_renames_onto_a_shared_path_lose_nothing(make_nodes):
-    nodes = mount_all(make_nodes(2), sections={"rule d": {"match": "/d", "consistency": "shared"}})
+    nodes = mount_all(make_nodes(2), CONTESTED, {"rule d": {"match": "/d", "consistency": "shared"}})
     barrier = threading.Barrier(2)
 
     def publish(path, line, n):

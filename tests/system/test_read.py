@@ -37,6 +37,7 @@ def test_every_tier_gives_the_same_bytes(rig, read):
         assert set(rig.tiers().values()) == {tier}
         for name, data in FILES.items():
             assert_same(read(rig / name), data, f"{name} on {tier}")
+        rig.wait_status(open_handles=0, buffer_bytes=0)  # A large file is stored after it is read.
 
 
 def test_ranges_across_chunks_and_past_the_end(rig):

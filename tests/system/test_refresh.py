@@ -72,7 +72,7 @@ def test_two_versions_are_never_mixed(rig):
         assert os.pread(fd, 100, 20 * CHUNK) == old[20 * CHUNK:][:100]
         rig.cold.put({"f": new})
         with fails_with(errno.ESTALE, errno.EIO):
-            os.pread(fd, 100, 0)
+            os.pread(fd, 100, 10 * CHUNK)  # The open may have fetched the start, to learn the mode.
     rig.refresh()
     assert_same((rig / "f").read_bytes(), new)
 

@@ -180,6 +180,7 @@ def test_a_rule_gives_the_storage_class(rig):
 
 
 @pytest.mark.once
+@pytest.mark.no_prefetch
 def test_readers_stop_at_the_low_watermark_and_the_high_one_empties_to_it(rig):
     files = dataset("d", 64, FILE_BYTES)
     rig.mount(files, hot=MIB, sections={
