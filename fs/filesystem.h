@@ -1,6 +1,7 @@
 /* filesystem: one worker's state. Each part is made before requests are taken, and outlives them. */
 #pragma once
 
+#include "fs/kernel.h"
 #include "open_table.h"
 
 #include <string.h>
@@ -32,4 +33,10 @@ struct filesystem {
 static inline bool filesystem_is_for_root_only(const struct filesystem *fs)
 {
 	return fs->config->fuse_options && strstr(fs->config->fuse_options, "allow_root");
+}
+
+/* Whether the kernel can send unanswered requests again, to the next worker. */
+static inline bool filesystem_resends(const struct filesystem *fs)
+{
+	return kernel_offers(fs->memory->init) & KERNEL_RESEND;
 }

@@ -18,7 +18,7 @@ json_t *query_status(struct filesystem *fs, uint32_t uid)
 				   mountpoint, "passthrough", !fs->passthrough_off, "passthrough_off_reason",
 				   fs->passthrough_off, "restarts", (int)fs->memory->restarts, "open_handles",
 				   (int)open_table_count_handles(fs->table));
-	json_object_set_new(status, "resend", json_boolean(kernel_offers(fs->memory->init) & KERNEL_RESEND));
+	json_object_set_new(status, "resend", json_boolean(filesystem_resends(fs)));
 	json_object_set_new(status, "old_program", json_boolean(fs->memory->fell_back));
 	json_object_set_new(status, "uptime_s",
 			    json_real((double)(clock_steady_ns() - fs->started_ns) / NS_PER_S));

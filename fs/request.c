@@ -97,7 +97,7 @@ static bool parked_take(struct parked *parked)
 	g_queue_unlink(&requests->parked, &parked->link);
 	waits_end(parked->fs->waits, parked->job);
 	requests->resuming += !requests->stopped;
-	if (requests->stopped && !(kernel_offers(parked->fs->memory->init) & KERNEL_RESEND))
+	if (requests->stopped && !filesystem_resends(parked->fs))
 		kernel_reply_error(parked->fs->device, parked->header->unique, -ECONNABORTED);
 	return !requests->stopped;
 }

@@ -27,11 +27,6 @@ static void resend_inherit(void *arg, uint64_t connection, uint64_t unique, uint
 			fs->resend->inherited[slot].ino = ino;
 }
 
-static bool resend_is_offered(const struct filesystem *fs)
-{
-	return kernel_offers(fs->memory->init) & KERNEL_RESEND;
-}
-
 static void resend_note_names(const struct request *request, struct changed_names *names)
 {
 	const char *body = request_body(request), *name = NULL;
@@ -83,7 +78,7 @@ int resend_open(struct filesystem *fs, struct error *err)
 	}
 	if (resend->unmatched && engine_scan_receipts(fs->engine, resend_inherit, fs) < 0)
 		return error_set(err, -EIO, "cannot read the index in %s", fs->config->index_path);
-	return resend_is_offered(fs) ? 0 : resend_mark_stale(fs, err);
+	return filesystem_resends(fs) ? 0 : resend_mark_stale(fs, err);
 }
 
 void resend_close(struct filesystem *fs)
@@ -133,7 +128,7 @@ bool resend_issue_receipt(struct call *call, struct receipt *ret)
 			request->change_slot = slot;
 	if (request->change_slot < 0)
 		return false;
-	if (!resend_is_offered(request->fs))
+	if (!filesystem_resends(request->fs))
 		resend_note_names(request, &memory->changed_names[request->change_slot]);
 	memory->changes[request->change_slot] = request_unique(request);
 	*ret = (struct receipt){(uint64_t)request->change_slot, memory->connection, request_unique(request)};

@@ -119,7 +119,7 @@ void session_detach(void *arg, int backing_id)
 static int session_start_library(struct filesystem *fs, int device, struct error *err)
 {
 	/* Where requests cannot be sent again, ours had better fail when we die than hang for ever. */
-	AUTO_CLOSE int own = kernel_offers(fs->memory->init) & KERNEL_RESEND ? -1 : kernel_clone(device);
+	AUTO_CLOSE int own = filesystem_resends(fs) ? -1 : kernel_clone(device);
 	fs->memory->cloned = own >= 0;
 	if (own < 0)
 		own = fcntl(device, F_DUPFD_CLOEXEC, 0);

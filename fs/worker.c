@@ -173,8 +173,7 @@ static bool worker_serve(struct filesystem *fs, bool *ret_unflushed)
 	/* A notification may be waiting for a request, which only the next worker will answer. */
 	notifier_stop(fs);
 	loop_stop(fs);
-	if (!(kernel_offers(fs->memory->init) & KERNEL_RESEND) && !fs->memory->ending &&
-	    kernel_is_connected(fs->device))
+	if (!filesystem_resends(fs) && !fs->memory->ending && kernel_is_connected(fs->device))
 		requests_finish(fs);
 	requests_stop(fs);
 	bool ended = worker_is_last(fs);

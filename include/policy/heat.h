@@ -45,7 +45,7 @@ uint64_t heat_tree_ancestor(struct heat_tree *tree, uint64_t directory, unsigned
 /* Notes one read (an open) of a file in `directory`, which the tree need not know yet. */
 void heat_read(struct heat_tree *tree, uint64_t directory, struct heat *file, double now_s);
 /* The expected time until the file's next read; INFINITY if nothing suggests one. */
-double heat_next_read_s(struct heat_tree *tree, uint64_t directory, const struct heat *file, double now_s);
+double heat_next_read_s(struct heat_tree *tree, uint64_t directory, const struct heat *file);
 
 /* Notes a read of a chunk (chunk_heat.h), which ages files as a read of a file does. Returns its tick. */
 uint64_t heat_tick(struct heat_tree *tree, double now_s);

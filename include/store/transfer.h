@@ -22,6 +22,9 @@ struct transfer {
 };
 
 int transfer_run(struct transfer *transfer, struct checksum *ret_sum, struct error *err);
+/* All that a transfer does with a chunk once it has read it. */
+int transfer_pass_on(struct transfer *transfer, struct checksum *sum, const void *chunk, size_t bytes,
+		     uint64_t offset_bytes);
 /* Describes how a transfer ended, given the errno of the step that failed, and returns its result. */
 int transfer_explain(const struct transfer *transfer, int code, struct error *err);
 

@@ -35,17 +35,16 @@ static void an_estimate_is_the_epoch_in_seconds(void **state)
 	struct heat unread = {0};
 	double now_s = 1e9;
 	heat_tree_set(tree, 1, 0, FILES);
-	assert_true(isinf(heat_next_read_s(tree, 1, &unread, now_s)));
-	assert_true(isinf(heat_next_read_s(tree, 99, &unread, now_s)));
+	assert_true(isinf(heat_next_read_s(tree, 1, &unread)));
+	assert_true(isinf(heat_next_read_s(tree, 99, &unread)));
 	for (int epoch = 0; epoch < 3; epoch++)
 		read_all(tree, 1, files, &now_s);
-	assert_near(heat_next_read_s(tree, 1, &files[0], now_s), FILES);
-	assert_near(heat_next_read_s(tree, 1, &files[0], now_s + 1e7), FILES);
-	assert_true(isinf(heat_next_read_s(tree, 1, &unread, now_s)));
+	assert_near(heat_next_read_s(tree, 1, &files[0]), FILES);
+	assert_true(isinf(heat_next_read_s(tree, 1, &unread)));
 
 	now_s -= 1e6; /* The wall clock is set back. */
 	read_all(tree, 1, files, &now_s);
-	assert_near(heat_next_read_s(tree, 1, &files[0], now_s), FILES);
+	assert_near(heat_next_read_s(tree, 1, &files[0]), FILES);
 }
 
 static void only_a_clearly_hotter_file_displaces(void **state)
@@ -112,8 +111,8 @@ static void a_loaded_tree_gives_the_same_estimates(void **state)
 	for (uint64_t id = 4; id >= 1; id--)
 		heat_tree_set(loaded, id, id > 1, FILES);
 	for (uint64_t id = 1; id <= 3; id++)
-		assert_true(heat_next_read_s(loaded, id, files[id - 1], now_s) ==
-			    heat_next_read_s(tree, id, files[id - 1], now_s));
+		assert_true(heat_next_read_s(loaded, id, files[id - 1]) ==
+			    heat_next_read_s(tree, id, files[id - 1]));
 
 	read_all(tree, 3, files[2], &now_s);
 	heat_tree_remove(tree, 3);
@@ -128,8 +127,8 @@ static void file_records_may_outlive_the_tree(void **state)
 	double now_s = 1e9;
 	for (int epoch = 0; epoch < 6; epoch++)
 		read_all(epoch < 3 ? lost : tree, 1, files, &now_s);
-	double first_s = heat_next_read_s(tree, 1, &files[0], now_s);
-	double last_s = heat_next_read_s(tree, 1, &files[FILES - 1], now_s);
+	double first_s = heat_next_read_s(tree, 1, &files[0]);
+	double last_s = heat_next_read_s(tree, 1, &files[FILES - 1]);
 	assert_true(isfinite(first_s));
 	assert_false(heat_displaces(first_s, last_s) || heat_displaces(last_s, first_s));
 }
@@ -147,20 +146,20 @@ static void counts_follow_moves_and_removals(void **state)
 	heat_tree_set(tree, 1, 0, 0);
 	read_all(tree, 2, files[0], &now_s);
 	read_all(tree, 3, files[1], &now_s);
-	assert_near(heat_next_read_s(tree, 3, file, now_s), 200);
+	assert_near(heat_next_read_s(tree, 3, file), 200);
 	heat_tree_set(tree, 4, 1, 800);
-	assert_near(heat_next_read_s(tree, 3, file, now_s), 5000);
+	assert_near(heat_next_read_s(tree, 3, file), 5000);
 
 	/* 4 and 5 change places, and the move that closes a loop is reported first. */
 	heat_tree_set(tree, 4, 5, 800);
 	heat_tree_set(tree, 5, 1, 2000);
-	assert_near(heat_next_read_s(tree, 3, file, now_s), 3000);
+	assert_near(heat_next_read_s(tree, 3, file), 3000);
 	heat_tree_remove(tree, 5);
-	assert_near(heat_next_read_s(tree, 3, file, now_s), 1000);
+	assert_near(heat_next_read_s(tree, 3, file), 1000);
 	heat_tree_remove(tree, 4);
 	heat_tree_remove(tree, 4);
 	heat_tree_set(tree, 1, 1, 0);
-	assert_near(heat_next_read_s(tree, 3, file, now_s), 200);
+	assert_near(heat_next_read_s(tree, 3, file), 200);
 }
 
 static void *use_deep_chain(void *ret_estimate_s)
@@ -175,7 +174,7 @@ static void *use_deep_chain(void *ret_estimate_s)
 		heat_tree_set(tree, id, id - 1, id == DEPTH ? FILES : 0);
 	read_all(tree, DEPTH, files, &now_s);
 	read_all(tree, DEPTH, files, &now_s);
-	*(double *)ret_estimate_s = heat_next_read_s(tree, DEPTH, files, now_s);
+	*(double *)ret_estimate_s = heat_next_read_s(tree, DEPTH, files);
 	for (uint64_t id = 1; id <= DEPTH; id++)
 		heat_tree_remove(tree, id);
 	return NULL;

@@ -247,7 +247,7 @@ static double file_interval_ticks(const struct heat *file, const struct judgemen
 	return fmax(interval, silence / 2);
 }
 
-double heat_next_read_s(struct heat_tree *tree, uint64_t directory, const struct heat *file, double now_s)
+double heat_next_read_s(struct heat_tree *tree, uint64_t directory, const struct heat *file)
 {
 	const struct directory *found = tree_find(tree, directory);
 	if (!found)

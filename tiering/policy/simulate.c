@@ -165,7 +165,7 @@ static double next_read_s(const struct simulation *simulation, uint32_t file)
 						  heat_last_tick(simulation->tree)) *
 		       heat_tick_s(simulation->tree);
 	return heat_next_read_s(simulation->tree, known->directory,
-				&simulation->files[chunks ? known->whole : file].heat, simulation->now_s);
+				&simulation->files[chunks ? known->whole : file].heat);
 }
 
 static struct newcomer newcomer_of(const struct simulation *simulation, uint32_t file)

@@ -183,13 +183,7 @@ static int decode_chunks(struct transfer *transfer, struct checksum *sum)
 	for (uint64_t at = 0; at < transfer->size_bytes; at += CHUNK_BYTES) {
 		size_t bytes = MIN(CHUNK_BYTES, transfer->size_bytes - at);
 		TRY(frames_read(frames, transfer->from_fd, chunk->data, bytes, at));
-		checksum_add(sum, at, chunk->data, bytes);
-		bool writes = transfer->to_fd >= 0 && !transfer_is_hole(chunk->data, bytes);
-		int r = writes ? transfer_write(transfer->to_fd, chunk->data, bytes, at) : 0;
-		transfer->write_failed = r < 0;
-		TRY(r);
-		if (transfer->proceed && !transfer->proceed(transfer->arg, bytes))
-			return -ECANCELED;
+		TRY(transfer_pass_on(transfer, sum, chunk->data, bytes, at));
 	}
 	return 0;
 }

@@ -74,6 +74,17 @@ static bool transfer_has_holes(const struct transfer *transfer)
 	       (uint64_t)st.st_size >= transfer->size_bytes;
 }
 
+int transfer_pass_on(struct transfer *transfer, struct checksum *sum, const void *chunk, size_t bytes,
+		     uint64_t offset_bytes)
+{
+	checksum_add(sum, offset_bytes, chunk, bytes);
+	bool writes = transfer->to_fd >= 0 && !transfer_is_hole(chunk, bytes);
+	int r = writes ? transfer_write(transfer->to_fd, chunk, bytes, offset_bytes) : 0;
+	transfer->write_failed = r < 0;
+	TRY(r);
+	return transfer->proceed && !transfer->proceed(transfer->arg, bytes) ? -ECANCELED : 0;
+}
+
 /* The kernel's readahead and write-back keep both disks busy meanwhile. */
 static int transfer_chunks(struct transfer *transfer, struct checksum *sum)
 {
@@ -93,13 +104,7 @@ static int transfer_chunks(struct transfer *transfer, struct checksum *sum)
 		}
 		size_t bytes = MIN(CHUNK_BYTES, transfer->size_bytes - at);
 		TRY(transfer_read(transfer->from_fd, chunk->data, bytes, at));
-		checksum_add(sum, at, chunk->data, bytes);
-		bool writes = transfer->to_fd >= 0 && !transfer_is_hole(chunk->data, bytes);
-		int r = writes ? transfer_write(transfer->to_fd, chunk->data, bytes, at) : 0;
-		transfer->write_failed = r < 0;
-		TRY(r);
-		if (transfer->proceed && !transfer->proceed(transfer->arg, bytes))
-			return -ECANCELED;
+		TRY(transfer_pass_on(transfer, sum, chunk->data, bytes, at));
 	}
 	return 0;
 }

@@ -83,8 +83,8 @@ void heat_table_read(struct file *file)
 	AUTO_FILE struct file *unsaved = file_ref(file); /* Taken here, as every open waits for the lock. */
 	lock_take(&heat_table->lock);
 	heat_read(heat_table->tree, file->parent, &file->heat, now_s);
-	file->newcomer_ticks = heat_next_read_s(heat_table->tree, file->parent, &file->heat, now_s) /
-			       heat_tick_s(heat_table->tree);
+	file->newcomer_ticks =
+		heat_next_read_s(heat_table->tree, file->parent, &file->heat) / heat_tick_s(heat_table->tree);
 	atomic_store_explicit(&file->dataset,
 			      heat_tree_ancestor(heat_table->tree, file->parent,
 						 file->engine->config->metrics.dataset_depth),
@@ -133,7 +133,7 @@ double heat_table_next_read_s(struct file *file)
 {
 	struct heat_table *heat_table = file->engine->heat_table;
 	LOCKED(&heat_table->lock);
-	return heat_next_read_s(heat_table->tree, file->parent, &file->heat, heat_table_now_s());
+	return heat_next_read_s(heat_table->tree, file->parent, &file->heat);
 }
 
 double heat_table_newcomer_s(struct file *file)
@@ -159,7 +159,7 @@ double heat_table_content_next_read_s(struct engine *engine, const struct conten
 	uint64_t parent = index_get_inode(engine->index, content->ino, &inode) == 0 ? inode.parent : ROOT_INO;
 	struct heat heat = heat_table_stored(engine, content->id);
 	LOCKED(&engine->heat_table->lock);
-	return heat_next_read_s(engine->heat_table->tree, parent, &heat, heat_table_now_s());
+	return heat_next_read_s(engine->heat_table->tree, parent, &heat);
 }
 
 static void heat_table_add_directory(void *savings, uint64_t directory, const uint8_t *record, size_t bytes)
