@@ -43,13 +43,13 @@ def test_a_slow_listing_is_not_asked_for_again(rig, proxy):
 
 
 def test_known_metadata_costs_no_request(rig, proxy):
-    rig.mount(dataset("d", 20, 1))
+    rig.mount(dataset("d", 20, 1), refresh="never")
     rig.wait_scanned()
     run("find", rig.mnt, "-ls")
     assert proxy.counters(reset=True)["HEAD"] <= 2 * 4  # Each directory's sample.
     assert run("find", rig.mnt, "-type", "f", "-ls").stdout.count("\n") == 20
     assert not proxy.counters()["requests"]
-    rig.remount()  # The listings are then repeated.
+    rig.remount(refresh="1m")  # The listings are then repeated.
     assert run("find", rig.mnt, "-type", "f", "-ls").stdout.count("\n") == 20
     assert proxy.counters()["HEAD"] <= 2 * 4
 
@@ -109,7 +109,7 @@ def test_a_404_that_is_not_from_s3_is_not_absence(rig, proxy):
 @pytest.mark.parametrize("read", [Path.read_bytes, read_mapped], ids=["read", "mmap"])
 def test_concurrent_readers_cause_one_fetch(rig, proxy, read):
     data = pattern("f", 24 * MIB + 1)
-    rig.mount({"f": data})
+    rig.mount({"f": data}, refresh="never")
     rig.wait_scanned()
     proxy.set(latency_s=0.02)
     proxy.counters(reset=True)
@@ -142,7 +142,7 @@ def test_connections_are_reused(rig, proxy):
 
 def test_a_cut_body_is_resumed_and_a_stalled_one_replaced(rig, proxy):
     files = {name: pattern(name, MIB) for name in ("cut", "stalled")}
-    rig.mount(files)
+    rig.mount(files, refresh="never")
     rig.wait_scanned()
     proxy.counters(reset=True)
     proxy.inject("cut", match=OBJECT_GET, limit=3)

@@ -7,7 +7,7 @@ import os
 import pytest
 
 from disks import Disk, FlashDisk, cut_power, reboot
-from rig import NEVER
+from rig import NEVER, paused
 from sampler import sampling
 from support import (
     KIB, MIB, assert_same, assert_tree, dataset, fails_with, opened, pattern, read_tree, run, wait_for,
@@ -35,6 +35,11 @@ def mount_on_disk(rig, tier, **settings):
 
 def wait_health(rig, tier, **wanted):
     wait_for(lambda: wanted.items() <= rig.tier(tier).items(), f"the {tier} tier to show {wanted}")
+
+
+def unwatched(rig):
+    """For a wipe. A probe would put files back in a directory that is still being removed."""
+    return paused(rig.peek()["pid"])
 
 
 def assert_routed_around(rig, tier):
@@ -144,8 +149,8 @@ def test_a_tier_that_is_wiped(rig, whole):
     mount_on_disk(rig, "hot", writeback_delay=NEVER)
     write_synced(rig / "lost", b"unflushed")
     rig.wait_closed()
-    for path in [rig.hot] if whole else list(rig.hot.iterdir()):
-        run("rm", "-r", path)
+    with unwatched(rig):
+        run("rm", "-r", *([rig.hot] if whole else rig.hot.iterdir()))
     assert_same((rig / ONE).read_bytes(), FILES[ONE])
     wait_for(lambda: "the unflushed bytes of lost were lost" in rig.log(), "the log to name the file")
     with fails_with(errno.EIO):
@@ -162,7 +167,8 @@ def test_a_hot_tier_that_is_wiped_with_its_index(rig):
     (rig / ONE).chmod(0o600)
     os.setxattr(rig / ONE, "user.kept", b"only in the index")
     with opened(rig / ONE) as fd:
-        rig.wipe("hot")
+        with unwatched(rig):
+            rig.wipe("hot")
         rig.expected_restarts = 1
         rig.wait_status(restarts=1)
         assert_same(os.read(fd, MIB), FILES[ONE])
@@ -253,7 +259,8 @@ def test_one_drive_of_three_costs_only_its_own_copies(rig, trouble):
             sick.callback(disks[1].attach)
             rig.kill_worker()
         else:
-            run("rm", "-r", rig.drives["hot"][1])
+            with unwatched(rig):
+                run("rm", "-r", rig.drives["hot"][1])
             wait_drive(rig, 1, files=0)
         if trouble != "is wiped":
             wait_drive(rig, 1, healthy=False)

@@ -80,7 +80,7 @@ def test_a_full_cold_disk_loses_nothing(rig):
     data = pattern("f", 4 * MIB)
     rig.mount({"f": b"old"})
     (rig / "f").write_bytes(data)
-    assert "No space" in rig.flush(timeout="2s", expect=1).stderr
+    assert "No space" in rig.flush(expect=1).stderr
     assert rig.cold.read("f") == b"old" and not rig.where("f")["flushed"]
     run("mount", "-o", "remount,size=16M", rig.cold.path)
     rig.flush()

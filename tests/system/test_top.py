@@ -46,7 +46,8 @@ def test_opens_and_migration_are_counted_by_dataset(rig):
     again, once = dataset("again", 6, 8 * KIB), dataset("once", 2, 8 * KIB)
     rig.mount(again | once | {"loose": b""})
     read_all(rig, [*again, *once])
-    wait_for(lambda: rig.flash("files") == 8, "the copies")
+    wait_for(lambda: rig.peek()["migration"]["promoted_bytes"] >= 64 * KIB, "the copies to be counted")
+    assert rig.flash("files") == 8
     assert rig.peek()["migration"] == {"promoted_bytes": 64 * KIB, "demoted_bytes": 0, "reread_bytes": 0}
     read_all(rig, [*again, *again, "loose"])
     assert rig.peek()["migration"]["reread_bytes"] == 48 * KIB

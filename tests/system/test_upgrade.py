@@ -77,11 +77,13 @@ def test_a_partial_copy_of_the_release_grows_moves_and_leaves(old):
     data = pattern("tokens", 20 * CHUNK)
 
     def load(*chunks):
-        goal = old.where("f")["local_bytes"] + len(chunks) * CHUNK
-        with opened(old / "f") as fd:
-            for chunk in chunks:
+        """In turn: a chunk that is being stored counts twice, and could keep the next off hot."""
+        for chunk in chunks:
+            goal = old.where("f")["local_bytes"] + CHUNK
+            with opened(old / "f") as fd:
                 assert os.pread(fd, 9, chunk * CHUNK + 9000) == data[chunk * CHUNK + 9000:][:9]
-            wait_for(lambda: old.where("f")["local_bytes"] == goal, "the chunks to be stored")
+                wait_for(lambda: old.where("f")["local_bytes"] == goal, "the chunk to be stored")
+            wait_for(lambda: not old.peek()["buffer_bytes"], "its fetch to end")
 
     old.mount({"f": data}, hot=4 * CHUNK, warm=None)
     load(3, 9)

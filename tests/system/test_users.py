@@ -93,6 +93,8 @@ def test_a_bind_mount_of_a_subdirectory(rig):
     bind(rig / "d", view)
     assert_tree(read_tree(view), {"f": b"f"})
     assert run("cat", view / "f", **OTHER).stdout == "f"
+    rig.wait_tier("d/f", "hot")
+    rig.wait_closed()
     rig.tierfs("demote", "--to", "warm", view)
     assert rig.tiers() == {"d/f": "warm", "outside": "cold"}
     assert json.loads(rig.tierfs("where", "--json", view / "f", **OTHER).stdout)["tier"] == "warm"
@@ -109,6 +111,7 @@ def test_a_mount_without_root(rig):
         cat mnt/f
         echo new > mnt/g
         ./tierfs flush mnt >&2
+        until ./tierfs where --json mnt/f | grep -q '"hot"'; do sleep .02; done
         ./tierfs demote --to warm mnt/f >&2
         ./tierfs where --json mnt/f
         ./tierfs umount mnt >&2

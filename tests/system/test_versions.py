@@ -8,7 +8,6 @@ import shutil
 
 import pytest
 
-from rig import Rig
 from support import (
     CHUNK, DIRECTORY, KIB, MIB, Link, assert_same, assert_tree, dataset, fails_with, opened, pattern,
     read_tree, run, wait_for, write_tree,
@@ -31,15 +30,8 @@ def freeze(rig, tree="d", name="v1", *flags):
     return ask(rig, "create", rig / tree, name, *flags)[0]
 
 
-@pytest.fixture
-def other(rig):
-    """A second node, on the same cold tier."""
-    node = Rig(lambda _path: rig.cold, rig.passthrough, timeout=600)
-    yield node
-    node.close()
-
-
-def test_a_version_outlives_whatever_another_node_does_to_the_tree(rig, other):
+def test_a_version_outlives_whatever_another_node_does_to_the_tree(make_nodes):
+    rig, other = make_nodes(2)
     rig.mount(under("sets/d", FILES))
     os.symlink("sub/b", rig / "sets/d/link")
     (rig / "sets/d/new").write_bytes(b"unflushed")
@@ -218,8 +210,10 @@ def test_requests_stage_hold_count_and_expire(rig):
     rig.demote("d@v1")
     assert set(rig.tiers("d@v1").values()) == {"cold"}
     rig.remount(hot=MIB // 2, warm=MIB // 2)
-    assert "only 14 of its 20 files" in rig.tierfs("dataset", "request", "--for", "1s", "--no-wait",
-                                                   version).stderr
+    request = "dataset", "request", "--id", "brief", "--no-wait", version
+    assert "only 14 of its 20 files" in rig.tierfs(*request).stderr
+    wait_for(lambda: show()["cold_bytes"] <= 6 * size, "staging, which would end with the request")
+    rig.tierfs(*request, "--for", "1s")
     wait_for(lambda: show()["requests"] == [], "the request to expire")
     assert show()["cold_bytes"] == 6 * size
 

@@ -113,8 +113,8 @@ def test_large_directories_are_listed_a_few_at_a_time(rig):
         return [path.read_text() for path in tasks.glob("*/comm")].count("consistency\n")
 
     step()
-    rig.cold.put({f"{folder}/new": b"" for folder in folders})
     before = rig.peek()["files"]
+    rig.cold.put({f"{folder}/new": b"" for folder in folders})
     with Repeating(step):
         wait_for(lambda: rig.peek()["files"] == before + len(folders), "a round of listings")
     assert threads() <= 5
