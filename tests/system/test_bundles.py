@@ -12,7 +12,7 @@ import tarfile
 import pytest
 
 from cold import DirectoryCold
-from rig import Rig
+from rig import Rig, paused
 from s3_proxy import error_reply
 from support import REPOSITORY, Link, assert_tree, read_tree, run, wait_for, write_tree
 from test_versions import FILES, ask, freeze, under
@@ -117,9 +117,11 @@ def test_an_interrupted_import_shows_nothing_and_resumes(rig, other):
     bundle, _ = export(rig, "d@v1")
     other.mount()
     kept = other.cold.path / ".tierfs/kept"
+    worker = other.peek()["pid"]
     with other.spawn(other.binary, "dataset", "import", bundle, other.mnt) as importer:
         wait_for(lambda: kept.exists() and len(os.listdir(kept)) > 10, "some files to be stored")
-        other.kill()
+        with paused(worker):  # At once, as finding the processes takes a while.
+            other.kill()
         importer.kill()
     stored = {path: path.stat().st_ino for path in kept.glob("[0-9a-f]*")}
     assert len(stored) < len(files)

@@ -12,13 +12,13 @@ static void sizes_grow_with_the_machine(void **state)
 		uint64_t memory_bytes;
 		struct sizing sizing;
 	} rows[] = {
-		{{1, GIB}, 512 * MIB, {48, 8, 64, 4}},
-		{{4, 1024 * GIB}, 512 * MIB, {48, 8, 64, 4}},
-		{{16, 64 * GIB}, 2 * GIB, {64, 16, 64, 8}},
+		{{1, GIB}, 512 * MIB, {96, 8, 64, 4}},
+		{{4, 1024 * GIB}, 512 * MIB, {96, 8, 64, 4}},
+		{{16, 64 * GIB}, 2 * GIB, {96, 16, 64, 8}},
 		{{32, 256 * GIB}, 4 * GIB, {128, 32, 128, 16}},
 		{{96, 1024 * GIB}, 8 * GIB, {256, 64, 256, 32}},
 		{{1024, 16384 * GIB}, 8 * GIB, {256, 64, 256, 32}},
-		{{96, 2 * GIB}, 512 * MIB, {48, 8, 64, 4}}, /* A small container on a large node. */
+		{{96, 2 * GIB}, 512 * MIB, {96, 8, 64, 4}}, /* A small container on a large node. */
 	};
 	for (size_t i = 0; i < G_N_ELEMENTS(rows); i++) {
 		assert_int_equal(machine_default_memory_bytes(rows[i].machine), rows[i].memory_bytes);

@@ -11,6 +11,8 @@
 #define MEMORY_BYTES_PER_THREAD (32 * MIB)
 /* At 80 MB/s each, the three quarters that may read ahead fill 100 Gb/s. */
 #define THREADS_MAX 256
+/* Small files need little memory, and two cores can fetch about so many at once. */
+#define BUCKET_CONNECTIONS_MIN 96
 
 static uint64_t cgroup_limit_bytes(const char *mount, const char *cgroup, const char *name)
 {
@@ -61,7 +63,7 @@ struct sizing machine_sizing(unsigned cores, uint64_t memory_bytes)
 {
 	unsigned threads = (unsigned)MIN(MIN(4 * cores, THREADS_MAX), memory_bytes / MEMORY_BYTES_PER_THREAD);
 	return (struct sizing){
-		.bucket_connections = MAX(threads, 48),
+		.bucket_connections = MAX(threads, BUCKET_CONNECTIONS_MIN),
 		.directory_connections = MAX(threads / 4, 8),
 		.fuse_threads = MAX(threads, 64),
 		.malloc_arenas = MAX(threads / 8, 4),
