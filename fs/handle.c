@@ -104,8 +104,8 @@ void op_flush(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
 {
 	struct request *request = request_of(req);
 	/* A kernel that ignores NOFLUSH reports a reader's close too, while a writer is half way through. */
-	const struct handle *handle = open_table_find_handle(request->fs->table, info->fh);
-	int r = engine_flush_file(&request->call, ino, handle && handle->write);
+	int r = engine_flush_file(&request->call, ino,
+				  open_table_find_handle(request->fs->table, info->fh).write);
 	if (r == -ENOSYS)
 		fuse_reply_err(req, ENOSYS); /* Such a kernel then stops asking. */
 	else

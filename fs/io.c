@@ -16,8 +16,8 @@ static int io_read(struct request *request, uint64_t ino, uint64_t fh, size_t by
 {
 	/* fadvise() on a passthrough handle fills the mount's own page cache, which passthrough writes go
 	 * round. Those pages would be served once the file had left flash. A readahead may fail unseen. */
-	const struct handle *handle = open_table_find_handle(request->fs->table, fh);
-	if (handle && handle->backing_id && engine_has_writers(request->call.engine, ino))
+	if (open_table_find_handle(request->fs->table, fh).backing_id &&
+	    engine_has_writers(request->call.engine, ino))
 		return -EBUSY;
 	struct splicing splicing = {request->header->unique};
 	if (engine_splice(request->call.engine, ino, (uint64_t)offset, bytes, splice_load, &splicing)) {
@@ -45,9 +45,8 @@ static int io_write(struct request *request, uint64_t ino, const char *data, siz
 	if (raw->write_flags & FUSE_WRITE_KILL_SUIDGID)
 		TRY(engine_drop_privileges(&request->call, ino));
 	/* The kernel follows a synchronous write with an FSYNC, unless it went round the page cache. */
-	const struct handle *handle = open_table_find_handle(request->fs->table, raw->fh);
-	unsigned flags = (raw->flags & O_DSYNC && handle && handle->backing_id ? WRITE_SYNC : 0) |
-			 (raw->flags & O_APPEND ? WRITE_APPEND : 0) |
+	bool syncs = raw->flags & O_DSYNC && open_table_find_handle(request->fs->table, raw->fh).backing_id;
+	unsigned flags = (syncs ? WRITE_SYNC : 0) | (raw->flags & O_APPEND ? WRITE_APPEND : 0) |
 			 (raw->write_flags & FUSE_WRITE_CACHE ? WRITE_MAPPED : 0);
 	TRY(engine_write(&request->call, ino, (uint64_t)offset, data, bytes, flags, io_acknowledge,
 			 request->req));

@@ -116,10 +116,11 @@ bool open_table_remove_handle(struct open_table *table, uint64_t fh, struct hand
 	return true;
 }
 
-const struct handle *open_table_find_handle(struct open_table *table, uint64_t fh)
+struct handle open_table_find_handle(struct open_table *table, uint64_t fh)
 {
+	LOCKED(&table->lock);
 	const struct handle *handle = &table->memory->handles[fh % OPEN_TABLE_HANDLES];
-	return fh && handle->fh == fh ? handle : NULL;
+	return fh && handle->fh == fh ? *handle : (struct handle){0};
 }
 
 const struct handle *open_table_inherited_handle(struct open_table *table, uint64_t unique)

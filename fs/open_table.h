@@ -71,8 +71,8 @@ void open_table_close(struct open_table *table);
 uint64_t open_table_add_handle(struct open_table *table, const struct handle *handle);
 /* False if it was removed before. */
 bool open_table_remove_handle(struct open_table *table, uint64_t fh, struct handle *ret);
-/* NULL if it is closed. */
-const struct handle *open_table_find_handle(struct open_table *table, uint64_t fh);
+/* All zeros if it is closed. */
+struct handle open_table_find_handle(struct open_table *table, uint64_t fh);
 
 /* The handle that an earlier worker opened for this request, or NULL. */
 const struct handle *open_table_inherited_handle(struct open_table *table, uint64_t unique);

@@ -1,12 +1,14 @@
 #include "timeout.h"
 
 #include "base/clock.h"
+#include "base/pool.h"
 #include "base/units.h"
 #include "timeout_request.h"
 
 /* How long `space` waits for a fresh figure before it gives the last one. A FUSE thread may be asking. */
 #define SPACE_PATIENCE_NS (50 * NS_PER_MS)
 #define LOOK_NS_MAX (500 * NS_PER_MS)
+#define THREADS_MAX 16384 /* More than can ever be asking, so that a probe never queues. */
 
 struct timeout {
 	struct store_ops ops;
@@ -82,7 +84,7 @@ static void timeout_free(struct store *store)
 	timeout->inner->close(store);
 }
 
-static void probe_run(void *arg, void *pool_arg)
+static void probe_run(void *arg)
 {
 	struct store *store = arg;
 	struct timeout *timeout = timeout_of(store);
@@ -102,7 +104,7 @@ static void probe_run(void *arg, void *pool_arg)
 		timeout_free(store);
 }
 
-static void request_run(void *arg, void *pool_arg)
+static void request_run(void *arg)
 {
 	struct timeout_request *request = arg;
 	struct store *store = request->store;
@@ -127,12 +129,11 @@ static void request_run(void *arg, void *pool_arg)
 }
 
 /* These outlive every store, since a thread that waits for a dead server cannot be joined. */
-static GThreadPool *probe_threads, *request_threads;
+static struct pool *threads;
 
 static void timeout_make_threads(void)
 {
-	probe_threads = g_thread_pool_new(probe_run, NULL, -1, FALSE, NULL);
-	request_threads = g_thread_pool_new(request_run, NULL, -1, FALSE, NULL);
+	threads = pool_new("cold", THREADS_MAX);
 }
 
 /* This and the next need the lock. */
@@ -142,7 +143,7 @@ static void probe_start(struct store *store)
 	if (timeout->probe_ns)
 		return;
 	timeout->probe_ns = clock_steady_ns();
-	g_thread_pool_push(probe_threads, store, NULL);
+	pool_submit(threads, URGENCY_DEMAND, probe_run, store);
 }
 
 /* How long ago the store stalled. Negative if it has not. */
@@ -206,7 +207,7 @@ int timeout_request_send(struct timeout_request **held, struct error *err)
 	struct store *store = request->store;
 	struct timeout *timeout = timeout_of(store);
 	TRY(timeout_check_stalled(store, err));
-	g_thread_pool_push(request_threads, request, NULL);
+	pool_submit(threads, URGENCY_DEMAND, request_run, request);
 	while (request_wait(request)) {
 		if (request->done) {
 			if (err && *request->err.text)

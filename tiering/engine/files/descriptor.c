@@ -6,21 +6,24 @@
 
 struct cached_fd {
 	int fd;
-	uint64_t serial; /* The copy that it is of, which may since have been lost. */
+	uint64_t serial;   /* The copy that it is of, which may since have been lost. */
+	atomic_uint users; /* Not GLib's count, in which TSan sees no order. */
 };
 
 static atomic_uint cached_count;
 
-static void cached_fd_close(void *arg)
+static void cached_fd_put(struct cached_fd *cached)
 {
-	close(((struct cached_fd *)arg)->fd);
+	if (--cached->users)
+		return;
+	close(cached->fd);
 	cached_count--;
+	g_free(cached);
 }
 
 void file_drop_descriptor(struct file *file, bool write)
 {
-	if (file->fds[write])
-		g_atomic_rc_box_release_full(g_steal_pointer(&file->fds[write]), cached_fd_close);
+	g_clear_pointer(&file->fds[write], cached_fd_put);
 }
 
 static bool file_cache_fd(struct file *file, bool write, int fd)
@@ -29,8 +32,8 @@ static bool file_cache_fd(struct file *file, bool write, int fd)
 		return false;
 	file_drop_descriptor(file, write);
 	cached_count++;
-	file->fds[write] = g_atomic_rc_box_new(struct cached_fd);
-	*file->fds[write] = (struct cached_fd){fd, file->serial};
+	file->fds[write] = g_new(struct cached_fd, 1);
+	*file->fds[write] = (struct cached_fd){fd, file->serial, 1};
 	return true;
 }
 
@@ -51,7 +54,8 @@ struct copy_fd file_descriptor(struct file *file, bool write)
 		if (!(write ? file->writers : file->handles) || !file_cache_fd(file, write, copy.fd))
 			return copy;
 	}
-	copy.cached = g_atomic_rc_box_acquire(file->fds[write]);
+	copy.cached = file->fds[write];
+	copy.cached->users++;
 	copy.fd = copy.cached->fd;
 	return copy;
 }
@@ -59,7 +63,7 @@ struct copy_fd file_descriptor(struct file *file, bool write)
 void copy_fd_done(const struct copy_fd *copy)
 {
 	if (copy->cached)
-		g_atomic_rc_box_release_full(copy->cached, cached_fd_close);
+		cached_fd_put(copy->cached);
 	else
 		scope_close(&copy->fd);
 }
