@@ -81,7 +81,8 @@ def test_a_file_held_open_moves_in_and_stays_hot(rig):
                 assert os.pread(fd, 100, offset) == database[offset:offset + 100]
             return rig.where("lmdb/data.mdb")["tier"]
 
-        assert sample() == "cold"
+        os.pread(fd, 100, MIB)
+        assert rig.where("lmdb/data.mdb")["tier"] == "cold"
         wait_for(lambda: sample() == "hot", "the open file to move in")
         read(rig, epochs(images, 1))
         assert sample() == "hot"

@@ -19,7 +19,7 @@ from support import (
     read_tree, run, wait_for, write_tree,
 )
 from test_bundles import export
-from test_versions import FILES, ask, freeze, other, under  # noqa: F401
+from test_versions import FILES, ask, freeze, under
 from users import ALICE, BOB
 
 
@@ -67,7 +67,8 @@ def test_an_empty_version_can_be_packed(rig):
 
 
 @pytest.mark.also_with_defaults
-def test_a_packed_version_needs_no_live_object_and_delete_frees_it(rig, other):  # noqa: F811
+def test_a_packed_version_needs_no_live_object_and_delete_frees_it(rig, make_nodes):
+    other = make_nodes(2)[1]
     made = packed(rig)
     assert made["packed"] and ask(rig, "list", rig.mnt)[0]["packed"]
     assert_tree(read_tree(rig / "d"), FILES)
@@ -92,7 +93,8 @@ def test_a_packed_version_needs_no_live_object_and_delete_frees_it(rig, other): 
     wait_for(lambda: not os.listdir(other.hot / "index/catalog"), "its metadata to go")
 
 
-def test_packing_frees_what_was_kept_and_readers_elsewhere_move_to_the_pack(rig, other):  # noqa: F811
+def test_packing_frees_what_was_kept_and_readers_elsewhere_move_to_the_pack(rig, make_nodes):
+    other = make_nodes(2)[1]
     tree = FILES | {"late": pattern("late", 3 * CHUNK)}
     rig.mount(under("d", tree))
     freeze(rig)
@@ -180,7 +182,8 @@ def test_packing_goes_on_from_where_it_stopped(rig, proxy):
 
 
 @pytest.mark.s3_only
-def test_a_first_epoch_takes_few_requests(rig, proxy, other):  # noqa: F811
+def test_a_first_epoch_takes_few_requests(rig, proxy, make_nodes):
+    other = make_nodes(2)[1]
     files = dataset("c", 600, 4 * KIB)
     packed(rig, files)
     other.mount(options=["no_scan"])
