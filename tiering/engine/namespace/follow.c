@@ -134,8 +134,8 @@ static bool follow_read(struct following *following)
 		if (health_note_cold(engine, r, &err) < 0)
 			return false;
 		engine->tier[TIER_COLD].read_bytes += bytes;
-		if (local && (transfer_read(following->fd, local, known_bytes, at) < 0 ||
-			      memcmp(local, data, known_bytes) != 0))
+		if (has_copy && (transfer_read(following->fd, local, known_bytes, at) < 0 ||
+				 memcmp(local, data, known_bytes) != 0))
 			return false;
 		checksum_add(&following->sum, at, data, bytes);
 		if (known_bytes)
@@ -144,7 +144,7 @@ static bool follow_read(struct following *following)
 			memcpy(following->tail->data + at + known_bytes - old_bytes, data + known_bytes,
 			       bytes - known_bytes);
 	}
-	return local || checksum_equal(&old_sum, &following->known_sum);
+	return has_copy || checksum_equal(&old_sum, &following->known_sum);
 }
 
 /* Whether all is still as it was loaded. With another mode or owner, it becomes a new inode (I10). */
