@@ -17,7 +17,8 @@ from pathlib import Path
 from support import MIB, REPOSITORY, run, wait_for
 
 BINARY = Path(os.environ.get("TIERFS_BINARY", REPOSITORY / "build/tierfs")).resolve()
-KERNEL_HAS_PASSTHROUGH = tuple(map(int, re.findall(r"\d+", platform.release())[:2])) >= (6, 9)
+KERNEL = tuple(map(int, re.findall(r"\d+", platform.release())[:2]))
+KERNEL_HAS_PASSTHROUGH = KERNEL_RESENDS = KERNEL >= (6, 9)
 NEVER = "1h"  # A delay that no test outlasts.
 
 # A thread that waits for a stuck daemon cannot be interrupted, so another process cuts the connection. It

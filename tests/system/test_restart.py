@@ -14,7 +14,7 @@ import pytest
 import descriptors
 from cuts import NAMES, need_crash_points
 from disks import Disk, bind
-from rig import BINARY, NEVER, is_running, is_stopped, send_signal
+from rig import BINARY, KERNEL_RESENDS, NEVER, is_running, is_stopped, send_signal
 from support import (
     CHUNK, EXCHANGE, NOREPLACE, Link, Repeating, assert_same, assert_tree, fails_with, opened, pattern,
     read_tree, rename2, run, wait_for,
@@ -92,6 +92,7 @@ def mount_dying_after_each_change(rig, tree):
 
 
 @pytest.mark.once
+@pytest.mark.skipif(not KERNEL_RESENDS, reason="sending requests again needs Linux 6.9")
 def test_a_resent_change_takes_effect_once(rig):
     changes = [
         lambda: os.mkdir(rig / "d"),
@@ -169,7 +170,9 @@ def test_a_restart_picks_up_a_new_binary_unless_it_fails(rig):
 def test_a_hung_worker_is_replaced(rig):
     rig.mount({"f": b"f"}, stall_timeout="400ms")
     rig.expected_restarts = 1
-    os.kill(rig.peek()["pid"], signal.SIGSTOP)
+    worker = rig.peek()["pid"]
+    os.kill(worker, signal.SIGSTOP)
+    wait_for(lambda: is_stopped(worker) or not is_running(worker), "the worker to take no more requests")
     assert (rig / "f").read_bytes() == b"f"
     wait_for(lambda: "has been hung" in rig.log(), "the log to say so")
 

@@ -1,5 +1,6 @@
 """However a mount ends, it ends soon, and leaves nothing dead behind."""
 
+import contextlib
 import errno
 import os
 import signal
@@ -58,11 +59,13 @@ def test_a_signal_with_a_reader_is_still_a_clean_stop(rig):
     (rig / "f").write_bytes(b"new")
     rig.wait_closed()
     supervisor = rig.peek()["supervisor_pid"]
-    with opened(rig / "held") as fd:
-        send_signal([supervisor], signal.SIGQUIT)  # Or the cold tier would have the file anyway.
-        wait_ended(rig, supervisor)
-        with fails_with(errno.ENOTCONN):
-            os.fstatvfs(fd)
+    fd = os.open(rig / "held", os.O_RDONLY)
+    send_signal([supervisor], signal.SIGQUIT)  # Or the cold tier would have the file anyway.
+    wait_ended(rig, supervisor)
+    with fails_with(errno.ENOTCONN):
+        os.fstatvfs(fd)
+    with contextlib.suppress(OSError):  # Before Linux 5.16, a close is a request too.
+        os.close(fd)
     disk.cut_power()
     disk.reboot()
     rig.mount()
