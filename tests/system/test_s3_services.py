@@ -341,6 +341,7 @@ def test_on_seaweedfs_a_backslash_reaches_no_other_key(rig, proxy, cold_s3_serve
     assert_tree(rig.cold.tree(), {"a/b": b"b"})
 
 
+@pytest.mark.s3_profile("plain")
 @pytest.mark.parametrize("profile", ["seaweedfs", "unnamed"])
 def test_what_may_be_seaweedfs_copies_no_part_of_an_encrypted_object(rig, proxy, cold_s3_server, profile):
     if cold_s3_server.kind == "ceph":
