@@ -278,9 +278,9 @@ CHANGES = [append, lambda path: path.write_bytes(b"new") and None, lambda path: 
            lambda path: os.truncate(path, 3), rename, rename_and_append, rotate]
 
 
-def put_decorated(rig, name, size):
+def put_decorated(rig, name, size, storage_class="REDUCED_REDUNDANCY"):
     put(rig, name, pattern(name, size), **HEADERS, Metadata={"theirs": "kept"},
-        StorageClass="REDUCED_REDUNDANCY", Tagging="team=a%20b%2Bc%3Dd%2Fe&empty=")
+        StorageClass=storage_class, Tagging="team=a%20b%2Bc%3Dd%2Fe&empty=")
 
 
 def assert_decorated(rig, name):
@@ -320,7 +320,7 @@ def test_no_change_drops_headers_metadata_or_tags(rig, cold_s3_server, size, con
                                             (r"(?s)^(?=.*x-amz-copy-source:).*\.json", rename)],
                          ids=["reading", "writing", "copying"])
 def test_a_change_that_may_not_keep_the_tags_is_refused(rig, proxy, denied, change):
-    put_decorated(rig, "f.json", 100)
+    put_decorated(rig, "f.json", 100, "STANDARD")
     proxy.inject(error_reply(403, "AccessDenied"), match=denied)
     rig.mount()
     path = change(rig / "f.json") or rig / "f.json"
@@ -424,8 +424,10 @@ def test_a_chmod_or_touch_makes_no_node_fetch_again(rig, make_nodes, size):
 
 
 @pytest.mark.s3_only
-def test_a_server_that_copies_for_a_chmod_is_given_the_same_parts(rig, proxy):
+def test_a_server_that_copies_for_a_chmod_is_given_the_same_parts(rig, proxy, cold_s3_server):
     """Unlike MinIO, AWS gives a copy that was made in one request the ETag of a plain upload."""
+    if cold_s3_server.kind == "ceph":
+        pytest.skip("this Ceph does not tell the size of a part")
     proxy.set(profile="unnamed")
     parts = {"Bucket": rig.cold.bucket, "Key": rig.cold.PREFIX + "f"}
     parts["UploadId"] = rig.cold.client.create_multipart_upload(**parts)["UploadId"]

@@ -39,6 +39,7 @@ root_prepare() {
 		unshare --mount debootstrap --variant=minbase "${SUITES[$1]}" "$root.new" >"$root.log"
 		echo force-unsafe-io >"$root.new/etc/dpkg/dpkg.cfg.d/scratch"
 		cp /etc/hosts "$root.new/etc"
+		ln -s ../proc/self/mounts "$root.new/etc/mtab" # As a boot would. fusermount3 needs it.
 		mv "$root.new" "$root"
 	fi
 	root_run "$1" bash -c '. tools/dev/install.sh && install_packages "$@"' install "${@:2}"

@@ -98,7 +98,7 @@ int setattr_run(struct call *call, uint64_t ino, const struct stat *wanted, unsi
 	if (call->engine->read_only)
 		return -EROFS;
 	if (set & SET_STORED || (set & SET_SIZE && !file_has_writers(call->engine, ino)))
-		TRY(verdict_on_change(call, ino));
+		TRY(verdict_on_change(call, ino, set & SET_ACCESS));
 	TRY(call_load_inode(call, ino, &inode));
 	if (set & SET_SIZE && !file_has_writers(call->engine, ino))
 		TRY(refused_write(call, ino));
@@ -146,7 +146,7 @@ int setattr_acl(struct call *call, uint64_t ino, enum acl_kind kind, const char 
 	struct inode inode;
 	if (call->engine->read_only || !call->checks_acls || call->engine->store->lacks_acls)
 		return call->engine->read_only ? -EROFS : -EOPNOTSUPP;
-	TRY(verdict_on_change(call, ino));
+	TRY(verdict_on_change(call, ino, true));
 	TRY(call_load_inode(call, ino, &inode));
 	TRY(refused_attributes(call, &inode));
 	bool keeps_sgid = kind != ACL_KIND_ACCESS || !bytes || setattr_may_keep_sgid(call, &inode.attributes);

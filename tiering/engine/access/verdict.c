@@ -119,7 +119,7 @@ int verdict_on_lookup(struct call *call, uint64_t parent)
 	return verdict_insist(call, &directory);
 }
 
-int verdict_on_change(struct call *call, uint64_t ino)
+int verdict_on_change(struct call *call, uint64_t ino, bool needs_owner)
 {
 	struct inode inode;
 	TRY(call_load_inode(call, ino, &inode));
@@ -128,7 +128,16 @@ int verdict_on_change(struct call *call, uint64_t ino)
 		return -ESTALE;
 	if (inode.attributes.defaulted && inode.names)
 		TRY(verdict_insist(call, &inode));
-	return verdict_path(call, &inode, AS_OWNER);
+	TRY(verdict_path(call, &inode, AS_OWNER));
+	/* The kernel drops a lookup's attributes if the notice overtakes them, and asks no more before it
+	 * lets an owner through. So its second decision may still be by the guess (I10). */
+	if (!verdict_is_recent(call, inode.corrected_ns) || verdict_allows(call, &inode.attributes, AS_OWNER))
+		return 0;
+	struct caller user;
+	call->identify(call, &user);
+	bool allowed = rights_owns(&user, inode.attributes.uid) ||
+		       (!needs_owner && rights_allow(&user, &inode.attributes, S_IWOTH));
+	return allowed ? 0 : -EPERM;
 }
 
 static uint32_t verdict_wanted(int flags)

@@ -12,7 +12,7 @@
 int verdict_on_lookup(struct call *call, uint64_t parent);
 
 /* Before the attributes, ACLs or size of a live inode are changed. May return PARKED. */
-int verdict_on_change(struct call *call, uint64_t ino);
+int verdict_on_change(struct call *call, uint64_t ino, bool needs_owner);
 
 /* Before a file is opened with these flags of open(2). May return PARKED. Returns 1 if that is not final, as
  * the open may bring its attributes; verdict_after_open() must then follow. */

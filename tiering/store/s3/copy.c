@@ -41,9 +41,11 @@ static bool copy_is_possible(const struct s3_upload *upload, enum copy_method me
 	if (method == COPY_WHOLE)
 		return upload->size_bytes <= COPY_BYTES_MAX && (in_place || !contended) &&
 		       s3_features_have(&s3->features, FEATURE_COPY_SOURCE_IF_MATCH);
-	/* Only a GET and a plain PUT are known to be conditional (I7). */
+	/* Only a GET and a plain PUT are known to be conditional (I7), and they keep a plain object's ETag.
+	 */
+	bool better_relayed = contended || (in_place && !strchr(upload->from->version, '-'));
 	return s3_may_copy_parts(s3, upload->from_key) &&
-	       !(contended && upload->size_bytes <= S3_PART_BYTES_MIN);
+	       !(better_relayed && upload->size_bytes <= S3_PART_BYTES_MIN);
 }
 
 /* A copy's condition can fail all the same: SeaweedFS compares another ETag for an encrypted source. */
@@ -66,6 +68,9 @@ static uint64_t copy_source_part_bytes(const struct s3_upload *upload)
 	    !g_ascii_string_to_unsigned(http_header(&call.reply, "content-length") ?: "", 10, 1,
 					S3_PART_BYTES_MAX, &part_bytes, NULL))
 		return 0;
+	if (part_bytes == upload->size_bytes &&
+	    count > 1) /* Ceph 16 describes the whole. Ours is a likely size. */
+		part_bytes = s3_part_bytes(upload->size_bytes, S3_PART_BYTES_MIN, S3_PARTS_MAX);
 	return (upload->size_bytes - 1) / part_bytes + 1 == count ? part_bytes : 0;
 }
 
