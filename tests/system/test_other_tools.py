@@ -385,6 +385,7 @@ def test_no_change_drops_a_cold_files_acl_or_xattrs(rig):
     # The mount does not know of these yet.
     run("setfacl", "-m", "u:1001:rw,g::-", *(rig.cold.path / str(n) for n in range(len(changes))))
     before = [attached(rig.cold.path / str(n)) for n in range(len(changes))]
+    rig.flush(str(changes.index(rotate)))  # So that its old bytes are held aside on their way.
     rig.flush()
     assert [attached(rig.cold.path / path.name) for path in paths] == before
     assert [rig.cold.read(path.name) for path in paths] == [path.read_bytes() for path in paths]

@@ -107,10 +107,13 @@ static bool upload_set_former(struct upload *upload, const char *key)
 	if (!*key || index_get_cold_record(index, key, &upload->earlier) < 0 ||
 	    (upload->earlier.id != upload->result.id && !key_is_directory(key)))
 		return false;
-	/* After a try that was not recorded, what has changed there may be this node's own doing. */
+	/* After a try that was not recorded, what has changed there may be this node's own doing. But the try
+	 * that held bytes aside kept what others had changed. */
 	struct queued other;
-	bool tried = g_str_equal(key, task->key) ? task->queued.tried
-						 : index_get_queued(index, key, &other) == 0 && other.tried;
+	bool tried = g_str_equal(key, task->key)
+			     ? task->queued.tried
+			     : !g_str_has_prefix(key, HELD_PREFIX) &&
+				       index_get_queued(index, key, &other) == 0 && other.tried;
 	upload->former = (struct store_former){key, &upload->earlier.object,
 					       .merge = !tried || upload->inode.attributes.defaulted};
 	return true;
@@ -131,6 +134,14 @@ static struct store_former *upload_find_former(struct upload *upload, const char
 	upload->former =
 		(struct store_former){key, &upload->earlier.object, .merge = !upload->task->queued.tried};
 	return &upload->former;
+}
+
+static bool upload_bytes_have_moved(const struct upload *upload)
+{
+	struct content now;
+	return upload->file &&
+	       index_get_content(upload->task->engine->index, upload->content.id, &now) == 0 &&
+	       !g_str_equal(now.cold_key, upload->content.cold_key);
 }
 
 /* Sends bytes from `source`, or has the store copy them from the key `from`. */
@@ -166,6 +177,8 @@ static int upload_send(struct upload *upload, const struct store_source *source,
 		TRY(cold_record_expect_link(engine, from, &task->err));
 	upload->changed_parent = !upload->has_seen || !key_is_directory(task->key);
 	change.former = upload_find_former(upload, from);
+	if (change.former && !change.former->merge && upload_bytes_have_moved(upload))
+		return OUTDATED; /* That try is another file's, which is taking their place. */
 	TRY(reconcile_commit_to(&task, 1, &task->err));
 	CRASH_POINT("upload.ready");
 	if (!from)
