@@ -121,6 +121,19 @@ def test_cutting_a_file_short_fetches_only_what_stays(rig):
     assert_tree(rig.cold.tree(), {"by path": data[:100], "by handle": data[:9 * CHUNK + 1]})
 
 
+@pytest.mark.once
+@pytest.mark.parametrize("size", [0, 10])
+def test_cutting_an_open_file_short_gives_back_its_room_and_memory(rig, size):
+    rig.mount({"cut": DATA, "next": DATA}, hot=len(DATA) + 2 * CHUNK, warm=None, prefetch=False)
+    with opened(rig / "cut", os.O_RDWR) as fd:
+        assert os.pread(fd, 10, 2 * CHUNK) == DATA[2 * CHUNK:][:10]
+        wait_for(lambda: rig.flash("used_bytes"), "a chunk to be stored")
+        os.ftruncate(fd, size)
+    rig.flush()
+    rig.promote("next")
+    rig.wait_status(buffer_bytes=0)
+
+
 def test_a_file_is_renamed_or_removed_before_its_first_change(rig):
     rig.mount({"old": DATA, "removed": DATA})
     with opened(rig / "old", os.O_RDWR) as moved, opened(rig / "removed", os.O_RDWR) as removed:

@@ -282,11 +282,12 @@ void chunk_map_note_content(struct file *file, const struct content *content)
 	AUTO_CHUNK_MAP struct chunk_map *map = chunk_map_find(file);
 	if (!map)
 		return;
+	AUTO_STREAM struct stream *stream = stream_find(file);
 	LOCKED(&file->engine->streams->lock);
 	if (!content || content->generation != map->generation || copy_is_whole(&content->copy)) {
 		chunk_map_detach(map);
-		if (file->stream)
-			stream_detach(file->stream);
+		if (stream)
+			stream_detach(stream);
 	} else if (map->held_chunks && content->copy.form == COPY_NONE) {
 		chunk_map_clear(map);
 	}

@@ -108,7 +108,7 @@ struct stream *stream_find(struct file *file);
 /* Ends one use. Takes the lock itself. */
 void stream_put(struct stream *stream);
 
-/* No new reader will find it. */
+/* No new reader will find it. The caller must be one of its users, as the last of those frees it. */
 void stream_detach(struct stream *stream);
 
 void stream_note_failure(struct stream *stream, int code, const struct error *err);

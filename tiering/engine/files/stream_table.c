@@ -5,6 +5,8 @@
 #include "room.h"
 #include "stream_state.h"
 
+#include <assert.h>
+
 #define OPENING_NS (250 * NS_PER_MS)
 
 void extent_free_if_unused(struct extent *extent)
@@ -127,6 +129,7 @@ struct stream *stream_find(struct file *file)
 
 void stream_detach(struct stream *stream)
 {
+	assert(stream->users);
 	if (stream->detached)
 		return;
 	stream->detached = true;
@@ -138,9 +141,10 @@ void stream_detach(struct stream *stream)
 static bool stream_leave(struct stream *stream)
 {
 	LOCKED(&stream->engine->streams->lock);
-	if (--stream->users || (stream->opened && !stream->detached))
+	if (stream->users == 1 && !stream->opened)
+		stream_detach(stream);
+	if (--stream->users || !stream->detached)
 		return false;
-	stream_detach(stream);
 	stream->engine->streams->readaheads -= stream->reads_ahead;
 	g_autoptr(GList) chunks = g_hash_table_get_keys(stream->extents);
 	for (GList *chunk = chunks; chunk; chunk = chunk->next) {
