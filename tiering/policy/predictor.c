@@ -14,6 +14,8 @@
 #define OUTSIZE_FACTOR 16
 #define OUTSIZE_BYTES_MIN (1 << 20)
 #define ORDER_MAX 8
+/* Where few files are cold, a shuffled job often reads one that some run expects. */
+#define ORDER_MIN (-24)
 #define CREDIT_FILES_MAX 1024
 #define CREDIT_BYTES_MAX (UINT64_C(1) << 30)
 
@@ -109,7 +111,7 @@ struct trail predictor_note(struct predictor *predictor, struct predictor_read *
 			spot->seen_read_bytes += read->read_bytes;
 			spot->seen_size_bytes += read->size_bytes;
 		}
-		spot->order = CLAMP(spot->order + (read->in_order ? 1 : -2), -ORDER_MAX, ORDER_MAX);
+		spot->order = CLAMP(spot->order + (read->in_order ? 1 : -2), ORDER_MIN, ORDER_MAX);
 		if (i > 0) {
 			spot->children += trail.spots[i - 1]->reads == 1;
 			spot->busiest_child_reads = MAX(spot->busiest_child_reads, trail.spots[i - 1]->reads);
