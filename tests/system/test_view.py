@@ -210,6 +210,24 @@ def test_a_slow_server_is_not_taken_for_a_silent_one(rig, proxy):
         assert (rig / folder / "new").exists()
 
 
+@pytest.mark.s3_only
+def test_a_removed_directory_stays_away_though_the_server_lists_its_prefix(rig):
+    client, bucket = rig.cold.client, rig.cold.bucket
+    client.put_bucket_versioning(Bucket=bucket, VersioningConfiguration={"Status": "Enabled"})
+    old = {f"run/step{n}/model/weights": b"old" for n in range(10)}
+    rig.mount(old | {"run/log": b"log"})
+    run("rm", "-r", *(rig / "run").glob("step*"))
+    rig.flush()
+    listing = client.list_objects_v2(Bucket=bucket, Prefix=f"{rig.cold.PREFIX}run/", Delimiter="/")
+    if not listing.get("CommonPrefixes"):
+        pytest.skip("this server lists no prefix of deleted objects")
+    rig.refresh()
+    assert os.listdir(rig / "run") == ["log"]
+    rig.cold.put({"run/step7/model/weights": b"new"})
+    rig.refresh()
+    assert_tree(read_tree(rig / "run"), {"log": b"log", "step7/model/weights": b"new"})
+
+
 @pytest.mark.once
 def test_refresh_takes_a_path_that_is_not_known(rig):
     mount_all([rig], {"a/f": b"", "b/f": b""}, refresh="never")

@@ -20,6 +20,8 @@
 #include <xxhash.h>
 
 #define COLD_PAGE 256
+/* A listing is believed once so many of its new directories have proved real, and none has not. */
+#define PROOFS_ENOUGH 8
 
 /* One directory's listing. */
 struct refresh {
@@ -32,6 +34,7 @@ struct refresh {
 	bool again; /* A file has taken a directory's name, and gets it once that is found gone. */
 	struct progress *progress;
 	struct error *err;
+	unsigned real_prefixes, empty_prefixes;
 };
 
 static void refresh_note_change(void *arg, const char *key)
@@ -105,6 +108,23 @@ static int refresh_take_in(struct refresh *refresh, const GPtrArray *news)
 	return 0;
 }
 
+/* MinIO and SeaweedFS can go on listing a prefix whose objects are deleted, which would bring a removed
+ * directory back. */
+static bool refresh_is_empty_prefix(struct refresh *refresh, const char *key, const struct object *listed)
+{
+	struct store *store = refresh->engine->store;
+	struct cold_record seen;
+	struct object object;
+	struct store_details details;
+	if (!store->remote || !key_is_directory(key) || listed->version[0] ||
+	    (refresh->real_prefixes >= PROOFS_ENOUGH && !refresh->empty_prefixes) ||
+	    index_get_cold_record(refresh->engine->index, key, &seen) == 0)
+		return false;
+	bool empty = store->ops->stat(store, key, &object, &details, &(struct error){""}) == -ENOENT;
+	++*(empty ? &refresh->empty_prefixes : &refresh->real_prefixes);
+	return empty;
+}
+
 /* Most entries are as they were, and are passed over without holding up any change to the index. */
 static int refresh_page(void *arg, const struct store_entry *entries, size_t count)
 {
@@ -115,7 +135,8 @@ static int refresh_page(void *arg, const struct store_entry *entries, size_t cou
 			key_child(refresh->key, found->name, S_ISDIR(found->object.attributes.mode));
 		uint64_t hash = XXH3_64bits(key, strlen(key));
 		g_array_append_val(refresh->found, hash);
-		if (strlen(key) < KEY_BYTES && external_differs(refresh->engine, key, &found->object))
+		if (strlen(key) < KEY_BYTES && external_differs(refresh->engine, key, &found->object) &&
+		    !refresh_is_empty_prefix(refresh, key, &found->object))
 			g_ptr_array_add(news, (void *)found);
 	}
 	TRY(news->len ? refresh_take_in(refresh, news) : 0);
