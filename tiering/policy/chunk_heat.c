@@ -144,6 +144,7 @@ static void note_spread(struct chunk_heat *heat, double count)
 
 double chunk_heat_read(struct chunk_heat *heat, const struct chunk_read *read)
 {
+	g_assert(read->chunk < heat->chunks);
 	struct cell *cell = &heat->cells[read->chunk >> heat->shift];
 	file_read(heat, read->tick);
 	uint64_t previous_read = cell_read(heat, cell);

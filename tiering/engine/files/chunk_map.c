@@ -284,7 +284,9 @@ void chunk_map_note_content(struct file *file, const struct content *content)
 		return;
 	AUTO_STREAM struct stream *stream = stream_find(file);
 	LOCKED(&file->engine->streams->lock);
-	if (!content || content->generation != map->generation || copy_is_whole(&content->copy)) {
+	/* A file that has only grown keeps its generation. */
+	if (!content || content->generation != map->generation || content->size_bytes != map->size_bytes ||
+	    copy_is_whole(&content->copy)) {
 		chunk_map_detach(map);
 		if (stream)
 			stream_detach(stream);
