@@ -21,6 +21,7 @@ def in_container(rig, uid, script, read_only=False):
     """Its root has the system's programs and /data, and nothing else of this machine: not even /proc."""
     root = rig.root / "container"
     root.mkdir(exist_ok=True)
+    sanitized = b"__asan_init" in rig.binary.read_bytes()  # LeakSanitizer cannot do without /proc.
     setup = f"""
         mount -t tmpfs -o mode=755 root {root}; cd {root}; mkdir -m 1777 tmp; mkdir data opt etc
         for top in usr bin sbin lib lib64; do
@@ -29,9 +30,9 @@ def in_container(rig, uid, script, read_only=False):
         done
         cp -r /etc/alternatives /etc/ld.so.cache etc; cp -r {rig.binary} {rig.root}/lib opt
         mount --bind {"-o ro" if read_only else ""} {rig.mnt} data
+        {"mkdir proc; mount -t proc proc proc" if sanitized else ""}
         exec chroot --userspec {uid}:{uid} --groups {uid} . /bin/sh -ec "$0" """
-    environment = {"PATH": f"/opt:{os.environ['PATH']}", "PYTHONPATH": "/opt/lib",
-                   "ASAN_OPTIONS": "detect_leaks=0"}
+    environment = {"PATH": f"/opt:{os.environ['PATH']}", "PYTHONPATH": "/opt/lib"}
     return run("unshare", "--mount", "--propagation", "private", "sh", "-ec", setup, script, env=environment)
 
 
