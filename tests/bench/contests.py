@@ -40,7 +40,7 @@ def large(bench):
         with arena.mount("tierfs", passthrough=False) as served:
             served.rig.promote()
             yield contest(bench, {"ext4": arena.local, "tierfs": served.root}, "By read, no passthrough",
-                          "MB/s", unet, at_least=0.6)
+                          "MB/s", unet, at_least=0.65)
 
 
 def small(bench):
