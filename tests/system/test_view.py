@@ -13,6 +13,7 @@ import pytest
 from support import (
     CHUNK, DIRECTORY, assert_same, assert_tree, fails_with, opened, pattern, read_tree, run, wait_for,
 )
+from test_compression import TEXT, mount_compressed
 from views import BY_NAME_S, mount_all
 
 PAUSE_S = 3.1  # After this long without an open, the next is a new job's.
@@ -154,6 +155,45 @@ def test_a_log_that_gets_no_copy_is_followed_too(rig, size):
         rig.cold.put({"log": b"x" + log})
         rig.refresh()
         assert file.read() == b""
+
+
+def follow_twice(rig, name, log):
+    with open(rig / name, "rb", buffering=0) as file:
+        assert_same(file.read(), log)
+        for more in pattern("more", 2 * CHUNK), b"and more":
+            wait_for(lambda: rig.flash("used_bytes"), "a chunk to be stored")
+            rig.cold.put({name: (log := log + more)})
+            rig.refresh()
+            assert_same(file.read(), more)
+    assert_same((rig / name).read_bytes(), log)
+    rig.wait_closed()
+    rig.tierfs("scrub", rig.mnt)
+
+
+@pytest.mark.also_with_defaults
+def test_so_is_a_log_that_is_larger_than_flash(rig):
+    log = pattern("log", 12 * CHUNK + 5)
+    mount_all([rig], {"log": log}, hot=8 * CHUNK, warm=None)
+    follow_twice(rig, "log", log)
+
+
+@pytest.mark.once
+def test_so_is_a_compressed_log(rig):
+    mount_compressed(rig)
+    follow_twice(rig, "f", TEXT)
+
+
+@pytest.mark.once
+def test_a_trace_has_the_reads_of_a_logs_new_end(rig):
+    log, trace = pattern("log", 8 * CHUNK), rig.root / "job.trace"
+    mount_all([rig], {"log": log[:2 * CHUNK]}, sections={"rule cold": {"match": "log", "never": "hot, warm"}})
+    with rig.tracing(trace), open(rig / "log", "rb", buffering=0) as file:
+        file.read()
+        wait_for(lambda: b"log" in trace.read_bytes().rpartition(b"never")[2], "the trace to name the file")
+        rig.cold.put({"log": log})
+        rig.refresh()
+        assert_same(file.read(), log[2 * CHUNK:])
+    assert rig.simulate(trace, "--no-curve")["tierfs"]["fetched_bytes"] == len(log)
 
 
 @pytest.mark.s3_only

@@ -44,8 +44,10 @@ struct file {
 	atomic_int_fast64_t closing_ns;
 	/* namespace/follow.c, under its lock. The checksum of the chunks fetched so far, and which those are.
 	 */
-	struct checksum fetched_sum;
-	uint64_t fetched_chunks, fetched_generation;
+	struct fetched_sum {
+		uint64_t generation, size_bytes, chunks;
+		struct checksum sum;
+	} fetched_sum;
 	/* namespace/external.c. When an outside change took its last name, or 0. */
 	atomic_int_fast64_t replaced_ns;
 	/* writeback/append.c. Its last upload sent much that the cold tier had already. */

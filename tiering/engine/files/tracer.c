@@ -186,8 +186,12 @@ static void recorder_describe_mount(struct recorder *recorder)
 static void recorder_put_event(struct recorder *recorder, const struct event *event)
 {
 	const struct file_range *range = &event->range;
-	if (event->kind == TRACE_WRITE || !recorder_has_described(recorder, range->ino))
+	if (event->kind == TRACE_WRITE || event->kind == TRACE_FILE ||
+	    !recorder_has_described(recorder, range->ino))
 		recorder_describe_file(recorder, range->ino);
+	if (event->kind == TRACE_FILE)
+		return;
+	recorder->progress->files++;
 	recorder_put(recorder,
 		     (struct trace_record){event->kind,
 					   {range->ino, (uint64_t)(event->steady_us - recorder->steady_us),
@@ -208,7 +212,6 @@ static void recorder_drain(struct recorder *recorder)
 		recorder_put_event(recorder, &g_array_index(events, struct event, i));
 	if (lost)
 		recorder_put(recorder, (struct trace_record){TRACE_LOST, {lost}});
-	recorder->progress->files += events->len;
 	recorder_flush(recorder);
 }
 

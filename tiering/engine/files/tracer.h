@@ -11,6 +11,7 @@
 #include "policy/trace.h"
 
 struct tracers *tracers_new(void);
+/* An access; or with TRACE_FILE, that the file has grown. */
 void tracer_note(struct engine *engine, enum trace_kind kind, uint64_t ino);
 /* `served` says that the daemon will see the reads of this handle. */
 void tracer_note_open(struct engine *engine, uint64_t ino, uint64_t size_bytes, enum tier tier, bool served);

@@ -4,9 +4,9 @@
 #include "engine/core/health.h"
 #include "engine/files/copy.h"
 #include "engine/files/file_table.h"
-#include "engine/files/partial.h"
 #include "engine/files/stream_table.h"
 #include "engine/files/sync.h"
+#include "engine/files/tracer.h"
 #include "engine/state/change_watch.h"
 #include "engine/state/content.h"
 #include "engine/state/stale.h"
@@ -23,14 +23,50 @@
 
 /* One bit for each chunk. */
 #define FETCHED_CHUNKS_MAX 64
+#define ALL_CHUNKS UINT64_MAX
+/* While a file is read, it can gain a partial copy, and then a whole one. */
+#define TRIES_MAX 3
 
 static pthread_mutex_t fetched_lock = PTHREAD_MUTEX_INITIALIZER;
 static atomic_bool overdrawn; /* By a long tail. */
 
+static bool follow_has_sum(const struct content *content)
+{
+	return content->summed && content->copy.form != COPY_PARTIAL;
+}
+
+/* These two need the lock. */
+static bool fetched_is_of(const struct fetched_sum *fetched, const struct content *content)
+{
+	return fetched->generation == content->generation && fetched->size_bytes == content->size_bytes;
+}
+
+/* False if the file has grown since `content` was read. */
+static bool fetched_turn_to(struct fetched_sum *fetched, const struct content *content)
+{
+	if (fetched->generation == content->generation && fetched->size_bytes >= content->size_bytes)
+		return fetched_is_of(fetched, content);
+	*fetched = (struct fetched_sum){content->generation, content->size_bytes};
+	return true;
+}
+
+/* The index forgets a content's checksum once a partial copy begins. */
+static void follow_keep_sum(struct file *file, const struct content *content)
+{
+	LOCKED(&fetched_lock);
+	if (fetched_turn_to(&file->fetched_sum, content)) {
+		file->fetched_sum.sum = content->sum;
+		file->fetched_sum.chunks = ALL_CHUNKS;
+	}
+}
+
 void follow_note_fetched(struct file *file, const struct content *content, uint64_t offset_bytes,
 			 const char *data, size_t bytes)
 {
-	if (content->summed || content_chunks(content->size_bytes) > FETCHED_CHUNKS_MAX)
+	struct fetched_sum *fetched = &file->fetched_sum;
+	if (follow_has_sum(content))
+		follow_keep_sum(file, content);
+	if (follow_has_sum(content) || content_chunks(content->size_bytes) > FETCHED_CHUNKS_MAX)
 		return;
 	for (uint64_t chunk = content_chunks(offset_bytes); chunk < content_chunks(content->size_bytes);
 	     chunk++) {
@@ -40,27 +76,26 @@ void follow_note_fetched(struct file *file, const struct content *content, uint6
 		struct checksum part = {0};
 		checksum_add(&part, at, data + (at - offset_bytes), end - at);
 		LOCKED(&fetched_lock);
-		if (file->fetched_generation != content->generation) {
-			file->fetched_sum = (struct checksum){0};
-			file->fetched_chunks = 0;
-			file->fetched_generation = content->generation;
-		}
-		if (!(file->fetched_chunks >> chunk & 1))
-			checksum_merge(&file->fetched_sum, &part);
-		file->fetched_chunks |= UINT64_C(1) << chunk;
+		if (!fetched_turn_to(fetched, content))
+			return;
+		if (!(fetched->chunks >> chunk & 1))
+			checksum_merge(&fetched->sum, &part);
+		fetched->chunks |= UINT64_C(1) << chunk;
 	}
 }
 
 /* The checksum of all of a content's bytes. False if that is not known. */
 static bool follow_known_sum(const struct file *file, const struct content *content, struct checksum *ret)
 {
+	const struct fetched_sum *fetched = &file->fetched_sum;
 	*ret = content->size_bytes ? content->sum : (struct checksum){0};
-	if (!content->size_bytes || (content->summed && content->copy.form != COPY_PARTIAL))
+	if (!content->size_bytes || follow_has_sum(content))
 		return true;
 	LOCKED(&fetched_lock);
-	*ret = file->fetched_sum;
-	return file->fetched_generation == content->generation &&
-	       (uint64_t)__builtin_popcountll(file->fetched_chunks) == content_chunks(content->size_bytes);
+	*ret = fetched->sum;
+	return fetched_is_of(fetched, content) &&
+	       (fetched->chunks == ALL_CHUNKS ||
+		(uint64_t)__builtin_popcountll(fetched->chunks) == content_chunks(content->size_bytes));
 }
 
 struct following {
@@ -72,7 +107,7 @@ struct following {
 	struct content content;
 	int fd;              /* Of a plain copy, or -1. */
 	struct buffer *tail; /* What is to be added to that copy. */
-	bool overdraws;
+	bool overdraws, copy_changed;
 	struct object read;             /* As the store described it, which may be more than a listing did. */
 	struct checksum sum, known_sum; /* Of the cold file; and of the content, unless there is `fd`. */
 };
@@ -154,9 +189,12 @@ static bool follow_reload(struct following *following, struct inode *inode)
 	struct content content;
 	if (!follow_load(following->engine, following->key, &seen, &content, inode) ||
 	    seen.id != following->seen.id ||
-	    !g_str_equal(seen.object.version, following->seen.object.version) ||
-	    content.copy.form != following->content.copy.form ||
-	    (content.copy.form != COPY_NONE && content.copy.serial != following->content.copy.serial))
+	    !g_str_equal(seen.object.version, following->seen.object.version))
+		return false;
+	following->copy_changed =
+		content.copy.form != following->content.copy.form ||
+		(content.copy.form != COPY_NONE && content.copy.serial != following->content.copy.serial);
+	if (following->copy_changed)
 		return false;
 	following->content = content;
 	struct attributes now = following->read.attributes;
@@ -194,11 +232,8 @@ static bool follow_record(struct following *following)
 static int follow_drop_copy(struct following *following, struct error *err)
 {
 	struct copy *copy = &following->content.copy;
-	if (copy->form == COPY_FRAMES)
+	if (copy->form != COPY_NONE)
 		TRY(copy_forget(following->file, copy->serial, err));
-	FOR_EACH_DRIVE (drive, following->engine)
-		if (copy->form == COPY_PARTIAL && copy_is_on(copy, drive->number))
-			TRY(partial_drop(following->file, drive, 0, err));
 	*copy = (struct copy){COPY_NONE};
 	return 0;
 }
@@ -228,13 +263,14 @@ static bool follow_apply(struct following *following)
 	file_note_content(file, content);
 	copy_relabel_flushed(file);
 	sync_note_needed(following->engine);
-	LOCKED(&fetched_lock);
-	file->fetched_generation = GENERATION_SNAPSHOT;
+	follow_keep_sum(file, content);
+	tracer_note(following->engine, TRACE_FILE, file->ino);
 	return true;
 }
 
-bool follow_if_grown(struct engine *engine, const char *key, const struct object *found)
+static bool follow_try(struct engine *engine, const char *key, const struct object *found, bool *ret_again)
 {
+	*ret_again = false;
 	AUTO(following_end) struct following following = {engine, key, found, .fd = -1};
 	const struct content *content = &following.content;
 	struct inode inode;
@@ -254,5 +290,16 @@ bool follow_if_grown(struct engine *engine, const char *key, const struct object
 	} else if (!follow_known_sum(following.file, content, &following.known_sum)) {
 		return false; /* Nothing tells what has been read of it. */
 	}
-	return follow_read(&following) && follow_apply(&following);
+	bool followed = follow_read(&following) && follow_apply(&following);
+	*ret_again = following.copy_changed;
+	return followed;
+}
+
+bool follow_if_grown(struct engine *engine, const char *key, const struct object *found)
+{
+	bool again = true;
+	for (unsigned tries = 0; again && tries < TRIES_MAX; tries++)
+		if (follow_try(engine, key, found, &again))
+			return true;
+	return false;
 }

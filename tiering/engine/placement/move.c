@@ -134,7 +134,8 @@ static int move_begin(struct move *move, struct error *err)
 			     : move_check(file, copy_tier(&move->before->copy), &now, err);
 	if (r <= 0)
 		return r;
-	if (now.copy.serial != move->before->copy.serial || now.generation != move->before->generation)
+	if (now.copy.serial != move->before->copy.serial || now.generation != move->before->generation ||
+	    now.size_bytes != move->before->size_bytes)
 		return error_set(err, -EBUSY, "it was changed meanwhile");
 	move->write_opens = file->write_opens;
 	move->moves_refused = file->moves_refused;
