@@ -416,3 +416,20 @@ def test_a_pin_holds_as_much_as_fits_when_asked(rig):
     rig.mount()
     read_range(rig / "f", 5 * CHUNK, 1)
     wait_local(rig, pinned)
+
+
+@pytest.mark.parametrize("how", ["unlink", "rotate"])
+def test_a_sampled_file_outlives_its_name_and_its_worker(rig, how):
+    mount(rig, hot=6, warm=6)
+    with sampling(rig, "f", DATA) as reader:
+        reader.load(range(1, 11))
+        if how == "rotate":
+            (rig / "f").rename(rig / "g")
+        else:
+            (rig / "f").unlink()
+        write_synced(rig / "f", b"new")
+        rig.flush()
+        rig.kill_worker()
+        reader.scan(0, CHUNKS - 1)
+    rig.wait_closed()
+    rig.tierfs("fsck", rig.mnt)

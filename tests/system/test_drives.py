@@ -286,3 +286,19 @@ def test_a_large_file_spreads_over_drives_and_is_drained_while_it_is_read(rig):
         drain(rig, rig.drives["hot"][counts(rig).index(1)])
         assert sampler.scan(0, 24).fetched == 0
     assert rig.where("big")["tier"] == "hot" and len(rig.copies("hot")) == 2
+
+
+@pytest.mark.parametrize("writes", [False, True])
+def test_an_open_file_brings_nothing_more_to_a_drained_drive(rig, writes):
+    rig.spread()
+    data = pattern("big", 12 * MIB)
+    rig.mount({"big": data}, hot=16 * MIB, warm=None, writeback_delay=NEVER)
+    with sampling(rig, "big", data) as sampler:
+        sampler.load([1])
+        number = counts(rig).index(1)
+        drain(rig, rig.drives["hot"][number])
+        sampler.load([4, 7, 10])
+        if writes:
+            with opened(rig / "big", os.O_WRONLY) as fd:
+                os.pwrite(fd, b"x", 0)
+        assert counts(rig)[number] == 0

@@ -166,3 +166,24 @@ def test_a_user_may_hold_the_start_of_a_file_that_is_over_the_limit(rig):
     rig.remount()
     crowd_out(rig)
     assert rig.where("tokens")["local_bytes"] == 2 * MIB
+
+
+@once
+@pytest.mark.parametrize("then", ["write", "promote", "read"])
+def test_a_file_whose_start_a_user_holds_can_still_be_fetched_whole(rig, then):
+    mount(rig, {"tokens": bytes(5 * MIB)})
+    by(ALICE, rig, "pin", "--partial", rig / "tokens")
+    if then == "read":
+        with opened(rig / "tokens") as fd:
+            os.pread(fd, 1, 3 * MIB)
+            wait_for(lambda: rig.where("tokens")["local_bytes"] == 3 * MIB, "another chunk")
+        wait_for(lambda: rig.where("tokens")["local_bytes"] == 5 * MIB, "the fill that a close starts")
+        crowd_out(rig)
+        assert rig.where("tokens")["local_bytes"] == 2 * MIB
+        return
+    command = {"write": ["sh", "-c", 'echo x >> "$0"'], "promote": [rig.binary, "promote"]}[then]
+    job = rig.spawn(*command, rig / "tokens")
+    try:
+        assert job.wait(timeout=20) == 0
+    finally:
+        rig.tierfs("unpin", rig / "tokens")  # It would end a hang.

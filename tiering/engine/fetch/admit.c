@@ -42,7 +42,7 @@ static uint64_t admit_missing_bytes(const struct stream *stream, const struct dr
 
 bool admit_is_funded(const struct stream *stream)
 {
-	return stream->admission == ADMISSION_GRANTED && room_is_usable(stream->drive) &&
+	return stream->admission == ADMISSION_GRANTED && room_takes_copies(stream->drive) &&
 	       stream->reserved_bytes + stream->spending_bytes >= admit_missing_bytes(stream, stream->drive);
 }
 
@@ -71,6 +71,8 @@ static bool admit_reserve(struct stream *stream, const struct fill *fill, struct
 int admit_whole(struct stream *stream, const struct fill *fill, struct error *err)
 {
 	struct drive *most = chunk_map_main_drive(stream->map);
+	if (most && most->drained)
+		most = NULL;
 	if ((most && admit_reserve(stream, fill, most, true)) ||
 	    ((!most || fill->need.forced) && admit_reserve(stream, fill, NULL, true)))
 		return 0;
@@ -277,6 +279,8 @@ void admit_extent(struct extent *extent)
 {
 	struct stream *stream = extent->stream;
 	admit_ask(stream);
+	if (stream->admission == ADMISSION_GRANTED && stream->drive->drained)
+		admit_refuse(stream);
 	for (uint64_t n = 0; n < extent->count; n++) {
 		uint64_t chunk = extent->first + n;
 		bool alone = stream->map->chunks > 1 && !stream->fills && !stream->detached &&

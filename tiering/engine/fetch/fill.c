@@ -167,12 +167,11 @@ static int filling_step(struct filling *filling, struct error *err)
 	}
 	if (funded && filling->cursor == filling->end && filling->complete) {
 		lock_release(lock);
-		{
-			LOCKED(&stream->file->lock);
-			partial_seal(stream->map);
-		}
+		lock_take(&stream->file->lock);
+		bool may_be_whole = partial_seal(stream->map, filling->fill->need.for_write);
+		lock_release(&stream->file->lock);
 		lock_take(lock);
-		if (!filling->whole)
+		if (!filling->whole || !may_be_whole)
 			return true;
 		waits = true;
 	}

@@ -99,7 +99,7 @@ void stream_close(struct file *file)
 			map->held_chunks * CHUNK_BYTES + stream->spending_bytes >= stream->size_bytes / 2 &&
 			(!map->sampled || map->parts[stream->drive->number].chunks == map->held_chunks);
 	lock_release(&engine->streams->lock);
-	partial_seal(stream->map);
+	partial_seal(stream->map, false);
 	if (complete)
 		work_start(engine, &(struct work){.run = stream_complete_work,
 						  .id = file->ino,

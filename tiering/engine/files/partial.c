@@ -139,14 +139,14 @@ int partial_store(struct chunk_map *map, uint64_t first, uint64_t count, const c
 	return partial_write(map, first, count, data, sums, NULL, drive, err);
 }
 
-void partial_seal(struct chunk_map *map)
+static void partial_make_plain(struct chunk_map *map)
 {
 	struct file *file = map->file;
 	struct index *index = file->engine->index;
 	struct part_use use = {map, chunk_map_main_drive(map), {file->content, map->serial}};
 	struct content content;
 	if (!use.drive || map->parts[use.drive->number].chunks < map->chunks ||
-	    health_drive_is_failing(use.drive, NULL) || !partial_may_be_whole(file))
+	    health_drive_is_failing(use.drive, NULL))
 		return;
 	{
 		TRANSACTION(index);
@@ -159,6 +159,14 @@ void partial_seal(struct chunk_map *map)
 	}
 	file_note_content(file, &content);
 	copy_relabel_flushed(file);
+}
+
+bool partial_seal(struct chunk_map *map, bool for_write)
+{
+	if (!for_write && !partial_may_be_whole(map->file))
+		return false;
+	partial_make_plain(map);
+	return true;
 }
 
 int partial_read(struct chunk_map *map, uint64_t offset_bytes, size_t bytes, char *out, struct error *err)

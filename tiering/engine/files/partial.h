@@ -34,5 +34,6 @@ int partial_drop(struct file *file, struct drive *drive, uint64_t stamp, struct 
 
 /* Makes the copy plain, if one drive has all of it. That also happens as the last chunk arrives, unless the
  * file is being sampled: its handles could not be passed through anyway, and its chunks can still give way.
- * Needs the file's lock. */
-void partial_seal(struct chunk_map *map);
+ * False if a user's pin on its start keeps it partial, which only a writer overrules. Needs the file's lock.
+ */
+bool partial_seal(struct chunk_map *map, bool for_write);
