@@ -8,7 +8,8 @@ import pytest
 
 from cold import DirectoryCold
 from rig import NEVER, Rig
-from support import CHUNK, assert_tree, fails_with, pattern, read_tree, run
+from sampler import sampling
+from support import CHUNK, assert_tree, fails_with, pattern, read_range, read_tree, run
 
 pytestmark = [pytest.mark.once, pytest.mark.no_prefetch]
 
@@ -158,3 +159,19 @@ def test_a_filesystem_that_numbers_its_files_anew(rig, make_s3_cold):
     assert_tree(read_tree(below / "top/d"), {"log": b"log+", "moved": b"renamed", "cached": b"cached"})
     assert_tree(read_tree(rig / "d@v1"), {name: name.encode() for name in names})
     rig.umount()
+
+
+@pytest.mark.parametrize("new_inode", [False, True])
+def test_the_chunks_on_flash_do_not_vouch_for_the_rest(rig, new_inode):
+    old, at = pattern("f", 16 * CHUNK), 12 * CHUNK + 8192
+    rig.mount({"f": old}, refresh="never")
+    assert read_range(rig / "f", at, 3) == old[at:at + 3]  # The kernel keeps this page.
+    rig.wait_status(open_handles=0, buffer_bytes=0)
+    rig.demote("f")
+    with sampling(rig, "f", old) as reader:
+        reader.load([1])
+    rig.wait_closed()
+    assert rig.where("f")["local_bytes"] == CHUNK
+    rewrite(rig.cold.path / "f", old[:at] + b"new" + old[at + 3:], new_inode)
+    rig.refresh()
+    assert read_range(rig / "f", at, 3) == b"new"

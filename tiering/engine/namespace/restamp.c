@@ -125,6 +125,10 @@ static int restamp_judge(struct engine *engine, const char *key, const struct co
 		return restamp_has_checksum(engine, key, found, &seen->sum, err);
 	if (!clean)
 		return presumed ? VERDICT_SAME : VERDICT_CHANGED;
+	/* The chunks on flash prove nothing about other bytes that a job may have read (I5). */
+	if (!presumed && content.copy.form == COPY_PARTIAL &&
+	    content.copy.chunks < content_chunks(content.size_bytes) && restamp_was_read(engine, &content))
+		return VERDICT_CHANGED;
 	if (content.copy.form != COPY_NONE && (content.summed || content.copy.form == COPY_PARTIAL))
 		return restamp_verify(engine, key, found, &content, err);
 	if (presumed)
@@ -155,8 +159,9 @@ static int restamp_record(struct engine *engine, const char *key, const struct c
 		if (content_state(&content) != CONTENT_CLEAN || content.copy.form != COPY_NONE)
 			return 0;
 		content_forget_checksum(&content);
-		stale_mark(engine, content.ino, "");
 	}
+	if (verdict == VERDICT_UNREAD || content.copy.form == COPY_PARTIAL)
+		stale_mark(engine, content.ino, ""); /* The kernel may have pages from an earlier worker. */
 	content_note_stored(&content, key, version, content.cold_generation);
 	index_put_content(index, &content);
 	return index_commit(index, err);
