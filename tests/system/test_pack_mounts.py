@@ -12,6 +12,7 @@ import pytest
 
 import release
 import users
+from disks import Disk
 from packs import PART, need_erofs, show
 from rig import KERNEL_HAS_PASSTHROUGH, mounts_under, paused, send_signal
 from support import (
@@ -353,3 +354,70 @@ def test_an_outage_gives_errors_for_what_is_not_on_flash_and_then_passes(rig, pr
     wait_for(lambda: rig.tier("cold")["healthy"], "the outage to end")
     assert_tree(read_tree(version), tree)
     assert images(rig) == [str(version)]
+
+
+@once
+def test_removing_the_directory_above_a_pack_strands_no_mount(rig):
+    version = requested(rig, FILES, "sets/d")
+    assert "busy" in run("rm", "-r", rig / "sets", expect=1).stderr
+    assert_tree(read_tree(version), FILES)
+    rig.tierfs("dataset", "release", version)
+    (rig / "sets").rmdir()
+    wait_for(lambda: not loop_devices(rig), "the loop device to end")
+    rig.tierfs("umount", rig.mnt)
+
+
+def reads_whole(version):
+    with contextlib.suppress(OSError):
+        return (version / "big").read_bytes() == FILES["big"]
+
+
+@once
+def test_a_mounted_pack_gives_the_bytes_that_scrub_has_mended(rig):
+    version = requested(rig)
+    [copy] = rig.copies("hot")
+    with opened(copy, os.O_RDWR) as fd:
+        os.pwrite(fd, b"damage", MIB)
+        os.fsync(fd)
+    assert (version / "big").read_bytes() != FILES["big"]
+    assert "rewritten from the cold tier" in rig.tierfs("scrub", rig.mnt, expect=None).stdout
+    wait_for(lambda: reads_whole(version) and images(rig), "the kernel to give the mended bytes")
+
+
+@once
+def test_new_readers_of_a_pack_go_round_a_dead_disk(rig):
+    disk = Disk(rig, "disk", inodes=512)
+    rig.hot, rig.index = disk.path / "hot", rig.root / "index"
+    version = requested(rig, hot=16 * MIB, stall_timeout="2s")
+    disk.fail()
+    wait_for(lambda: not rig.tier("hot")["healthy"], "the disk to be noticed")
+    wait_for(lambda: reads_whole(version), "a new open to be served from elsewhere")
+
+
+@once
+def test_a_mounted_pack_survives_a_restart_a_drain_and_a_demote(rig):
+    rig.spread(2)
+    version = requested(rig)
+    [holder] = [drive["path"] for drive in rig.tier("hot")["drives"] if drive["files"]]
+    rig.kill_worker()
+    rig.tierfs("drain", holder, rig.mnt, expect=None)
+    rig.demote("d@v1", expect=None)
+    assert_tree(read_tree(version), FILES)
+    rig.tierfs("dataset", "release", version)
+    wait_for(lambda: not loop_devices(rig), "the loop device to end")
+    wait_for(lambda: not rig.tierfs("drain", holder, rig.mnt, expect=None).returncode, "the image to close")
+    rig.tierfs("fsck", rig.mnt)
+
+
+@once
+def test_a_compressed_image_is_mounted(rig):
+    need_erofs()
+    tree = {f"{n}": b"%d text\n" % n * 200_000 for n in range(4)}
+    rig.mount(under("d", tree), hot=MIB, sections={"warm": {"compress": "auto"}})
+    freeze(rig, "d", "v1", "--pack")
+    rig.promote("d@v1", to="warm")
+    wait_for(lambda: rig.tier("warm")["compressed_files"], "the image to be compressed")
+    rig.tierfs("dataset", "request", rig / "d@v1")
+    assert images(rig)
+    assert_tree(read_tree(rig / "d@v1"), tree)
+    rig.tierfs("scrub", rig.mnt)

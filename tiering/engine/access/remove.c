@@ -9,6 +9,7 @@
 #include "engine/state/names.h"
 #include "engine/state/queue.h"
 #include "engine/state/refusals.h"
+#include "engine/versions/pack_mounts.h"
 #include "index/namespace.h"
 #include "parent.h"
 #include "refused.h"
@@ -18,6 +19,8 @@ int remove_name(struct call *call, struct inode *parent, const struct entry *ent
 	g_autofree char *key = NULL;
 	if (inode->entries)
 		return -ENOTEMPTY;
+	if (S_ISDIR(entry->type) && pack_mounts_any_in(call->engine, inode->ino))
+		return -EBUSY;
 	TRY(listing_need(call->engine, inode, &call->waiter));
 	TRY(parent_key(call, parent, entry->name, entry->type, &key));
 	names_remove(call->engine->index, parent, entry, inode);

@@ -1,5 +1,6 @@
 #include "version_open.h"
 
+#include "engine/core/health.h"
 #include "engine/files/file.h"
 #include "engine/files/file_table.h"
 #include "engine/files/heat_table.h"
@@ -32,9 +33,13 @@ struct open_version {
 	unsigned handles;
 	int backing_id;
 	struct version *version;
-	uint64_t source; /* Or 0. */
+	atomic_uint_fast64_t source; /* Or 0. */
 	struct span span;
 	unsigned write_opens;
+
+	/* Of an image. These and `source` may be read with only the table's lock. */
+	struct drive *_Atomic passed_drive;
+	atomic_bool spoilt;
 };
 
 struct delivery {
@@ -161,6 +166,7 @@ static bool open_version_confirm(struct engine *engine, struct open_version *ope
 	if (opened->span.in_image && file->plain) /* It may have become whole under other handles. */
 		version_passthrough_turn(file, true, &(struct error){""});
 	opened->backing_id = version_passthrough_attach(file);
+	opened->passed_drive = opened->backing_id ? file->drive : NULL;
 	return true;
 }
 
@@ -246,6 +252,31 @@ uint64_t version_open_source(struct engine *engine, uint64_t ino)
 	lock_release(&opened->lock);
 	open_version_put(engine, opened, 1);
 	return source;
+}
+
+void version_open_spoil_images(struct engine *engine, uint64_t source)
+{
+	LOCKED(&engine->open_versions->lock);
+	GHashTableIter each;
+	void *value;
+	g_hash_table_iter_init(&each, engine->open_versions->by_ino);
+	while (g_hash_table_iter_next(&each, NULL, &value)) {
+		struct open_version *opened = value;
+		/* A new worker does not know the source of one that is passed through. */
+		if (open_version_is_image(opened) && (opened->source == source || !opened->source))
+			opened->spoilt = true;
+	}
+}
+
+bool version_open_is_spoilt(struct engine *engine, uint64_t image_ino)
+{
+	struct open_version *opened = open_version_get(engine, image_ino);
+	const struct drive *drive = opened->passed_drive;
+	if (drive && health_drive_is_failing(drive, NULL))
+		opened->spoilt = true;
+	bool spoilt = opened->spoilt;
+	open_version_put(engine, opened, 1);
+	return spoilt;
 }
 
 int version_resume(struct engine *engine, uint64_t ino, int backing_id)

@@ -20,6 +20,11 @@ int version_open(struct engine *engine, uint64_t ino, struct opening opening, st
 /* Of a file that has a handle; or 0. */
 uint64_t version_open_source(struct engine *engine, uint64_t ino);
 
+/* An open image is spoilt once the kernel may have bad pages of it, or reads it from a failing drive. Its
+ * pack is then unmounted, and mounted anew when the image has closed. */
+void version_open_spoil_images(struct engine *engine, uint64_t source);
+bool version_open_is_spoilt(struct engine *engine, uint64_t image_ino);
+
 int version_resume(struct engine *engine, uint64_t ino, int backing_id);
 
 void version_close(struct engine *engine, uint64_t ino);

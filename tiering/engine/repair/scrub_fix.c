@@ -1,6 +1,7 @@
 #include "scrub_fix.h"
 
 #include "base/crash.h"
+#include "engine/access/version_open.h"
 #include "engine/core/health.h"
 #include "engine/core/result.h"
 #include "engine/files/copy.h"
@@ -149,6 +150,7 @@ int scrub_fix_check_cold(const struct scrub *scrub, const struct content *conten
 /* The kernel may have cached the bad bytes. */
 static int scrub_fix_mark_stale(struct engine *engine, uint64_t ino, struct error *err)
 {
+	version_open_spoil_images(engine, ino);
 	TRANSACTION(engine->index);
 	stale_mark(engine, ino, "");
 	return index_commit(engine->index, err);

@@ -1,6 +1,8 @@
 #include "pack_mounts.h"
 
+#include "base/key.h"
 #include "catalog_state.h"
+#include "engine/state/names.h"
 #include "engine/wanted_pack.h"
 #include "version_inode.h"
 #include "version_requests.h"
@@ -39,10 +41,28 @@ void pack_mounts_note(struct engine *engine, uint64_t slot, const char *why_not)
 	AUTO_VERSION struct version *version = catalog_find_slot(engine, slot);
 	if (!version)
 		return;
+	g_autofree char *above = key_parent(version->header.dataset);
+	struct inode directory;
+	if (why_not)
+		version->mounted_in = 0;
+	else if (names_resolve(engine->index, above, &directory) == 0)
+		version->mounted_in = directory.ino;
 	LOCKED(&engine->catalog->lock);
 	version->kernel_serves = !why_not;
 	g_free(version->mount_refusal);
 	version->mount_refusal = g_strdup(why_not);
+}
+
+bool pack_mounts_any_in(struct engine *engine, uint64_t directory)
+{
+	LOCKED(&engine->catalog->lock);
+	const GPtrArray *versions = engine->catalog->loaded;
+	for (unsigned i = 0; i < versions->len; i++) {
+		const struct version *version = versions->pdata[i];
+		if (version->manifest && version->mounted_in == directory)
+			return true;
+	}
+	return false;
 }
 
 void pack_mounts_expect(struct version *version, bool awaits_staging)

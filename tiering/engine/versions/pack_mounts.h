@@ -6,6 +6,8 @@
 /* As engine_packs_wanted() and engine_pack_note_mount(). */
 GArray *pack_mounts_wanted(struct engine *engine);
 void pack_mounts_note(struct engine *engine, uint64_t slot, const char *why_not);
+/* Such a directory must not be removed: no path would lead to the mount, so it could not be unmounted. */
+bool pack_mounts_any_in(struct engine *engine, uint64_t directory);
 
 /* Call before a request is made. Unless `awaits_staging`, its job starts at once. */
 void pack_mounts_expect(struct version *version, bool awaits_staging);

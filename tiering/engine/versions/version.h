@@ -44,6 +44,7 @@ struct version {
 	atomic_int_fast64_t pack_failed_ns;
 	/* pack_mounts.c. */
 	atomic_bool kernel_serves, mount_offered;
+	atomic_uint_fast64_t mounted_in; /* The directory, while the kernel serves it. */
 	atomic_uint awaited_stagings;
 	atomic_int_fast64_t staging_due_ns; /* Until then, one may be about to begin. */
 	/* commands/version_staging.c. A staging of the pack has begun. */
