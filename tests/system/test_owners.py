@@ -408,3 +408,52 @@ def test_a_version_stays_behind_its_private_directory(rig):
     assert may_open(ALICE, version / "f")
     os.chown(rig / "home/alice", BOB, BOB)
     assert may_open(BOB, rig / "home/alice/set@v1/f")
+
+
+@pytest.mark.s3_only
+def test_a_copy_that_outlives_its_index_stays_private(rig):
+    name = "set/c0/00009s"
+    hide_among_plain_files(rig, name)
+    rig.mount(prefetch=False)
+    rig.promote(name)
+    rig.umount()
+    rig.tierfs("recover", *rig.mount_arguments(flags=["--force", "--node", "none"])[1:])
+    rig.mount()
+    wait_for(lambda: "outlived their index" in rig.log(), "the sweep")
+    assert not may_open(BOB, rig / name)
+    assert may_open(ALICE, rig / name) and rig.where(name)["tier"] == "hot"
+
+
+@pytest.mark.s3_only
+def test_relocating_to_a_directory_keeps_no_guess(rig):
+    name = "set/c0/00009s"
+    plain = hide_among_plain_files(rig, name)
+    rig.mount(prefetch=False)
+    rig.wait_scanned()
+    rig.umount()
+    rig.cold = DirectoryCold(rig.root / "copy")
+    rig.cold.put(plain | {name: SECRET})
+    give(rig.cold.path / name, 0o600)
+    rig.tierfs("relocate", *rig.mount_arguments()[1:])
+    rig.mount()
+    assert not may_open(BOB, rig / name) and may_open(ALICE, rig / name)
+
+
+@pytest.mark.s3_only
+def test_an_undone_delete_brings_back_no_old_mode(make_nodes, allow_writes):
+    b, a = make_nodes(2)
+    a.mount()
+    write_tree(a.mnt, {"data/d/f": SECRET, "runs/x": b"x"})
+    a.flush()
+    b.mount(prefetch=False, writeback_delay="1h")
+    b.wait_scanned()
+    assert may_open(BOB, b / "data/d/f")
+    give(a / "data/d/f", 0o600)
+    a.flush()
+    a.umount()
+    allow_writes("runs/")
+    os.rename(b / "data/d", b / "runs/d")
+    b.flush(expect=None)
+    wait_for(lambda: "removing data/d/f was undone" in b.log(), "the undo")
+    b.refresh()
+    assert not may_open(BOB, b / "data/d/f")

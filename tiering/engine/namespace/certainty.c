@@ -112,6 +112,13 @@ static bool certainty_take(struct engine *engine, const char *key, struct cold_r
 	return changed;
 }
 
+void certainty_doubt_inode(struct engine *engine, struct inode *inode)
+{
+	inode->certainty = ATTRIBUTES_DOUBTED;
+	index_put_inode(engine->index, inode);
+	stale_mark(engine, inode->ino, "");
+}
+
 static void certainty_doubt(struct engine *engine, const char *key, struct cold_record *seen,
 			    struct inode *inode, int64_t listed_ns)
 {
@@ -120,9 +127,7 @@ static void certainty_doubt(struct engine *engine, const char *key, struct cold_
 		return;
 	seen->object.as_of_ns = listed_ns;
 	index_put_cold_record(engine->index, key, seen);
-	inode->certainty = ATTRIBUTES_DOUBTED;
-	index_put_inode(engine->index, inode);
-	stale_mark(engine, inode->ino, "");
+	certainty_doubt_inode(engine, inode);
 }
 
 bool certainty_compare(struct engine *engine, const char *key, struct cold_record *seen,

@@ -45,3 +45,6 @@ void certainty_note_described(struct engine *engine, uint64_t directory, bool by
 
 /* A directory with no more files than this is not sampled once one is known to be described. */
 #define CERTAINTY_FEW_FILES 64
+
+/* Has its object asked at its next use. Needs a transaction. */
+void certainty_doubt_inode(struct engine *engine, struct inode *inode);

@@ -255,10 +255,18 @@ static int relocate_keys_restore(void *arg, const struct found_key *found, struc
 	seen.object.attributes = found->object.attributes;
 	seen.object.as_of_ns = found->object.as_of_ns;
 	index_put_cold_record(engine->index, found->key, &seen);
-	if (!engine->read_only && certainty_find_inode(engine, found->key, &seen, &inode) == 0 &&
-	    !inode.attributes.defaulted &&
-	    !attributes_grant_alike(&inode.attributes, &seen.object.attributes))
+	if (certainty_find_inode(engine, found->key, &seen, &inode) < 0 ||
+	    attributes_grant_alike(&inode.attributes, &seen.object.attributes))
+		return index_commit(engine->index, err);
+	if (!inode.attributes.defaulted && !engine->read_only) {
 		queue_key(engine, found->key);
+	} else if (inode.attributes.defaulted && !engine->store->remote) {
+		/* Nothing would correct a guess later (I10). */
+		int64_t mtime_ns = inode.attributes.mtime_ns;
+		inode.attributes = seen.object.attributes;
+		inode.attributes.mtime_ns = mtime_ns;
+		index_put_inode(engine->index, &inode);
+	}
 	return index_commit(engine->index, err);
 }
 

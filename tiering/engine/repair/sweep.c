@@ -9,8 +9,10 @@
 #include "engine/files/partial.h"
 #include "engine/files/stream_table.h"
 #include "engine/files/sync.h"
+#include "engine/namespace/certainty.h"
 #include "engine/namespace/listing.h"
 #include "index/contents.h"
+#include "index/namespace.h"
 #include "index/pending.h"
 #include "store/checksum.h"
 
@@ -102,6 +104,11 @@ static int sweep_adopt(struct sweep *sweep, struct file *file, struct local_name
 		content.sum = label->sum;
 		content.summed = true;
 		index_put_content(engine->index, &content);
+		/* No fetch will bring its attributes now (I10). */
+		struct inode inode;
+		if (index_get_inode(engine->index, content.ino, &inode) == 0 &&
+		    !certainty_is_full(engine, &inode))
+			certainty_doubt_inode(engine, &inode);
 		if (index_commit(engine->index, NULL) == 0) {
 			file_note_content(file, &content);
 			sync_note_needed(engine);

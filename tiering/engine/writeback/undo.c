@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "engine/files/copy.h"
 #include "engine/files/heat_table.h"
+#include "engine/namespace/certainty.h"
 #include "engine/namespace/external.h"
 #include "engine/state/change_watch.h"
 #include "engine/state/content.h"
@@ -105,6 +106,9 @@ static int undo_restore(struct undo *undo)
 		external_import(engine, &parent, key,
 				&(struct store_entry){name, undo->details.target, undo->seen.object});
 		undo_put_directory(engine, &parent, name);
+		/* The record does not say whether its attributes had been doubted (I10). */
+		if (engine->store->remote && names_resolve(engine->index, key, &inode) == 0 && inode.content)
+			certainty_doubt_inode(engine, &inode);
 	}
 	index_delete_queued(engine->index, key);
 	change_watch_note(engine, CHANGE_COLD, key);
