@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from disks import FlashDisk
+from disks import Disk, FlashDisk
 from rig import NEVER
 from support import (
     CHUNK, KIB, MIB, assert_same, assert_tree, at_once, fails_with, opened, pattern, read_range, records, run,
@@ -302,3 +302,37 @@ def test_lmdb_reads_a_database_larger_than_the_flash_disk_with_its_default_flags
     run(sys.executable, "-c", LMDB, rig / "db", "get", 6000)
     rig.flush()
     assert rig.cold.version("db/data.mdb") == version
+
+
+def append_slowly(rig, proxy, end_a_hang):
+    proxy.set(latency_s=0.5)  # Eight requests in turn span several rounds of the rules.
+    job = rig.spawn("sh", "-c", 'echo x >> "$0"', rig / "f")
+    try:
+        assert job.wait(timeout=40) == 0
+    finally:
+        proxy.set(latency_s=0)
+        rig.tierfs(*end_a_hang)
+
+
+@pytest.mark.s3_only
+def test_a_first_write_outlasts_a_rule_that_keeps_its_file_off_flash(rig, proxy):
+    data = pattern("f", 64 * MIB)
+    rig.cold.settings["connections"] = 1
+    rig.mount({"f": data}, hot=128 * MIB, warm=None, prefetch=False, writeback_delay=NEVER,
+              sections={"rule r": {"match": "f", "never": "hot, warm"}})
+    rig.wait_scanned()
+    append_slowly(rig, proxy, ["policy", "set", rig.mnt, "rule.r.match=other"])
+    assert fetched(rig) < 2 * len(data)
+
+
+@pytest.mark.s3_only
+def test_a_pin_on_its_start_gives_way_to_a_first_write(rig, proxy):
+    disk = Disk(rig, "disk", 32 * MIB)
+    rig.hot, rig.index = disk.path / "hot", rig.root / "index"
+    rig.cold.settings["connections"] = 1
+    rig.mount({"f": pattern("f", 64 * MIB)}, hot=8 * MIB, warm=160 * MIB, prefetch=False,
+              writeback_delay=NEVER)
+    rig.tierfs("pin", "--partial", rig / "f")
+    written = rig.tier("hot")["written_bytes"]
+    append_slowly(rig, proxy, ["unpin", rig / "f"])
+    assert rig.tier("hot")["written_bytes"] <= written + 8 * MIB

@@ -122,7 +122,7 @@ static void enforce_expel(struct engine *engine, uint64_t ino, enum tier tier)
 	AUTO_FILE struct file *file = NULL;
 	if (file_get(engine, ino, &file) < 0 ||
 	    index_get_content(engine->index, file->content, &content) < 0 || content.copy.form == COPY_NONE ||
-	    (file->handles && copy_is_whole(&content.copy)))
+	    file->write_fills || (file->handles && copy_is_whole(&content.copy)))
 		return;
 	struct constraints constraints = constraints_of(engine, ino);
 	if (file->handles || enforce_time_left_ns(engine, &constraints, &content) > 0) {

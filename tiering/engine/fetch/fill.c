@@ -159,6 +159,8 @@ static int filling_step(struct filling *filling, struct error *err)
 	struct lock *lock = &stream->engine->streams->lock;
 	if (stream->failure)
 		return error_set(err, stream->failure, "%s", stream->failure_text);
+	if (!filling->whole && stream->file->write_fills)
+		return error_set(err, -EBUSY, "it is being written");
 	int funded = filling_fund(filling, err), waits = true;
 	TRY(funded);
 	if (funded) {
@@ -240,7 +242,9 @@ int stream_fill(struct file *file, const struct fill *fill, struct error *err)
 		map->filled_stamp = stamp;
 		map->filled_chunks = end;
 	}
+	file->write_fills += fill->need.for_write;
 	int r = fill_run(stream, &own, end, err);
+	file->write_fills -= fill->need.for_write;
 	/* What has got room is still wanted. */
 	while (r == -ENOSPC && own.spreads && stream->fetches && stream->fills == 1 && !file->handles)
 		clock_wait(&stream->changed, &file->engine->streams->lock.mutex, REPORT_NS);

@@ -36,6 +36,8 @@ struct file {
 	int backing_id; /* With handles and no id, the daemon serves it: one mode until the last closes. */
 	unsigned backing_returns; /* Its drive's, when the id was made; UINT_MAX for an earlier worker's. */
 	struct frames *frames; /* The table of a compressed copy, or NULL; kept only while it has handles. */
+	/* fetch/fill.c. Fills for its first write. Rules and pins leave its chunks alone meanwhile. */
+	atomic_uint write_fills;
 	/* access/write.c. Where the last served write ended. */
 	atomic_uint_fast64_t written_to_bytes;
 	/* page_cache.c. The last round in which it was noted, or 0. */
