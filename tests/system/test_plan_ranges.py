@@ -184,3 +184,15 @@ def test_a_token_sampler_keeps_its_plan_through_reads_that_the_page_cache_answer
         assert tokens[start:start + length].tobytes() == DATA[2 * start:2 * start + RECORD]
     del tokens
     assert plans(rig)["range_reads"] > 100
+
+
+@once
+def test_a_late_file_does_not_have_skipped_ranges_staged_over_and_over(rig):
+    mount(rig, {"label": b"label"}, memory="64MiB")  # So 64 skipped ranges stay staged.
+    offsets = apart(152)
+    (rig / ".tierfs-plan").write_text("label\n" + entries(offsets))
+    wait_staged(rig, 152, 152 * RECORD)
+    read(rig, [offsets[50], *offsets[100:134]])
+    assert (rig / "label").read_bytes() == b"label"
+    read(rig, offsets[134:151])  # Enough to wake the planner.
+    assert rig.status()["plans"]["staged_ranges"] <= 2 * len(offsets)

@@ -229,13 +229,17 @@ static void plan_window_shrink(struct plan_window *plan_window, uint64_t limit_b
 	}
 }
 
-/* The first position in the range that is waiting, or else `end`. */
+/* The first position that is waiting, or else `end`. Not a range that the readers have passed, which the next
+ * sweep would take back. */
 static uint64_t plan_window_find_waiting(const struct plan_window *plan_window, uint64_t position,
 					 uint64_t end)
 {
-	for (position = MAX(position, plan_window->head); position < end; position++)
-		if (STEP_AT(plan_window, position)->state == STEP_WAITING)
+	uint64_t passed = plan_ranges_passed(plan_window->ranges);
+	for (position = MAX(position, plan_window->head); position < end; position++) {
+		const struct step *step = STEP_AT(plan_window, position);
+		if (step->state == STEP_WAITING && !(step->range && position < passed))
 			return position;
+	}
 	return end;
 }
 
