@@ -385,3 +385,52 @@ def test_a_file_that_only_an_absent_drive_knew_of_is_found_when_that_returns(rig
     disks[1].attach()
     wait_drive(rig, 1, healthy=True)
     assert [path.read_bytes() for path in (rig / "lost+found").iterdir()] == [b"synced unseen"]
+
+
+def overwrite_with_half_on_disk(rig, disk):
+    with opened(rig / "ckpt", os.O_WRONLY | os.O_TRUNC) as fd:
+        os.write(fd, b"first half ")
+        disk.sync()
+        os.write(fd, b"second half")
+    rig.wait_closed()
+    disk.fail()
+
+
+def assert_torn_save_is_set_aside(rig):
+    rig.flush()
+    assert (rig / "ckpt").read_bytes() == rig.cold.read("ckpt") == b"old"
+    assert [path.read_bytes() for path in (rig / "lost+found").iterdir()] == [b"first half "]
+    rig.wait_closed()
+    rig.tierfs("fsck", rig.mnt)
+
+
+def test_a_disk_that_returns_does_not_flush_a_torn_overwrite(rig):
+    disk = Disk(rig, "disk")
+    rig.hot, rig.index = disk.path / "hot", rig.root / "index"
+    rig.mount({"ckpt": b"old"}, warm=None, prefetch=False, stall_timeout="2s", writeback_delay=NEVER)
+    overwrite_with_half_on_disk(rig, disk)
+    disk.detach()
+    wait_health(rig, "hot", healthy=False)
+    disk.attach()
+    wait_health(rig, "hot", healthy=True)
+    wait_for(lambda: (rig / "ckpt").stat().st_size == len(b"old"), "the kernel to be told", timeout=10)
+    assert_torn_save_is_set_aside(rig)
+
+
+def test_nor_does_one_that_came_after_the_mount(rig):
+    rig.cold.put({"ckpt": b"old"})
+    disks, _ = mount_on_three_disks(rig, writeback_delay=NEVER)
+    rig.demote()
+    rig.umount()
+    disks[1].detach()
+    rig.mount()
+    disks[1].attach()
+    wait_drive(rig, 1, healthy=True)
+    for number in 0, 2:
+        rig.tierfs("drain", rig.drives["hot"][number], rig.mnt)
+    overwrite_with_half_on_disk(rig, disks[1])
+    rig.kill()
+    disks[1].detach()
+    disks[1].attach()
+    rig.mount()
+    assert_torn_save_is_set_aside(rig)

@@ -65,10 +65,11 @@ int reattach_directory(struct drive *drive, struct error *err)
 
 	struct local *found, *local = drive->local;
 	TRY(local_open(path, LOCAL_COPIES, &found, err));
-	int looked = reattach_look(found);
-	if (looked < 0) {
+	r = reattach_look(found);
+	r = r < 0 ? error_sys(err, r, "cannot use %s", path) : recover_remounted_drive(drive, found, err);
+	if (r < 0) {
 		local_close(found);
-		return error_sys(err, looked, "cannot use %s", path);
+		return r;
 	}
 	local->has_leases = found->has_leases;
 	local->mtime_misses_mmap = found->mtime_misses_mmap;

@@ -78,6 +78,11 @@ void disk_life_describe(struct engine *engine, char *ret, size_t capacity)
 	g_strlcpy(ret, text->str, capacity);
 }
 
+void disk_life_forget(char *ret, size_t capacity)
+{
+	g_strlcpy(ret, UNKNOWN_BOOT, capacity);
+}
+
 static uint64_t disk_life_field(char **fields, unsigned number)
 {
 	return number < g_strv_length(fields) ? g_ascii_strtoull(fields[number], NULL, 10) : 0;

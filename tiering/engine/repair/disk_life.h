@@ -9,5 +9,8 @@
 /* The boot, and each drive's mount and superblock. What the first release stored has no superblocks. */
 void disk_life_describe(struct engine *engine, char *ret, size_t capacity);
 
+/* Makes a description that nothing has lasted since. */
+void disk_life_forget(char *ret, size_t capacity);
+
 /* Takes two descriptions. False unless it is sure. */
 bool disk_life_has_lasted(const char *before, const char *now);

@@ -1,4 +1,4 @@
-/* recover: at mount, making the index agree with tiers that were wiped, lost their caches, or outlived it. */
+/* recover: making the index agree with tiers that were wiped, lost their caches, or outlived it. */
 #pragma once
 
 #include "engine/core/engine.h"
@@ -9,7 +9,10 @@ int recover_lost_drive(struct drive *drive, struct error *err);
 int recover_power_loss(struct engine *engine, struct error *err);
 /* After an unclean stop, for a drive that is away: it may have lost its cache, and cannot be searched yet. */
 int recover_absent_drive(struct drive *drive, struct drive_record *record, struct error *err);
-/* Makes up for that search, if one is owed. */
+/* For a drive whose directory has come back under a live mount, and so may have lost its cache. Call it
+ * before anything else can read `local`. */
+int recover_remounted_drive(struct drive *drive, struct local *local, struct error *err);
+/* Makes up for the search of an absent drive, if one is owed. */
 int recover_returned_drive(struct drive *drive, struct error *err);
 /* At a clean stop: what is unflushed is now on disk, on the drives that have been synced since `stamp`. */
 int recover_note_synced(struct engine *engine, uint64_t stamp, struct error *err);
