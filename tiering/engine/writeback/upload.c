@@ -194,8 +194,12 @@ static int upload_send(struct upload *upload, const struct store_source *source,
 				 &task->err);
 	if (r == -ESTALE && claim_is_in_tree(engine, from))
 		return NOT_YET; /* Its directory is being renamed. */
-	if (r == -ESTALE && strcmp(from, task->key) != 0)
-		external_check_if_free(engine, from);
+	if (r == -ESTALE && strcmp(from, task->key) != 0) {
+		if (!claim_try(engine, from))
+			return NOT_YET; /* Its removal is looking at it. */
+		external_check(engine, from, &(struct error){""});
+		claim_release(engine, from);
+	}
 	return health_note_cold(engine, r, &task->err);
 }
 
