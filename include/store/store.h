@@ -118,6 +118,10 @@ struct store_removal {
 	struct object expected;
 	int result;     /* 0 (also if it was gone already), -ESTALE, -ENOTEMPTY or another failure. */
 	bool contended; /* As in a change. */
+	/* A directory that lives on under another key. If its marker grants other access than `expected`, it
+	 * stays: this gives -ESTALE, `changed`, its write id, and its attributes in `expected`. */
+	bool moved, changed;
+	char write_id[WRITE_ID_BYTES];
 };
 
 /* Takes a page of a listing, in no particular order. A negative return ends the listing with that code. */

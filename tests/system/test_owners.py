@@ -457,3 +457,20 @@ def test_an_undone_delete_brings_back_no_old_mode(make_nodes, allow_writes):
     wait_for(lambda: "removing data/d/f was undone" in b.log(), "the undo")
     b.refresh()
     assert not may_open(BOB, b / "data/d/f")
+
+
+@pytest.mark.s3_only
+def test_a_queued_rename_keeps_another_nodes_chmod_of_the_directory(make_nodes):
+    a, b, fresh = make_nodes(3)
+    a.mount()
+    write_tree(a.mnt, {"d/f": SECRET})
+    a.flush()
+    b.mount(writeback_delay="1h")
+    b.wait_scanned()
+    os.rename(b / "d", b / "e")
+    give(a / "d", 0o700)
+    a.flush()
+    b.flush()
+    fresh.mount()
+    assert not may_open(BOB, fresh / "e/f") and may_open(ALICE, fresh / "e/f")
+    assert not (fresh / "d").exists()

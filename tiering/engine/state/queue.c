@@ -132,6 +132,13 @@ void queue_rename(struct engine *engine, const char *from_key, const char *to_ke
 	queue_store(engine, to_key, &to);
 }
 
+void queue_follow(struct engine *engine, const char *key, const struct queued *cause)
+{
+	struct queued queued = queue_touch(engine, key);
+	queued_carry(&queued, cause->first_seq, queued.since_ns);
+	queue_store(engine, key, &queued);
+}
+
 void queue_inherit(struct engine *engine, const char *key, const struct queued *tree)
 {
 	struct queued queued = queue_touch(engine, key);
@@ -150,9 +157,7 @@ void queue_parent_mtime(struct engine *engine, const char *key, const struct que
 	    seen.object.attributes.defaulted || names_resolve(engine->index, parent, &inode) < 0 ||
 	    (engine->store->remote && inode.attributes.mtime_ns == seen.object.attributes.mtime_ns))
 		return;
-	struct queued queued = queue_touch(engine, parent);
-	queued_carry(&queued, child->first_seq, queued.since_ns);
-	queue_store(engine, parent, &queued);
+	queue_follow(engine, parent, child);
 }
 
 void queue_force(struct engine *engine, const char *key, bool tree)

@@ -15,6 +15,8 @@ int queue_inode(struct engine *engine, const struct inode *inode);
 void queue_rename(struct engine *engine, const char *from_key, const char *to_key);
 /* Queues a new name of the inode, as old as any unflushed change to the file. */
 void queue_link(struct engine *engine, const struct inode *inode, const char *new_key);
+/* Queues `key`, so that whatever waits for `cause` waits for it too. */
+void queue_follow(struct engine *engine, const char *key, const struct queued *cause);
 /* Queues `key` as part of its directory's tree. */
 void queue_inherit(struct engine *engine, const char *key, const struct queued *tree);
 /* Call once `key`, which was queued as `child`, has been made or removed. Its directory's mtime follows. */

@@ -8,13 +8,17 @@
 #include "engine/namespace/external_check.h"
 #include "engine/namespace/restamp.h"
 #include "engine/state/change_watch.h"
+#include "engine/state/cold_record.h"
+#include "engine/state/corrections.h"
 #include "engine/state/names.h"
 #include "engine/state/queue.h"
 #include "engine/state/queue_status.h"
 #include "engine/state/queued.h"
 #include "engine/state/shared_scope.h"
+#include "engine/state/stale.h"
 #include "engine/versions/kept.h"
 #include "index/contents.h"
+#include "index/namespace.h"
 #include "index/pending.h"
 
 static int removal_finish(struct task *task)
@@ -144,6 +148,39 @@ static int removal_record(struct task *task, int result)
 	return index_commit(engine->index, &task->err);
 }
 
+static bool removal_has_moved(const struct task *task, const struct cold_record *seen)
+{
+	g_autofree char *key = NULL;
+	return task->engine->store->remote && key_is_directory(task->key) && seen->id &&
+	       names_key_of(task->engine->index, seen->id, &key) == 0 && key_is_directory(key);
+}
+
+/* What others changed under a renamed directory's old key follows it (I10). */
+static int removal_pass_on(struct task *task, const struct store_removal *removal)
+{
+	struct engine *engine = task->engine;
+	struct cold_record seen, own;
+	struct inode inode;
+	g_autofree char *key = NULL;
+	TRANSACTION(engine->index);
+	if (index_get_cold_record(engine->index, task->key, &seen) < 0)
+		return OUTDATED;
+	if (!cold_record_recognise(engine, task->key, removal->write_id, &own) &&
+	    index_get_inode(engine->index, seen.id, &inode) == 0 &&
+	    names_key(engine->index, &inode, &key) == 0) {
+		store_merge(&inode.attributes, &seen.object.attributes, &removal->expected.attributes);
+		inode.corrected_ns = inode.ctime_ns = clock_wall_ns();
+		corrections_note_directory(engine, inode.corrected_ns);
+		index_put_inode(engine->index, &inode);
+		stale_mark(engine, inode.ino, "");
+		queue_follow(engine, key, &task->queued);
+	}
+	seen.object.attributes = removal->expected.attributes;
+	index_put_cold_record(engine->index, task->key, &seen);
+	TRY(index_commit(engine->index, &task->err));
+	return OUTDATED;
+}
+
 void removal_run(struct task **tasks, size_t count)
 {
 	struct engine *engine = tasks[0]->engine;
@@ -163,6 +200,7 @@ void removal_run(struct task **tasks, size_t count)
 			removals[ready] =
 				(struct store_removal){tasks[i]->key, seen.object,
 						       .contended = consistency_of(engine, tasks[i]->key)};
+			removals[ready].moved = removal_has_moved(tasks[i], &seen);
 			owners[ready++] = tasks[i];
 		}
 	}
@@ -180,7 +218,8 @@ void removal_run(struct task **tasks, size_t count)
 	CRASH_POINT("remove.sent");
 	for (size_t i = 0; i < ready; i++) {
 		owners[i]->err = err;
-		owners[i]->result = removal_record(
-			owners[i], health_note_cold(engine, r < 0 ? r : removals[i].result, &err));
+		int result = health_note_cold(engine, r < 0 ? r : removals[i].result, &err);
+		owners[i]->result = removals[i].changed ? removal_pass_on(owners[i], &removals[i])
+							: removal_record(owners[i], result);
 	}
 }

@@ -132,7 +132,24 @@ int s3_markers_stat(struct s3 *s3, const GString *key, struct object *ret, struc
 	return 0;
 }
 
-int s3_markers_remove(struct s3 *s3, const GString *key, struct error *err)
+static int marker_check_moved(struct s3 *s3, const GString *key, struct store_removal *removal,
+			      struct error *err)
+{
+	struct object now;
+	struct store_details details;
+	int r = marker_head(s3, key, &now, &details, err);
+	if (r < 0)
+		return r == -ENOENT || r == -EACCES || r == -ENODATA ? 0 : r;
+	if (now.attributes.defaulted ||
+	    attributes_grant_alike(&now.attributes, &removal->expected.attributes))
+		return 0;
+	removal->changed = true;
+	removal->expected.attributes = now.attributes;
+	g_strlcpy(removal->write_id, details.write_id, sizeof(removal->write_id));
+	return -ESTALE;
+}
+
+int s3_markers_remove(struct s3 *s3, const GString *key, struct store_removal *removal, struct error *err)
 {
 	struct findings found;
 	TRY(markers_find(s3, key, &found, err));
@@ -141,6 +158,8 @@ int s3_markers_remove(struct s3 *s3, const GString *key, struct error *err)
 	/* SeaweedFS goes on listing an emptied folder, and keeps its name from a file, until it is deleted.
 	 */
 	found.present[MARKER_SLASH] |= s3->client.is_seaweedfs;
+	if (removal->moved && found.present[MARKER_SLASH])
+		TRY(marker_check_moved(s3, key, removal, err));
 	/* The one that has the directory's mode goes last. */
 	for (int marker = MARKER_COUNT - 1; marker >= 0; marker--) {
 		if (!found.present[marker] && !found.unseen[marker])

@@ -15,7 +15,7 @@ bool s3_marker_is_inside(const struct s3_item *item);
 int s3_markers_stat(struct s3 *s3, const GString *key, struct object *ret, struct store_details *ret_details,
 		    struct error *err);
 /* Removes them all, or gives -ENOTEMPTY. */
-int s3_markers_remove(struct s3 *s3, const GString *key, struct error *err);
+int s3_markers_remove(struct s3 *s3, const GString *key, struct store_removal *removal, struct error *err);
 /* Makes `a/`, or sets its attributes. */
 int s3_marker_put(struct s3 *s3, struct store_change *change, const GString *key, struct object *ret,
 		  struct error *err);

@@ -129,11 +129,11 @@ static int remove_files(struct batch *batch, struct error *err)
 	return r < 0 ? error_set(err, r, "%s", cause.text) : 0;
 }
 
-static int remove_directory(struct s3 *s3, const char *directory_key, struct error *err)
+static int remove_directory(struct s3 *s3, struct store_removal *removal, struct error *err)
 {
 	g_autoptr(GString) key = NULL;
-	TRY(s3_resolve(s3, directory_key, &key, err));
-	return s3_markers_remove(s3, key, err);
+	TRY(s3_resolve(s3, removal->key, &key, err));
+	return s3_markers_remove(s3, key, removal, err);
 }
 
 static int remove_deepest_first(const void *left, const void *right)
@@ -161,9 +161,9 @@ static int remove_all(struct s3 *s3, struct store_removal *removals, size_t coun
 	for (unsigned i = 0; i < directories->len; i++) {
 		struct store_removal *removal = directories->pdata[i];
 		struct error cause;
-		int r = remove_directory(s3, removal->key, &cause);
+		int r = remove_directory(s3, removal, &cause);
 		removal->result = r == -ENOENT ? 0 : r;
-		if (removal->result < 0 && r != -ENOTEMPTY)
+		if (removal->result < 0 && r != -ENOTEMPTY && r != -ESTALE)
 			error_set(err, r, "%s", cause.text);
 		if (r == -EHOSTUNREACH || r == -ECANCELED)
 			return r;
