@@ -33,6 +33,7 @@ def test_probes_and_creates_cost_no_request_each(rig):
     files = dataset("set", 600, 1, classes=30)
     mount_all([rig], files | {"runs/old": b""}, writeback_delay=NEVER)
     rig.promote()
+    rig.refresh()  # However long that took, no listing is now due.
 
     def epoch():
         for name in files:
