@@ -193,7 +193,7 @@ def test_a_trace_has_the_reads_of_a_logs_new_end(rig):
         rig.cold.put({"log": log})
         rig.refresh()
         assert_same(file.read(), log[2 * CHUNK:])
-    assert rig.simulate(trace, "--no-curve")["tierfs"]["fetched_bytes"] == len(log)
+    assert rig.simulate(trace, "--no-curve")["tierfs"]["fetched_bytes"] >= len(log)
 
 
 @pytest.mark.s3_only

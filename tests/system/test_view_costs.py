@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from rig import NEVER
-from support import DIRECTORY, Repeating, assert_tree, dataset, read_tree, wait_for
+from support import DIRECTORY, Repeating, assert_tree, dataset, read_tree, wait_for, wait_next_second
 from views import BY_NAME_S, mount_all, save
 
 
@@ -32,6 +32,7 @@ def test_promote_repeats_no_current_listing_and_waits_out_no_outage(rig, proxy):
 def test_probes_and_creates_cost_no_request_each(rig):
     files = dataset("set", 600, 1, classes=30)
     mount_all([rig], files | {"runs/old": b""}, writeback_delay=NEVER)
+    wait_next_second()
     rig.promote()
     rig.refresh()  # However long that took, no listing is now due.
 
