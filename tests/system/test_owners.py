@@ -411,7 +411,8 @@ def test_a_version_stays_behind_its_private_directory(rig):
 
 
 @pytest.mark.s3_only
-def test_a_copy_that_outlives_its_index_stays_private(rig):
+@pytest.mark.parametrize("outage", [False, True], ids=["online", "outage"])
+def test_a_copy_that_outlives_its_index_stays_private(rig, proxy, outage):
     name = "set/c0/00009s"
     hide_among_plain_files(rig, name)
     rig.mount(prefetch=False)
@@ -420,7 +421,15 @@ def test_a_copy_that_outlives_its_index_stays_private(rig):
     rig.tierfs("recover", *rig.mount_arguments(flags=["--force", "--node", "none"])[1:])
     rig.mount()
     wait_for(lambda: "outlived their index" in rig.log(), "the sweep")
-    assert not may_open(BOB, rig / name)
+    if outage:
+        proxy.set(outage=True)
+        rig.refresh("set", expect=1)
+    with ThreadPoolExecutor() as pool:
+        tried = pool.submit(may_open, BOB, rig / name)
+        if outage:
+            assert not wait([tried], timeout=1).done
+            proxy.heal()
+        assert not tried.result()
     assert may_open(ALICE, rig / name) and rig.where(name)["tier"] == "hot"
 
 

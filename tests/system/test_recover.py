@@ -324,3 +324,25 @@ def test_with_a_read_only_cold_tier_the_backup_stays_on_hot(rig):
     recover(rig)
     rig.mount()
     assert os.getxattr(rig / "a", "user.x") == b"1"
+
+
+@pytest.mark.once
+def test_the_newer_of_two_files_gets_their_name_whichever_drives_they_are_on(rig):
+    rig.spread()
+    rig.mount(FILES, writeback_delay=NEVER)
+    for nth in range(6):
+        (rig / "run").mkdir()
+        write_synced(rig / "run/ckpt", b"save %d" % nth)
+        if nth < 5:
+            (rig / "run").rename(rig / f"old{nth}")
+    rig.kill()
+    lose_index(rig)
+    for copy in rig.copies("hot"):
+        last = copy.read_bytes() == b"save 5"
+        place = rig.directories("hot")[-1 if last else 0] / "copies" / copy.parent.name
+        place.mkdir(exist_ok=True)
+        copy.rename(place / copy.name)
+    recover(rig)
+    rig.mount()
+    assert (rig / "run/ckpt").read_bytes() == b"save 5"
+    assert sorted(read_tree(rig / "lost+found").values()) == [b"save %d" % nth for nth in range(5)]

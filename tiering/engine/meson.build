@@ -10,11 +10,11 @@ engine_sources += files(
   'mount/reattach.c', 'mount/status.c', 'mount/tick.c',
 )
 engine_sources += files(
-  'repair/backup.c', 'repair/backup_file.c', 'repair/disk_life.c', 'repair/doctor_disks.c',
-  'repair/doctor_stores.c', 'repair/findings.c', 'repair/fsck.c', 'repair/fsck_cold.c', 'repair/fsck_flash.c',
-  'repair/lost_and_found.c', 'repair/recover.c', 'repair/relocate.c', 'repair/relocate_keys.c',
-  'repair/restore.c', 'repair/schedule.c', 'repair/scrub.c', 'repair/scrub_fix.c', 'repair/sweep.c',
-  'repair/unindexed.c',
+  'repair/backup.c', 'repair/backup_file.c', 'repair/comeback.c', 'repair/disk_life.c',
+  'repair/doctor_disks.c', 'repair/doctor_stores.c', 'repair/findings.c', 'repair/fsck.c',
+  'repair/fsck_cold.c', 'repair/fsck_flash.c', 'repair/lost_and_found.c', 'repair/recover.c',
+  'repair/relocate.c', 'repair/relocate_keys.c', 'repair/restore.c', 'repair/schedule.c', 'repair/scrub.c',
+  'repair/scrub_fix.c', 'repair/sweep.c', 'repair/unindexed.c',
 )
 engine_sources += files(
   'commands/allowance.c', 'commands/bulk_move.c', 'commands/enforce.c', 'commands/explain.c',

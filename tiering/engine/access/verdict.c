@@ -14,6 +14,7 @@
 #include "engine/versions/version_source.h"
 #include "index/contents.h"
 #include "index/namespace.h"
+#include "index/pending.h"
 #include "version_open.h"
 
 #include <fcntl.h>
@@ -157,6 +158,18 @@ static bool verdict_trusts_copy(struct engine *engine, const struct inode *inode
 	       !directory.sampling.described && learn_is_settled(engine, inode);
 }
 
+/* Bytes that are fetched bring their attributes. A copy that was adopted after the loss of an index did not.
+ */
+static bool verdict_needs_answer(struct engine *engine, const struct inode *inode,
+				 const struct content *content)
+{
+	struct cold_record seen;
+	if (!content->size_bytes || !copy_is_whole(&content->copy))
+		return content->size_bytes;
+	return inode->certainty == ATTRIBUTES_DOUBTED && inode->attributes.defaulted &&
+	       index_get_cold_record(engine->index, content->cold_key, &seen) == 0 && seen.object.guessed;
+}
+
 static int verdict_opening(struct call *call, uint64_t ino, int flags, bool may_fetch)
 {
 	struct engine *engine = call->engine;
@@ -174,7 +187,7 @@ static int verdict_opening(struct call *call, uint64_t ino, int flags, bool may_
 			return 1;
 		if (!(reads && here && verdict_trusts_copy(engine, &inode)))
 			TRY(learn_await_known(engine, &inode, &call->waiter));
-		if (!here)
+		if (verdict_needs_answer(engine, &inode, &content))
 			TRY(verdict_insist(call, &inode));
 	}
 	return verdict_path(call, &inode, wanted);
@@ -195,8 +208,8 @@ static int verdict_on_version(struct call *call, uint64_t ino, int flags)
 	if (index_get_inode(engine->index, version_open_source(engine, ino), &source) < 0)
 		return 0;
 	if (!certainty_is_full(engine, &source) &&
-	    index_get_content(engine->index, source.content, &content) == 0 && content.size_bytes &&
-	    !copy_is_whole(&content.copy))
+	    index_get_content(engine->index, source.content, &content) == 0 &&
+	    verdict_needs_answer(engine, &source, &content))
 		TRY(verdict_insist(call, &source));
 	if (source.attributes.defaulted ||
 	    rights_allow(&(struct caller){call->uid, call->gid}, &source.attributes, S_IROTH))

@@ -11,7 +11,6 @@
 #include "engine/namespace/scan.h"
 #include "engine/repair/backup_file.h"
 #include "engine/repair/restore.h"
-#include "engine/repair/sweep.h"
 #include "engine/repair/unindexed.h"
 
 #include <poll.h>
@@ -196,24 +195,6 @@ static int rebuild_list(struct rebuilding *rebuilding)
 	return 0;
 }
 
-static int rebuild_unindexed(struct rebuilding *rebuilding, struct drive *drive)
-{
-	const char *path = drive->path;
-	if (rebuilding->resumed)
-		TRY(unindexed_recover_copies(drive, drive->local, rebuilding->progress, rebuilding->err));
-	g_autoptr(GDir) directory = g_dir_open(path, 0, NULL);
-	for (const char *name; directory && (name = g_dir_read_name(directory));) {
-		struct local *strays;
-		if (!g_str_has_prefix(name, RECOVER_STRAYS "-"))
-			continue;
-		TRY(local_open(path, name, &strays, rebuilding->err));
-		int r = unindexed_recover_copies(drive, strays, rebuilding->progress, rebuilding->err);
-		local_close(strays);
-		TRY(r);
-	}
-	return 0;
-}
-
 static int rebuild_restore(struct rebuilding *rebuilding, bool named)
 {
 	struct progress *progress = rebuilding->progress;
@@ -263,8 +244,7 @@ static int rebuild_steps(struct rebuilding *rebuilding, const char *node)
 	if (!node && !rebuilding->node[0])
 		TRY(rebuild_choose_node(rebuilding, &own));
 	TRY(rebuild_list(rebuilding));
-	FOR_EACH_DRIVE (drive, engine)
-		TRY(rebuild_unindexed(rebuilding, drive));
+	TRY(unindexed_recover_copies(engine, rebuilding->resumed, rebuilding->progress, rebuilding->err));
 	/* Another node may still need what it holds. */
 	if (own && rebuilding->node[0] && strcmp(rebuilding->node, engine->node) != 0)
 		TRY(unindexed_recover_held(engine, rebuilding->node, rebuilding->progress, rebuilding->err));

@@ -10,6 +10,7 @@
 #include "engine/files/partial.h"
 #include "engine/files/stream_table.h"
 #include "engine/files/sync.h"
+#include "engine/repair/comeback.h"
 #include "engine/repair/recover.h"
 #include "engine/state/names.h"
 #include "index/contents.h"
@@ -66,7 +67,7 @@ int reattach_directory(struct drive *drive, struct error *err)
 	struct local *found, *local = drive->local;
 	TRY(local_open(path, LOCAL_COPIES, &found, err));
 	r = reattach_look(found);
-	r = r < 0 ? error_sys(err, r, "cannot use %s", path) : recover_remounted_drive(drive, found, err);
+	r = r < 0 ? error_sys(err, r, "cannot use %s", path) : comeback_recover(drive, found, err);
 	if (r < 0) {
 		local_close(found);
 		return r;

@@ -112,6 +112,23 @@ static bool certainty_take(struct engine *engine, const char *key, struct cold_r
 	return changed;
 }
 
+void certainty_take_over(struct engine *engine, struct inode *inode, const struct attributes *seen,
+			 const struct attributes *now)
+{
+	struct attributes before = inode->attributes;
+	store_merge(&inode->attributes, seen, now);
+	if (attributes_equal(&inode->attributes, &before))
+		return;
+	inode->ctime_ns = clock_wall_ns();
+	if (!attributes_grant_alike(&inode->attributes, &before)) {
+		inode->corrected_ns = inode->ctime_ns;
+		if (S_ISDIR(before.mode))
+			corrections_note_directory(engine, inode->corrected_ns);
+	}
+	index_put_inode(engine->index, inode);
+	stale_mark(engine, inode->ino, "");
+}
+
 void certainty_doubt_inode(struct engine *engine, struct inode *inode)
 {
 	inode->certainty = ATTRIBUTES_DOUBTED;

@@ -36,6 +36,11 @@ int certainty_find_inode(struct engine *engine, const char *key, const struct co
 bool certainty_compare(struct engine *engine, const char *key, struct cold_record *seen,
 		       const struct object *found);
 
+/* Write-back has found that others changed an object's attributes from `seen` to `now`. The inode follows,
+ * but for what was changed here (I10). */
+void certainty_take_over(struct engine *engine, struct inode *inode, const struct attributes *seen,
+			 const struct attributes *now);
+
 /* Replaces a regular file that has proved to be another tool's symlink, and adds it to `orphans`. */
 void certainty_reveal_link(struct engine *engine, const char *key, const struct inode *file,
 			   const struct store_entry *found, GArray *orphans);

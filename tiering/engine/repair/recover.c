@@ -2,15 +2,11 @@
 
 #include "base/crash.h"
 #include "base/log.h"
-#include "disk_life.h"
-#include "engine/files/file_table.h"
 #include "engine/files/sync.h"
-#include "engine/files/writing.h"
 #include "engine/namespace/external.h"
 #include "engine/state/content.h"
 #include "engine/state/names.h"
 #include "engine/state/queue.h"
-#include "engine/state/stale.h"
 #include "index/chunks.h"
 #include "index/contents.h"
 #include "index/namespace.h"
@@ -30,9 +26,8 @@ struct recovery {
 	struct error *err;
 };
 
-/* The cold file that an unflushed content was going to replace, if its bytes are no other file's. */
-static bool recover_find_original(struct engine *engine, const struct inode *inode,
-				  const struct content *content, char **ret_key, struct cold_record *ret)
+bool recover_find_original(struct engine *engine, const struct inode *inode, const struct content *content,
+			   char **ret_key, struct cold_record *ret)
 {
 	struct content other;
 	struct inode owner;
@@ -195,9 +190,8 @@ static void recover_set_aside(struct engine *engine, const struct inode *from, s
 		from->name, inode.name);
 }
 
-/* Gives the cold version an inode of its own, so that write-back copies it aside before replacing it. */
-static void recover_keep_original(struct engine *engine, const struct inode *from, struct content *content,
-				  const char *key, struct cold_record *seen)
+void recover_keep_original(struct engine *engine, const struct inode *from, struct content *content,
+			   const char *key, struct cold_record *seen)
 {
 	struct inode inode;
 	names_init_inode(&inode, index_new_id(engine->index), &from->attributes);
@@ -254,100 +248,6 @@ static bool recover_unflushed(void *arg, uint64_t id)
 	return recover_step(recovery);
 }
 
-/* As recover_set_aside(), under a live mount, where a content must keep its inode: the name gets a new one.
- */
-static int recover_set_aside_live(struct engine *engine, struct inode *torn, struct content *content,
-				  const char *key, struct cold_record *seen)
-{
-	struct index *index = engine->index;
-	struct inode parent, inode;
-	struct entry entry;
-	TRY(index_get_inode(index, torn->parent, &parent));
-	TRY(index_get_entry(index, torn->parent, torn->name, &entry));
-	content_lose_cold(content);
-	names_init_inode(&inode, index_new_id(index), &torn->attributes);
-	inode.certainty = torn->certainty;
-	lost_and_found_point_at_cold(engine, &inode, key, seen);
-	names_remove(index, &parent, &entry, torn);
-	names_add(index, &parent, entry.name, entry.cookie, &inode);
-	index_add_inode(index, &inode);
-	index_put_inode(index, &parent);
-	stale_mark(engine, parent.ino, entry.name);
-	stale_mark(engine, parent.ino, "");
-	stale_mark(engine, torn->ino, "");
-	lost_and_found_add(engine, torn, entry.name);
-	log_warning(
-		"changes to %s were never synced before its disk went away, so they do not replace the cold "
-		"copy; they are in " LOST_AND_FOUND "/%s",
-		entry.name, torn->name);
-	return queue_inode(engine, &inode);
-}
-
-struct comeback {
-	struct drive *drive;
-	struct local *local;
-	struct error *err;
-	int result;
-};
-
-/* A sealed copy has a checksum, which its upload checks. */
-static bool recover_unsealed(void *arg, uint64_t id)
-{
-	struct comeback *comeback = arg;
-	struct engine *engine = comeback->drive->engine;
-	struct content content;
-	struct stat copy;
-	AUTO_FILE struct file *file = NULL;
-	if (index_get_content(engine->index, id, &content) < 0 || !content.open ||
-	    content.copy.drive != comeback->drive->number ||
-	    local_stat(comeback->local, content_copy_name(&content), &copy) < 0 ||
-	    file_get(engine, content.ino, &file) < 0)
-		return true;
-
-	uint64_t serial = content.copy.serial;
-	struct inode inode;
-	struct cold_record seen;
-	g_autofree char *key = NULL;
-	LOCKED(&file->lock);
-	TRANSACTION(engine->index);
-	if (writing_load(file, &inode, &content, comeback->err) < 0 || !content.open || !inode.names ||
-	    content.copy.serial != serial || !recover_find_original(engine, &inode, &content, &key, &seen))
-		return true;
-	enum content_fate fate = content_judge_power_loss(&content, &copy, true);
-	if (fate == FATE_KEPT)
-		return true;
-	if (fate == FATE_KEPT_WITH_OLD || inode.names > 1)
-		recover_keep_original(engine, &inode, &content, key, &seen);
-	else if (recover_set_aside_live(engine, &inode, &content, key, &seen) < 0)
-		comeback->result = error_set(comeback->err, -EIO, "cannot read the index");
-	if (comeback->result < 0)
-		return false;
-	content_resume_write(&content, &copy);
-	index_put_content(engine->index, &content);
-	if ((comeback->result = index_commit(engine->index, comeback->err)) == 0)
-		file_note_content(file, &content);
-	return comeback->result == 0;
-}
-
-int recover_remounted_drive(struct drive *drive, struct local *local, struct error *err)
-{
-	struct index *index = drive->engine->index;
-	struct comeback comeback = {drive, local, err};
-	struct meta meta;
-	if (index_scan_unflushed(index, recover_unsealed, &comeback) < 0)
-		return error_set(err, -EIO, "cannot read the index");
-	TRY(comeback.result);
-	if (!drive->disk) { /* The mount's record of its disks lacks this one. */
-		TRANSACTION(index);
-		if (index_get_meta(index, &meta) < 0)
-			return error_set(err, -EIO, "cannot read the index");
-		disk_life_forget(meta.boot, sizeof(meta.boot));
-		index_put_meta(index, &meta);
-		TRY(index_commit(index, err));
-	}
-	return index_sync_all(index, err);
-}
-
 static int recover_indexed(struct engine *engine, struct error *err)
 {
 	struct recovery recovery = {.engine = engine, .keeps_unflushed = true, .err = err};
@@ -392,10 +292,12 @@ int recover_returned_drive(struct drive *drive, struct error *err)
 	struct index *index = drive->engine->index;
 	struct meta meta;
 	TRY(index_get_meta(index, &meta));
-	if (!meta.drives[drive->number].unsearched_id)
+	uint64_t after_ids[DRIVES_MAX] = {0};
+	after_ids[drive->number] = meta.drives[drive->number].unsearched_id;
+	if (!after_ids[drive->number])
 		return 0;
 	/* The mount has gone on since, so their names may mean something else by now. */
-	TRY(unindexed_recover_created(drive, meta.drives[drive->number].unsearched_id, false, err));
+	TRY(unindexed_recover_created(drive->engine, after_ids, false, err));
 	TRANSACTION(index);
 	TRY(index_get_meta(index, &meta));
 	meta.drives[drive->number].unsearched_id = 0;
@@ -405,10 +307,12 @@ int recover_returned_drive(struct drive *drive, struct error *err)
 
 int recover_power_loss(struct engine *engine, struct error *err)
 {
-	/* First, as giving a file up raises the bound on what counts as new. */
+	uint64_t after_ids[DRIVES_MAX] = {0};
 	FOR_EACH_DRIVE (drive, engine)
 		if (drive->disk)
-			TRY(unindexed_recover_created(drive, recover_last_known_id(drive), true, err));
+			after_ids[drive->number] = recover_last_known_id(drive);
+	/* First, as giving a file up raises the bound on what counts as new. */
+	TRY(unindexed_recover_created(engine, after_ids, true, err));
 	return recover_indexed(engine, err);
 }
 

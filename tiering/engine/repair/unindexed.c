@@ -16,32 +16,44 @@
 #include "index/pending.h"
 #include "lost_and_found.h"
 #include "scrub_fix.h"
+#include "sweep.h"
 
 #include <fcntl.h>
 
 struct unindexed {
 	struct engine *engine;
-	struct drive *drive;
-	struct local *from;
 	struct progress *progress;
 	struct error *err;
-	GArray *names;
+	GArray *places;
 	const char *prefix; /* Of held objects. */
 };
 
-/* One copy that nothing names. */
-struct stray {
+/* Of a copy that nothing names. */
+struct place {
+	struct drive *drive;
+	struct local *from;
 	struct local_name name;
+};
+
+struct stray {
+	struct place place;
 	struct local_label label;
 	struct stat status;
 };
 
+/* Through one folder of copies. */
+struct search {
+	struct unindexed *unindexed;
+	struct place place;
+	uint64_t after_id;
+};
+
 static int unindexed_look(struct unindexed *unindexed, struct stray *stray)
 {
-	AUTO_CLOSE int fd = local_open_copy(unindexed->from, stray->name, O_RDONLY);
+	AUTO_CLOSE int fd = local_open_copy(stray->place.from, stray->place.name, O_RDONLY);
 	if (fd < 0 || fstat(fd, &stray->status) < 0)
 		return error_sys(unindexed->err, fd < 0 ? fd : -errno, "cannot read a copy in %s",
-				 unindexed->from->path);
+				 stray->place.from->path);
 	if (local_get_label(fd, &stray->label) < 0)
 		stray->label = (struct local_label){.uid = getuid(), .gid = getgid()};
 	return 0;
@@ -56,13 +68,20 @@ static bool unindexed_is_named(struct engine *engine, struct local_name name)
 
 static bool unindexed_collect(void *arg, struct local_name name)
 {
-	struct unindexed *unindexed = arg;
-	struct stray stray = {name};
-	bool live = unindexed->from == unindexed->drive->local;
-	if (!(live && unindexed_is_named(unindexed->engine, name)) &&
-	    (unindexed_look(unindexed, &stray) < 0 || !stray.label.flushed))
-		g_array_append_val(unindexed->names, name);
+	struct search *search = arg;
+	search->place.name = name;
+	struct stray stray = {search->place};
+	bool live = search->place.from == search->place.drive->local;
+	if (!(live && unindexed_is_named(search->unindexed->engine, name)) &&
+	    (unindexed_look(search->unindexed, &stray) < 0 || !stray.label.flushed))
+		g_array_append_val(search->unindexed->places, search->place);
 	return true;
+}
+
+static int unindexed_search(struct search search, bool (*collect)(void *arg, struct local_name name))
+{
+	int r = local_scan(search.place.from, collect, &search);
+	return r < 0 ? error_sys(search.unindexed->err, r, "cannot read %s", search.place.from->path) : 0;
 }
 
 /* Whether the cold object under the stray's key has the same bytes. If so, labels it as a copy of that. */
@@ -76,7 +95,7 @@ static bool unindexed_is_copy(struct unindexed *unindexed, const struct stray *s
 	    content.size_bytes != (uint64_t)stray->status.st_size)
 		return false;
 	struct error ignored;
-	AUTO_CLOSE int fd = local_open_copy(unindexed->from, stray->name, O_RDONLY);
+	AUTO_CLOSE int fd = local_open_copy(stray->place.from, stray->place.name, O_RDONLY);
 	struct transfer transfer = {fd, -1, content.size_bytes, engine->budget};
 	if (transfer_run(&transfer, &content.sum, &ignored) < 0 ||
 	    scrub_fix_check_cold(&(struct scrub){engine, true, unindexed->progress}, &content, &ignored) < 0)
@@ -124,14 +143,14 @@ static int unindexed_adopt(struct unindexed *unindexed, const struct stray *stra
 	const struct local_label *label = &stray->label;
 	uint64_t id = engine_new_id(engine);
 	struct content content;
-	struct copy copy = {COPY_PLAIN, unindexed->drive->number, id, id};
+	struct copy copy = {COPY_PLAIN, stray->place.drive->number, id, id};
 	content_init_created(&content, id, &copy, clock_from_timespec(stray->status.st_mtim));
 	content_note_stat(&content, &stray->status);
 	content_note_fsynced(&content);
-	int r = local_move(unindexed->from, stray->name, content_local(engine, &content),
+	int r = local_move(stray->place.from, stray->place.name, content_local(engine, &content),
 			   content_copy_name(&content));
 	if (r < 0)
-		return error_sys(unindexed->err, r, "cannot move a copy out of %s", unindexed->from->path);
+		return error_sys(unindexed->err, r, "cannot move a copy out of %s", stray->place.from->path);
 	CRASH_POINT("salvage.moved"); /* The next run finds it among the copies that nothing names. */
 
 	struct inode inode;
@@ -154,16 +173,16 @@ static int unindexed_adopt(struct unindexed *unindexed, const struct stray *stra
 	return 0;
 }
 
-static int unindexed_stray(struct unindexed *unindexed, struct local_name name)
+static int unindexed_stray(struct unindexed *unindexed, struct place place)
 {
-	struct stray stray = {name};
+	struct stray stray = {place};
 	struct inode taken;
 	const char *key = stray.label.key;
 	TRY(unindexed_look(unindexed, &stray));
 	if (key[0] && unindexed_is_copy(unindexed, &stray))
 		return 0;
 	if (!stray.status.st_size && names_resolve(unindexed->engine->index, key, &taken) == 0) {
-		local_remove(unindexed->from, name); /* It has neither bytes nor a name to give. */
+		local_remove(place.from, place.name); /* It has neither bytes nor a name to give. */
 		return 0;
 	}
 	g_autofree char *new_key = NULL;
@@ -182,63 +201,97 @@ static int unindexed_stray(struct unindexed *unindexed, struct local_name name)
 	return 0;
 }
 
+/* Two have one name if a directory was renamed, and they may be on different drives. A move between drives
+ * keeps the content's id. */
 static int unindexed_newest_first(const void *a, const void *b)
 {
-	uint64_t one = ((const struct local_name *)a)->serial, other = ((const struct local_name *)b)->serial;
-	return (one < other) - (one > other);
+	const struct local_name *one = &((const struct place *)a)->name,
+				*other = &((const struct place *)b)->name;
+	if (one->content != other->content)
+		return one->content < other->content ? 1 : -1;
+	return (one->serial < other->serial) - (one->serial > other->serial);
 }
 
-int unindexed_recover_copies(struct drive *drive, struct local *from, struct progress *progress,
-			     struct error *err)
+static int unindexed_take_found(struct unindexed *unindexed)
 {
-	struct engine *engine = drive->engine;
-	g_autoptr(GArray) names = g_array_new(FALSE, FALSE, sizeof(struct local_name));
-	struct unindexed unindexed = {engine, drive, from, progress, err, names};
-	int r = local_scan(from, unindexed_collect, &unindexed);
-	if (r < 0)
-		return error_sys(err, r, "cannot read %s", from->path);
-	g_array_sort(names, unindexed_newest_first); /* Two have one name if a directory was renamed. */
-	for (unsigned i = 0; i < names->len; i++)
-		TRY(unindexed_stray(&unindexed, g_array_index(names, struct local_name, i)));
+	g_array_sort(unindexed->places, unindexed_newest_first);
+	for (unsigned i = 0; i < unindexed->places->len; i++)
+		TRY(unindexed_stray(unindexed, g_array_index(unindexed->places, struct place, i)));
+	g_array_set_size(unindexed->places, 0);
 	return 0;
 }
 
-struct creations {
-	struct unindexed unindexed;
-	uint64_t after_id;
-};
+/* Adds each folder that it opens to `folders`. */
+static int unindexed_search_strays(struct unindexed *unindexed, struct drive *drive, GPtrArray *folders)
+{
+	g_autoptr(GDir) directory = g_dir_open(drive->path, 0, NULL);
+	for (const char *name; directory && (name = g_dir_read_name(directory));) {
+		struct local *strays;
+		if (!g_str_has_prefix(name, RECOVER_STRAYS "-"))
+			continue;
+		TRY(local_open(drive->path, name, &strays, unindexed->err));
+		g_ptr_array_add(folders, strays);
+		TRY(unindexed_search((struct search){unindexed, {drive, strays}}, unindexed_collect));
+	}
+	return 0;
+}
+
+static void unindexed_close_folder(void *folder)
+{
+	local_close(folder);
+}
+
+int unindexed_recover_copies(struct engine *engine, bool resumed, struct progress *progress,
+			     struct error *err)
+{
+	g_autoptr(GArray) places = g_array_new(FALSE, FALSE, sizeof(struct place));
+	g_autoptr(GPtrArray) folders = g_ptr_array_new_with_free_func(unindexed_close_folder);
+	struct unindexed unindexed = {engine, progress, err, places};
+	/* These go first and apart, as their ids are another index's than those of the strays. */
+	FOR_EACH_DRIVE (drive, engine)
+		if (resumed)
+			TRY(unindexed_search((struct search){&unindexed, {drive, drive->local}},
+					     unindexed_collect));
+	TRY(unindexed_take_found(&unindexed));
+	FOR_EACH_DRIVE (drive, engine)
+		TRY(unindexed_search_strays(&unindexed, drive, folders));
+	return unindexed_take_found(&unindexed);
+}
 
 static bool unindexed_collect_created(void *arg, struct local_name name)
 {
-	struct creations *creations = arg;
+	struct search *search = arg;
 	struct content content;
-	if (name.content > creations->after_id &&
-	    index_get_content(creations->unindexed.engine->index, name.content, &content) == -ENOENT)
-		g_array_append_val(creations->unindexed.names, name);
+	search->place.name = name;
+	if (name.content > search->after_id &&
+	    index_get_content(search->unindexed->engine->index, name.content, &content) == -ENOENT)
+		g_array_append_val(search->unindexed->places, search->place);
 	return true;
 }
 
-int unindexed_recover_created(struct drive *drive, uint64_t after_id, bool by_name, struct error *err)
+int unindexed_recover_created(struct engine *engine, const uint64_t after_ids[DRIVES_MAX], bool by_name,
+			      struct error *err)
 {
-	struct engine *engine = drive->engine;
-	g_autoptr(GArray) names = g_array_new(FALSE, FALSE, sizeof(struct local_name));
-	struct creations creations = {{engine, drive, drive->local, NULL, err, names}, after_id};
-	int r = local_scan(creations.unindexed.from, unindexed_collect_created, &creations);
-	if (r < 0)
-		return error_sys(err, r, "cannot read %s", creations.unindexed.from->path);
-	g_array_sort(names, unindexed_newest_first);
+	g_autoptr(GArray) places = g_array_new(FALSE, FALSE, sizeof(struct place));
+	struct unindexed unindexed = {engine, NULL, err, places};
+	FOR_EACH_DRIVE (drive, engine)
+		if (after_ids[drive->number])
+			TRY(unindexed_search(
+				(struct search){&unindexed, {drive, drive->local}, after_ids[drive->number]},
+				unindexed_collect_created));
+	g_array_sort(places, unindexed_newest_first);
 	bool lists = true;
-	for (unsigned i = 0; i < names->len; i++) {
-		struct stray stray = {g_array_index(names, struct local_name, i)};
+	for (unsigned i = 0; i < places->len; i++) {
+		struct stray stray = {g_array_index(places, struct place, i)};
 		g_autofree char *key = NULL;
-		if (unindexed_look(&creations.unindexed, &stray) < 0 || stray.label.flushed ||
-		    !stray.label.key[0] || !stray.status.st_size)
+		if (unindexed_look(&unindexed, &stray) < 0 || stray.label.flushed || !stray.label.key[0] ||
+		    !stray.status.st_size)
 			continue;
 		/* The listing of its directory may have been lost too. Without it, the name cannot be given.
 		 */
 		lists = lists && listing_ensure_above(engine, by_name ? stray.label.key : LOST_AND_FOUND "/",
 						      err) == 0;
-		TRY(unindexed_adopt(&creations.unindexed, &stray, by_name, &key));
+		TRY(unindexed_adopt(&unindexed, &stray, by_name, &key));
 		log_info("%s was created just before the power was lost, and is now %s", stray.label.key,
 			 key);
 	}
@@ -248,8 +301,8 @@ int unindexed_recover_created(struct drive *drive, uint64_t after_id, bool by_na
 int unindexed_move_to_lost(struct drive *drive, struct local_name name, char **ret_key, struct error *err)
 {
 	struct engine *engine = drive->engine;
-	struct unindexed unindexed = {engine, drive, drive->local, .err = err};
-	struct stray stray = {name};
+	struct unindexed unindexed = {engine, .err = err};
+	struct stray stray = {{drive, drive->local, name}};
 	TRY(listing_ensure_above(engine, LOST_AND_FOUND "/", err));
 	TRY(unindexed_look(&unindexed, &stray));
 	TRY(unindexed_adopt(&unindexed, &stray, false, ret_key));

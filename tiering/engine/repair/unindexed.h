@@ -4,14 +4,17 @@
 #include "engine/core/engine.h"
 #include "engine/progress.h"
 
-/* Brings back the unflushed files among the copies in `from`, a folder on `drive`, that the index does not
- * name. Those that may be identified as copies of cold objects are left to the sweep. */
-int unindexed_recover_copies(struct drive *drive, struct local *from, struct progress *progress,
+/* Brings back the unflushed files among the copies that outlived their index. If `resumed`, an earlier run
+ * may have moved one without naming it. Those that may be identified as copies of cold objects are left to
+ * the sweep. */
+int unindexed_recover_copies(struct engine *engine, bool resumed, struct progress *progress,
 			     struct error *err);
 
-/* After a power cut, brings back the files above `after_id` that the index had yet to record. A writer may
- * have synced one without our seeing it (I4). Unless `by_name`, they go to lost+found. */
-int unindexed_recover_created(struct drive *drive, uint64_t after_id, bool by_name, struct error *err);
+/* After a power cut, brings back the files that the index had yet to record. A writer may have synced one
+ * without our seeing it (I4). Each drive is searched above its id in `after_ids`, unless that is 0. Unless
+ * `by_name`, they go to lost+found. */
+int unindexed_recover_created(struct engine *engine, const uint64_t after_ids[DRIVES_MAX], bool by_name,
+			      struct error *err);
 
 /* Moves one to lost+found, and gives its key there. */
 int unindexed_move_to_lost(struct drive *drive, struct local_name name, char **ret_key, struct error *err);

@@ -4,18 +4,17 @@
 #include "base/key.h"
 #include "engine/core/health.h"
 #include "engine/core/result.h"
+#include "engine/namespace/certainty.h"
 #include "engine/namespace/external.h"
 #include "engine/namespace/external_check.h"
 #include "engine/namespace/restamp.h"
 #include "engine/state/change_watch.h"
 #include "engine/state/cold_record.h"
-#include "engine/state/corrections.h"
 #include "engine/state/names.h"
 #include "engine/state/queue.h"
 #include "engine/state/queue_status.h"
 #include "engine/state/queued.h"
 #include "engine/state/shared_scope.h"
-#include "engine/state/stale.h"
 #include "engine/versions/kept.h"
 #include "index/contents.h"
 #include "index/namespace.h"
@@ -168,11 +167,7 @@ static int removal_pass_on(struct task *task, const struct store_removal *remova
 	if (!cold_record_recognise(engine, task->key, removal->write_id, &own) &&
 	    index_get_inode(engine->index, seen.id, &inode) == 0 &&
 	    names_key(engine->index, &inode, &key) == 0) {
-		store_merge(&inode.attributes, &seen.object.attributes, &removal->expected.attributes);
-		inode.corrected_ns = inode.ctime_ns = clock_wall_ns();
-		corrections_note_directory(engine, inode.corrected_ns);
-		index_put_inode(engine->index, &inode);
-		stale_mark(engine, inode.ino, "");
+		certainty_take_over(engine, &inode, &seen.object.attributes, &removal->expected.attributes);
 		queue_follow(engine, key, &task->queued);
 	}
 	seen.object.attributes = removal->expected.attributes;

@@ -1,7 +1,6 @@
 #include "upload.h"
 
 #include "append.h"
-#include "base/clock.h"
 #include "base/crash.h"
 #include "base/key.h"
 #include "engine/core/health.h"
@@ -14,6 +13,7 @@
 #include "engine/files/orphans.h"
 #include "engine/files/sync.h"
 #include "engine/files/writing.h"
+#include "engine/namespace/certainty.h"
 #include "engine/namespace/external_check.h"
 #include "engine/placement/compress.h"
 #include "engine/placement/move.h"
@@ -26,7 +26,6 @@
 #include "engine/state/queue.h"
 #include "engine/state/queue_status.h"
 #include "engine/state/shared_scope.h"
-#include "engine/state/stale.h"
 #include "engine/versions/kept.h"
 #include "index/contents.h"
 #include "index/namespace.h"
@@ -385,24 +384,6 @@ static void upload_label(struct file *file)
 		compress_soon(file);
 }
 
-/* The store has kept what others had changed (I10), so the inode follows. */
-static void upload_take_over_attributes(struct upload *upload)
-{
-	struct engine *engine = upload->task->engine;
-	struct inode inode;
-	if (!upload->former.changed || index_get_inode(engine->index, upload->inode.ino, &inode) < 0)
-		return;
-	struct attributes before = inode.attributes;
-	store_merge(&inode.attributes, &upload->earlier.object.attributes, &upload->former.now);
-	if (attributes_equal(&inode.attributes, &before))
-		return;
-	inode.ctime_ns = clock_wall_ns();
-	if (!attributes_grant_alike(&inode.attributes, &before))
-		inode.corrected_ns = inode.ctime_ns;
-	index_put_inode(engine->index, &inode);
-	stale_mark(engine, inode.ino, "");
-}
-
 static int upload_record(struct upload *upload)
 {
 	struct engine *engine = upload->task->engine;
@@ -410,10 +391,12 @@ static int upload_record(struct upload *upload)
 	{
 		TRANSACTION(engine->index);
 		cold_record_store(engine, upload->task->key, &upload->result);
-		upload_take_over_attributes(upload);
+		struct inode now;
+		if (upload->former.changed && index_get_inode(engine->index, upload->inode.ino, &now) == 0)
+			certainty_take_over(engine, &now, &upload->earlier.object.attributes,
+					    &upload->former.now);
 		/* A tree that moved meanwhile queued the keys that were seen in it, and this was not yet one.
 		 */
-		struct inode now;
 		if (names_resolve(engine->index, upload->task->key, &now) < 0 || now.ino != upload->inode.ino)
 			queue_key(engine, upload->task->key);
 		reconcile_dequeue(upload->task, upload->snapshot);
