@@ -8,7 +8,8 @@ import os
 import pytest
 
 from disks import FlashDisk, block
-from rig import KERNEL_HAS_PASSTHROUGH, NEVER
+from faults import add_proxy
+from rig import KERNEL_HAS_PASSTHROUGH, NEVER, paused
 from support import (
     CHUNK, DIRECTORY, assert_same, assert_tree, libc, opened, pattern, read_tree, wait_for,
     write_synced,
@@ -56,6 +57,8 @@ def test_a_delete_waits_for_a_file_that_is_saved_but_still_in_use(rig, how):
                 libc.mmap.restype = ctypes.c_void_p
                 address = libc.mmap(None, 3, mmap.PROT_WRITE, mmap.MAP_SHARED, fd, ctypes.c_long(0))
                 in_use.callback(libc.munmap, ctypes.c_void_p(address), 3)
+        if how == "mapped":
+            rig.wait_closed()  # Only the close says that it is saved.
         (rig / "ckpt1").unlink()
         wait_for(lambda: rig.cold.read("ckpt1") is None, "the delete")
         assert rig.cold.read("ckpt2") == b"two"
@@ -140,14 +143,20 @@ def test_the_power_fails_just_after_an_upload(rig, before):
 
 @pytest.mark.s3_only
 def test_a_flush_waits_for_an_older_file_renamed_over_an_upload(rig, proxy):
-    rig.mount(writeback_delay=NEVER)
+    front = add_proxy(rig)  # It takes the whole upload, while the paused one keeps back the reply.
+    rig.mount(writeback_delay=NEVER, refresh="never")
+    (rig / "first").touch()  # The first upload also probes the server.
+    rig.wait_closed()
+    rig.flush()
     (rig / "latest").write_bytes(b"one")
     (rig / "tmp").write_bytes(b"two")
     rig.wait_closed()
-    proxy.inject("delay", match=r"^PUT \S*/latest ", limit=1, delay_s=1)
-    flush = rig.spawn(rig.binary, "flush", rig / "latest")
-    wait_for(lambda: proxy.counters()["faults"], "the upload")
-    (rig / "tmp").rename(rig / "latest")
+    rig.wait_scanned()
+    front.counters(reset=True)
+    with paused(proxy.process.pid):
+        flush = rig.spawn(rig.binary, "flush", rig / "latest")
+        wait_for(lambda: front.counters()["bytes_up"] == len(b"one"), "the upload")
+        (rig / "tmp").rename(rig / "latest")
     assert flush.wait() == 0
     assert rig.cold.read("latest") == b"two"
 

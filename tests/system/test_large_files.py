@@ -1,12 +1,22 @@
 """Large files arrive in chunks."""
 
-from support import CHUNK, MIB, assert_same, pattern, read_mapped, read_range, wait_for
+import os
+
+from support import CHUNK, MIB, assert_same, opened, pattern, read_mapped, read_range, wait_for
 
 DATA = pattern("large", 48 * CHUNK + 123)
 
 
+def mount_known(rig, tree):
+    """An open also fetches the first chunk while the mode is in doubt, as it is if the scan comes second."""
+    rig.mount(tree)
+    rig.wait_scanned()
+    for name in tree:
+        (rig / name).stat()
+
+
 def test_a_few_bytes_do_not_fetch_the_file_and_survive_a_remount(rig):
-    rig.mount({"f": DATA})
+    mount_known(rig, {"f": DATA})
     offset = 30 * CHUNK + 5
     assert read_range(rig / "f", offset, 100) == DATA[offset:offset + 100]
     wait_for(lambda: rig.where("f")["local_bytes"], "the chunk to be stored")
@@ -22,7 +32,9 @@ def test_a_few_bytes_do_not_fetch_the_file_and_survive_a_remount(rig):
 
 def test_a_file_that_was_mostly_read_is_completed_with_no_chunk_fetched_twice(rig):
     rig.mount({"f": DATA})
-    assert_same(read_range(rig / "f", 0, 30 * CHUNK), DATA[:30 * CHUNK])
+    with opened(rig / "f") as fd:
+        assert_same(os.pread(fd, 30 * CHUNK, 0), DATA[:30 * CHUNK])
+        wait_for(lambda: rig.where("f")["local_bytes"] > len(DATA) / 2, "the half that a close looks for")
     rig.wait_tier("f", "hot")
     assert_same((rig / "f").read_bytes(), DATA)
     assert len(DATA) <= rig.tier("cold")["read_bytes"] <= 1.1 * len(DATA)
@@ -40,7 +52,7 @@ def test_a_file_larger_than_flash_is_read_and_partly_cached(rig):
 
 
 def test_a_partial_copy_can_be_promoted_or_dropped(rig):
-    rig.mount({"kept": DATA, "dropped": DATA})
+    mount_known(rig, {"kept": DATA, "dropped": DATA})
     for name in "kept", "dropped":
         read_range(rig / name, 9 * CHUNK, 1)
         wait_for(lambda: rig.where(name)["local_bytes"], "the chunk to be stored")

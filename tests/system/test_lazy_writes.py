@@ -59,6 +59,7 @@ CHANGES = {
 }
 
 
+@pytest.mark.no_prefetch
 @pytest.mark.parametrize("restart", [False, True], ids=["one worker", "a new worker"])
 def test_the_first_change_fetches_the_file_once_and_other_handles_see_it(rig, restart):
     rig.mount(dict.fromkeys(CHANGES, DATA))
@@ -95,6 +96,7 @@ def test_changes_that_need_no_old_bytes_or_leave_them_as_they_were(rig):
         os.ftruncate(fd, 0)
         os.write(fd, b"new")
     os.truncate(rig / "same size", len(DATA))
+    rig.wait_closed()  # Or the flush may send a snapshot, and the file again later.
     rig.flush()
     assert fetched(rig) == 0 and rig.cold.read("emptied") == b"new"
     sent = rig.tier("cold")["written_bytes"]

@@ -1,6 +1,7 @@
 """The metrics, and the dashboard and alerts of packaging/monitoring, against a real Prometheus."""
 
 import contextlib
+import functools
 import http.client
 import json
 import os
@@ -9,6 +10,7 @@ import shutil
 import socket
 import stat
 import subprocess
+import time
 import urllib.parse
 
 import pytest
@@ -43,7 +45,7 @@ def token_file(rig, text=f"{TOKEN}\n", mode=0o600):
 
 
 def start_prometheus(rig, target_port):
-    """Returns a function that evaluates a query."""
+    """Returns a function that evaluates a query, now or at `time=`."""
     port, config = free_port(), rig.root / "prometheus.yml"
     config.write_text(json.dumps({
         "global": {"scrape_interval": "1s"},
@@ -58,8 +60,8 @@ def start_prometheus(rig, target_port):
         with contextlib.suppress(ConnectionError):
             return ask(port, "/-/ready")[0] == 200
 
-    def query(expression):
-        status, text = ask(port, "/api/v1/query?" + urllib.parse.urlencode({"query": expression}))
+    def query(expression, **options):
+        status, text = ask(port, "/api/v1/query?" + urllib.parse.urlencode({"query": expression} | options))
         assert status == 200, (expression, text)
         return [(row["metric"], float(row["value"][1])) for row in json.loads(text)["data"]["result"]]
 
@@ -78,14 +80,18 @@ def test_prometheus_scrapes_a_mount_and_answers_every_dashboard_query(rig, proxy
     rig.mount(tree, backup_interval=0, sections={
         "metrics": {"listen": port, "token_file": token_file(rig)},
         "shared": {"path": rig.root / "shared", "capacity": "64M", "timeout": "30s"}})
-    query = start_prometheus(rig, port)
+    evaluate = start_prometheus(rig, port)
     (rig / ODD).mkdir()
     (rig / ODD / "new").write_bytes(b"x" * 1000)
     read_all(rig, [f"{ODD}/new", *list(tree)[:4]])
     rig.flush()
-    wait_for(lambda: query("tierfs_job_cold_wait_seconds_total"), "a scrape", timeout=60)
+    wait_for(lambda: evaluate("tierfs_job_cold_wait_seconds_total"), "a scrape", timeout=60)
     read_all(rig, tree)
-    wait_for(lambda: query('tierfs_dataset_opens_total{dataset="/images"} == 12'), "another scrape")
+    # One scrape answers the rest. An earlier one may be torn by the reads, and a slow one hides every series.
+    opens, read_s = 'tierfs_dataset_opens_total{dataset="/images"}', time.time()
+    [(_, scraped_s)] = wait_for(lambda: evaluate(f"timestamp({opens}) > {read_s}"), "another scrape")
+    query = functools.partial(evaluate, time=scraped_s)
+    assert query(f"{opens} == 12")
 
     panels = json.loads((MONITORING / "dashboard.json").read_text())["panels"]
     expressions = [target["expr"] for panel in panels for target in panel["targets"]]

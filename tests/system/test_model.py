@@ -105,12 +105,14 @@ class Run:
         getattr(self.rig, command)(name, **options)
 
     def promote(self):
+        self.rig.wait_closed()
         rows = map(json.loads, self.rig.tierfs("where", "-r", "--json", self.rig.mnt).stdout.splitlines())
         if any(row["tier"] == "warm" and not row["flushed"] for row in rows):
             self.flush()  # A file that was changed on warm cannot rise until then.
         self.order("promote", to=self.chance.choice(["hot", "warm"]))
 
     def demote(self):
+        self.rig.wait_closed()  # Or its flush may leave a file unsealed, and so unable to move.
         self.order("demote", to=self.chance.choice(["warm", "cold"]))
 
     def refresh(self):
@@ -159,6 +161,7 @@ class Run:
                 and (self.reference / name).is_dir():
             version = f"v{len(self.history)}"
             self.history.append(f"tierfs dataset create /{name} {version}")
+            self.rig.wait_closed()
             self.rig.tierfs("dataset", "create", self.rig / name, version)
             self.versions[f"{name}@{version}"] = read_tree(self.reference / name)
 

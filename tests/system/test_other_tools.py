@@ -399,11 +399,12 @@ def test_no_change_drops_a_cold_files_acl_or_xattrs(rig):
 @pytest.mark.parametrize("size", [1000, 11 * MIB], ids=["small", "multipart"])
 def test_a_chmod_or_touch_makes_no_node_fetch_again(rig, make_nodes, size):
     first, second, third = make_nodes(3)
-    sections = {"shared": {"path": rig.root / "shared", "capacity": "64M"}}
+    sections = {"shared": {"path": rig.root / "shared", "capacity": "64M", "timeout": "30s"}}
     (rig.root / "shared").mkdir()
     data = pattern("f", size)
     first.mount(sections=sections)
     (first / "f").write_bytes(data)
+    first.wait_closed()  # Or the flush may send a snapshot, and the file again later.
     first.flush()
     second.mount(sections=sections)
     second.promote("f")

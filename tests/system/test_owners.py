@@ -93,6 +93,7 @@ def test_what_the_release_wrote_keeps_them_through_another_nodes_changes(make_no
     os.rename(b / "home/private", b / "home/moved")
     with open(b / "home/large", "ab") as large:
         large.write(b"more")
+    b.wait_closed()
     b.tierfs("dataset", "create", "--pack", b / "home", "v1")
     fresh.mount()
     for root in fresh / "home", fresh / "home@v1":
@@ -319,6 +320,7 @@ def test_changed_attributes_reach_another_node_without_the_bytes(make_nodes):
     a, b = make_nodes(2)
     a.mount({"other/plain": b"another client's"})
     write_tree(a.mnt, {"d/mode": b"m", "d/acl": b"a", "d/time": b"t", "closed/f": b"f", "shared/f": b"f"})
+    a.wait_closed()  # Or the flush may send snapshots, and the files again later.
     a.flush()
     b.mount()
     read_tree(b.mnt)
@@ -397,6 +399,7 @@ def test_a_version_stays_behind_its_private_directory(rig):
         write_tree(rig / top, {"alice/set/f": SECRET})
         give(rig / top, mode, 0, 0)
         give(rig / top / "alice", 0o700)
+    rig.wait_closed()
     at_once(lambda top: rig.tierfs("dataset", "create", rig / top / "alice/set", "v1"), ["scratch", "home"])
     home, version = rig / "scratch/alice", rig / "scratch/alice/set@v1"
     home.rename(rig / "scratch/former")
