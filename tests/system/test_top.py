@@ -16,6 +16,7 @@ from pathlib import Path
 
 import pytest
 
+from rig import paused
 from sampler import sampling
 from support import KIB, MIB, NOBODY, Repeating, as_user, dataset, pattern, run, wait_for
 
@@ -73,6 +74,10 @@ def test_opens_and_migration_are_counted_by_dataset(rig):
 
 @pytest.mark.also_with_defaults
 def test_a_file_that_is_half_on_flash_shows_its_hit_ratio_by_bytes(rig):
+    def view_with_reads():
+        view = json.loads(top(rig, "--json"))
+        return None not in (view["byte_hit_ratio"], view["datasets"][0]["byte_hit_ratio"]) and view
+
     rig.mount({"tokens/big": pattern("big", 32 * MIB)}, hot=10 * MIB, warm=6 * MIB)
     rig.tierfs("promote", "--partial", rig / "tokens/big")
     rig.tierfs("promote", "--partial", "--to", "warm", rig / "tokens/big")
@@ -92,7 +97,7 @@ def test_a_file_that_is_half_on_flash_shows_its_hit_ratio_by_bytes(rig):
         for tier in "hot", "warm":
             assert tiers[tier]["chunk_bytes"] == rig.tier(tier)["used_bytes"] > 0
         with Repeating(lambda: sampler.read([8 * KIB])):
-            view = json.loads(top(rig, "--json"))
+            view = wait_for(view_with_reads, "an interval with a read in it")
         assert view["hit_ratio"] is None
         assert view["byte_hit_ratio"] == view["datasets"][0]["byte_hit_ratio"] == 1
 
@@ -113,8 +118,9 @@ def test_the_bytes_of_a_file_and_of_its_version_count_once(rig, size):
     rig.tierfs("dataset", "create", rig / "d", "v1")
     rig.demote()
     read_all(rig, ["d@v1/c0/00000"])
-    ahead = rig.flash("served_bytes")  # A chunk that is read ahead may be on flash before it is wanted.
-    assert ahead + rig.tier("cold")["served_bytes"] == size and ahead <= size // 2
+    # Readahead begins after half a chunk, and may make the copy whole before the next read.
+    ahead = rig.flash("served_bytes")
+    assert ahead + rig.tier("cold")["served_bytes"] == size and ahead <= max(size - MIB // 2, 0)
     rig.wait_closed()
     rig.promote("d@v1")
     read_all(rig, ["d@v1/c1/00001", "d/c2/00002"])
@@ -133,7 +139,7 @@ def test_datasets_are_bounded_and_can_lie_deeper(rig):
 
 @pytest.mark.once
 def test_rates_follow_the_load_and_survive_a_restart(rig):
-    rig.mount({"set/a": pattern("a", MIB)})
+    rig.mount({"set/a": pattern("a", MIB)}, refresh="never")  # To list the directory again is a wait.
     rig.promote()
     watcher = rig.spawn(rig.binary, "top", "--json", "--interval", "100ms", rig.mnt, stdout=subprocess.PIPE)
     views = map(json.loads, watcher.stdout)
@@ -160,9 +166,11 @@ def test_waits_go_to_the_job_that_waited_and_only_its_user_sees_it(rig, proxy):
     for name in "secret-set/a", "open/b", "open/c":  # Asking for a mode would be one more wait.
         (rig / name).stat()
     proxy.set(latency_s=0.3)
-    ours = rig.spawn("cat", rig / "secret-set/a", stdout=subprocess.DEVNULL)
-    theirs = rig.spawn("sh", "-c", 'cat "$0"/b & cat "$0"/c; wait', rig / "open", stdout=subprocess.DEVNULL,
-                       **as_user(NOBODY))
+    with paused(proxy.process.pid):  # A wait is timed from a moment after its request has left.
+        ours = rig.spawn("cat", rig / "secret-set/a", stdout=subprocess.DEVNULL)
+        theirs = rig.spawn("sh", "-c", 'cat "$0"/b & cat "$0"/c; wait', rig / "open",
+                           stdout=subprocess.DEVNULL, **as_user(NOBODY))
+        wait_for(lambda: rig.peek()["cold_wait"]["waiting"] == 3, "the three opens to wait")
     assert (ours.wait(), theirs.wait()) == (0, 0)
 
     status = rig.peek()
@@ -238,8 +246,9 @@ def cgroup(name):
 
 @pytest.mark.s3_only
 def test_a_stuck_slurm_job_shows_while_it_waits(rig, proxy):
-    rig.mount({"a": b"a"})
+    rig.mount({"a": b"a"}, refresh="never")
     rig.wait_scanned()
+    (rig / "a").stat()  # Now the job has one wait, and not several with gaps between them.
     proxy.set(outage=True)
     with cgroup(f"job_{os.getpid()}") as group:
         job = rig.spawn("sh", "-c", 'echo $$ >"$0"/cgroup.procs; exec cat "$1"', group, rig / "a")
@@ -251,7 +260,7 @@ def test_a_stuck_slurm_job_shows_while_it_waits(rig, proxy):
             job.wait()
     assert (view["jobs"][0]["name"], view["jobs"][0]["waiting"]) == (f"slurm-{os.getpid()}", 1)
     assert view["jobs"][0]["wait_share"] > 0.5
-    assert rig.peek()["cold_wait"]["waiting"] == 0
+    wait_for(lambda: rig.peek()["cold_wait"]["waiting"] == 0, "the killed job's wait to end")
     wait_for(lambda: rig.tier("cold")["errors"], "the failure to be counted")
     proxy.heal()
 

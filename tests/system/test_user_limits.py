@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from rig import NEVER
 from support import MIB, as_user, dataset, fails_with, opened, wait_for
 from users import ALICE, BOB, CAROL, FILE, by, crowd_out, files, give, held, holders, mount, on_hot, python
 
@@ -163,7 +164,7 @@ def test_a_user_may_hold_the_start_of_a_file_that_is_over_the_limit(rig):
     with opened(rig / "tokens") as fd:
         os.pread(fd, 1, 3 * MIB)
         wait_for(lambda: rig.where("tokens")["local_bytes"] == 3 * MIB, "another chunk to be stored")
-    rig.remount()
+    rig.remount(writeback_delay=NEVER)  # A flushed file of the crowd could be evicted instead of a chunk.
     crowd_out(rig)
     assert rig.where("tokens")["local_bytes"] == 2 * MIB
 

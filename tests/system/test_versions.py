@@ -155,6 +155,7 @@ def test_diff_and_delete(rig):
     write_tree(rig / "d", {"a": b"second", "added": b"added"})
     (rig / "d/sub.x/c").unlink()
     (rig / "d/sub").chmod(0o700)
+    rig.wait_closed()
     freeze(rig, "d", "v2")
     assert [(row["change"], row["path"]) for row in ask(rig, "diff", rig / "d@v1", "v2")] == [
         ("changed", "a"), ("added", "added"), ("mode", "sub"), ("removed", "sub.x/c")]

@@ -22,6 +22,12 @@ def remove_and_save(path, data):
         file.write(data)
 
 
+def end_turn(node):
+    """A file that seems open is flushed as a snapshot and stays queued, so the next save would conflict."""
+    node.wait_closed()
+    node.flush()
+
+
 CHECKPOINT_JOB = """
 import os, sys, time
 import torch, torch.distributed as dist, torch.distributed.checkpoint as dcp
@@ -79,7 +85,7 @@ def test_the_later_save_has_the_name(make_nodes, write):
     assert not any((node / "run/last.pt").exists() for node in nodes)
     for turn in range(12):
         write(nodes[turn % 2] / "run/last.pt", b"turn %d" % turn)
-        nodes[turn % 2].flush()
+        end_turn(nodes[turn % 2])
         assert_tree(nodes[0].cold.tree(), {"run/last.pt": b"turn %d" % turn})
 
 
@@ -92,7 +98,7 @@ def test_a_rotation_keeps_the_other_nodes_save(make_nodes):
         (node / "last.pt").rename(node / "before.pt")
         save(node / "last.pt", wanted["last.pt"])
         assert_tree(read_tree(node.mnt), wanted)
-        node.flush()
+        end_turn(node)
         assert_tree(node.cold.tree(), wanted)
 
 
@@ -120,7 +126,7 @@ def test_appends_in_turn_lose_nothing(make_nodes):
     for turn in range(6):
         with open(nodes[turn % 2] / "log", "ab") as file:
             file.write(b"%d" % turn)
-        nodes[turn % 2].flush()
+        end_turn(nodes[turn % 2])
     assert_tree(nodes[0].cold.tree(), {"log": b"012345"})
 
 

@@ -97,11 +97,12 @@ def test_a_write_during_an_upload_is_not_lost(rig):
 
 
 def test_a_short_lived_file_is_never_sent(rig):
-    rig.mount(writeback_delay="2s")
+    rig.mount(writeback_delay=NEVER)
     (rig / "scratch").write_bytes(bytes(MIB))
     (rig / "scratch").unlink()
     (rig / "f.tmp").write_bytes(b"final")
     (rig / "f.tmp").rename(rig / "f")
+    rig.tierfs("policy", "set", rig.mnt, "mount.writeback_delay=100ms")
     wait_settled(rig)
     assert rig.cold.tree() == {"f": b"final"}
     assert rig.tier("cold")["written_bytes"] == len(b"final")

@@ -133,6 +133,7 @@ class State:
         self.tree[new] = self.tree[old]
 
     def freeze(self, folder, name, *flags):
+        self.rig.wait_closed()
         self.rig.tierfs("dataset", "create", self.rig / folder, name, *flags)
         self.frozen[f"{folder}@{name}"] = below(folder, self.tree)
 
