@@ -16,9 +16,17 @@ def doctor(rig, expect):
     return rig.tierfs("doctor", *rig.mount_arguments()[1:], expect=expect).stdout
 
 
+def keep_state_in_memory(rig):
+    """fsync and flush wait only a second for the tier record, and a busy disk can take longer to sync it."""
+    state = rig.environment["TIERFS_STATE_DIR"]
+    os.mkdir(state)
+    run("mount", "-t", "tmpfs", "-o", "mode=0700", "tmpfs", state)
+
+
 @pytest.mark.parametrize("index_elsewhere", [False, True])
 def test_an_empty_hot_directory_does_not_bring_back_an_old_checkpoint(rig, index_elsewhere):
     rig.index = rig.root / "index" if index_elsewhere else None
+    keep_state_in_memory(rig)
     rig.mount({"ckpt": b"old"}, writeback_delay=NEVER)
     write_synced(rig / "ckpt", b"new")
     rig.kill()

@@ -115,7 +115,10 @@ def test_an_interrupted_import_shows_nothing_and_resumes(rig, other):
     rig.mount(under("d", files))
     freeze(rig)
     bundle, _ = export(rig, "d@v1")
+    # Each file passes a crash point, so a test build cannot finish the import, however late the kill comes.
+    other.environment["TIERFS_CRASH_AT"] = str(len(files) // 2)
     other.mount()
+    del other.environment["TIERFS_CRASH_AT"]
     kept = other.cold.path / ".tierfs/kept"
     worker = other.peek()["pid"]
     with other.spawn(other.binary, "dataset", "import", bundle, other.mnt) as importer:

@@ -4,8 +4,10 @@ import pytest
 
 import cuts
 from disks import Disk, cut_power, reboot
+from rig import paused
 from sampler import RECORD, sampling, uniform
 from support import CHUNK, MIB, assert_same, pattern, sync_path, wait_for
+from test_chunks import bytes_on_disk
 from test_crashes import stop_at
 
 pytestmark = pytest.mark.once
@@ -31,7 +33,7 @@ def load(rig, first, chunks, total):
 
 
 def on_disk(rig, tier):
-    return sum(part.stat().st_blocks * 512 for part in rig.copies(tier)) // CHUNK
+    return bytes_on_disk(rig, tier) // CHUNK
 
 
 def assert_whole_and_tidy(rig, *tiers):
@@ -81,10 +83,10 @@ def test_a_power_cut_costs_only_the_chunks_that_were_not_synced(rig):
 
 @pytest.mark.parametrize("fate", ["returns", "stalls", "is-wiped"])
 def test_a_sick_disk_costs_an_open_file_only_its_own_chunks(rig, fate):
-    disks = mount_on_disks(rig, ["warm"], hot=6 * MIB, warm=6 * MIB, stall_timeout="1s")
+    disks = mount_on_disks(rig, ["warm"], hot=6 * MIB, warm=6 * MIB)
     load(rig, 1, 6, 6)
     load(rig, 7, 6, 12)
-    rig.remount()
+    rig.remount(**{"stall_timeout": "1s"} if fate == "stalls" else {})  # A busy disk may take that long too.
 
     def read_while_sick(reader):
         wait_for(lambda: not rig.tier("warm")["healthy"], "warm to be failing")
@@ -101,7 +103,8 @@ def test_a_sick_disk_costs_an_open_file_only_its_own_chunks(rig, fate):
             disks["warm"].detach()
             disks["warm"].attach()
         else:
-            rig.wipe("warm")
+            with paused(rig.peek()["pid"]):  # Or it might make the directory again before that is done.
+                rig.wipe("warm")
             reader.read(uniform(2, 20, 7, 6))
         wait_for(lambda: rig.tier("warm")["healthy"], "warm to be well")
         assert reader.read(uniform(3, 20, 1, 6)).from_hot == 1
@@ -112,7 +115,7 @@ def test_a_sick_disk_costs_an_open_file_only_its_own_chunks(rig, fate):
 
 
 def test_chunks_that_a_dying_disk_had_not_synced_are_not_read_when_it_returns(rig):
-    disks = mount_on_disks(rig, ["hot"], hot=16 * MIB, warm=None, stall_timeout="1s")
+    disks = mount_on_disks(rig, ["hot"], hot=16 * MIB, warm=None)
     load(rig, 12, 4, 4)
     rig.remount()
     with sampling(rig, "f", DATA) as reader:

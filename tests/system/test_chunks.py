@@ -1,5 +1,6 @@
 """The chunks of a file that is larger than flash come and go by their own heat, while it is open."""
 
+import contextlib
 import mmap
 import os
 import random
@@ -45,10 +46,18 @@ def outlook(rig, name="f"):
     return explain(rig, name)["outlook"][0]["text"]
 
 
+def bytes_on_disk(rig, tier):
+    total = 0
+    for part in rig.copies(tier):
+        with contextlib.suppress(FileNotFoundError):  # A part goes with its last chunk.
+            total += part.stat().st_blocks * 512
+    return total
+
+
 def assert_no_room_is_lost(rig):
     """What has been evicted is really off the disk."""
     def surplus(tier):
-        return sum(copy.stat().st_blocks * 512 for copy in rig.copies(tier)) - rig.tier(tier)["used_bytes"]
+        return bytes_on_disk(rig, tier) - rig.tier(tier)["used_bytes"]
 
     tiers = [tier["name"] for tier in rig.peek()["tiers"] if tier["name"] != "cold"]
     wait_for(lambda: all(abs(surplus(tier)) < CHUNK // 4 for tier in tiers), "holes to be punched")
@@ -78,9 +87,9 @@ def test_a_hot_region_gets_in(rig):
 def test_so_does_one_that_a_scan_has_left_in_memory(rig):
     mount(rig)
     with sampling(rig, "f", DATA) as reader:
+        fill(rig, reader)  # The scan's parallel fetches might all find the last of the room taken.
         reader.scan(0, FLASH + 4)
         wait_for(lambda: rig.tier("cold")["read_bytes"] == len(DATA), "the window to reach the end")
-        wait_full(rig)
         for seed in range(2):
             reader.read(uniform(seed, 2 * RECORDS_PER_CHUNK, 50, 4))
         wait_for(lambda: is_on_flash(reader, 50, 4), "the region to be stored")
@@ -238,8 +247,9 @@ def test_the_metrics_count_the_bytes_of_a_file_that_stays_open(rig):
         fill(rig, reader)
         reader.read([chunk * CHUNK + place * RECORD for place in (5, 9) for chunk in range(4)])
         wait_for(lambda: metric("tier_served_bytes_total", "hot") == 8 * RECORD, "the hits to be counted")
+        wait_for(lambda: metric("reread_bytes_total") == 4 * CHUNK, "the rereads to be counted")
         assert metric("tier_served_bytes_total", "cold") == FLASH * RECORD
-        assert (metric("promoted_bytes_total"), metric("reread_bytes_total")) == (FLASH * CHUNK, 4 * CHUNK)
+        assert metric("promoted_bytes_total") == FLASH * CHUNK
 
 
 def test_heat_outlives_a_handle(rig):
@@ -268,8 +278,9 @@ def test_a_writer_gets_room_from_an_open_file(rig):
         reader.scan(0, CHUNKS)
 
 
-@pytest.mark.parametrize("hot, warm", [(80, 0), (40, 40)], ids=["one-drive", "two-drives"])
+@pytest.mark.parametrize("hot, warm", [(80, 0), (40, 63)], ids=["one-drive", "two-drives"])
 def test_a_sampled_file_that_fits_is_filled_in_the_background(rig, hot, warm):
+    """There is room to spare, as chunks that are being stored count twice, and a refusal ends the fill."""
     mount(rig, hot, warm)
     with sampling(rig, "f", DATA) as reader:
         chunks = random.Random(1).sample(range(1, CHUNKS), 16)
@@ -280,7 +291,7 @@ def test_a_sampled_file_that_fits_is_filled_in_the_background(rig, hot, warm):
         rig.wait_tier("f", "warm" if warm else "hot")
         assert rig.tier("cold")["read_bytes"] == len(DATA)
     rig.wait_closed()
-    assert ("partial_tier" in rig.where("f")) == bool(warm)
+    wait_for(lambda: ("partial_tier" in rig.where("f")) == bool(warm), "only a copy on one drive to be whole")
     with open(rig / "f", "r+b") as file:  # That takes a whole copy, on one drive.
         file.write(b"new")
     rig.flush()

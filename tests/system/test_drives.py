@@ -11,6 +11,7 @@ from disks import Disk
 from rig import NEVER
 from sampler import sampling
 from support import KIB, MIB, assert_tree, dataset, opened, pattern, read_tree, records, run, write_synced
+from test_absent_disks import keep_state_in_memory
 
 pytestmark = [pytest.mark.once, pytest.mark.no_prefetch]
 
@@ -99,6 +100,7 @@ def test_drives_are_added_reordered_renamed_and_left_out_without_losing_the_rest
 
 
 def test_wiping_reordered_drives_does_not_hide_unflushed_files(rig):
+    keep_state_in_memory(rig)
     rig.spread()
     rig.mount(writeback_delay=NEVER)
     rig.drives["hot"].reverse()

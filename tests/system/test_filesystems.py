@@ -12,7 +12,7 @@ import pytest
 import outage
 from cold import DirectoryCold
 from disks import Disk, FlashDisk
-from rig import mounts_under, paused
+from rig import NEVER, mounts_under, paused
 from support import CHUNK, MIB, assert_same, fails_with, pattern, run, wait_for
 
 pytestmark = pytest.mark.once
@@ -57,6 +57,7 @@ def test_a_clock_of_whole_seconds_makes_no_rename_a_copy(rig):
     rig.mount()
     (rig / "a").write_bytes(b"a")
     os.utime(rig / "a", ns=(0, 1_500_000_000))
+    rig.wait_closed()
     rig.flush()
     stored = (disk.path / "a").stat()
     assert stored.st_mtime_ns == 1_000_000_000
@@ -79,7 +80,7 @@ def test_two_outside_writes_in_one_tick_of_a_coarse_clock_leave_no_stale_copy(ri
 
 def test_a_server_that_sets_the_mtime_at_close_causes_no_conflict(rig):
     preload(rig, "like_smb")
-    rig.mount()
+    rig.mount(writeback_delay=NEVER)  # Or the mtime might follow by itself, with no writer to close.
     for data in b"first", b"second":
         (rig / "f").write_bytes(data)
         os.utime(rig / "f", (1, 1))

@@ -62,6 +62,7 @@ def test_flush_does_not_wait_for_later_writes(rig):
 def test_demote_flushes_first(rig):
     rig.mount(writeback_delay=NEVER)
     (rig / "f").write_bytes(b"f")
+    rig.wait_closed()
     rig.demote("f", to="warm")
     assert rig.where("f")["tier"] == "warm"
     rig.demote("f")
