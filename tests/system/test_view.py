@@ -34,13 +34,13 @@ def test_a_large_directory_is_asked_for_one_name(rig):
     mount_all([rig], {f"d/{n}": b"" for n in range(4100)} | {"d/f": b"old"})
     assert (rig / "d/f").read_bytes() == b"old"
     rig.umount()
-    rig.cold.put({"d/f": b"new", "d/sub/g": b"g", "d/unasked": b""})
+    rig.cold.put({"d/f": b"new", "d/sub/g": b"g", "d/unasked": b"", "d/unasked too": b""})
     rig.cold.remove("d/7")
     rig.mount()
     assert (rig / "d/f").read_bytes() == b"new" and (rig / "d/sub/g").read_bytes() == b"g"
     assert rig.peek()["files"] == 4102, "it was listed"
     assert not (rig / "d/7").exists()
-    assert len(os.listdir(rig / "d")) == 4102
+    assert len(os.listdir(rig / "d")) == 4103
 
 
 @pytest.mark.parametrize("away", ["unmounted", "idle", "restarted"])
@@ -243,7 +243,7 @@ def test_a_name_that_a_loader_probed_for_is_still_found(rig):
 def test_a_slow_server_is_not_taken_for_a_silent_one(rig, proxy):
     mount_all([rig], {"a/f": b"", "b/f": b""})
     time.sleep(1)
-    for folder, latency_s in ("a", 0.6), ("b", 1.2):
+    for folder, latency_s in ("a", 1.1), ("b", 2.1):
         assert (rig / folder / "f").exists()
         rig.cold.put({f"{folder}/new": b""})
         proxy.set(latency_s=latency_s)

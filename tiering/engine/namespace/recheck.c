@@ -14,7 +14,7 @@
 #include "scan.h"
 
 /* A server is silent after a few times what its last answer took, within these limits. */
-#define SILENCE_MIN_NS NS_PER_S
+#define SILENCE_MIN_NS (2 * NS_PER_S)
 #define SILENCE_MAX_NS (5 * NS_PER_S)
 #define SILENCE_ANSWERS 3
 /* While other checks are answered, one that is not is slow, or is queued behind them. */
