@@ -13,8 +13,10 @@
 static void handle_close(struct request *request, uint64_t fh)
 {
 	struct handle handle;
-	if (open_table_remove_handle(request->fs->table, fh, &handle))
-		engine_close_file(request->call.engine, handle.ino, handle.write);
+	if (!open_table_remove_handle(request->fs->table, fh, &handle))
+		return;
+	engine_close_file(request->call.engine, handle.ino, handle.write);
+	open_table_note_closed(request->fs->table);
 }
 
 /* Adds a handle, with open(2)'s flags. */

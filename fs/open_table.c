@@ -13,6 +13,7 @@ struct open_table {
 	GArray *free_handles, *free_backing;
 	GHashTable *backing_slots; /* By id. */
 	GHashTable *inherited;     /* An fh by the request that opened it. Never changes. */
+	atomic_uint closing;
 };
 
 int open_table_map(int fd, struct open_table_memory **ret, struct error *err)
@@ -113,7 +114,13 @@ bool open_table_remove_handle(struct open_table *table, uint64_t fh, struct hand
 	*ret = *kept;
 	kept->fh = 0;
 	g_array_append_val(table->free_handles, slot);
+	table->closing++;
 	return true;
+}
+
+void open_table_note_closed(struct open_table *table)
+{
+	table->closing--;
 }
 
 struct handle open_table_find_handle(struct open_table *table, uint64_t fh)
@@ -140,7 +147,7 @@ void open_table_each_handle(struct open_table *table, void (*visit)(void *arg, c
 unsigned open_table_count_handles(struct open_table *table)
 {
 	LOCKED(&table->lock);
-	return table->memory->handle_slots - table->free_handles->len;
+	return table->memory->handle_slots - table->free_handles->len + table->closing;
 }
 
 bool open_table_add_backing(struct open_table *table, int backing_id)

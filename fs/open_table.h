@@ -69,8 +69,9 @@ void open_table_close(struct open_table *table);
 
 /* Returns its fh, or 0 if the table is full. */
 uint64_t open_table_add_handle(struct open_table *table, const struct handle *handle);
-/* False if it was removed before. */
+/* False if it was removed before. Otherwise it still counts as open until open_table_note_closed(). */
 bool open_table_remove_handle(struct open_table *table, uint64_t fh, struct handle *ret);
+void open_table_note_closed(struct open_table *table);
 /* All zeros if it is closed. */
 struct handle open_table_find_handle(struct open_table *table, uint64_t fh);
 

@@ -113,7 +113,8 @@ static void worker_resume_handle(void *arg, const struct handle *handle)
 		return;
 	struct handle lost;
 	log_error("inode %" PRIu64 " is open, but is no longer in the index", handle->ino);
-	open_table_remove_handle(fs->table, handle->fh, &lost);
+	if (open_table_remove_handle(fs->table, handle->fh, &lost))
+		open_table_note_closed(fs->table);
 }
 
 static void worker_close_handle(void *engine, const struct handle *handle)

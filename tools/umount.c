@@ -19,8 +19,9 @@
 #include <sys/socket.h>
 
 #define PATIENCE_ROUNDS 5
-/* A loop device lets go of its image a moment after the unmount, or later if udev is looking at it. */
-#define LOOP_RELEASE_NS (2 * NS_PER_S)
+/* The daemon holds an image for a moment after mounting it, and a loop device for a moment after the unmount,
+ * or longer if udev is looking at it. */
+#define IMAGE_RELEASE_NS (2 * NS_PER_S)
 
 /* realpath() would ask the mount, which may be dead. */
 static int mount_find(const char *given, struct mount_entry *ret)
@@ -72,27 +73,29 @@ static int unmount(const char *path, int flags)
 			      : command_fail("cannot unmount %s: %s", path, g_strerror(errno));
 }
 
+/* Returns the path of one that is busy, or NULL. */
+static char *unmount_images(const struct mount_entry *mount)
+{
+	g_autoptr(GArray) images = image_list(mount->path, mount->supervisor);
+	for (guint i = 0; images && i < images->len; i++) {
+		const char *path = g_array_index(images, struct image_mount, i).path;
+		if (image_unmount(path, 0) == -EBUSY)
+			return g_strdup(path);
+	}
+	return NULL;
+}
+
 /* The images of packed versions come first, as each keeps the mount busy. If it stays, the daemon mounts them
  * again. */
 static int unmount_with_images(const struct mount_entry *mount)
 {
-	int64_t until_ns = 0;
-	do {
-		g_autoptr(GArray) images = image_list(mount->path, mount->supervisor);
-		for (guint i = 0; images && i < images->len; i++) {
-			const char *path = g_array_index(images, struct image_mount, i).path;
-			if (image_unmount(path, 0) == -EBUSY)
-				return fail_as_busy(path);
-			if (!until_ns)
-				until_ns = clock_steady_ns() + LOOP_RELEASE_NS;
-		}
-		if (!until_ns)
-			break;
-		if (umount2(mount->path, UMOUNT_NOFOLLOW) == 0)
+	for (int64_t until_ns = clock_steady_ns() + IMAGE_RELEASE_NS;; g_usleep(10000)) {
+		g_autofree char *busy = unmount_images(mount);
+		if (!busy && umount2(mount->path, UMOUNT_NOFOLLOW) == 0)
 			return 0;
-		g_usleep(10000);
-	} while (clock_steady_ns() < until_ns);
-	return unmount(mount->path, 0);
+		if ((!busy && errno != EBUSY) || clock_steady_ns() > until_ns)
+			return busy ? fail_as_busy(busy) : unmount(mount->path, 0);
+	}
 }
 
 /* Says so if `process` still sees the filesystem somewhere. */

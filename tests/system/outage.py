@@ -1,5 +1,6 @@
 """What must hold while a cold directory's server gives no answer at all. `silence` is a context manager."""
 
+import contextlib
 import errno
 import os
 import subprocess
@@ -37,12 +38,20 @@ def assert_ridden_out(rig, silence):
     assert sorted(rig.cold.tree()) == ["cached", "cold", "large", "new"]
 
 
+def upload_has_begun(rig):
+    with contextlib.suppress(FileNotFoundError):
+        if any(path.stat().st_size for path in rig.cold.path.glob(".tierfs-tmp-*")):
+            return True
+    return "saved" in os.listdir(rig.cold.path)
+
+
 def assert_restarts_and_unmounts_amid_an_upload(rig, silence):
     """A thread that has written to NFS, or is syncing, cannot be killed while the server is away."""
     data = pattern("saved", CHUNK) * 48
     (rig / "saved").write_bytes(data)
-    wait_for(lambda: any(path.stat().st_size for path in rig.cold.path.glob(".tierfs-tmp-*")), "the upload")
+    wait_for(lambda: upload_has_begun(rig), "the upload")
     with silence():
+        (rig / "saved later").write_bytes(b"later")  # The upload may have won the race.
         rig.tierfs("restart", rig.mnt)
         assert (rig / "cached").read_bytes() == b"on flash"
         said = rig.tierfs("umount", rig.mnt, expect=3, stdin=subprocess.DEVNULL).stderr
@@ -50,4 +59,4 @@ def assert_restarts_and_unmounts_amid_an_upload(rig, silence):
     rig.mount()
     rig.flush()
     assert_same(rig.cold.read("saved"), data)
-    assert sorted(rig.cold.tree()) == sorted([*TREE, "saved"])
+    assert sorted(rig.cold.tree()) == sorted([*TREE, "saved", "saved later"])

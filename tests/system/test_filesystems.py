@@ -43,12 +43,12 @@ def silence(rig):
 
 
 def test_a_silent_server_is_an_outage(rig, silence):
-    outage.mount(rig, stall_timeout="1s")
+    outage.mount(rig, stall_timeout="2s")
     outage.assert_ridden_out(rig, silence)
 
 
 def test_a_silent_server_does_not_hang_a_restart_or_an_unmount(rig, silence):
-    outage.mount(rig, stall_timeout="1s")
+    outage.mount(rig, stall_timeout="2s")
     outage.assert_restarts_and_unmounts_amid_an_upload(rig, silence)
 
 

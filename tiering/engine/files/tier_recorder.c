@@ -12,10 +12,17 @@
 #define NAMES_SHOWN 5
 #define KEYS_EXAMINED_MAX 10000
 
+/* What the saved record says, and will until the queue is next surveyed. */
+enum saying {
+	SAYING_UNSETTLED,
+	SAYING_FLUSHED,
+	SAYING_UNFLUSHED,
+};
+
 struct tier_recorder {
 	struct engine *engine;
 	GThread *thread;
-	atomic_bool says_unflushed;
+	_Atomic enum saying saying;
 	/* The thread's own. */
 	struct tier_record *record;
 	struct unflushed saved;
@@ -73,10 +80,12 @@ static void tier_recorder_update(struct tier_recorder *recorder, bool last, bool
 	struct error err;
 	if (tier_recorder_survey(recorder->engine, &now) < 0)
 		return;
-	/* A sync that has just relied on the old answer has its file in the queue by now. */
-	if (!now.any && atomic_exchange(&recorder->says_unflushed, false) &&
-	    tier_recorder_survey(recorder->engine, &now) < 0)
-		return;
+	if (now.any != recorder->saved.any) {
+		recorder->saying = SAYING_UNSETTLED;
+		/* Whoever has just relied on the old answer has changed the queue by now. */
+		if (tier_recorder_survey(recorder->engine, &now) < 0)
+			return;
+	}
 	bool due = last || !recorder->saved_ns || now.any != recorder->saved.any ||
 		   (clock_steady_ns() - recorder->saved_ns > NAMES_PERIOD_NS &&
 		    memcmp(&now, &recorder->saved, sizeof(now)) != 0);
@@ -90,7 +99,7 @@ static void tier_recorder_update(struct tier_recorder *recorder, bool last, bool
 		recorder->saved = now;
 		recorder->saved_ns = clock_steady_ns();
 	}
-	recorder->says_unflushed = now.any;
+	recorder->saying = now.any ? SAYING_UNFLUSHED : SAYING_FLUSHED;
 }
 
 static void *tier_recorder_run(void *arg)
@@ -143,7 +152,8 @@ void tier_recorder_stop(struct engine *engine, bool unmounted)
 void tier_recorder_catch_up(struct engine *engine)
 {
 	struct tier_recorder *recorder = engine->tier_recorder;
-	if (!recorder || recorder->says_unflushed == (index_totals(engine->index).queued > 0))
+	if (!recorder ||
+	    recorder->saying == (index_totals(engine->index).queued ? SAYING_UNFLUSHED : SAYING_FLUSHED))
 		return;
 	LOCKED(&recorder->lock);
 	uint64_t asked = ++recorder->asked;
