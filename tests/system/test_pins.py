@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from support import KIB, MIB, dataset, pattern, wait_for
+from support import KIB, MIB, dataset, pattern, wait_for, write_synced
 
 pytestmark = pytest.mark.once
 FILE_BYTES = 16 * KIB
@@ -88,7 +88,7 @@ def test_what_cannot_fit_is_refused_with_the_numbers(rig):
 
 def test_a_dry_run_changes_nothing(rig):
     rig.mount(dataset("d", 4, FILE_BYTES), writeback_delay="1h")
-    (rig / "new").write_bytes(bytes(KIB))
+    write_synced(rig / "new", bytes(KIB))  # Or the index would learn its size only after close() returns.
     for command in "promote", "pin":
         assert rig.tierfs(command, "--dry-run", rig.mnt).stdout == "would move 4 files (64.0 KiB) to hot\n"
     assert rig.tierfs("demote", "-n", rig.mnt).stdout == "would move 1 file (1.0 KiB) to cold\n"

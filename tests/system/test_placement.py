@@ -19,6 +19,7 @@ def epoch(rig, files, seed=None):
     hits, written = rig.flash("opens"), rig.flash("written_bytes")
     for name in order:
         assert (rig / name).read_bytes() == files[name], name
+    rig.wait_status(open_handles=0, buffer_bytes=0)  # A file that displaces another is stored afterwards.
     hits, written = rig.flash("opens") - hits, rig.flash("written_bytes") - written
     return hits / len(files), written / (len(files) * FILE_BYTES)
 

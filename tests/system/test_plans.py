@@ -85,7 +85,9 @@ def test_a_plan_stays_a_bounded_way_ahead_and_fetches_each_missing_file_once(rig
     wait_plans(rig, staged_files=48)  # 12 MiB, which is three sixteenths of the memory.
     wait_fetched(rig, before + len(cold & set(order[:48])) * size)
     assert rig.peek()["buffer_bytes"] <= 12 * MIB
-    read(rig, tree, order)
+    for number, name in enumerate(order):  # A reader that overtook the plan could have a file fetched twice.
+        wait_for(lambda: rig.peek()["plans"]["staged_files"] > number, "the plan to stay ahead")
+        read(rig, tree, [name])
     wait_plans(rig, active=0, opens=len(tree))
     rig.wait_status(buffer_bytes=0)
     assert fetched(rig) - before == len(cold) * size
@@ -328,13 +330,19 @@ def test_the_wrapper_plans_a_bounded_way_ahead_and_cancels_when_dropped(rig):
 
 
 TORCH = """
-import sys, pathlib, tierfs
+import json, os, sys, pathlib, time, tierfs
 from torch.utils.data import BatchSampler, DataLoader, DistributedSampler
+
+def staged():
+    return json.loads(os.getxattr(sys.argv[1], "system.tierfs.status"))["plans"]["staged_files"]
 
 class Files:
     samples = [(str(path), 0) for path in sorted(pathlib.Path(sys.argv[1]).glob("*/*"))]
     def __len__(self): return len(self.samples)
-    def __getitem__(self, index): return index, len(pathlib.Path(self.samples[index][0]).read_bytes())
+    def __getitem__(self, index):
+        while staged() < len(self) * (epoch + 1):  # A read that beat its lookup would not be counted.
+            time.sleep(0.02)
+        return index, len(pathlib.Path(self.samples[index][0]).read_bytes())
 
 files = Files()
 inner = DistributedSampler(files, num_replicas=1, rank=0)
@@ -355,4 +363,4 @@ def test_the_wrapper_in_a_pytorch_loader(rig):
     rig.mount(dataset("d", 64, SIZE))
     subprocess.run([sys.executable, "-B", "-c", TORCH, rig / "d"], env={"PYTHONPATH": PACKAGE}, check=True)
     plans = rig.peek()["plans"]
-    assert plans["skipped_paths"] == 0 and plans["opens"] >= 100  # A read may beat its lookup.
+    assert plans["skipped_paths"] == 0 and plans["opens"] >= 100  # An epoch's last may seem opened twice.

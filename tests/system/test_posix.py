@@ -21,6 +21,7 @@ pytestmark = pytest.mark.also_with_defaults
 def stages(rig):
     """For a check that must hold now, and again once the bytes are only in the cold tier."""
     yield
+    rig.wait_closed()
     rig.flush()
     rig.demote()
     rig.refresh()

@@ -188,7 +188,7 @@ def test_a_crash_loop_ends_in_a_clean_unmount(rig):
         wait_for(lambda: not is_running(worker), "the worker to die")
     wait_for(lambda: not is_running(supervisor), "the supervisor to give up")
     assert not rig.is_mounted() and "8 workers in a row have failed" in rig.log()
-    rig.mount()
+    rig.mount(stall_timeout=NEVER)
     assert (rig / "f").read_bytes() == b"unflushed"
 
 

@@ -93,10 +93,20 @@ def test_demote_after_spares_files_that_are_read_or_pinned(rig):
     for name in "used.pt", "pinned.pt", "notes", "idle.pt":
         (rig / "runs/1" / name).write_bytes(name.encode())
     rig.tierfs("pin", rig / "runs/1/pinned.pt")
-    wait_for(lambda: (rig / "runs/1/used.pt").read_bytes() and rig.where("runs/1/idle.pt")["tier"] == "cold",
-             "the idle checkpoint to go")
+    moments = [began]
+
+    def read_and_look():
+        moments.append(time.monotonic())
+        return (rig / "runs/1/used.pt").read_bytes() and rig.where("runs/1/idle.pt")["tier"] == "cold"
+
+    wait_for(read_and_look, "the idle checkpoint to go")
     assert time.monotonic() - began >= 1.5
-    assert count(rig, "runs", "hot") == 3 and rig.tier("cold")["opens"] == 0
+    tiers, misses = rig.tiers("runs"), rig.tier("cold")["opens"]
+    moments.append(time.monotonic())
+    assert tiers["runs/1/pinned.pt"] == tiers["runs/1/notes"] == "hot"
+    # Each read lies between two moments. If this test was held up for that long, the file was idle too.
+    left_idle = any(later - earlier >= 1.5 for earlier, later in zip(moments, moments[2:]))
+    assert (tiers["runs/1/used.pt"], misses) == ("hot", 0) or left_idle
     assert (rig / "runs/1/idle.pt").read_bytes() == b"idle.pt"
 
 
