@@ -160,6 +160,7 @@ def test_large_files_go_up_in_parts(rig):
     rig.mount()
     data = pattern("f", 17 * MIB + 1)
     (rig / "f").write_bytes(data)
+    rig.wait_closed()  # Or the flush may send a snapshot, and another upload follows it.
     rig.flush()
     assert_same(rig.cold.read("f"), data)
     assert rig.cold.head("f")["ETag"].endswith('-3"') and not rig.cold.uploads()

@@ -20,6 +20,7 @@ pytestmark = pytest.mark.s3_only
 
 OBJECT_GET = r"^GET [^?\s]* "
 PROBE = r"^\w+ \S*/\.tierfs/probe"
+PART_WITH_MD5 = r"(?si)partNumber.*content-md5"
 PART_WITHOUT_MD5 = r"(?si)^(?!.*content-md5).*partNumber"
 ALL_SHARED = {"rule all": {"match": "**", "consistency": "shared"}}
 
@@ -34,6 +35,7 @@ def server(rig):
 
 def save(rig, name, data=b"data"):
     (rig / name).write_bytes(data)
+    rig.wait_closed()  # Or the flush may send a snapshot, and the file goes up again later.
     rig.flush()
 
 
@@ -100,22 +102,26 @@ def test_a_copy_whose_condition_fails_for_no_reason_is_relayed(rig, proxy):
 def test_parts_grow_to_fit_the_limit(rig, proxy):
     data = pattern("f", 17 * MIB)
     rig.mount()
+    # MinIO drops the connection of each PUT that the probe has it refuse. A part could get one, and go twice.
+    save(rig, "small")
     save(rig, "first", data)
     assert server(rig)["parts_max"] == 2 and not rig.peek()["failing"]
     proxy.counters(reset=True)
     save(rig, "second", data)
     assert proxy.counters()["bytes_up"] < len(data) + MIB
-    assert_tree(rig.cold.tree(), {"first": data, "second": data})
+    assert_tree(rig.cold.tree(), {"small": b"data", "first": data, "second": data})
 
 
 @pytest.mark.s3_profile("plain")
 def test_parts_are_checked_by_sha256_where_the_server_refuses_a_wrong_one(rig, proxy, cold_s3_server):
     data = pattern("f", MIB) * 64
     rig.mount(hot=256 * MIB)
-    proxy.inject("delay", match=PART_WITHOUT_MD5, delay_s=0)
+    proxy.inject("delay", match=PART_WITH_MD5, delay_s=0)
     save(rig, "f", data)
     checks = cold_s3_server.kind != "seaweedfs"
-    assert (server(rig)["features"]["part_sha256"], proxy.counters()["faults"]) == (checks, 1 + 8 * checks)
+    assert server(rig)["features"]["part_sha256"] is checks and rig.cold.head("f")["ETag"].endswith('-8"')
+    with_md5 = proxy.counters()["faults"]  # A part that meets a closed connection is sent again.
+    assert with_md5 == 0 if checks else with_md5 >= 8
     assert_tree(rig.cold.tree(), {"f": data})
 
 

@@ -92,7 +92,9 @@ def test_sigterm_with_a_hung_worker(rig):
     os.kill(status["pid"], signal.SIGSTOP)
     terminate(status["supervisor_pid"])
     wait_ended(rig, status["supervisor_pid"])
-    assert not is_running(status["pid"])
+    assert f"worker {status['pid']} has been hung" in rig.log()
+    # The supervisor waits only one stall_timeout for a worker that it has killed.
+    wait_for(lambda: not is_running(status["pid"]), "the worker to die")
 
 
 @pytest.mark.once

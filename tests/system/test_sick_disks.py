@@ -18,6 +18,7 @@ pytestmark = pytest.mark.once
 
 FILES = dataset("d", 8, 100 * KIB)
 ONE = next(iter(FILES))
+STALL = "2s"  # Short, as probes come four times as often. Any disk whose probe takes longer is failing.
 
 
 def mount_on_disk(rig, tier, **settings):
@@ -25,7 +26,7 @@ def mount_on_disk(rig, tier, **settings):
     disk = Disk(rig, "disk", inodes=512)
     setattr(rig, tier, disk.path / tier)
     rig.index = rig.root / "index"
-    rig.mount(FILES, **{"stall_timeout": "1s"} | settings)
+    rig.mount(FILES, **{"stall_timeout": STALL} | settings)
     rig.promote(to=tier)
     if tier == "hot":  # So that the kernel is left holding the copies. On warm they would rise.
         assert_tree(read_tree(rig.mnt), FILES)
@@ -162,7 +163,7 @@ def test_a_tier_that_is_wiped(rig, whole):
 
 
 def test_a_hot_tier_that_is_wiped_with_its_index(rig):
-    rig.mount(FILES, stall_timeout="1s")
+    rig.mount(FILES, stall_timeout=STALL)
     rig.promote()
     (rig / ONE).chmod(0o600)
     os.setxattr(rig / ONE, "user.kept", b"only in the index")
@@ -228,7 +229,7 @@ def mount_on_three_disks(rig, **settings):
     disks = [Disk(rig, f"disk{n}", 128 * MIB) for n in range(3)]
     rig.drives["hot"] = [disk.path / "hot" for disk in disks]
     rig.hot = rig.drives["hot"][0]
-    rig.mount(MANY, **{"stall_timeout": "1s", "warm": None, "prefetch": False, "memory": "64MiB"} | settings)
+    rig.mount(MANY, **{"stall_timeout": STALL, "warm": None, "prefetch": False, "memory": "64MiB"} | settings)
     rig.promote()
     count = rig.drive(rig.drives["hot"][1])["files"]
     assert 5 <= count <= 15
@@ -407,7 +408,7 @@ def assert_torn_save_is_set_aside(rig):
 def test_a_disk_that_returns_does_not_flush_a_torn_overwrite(rig):
     disk = Disk(rig, "disk")
     rig.hot, rig.index = disk.path / "hot", rig.root / "index"
-    rig.mount({"ckpt": b"old"}, warm=None, prefetch=False, stall_timeout="2s", writeback_delay=NEVER)
+    rig.mount({"ckpt": b"old"}, warm=None, prefetch=False, stall_timeout=STALL, writeback_delay=NEVER)
     overwrite_with_half_on_disk(rig, disk)
     disk.detach()
     wait_health(rig, "hot", healthy=False)

@@ -12,6 +12,8 @@ from support import DIRECTORY, MIB, assert_tree, opened, pattern, read_tree, run
 
 BEFORE = {"old": b"old", "gone": b"gone", "tree/f": b"moved"}
 AFTER = {"old": b"changed", "new/f": b"new", "moved/f": b"moved"}
+# A stop gives up after three of these without progress, and the watchdog kills a worker after six.
+STALL = "750ms"
 
 
 def change(rig):
@@ -67,7 +69,7 @@ def test_every_other_stop_writes_back(rig, how):
 @pytest.mark.parametrize("how", ["tierfs umount", "umount", "SIGTERM"])
 def test_a_stop_sends_what_it_can_and_says_what_is_left(rig, how):
     install_helper(rig)
-    daemon = serve(rig, {"locked": DIRECTORY}, stall_timeout="400ms")
+    daemon = serve(rig, {"locked": DIRECTORY}, stall_timeout=STALL)
     unblock = block(rig, "locked")
     write_tree(rig.mnt, {"locked/ckpt": b"12345", "free": b"free"})
     said = []
@@ -90,7 +92,7 @@ def test_a_stop_sends_what_it_can_and_says_what_is_left(rig, how):
 @pytest.mark.once
 def test_an_upload_that_always_fails_at_its_end_is_no_progress(rig):
     run("mount", "-t", "tmpfs", "-o", "size=2M", "cold", rig.cold.path)
-    rig.mount(writeback_delay=NEVER, stall_timeout="500ms")
+    rig.mount(writeback_delay=NEVER, stall_timeout=STALL)
     (rig / "f").write_bytes(pattern("f", 3 * MIB))
     assert "No space" in rig.tierfs("umount", rig.mnt, expect=3).stderr
 
@@ -108,8 +110,8 @@ def test_a_stop_in_an_outage_gives_up(rig, proxy):
 
 @pytest.mark.s3_only
 def test_a_slow_write_back_outlasts_the_watchdog(rig, proxy):
-    """The watchdog allows 2.4 s of silence. Each directory waits for the one above it."""
-    daemon = serve(rig, stall_timeout="400ms")
+    """The watchdog allows 4.5 s of silence. Each directory waits for the one above it."""
+    daemon = serve(rig, stall_timeout=STALL, backup_interval=0)  # The last backup has no heartbeat.
     (rig / "first").write_bytes(b"")
     rig.flush()  # The first write asks much of the server, to learn what it can do.
     tree = {"first": b"", "d/" * 16 + "f": b"f"}

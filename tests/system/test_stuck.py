@@ -38,6 +38,7 @@ def rotate_beside_a_refused_file(rig):
     rig.flush("runs/ckpt2")
     rig.flush("runs")
     write_synced(rig / "runs/large", pattern("large", 9 * MIB))
+    rig.wait_closed()
     assert "ds/labels.cache" in rig.flush(expect=1).stderr
     assert rig.where("runs/large")["flushed"], "a flush that fails still sends what it can"
     (rig / "runs/large").unlink()
@@ -139,11 +140,13 @@ def test_refused_deletes_renames_and_modes_are_undone(rig):
 
 @pytest.mark.s3_only
 def test_a_delete_that_follows_a_refused_save_is_undone_and_the_next_flush_says_so(rig, proxy):
-    rig.mount({"run/step1/model": b"one"}, writeback_delay="1s")
+    rig.mount({"run/step1/model": b"one"}, writeback_delay=NEVER)
     proxy.inject(error_reply(403, "AccessDenied"), "^PUT")
     write_tree(rig.mnt, {"run/step2/model": b"two"})
     (rig / "run/step1/model").unlink()
     (rig / "run/step1").rmdir()
+    rig.wait_closed()
+    rig.tierfs("policy", "set", rig.mnt, "mount.writeback_delay=100ms")
     wait_for((rig / "run/step1/model").exists, "the old checkpoint to come back")
     proxy.heal()
     assert "removing run/step1/" in rig.flush(expect=1).stderr
