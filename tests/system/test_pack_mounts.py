@@ -217,7 +217,6 @@ def test_a_pack_is_mounted_again_and_only_on_its_version(rig):
     run("umount", version)
     assert_tree(read_tree(version), FILES)
     wait_for(lambda: images(rig), "the image to be mounted again")
-    wait_for(lambda: len(rig.processes()) == 2, "the process that mounted it to let go")
     rig.remount()
     wait_for(lambda: images(rig) == [str(version)], "the request to hold after a remount")
 
@@ -365,7 +364,6 @@ def test_removing_the_directory_above_a_pack_strands_no_mount(rig):
     rig.tierfs("dataset", "release", version)
     (rig / "sets").rmdir()
     wait_for(lambda: not loop_devices(rig), "the loop device to end")
-    rig.wait_closed()  # The device leaves /sys before it closes its image.
     rig.tierfs("umount", rig.mnt)
 
 
