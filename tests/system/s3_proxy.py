@@ -279,7 +279,7 @@ class Connection:
         reply = profile.reply(parsed, self.read_reply())
         if length and int(reply.split()[1]) >= 400:
             # MinIO may now hang up without saying so. The next request would be lost, and counted twice.
-            reply = with_header(without(reply, "connection"), "Connection", "close")
+            reply = with_header(reply, "Connection", "close")
         compressed = header(reply, "content-encoding") == "gzip"
         if profile.transcodes and compressed and not parsed["accept-encoding"]:
             self.answer_decompressed(parsed, reply)
