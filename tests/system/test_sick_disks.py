@@ -389,11 +389,11 @@ def test_a_file_that_only_an_absent_drive_knew_of_is_found_when_that_returns(rig
 
 
 def overwrite_with_half_on_disk(rig, disk):
-    with opened(rig / "ckpt", os.O_WRONLY | os.O_TRUNC) as fd:
-        os.write(fd, b"first half ")
-        disk.sync()
-        os.write(fd, b"second half")
+    (rig / "ckpt").write_bytes(b"first half second half")
     rig.wait_closed()
+    [copy] = [path for path in rig.copies("hot") if path.read_bytes() == b"first half second half"]
+    os.truncate(copy, len(b"first half "))  # An unsynced write might meet one of the daemon's syncs.
+    disk.sync()
     disk.fail()
 
 
