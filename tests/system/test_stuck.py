@@ -282,3 +282,15 @@ def test_a_size_that_the_store_cannot_take(rig, proxy):
     assert "split the file" in rig.flush(expect=1).stderr
     (rig / "d/large").unlink()
     assert_drains_to(rig, {"d/f": b"f", "e/stays": b""})
+
+
+@pytest.mark.s3_only
+def test_a_flush_does_not_fail_for_a_try_that_began_before_it(rig, proxy):
+    rig.mount()
+    (rig / "first").touch()  # The first upload also probes the server.
+    rig.flush()
+    proxy.inject(error_reply(403, "AccessDenied"), r"^PUT \S*/f ", limit=1, latency_s=1)
+    (rig / "f").write_bytes(b"f")
+    wait_for(lambda: proxy.counters()["faults"], "the refusal to be on its way")
+    rig.flush()
+    assert rig.cold.read("f") == b"f"

@@ -1,5 +1,6 @@
 #include "flushes.h"
 
+#include "base/clock.h"
 #include "base/key.h"
 #include "queue.h"
 #include "queue_state.h"
@@ -23,6 +24,19 @@ bool flush_covers(const struct flush *flush, const char *key, const struct queue
 {
 	return queued->first_seq <= flush->seq &&
 	       (flush_covers_key(flush, key) || (flush->widened && queued->carried));
+}
+
+int64_t flushes_date_failure(struct queue *queue, const char *key, const struct queued *queued,
+			     uint64_t began_seq)
+{
+	int64_t failed_ns = clock_wall_ns();
+	LOCKED(&queue->lock);
+	for (GList *each = queue->flushes; each; each = each->next) {
+		const struct flush *flush = each->data;
+		if (flush->seq > began_seq && flush_covers(flush, key, queued))
+			failed_ns = MIN(failed_ns, flush->began_ns - 1);
+	}
+	return failed_ns;
 }
 
 void flushes_note_sent(struct queue *queue, const char *key, uint64_t bytes)

@@ -29,6 +29,11 @@ bool flush_covers(const struct flush *flush, const char *key, const struct queue
 /* These take the queue's lock. */
 void flushes_note_moved(struct queue *queue, const char *from_key, const char *to_key, uint64_t first_seq);
 
+/* The time to record for a try that has just failed: before any flush that began during it, since the cause
+ * may have been put right by then. */
+int64_t flushes_date_failure(struct queue *queue, const char *key, const struct queued *queued,
+			     uint64_t began_seq);
+
 void flushes_note_sent(struct queue *queue, const char *key, uint64_t bytes);
 
 /* `other_key` is a rename's other end, or the same. */

@@ -110,7 +110,10 @@ static void task_postpone(struct task *task)
 		queued_note_mapped(&queued, task->queued.seq, clock_wall_ns());
 	} else {
 		bool was_stuck = queued_is_stuck(&queued);
-		queued_note_failed(&queued, task->queued.seq, task->result, task->err.text, clock_wall_ns());
+		int64_t failed_ns = task->committed ? flushes_date_failure(task->engine->queue, task->key,
+									   &queued, task->began_seq)
+						    : clock_wall_ns();
+		queued_note_failed(&queued, task->queued.seq, task->result, task->err.text, failed_ns);
 		if (!was_stuck && queued_is_stuck(&queued))
 			log_error("cannot flush %s, and will keep trying: %s", task->key, task->err.text);
 		LOCKED(&task->engine->queue->lock);
