@@ -330,11 +330,15 @@ def test_with_a_read_only_cold_tier_the_backup_stays_on_hot(rig):
 def test_the_newer_of_two_files_gets_their_name_whichever_drives_they_are_on(rig):
     rig.spread()
     rig.mount(FILES, writeback_delay=NEVER)
-    for nth in range(6):
+    (rig / "next").mkdir()
+    write_synced(rig / "next/ckpt", b"made first, and saved last")
+    for nth in range(5):
         (rig / "run").mkdir()
         write_synced(rig / "run/ckpt", b"save %d" % nth)
-        if nth < 5:
-            (rig / "run").rename(rig / f"old{nth}")
+        os.utime(rig / "run/ckpt", (nth, nth))  # The clock's tick may be longer than all of this.
+        (rig / "run").rename(rig / f"old{nth}")
+    (rig / "next").rename(rig / "run")
+    write_synced(rig / "run/ckpt", b"save 5")
     rig.kill()
     lose_index(rig)
     for copy in rig.copies("hot"):

@@ -3,7 +3,6 @@
 #include "base/log.h"
 #include "base/pool.h"
 #include "engine/files/file_table.h"
-#include "engine/files/stream_table.h"
 #include "engine/state/live_policy.h"
 #include "index/contents.h"
 #include "move.h"
@@ -88,13 +87,10 @@ static void compress_run(void *arg)
 	int r = copy.form == COPY_FRAMES ? move_in_place(file, &content, &copy, &err)
 		: copy.sampled           ? compress_note_sampled(file, &content, &err)
 					 : 0;
-	/* The kernel lets go of a copy a moment after it reports the close, and a fetch after its last store.
-	 */
+	/* The kernel lets go of a copy a moment after it reports the close. */
 	for (gulong pause_us = RETRY_US;
 	     r == -EBUSY && pause_us <= RETRY_US_MAX && !file->handles && !engine->stopping; pause_us *= 4) {
-		do
-			g_usleep(pause_us);
-		while (stream_is_active(file) && !file->handles && !engine->stopping);
+		g_usleep(pause_us);
 		r = move_in_place(file, &content, &copy, &err);
 	}
 	if (r < 0 && r != -EBUSY && r != -ENOSPC && r != -ECANCELED)

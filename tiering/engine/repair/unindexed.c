@@ -33,6 +33,7 @@ struct place {
 	struct drive *drive;
 	struct local *from;
 	struct local_name name;
+	int64_t mtime_ns;
 };
 
 struct stray {
@@ -44,7 +45,8 @@ struct stray {
 /* Through one folder of copies. */
 struct search {
 	struct unindexed *unindexed;
-	struct place place;
+	struct drive *drive;
+	struct local *from;
 	uint64_t after_id;
 };
 
@@ -66,22 +68,30 @@ static bool unindexed_is_named(struct engine *engine, struct local_name name)
 	return r == -EIO || (r == 0 && content.copy.form != COPY_NONE && content.copy.serial == name.serial);
 }
 
+static void unindexed_note_found(const struct search *search, struct local_name name)
+{
+	struct place place = {search->drive, search->from, name};
+	struct stat status;
+	if (local_stat(place.from, name, &status) == 0)
+		place.mtime_ns = clock_from_timespec(status.st_mtim);
+	g_array_append_val(search->unindexed->places, place);
+}
+
 static bool unindexed_collect(void *arg, struct local_name name)
 {
 	struct search *search = arg;
-	search->place.name = name;
-	struct stray stray = {search->place};
-	bool live = search->place.from == search->place.drive->local;
+	struct stray stray = {{search->drive, search->from, name}};
+	bool live = search->from == search->drive->local;
 	if (!(live && unindexed_is_named(search->unindexed->engine, name)) &&
 	    (unindexed_look(search->unindexed, &stray) < 0 || !stray.label.flushed))
-		g_array_append_val(search->unindexed->places, search->place);
+		unindexed_note_found(search, name);
 	return true;
 }
 
 static int unindexed_search(struct search search, bool (*collect)(void *arg, struct local_name name))
 {
-	int r = local_scan(search.place.from, collect, &search);
-	return r < 0 ? error_sys(search.unindexed->err, r, "cannot read %s", search.place.from->path) : 0;
+	int r = local_scan(search.from, collect, &search);
+	return r < 0 ? error_sys(search.unindexed->err, r, "cannot read %s", search.from->path) : 0;
 }
 
 /* Whether the cold object under the stray's key has the same bytes. If so, labels it as a copy of that. */
@@ -201,15 +211,14 @@ static int unindexed_stray(struct unindexed *unindexed, struct place place)
 	return 0;
 }
 
-/* Two have one name if a directory was renamed, and they may be on different drives. A move between drives
- * keeps the content's id. */
+/* Two have one name if a directory was renamed, and they may be on different drives. Ids alone would mislead:
+ * a move gives an old file a new serial, and an overwrite keeps its content's id. */
 static int unindexed_newest_first(const void *a, const void *b)
 {
-	const struct local_name *one = &((const struct place *)a)->name,
-				*other = &((const struct place *)b)->name;
-	if (one->content != other->content)
-		return one->content < other->content ? 1 : -1;
-	return (one->serial < other->serial) - (one->serial > other->serial);
+	const struct place *one = a, *other = b;
+	if (one->mtime_ns != other->mtime_ns)
+		return one->mtime_ns < other->mtime_ns ? 1 : -1;
+	return (one->name.serial < other->name.serial) - (one->name.serial > other->name.serial);
 }
 
 static int unindexed_take_found(struct unindexed *unindexed)
@@ -231,7 +240,7 @@ static int unindexed_search_strays(struct unindexed *unindexed, struct drive *dr
 			continue;
 		TRY(local_open(drive->path, name, &strays, unindexed->err));
 		g_ptr_array_add(folders, strays);
-		TRY(unindexed_search((struct search){unindexed, {drive, strays}}, unindexed_collect));
+		TRY(unindexed_search((struct search){unindexed, drive, strays}, unindexed_collect));
 	}
 	return 0;
 }
@@ -247,10 +256,10 @@ int unindexed_recover_copies(struct engine *engine, bool resumed, struct progres
 	g_autoptr(GArray) places = g_array_new(FALSE, FALSE, sizeof(struct place));
 	g_autoptr(GPtrArray) folders = g_ptr_array_new_with_free_func(unindexed_close_folder);
 	struct unindexed unindexed = {engine, progress, err, places};
-	/* These go first and apart, as their ids are another index's than those of the strays. */
+	/* What an interrupted run had moved was next in its order. */
 	FOR_EACH_DRIVE (drive, engine)
 		if (resumed)
-			TRY(unindexed_search((struct search){&unindexed, {drive, drive->local}},
+			TRY(unindexed_search((struct search){&unindexed, drive, drive->local},
 					     unindexed_collect));
 	TRY(unindexed_take_found(&unindexed));
 	FOR_EACH_DRIVE (drive, engine)
@@ -262,10 +271,9 @@ static bool unindexed_collect_created(void *arg, struct local_name name)
 {
 	struct search *search = arg;
 	struct content content;
-	search->place.name = name;
 	if (name.content > search->after_id &&
 	    index_get_content(search->unindexed->engine->index, name.content, &content) == -ENOENT)
-		g_array_append_val(search->unindexed->places, search->place);
+		unindexed_note_found(search, name);
 	return true;
 }
 
@@ -277,7 +285,7 @@ int unindexed_recover_created(struct engine *engine, const uint64_t after_ids[DR
 	FOR_EACH_DRIVE (drive, engine)
 		if (after_ids[drive->number])
 			TRY(unindexed_search(
-				(struct search){&unindexed, {drive, drive->local}, after_ids[drive->number]},
+				(struct search){&unindexed, drive, drive->local, after_ids[drive->number]},
 				unindexed_collect_created));
 	g_array_sort(places, unindexed_newest_first);
 	bool lists = true;
