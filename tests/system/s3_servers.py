@@ -32,15 +32,20 @@ KMS_KEY = "test-key"  # Only MinIO has it.
 CEPH_PROGRAMS = ("monmaptool", "ceph-mon", "ceph-osd", "radosgw", "radosgw-admin", "ceph")
 START_LIMIT_S = 120
 
+_port_holders = []
+
 
 class NoServer(Exception):
     """No server is installed; the caller skips, with this as the reason."""
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """It stays bound, so the kernel gives it to nobody else. A server with SO_REUSEADDR can listen on it."""
+    holder = socket.socket()
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    _port_holders.append(holder)
+    return holder.getsockname()[1]
 
 
 def clean_env():

@@ -16,6 +16,7 @@ import urllib.parse
 import pytest
 
 from disks import Disk
+from s3_servers import free_port
 from support import KIB, REPOSITORY, dataset, run, wait_for
 from test_top import read_all
 
@@ -23,11 +24,6 @@ MONITORING = REPOSITORY / "packaging/monitoring"
 TOKEN = "0123456789abcdef"
 ODD, ODD_TEXT = 'q"\\é', 'q"\\\\é'
 needs_prometheus = pytest.mark.skipif(not shutil.which("promtool"), reason="Prometheus is not installed")
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as holder:
-        return holder.getsockname()[1]
 
 
 def ask(port, path="/metrics", token=None, method="GET"):
