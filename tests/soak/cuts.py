@@ -59,6 +59,8 @@ STEPS = """
 # Between them, these move every file that is on flash by then, flushed or not.
 DRAINS = """order drain hot/h mnt; order drain second/hot mnt; order drain --undo hot/h mnt
     order drain third/hot mnt; order drain --undo second/hot mnt; order drain second/warm mnt"""
+# Short of an unmount, only the timer empties the trash, and each kill forgets what was in it.
+TRASH = "until grep -q 'crash point trash.synced' log; do cp new mnt/scratch; rm mnt/scratch; done"
 LAYOUTS = [["index", "hot", "warm", "cold"], ["hot", "cold"], ["hot", "second", "third", "cold"]]
 SETTINGS = {"memory": "64MiB", "writeback_delay": NEVER, "sections": {
     "warm": {"compress": "auto"}, "rule tokens": {"match": "tokens", "hot_quota": "2M"}}}
@@ -196,7 +198,7 @@ class Sweep:
         self._reset()
         self.passed.mkdir()
         (self.passed / "recover.done").touch()  # Not while mounting.
-        steps = f"rm {self.passed}/*; {self.steps}".replace('"$0" umount mnt', "")
+        steps = f"rm {self.passed}/*; {self.steps}".replace('"$0" umount mnt', TRASH)
         order = 'order() { until "$0" "$@"; do :; done >&2; }'
         job = self._start(f"TIERFS_CRASH_ONCE={self.passed}", steps, order)
         for kills in itertools.count():

@@ -138,8 +138,10 @@ class S3Cold:
                 self.client.delete_object(**self._object(other))
 
     def tree(self):
-        names = [name for name in self.keys() if name and not is_private(name)]
-        tree = with_parents({name.rstrip("/"): self._value(name) for name in names})
+        """A key may go after it is listed: the server can still be acting on a dead daemon's request."""
+        values = {name: self.read(name) for name in self.keys() if name and not is_private(name)}
+        names = [name for name, value in values.items() if value is not None]
+        tree = with_parents({name.rstrip("/"): values[name] for name in names})
         files = {name for name in names if not name.endswith("/")}
         assert not [name for name in names if name.rpartition("/")[0] in files], "a key is also a prefix"
         return tree
