@@ -8,6 +8,7 @@
 
 #include <microhttpd.h>
 #include <netinet/in.h>
+#include <sys/syscall.h>
 
 #define SEED 5
 #define KEYS(id) "aws_access_key_id = " id "\naws_secret_access_key = hush\n"
@@ -20,6 +21,15 @@ static struct config_cold cold;
 static struct s3_settings settings;
 static struct s3_credentials *credentials;
 static struct s3_keys keys;
+static atomic_int skipped_s;
+
+/* A test can put the wall clock forward. */
+int clock_gettime(clockid_t clock, struct timespec *ret)
+{
+	int r = (int)syscall(SYS_clock_gettime, clock, ret);
+	ret->tv_sec += clock == CLOCK_REALTIME ? skipped_s : 0;
+	return r;
+}
 
 static void forget(void)
 {
@@ -45,6 +55,7 @@ static int enter(void **state)
 static int leave(void **state)
 {
 	forget();
+	skipped_s = 0;
 	return scratch_leave(state);
 }
 
@@ -106,7 +117,7 @@ static void a_rewritten_file_is_read_again_and_a_broken_one_is_outlasted(void **
 
 static void keys_are_renewed_before_they_expire(void **state)
 {
-	int64_t expiry_s = clock_wall_ns() / NS_PER_S + 3;
+	int64_t expiry_s = clock_wall_ns() / NS_PER_S + 600;
 	g_autoptr(GDateTime) expiry = g_date_time_new_from_unix_utc(expiry_s);
 	g_autofree char *when = g_date_time_format_iso8601(expiry);
 	g_autofree char *printed = g_strdup_printf(PRINTED("old", ", \"Expiration\": \"%s\""), when);
@@ -114,11 +125,10 @@ static void keys_are_renewed_before_they_expire(void **state)
 	scratch_write("config", "[default]\ncredential_process = cat printed\n");
 	assert_string_equal(found(), "old");
 	scratch_write("printed", PRINTED("new", ""));
+	skipped_s = 200;
 	assert_string_equal(current(), "old");
-	while (strcmp(current(), "new") != 0) {
-		assert_true(clock_wall_ns() < expiry_s * NS_PER_S);
-		g_usleep(10 * G_TIME_SPAN_MILLISECOND);
-	}
+	skipped_s = 400;
+	assert_string_equal(current(), "new");
 }
 
 static void a_bad_profile_is_explained_without_its_secrets(void **state)
