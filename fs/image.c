@@ -133,8 +133,23 @@ static bool image_enforces_acls(int mount)
 	return getxattr(path, "system.posix_acl_access", NULL, 0) >= 0 || errno == ENODATA;
 }
 
-static int image_mount(const char *mountpoint, const char *name, const char *path, uint64_t ino,
-		       bool has_acls, struct error *err)
+/* Anyone who may write to the root, or to the cold tier, can give a real file that name. */
+static int image_open(int root, const char *name, uint64_t ino, struct error *err)
+{
+	struct stat file;
+	AUTO_CLOSE int found = openat(root, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+	if (found < 0 || fstat(found, &file) < 0)
+		return error_sys(err, -errno, "cannot open its image");
+	if (file.st_ino != ino)
+		return error_set(err, -EEXIST,
+				 "a file named %s in the mount's root hides its image; remove that", name);
+	g_autofree char *link = g_strdup_printf("/proc/self/fd/%d", found);
+	int image = open(link, O_RDONLY | O_DIRECT | O_CLOEXEC);
+	return image < 0 ? error_sys(err, -errno, "cannot open its image") : image;
+}
+
+static int image_mount(const char *mountpoint, const char *name, uint64_t image_ino, const char *path,
+		       uint64_t ino, bool has_acls, struct error *err)
 {
 	AUTO_CLOSE int root = image_open_directory(AT_FDCWD, mountpoint, 0);
 	AUTO_CLOSE int target =
@@ -148,9 +163,8 @@ static int image_mount(const char *mountpoint, const char *name, const char *pat
 	if (directory.st_ino != ino)
 		return error_set(err, -ESTALE, "its path leads to another directory");
 
-	AUTO_CLOSE int image = openat(root, name, O_RDONLY | O_DIRECT | O_NOFOLLOW | O_CLOEXEC);
-	if (image < 0)
-		return error_sys(err, -errno, "cannot open its image");
+	AUTO_CLOSE int image = image_open(root, name, image_ino, err);
+	TRY(image);
 	g_autofree char *device = NULL;
 	AUTO_CLOSE int loop = image_attach(image, &device, err);
 	TRY(loop);
@@ -174,10 +188,10 @@ int image_main(char **arguments)
 	struct error err = {"this is run by a mount's daemon, not by hand"};
 	unsigned count = g_strv_length(arguments);
 	int r = -EINVAL;
-	if (count == 6 && g_str_equal(arguments[0], "mount"))
-		r = image_mount(arguments[1], arguments[2], arguments[3],
-				g_ascii_strtoull(arguments[4], NULL, 10), g_str_equal(arguments[5], "acls"),
-				&err);
+	if (count == 7 && g_str_equal(arguments[0], "mount"))
+		r = image_mount(arguments[1], arguments[2], g_ascii_strtoull(arguments[3], NULL, 10),
+				arguments[4], g_ascii_strtoull(arguments[5], NULL, 10),
+				g_str_equal(arguments[6], "acls"), &err);
 	else if (count == 2 && g_str_equal(arguments[0], "detach") &&
 		 (r = image_unmount(arguments[1], UNMOUNT_DETACH)) < 0)
 		error_sys(&err, r, "cannot unmount %s", arguments[1]);

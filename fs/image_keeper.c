@@ -72,11 +72,12 @@ static int image_keeper_mount(struct filesystem *fs, const struct wanted_pack *p
 	if (filesystem_is_for_root_only(fs))
 		return error_set(err, -EPERM, "the kernel would not enforce allow_root");
 	g_autofree char *ino = g_strdup_printf("%" PRIu64, pack->root_ino);
+	g_autofree char *image_ino = g_strdup_printf("%" PRIu64, pack->image_ino);
 	const char *acls = pack->has_acls ? "acls" : "plain";
 	engine_pack_note_mount(fs->engine, pack->slot, NULL);
 	TRY(image_keeper_run_helper(fs,
 				    (const char *[]){HELPER, "mount", fs->mountpoint, pack->image_name,
-						     pack->path, ino, acls, NULL},
+						     image_ino, pack->path, ino, acls, NULL},
 				    err));
 	g_autoptr(GArray) mounts = image_list(fs->mountpoint, fs->memory->supervisor_pid);
 	return image_is_mounted(fs, mounts, pack) ? 0 : error_set(err, -EIO, "its mount has gone again");

@@ -9,7 +9,7 @@
 
 struct wanted_pack {
 	uint64_t slot; /* The same in every worker. */
-	uint64_t root_ino;
+	uint64_t root_ino, image_ino;
 	bool has_acls; /* A kernel that would not enforce them must not serve it (I10). */
 	char image_name[sizeof(PACK_IMAGE_PREFIX) + 20];
 	char path[8192]; /* TREE@NAME, from the mount's root. */

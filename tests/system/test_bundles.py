@@ -12,10 +12,12 @@ import tarfile
 import pytest
 
 from cold import DirectoryCold
+from permissions import may_open
 from rig import Rig, paused
 from s3_proxy import error_reply
-from support import REPOSITORY, Link, assert_tree, read_tree, run, wait_for, write_tree
+from support import CHUNK, REPOSITORY, Link, assert_tree, opened, read_tree, run, wait_for, write_tree
 from test_versions import FILES, ask, freeze, under
+from users import BOB
 
 ODD = FILES | {"back\\slash": b"\\", os.fsdecode(b"latin-\xe9" + b"n" * 200): b"long", "link": Link("../a")}
 
@@ -172,3 +174,30 @@ def test_from_a_bucket_to_training_behind_an_air_gap(rig, other):
     result = run("unshare", "--net", "sh", "-ec", script, "sh", *mount, env=other.environment)
     assert json.loads(result.stdout)["samples"] == 200
     assert "200 checked by checksum, 0 only by ETag, 0 failed" in result.stderr
+
+
+@pytest.mark.once
+def test_a_version_from_a_private_directory_arrives_in_one(rig, other):
+    rig.mount({"home/alice/set/f": b"secret"})
+    (rig / "home/alice").chmod(0o700)
+    freeze(rig, "home/alice/set")
+    bundle, _ = export(rig, "home/alice/set@v1")
+    other.mount()
+    assert "private" in other.tierfs("dataset", "import", bundle, other.mnt).stderr
+    assert not may_open(BOB, other / "home/alice/set@v1/f")
+    (other / "home/alice").chmod(0o755)
+    assert may_open(BOB, other / "home/alice/set@v1/f")
+
+
+@pytest.mark.once
+def test_a_handle_reads_on_when_its_deleted_version_comes_back_packed(rig):
+    rig.mount(under("d", FILES))
+    freeze(rig)
+    bundle, _ = export(rig, "d@v1")
+    rig.wait_closed()
+    rig.demote()
+    with opened(rig / "d@v1/big") as fd:
+        rig.tierfs("dataset", "delete", rig / "d@v1")
+        rig.tierfs("dataset", "import", "--pack", bundle, rig.mnt)
+        os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_DONTNEED)
+        assert os.pread(fd, 100, 2 * CHUNK - 100) == FILES["big"][2 * CHUNK - 100:2 * CHUNK]

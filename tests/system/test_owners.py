@@ -413,6 +413,21 @@ def test_a_version_stays_behind_its_private_directory(rig):
     assert may_open(BOB, rig / "home/alice/set@v1/f")
 
 
+@pytest.mark.once
+def test_swapping_that_directory_for_a_public_one_opens_nothing(rig):
+    rig.mount()
+    write_tree(rig / "team", {"private/set/f": SECRET, "public/f": b"public"})
+    give(rig / "team", 0o777, 0, 0)
+    give(rig / "team/private", 0o700)
+    give(rig / "team/public", 0o755)
+    rig.wait_closed()
+    rig.tierfs("dataset", "create", rig / "team/private/set", "v1")
+    assert may_open(ALICE, rig / "team/private/set@v1/f")
+    acting_as(BOB, lambda: (rig / "team/private").rename(rig / "team/away"))
+    acting_as(BOB, lambda: (rig / "team/public").rename(rig / "team/private"))
+    assert not may_open(BOB, rig / "team/private/set@v1/f")
+
+
 @pytest.mark.s3_only
 @pytest.mark.parametrize("outage", [False, True], ids=["online", "outage"])
 def test_a_copy_that_outlives_its_index_stays_private(rig, proxy, outage):

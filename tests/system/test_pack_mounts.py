@@ -13,7 +13,7 @@ import pytest
 import release
 import users
 from disks import Disk
-from packs import PART, need_erofs, show
+from packs import PART, join_parts, need_erofs, show
 from rig import KERNEL_HAS_PASSTHROUGH, mounts_under, paused, send_signal
 from support import (
     MIB, NOBODY, Repeating, as_user, assert_same, assert_tree, fails_with, opened, pattern, read_tree, run,
@@ -385,10 +385,13 @@ def test_a_mounted_pack_gives_the_bytes_that_scrub_has_mended(rig):
 
 
 @once
-def test_new_readers_of_a_pack_go_round_a_dead_disk(rig):
+@pytest.mark.parametrize("restarted", [False, True])
+def test_new_readers_of_a_pack_go_round_a_dead_disk(rig, restarted):
     disk = Disk(rig, "disk", inodes=512)
     rig.hot, rig.index = disk.path / "hot", rig.root / "index"
     version = requested(rig, hot=16 * MIB, stall_timeout="2s")
+    if restarted:
+        rig.kill_worker()
     disk.fail()
     wait_for(lambda: not rig.tier("hot")["healthy"], "the disk to be noticed")
     wait_for(lambda: reads_whole(version), "a new open to be served from elsewhere")
@@ -421,3 +424,17 @@ def test_a_compressed_image_is_mounted(rig):
     assert images(rig)
     assert_tree(read_tree(rig / "d@v1"), tree)
     rig.tierfs("scrub", rig.mnt)
+
+
+@once
+def test_a_real_file_is_never_mounted_in_place_of_a_pack(rig):
+    need_erofs()
+    rig.mount(under("d", FILES) | {"forged/a": b"forged"})
+    freeze(rig, "d")
+    [record] = (rig.hot / "index/catalog").glob("*.json")
+    freeze(rig, "forged", "v1", "--pack")
+    (rig / f".tierfs-image-{record.stem}").write_bytes(join_parts(rig, "forged@v1").read_bytes())
+    rig.tierfs("dataset", "pack", rig / "d@v1")
+    rig.tierfs("dataset", "request", rig / "d@v1")
+    assert_tree(read_tree(rig / "d@v1"), FILES)
+    assert not images(rig) and "hides its image" in rig.tierfs("dataset", "show", rig / "d@v1").stdout

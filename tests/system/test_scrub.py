@@ -267,3 +267,21 @@ def test_fsck_finds_records_that_disagree(rig):
     assert findings(rig, "fsck", rig.mnt, expect=1) == beyond_repair
     rig.flush()
     assert_tree(rig.cold.tree(), {"counted/f": b"f", "unlisted/f": b"f", "empty": b"f", "forgotten": b"new"})
+
+
+@pytest.mark.directory_only
+@pytest.mark.parametrize("flags", [[], ["--pack"]], ids=["plain", "packed"])
+def test_a_version_gives_the_bytes_that_scrub_has_mended(rig, flags):
+    data = pattern("f", CHUNK // 16)
+    rig.mount({"d/f": data})
+    rig.tierfs("dataset", "create", rig / "d", "v1", *flags)
+    rig.promote("d@v1")
+    [copy] = rig.copies("hot")
+    with open(copy, "r+b") as file:
+        file.seek(file.read().index(data) + 100)
+        file.write(b"damage")
+        file.flush()
+        os.fsync(file.fileno())
+    assert (rig / "d@v1/f").read_bytes() != data
+    assert "rewritten from the cold tier" in rig.tierfs("scrub", rig.mnt, expect=None).stdout
+    assert_same((rig / "d@v1/f").read_bytes(), data)

@@ -56,7 +56,7 @@ engine_sources += files(
   'versions/pack_mounts.c', 'versions/pack_sweep.c', 'versions/pack_writer.c', 'versions/version.c',
   'versions/version_bytes.c', 'versions/version_inode.c', 'versions/version_move.c',
   'versions/version_pack.c', 'versions/version_requests.c', 'versions/version_source.c',
-  'versions/version_view.c',
+  'versions/version_stale.c', 'versions/version_view.c',
 )
 engine_sources += files(
   'namespace/certainty.c', 'namespace/duplicate.c', 'namespace/external.c', 'namespace/external_check.c',

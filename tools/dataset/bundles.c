@@ -220,6 +220,11 @@ static int import_run(char **arguments)
 	STEP(client_order(order, operands + 1, &progress));
 	g_autofree char *tree = g_build_filename(operands[1], header.dataset, NULL);
 	g_autofree char *above = g_path_get_dirname(tree);
+	g_autofree char *higher = g_path_get_dirname(above);
+	if (header.gate_depth && g_mkdir_with_parents(higher, 0755) == 0 && mkdir(above, 0700) == 0) /* I10 */
+		command_say("it comes from a private directory, so %s is private; chown or chmod that to let "
+			    "users in",
+			    above);
 	if (g_mkdir_with_parents(above, 0755) < 0)
 		return command_fail("it is imported, but cannot be seen until %s is a directory: %s", above,
 				    g_strerror(errno));

@@ -39,6 +39,7 @@ struct open_version {
 
 	/* Of an image. These and `source` may be read with only the table's lock. */
 	struct drive *_Atomic passed_drive;
+	atomic_bool inherited; /* An earlier worker passed it through, from a drive that is not known. */
 	atomic_bool spoilt;
 };
 
@@ -271,9 +272,10 @@ void version_open_spoil_images(struct engine *engine, uint64_t source)
 bool version_open_is_spoilt(struct engine *engine, uint64_t image_ino)
 {
 	struct open_version *opened = open_version_get(engine, image_ino);
-	const struct drive *drive = opened->passed_drive;
-	if (drive && health_drive_is_failing(drive, NULL))
-		opened->spoilt = true;
+	FOR_EACH_DRIVE (drive, engine)
+		if ((drive == opened->passed_drive || opened->inherited) &&
+		    health_drive_is_failing(drive, NULL))
+			opened->spoilt = true;
 	bool spoilt = opened->spoilt;
 	open_version_put(engine, opened, 1);
 	return spoilt;
@@ -285,6 +287,7 @@ int version_resume(struct engine *engine, uint64_t ino, int backing_id)
 	LOCKED(&opened->lock);
 	opened->handles++;
 	opened->backing_id = backing_id;
+	opened->inherited = backing_id;
 	return 0;
 }
 
@@ -296,6 +299,7 @@ void version_close(struct engine *engine, uint64_t ino)
 		if (opened->backing_id)
 			engine->hooks.detach(engine->hooks.arg, opened->backing_id);
 		opened->backing_id = 0;
+		opened->inherited = false;
 		open_version_let_go(engine, opened);
 	}
 	lock_release(&opened->lock);

@@ -4,16 +4,13 @@
 #include "engine/journal.h"
 #include "engine/state/names.h"
 #include "engine/versions/pack_mounts.h"
-#include "engine/versions/version_inode.h"
 
 GArray *engine_packs_wanted(struct engine *engine)
 {
 	GArray *wanted = pack_mounts_wanted(engine);
-	for (unsigned i = wanted->len; i-- > 0;) {
-		uint64_t root = g_array_index(wanted, struct wanted_pack, i).root_ino;
-		if (version_open_is_spoilt(engine, root | VERSION_IMAGE_NUMBER))
+	for (unsigned i = wanted->len; i-- > 0;)
+		if (version_open_is_spoilt(engine, g_array_index(wanted, struct wanted_pack, i).image_ino))
 			g_array_remove_index(wanted, i);
-	}
 	return wanted;
 }
 

@@ -14,6 +14,7 @@
 #include "engine/state/queue.h"
 #include "engine/state/stale.h"
 #include "engine/versions/version_source.h"
+#include "engine/versions/version_stale.h"
 #include "index/contents.h"
 #include "index/namespace.h"
 #include "index/pending.h"
@@ -148,11 +149,12 @@ int scrub_fix_check_cold(const struct scrub *scrub, const struct content *conten
 }
 
 /* The kernel may have cached the bad bytes. */
-static int scrub_fix_mark_stale(struct engine *engine, uint64_t ino, struct error *err)
+static int scrub_fix_mark_stale(struct engine *engine, const struct content *content, struct error *err)
 {
-	version_open_spoil_images(engine, ino);
+	version_open_spoil_images(engine, content->ino);
+	TRY(version_stale_mark(engine, content, err));
 	TRANSACTION(engine->index);
-	stale_mark(engine, ino, "");
+	stale_mark(engine, content->ino, "");
 	return index_commit(engine->index, err);
 }
 
@@ -172,10 +174,10 @@ int scrub_fix_patch(const struct scrub *scrub, const struct content *content, st
 		return error_sys(err, -errno, "cannot rewrite it");
 	CRASH_POINT("scrub.patched");
 	TRY(scrub_fix_check_local(scrub, content, err));
-	return scrub_fix_mark_stale(engine, content->ino, err);
+	return scrub_fix_mark_stale(engine, content, err);
 }
 
-int scrub_fix_drop(struct engine *engine, const struct content *content, struct error *err)
+static int scrub_fix_forget(struct engine *engine, const struct content *content, struct error *err)
 {
 	AUTO_FILE struct file *file = NULL;
 	if (file_get(engine, content->ino, &file) < 0)
@@ -186,8 +188,13 @@ int scrub_fix_drop(struct engine *engine, const struct content *content, struct 
 	if (file->handles && file->backing_id)
 		return error_set(err, -EBUSY, "it is open");
 	stream_abandon(file);
-	TRY(copy_forget(file, content->copy.serial, err));
-	return scrub_fix_mark_stale(engine, content->ino, err);
+	return copy_forget(file, content->copy.serial, err);
+}
+
+int scrub_fix_drop(struct engine *engine, const struct content *content, struct error *err)
+{
+	TRY(scrub_fix_forget(engine, content, err));
+	return scrub_fix_mark_stale(engine, content, err);
 }
 
 int scrub_fix_upload_again(struct engine *engine, const struct content *content, bool gone, struct error *err)

@@ -15,14 +15,19 @@ static bool gate_descend(struct engine *engine, const char **rest, struct inode 
 	return names_child(engine->index, directory->ino, name, &entry, directory) == 0;
 }
 
+static bool gate_is_private(const struct attributes *attributes)
+{
+	return !attributes->defaulted &&
+	       (~attributes->mode & (S_IXGRP | S_IXOTH) || attributes->acls[ACL_KIND_ACCESS].count);
+}
+
 void gate_record(struct engine *engine, struct version_header *header)
 {
 	struct inode directory = {.ino = ROOT_INO};
 	const struct attributes *attributes = &directory.attributes;
 	const char *rest = header->dataset;
 	for (uint32_t depth = 1; gate_descend(engine, &rest, &directory); depth++)
-		if (!attributes->defaulted &&
-		    (~attributes->mode & (S_IXGRP | S_IXOTH) || attributes->acls[ACL_KIND_ACCESS].count)) {
+		if (gate_is_private(attributes)) {
 			header->gate_depth = depth;
 			header->gate_uid = attributes->uid;
 		}
@@ -31,6 +36,11 @@ void gate_record(struct engine *engine, struct version_header *header)
 static bool gate_is_operators(const struct attributes *attributes)
 {
 	return attributes->uid == 0 || attributes->uid == geteuid();
+}
+
+static bool gate_is_owners(const struct attributes *attributes, const struct version_header *header)
+{
+	return attributes->uid == header->gate_uid || gate_is_operators(attributes);
 }
 
 bool gate_holds(struct engine *engine, const struct version_header *header)
@@ -42,11 +52,14 @@ bool gate_holds(struct engine *engine, const struct version_header *header)
 		return true;
 	if (index_get_inode(engine->index, ROOT_INO, &directory) < 0)
 		return false;
-	bool guarded = true; /* Only an operator can have changed the way there, as by chown. */
+	bool guarded = true;    /* Only an operator can have changed the way there, as by chown. */
+	bool swappable = false; /* Others can have renamed a public directory of the same owner to there. */
 	for (uint32_t depth = 1; depth <= header->gate_depth; depth++) {
-		guarded &= gate_is_operators(attributes) && !(attributes->mode & (S_IWGRP | S_IWOTH));
+		bool shared = attributes->mode & (S_IWGRP | S_IWOTH);
+		guarded &= gate_is_operators(attributes) && !shared;
+		swappable |= !gate_is_owners(attributes, header) || (shared && !(attributes->mode & S_ISVTX));
 		if (!gate_descend(engine, &rest, &directory))
 			return false;
 	}
-	return guarded || attributes->uid == header->gate_uid || gate_is_operators(attributes);
+	return guarded || (gate_is_owners(attributes, header) && (!swappable || gate_is_private(attributes)));
 }

@@ -26,6 +26,7 @@ GArray *pack_mounts_wanted(struct engine *engine)
 		if (!version->mount_offered)
 			continue;
 		struct wanted_pack pack = {version->slot, version_ino(version, 0),
+					   version_ino(version, VERSION_IMAGE_NUMBER),
 					   version->pack->layout.has_acls};
 		g_snprintf(pack.image_name, sizeof(pack.image_name), PACK_IMAGE_PREFIX "%" PRIu64,
 			   version->slot);

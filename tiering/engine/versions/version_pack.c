@@ -76,6 +76,9 @@ int version_pack_await(struct engine *engine, struct version *version, struct wa
 	    !version_is_packed(engine, version) ||
 	    (version->pack_failed_ns && clock_steady_ns() - version->pack_failed_ns < RETRY_NS))
 		return 0;
+	AUTO_VERSION struct version *loaded = catalog_find_slot(engine, version->slot);
+	if (loaded != version) /* It was deleted, and a bundle has brought its pack back. */
+		return 0;
 	struct work work = {.run = version_pack_load_work, .id = version->slot, .pool = engine->move_pool};
 	return work_await(engine, &work, waiter, WAIT_CATALOG);
 }
