@@ -82,6 +82,7 @@ struct store_change {
 	void *arg;
 	bool contended; /* Other nodes may well be changing the key, which is worth more requests. */
 	struct store_former *former; /* May be NULL. A copy's is its source. */
+	bool only_times;             /* A directory that is gone gives -ESTALE, and is not made again. */
 };
 
 /* For a store that has looked at the former object. Applies store_merge() to the change, if that is wanted.
@@ -118,6 +119,8 @@ struct store_removal {
 	struct object expected;
 	int result;     /* 0 (also if it was gone already), -ESTALE, -ENOTEMPTY or another failure. */
 	bool contended; /* As in a change. */
+	/* A file that was saved again with the same bytes stays: this gives -ESTALE and `changed`. */
+	bool spares_resave;
 	/* A directory that lives on under another key. If its marker grants other access than `expected`, it
 	 * stays: this gives -ESTALE, `changed`, its write id, and its attributes in `expected`. */
 	bool moved, changed;

@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import os
+import shutil
 import time
 from pathlib import Path
 
@@ -10,7 +11,9 @@ import pytest
 
 import ranks
 from rig import NEVER
-from support import CHUNK, DIRECTORY, assert_tree, at_once, fails_with, pattern, read_tree, run, write_tree
+from support import (
+    CHUNK, DIRECTORY, assert_tree, at_once, fails_with, pattern, read_tree, run, wait_next_second, write_tree,
+)
 from users import ALICE
 from views import mount_all, save
 
@@ -200,3 +203,57 @@ def test_a_new_directory_takes_nothing_from_one_that_had_its_name(rig):
     rig.flush()
     for tree in rig.cold.tree(), read_tree(rig.mnt):
         assert_tree(tree, {"a": DIRECTORY, "b/sub/f": b"f", "c/g": b"g"})
+
+
+def test_a_directory_that_another_node_removed_stays_away(make_nodes):
+    one, other = mount_all(make_nodes(2), {}, writeback_delay=NEVER)
+    write_tree(one / "run", {"step1/0": b"0", "step1/1": b"1", "log": b"log"})
+    end_turn(one)
+    other.refresh()
+    read_tree(other.mnt)
+    (other / "run/step1/1").unlink()
+    shutil.rmtree(one / "run/step1")
+    for node in one, other:
+        node.flush()
+    for tree in one.cold.tree(), read_tree(other.mnt):
+        assert_tree(tree, {"run/log": b"log"})
+
+
+@pytest.mark.s3_only
+@pytest.mark.parametrize("read", [False, True], ids=["listed", "read"])
+def test_a_rename_spares_a_later_save_of_the_same_bytes(make_nodes, read):
+    one, other = mount_all(make_nodes(2), {}, writeback_delay=NEVER)
+    write_tree(other.mnt, {"last/config": b"same"})
+    end_turn(other)
+    one.refresh()
+    if read:
+        one.promote()
+    (one / "last").rename(one / "before")
+    wait_next_second()
+    (other / "last/config").write_bytes(b"same")
+    end_turn(other)
+    one.flush()
+    assert_tree(one.cold.tree(), {"before/config": b"same", "last/config": b"same"})
+    assert_tree(read_tree(one.mnt), one.cold.tree())
+
+
+def test_a_flush_tells_of_a_renamed_file_whose_bytes_another_node_replaced(make_nodes):
+    one, other = mount_all(make_nodes(2), {"last.pt": b"first"}, writeback_delay=NEVER)
+    (one / "last.pt").rename(one / "before.pt")
+    save(other / "last.pt", b"second")
+    end_turn(other)
+    assert "before.pt is gone" in one.flush(expect=1).stderr
+    one.flush()
+    assert_tree(one.cold.tree(), {"last.pt": b"second"})
+
+
+def test_a_directory_that_replaces_another_takes_other_nodes_files_along(make_nodes):
+    one, other = mount_all(make_nodes(2), {"best/old": b"old"}, writeback_delay=NEVER)
+    shards = [{f"{part}/{rank}": b"shard" for part in range(12)} for rank in range(2)]
+    for node, shard in zip((one, other), shards):
+        write_tree(node / "saving", shard)
+        end_turn(node)
+    shutil.rmtree(one / "best")
+    (one / "saving").rename(one / "best")
+    one.flush()
+    assert_tree(one.cold.tree(), {f"best/{name}": data for name, data in (shards[0] | shards[1]).items()})

@@ -57,7 +57,9 @@ static int change_open_former(struct directory *directory, struct store_change *
 static int make_directory(struct directory *directory, struct store_change *change, const struct place *place,
 			  struct object *ret)
 {
-	int r = directory_make(directory, place->parent_fd, place->name, MODE_UNFINISHED);
+	int r = change->only_times
+			? -EEXIST
+			: directory_make(directory, place->parent_fd, place->name, MODE_UNFINISHED);
 	if (r < 0 && r != -EEXIST)
 		return r;
 	const int flags = O_RDONLY | O_DIRECTORY;
@@ -81,7 +83,7 @@ static int put_directory(struct directory *directory, struct store_change *chang
 {
 	TRY(directory_proceed(directory, change, 0, err));
 	int r = make_directory(directory, change, place, ret);
-	if (r == -ENOTDIR || r == -ELOOP)
+	if (r == -ENOTDIR || r == -ELOOP || (r == -ENOENT && change->only_times))
 		return directory_stale(directory, change->key, err);
 	return r < 0 ? directory_fail(directory, r, "make", change->key, err) : 0;
 }

@@ -225,11 +225,18 @@ int view_create(struct call *call, uint64_t parent, const char *name)
 }
 
 /* Whether the store is likely to rename the directory itself, which takes along all that is in it. */
-static bool view_store_moves_tree(struct engine *engine, uint64_t ino)
+static bool view_store_moves_tree(struct engine *engine, uint64_t ino, const struct renaming *renaming)
 {
-	g_autofree char *key = NULL;
-	if (!engine->store->ops->rename || names_key_of(engine->index, ino, &key) < 0)
+	g_autofree char *key = NULL, *above = NULL;
+	if (!engine->store->ops->rename || names_key_of(engine->index, ino, &key) < 0 ||
+	    names_key_of(engine->index, renaming->to_parent, &above) < 0)
 		return false;
+	g_autofree char *to = key_child(above, renaming->to_name, true);
+	g_autofree char *twin = key_twin(to);
+	struct cold_record seen;
+	if (index_get_cold_record(engine->index, to, &seen) == 0 ||
+	    index_get_cold_record(engine->index, twin, &seen) == 0)
+		return false; /* It has yet to remove what had the name. */
 	uint64_t changes;
 	g_autoptr(GArray) versions = catalog_listed(engine, key, &changes);
 	return !versions->len;
@@ -260,7 +267,8 @@ int view_rename(struct call *call, const struct renaming *renaming)
 	if (engine->read_only || call->waiter.waited & WAIT_CHECK_SOURCE ||
 	    standing_of(engine, moved.ino, USE_NONE).exempt)
 		return 0;
-	return recheck_tree(engine, moved.ino, view_store_moves_tree(engine, moved.ino), &call->waiter);
+	return recheck_tree(engine, moved.ino, view_store_moves_tree(engine, moved.ino, renaming),
+			    &call->waiter);
 }
 
 void view_note_name(struct call *call, uint64_t parent)

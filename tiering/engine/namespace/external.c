@@ -14,6 +14,7 @@
 #include "engine/state/freshness.h"
 #include "engine/state/names.h"
 #include "engine/state/queue.h"
+#include "engine/state/refusals.h"
 #include "engine/state/shared_scope.h"
 #include "engine/state/stale.h"
 #include "index/contents.h"
@@ -136,8 +137,12 @@ static void external_lose_source(struct engine *engine, struct content *content,
 	for (unsigned i = 0; i < keys->len; i++) {
 		g_autofree char *parent_key = key_parent(keys->pdata[i]);
 		g_autofree char *name = key_name(keys->pdata[i]);
-		log_warning("%s is gone: its bytes were still under %s, which was changed outside",
-			    (char *)keys->pdata[i], content->cold_key);
+		g_autofree char *text =
+			g_strdup_printf("%s is gone: its bytes were still under %s, which was changed "
+					"outside; flush a rename before other nodes reuse the old name",
+					(char *)keys->pdata[i], content->cold_key);
+		log_warning("%s", text);
+		refusals_note_undone(engine, keys->pdata[i], content->cold_key, text); /* I12 */
 		if (names_resolve(index, parent_key, &inode) == 0)
 			external_unlink(engine, inode.ino, name, orphans);
 	}

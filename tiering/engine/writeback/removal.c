@@ -176,6 +176,21 @@ static int removal_pass_on(struct task *task, const struct store_removal *remova
 	return OUTDATED;
 }
 
+/* The file that another node saved again is news, although its version is the one that was seen (I7). */
+static int removal_spare(struct task *task)
+{
+	struct engine *engine = task->engine;
+	g_autoptr(GArray) orphans = g_array_new(FALSE, FALSE, sizeof(uint64_t));
+	{
+		TRANSACTION(engine->index);
+		external_apply(engine, task->key, NULL, orphans);
+		TRY(index_commit(engine->index, &task->err));
+	}
+	external_reap(engine, orphans);
+	TRY(external_check(engine, task->key, &task->err));
+	return OUTDATED;
+}
+
 void removal_run(struct task **tasks, size_t count)
 {
 	struct engine *engine = tasks[0]->engine;
@@ -196,6 +211,9 @@ void removal_run(struct task **tasks, size_t count)
 				(struct store_removal){tasks[i]->key, seen.object,
 						       .contended = consistency_of(engine, tasks[i]->key)};
 			removals[ready].moved = removal_has_moved(tasks[i], &seen);
+			/* After a try that was not recorded, the later save may be this node's own. */
+			removals[ready].spares_resave =
+				!tasks[i]->queued.tried && !g_str_has_prefix(tasks[i]->key, STORE_PRIVATE);
 			owners[ready++] = tasks[i];
 		}
 	}
@@ -214,7 +232,9 @@ void removal_run(struct task **tasks, size_t count)
 	for (size_t i = 0; i < ready; i++) {
 		owners[i]->err = err;
 		int result = health_note_cold(engine, r < 0 ? r : removals[i].result, &err);
-		owners[i]->result = removals[i].changed ? removal_pass_on(owners[i], &removals[i])
-							: removal_record(owners[i], result);
+		owners[i]->result = !removals[i].changed ? removal_record(owners[i], result)
+				    : key_is_directory(owners[i]->key)
+					    ? removal_pass_on(owners[i], &removals[i])
+					    : removal_spare(owners[i]);
 	}
 }

@@ -47,7 +47,7 @@ struct upload {
 	unsigned write_opens;
 	bool has_seen, snapshot;
 	bool just_sealed;
-	bool changed_parent;
+	bool changed_parent, only_times;
 	bool checkpointed; /* A snapshot that has a generation: see writing_checkpoint(). */
 	struct cold_record seen, result;
 	struct cold_record earlier; /* The inode's own object, if `former` has one. */
@@ -163,6 +163,7 @@ static int upload_send(struct upload *upload, const struct store_source *source,
 		.proceed = upload_proceed,
 		.arg = upload,
 		.contended = consistency_of(engine, task->key),
+		.only_times = upload->only_times,
 	};
 	if (upload->has_seen) {
 		TRY(kept_secure(engine, task->key, &upload->seen.object, &upload->kept, &task->err));
@@ -210,6 +211,8 @@ static int upload_directory(struct upload *upload)
 	/* A directory that exists only through what is in it would vanish with the last of that. */
 	bool stands = upload->has_seen &&
 		      (seen->version[0] || names_any_cold_key(engine->index, upload->task->key));
+	upload->only_times = stands && upload->seen.id == upload->inode.ino &&
+			     attributes_grant_alike(&upload->inode.attributes, &seen->attributes);
 	/* The mtime of a real one moves with each upload into it. */
 	if (!stands || !upload_attributes_match(upload) || !engine->store->remote) {
 		int r = upload_send(upload, &(struct store_source){.fd = -1}, NULL);

@@ -184,6 +184,10 @@ static int marker_put(struct s3 *s3, struct store_change change, const GString *
 	int r = s3_head(s3, key, &former.object, NULL, &former.reply, err);
 	if (r < 0 && r != -ENOENT)
 		return r;
+	if (r == -ENOENT && change.only_times) { /* It may be there without this marker. */
+		int found = s3_markers_stat(s3, key, ret, NULL, err);
+		TRY(found == -ENOENT ? -ESTALE : found);
+	}
 	if (r == 0)
 		store_note_former(&change, &former.object.attributes);
 	*ret = (struct object){.attributes = change.attributes};

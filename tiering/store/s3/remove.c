@@ -1,6 +1,8 @@
-/* Where a delete takes no condition, each version is checked just before its batch goes (I7). */
+/* Each object is checked just before its delete, which also names the version where the server allows (I7).
+ */
 #include "remove.h"
 
+#include "base/clock.h"
 #include "conditions.h"
 #include "keys.h"
 #include "links.h"
@@ -38,20 +40,37 @@ static bool remove_fits_xml(const GString *key)
 	return true;
 }
 
+/* That keeps the ETag. A change of mode also stores the object again, but keeps its mtime. */
+static bool remove_was_resaved(const struct object *seen, const struct object *now,
+			       const struct http_reply *reply)
+{
+	int64_t stored_s = http_parse_date(http_header(reply, "last-modified"));
+	return stored_s > MAX(seen->as_of_ns, seen->attributes.mtime_ns) / NS_PER_S &&
+	       now->attributes.mtime_ns > seen->attributes.mtime_ns;
+}
+
 static int remove_check(struct batch *batch, size_t nth, struct error *err)
 {
-	const struct store_removal *removal = batch->removals[nth];
+	struct store_removal *removal = batch->removals[nth];
 	struct object now;
 	TRY(s3_resolve(batch->s3, removal->key, &batch->keys[nth], err));
 	struct object *expected = &batch->expected[nth];
 	*expected = removal->expected;
 	s3_link_locate(batch->keys[nth], expected);
+	AUTO(http_reply_clear) struct http_reply reply = {0};
+	int r = s3_head(batch->s3, batch->keys[nth], &now, NULL, &reply, err);
+	if (r == -ENOENT || r == -EHOSTUNREACH || r == -ECANCELED)
+		return r;
+	if (r == 0 && strcmp(now.version, expected->version) != 0)
+		return -ESTALE;
+	if ((removal->changed =
+		     r == 0 && removal->spares_resave && remove_was_resaved(expected, &now, &reply)))
+		return -ESTALE;
+	/* With a condition, an object that may not be looked at can still go. */
 	AUTO_CALL struct s3_call call = {.method = "DELETE", .key = batch->keys[nth]};
 	if (s3_conditions_add(batch->s3, &call, FEATURE_DELETE_IF_MATCH, expected->version))
 		return s3_call_run(&batch->s3->client, &call, err);
-	TRY(s3_head(batch->s3, batch->keys[nth], &now, NULL, NULL, err));
-	if (strcmp(now.version, expected->version) != 0)
-		return -ESTALE;
+	TRY(r);
 	if (batch->count > 1 && !removal->contended && remove_fits_xml(batch->keys[nth]))
 		return UNDECIDED;
 	return s3_delete(batch->s3, batch->keys[nth], err);
