@@ -63,7 +63,9 @@ struct store_former {
 	const struct object *object;
 	/* Others may have changed its attributes since, and the change undoes none of that (I10). */
 	bool merge;
-	bool changed; /* Out: they have, to `now`. */
+	bool overrides_own; /* But one of the same owner takes the change's attributes, as a chmod came later.
+			     */
+	bool changed;       /* Out: they have, to `now`. */
 	struct attributes now;
 };
 

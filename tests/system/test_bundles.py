@@ -178,15 +178,16 @@ def test_from_a_bucket_to_training_behind_an_air_gap(rig, other):
 
 @pytest.mark.once
 def test_a_version_from_a_private_directory_arrives_in_one(rig, other):
-    rig.mount({"home/alice/set/f": b"secret"})
+    rig.mount({"home/alice/sets/d/f": b"secret"})
     (rig / "home/alice").chmod(0o700)
-    freeze(rig, "home/alice/set")
-    bundle, _ = export(rig, "home/alice/set@v1")
+    freeze(rig, "home/alice/sets/d")
+    bundle, _ = export(rig, "home/alice/sets/d@v1")
     other.mount()
     assert "private" in other.tierfs("dataset", "import", bundle, other.mnt).stderr
-    assert not may_open(BOB, other / "home/alice/set@v1/f")
+    assert not may_open(BOB, other / "home/alice/sets/d@v1/f")
+    assert not may_open(BOB, other / "home/alice")
     (other / "home/alice").chmod(0o755)
-    assert may_open(BOB, other / "home/alice/set@v1/f")
+    assert may_open(BOB, other / "home/alice/sets/d@v1/f")
 
 
 @pytest.mark.once

@@ -428,6 +428,33 @@ def test_swapping_that_directory_for_a_public_one_opens_nothing(rig):
     assert not may_open(BOB, rig / "team/private/set@v1/f")
 
 
+@pytest.mark.once
+def test_a_name_with_the_same_hash_opens_no_version(rig):
+    start = os.fsdecode(bytes.fromhex("b8fe6c3923a44bbe"))  # After these, XXH3 ignores the next 8 of 32 bytes.
+    tree, twin = f"{start}/closed/{'s' * 16}", f"{start}_closed_{'s' * 16}"
+    rig.mount()
+    write_tree(rig / tree, {"f": SECRET})
+    give((rig / tree).parent, 0o700)
+    rig.wait_closed()
+    rig.tierfs("dataset", "create", rig / tree, "v1")
+    assert may_open(ALICE, rig / f"{tree}@v1/f")
+    assert not (rig / f"{twin}@v1").exists()
+    assert "no version" in rig.tierfs("dataset", "show", rig / f"{twin}@v1", expect=1).stderr
+
+
+@pytest.mark.once
+def test_a_tree_that_is_swapped_meanwhile_is_not_frozen(rig):
+    rig.mount({"open/set/f": b"public", "closed/set/f": SECRET})
+    create = rig.spawn(rig.binary, "dataset", "create", "--copy", rig / "open/set", "v1")
+    wait_for(lambda: list(rig.cold.path.glob(".tierfs/catalog/*@v1")), "it to tell other nodes, and wait")
+    (rig / "open").rename(rig / "away")
+    (rig / "closed").rename(rig / "open")
+    rig.flush()
+    create.wait()
+    frozen = rig / "open/set@v1/f"
+    assert not frozen.exists() or frozen.read_bytes() == b"public"
+
+
 @pytest.mark.s3_only
 @pytest.mark.parametrize("outage", [False, True], ids=["online", "outage"])
 def test_a_copy_that_outlives_its_index_stays_private(rig, proxy, outage):

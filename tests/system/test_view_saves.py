@@ -12,7 +12,8 @@ import pytest
 import ranks
 from rig import NEVER
 from support import (
-    CHUNK, DIRECTORY, assert_tree, at_once, fails_with, pattern, read_tree, run, wait_next_second, write_tree,
+    CHUNK, DIRECTORY, assert_tree, at_once, fails_with, opened, pattern, read_tree, run, wait_for,
+    wait_next_second, write_tree,
 )
 from users import ALICE
 from views import mount_all, save
@@ -215,8 +216,8 @@ def test_a_directory_that_another_node_removed_stays_away(make_nodes):
     shutil.rmtree(one / "run/step1")
     for node in one, other:
         node.flush()
-    for tree in one.cold.tree(), read_tree(other.mnt):
-        assert_tree(tree, {"run/log": b"log"})
+    assert_tree(one.cold.tree(), {"run/log": b"log"})
+    wait_for(lambda: os.listdir(other / "run") == ["log"], "the kernel to be told")
 
 
 @pytest.mark.s3_only
@@ -234,7 +235,7 @@ def test_a_rename_spares_a_later_save_of_the_same_bytes(make_nodes, read):
     end_turn(other)
     one.flush()
     assert_tree(one.cold.tree(), {"before/config": b"same", "last/config": b"same"})
-    assert_tree(read_tree(one.mnt), one.cold.tree())
+    wait_for(lambda: read_tree(one.mnt) == one.cold.tree(), "the kernel to be told")
 
 
 def test_a_flush_tells_of_a_renamed_file_whose_bytes_another_node_replaced(make_nodes):
@@ -257,3 +258,29 @@ def test_a_directory_that_replaces_another_takes_other_nodes_files_along(make_no
     (one / "saving").rename(one / "best")
     one.flush()
     assert_tree(one.cold.tree(), {f"best/{name}": data for name, data in (shards[0] | shards[1]).items()})
+
+
+def test_an_append_follows_the_other_nodes_lines_while_a_reader_has_the_log(make_nodes):
+    one, other = mount_all(make_nodes(2), {"log": b"1\n"}, writeback_delay=NEVER)
+    one.promote()
+    with opened(one / "log") as reader:
+        assert os.read(reader, 10) == b"1\n"
+        with open(other / "log", "ab") as file:
+            file.write(b"from the other\n")
+        end_turn(other)
+        with opened(one / "log", os.O_WRONLY | os.O_APPEND) as fd:  # As >> does, with no fstat().
+            os.write(fd, b"2\n")
+    end_turn(one)
+    assert_tree(one.cold.tree(), {"log": b"1\nfrom the other\n2\n"})
+
+
+def test_a_chmod_holds_on_a_directory_that_both_made(make_nodes):
+    one, other = mount_all(make_nodes(2), {}, writeback_delay=NEVER)
+    for node in one, other:
+        (node / "ckpt").mkdir()
+    (other / "ckpt").chmod(0o700)
+    for node in one, other:
+        node.flush()
+    for node in one, other:
+        node.refresh()
+        assert (node / "ckpt").stat().st_mode & 0o777 == 0o700

@@ -54,6 +54,8 @@ void store_note_former(struct store_change *change, const struct attributes *now
 	struct store_former *former = change->former;
 	if (!former || !former->merge || attributes_equal(&former->object->attributes, now))
 		return;
+	if (former->overrides_own && now->uid == change->attributes.uid)
+		return;
 	former->changed = true;
 	former->now = *now;
 	store_merge(&change->attributes, &former->object->attributes, now);

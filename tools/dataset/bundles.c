@@ -185,6 +185,24 @@ static int import_verify(const char *path, struct version_header *ret_version_he
 	return 0;
 }
 
+/* The private directory that the version lay behind (I10). One that is there already is as the site wants it.
+ */
+static void import_make_gate(const char *mountpoint, const struct version_header *header)
+{
+	g_auto(GStrv) names = g_strsplit(header->dataset, "/", -1);
+	if (!header->gate_depth || header->gate_depth >= g_strv_length(names))
+		return;
+	g_autofree char *gate = g_strdup(mountpoint);
+	for (uint32_t depth = 1; depth <= header->gate_depth; depth++) {
+		g_autofree char *above = gate;
+		gate = g_build_filename(above, names[depth - 1], NULL);
+		if (mkdir(gate, depth < header->gate_depth ? 0755 : 0700) == 0 && depth == header->gate_depth)
+			command_say("%s is private, as it was where the version was made; chown or chmod it "
+				    "to let users in",
+				    gate);
+	}
+}
+
 static int import_run(char **arguments)
 {
 	g_autofree char *expected = NULL;
@@ -220,11 +238,7 @@ static int import_run(char **arguments)
 	STEP(client_order(order, operands + 1, &progress));
 	g_autofree char *tree = g_build_filename(operands[1], header.dataset, NULL);
 	g_autofree char *above = g_path_get_dirname(tree);
-	g_autofree char *higher = g_path_get_dirname(above);
-	if (header.gate_depth && g_mkdir_with_parents(higher, 0755) == 0 && mkdir(above, 0700) == 0) /* I10 */
-		command_say("it comes from a private directory, so %s is private; chown or chmod that to let "
-			    "users in",
-			    above);
+	import_make_gate(operands[1], &header);
 	if (g_mkdir_with_parents(above, 0755) < 0)
 		return command_fail("it is imported, but cannot be seen until %s is a directory: %s", above,
 				    g_strerror(errno));

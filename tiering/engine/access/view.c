@@ -202,6 +202,10 @@ int view_open(struct call *call, uint64_t ino, bool writes)
 	/* Later on, it can only be opened through /proc. */
 	if (file->replaced_ns && (view_has_waited(call) || clock_steady_ns() - file->replaced_ns < TOLD_NS))
 		return -ESTALE;
+	/* The kernel appends at the size that it had before this call. Now it looks the file up again. */
+	int64_t grown_ns = writes ? atomic_exchange(&file->grown_ns, 0) : 0;
+	if (grown_ns && (view_has_waited(call) || clock_steady_ns() - grown_ns < TOLD_NS))
+		return -ESTALE;
 	if (call->waiter.waited & ~(unsigned)WAIT_VIEW)
 		return 0;
 	struct standing standing = standing_of(engine, file->parent, USE_OPEN);

@@ -35,6 +35,7 @@ struct freeze {
 	struct progress *progress;
 	struct error *err;
 	struct change_watch watch;
+	uint64_t root_ino; /* The directory whose owner and gate were checked (I10). */
 };
 
 struct pending {
@@ -227,7 +228,7 @@ static int freeze_directory(struct freeze *freeze, const struct pending *directo
 static int freeze_tree(struct freeze *freeze)
 {
 	struct inode root, still;
-	if (names_resolve(freeze->engine->index, freeze->key, &root) < 0)
+	if (names_resolve(freeze->engine->index, freeze->key, &root) < 0 || root.ino != freeze->root_ino)
 		return freeze_changed(freeze, freeze->key);
 	TRY(freeze_inode(freeze, root.ino, "", ""));
 	g_autoptr(GPtrArray) stack = g_ptr_array_new_with_free_func(g_free);
@@ -288,6 +289,7 @@ int dataset_create(struct engine *engine, struct version_header *header, struct 
 	struct inode root;
 	if (names_resolve(engine->index, key, &root) < 0)
 		return progress_refuse(progress, err, -ENOTDIR, "%s is not a directory", header->dataset);
+	freeze.root_ino = root.ino;
 	TRY(progress->user ? freeze_check_user(&freeze, &root) : 0);
 	TRY(freeze_refuse_writers(&freeze));
 	TRY(flush_as(engine, key, progress, err));

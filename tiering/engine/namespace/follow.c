@@ -260,6 +260,7 @@ static bool follow_apply(struct following *following)
 			copy_forget(file, content->copy.serial, &err);
 		return false;
 	}
+	file->grown_ns = clock_steady_ns();
 	file_note_content(file, content);
 	copy_relabel_flushed(file);
 	sync_note_needed(following->engine);

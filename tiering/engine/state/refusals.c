@@ -188,9 +188,9 @@ int refusals_take_undone(struct engine *engine, const char *key, const struct ca
 	if (count && user &&
 	    (count > 1 || !rights_may_see(engine->index, user, first_key) ||
 	     !rights_may_see(engine->index, user, other_key)))
-		return error_set(err, -EACCES,
-				 "the cold tier refused changes there, so they were undone; the mount's log "
-				 "names them");
+		return error_set(
+			err, -EACCES,
+			"changes there could not be stored, so they were undone; the mount's log names them");
 	if (count > 1)
 		return error_set(err, -EACCES, "%s; %u more %s undone, which the log names", text, count - 1,
 				 count == 2 ? "change was" : "changes were");

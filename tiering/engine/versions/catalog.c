@@ -65,6 +65,11 @@ struct listed catalog_name(const char *dataset, size_t dataset_bytes, const char
 	return listed;
 }
 
+bool catalog_is_of(const struct version *version, const char *dataset)
+{
+	return g_str_equal(version->header.dataset, dataset);
+}
+
 bool catalog_is_fresh(struct engine *engine, int64_t age_ns)
 {
 	LOCKED(&engine->catalog->lock);
@@ -382,6 +387,10 @@ int catalog_get(struct engine *engine, const char *dataset, const char *name, st
 	struct listed listed = catalog_name(dataset, strlen(dataset), name);
 	int synced = catalog_sync(engine, 0, err);
 	int r = catalog_load(engine, listed.name, ret, err);
+	if (r == 0 && !catalog_is_of(*ret, dataset)) {
+		g_clear_pointer(ret, version_unref);
+		r = -ENOENT;
+	}
 	if (r == -ENOENT)
 		return synced < 0 ? synced
 				  : error_set(err, r,

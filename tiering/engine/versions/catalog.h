@@ -21,6 +21,8 @@ void catalog_free(struct catalog *catalog);
 
 /* With "" for `name`, what the names of all the dataset's versions begin with. */
 struct listed catalog_name(const char *dataset, size_t dataset_bytes, const char *name);
+/* That name has only a hash of the dataset, which a user can match with a path of their own (I10). */
+bool catalog_is_of(const struct version *version, const char *dataset);
 bool catalog_is_fresh(struct engine *engine, int64_t age_ns);
 /* Lists the catalog, unless the view is younger than `age_ns`. */
 int catalog_sync(struct engine *engine, int64_t age_ns, struct error *err);

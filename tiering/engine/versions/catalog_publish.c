@@ -78,7 +78,7 @@ int catalog_publish(struct engine *engine, struct version *version, struct error
 	int r = catalog_load(engine, version->listed.name, &earlier, err);
 	if (r < 0 && r != -ENOENT)
 		return r;
-	if (earlier && earlier->manifest)
+	if (earlier && (earlier->manifest || !catalog_is_of(earlier, header->dataset)))
 		return error_set(
 			err, g_str_equal(earlier->header.id, header->id) ? -EALREADY : -EEXIST,
 			"%s@%s exists already, and versions never change; choose another name or delete it",

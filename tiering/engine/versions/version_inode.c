@@ -103,6 +103,8 @@ static int version_inode_find_named(struct engine *engine, const struct inode *d
 	struct work work = {.run = version_inode_load_work, .name = wanted.name, .pool = engine->move_pool};
 	/* Names like icon@2x.png are common, and have to work with no cold tier. */
 	bool reachable = !health_is_failing(engine, TIER_COLD, NULL);
+	if (version && !catalog_is_of(version, dataset))
+		return -ENOENT;
 	if (version && version->manifest) {
 		if (reachable && !catalog_is_fresh(engine, RECHECK_NS))
 			work_start(engine, &work);

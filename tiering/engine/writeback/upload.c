@@ -131,7 +131,8 @@ static struct store_former *upload_find_former(struct upload *upload, const char
 	/* If another node has made the directory first, it is theirs, as it would be on one disk. */
 	upload->earlier.object.attributes = upload->inode.attributes;
 	upload->former =
-		(struct store_former){key, &upload->earlier.object, .merge = !upload->task->queued.tried};
+		(struct store_former){key, &upload->earlier.object, .merge = !upload->task->queued.tried,
+				      .overrides_own = upload->inode.access_set};
 	return &upload->former;
 }
 
@@ -211,7 +212,9 @@ static int upload_directory(struct upload *upload)
 	/* A directory that exists only through what is in it would vanish with the last of that. */
 	bool stands = upload->has_seen &&
 		      (seen->version[0] || names_any_cold_key(engine->index, upload->task->key));
-	upload->only_times = stands && upload->seen.id == upload->inode.ino &&
+	/* If it has no marker, or after a try that was not recorded, this node may have removed it itself. */
+	upload->only_times = upload->has_seen && seen->version[0] && !upload->task->queued.tried &&
+			     upload->seen.id == upload->inode.ino &&
 			     attributes_grant_alike(&upload->inode.attributes, &seen->attributes);
 	/* The mtime of a real one moves with each upload into it. */
 	if (!stands || !upload_attributes_match(upload) || !engine->store->remote) {
