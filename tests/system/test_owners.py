@@ -430,7 +430,7 @@ def test_swapping_that_directory_for_a_public_one_opens_nothing(rig):
 
 @pytest.mark.once
 def test_a_name_with_the_same_hash_opens_no_version(rig):
-    start = os.fsdecode(bytes.fromhex("b8fe6c3923a44bbe"))  # After these, XXH3 ignores the next 8 of 32 bytes.
+    start = os.fsdecode(bytes.fromhex("b8fe6c3923a44bbe"))  # XXH3 then ignores the next 8 of 32 bytes.
     tree, twin = f"{start}/closed/{'s' * 16}", f"{start}_closed_{'s' * 16}"
     rig.mount()
     write_tree(rig / tree, {"f": SECRET})
