@@ -48,7 +48,7 @@ struct inode {
 	/* A directory's. */
 	uint64_t entries, files, subdirectories;
 	bool unlisted;
-	bool access_set; /* Since it was made, as by chmod. */
+	bool mode_set, gid_set; /* Since it was made. An ACL counts as part of the mode. */
 	struct sampling sampling;
 	/* A symlink's target; or the cold key of an unlisted directory, which a rename does not change; or of
 	 * a regular file with no names, the last one if an outside change took it. */

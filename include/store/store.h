@@ -63,9 +63,9 @@ struct store_former {
 	const struct object *object;
 	/* Others may have changed its attributes since, and the change undoes none of that (I10). */
 	bool merge;
-	bool overrides_own; /* But one of the same owner takes the change's attributes, as a chmod came later.
-			     */
-	bool changed;       /* Out: they have, to `now`. */
+	/* But where the owner is the same, these of the change stand, as they were set after it was made. */
+	bool mode_set, gid_set;
+	bool changed; /* Out: they have, to `now`. */
 	struct attributes now;
 };
 

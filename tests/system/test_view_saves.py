@@ -278,9 +278,13 @@ def test_a_chmod_holds_on_a_directory_that_both_made(make_nodes):
     one, other = mount_all(make_nodes(2), {}, writeback_delay=NEVER)
     for node in one, other:
         (node / "ckpt").mkdir()
+        (node / "closed").mkdir(0o700 if node is one else 0o755)
+    os.chown(one / "ckpt", -1, ALICE)
     (other / "ckpt").chmod(0o700)
+    os.chown(other / "closed", -1, ALICE)
     for node in one, other:
         node.flush()
     for node in one, other:
         node.refresh()
-        assert (node / "ckpt").stat().st_mode & 0o777 == 0o700
+        for seen in (node / "ckpt").stat(), (node / "closed").stat():
+            assert (seen.st_mode & 0o777, seen.st_gid) == (0o700, ALICE)

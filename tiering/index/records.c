@@ -207,7 +207,8 @@ void record_inode(struct codec *codec, void *record)
 	codec_i64(codec, &inode->sampling.plain_to_ns);
 	codec_u32(codec, &inode->sampling.newcomers);
 	codec_bool(codec, &inode->sampling.by_others);
-	codec_bool(codec, &inode->access_set);
+	codec_bool(codec, &inode->mode_set);
+	codec_bool(codec, &inode->gid_set);
 }
 
 void record_entry(struct codec *codec, void *record)

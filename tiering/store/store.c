@@ -54,11 +54,18 @@ void store_note_former(struct store_change *change, const struct attributes *now
 	struct store_former *former = change->former;
 	if (!former || !former->merge || attributes_equal(&former->object->attributes, now))
 		return;
-	if (former->overrides_own && now->uid == change->attributes.uid)
-		return;
 	former->changed = true;
 	former->now = *now;
-	store_merge(&change->attributes, &former->object->attributes, now);
+	const struct attributes *ours = &change->attributes;
+	if (now->uid == ours->uid && former->gid_set)
+		former->now.gid = ours->gid;
+	if (now->uid == ours->uid && former->mode_set) {
+		former->now.mode = ours->mode;
+		former->now.acls[ACL_KIND_ACCESS] = ours->acls[ACL_KIND_ACCESS];
+		if (ours->acls[ACL_KIND_DEFAULT].count)
+			former->now.acls[ACL_KIND_DEFAULT] = ours->acls[ACL_KIND_DEFAULT];
+	}
+	store_merge(&change->attributes, &former->object->attributes, &former->now);
 }
 
 enum likeness store_compare(struct store *store, const char *seen, const char *now)

@@ -185,21 +185,21 @@ static int import_verify(const char *path, struct version_header *ret_version_he
 	return 0;
 }
 
-/* The private directory that the version lay behind (I10). One that is there already is as the site wants it.
- */
+/* Stands in for the private directory that the version lay behind (I10): that one, or else the first below it
+ * that the site lacks. */
 static void import_make_gate(const char *mountpoint, const struct version_header *header)
 {
 	g_auto(GStrv) names = g_strsplit(header->dataset, "/", -1);
-	if (!header->gate_depth || header->gate_depth >= g_strv_length(names))
-		return;
-	g_autofree char *gate = g_strdup(mountpoint);
-	for (uint32_t depth = 1; depth <= header->gate_depth; depth++) {
-		g_autofree char *above = gate;
-		gate = g_build_filename(above, names[depth - 1], NULL);
-		if (mkdir(gate, depth < header->gate_depth ? 0755 : 0700) == 0 && depth == header->gate_depth)
-			command_say("%s is private, as it was where the version was made; chown or chmod it "
-				    "to let users in",
-				    gate);
+	g_autoptr(GString) path = g_string_new(mountpoint);
+	for (uint32_t depth = 1; header->gate_depth && depth < g_strv_length(names); depth++) {
+		g_string_append_printf(path, "/%s", names[depth - 1]);
+		bool closes = depth >= header->gate_depth;
+		if (mkdir(path->str, closes ? 0700 : 0755) == 0 && closes) {
+			command_say("the version comes from a private directory, so %s is private; chown or "
+				    "chmod it to let users in",
+				    path->str);
+			return;
+		}
 	}
 }
 

@@ -38,10 +38,10 @@ static int setattr_commit(struct call *call, uint64_t ino, const struct stat *wa
 		attributes->uid = wanted->st_uid;
 	if (set & SET_GID)
 		attributes->gid = wanted->st_gid;
-	if (set & SET_ACCESS) {
+	if (set & SET_ACCESS)
 		attributes->defaulted = false;
-		inode.access_set = true;
-	}
+	inode.mode_set |= set & SET_MODE;
+	inode.gid_set |= set & SET_GID;
 	if (set & SET_ATIME)
 		inode.atime_ns = clock_from_timespec(wanted->st_atim);
 	if (set & SET_MTIME && !inode.content)
@@ -136,7 +136,7 @@ static int setattr_store_acl(struct call *call, uint64_t ino, enum acl_kind kind
 		inode.attributes.mode &= ~(uint32_t)S_ISGID;
 	if (!attributes_grant_alike(&before, &inode.attributes)) {
 		inode.attributes.defaulted = false;
-		inode.access_set = true;
+		inode.mode_set = true;
 		TRY(queue_inode(call->engine, &inode));
 	}
 	inode.ctime_ns = clock_wall_ns();

@@ -7,6 +7,7 @@
 #include "engine/namespace/recheck.h"
 #include "engine/namespace/standing.h"
 #include "engine/state/check_budget.h"
+#include "engine/state/corrections.h"
 #include "engine/state/names.h"
 #include "engine/versions/catalog.h"
 #include "index/namespace.h"
@@ -202,10 +203,6 @@ int view_open(struct call *call, uint64_t ino, bool writes)
 	/* Later on, it can only be opened through /proc. */
 	if (file->replaced_ns && (view_has_waited(call) || clock_steady_ns() - file->replaced_ns < TOLD_NS))
 		return -ESTALE;
-	/* The kernel appends at the size that it had before this call. Now it looks the file up again. */
-	int64_t grown_ns = writes ? atomic_exchange(&file->grown_ns, 0) : 0;
-	if (grown_ns && (view_has_waited(call) || clock_steady_ns() - grown_ns < TOLD_NS))
-		return -ESTALE;
 	if (call->waiter.waited & ~(unsigned)WAIT_VIEW)
 		return 0;
 	struct standing standing = standing_of(engine, file->parent, USE_OPEN);
@@ -221,6 +218,14 @@ int view_open(struct call *call, uint64_t ino, bool writes)
 	return view_has_answer(call, subject) || sharing_concerns(call, ino)
 		       ? 0
 		       : view_ask(call, &standing, subject);
+}
+
+int view_append(struct call *call, uint64_t ino)
+{
+	AUTO_FILE struct file *file = file_find(call->engine, ino);
+	int64_t grown_ns = file ? file->grown_ns : 0;
+	bool recent = grown_ns && clock_steady_ns() - grown_ns < CORRECTION_NS;
+	return recent && corrections_send_back(call, ino, grown_ns) ? -ESTALE : 0;
 }
 
 int view_create(struct call *call, uint64_t parent, const char *name)

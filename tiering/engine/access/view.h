@@ -22,6 +22,8 @@ int view_open_directory(struct call *call, uint64_t ino, bool *ret_changed);
 int view_list(struct call *call, uint64_t ino, uint64_t after);
 /* -ESTALE if the file has been replaced outside, which has the kernel look its name up again. */
 int view_open(struct call *call, uint64_t ino, bool writes);
+/* The same if it has just grown outside, as the kernel would append at the size that it had before. */
+int view_append(struct call *call, uint64_t ino);
 
 /* These take in what other nodes have flushed, so that only a real race is a conflict. */
 int view_create(struct call *call, uint64_t parent, const char *name);

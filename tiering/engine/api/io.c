@@ -74,6 +74,8 @@ int engine_open_file(struct call *call, uint64_t ino, int flags, struct opened *
 		return -EROFS;
 	if (!call->changed_ino && !ino_is_version(ino))
 		TRY(view_open(call, ino, opening.write || opening.truncate));
+	if (opening.write && !opening.truncate && flags & O_APPEND && !call->changed_ino)
+		TRY(view_append(call, ino));
 	if ((opening.write || opening.truncate) && !call->changed_ino && !ino_is_version(ino))
 		TRY(refused_write(call, ino));
 	int undecided = call->changed_ino ? 0 : verdict_on_open(call, ino, flags);

@@ -52,7 +52,7 @@ struct file {
 	} fetched_sum;
 	/* namespace/external.c. When an outside change took its last name, or 0. */
 	atomic_int_fast64_t replaced_ns;
-	/* namespace/follow.c. When it last grew outside, until an open for writing has heard of that. */
+	/* namespace/follow.c. When it last grew outside, or 0. */
 	atomic_int_fast64_t grown_ns;
 	/* writeback/append.c. Its last upload sent much that the cold tier had already. */
 	atomic_bool resent;

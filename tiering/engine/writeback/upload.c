@@ -132,7 +132,7 @@ static struct store_former *upload_find_former(struct upload *upload, const char
 	upload->earlier.object.attributes = upload->inode.attributes;
 	upload->former =
 		(struct store_former){key, &upload->earlier.object, .merge = !upload->task->queued.tried,
-				      .overrides_own = upload->inode.access_set};
+				      .mode_set = upload->inode.mode_set, .gid_set = upload->inode.gid_set};
 	return &upload->former;
 }
 
