@@ -241,9 +241,5 @@ class Workload:
         assert_tree(self.rig.cold.tree(), expected)
         self.rig.remount()  # Or the kernel would answer from its caches.
         assert_tree(read_tree(self.rig.mnt), expected)
-        self.rig.wait_closed()
-        wait_for(lambda: not self.rig.peek()["prefetch"]["busy"], "prefetch to finish")
-        # Reads return before their bytes are on flash, and a demotion passes over what has no copy yet.
-        wait_for(lambda: not self.rig.peek()["buffer_bytes"], "fetches to be stored")
-        self.rig.demote()
+        self.rig.demote_everything()
         assert self.rig.flash("used_bytes") == 0, self.rig.tierfs("status", self.rig.mnt).stdout

@@ -227,6 +227,14 @@ class Rig:
     def demote(self, name="", to="cold", **options):
         return self.tierfs("demote", "--to", to, self / name, **options)
 
+    def demote_everything(self):
+        """A demotion passes over bytes that have been read and are not stored yet. A remount ends that."""
+        self.wait_closed()
+        wait_for(lambda: not self.peek()["prefetch"]["busy"], "prefetch to finish")
+        self.demote()
+        self.remount()
+        self.demote()
+
     def flush(self, name="", timeout="60s", **options):
         return self.tierfs("flush", "--timeout", timeout, self / name, **options)
 

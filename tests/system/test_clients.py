@@ -10,13 +10,10 @@ import pytest
 from support import (
     CHUNK, DIRECTORY, Link, assert_tree, dataset, pattern, read_tree, run, write_tree,
 )
-from test_crashes import wait_fetches_stored
 
 
 def demote_and_remount(rig):
-    wait_fetches_stored(rig)
-    rig.demote()
-    rig.remount()
+    rig.demote_everything()
     assert set(rig.tiers().values()) == {"cold"}
 
 

@@ -31,15 +31,6 @@ def stop_at(rig, point):
     rig.environment["TIERFS_CRASH_ONCE"] = str(rig.root / "passed")
 
 
-def wait_fetches_stored(rig):
-    """Reads return before their bytes are on flash, and a demotion passes over what has no copy yet."""
-    def stored():
-        status = rig.peek()
-        return not (status["open_handles"] or status["prefetch"]["busy"] or status["buffer_bytes"])
-
-    wait_for(stored, "fetches to be stored")
-
-
 @pytest.mark.also_with_defaults
 def test_sigkill_during_migration(rig):
     chance = random.Random(1)
@@ -52,8 +43,7 @@ def test_sigkill_during_migration(rig):
         stop(churn)
         rig.mount()
         assert_tree(read_tree(rig.mnt), FILES)
-    wait_fetches_stored(rig)
-    rig.demote()
+    rig.demote_everything()
     wait_for(lambda: not rig.copies("hot") + rig.copies("warm"), "stray copies to be swept")
     assert rig.flash("used_bytes") == 0
     assert_tree(rig.cold.tree(), FILES)
