@@ -10,7 +10,7 @@ import time
 
 from support import (
     CHUNK, DIRECTORY, KIB, NOREPLACE, Link, Repeating, assert_same, assert_tree, dataset, opened, pattern,
-    read_mapped, read_range, read_tree, rename2, sync_path, wait_for,
+    read_mapped, read_range, read_tree, rename2, sync_path,
 )
 
 FILES_MAX = 40  # For each writer, so that a long run stays the same size.
